@@ -1,0 +1,51 @@
+"""Every error that the library raises, apart from `TypeError`."""
+
+from cryptography import exceptions
+
+
+class Error(Exception):
+    """The base of all the library's errors. No message holds a PIN or key material."""
+
+
+class EngineUnavailable(Error):
+    """The engine cannot be reached, or is too busy. The only error that is worth a retry."""
+
+
+class Unsupported(Error):
+    """This engine does not do that, or does it only under `allow_weak`. Nothing was done."""
+
+
+class AuthenticationFailed(Error):
+    """A PIN or password is missing, wrong or locked."""
+
+
+class PermissionDenied(Error):
+    """The key or the token forbids this use."""
+
+
+class KeyNotFound(Error):
+    """No such key, or not any more."""
+
+
+class AmbiguousKey(Error):
+    """More than one key matches."""
+
+
+class KeyExists(Error):
+    """A persistent key already has this label or id."""
+
+
+class InvalidSignature(Error, exceptions.InvalidSignature):
+    """The signature or MAC is not this key's for this message."""
+
+
+class DecryptionFailed(Error):
+    """Decryption or unwrapping failed. The cause is withheld, as it would be a padding oracle."""
+
+
+class InvalidInput(Error, ValueError):
+    """An argument is of the right type but cannot be used."""
+
+
+class Closed(Error):
+    """The engine or the stream has been closed."""

@@ -1,0 +1,62 @@
+"""Counting what each engine really served."""
+
+import os
+import threading
+import weakref
+from typing import TypedDict
+
+
+class StatsRow(TypedDict):
+    engine: str
+    operation: str
+    algorithm: str
+    fallback_reason: str | None
+    count: int
+    errors: int
+    seconds: float
+
+
+class Counter:
+    """The calls of one operation and algorithm on one engine."""
+
+    def __init__(self, operation: str, algorithm: str) -> None:
+        self.operation = operation
+        self.algorithm = algorithm
+        self.reset()
+        _counters.add(self)
+
+    def reset(self) -> None:
+        self._lock = threading.Lock()
+        self._count = self._errors = 0
+        self._seconds = 0.0
+
+    def add(self, seconds: float, failed: bool = False) -> None:
+        with self._lock:
+            self._count += 1
+            self._errors += failed
+            self._seconds += seconds
+
+    def row(self, engine: str) -> StatsRow:
+        with self._lock:
+            return StatsRow(
+                engine=engine,
+                operation=self.operation,
+                algorithm=self.algorithm,
+                fallback_reason=None,
+                count=self._count,
+                errors=self._errors,
+                seconds=self._seconds,
+            )
+
+
+_counters: weakref.WeakSet[Counter] = weakref.WeakSet()
+
+
+def _start_afresh() -> None:
+    """Statistics are per process, and a lock may have been held by a thread that is now gone."""
+    for counter in _counters:
+        counter.reset()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_afresh)

@@ -1,0 +1,192 @@
+"""What the author of an engine implements.
+
+Subclass `Provider` and `ProviderKey`, and name the provider in the entry-point group
+`cryptoframe.engines`. Its constructor's parameters are the engine's options. Only `Provider.check`
+is required: every other method, today's and any added later, has a default.
+
+The framework does what is the same on all engines. By the time that a method here is called:
+
+- `check` has accepted the request, and weak requests have been refused unless allowed;
+- data is `bytes`, and a digest or an RSA block is of the right length and range;
+- the mechanism is complete: it has its hash and, for GCM, its nonce;
+- CBC needs no padding, and gets whole blocks only, in streams too.
+
+Methods are called from any thread, several at once. They raise `cryptoframe`'s errors; the
+framework adds the operation and the engine's name, and turns anything else into `Error`.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import hmac
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+from ._errors import InvalidSignature, Unsupported
+from ._mechanisms import Mechanism
+from ._pyca import spec_of
+from ._specs import KeySpec
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
+
+__all__ = ["KeyOptions", "Provider", "ProviderKey", "ProviderStream", "Request", "spec_of"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """Something that an engine is asked whether it can do."""
+
+    operation: str
+    """generate, import, sign, verify, encrypt, decrypt, exchange, wrap or unwrap; more may come."""
+    spec: KeySpec
+    mechanism: Mechanism | None = None
+    prehashed: bool = False
+    """For `sign_digest` or `verify_digest`."""
+    streamed: bool = False
+    """For `encryptor` or `decryptor`."""
+    key: ProviderKey | None = None
+    """The key to be used, or None when the question is about any key of the spec."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class KeyOptions:
+    """How a key is named and kept."""
+
+    label: str | None = None
+    id: bytes = b""
+    persistent: bool = False
+    extractable: bool = False
+
+
+class ProviderStream(Protocol):
+    """A running cipher. One that also has a `close()` gets that call when it ends."""
+
+    def update(self, data: bytes, /) -> bytes: ...
+
+    def finalize(self) -> bytes: ...
+
+
+class ProviderKey:
+    """A key pair, a lone public key (`public_only`) or a secret key.
+
+    `public` is the public half as pyca's object, or None if there is none. Mechanisms are typed
+    `Any` because `Provider.check` has already settled which ones can arrive.
+    """
+
+    def __init__(
+        self,
+        spec: KeySpec,
+        options: KeyOptions,
+        public: PublicKeyTypes | None = None,
+        *,
+        public_only: bool = False,
+    ) -> None:
+        self.spec = spec
+        self.options = options
+        self.public = public
+        self.public_only = public_only
+
+    def sign(self, message: bytes, mechanism: Any) -> bytes:
+        """By default, hash on the host and call `sign_digest`. Ed25519 and HMAC override this."""
+        return self.sign_digest(hashlib.new(mechanism.hash, message).digest(), mechanism)
+
+    def sign_digest(self, digest: bytes, mechanism: Any) -> bytes:
+        raise Unsupported("this key does not sign")
+
+    def verify(self, signature: bytes, message: bytes, mechanism: Any) -> None:
+        """Return, or raise `InvalidSignature`. By default a MAC is made again and compared."""
+        if self.public is not None:
+            self.verify_digest(signature, hashlib.new(mechanism.hash, message).digest(), mechanism)
+        elif not hmac.compare_digest(signature, self.sign(message, mechanism)):
+            raise InvalidSignature
+
+    def verify_digest(self, signature: bytes, digest: bytes, mechanism: Any) -> None:
+        raise Unsupported("this key does not verify")
+
+    def encrypt(self, plaintext: bytes, mechanism: Any) -> bytes:
+        """GCM returns the ciphertext followed by the tag."""
+        raise Unsupported("this key does not encrypt")
+
+    def decrypt(self, ciphertext: bytes, mechanism: Any) -> bytes:
+        """Return the plaintext, or raise `DecryptionFailed`."""
+        raise Unsupported("this key does not decrypt")
+
+    def encryptor(self, mechanism: Any) -> ProviderStream:
+        """GCM's `finalize` ends with the tag."""
+        raise Unsupported("this key does not stream")
+
+    def decryptor(self, mechanism: Any) -> ProviderStream:
+        """Never asked for GCM: the framework gathers the message and calls `decrypt`."""
+        raise Unsupported("this key does not stream")
+
+    def exchange(self, peer: PublicKeyTypes) -> bytes:
+        """The shared secret, as long as the curve's field or the group's prime."""
+        raise Unsupported("this key does not agree on secrets")
+
+    def wrap(self, key: ProviderKey) -> bytes:
+        """RFC 3394. `key` is an extractable secret key of the same provider."""
+        raise Unsupported("this key does not wrap")
+
+    def unwrap(self, blob: bytes, spec: KeySpec, options: KeyOptions) -> ProviderKey:
+        raise Unsupported("this key does not unwrap")
+
+    def export(self) -> PrivateKeyTypes | bytes:
+        """pyca's private key, or a secret key's value. Called for extractable keys only."""
+        raise Unsupported("this key cannot be exported")
+
+    def destroy(self) -> None:
+        """Remove the key for good. A key that is only in memory needs nothing done."""
+        if self.options.persistent:
+            raise Unsupported("this engine does not delete stored keys")
+
+
+class Provider(ABC):
+    """One opened engine."""
+
+    name: str = ""
+    """Defaults to the registered name. Tells two devices apart, and never holds a secret."""
+    holds_keys: bool = False
+    """Whether keys live outside the process, as on a token."""
+    stores_keys: bool = False
+    """Whether new keys can be persistent. If so, a label or id already taken is `KeyExists`."""
+
+    @classmethod
+    def why_unavailable(cls) -> str | None:
+        """What this machine lacks for the engine to be opened, if anything."""
+        return None
+
+    @abstractmethod
+    def check(self, request: Request) -> None:
+        """Return if the engine can do this, else raise `Unsupported` with the reason.
+
+        A yes is remembered for the key, and holds for any IV, AAD, nonce of the same length and,
+        if there was an OAEP label, any other label.
+        """
+
+    def generate_key(self, spec: KeySpec, options: KeyOptions) -> ProviderKey:
+        raise Unsupported("this engine does not generate keys")
+
+    def import_key(self, key: PrivateKeyTypes | PublicKeyTypes, options: KeyOptions) -> ProviderKey:
+        raise Unsupported("this engine does not import keys")
+
+    def import_secret(self, spec: KeySpec, raw: bytes, options: KeyOptions) -> ProviderKey:
+        raise Unsupported("this engine does not import keys")
+
+    def find_keys(self, label: str | None, id: bytes | None) -> Iterable[ProviderKey]:
+        """The persistent keys; the framework tracks the others.
+
+        The arguments may narrow the search, None matching all. The framework filters again.
+        """
+        return ()
+
+    def digest(self, data: bytes, hash: str) -> bytes:
+        raise Unsupported("this engine does not compute digests; the software engine does")
+
+    def random(self, size: int) -> bytes:
+        raise Unsupported("this engine has no random generator; the software engine does")
+
+    def close(self) -> None:  # noqa: B027
+        """Release everything. Called once, perhaps while other threads are still in calls."""
