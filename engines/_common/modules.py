@@ -1,0 +1,68 @@
+"""Finding PKCS#11 modules on this machine, and saying how to install SoftHSM."""
+
+import os
+import platform
+import re
+import sys
+import sysconfig
+from contextlib import suppress
+from pathlib import Path
+
+SEARCH_PATH_VARIABLE = "CRYPTOFRAME_MODULE_PATH"
+SOFTHSM = "softhsm2"
+
+_SOFTHSM_INSTALLERS = {
+    "debian": "sudo apt-get install softhsm2",
+    "fedora": "sudo dnf install softhsm",
+    "rhel": "sudo dnf install softhsm",
+    "suse": "sudo zypper install softhsm",
+    "arch": "sudo pacman -S softhsm",
+    "alpine": "sudo apk add softhsm",
+    "darwin": "brew install softhsm",
+    "freebsd": "sudo pkg install softhsm2",
+}
+
+
+def find_module(name: str, directories: list[Path] | None = None) -> Path | None:
+    """The module that RFC 7512's `module-name` means: no `lib`, no suffix, any case."""
+    pattern = re.compile(rf"(lib)?{re.escape(name)}\.(so|dylib)", re.IGNORECASE)
+    for directory in directories or module_directories():
+        for path in _files(directory):
+            if pattern.fullmatch(path.name):
+                return path
+    return None
+
+
+def any_module_installed() -> bool:
+    dedicated = (each for each in module_directories() if each.name == "pkcs11")
+    # p11-kit's trust store holds no keys, and is installed nearly everywhere.
+    return find_module(SOFTHSM) is not None or any(
+        not path.name.startswith("p11-kit-trust") for each in dedicated for path in _files(each)
+    )
+
+
+def module_directories() -> list[Path]:
+    if configured := os.environ.get(SEARCH_PATH_VARIABLE):
+        return [Path(each) for each in configured.split(os.pathsep) if each]
+    architecture = sysconfig.get_config_var("MULTIARCH") or f"{platform.machine()}-linux-gnu"
+    roots = [f"/usr/lib/{architecture}", "/usr/lib64", "/usr/lib", "/usr/local/lib"]
+    roots += ["/opt/homebrew/lib", f"{sys.prefix}/lib"]
+    return [Path(root, folder) for root in roots for folder in ("pkcs11", "softhsm", "", "nss")]
+
+
+def how_to_install_softhsm() -> str:
+    systems = [sys.platform.rstrip("0123456789")]
+    with suppress(OSError):
+        release = platform.freedesktop_os_release()
+        systems += [release["ID"], *release.get("ID_LIKE", "").split()]
+    for system in systems:
+        if system in _SOFTHSM_INSTALLERS:
+            return f"install SoftHSM with `{_SOFTHSM_INSTALLERS[system]}`"
+    return "install your system's SoftHSM 2 package"
+
+
+def _files(directory: Path) -> list[Path]:
+    try:
+        return sorted(directory.iterdir())
+    except OSError:
+        return []

@@ -1,0 +1,52 @@
+"""DSA (FIPS 186-4, section 4), from modular exponentiation."""
+
+from typing import Any
+
+from cryptography.hazmat.primitives.asymmetric.utils import encode_dss_signature
+from gmpy2 import invert, mpz, powmod, powmod_sec
+
+import cryptoframe as cf
+from cryptoframe.provider import KeyOptions
+
+from .._common.encodings import signature_numbers
+from ._device import Device
+from ._key import DeviceKey, random_invertible
+
+
+class DsaKey(DeviceKey):
+    def __init__(self, device: Device, key: Any, options: KeyOptions) -> None:
+        super().__init__(device, key, options)
+        if self.public_only:
+            public = key.public_numbers()
+        else:
+            private = key.private_numbers()
+            public, self._x = private.public_numbers, mpz(private.x)
+        domain = public.parameter_numbers
+        self._p, self._q, self._g, self._y = map(mpz, (domain.p, domain.q, domain.g, public.y))
+        # Under any other g, signing could search for a nonzero r for ever.
+        if not 1 < self._g < self._p or powmod(self._g, self._q, self._p) != 1:
+            raise cf.InvalidInput("the key's DSA parameters are inconsistent")
+
+    def sign_digest(self, digest: bytes, mechanism: Any) -> bytes:
+        q, z = self._q, self._leftmost_bits(digest)
+        r = s = mpz(0)
+        while not (r and s):
+            k, blind = random_invertible(q), random_invertible(q)
+            # k + q or k + 2q, whichever has one bit more than q: the time must not show k's length.
+            exponent = k + q if (k + q).bit_length() > q.bit_length() else k + 2 * q
+            with self._device.unit():
+                r = powmod_sec(self._g, exponent, self._p) % q
+                s = invert(k * blind, q) * (blind * z + blind * self._x % q * r) % q
+        return encode_dss_signature(int(r), int(s))
+
+    def verify_digest(self, signature: bytes, digest: bytes, mechanism: Any) -> None:
+        p, q = self._p, self._q
+        r, s = signature_numbers(signature, int(q))
+        with self._device.unit():
+            w = invert(s, q)
+            g_part = powmod(self._g, self._leftmost_bits(digest) * w % q, p)
+            if g_part * powmod(self._y, r * w % q, p) % p % q != r:
+                raise cf.InvalidSignature
+
+    def _leftmost_bits(self, digest: bytes) -> int:
+        return int.from_bytes(digest) >> max(0, len(digest) * 8 - self._q.bit_length())

@@ -1,0 +1,71 @@
+"""RSA, DSA, EC, Ed25519 and DH keys."""
+
+from typing import Any
+
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric import ec
+
+import cryptoframe as cf
+from cryptoframe.provider import KeyOptions, ProviderKey, spec_of
+
+from .._common.fork import ForkGate
+from .._common.host_mechanisms import encryption_padding, signing_arguments
+
+# OpenSSL takes locks in these calls (RSA blinding, the random generator) with the GIL released.
+openssl = ForkGate()
+
+
+class AsymmetricKey(ProviderKey):
+    def __init__(self, key: Any, options: KeyOptions) -> None:
+        public_only = not hasattr(key, "private_bytes")
+        self._private: Any = None if public_only else key
+        self._public: Any = key if public_only else key.public_key()
+        super().__init__(spec_of(key), options, self._public, public_only=public_only)
+
+    def sign(self, message: bytes, mechanism: Any, prehashed: bool = False) -> bytes:
+        with openssl:
+            signature: bytes = self._private.sign(message, *signing_arguments(mechanism, prehashed))
+        return signature
+
+    def sign_digest(self, digest: bytes, mechanism: Any) -> bytes:
+        return self.sign(digest, mechanism, prehashed=True)
+
+    def verify(
+        self, signature: bytes, message: bytes, mechanism: Any, prehashed: bool = False
+    ) -> None:
+        try:
+            with openssl:
+                self._public.verify(signature, message, *signing_arguments(mechanism, prehashed))
+        except InvalidSignature:
+            raise cf.InvalidSignature from None
+
+    def verify_digest(self, signature: bytes, digest: bytes, mechanism: Any) -> None:
+        self.verify(signature, digest, mechanism, prehashed=True)
+
+    def encrypt(self, plaintext: bytes, mechanism: Any) -> bytes:
+        with openssl:
+            ciphertext: bytes = self._public.encrypt(plaintext, encryption_padding(mechanism))
+        return ciphertext
+
+    def decrypt(self, ciphertext: bytes, mechanism: Any) -> bytes:
+        try:
+            with openssl:
+                plaintext: bytes = self._private.decrypt(ciphertext, encryption_padding(mechanism))
+        except ValueError:
+            raise cf.DecryptionFailed from None
+        return plaintext
+
+    def exchange(self, peer: Any) -> bytes:
+        arguments = (ec.ECDH(), peer) if isinstance(self.spec, cf.EC) else (peer,)
+        try:
+            with openssl:
+                secret: bytes = self._private.exchange(*arguments)
+        except ValueError:
+            raise cf.InvalidInput("the peer's key is not a member of the group") from None
+        return secret
+
+    def export(self) -> Any:
+        return self._private
+
+    def destroy(self) -> None:
+        self._private = None
