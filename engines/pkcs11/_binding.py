@@ -1,0 +1,338 @@
+"""Everything that reaches past python-pkcs11's public API, each piece with its reason.
+
+It is written against the versions that pyproject.toml allows, and tests/pkcs11/test_binding.py
+checks each reason: when one no longer holds, its piece can go.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import re
+import struct
+from collections.abc import Callable
+from ctypes import byref, c_char_p, c_ulong, c_void_p
+from typing import TYPE_CHECKING, Any
+
+import pkcs11
+from pkcs11 import Mechanism, PKCS11Error, _pkcs11
+
+_internals: Any = _pkcs11
+
+if TYPE_CHECKING:
+    _Operations = Any
+else:
+
+    class _Operations(
+        _internals.SignMixin,
+        _internals.VerifyMixin,
+        _internals.EncryptMixin,
+        _internals.DecryptMixin,
+        _internals.WrapMixin,
+        _internals.UnwrapMixin,
+        _internals.DeriveMixin,
+        pkcs11.Key,
+    ):
+        pass
+
+
+# Return codes. The binding's exceptions carry none: most are told by their class, some by text.
+
+_CODES = {
+    0x02: "HOST_MEMORY",
+    0x03: "SLOT_ID_INVALID",
+    0x05: "GENERAL_ERROR",
+    0x06: "FUNCTION_FAILED",
+    0x07: "ARGUMENTS_BAD",
+    0x0A: "CANT_LOCK",
+    0x1B: "ACTION_PROHIBITED",
+    0x20: "DATA_INVALID",
+    0x21: "DATA_LEN_RANGE",
+    0x30: "DEVICE_ERROR",
+    0x31: "DEVICE_MEMORY",
+    0x32: "DEVICE_REMOVED",
+    0x40: "ENCRYPTED_DATA_INVALID",
+    0x41: "ENCRYPTED_DATA_LEN_RANGE",
+    0x50: "FUNCTION_CANCELED",
+    0x54: "FUNCTION_NOT_SUPPORTED",
+    0x60: "KEY_HANDLE_INVALID",
+    0x62: "KEY_SIZE_RANGE",
+    0x63: "KEY_TYPE_INCONSISTENT",
+    0x68: "KEY_FUNCTION_NOT_PERMITTED",
+    0x70: "MECHANISM_INVALID",
+    0x71: "MECHANISM_PARAM_INVALID",
+    0x82: "OBJECT_HANDLE_INVALID",
+    0x90: "OPERATION_ACTIVE",
+    0x91: "OPERATION_NOT_INITIALIZED",
+    0xA0: "PIN_INCORRECT",
+    0xA1: "PIN_INVALID",
+    0xA2: "PIN_LEN_RANGE",
+    0xA3: "PIN_EXPIRED",
+    0xA4: "PIN_LOCKED",
+    0xB0: "SESSION_CLOSED",
+    0xB3: "SESSION_HANDLE_INVALID",
+    0xE0: "TOKEN_NOT_PRESENT",
+    0x100: "USER_ALREADY_LOGGED_IN",
+    0x101: "USER_NOT_LOGGED_IN",
+    0x102: "USER_PIN_NOT_INITIALIZED",
+    0x104: "USER_ANOTHER_ALREADY_LOGGED_IN",
+    0x140: "CURVE_NOT_SUPPORTED",
+    0x150: "BUFFER_TOO_SMALL",
+    0x190: "CRYPTOKI_NOT_INITIALIZED",
+    0x191: "CRYPTOKI_ALREADY_INITIALIZED",
+}
+_CODES_BY_TEXT = {"too small": 0x150, "not initialized": 0x190, "already initialized": 0x191}
+_CKR_CANT_LOCK, _CKR_BUFFER_TOO_SMALL, _CKR_ALREADY_INITIALIZED = 0x0A, 0x150, 0x191
+
+
+def return_code(error: PKCS11Error) -> str:
+    """The name of the error's CKR_ constant, without that prefix, or its number."""
+    if type(error) is not PKCS11Error:
+        return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=ID)(?=[A-Z])", "_", type(error).__name__).upper()
+    if number := re.search(r"0x[0-9a-f]+$", str(error)):
+        return _CODES.get(int(number[0], 16), number[0])
+    return next((_CODES[rv] for text, rv in _CODES_BY_TEXT.items() if text in str(error)), "?")
+
+
+def _check(rv: int) -> None:
+    if rv:
+        raise PKCS11Error(f"return code {rv:#x}")
+
+
+class Functions:
+    """The module's C functions, from the very table that the binding uses.
+
+    Asking the module again would not do: p11-kit-client hands out a new instance each time.
+    """
+
+    def __init__(self, library: _pkcs11.lib) -> None:
+        pointer = ctypes.sizeof(c_void_p)
+        if _internals.HasFuncList.__basicsize__ != object.__basicsize__ + 3 * pointer:
+            raise ImportError("this python-pkcs11 is laid out in an unknown way; install 0.10")
+        table = c_void_p.from_address(id(library) + object.__basicsize__).value or 0
+
+        def function(index: int, *parameters: Any) -> Any:
+            # CK_FUNCTION_LIST is a version, padded to a pointer's size, and then the pointers.
+            address = c_void_p.from_address(table + pointer * (1 + index)).value or 0
+            return ctypes.CFUNCTYPE(c_ulong, *parameters)(address)
+
+        init = c_ulong, c_char_p, c_ulong
+        data = c_ulong, c_char_p, c_ulong, c_char_p, c_void_p
+        final = c_ulong, c_char_p, c_void_p
+        self.initialize = function(0, c_char_p)
+        self.finalize = function(1, c_void_p)
+        self._token_info = function(6, c_ulong, c_void_p)
+        self._session_info = function(15, c_ulong, c_void_p)
+        self._login = function(18, c_ulong, c_ulong, c_char_p, c_ulong)
+        self.operations = {
+            name: [function(first + n, *each) for n, each in enumerate((init, data, data, final))]
+            for name, first in (("Encrypt", 29), ("Decrypt", 33))
+        }
+        self.operations["Sign"] = [function(42, *init), function(43, *data), None, None]
+
+    def login(self, session: int, pin: bytes | None, *, for_one_use: bool = False) -> None:
+        """The binding logs in only while opening a session, which it leaks if the login fails,
+        and takes neither a PIN that is not text nor, for one use of a key, a PIN pad."""
+        user, context_specific = 1, 2
+        _check(
+            self._login(session, context_specific if for_one_use else user, pin, len(pin or b""))
+        )
+
+    def is_logged_in(self, session: int) -> bool:
+        """The binding has no C_GetSessionInfo, which is what tells bad data from a dead token."""
+        info = (c_ulong * 4)()
+        _check(self._session_info(session, info))
+        return info[1] in (1, 3)  # CKS_RO_USER_FUNCTIONS, CKS_RW_USER_FUNCTIONS
+
+    def session_limit(self, slot: int) -> int | None:
+        """The binding leaves ulMaxSessionCount out of its token information."""
+        info = (c_ulong * 64)()
+        _check(self._token_info(slot, info))
+        text_bytes = 32 + 32 + 16 + 16
+        limit = int(info[text_bytes // ctypes.sizeof(c_ulong) + 1])
+        return None if limit in (0, c_ulong(-1).value) else limit
+
+
+class Library(_pkcs11.lib):
+    """A module that is initialised by `start`.
+
+    The binding would call C_Initialize(NULL), which tells a module that there are no threads, and
+    then release the GIL: SoftHSM crashes. Nor could it pass the string that NSS needs.
+    """
+
+    def __new__(cls, path: str, restart: Callable[[], object]) -> Library:
+        # Never unloaded from here on: the binding would dlclose it under threads still inside.
+        ctypes.CDLL(path)["C_GetFunctionList"]
+        return super().__new__(cls, path)  # type: ignore[call-arg]
+
+    def __init__(self, path: str, restart: Callable[[], object]) -> None:
+        self.functions = Functions(self)
+        self.running = False
+        self._path, self._restart = path, restart
+
+    def start(self, init_args: bytes | None) -> tuple[bool, bool]:
+        """Whether this call is what initialised the module, and whether the module locks."""
+        os_locking_ok = 2
+        for flags in (os_locking_ok, 0):
+            reserved = _Pointee(init_args)
+            rv = self.functions.initialize(struct.pack("4PLP", 0, 0, 0, 0, flags, reserved.address))
+            if rv != _CKR_CANT_LOCK:
+                break
+        if rv != _CKR_ALREADY_INITIALIZED:
+            _check(rv)
+        self.running = True
+        super().__init__(self._path)
+        return rv == 0, rv == 0 and flags == os_locking_ok
+
+    def stop(self) -> None:
+        self.running = False
+        self.functions.finalize(None)  # fails on a dead or inherited module, which is as good
+
+    # Other users of python-pkcs11 get this object too (see `share`), and must not pull it away.
+
+    @property
+    def initialized(self) -> bool:  # type: ignore[override]
+        return self.running
+
+    def initialize(self) -> None:
+        if not self.running:
+            self._restart()
+
+    def reinitialize(self) -> None:
+        self._restart()
+
+    def finalize(self) -> None:
+        pass
+
+    def unload(self) -> None:
+        pass
+
+
+# The binding calls `unload` from its destructor, which can run after Python has cleared the class.
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(Library))
+
+
+def share(lend: Callable[[str], Library | None]) -> None:
+    """Let `pkcs11.lib(path)` return our library. It would raise on finding it initialised."""
+
+    class Cache(dict[str, Any]):
+        def __missing__(self, path: str) -> Library:
+            if library := lend(path):
+                return self.setdefault(path, library)  # type: ignore[no-any-return]
+            raise KeyError(path)
+
+    pkcs11._loaded = Cache(pkcs11._loaded)
+
+
+class Cursor(_Operations):  # type: ignore[misc]
+    """Any key in one session: set `handle`, then call the binding's operations.
+
+    A handle is good in every session, but the binding ties a key to the session that found it.
+    """
+
+    session: Any = None
+    handle = 0
+    key_type = None
+
+    def __init__(self, session: pkcs11.Session | None, handle: int = 0) -> None:
+        self.session = session
+        self.handle = handle
+
+
+class _Pointee:
+    """A private copy of some bytes, at an address that is good for as long as this object is."""
+
+    def __init__(self, data: bytes | None) -> None:
+        self._size = len(data or b"")
+        self._buffer = ctypes.create_string_buffer(data or b"")
+        self.address = ctypes.addressof(self._buffer) if data else 0
+
+    @property
+    def data(self) -> bytes:
+        return self._buffer.raw[: self._size]
+
+
+class Parameters(bytes):
+    """A mechanism's C structure, which keeps alive what it points to.
+
+    The binding's own refuse a GCM nonce over 12 bytes, and start every CTR counter at 1.
+    """
+
+    pointees: tuple[_Pointee, ...] = ()
+
+    @classmethod
+    def gcm(cls, nonce: bytes, aad: bytes) -> Parameters:
+        iv, extra = _Pointee(nonce), _Pointee(aad)
+        fields = iv.address, len(nonce), 8 * len(nonce), extra.address, len(aad), 128
+        return cls._pack("PLLPLL", fields, iv, extra)
+
+    @classmethod
+    def ctr(cls, counter_block: bytes) -> Parameters:
+        return cls._pack("L16s", (128, counter_block))
+
+    @classmethod
+    def pss(cls, hash: int, mgf: int, salt_length: int) -> Parameters:
+        return cls._pack("LLL", (hash, mgf, salt_length))
+
+    @classmethod
+    def oaep(cls, hash: int, mgf: int, label: bytes) -> Parameters:
+        source, data_specified = _Pointee(label), 1
+        return cls._pack("LLLPL", (hash, mgf, data_specified, source.address, len(label)), source)
+
+    @classmethod
+    def _pack(cls, layout: str, fields: tuple[Any, ...], *pointees: _Pointee) -> Parameters:
+        packed = cls(struct.pack(layout, *fields))
+        packed.pointees = pointees
+        return packed
+
+
+class Operation:
+    """An encryption, decryption or signature, from its Init on. For AES and keys that want a PIN.
+
+    The binding's streams hold a lock that only the thread that began them can release. It also
+    trusts the module's estimate of an output's length, from which NSS leaves out GCM's tag.
+    """
+
+    _SLACK_BYTES = 32  # a block held back from earlier, and a tag
+
+    def __init__(
+        self,
+        functions: Functions,
+        name: str,
+        session: int,
+        key: int,
+        mechanism: Mechanism,
+        parameters: bytes | None,
+    ) -> None:
+        init, self._whole, self._update, self._final = functions.operations[name]
+        self._session = session
+        self._parameters = parameters  # a module may read them at any time until the end
+        address = _address(parameters) if parameters else 0
+        _check(init(session, _MECHANISM.pack(mechanism, address, len(parameters or b"")), key))
+
+    def run(self, data: bytes, expected_bytes: int = 0) -> bytes:
+        return self._output(self._whole, expected_bytes or len(data), data, len(data))
+
+    def update(self, data: bytes) -> bytes:
+        return self._output(self._update, len(data), data, len(data))
+
+    def finalize(self) -> bytes:
+        return self._output(self._final, 0)
+
+    def _output(self, function: Any, size: int, *data: Any) -> bytes:
+        length = c_ulong(size + self._SLACK_BYTES)
+        output = bytes(length.value)  # new, so nobody else sees it being written
+        rv = function(self._session, *data, output, byref(length))
+        if rv == _CKR_BUFFER_TOO_SMALL:
+            length.value += self._SLACK_BYTES
+            output = bytes(length.value)
+            rv = function(self._session, *data, output, byref(length))
+        if rv:
+            _check(rv)
+        return output[: length.value]
+
+
+_MECHANISM = struct.Struct("LPL")
+
+
+def _address(data: bytes) -> int:
+    return c_void_p.from_buffer(c_char_p(data)).value or 0

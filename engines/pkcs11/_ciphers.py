@@ -1,0 +1,164 @@
+"""AES on the token, in one call or as a stream."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import cryptoframe as cf
+from cryptoframe.provider import ProviderStream
+from pkcs11 import PKCS11Error
+
+from ._access import Access
+from ._binding import Operation, return_code
+from ._connection import Session
+from ._errors import refusal, report
+from ._mechanisms import encryption
+from ._reference import Reference
+
+_BLOCK_BYTES = 16
+
+
+def crypt(key: Reference, direction: str, data: bytes, mechanism: Any) -> bytes:
+    """`direction` is Encrypt or Decrypt."""
+    if type(mechanism) is cf.CTR and len(data) > (room := _room_before_wrap(mechanism)):
+        rest = crypt(key, direction, data[room:], cf.CTR(bytes(_BLOCK_BYTES)))
+        return crypt(key, direction, data[:room], mechanism) + rest
+    if not data and type(mechanism) is not cf.GCM:
+        return b""  # tokens differ on whether that is an error
+    name, parameters = encryption(mechanism)
+
+    def work(session: Session) -> bytes:
+        handles = session.handle, session.key.handle
+        return Operation(session.functions, direction, *handles, name, parameters).run(data)
+
+    if direction == "Decrypt":
+        return key.use("C_Decrypt", work, cf.DecryptionFailed)
+    ciphertext = key.use("C_Encrypt", work)
+    _require_nonce_kept(mechanism, parameters)
+    return ciphertext
+
+
+def stream(access: Access, key: Reference, direction: str, mechanism: Any) -> ProviderStream:
+    def begin(mechanism: Any) -> _Stream:
+        return key.use(
+            f"C_{direction}Init",
+            lambda session: _Stream(access, session, direction, mechanism),
+            keep_session=True,
+        )
+
+    if type(mechanism) is cf.CTR and _room_before_wrap(mechanism) < 1 << 64:
+        return _WrappingCounter(begin, mechanism)
+    return begin(mechanism)
+
+
+class _Stream:
+    """One Init, then an Update for each piece, on a session that it keeps until it ends."""
+
+    def __init__(self, access: Access, session: Session, direction: str, mechanism: Any) -> None:
+        self._lease: list[Session] = []  # pop is atomic, so the session goes back exactly once
+        name, self._parameters = encryption(mechanism)
+        handles = session.handle, session.key.handle
+        self._operation = Operation(session.functions, direction, *handles, name, self._parameters)
+        self._gate = access.gate
+        self._connection = session.connection
+        self._direction = direction
+        self._mechanism = mechanism
+        self._held_back = 0
+        self._busy = threading.Lock()
+        self._lease.append(session)
+        access.streams.add(self)
+
+    def update(self, data: bytes) -> bytes:
+        output = self._call("Update", self._operation.update, data) if data else b""
+        self._held_back += len(data) - len(output)
+        return output
+
+    def finalize(self) -> bytes:
+        output = self._call("Final", self._finish)
+        if self._direction == "Encrypt":
+            _require_nonce_kept(self._mechanism, self._parameters)
+        return output
+
+    def close(self) -> None:
+        with self._busy:
+            self.__del__()
+
+    def __del__(self) -> None:
+        # A finaliser must not call into the module: the session's next user cleans it.
+        if self._lease:
+            self._give_back(unfinished=True)
+
+    def _finish(self) -> bytes:
+        try:
+            output = self._operation.finalize()
+        except PKCS11Error as error:
+            # NSS refuses to finish CBC and CTR, though it has already given all their output.
+            ended = return_code(error) == "OPERATION_NOT_INITIALIZED"
+            if not ended or type(self._mechanism) is cf.GCM or self._held_back:
+                raise
+            self._give_back(unfinished=True)
+            return b""
+        self._give_back(unfinished=False)
+        return output
+
+    def _call(self, step: str, function: Callable[..., bytes], *data: bytes) -> bytes:
+        with self._gate, self._busy:
+            if not self._connection.alive:
+                raise _lost("its session did not survive a fork or a reconnection")
+            if not self._lease:
+                raise cf.Closed("the stream has ended")
+            try:
+                return function(*data)
+            except PKCS11Error as error:
+                call, code = f"C_{self._direction}{step}", return_code(error)
+                if not self._lease[0].is_sound():
+                    raise _lost(report(call, code)) from None
+                if code == "OPERATION_NOT_INITIALIZED":  # how NSS refuses to stream GCM
+                    raise cf.Unsupported(f"{report(call, code)}; use encrypt()") from None
+                raise refusal(call, code) from None
+
+    def _give_back(self, unfinished: bool) -> None:
+        session = self._lease.pop()
+        if unfinished:
+            session.soiled, session.abandoned = True, self._operation
+        self._connection.pool.give(session)
+
+
+class _WrappingCounter:
+    """CTR that goes on from zero, as OpenSSL's does. Tokens will not without a second Init."""
+
+    def __init__(self, begin: Callable[[cf.CTR], _Stream], mechanism: cf.CTR) -> None:
+        self._begin = begin
+        self._stream = begin(mechanism)
+        self._room = _room_before_wrap(mechanism)
+
+    def update(self, data: bytes) -> bytes:
+        output = b""
+        if len(data) > self._room:
+            output = self._stream.update(data[: self._room]) + self._stream.finalize()
+            data, from_zero = data[self._room :], cf.CTR(bytes(_BLOCK_BYTES))
+            self._stream, self._room = self._begin(from_zero), _room_before_wrap(from_zero)
+        self._room -= len(data)
+        return output + self._stream.update(data)
+
+    def finalize(self) -> bytes:
+        return self._stream.finalize()
+
+    def close(self) -> None:
+        self._stream.close()
+
+
+def _room_before_wrap(mechanism: cf.CTR) -> int:
+    return ((1 << 128) - int.from_bytes(mechanism.counter_block)) * _BLOCK_BYTES
+
+
+def _require_nonce_kept(mechanism: Any, parameters: Any) -> None:
+    """Some tokens write a nonce of their own over the caller's. Nobody could decrypt the result."""
+    if type(mechanism) is cf.GCM and parameters.pointees[0].data != mechanism.nonce:
+        raise cf.Unsupported("the token insists on choosing GCM's nonce itself")
+
+
+def _lost(why: str) -> cf.EngineUnavailable:
+    return cf.EngineUnavailable(f"the stream was lost ({why}); start it again from the beginning")

@@ -1,0 +1,142 @@
+"""A loaded PKCS#11 module: one in a process for each file, however its path is spelled."""
+
+from __future__ import annotations
+
+import atexit
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import cryptoframe as cf
+from pkcs11 import PKCS11Error
+
+from .._common.fork import ForkGate, reset_in_child
+from ._binding import Library, return_code, share
+from ._errors import report
+
+if TYPE_CHECKING:
+    from ._address import TokenIdentity
+    from ._token import Token
+
+log = logging.getLogger("cryptoframe.pkcs11")
+
+
+class Module:
+    """Every call into the module is made inside `gate`.
+
+    It is never finalised merely because engines were closed: other code in the process may be
+    using it. It is restarted only when none of our connections is alive.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.gate = ForkGate()
+        self.tokens: dict[TokenIdentity, Token] = {}
+        self.library: Library
+        self.ours = True
+        """False if other code initialised the module, and so may restart it behind our back."""
+        self._lent = False
+        self._loaded = False
+        self._inherited = False
+        self.init_args: bytes | None = None
+        reset_in_child(self)
+        # A daemon thread that is inside while the module's destructors run would crash the exit.
+        atexit.register(self.gate.shut)
+
+    @staticmethod
+    def at(path: Path) -> Module:
+        file = _file_identity(path)
+        return _modules.get(file) or _modules.setdefault(file, Module(path))
+
+    @property
+    def shared(self) -> bool:
+        return self._lent or not self.ours
+
+    def prepare(self, init_args: bytes | None) -> None:
+        """Get ready for a new engine. Call while alone."""
+        in_use = any(token.users for token in self.tokens.values())
+        if self._loaded and (in_use or self.shared):
+            if init_args not in (None, self.init_args):
+                raise cf.InvalidInput(
+                    f"{self.path} is in use with other init_args; close its engines first"
+                )
+            if not self.library.running:
+                self.restart()
+            return
+        # Loading afresh shows the module any new configuration, tokens or server address.
+        if self._loaded:
+            self._stop()
+            self.tokens.clear()
+        try:
+            self.library = Library(str(self.path), self._restart_for_others)
+        except (OSError, AttributeError, PKCS11Error) as error:
+            raise cf.EngineUnavailable(f"{self.path} is no PKCS#11 module: {error}") from None
+        self._loaded, self.init_args = True, init_args
+        self._start()
+
+    def restart(self) -> bool:
+        """Restart the module, unless that would cut off a token that works. Call while alone."""
+        if self.library.running and any(token.works() for token in self.tokens.values()):
+            return False
+        self._stop()
+        self._start()
+        return True
+
+    def reset(self) -> None:
+        if self._loaded and self.library.running:
+            self.library.running, self._inherited = False, True
+
+    def _stop(self) -> None:
+        for token in self.tokens.values():
+            token.disconnect(close_sessions=False)
+        if self.library.running:
+            self.library.stop()
+
+    def _start(self) -> None:
+        if self.gate.forked_mid_call:
+            raise cf.EngineUnavailable(
+                "this process was forked while a call was stuck in the module; start it anew"
+            )
+        try:
+            self.ours, locks = self.library.start(self.init_args)
+            # PKCS#11 has a forked child simply initialise again, and finalising first could end
+            # the parent's sessions. Modules that do not notice the fork need it all the same.
+            if self._inherited and not self.ours:
+                self.library.stop()
+                self.ours, locks = self.library.start(self.init_args)
+        except PKCS11Error as error:
+            raise cf.EngineUnavailable(
+                f"{report('C_Initialize', return_code(error))} in {self.path};"
+                " check the module's own configuration, and init_args"
+            ) from None
+        self._inherited = False
+        self.gate.single_file = not locks
+        if not locks:
+            why = "it cannot lock" if self.ours else "other code initialised it first"
+            log.warning("calls into %s are made one at a time, as %s", self.path, why)
+
+    def _restart_for_others(self) -> None:
+        with self.gate.alone():
+            self._stop()
+            self._start()
+
+
+_modules: dict[tuple[int, int], Module] = {}
+
+
+def _file_identity(path: Path) -> tuple[int, int]:
+    """The dynamic loader, too, takes two paths for the same library if they are the same file."""
+    status = path.stat()
+    return status.st_dev, status.st_ino
+
+
+def _lend(path: str) -> Library | None:
+    try:
+        module = _modules[_file_identity(Path(path))]
+    except (OSError, KeyError):
+        return None
+    module._lent = module._loaded
+    return module.library if module._lent else None
+
+
+share(_lend)

@@ -1,0 +1,82 @@
+"""The calls that use a private key, on a session whose `key` it is."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import cryptoframe as cf
+from pkcs11 import KDF, Attribute, KeyType, Mechanism, MechanismFlag
+
+from .._common.encodings import byte_length
+from ._access import Access
+from ._attributes import public_value
+from ._binding import Operation
+from ._connection import Session
+from ._mechanisms import EXCHANGES
+
+_LARGEST_OUTPUT_BYTES = 16384 // 8
+
+
+@dataclass(frozen=True, repr=False)
+class Consent:
+    """The PIN for one use of a key with CKA_ALWAYS_AUTHENTICATE."""
+
+    access: Access
+    pin: bytes | None
+
+    @staticmethod
+    def ask(access: Access) -> Consent:
+        """Call outside every gate."""
+        return Consent(access, access.credentials.pin(access.token.flags))
+
+    def run(
+        self, name: str, session: Session, mechanism: Mechanism, parameters: Any, data: bytes
+    ) -> bytes:
+        token, handles = self.access.token, (session.handle, session.key.handle)
+        operation = Operation(session.functions, name, *handles, mechanism, parameters)
+        session.soiled, session.abandoned = True, operation
+        with token.logging_in:
+            final_try = self.access.credentials.allow_final_try
+            token.login.perform(session, self.pin, final_try, for_one_use=True)
+        session.soiled, session.abandoned = False, None
+        return operation.run(data, _LARGEST_OUTPUT_BYTES)
+
+
+def sign(
+    mechanism: Mechanism, parameters: Any, data: bytes, consent: Consent | None, session: Session
+) -> bytes:
+    if consent:
+        return consent.run("Sign", session, mechanism, parameters, data)
+    signature: bytes = session.key.sign(data, mechanism=mechanism, mechanism_param=parameters)
+    return signature
+
+
+def decrypt(
+    mechanism: Mechanism, parameters: Any, data: bytes, consent: Consent | None, session: Session
+) -> bytes:
+    if consent:
+        return consent.run("Decrypt", session, mechanism, parameters, data)
+    plaintext: bytes = session.key.decrypt(data, mechanism=mechanism, mechanism_param=parameters)
+    return plaintext
+
+
+def exchange(spec: cf.EC | cf.DH, peer: Any, session: Session) -> bytes:
+    """A token gives a shared secret only as a new key, which is read and removed."""
+    value, size = public_value(spec, peer), byte_length(spec.bits)
+    secret = session.key.derive_key(
+        KeyType.GENERIC_SECRET,
+        8 * size,
+        mechanism=EXCHANGES[type(spec)],
+        mechanism_param=(KDF.NULL, None, value) if isinstance(spec, cf.EC) else value,
+        capabilities=MechanismFlag(0),
+        template={
+            Attribute.PRIVATE: False,
+            Attribute.SENSITIVE: False,
+            Attribute.EXTRACTABLE: True,
+        },
+    )
+    try:
+        return bytes(secret[Attribute.VALUE]).rjust(size, b"\0")
+    finally:
+        secret.destroy()
