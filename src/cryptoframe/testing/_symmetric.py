@@ -1,0 +1,193 @@
+"""AES, HMAC, digests and random bytes."""
+
+from __future__ import annotations
+
+import hashlib
+import hmac
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import pairwise
+from typing import Any
+
+import pytest
+
+import cryptoframe as cf
+
+from ._base import MESSAGE, Base, case_id, counterpart, flipped, key_if_supported, key_on, pattern
+
+_HASHES = ("sha1", "sha224", "sha256", "sha384", "sha512")
+_IV = bytes(range(16))
+_AES = cf.AES(128)
+_MODES = [
+    cf.CBC(_IV),
+    cf.CBC(_IV, padding=False),
+    cf.CTR(_IV),
+    cf.CTR(b"\xff" * 15 + b"\xfe"),
+    cf.CTR(bytes([1]) + b"\xff" * 15),
+    cf.GCM(nonce=_IV[:12]),
+    cf.GCM(nonce=_IV, aad=b"header"),
+]
+
+
+def _sizes(mechanism: Any) -> tuple[int, ...]:
+    whole_blocks = (0, 16, 32, 48, 70_000 * 16)
+    unpadded = isinstance(mechanism, cf.CBC) and not mechanism.padding
+    return whole_blocks if unpadded else (*whole_blocks, 1, 15, 33)
+
+
+def _feed(stream: cf.Stream, data: bytes) -> bytes:
+    """In pieces of awkward sizes."""
+    cuts = [0, 0, 1, 16, 17, 17, 40, 9000, len(data)]
+    with stream:
+        pieces = [stream.update(data[start:end]) for start, end in pairwise(cuts)]
+        return b"".join(pieces) + stream.finalize()
+
+
+class SymmetricContract(Base):
+    @pytest.mark.parametrize("mechanism", _MODES, ids=case_id)
+    @pytest.mark.parametrize("spec", [_AES, cf.AES(192), cf.AES(256)], ids=case_id)
+    def test_aes_gives_the_same_bytes_as_elsewhere(
+        self, engine: cf.Engine, reference: cf.Engine, spec: cf.AES, mechanism: Any
+    ) -> None:
+        key = key_if_supported(
+            engine, spec, mechanism, "encrypt", lambda k: k.encrypt(_IV, mechanism)
+        )
+        for plaintext in map(pattern, _sizes(mechanism) if key else ()):
+            ciphertext = counterpart(reference, key).encrypt(plaintext, mechanism)
+            assert key.encrypt(plaintext, mechanism) == ciphertext
+            assert key.decrypt(ciphertext, mechanism) == plaintext
+
+    @pytest.mark.parametrize("mechanism", _MODES, ids=case_id)
+    def test_streams_give_the_same_bytes_as_one_call(
+        self, engine: cf.Engine, reference: cf.Engine, mechanism: Any
+    ) -> None:
+        key = key_if_supported(
+            engine, _AES, mechanism, "encryptor", lambda k: k.encryptor(mechanism)
+        )
+        for plaintext in map(pattern, _sizes(mechanism) if key else ()):
+            ciphertext = counterpart(reference, key).encrypt(plaintext, mechanism)
+            assert _feed(key.encryptor(mechanism), plaintext) == ciphertext
+            assert _feed(key.decryptor(mechanism), ciphertext) == plaintext
+
+    def test_default_is_gcm_with_a_fresh_nonce_in_front(
+        self, engine: cf.Engine, reference: cf.Engine
+    ) -> None:
+        if key := key_if_supported(engine, _AES, None, "encrypt", lambda k: k.encrypt(b"")):
+            first, second, other = (
+                key.encrypt(MESSAGE),
+                key.encrypt(b""),
+                counterpart(reference, key),
+            )
+            assert first[:12] != second[:12]
+            assert other.decrypt(first[12:], cf.GCM(nonce=first[:12])) == MESSAGE
+            assert key.decrypt(second) == b""
+            if engine.supports(_AES, operation="encryptor"):
+                assert other.decrypt(_feed(key.encryptor(), MESSAGE)) == MESSAGE
+
+    def test_gcm_releases_nothing_that_was_tampered_with(self, engine: cf.Engine) -> None:
+        key = key_if_supported(engine, _AES, None, "decrypt", lambda k: k.decrypt(bytes(28)))
+        if not key:
+            return
+        gcm = cf.GCM(aad=b"header")
+        good = key.encrypt(MESSAGE, gcm)
+        assert _feed(key.decryptor(gcm), good) == MESSAGE
+        messages = set()
+        altered = [flipped(good, at) for at in (0, 12, -1)] + [good[:-1], good[:27], b""]
+        for ciphertext, mechanism in [*((each, gcm) for each in altered), (good, cf.GCM())]:
+            with pytest.raises(cf.DecryptionFailed) as failure:
+                key.decrypt(ciphertext, mechanism)
+            messages.add(str(failure.value))
+            stream = key.decryptor(mechanism)
+            assert stream.update(ciphertext) == b""
+            with pytest.raises(cf.DecryptionFailed):
+                stream.finalize()
+        assert len(messages) == 1
+
+    def test_cbc_refuses_bad_padding_and_part_blocks(self, engine: cf.Engine) -> None:
+        padded, bare = cf.CBC(_IV), cf.CBC(_IV, padding=False)
+        key = key_if_supported(engine, _AES, bare, "decrypt", lambda k: k.decrypt(_IV, bare))
+        if not key:
+            return
+        with pytest.raises(cf.InvalidInput):
+            key.encrypt(bytes(17), bare)
+        endings = b"\0", b"\x11", b"\1\2", b"\x0f" + b"\x10" * 15
+        bad = [key.encrypt(ending.rjust(16, b"x"), bare) for ending in endings]
+        for ciphertext in (*bad, b"", bytes(17)):
+            with pytest.raises(cf.DecryptionFailed):
+                key.decrypt(ciphertext, padded)
+            if engine.supports(_AES, padded, operation="decryptor"):
+                with pytest.raises(cf.DecryptionFailed):
+                    _feed(key.decryptor(padded), ciphertext)
+
+    def test_how_a_stream_ends(self, engine: cf.Engine) -> None:
+        cbc = cf.CBC(_IV, padding=False)
+        key = key_if_supported(engine, _AES, cbc, "encryptor", lambda k: k.encryptor(cbc))
+        if not key:
+            return
+        with pytest.raises(cf.InvalidInput, match="finalize"), key.encryptor(cbc) as stream:
+            stream.update(_IV)
+        with pytest.raises(cf.Closed):
+            stream.update(_IV)
+        with pytest.raises(cf.InvalidInput):
+            _feed(key.encryptor(cbc), bytes(17))
+        for _ in range(300):  # more than any pool holds
+            key.encryptor(cbc).update(_IV)
+        stream = key.encryptor(cbc)
+        output = stream.update(_IV)
+        with ThreadPoolExecutor(1) as elsewhere:
+            output += elsewhere.submit(_feed, stream, _IV).result()
+        assert output == key.encrypt(_IV + _IV, cbc)
+        with pytest.raises(cf.Closed):
+            stream.finalize()
+
+    def test_key_wrap(self, engine: cf.Engine, reference: cf.Engine) -> None:
+        key = key_if_supported(engine, cf.AES(256), None, "wrap", lambda k: k.wrap(k))
+        if not key:
+            return
+        other = counterpart(reference, key)
+        for spec in (cf.AES(192), cf.HMACKey(512)):
+            if not engine.supports(spec, operation="generate"):
+                continue
+            inner = engine.generate_key(spec, extractable=True)
+            blob = key.wrap(inner)
+            assert other.unwrap(blob, spec, extractable=True).export() == inner.export()
+            assert key.unwrap(blob, spec, extractable=True).export() == inner.export()
+            with pytest.raises(cf.PermissionDenied):
+                key.wrap(key.unwrap(blob, spec))
+            for bad, as_spec in ((flipped(blob), spec), (blob[:-8], spec), (blob, _AES)):
+                with pytest.raises(cf.DecryptionFailed):
+                    key.unwrap(bad, as_spec)
+
+    @pytest.mark.parametrize("hash", _HASHES)
+    @pytest.mark.parametrize("spec", [cf.HMACKey(256), cf.HMACKey(1280)], ids=case_id)
+    def test_hmac(self, engine: cf.Engine, spec: cf.HMACKey, hash: str) -> None:
+        mechanism = cf.HMAC(hash)
+        if not engine.supports(spec, mechanism):
+            with pytest.raises(cf.Unsupported):
+                engine.generate_key(spec).sign(MESSAGE, mechanism)
+            return
+        key = key_on(engine, spec)
+        for message in (b"", MESSAGE, pattern(100_000)) if key else ():
+            mac = key.sign(message, mechanism)
+            if engine.supports(spec, operation="import"):
+                assert mac == hmac.digest(key.export(), message, hash)
+            assert key.verify(mac, message, mechanism) is None
+            for wrong in (flipped(mac), mac[:-1], mac + b"\0", b""):
+                with pytest.raises(cf.InvalidSignature):
+                    key.verify(wrong, message, mechanism)
+
+    @pytest.mark.parametrize("hash", _HASHES)
+    def test_digest(self, engine: cf.Engine, hash: str) -> None:
+        if not engine.supports(hash):
+            with pytest.raises(cf.Unsupported):
+                engine.digest(MESSAGE, hash)
+            return
+        for data in (b"", MESSAGE, bytearray(16), memoryview(pattern(100_000))[::2]):
+            assert engine.digest(data, hash) == hashlib.new(hash, bytes(data)).digest()
+
+    def test_random(self, engine: cf.Engine) -> None:
+        with pytest.raises(cf.InvalidInput):
+            engine.random(-1)
+        with suppress(cf.Unsupported):
+            assert [len(engine.random(size)) for size in (0, 1, 100_000)] == [0, 1, 100_000]
+            assert engine.random(16) != engine.random(16)

@@ -1,0 +1,56 @@
+import pytest
+from hypothesis import settings
+
+import cryptoframe as cf
+from engines._common.softhsm import throwaway_token
+from support.tokens import RemoteToken, nss_database
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def no_default_engine(monkeypatch):
+    monkeypatch.delenv("CRYPTOFRAME_ENGINE", raising=False)
+
+
+@pytest.fixture
+def softhsm(monkeypatch):
+    """A new, empty token."""
+    with throwaway_token("test") as token:
+        monkeypatch.setenv("SOFTHSM2_CONF", token.environment["SOFTHSM2_CONF"])
+        yield token
+
+
+@pytest.fixture
+def nss(tmp_path_factory):
+    return nss_database(tmp_path_factory.mktemp("nss"))
+
+
+@pytest.fixture
+def remote(monkeypatch):
+    with throwaway_token("remote") as token:
+        remote = RemoteToken(token)
+        monkeypatch.setenv("P11_KIT_SERVER_ADDRESS", remote.environment["P11_KIT_SERVER_ADDRESS"])
+        remote.start()
+        yield remote
+        remote.kill()
+
+
+@pytest.fixture
+def software():
+    with cf.open("software", allow_weak=True) as engine:
+        yield engine
+
+
+@pytest.fixture
+def token(softhsm):
+    """An engine on a new, empty token."""
+    with cf.open(softhsm.spec, allow_weak=True) as engine:
+        yield engine
+
+
+@pytest.fixture
+def engines(software, token):
+    with cf.open("mau", allow_weak=True) as mau:
+        yield {"software": software, "pkcs11": token, "mau": mau}

@@ -1,0 +1,1 @@
+"""What the tests share: real tokens, the openssl command, and running programs."""
