@@ -1,7 +1,7 @@
 """A readers-writer lock for calls into native code, which costs the callers almost nothing."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import RLock, get_ident
 
@@ -27,22 +27,31 @@ class Gate:
         self._turn = RLock()
         self._shut_times = 0
 
-    def __enter__(self) -> None:
+    def enter(self) -> int:
+        """For hot paths, where `with` costs three times as much. Give the result to `leave`."""
         # Announce, then look. `shut` does the reverse, so one of the two sees the other.
-        self._inside.append(get_ident())
+        thread = get_ident()
+        self._inside.append(thread)
         if self._shut_times or self.single_file:
-            self._inside.remove(get_ident())
+            self._inside.remove(thread)
             if not self._turn.acquire(timeout=PATIENCE_SECONDS):
                 raise _stuck()
-            self._inside.append(get_ident())
+            self._inside.append(thread)
             if not self.single_file:
                 self._turn.release()
+        return thread
 
-    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+    def leave(self, thread: int) -> None:
         holds_turn = self.single_file
-        self._inside.remove(get_ident())
+        self._inside.remove(thread)
         if holds_turn:
             self._turn.release()
+
+    def __enter__(self) -> None:
+        self.enter()
+
+    def __exit__(self, *_: object) -> None:
+        self.leave(get_ident())
 
     @contextmanager
     def alone(self) -> Iterator[None]:
@@ -59,21 +68,27 @@ class Gate:
         if not self._turn.acquire(timeout=PATIENCE_SECONDS):
             return False
         self._shut_times += 1
-        deadline, emptied = time.monotonic() + PATIENCE_SECONDS, False
         try:
             # The caller's own mark can only have been left by a KeyboardInterrupt.
-            while not (emptied := set(self._inside) <= {get_ident()}):
-                if time.monotonic() > deadline:
-                    break
-                time.sleep(_POLL_SECONDS)
-        finally:
-            if not emptied:
-                self.reopen()
-        return emptied
+            wait_until(lambda: set(self._inside) <= {get_ident()})
+        except BaseException as error:
+            self.reopen()
+            if isinstance(error, cf.EngineUnavailable):
+                return False
+            raise
+        return True
 
     def reopen(self) -> None:
         self._shut_times -= 1
         self._turn.release()
+
+
+def wait_until(others_have_left: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not others_have_left():
+        if time.monotonic() > deadline:
+            raise _stuck()
+        time.sleep(_POLL_SECONDS)
 
 
 def _stuck() -> cf.EngineUnavailable:

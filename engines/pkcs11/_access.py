@@ -5,13 +5,14 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 import cryptoframe as cf
 from pkcs11 import PKCS11Error
 
 from ._binding import return_code
-from ._connection import Handle, Session
+from ._connection import Connection, Handle, Session
 from ._errors import Disconnected, Stale, refusal, report
 from ._login import Credentials
 from ._token import Token
@@ -25,6 +26,20 @@ _DESK_PATIENCE_SECONDS = 300.0
 
 class Closeable(Protocol):
     def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class How:
+    at_desk: bool = False
+    repeatable: bool = True
+    """If not, the work is never begun twice."""
+    keep_session: bool = False
+    """Work that succeeds gives the session back itself."""
+
+
+USUALLY = How()
+AT_DESK = How(at_desk=True)
+ONCE_AT_DESK = How(at_desk=True, repeatable=False)
 
 
 class Access:
@@ -49,68 +64,56 @@ class Access:
         call: str,
         work: Callable[[Session], T],
         otherwise: type[cf.Error] = cf.Error,
-        *,
-        at_desk: bool = False,
-        repeatable: bool = True,
-        keep_session: bool = False,
+        key: Handle | None = None,
+        how: How = USUALLY,
     ) -> T:
-        """Run `work` on a session, reconnecting if the token was lost.
+        """Run `work` on a session, with `key` if there is one, reconnecting if the token was lost.
 
-        `otherwise` is what a vague refusal by a healthy token means. Work that is not `repeatable`
-        is never begun twice. With `keep_session`, work that succeeds gives the session back itself.
+        `otherwise` is what a vague refusal by a healthy token means.
         """
-        problem = "the connection was lost"
-        for _ in range(ATTEMPTS):
-            if self._closed:
-                raise cf.Closed("the engine is closed")
+        attempts = 0
+        while not self._closed:
             connection = self.token.connection or self.token.connect(
                 self.credentials, self._timeout
             )
-            pool = connection.desk if at_desk else connection.pool
-            lent, begun = None, False
+            pool = connection.desk if how.at_desk else connection.pool
+            lent, mark, begun = None, None, False
             try:
-                lent = session = pool.take(
-                    self._timeout if pool is connection.pool else _DESK_PATIENCE_SECONDS
-                )
-                with self.gate:
-                    if session.soiled or not connection.alive:
-                        session.make_ready()
-                    try:
-                        if at_desk:
-                            connection.sweep()
-                            if not (repeatable or session.is_sound()):
-                                raise Disconnected
-                        begun = True
-                        result = work(session)
-                    except PKCS11Error as error:
-                        code = return_code(error)
-                        if code != "OPERATION_ACTIVE" and session.is_sound():
-                            raise refusal(call, code, otherwise) from None
-                        session.soiled = True
-                        raise
-                if keep_session:
+                patience = self._timeout if pool is connection.pool else _DESK_PATIENCE_SECONDS
+                lent = session = pool.take(patience)
+                mark = self.gate.enter()
+                if how.at_desk or session.soiled or not connection.alive:
+                    session.make_ready(checked=not how.repeatable)
+                begun = True
+                result = session.using_key(key, work) if key else work(session)
+                if how.keep_session:
                     lent = None
                 return result
             except TimeoutError:
-                raise cf.EngineUnavailable(
-                    f"none of the token's {connection.limit} sessions came free in"
-                    f" {self._timeout:g} s; each open stream holds one. Finish streams sooner,"
-                    " or raise max_sessions or timeout"
-                ) from None
+                raise self._exhausted(connection) from None
             except Disconnected:
-                pass
+                problem = "the connection was lost"
             except PKCS11Error as error:
-                problem = report(call, return_code(error))
+                code = return_code(error)
+                if begun and code != "OPERATION_ACTIVE" and session.is_sound():
+                    raise refusal(call, code, otherwise) from None
+                if lent:
+                    lent.soiled = True
+                problem = report(call, code)
             finally:
+                if mark is not None:
+                    self.gate.leave(mark)
                 if lent:
                     pool.give(lent)
             self.token.recover(connection)
-            if begun and not repeatable:
+            if begun and not how.repeatable:
                 raise cf.EngineUnavailable(
                     f"the token was lost midway ({problem}); a persistent key may have been"
                     " stored all the same, so look for it before trying again"
                 )
-        raise cf.EngineUnavailable(f"the token keeps failing: {problem}")
+            if (attempts := attempts + 1) == ATTEMPTS:
+                raise cf.EngineUnavailable(f"the token keeps failing: {problem}")
+        raise cf.Closed("the engine is closed")
 
     def hold_new(self, desk: Session, made: Any, id: bytes, persistent: bool) -> Handle:
         handle = desk.connection.hold(made, id, new=True, temporary=not persistent)
@@ -130,3 +133,10 @@ class Access:
                     with suppress(Stale, PKCS11Error):
                         handle.destroy(connection.desk_session)
             self.token.leave(self)
+
+    def _exhausted(self, connection: Connection) -> cf.EngineUnavailable:
+        return cf.EngineUnavailable(
+            f"none of the token's {len(connection.sessions)} sessions came free in"
+            f" {self._timeout:g} s, and each open stream holds one; finish streams sooner,"
+            " or raise max_sessions or timeout"
+        )

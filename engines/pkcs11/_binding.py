@@ -115,19 +115,17 @@ class Functions:
             address = c_void_p.from_address(table + pointer * (1 + index)).value or 0
             return ctypes.CFUNCTYPE(c_ulong, *parameters)(address)
 
-        init = c_ulong, c_char_p, c_ulong
-        data = c_ulong, c_char_p, c_ulong, c_char_p, c_void_p
-        final = c_ulong, c_char_p, c_void_p
         self.initialize = function(0, c_char_p)
         self.finalize = function(1, c_void_p)
         self._token_info = function(6, c_ulong, c_void_p)
         self._session_info = function(15, c_ulong, c_void_p)
         self._login = function(18, c_ulong, c_ulong, c_char_p, c_ulong)
+        # Init, one call, Update and Final. Declaring their parameters would add a microsecond to
+        # each call, so `Operation` passes nothing but bytes and ctypes' own objects.
         self.operations = {
-            name: [function(first + n, *each) for n, each in enumerate((init, data, data, final))]
-            for name, first in (("Encrypt", 29), ("Decrypt", 33))
+            name: [function(first + offset) for offset in range(4)]
+            for name, first in (("Encrypt", 29), ("Decrypt", 33), ("Sign", 42))
         }
-        self.operations["Sign"] = [function(42, *init), function(43, *data), None, None]
 
     def login(self, session: int, pin: bytes | None, *, for_one_use: bool = False) -> None:
         """The binding logs in only while opening a session, which it leaks if the login fails,
@@ -286,53 +284,65 @@ class Parameters(bytes):
 
 
 class Operation:
-    """An encryption, decryption or signature, from its Init on. For AES and keys that want a PIN.
+    """A session's encryption, decryption or signing. For AES, and for keys that want a PIN.
 
     The binding's streams hold a lock that only the thread that began them can release. It also
     trusts the module's estimate of an output's length, from which NSS leaves out GCM's tag.
     """
 
-    _SLACK_BYTES = 32  # a block held back from earlier, and a tag
+    def __init__(self, functions: Functions, name: str, session: int) -> None:
+        self._init, self._whole, self._update, self._final = functions.operations[name]
+        self._session, self._key = c_ulong(session), c_ulong()
+        self._size, self._length = c_ulong(), c_ulong()
+        self._length_pointer = byref(self._length)
+        self._mechanism = _Mechanism()
+        self._mechanism_pointer = byref(self._mechanism)
 
-    def __init__(
-        self,
-        functions: Functions,
-        name: str,
-        session: int,
-        key: int,
-        mechanism: Mechanism,
-        parameters: bytes | None,
-    ) -> None:
-        init, self._whole, self._update, self._final = functions.operations[name]
-        self._session = session
-        self._parameters = parameters  # a module may read them at any time until the end
-        address = _address(parameters) if parameters else 0
-        _check(init(session, _MECHANISM.pack(mechanism, address, len(parameters or b"")), key))
+    def begin(self, key: int, mechanism: Mechanism, parameters: bytes | None) -> None:
+        fields = self._mechanism  # it keeps the parameters alive, as a module may read them later
+        fields.type, fields.parameters, fields.size = mechanism, parameters, len(parameters or b"")
+        self._key.value = key
+        self.owed = 0
+        """How many more bytes have gone in than have come out."""
+        # CBC comes in whole blocks, and an output that fills its room exactly is not copied.
+        self._slack = 0 if mechanism is _AES_CBC else _SLACK_BYTES
+        if rv := self._init(self._session, self._mechanism_pointer, self._key):
+            _check(rv)
 
-    def run(self, data: bytes, expected_bytes: int = 0) -> bytes:
-        return self._output(self._whole, expected_bytes or len(data), data, len(data))
-
-    def update(self, data: bytes) -> bytes:
-        return self._output(self._update, len(data), data, len(data))
+    def process(self, data: bytes, more_to_come: bool = False) -> bytes:
+        """C_EncryptUpdate and its like if there is more to come, else C_Encrypt and its like."""
+        function, length = self._update if more_to_come else self._whole, self._length
+        self._size.value = len(data)
+        length.value = room = len(data) + self._slack
+        output = bytes(room)  # new, so nobody else sees it being written
+        rv = function(self._session, data, self._size, output, self._length_pointer)
+        if rv or length.value != room or self._slack:
+            if rv == _CKR_BUFFER_TOO_SMALL:
+                output = self._more_room()
+                rv = function(self._session, data, self._size, output, self._length_pointer)
+            _check(rv)
+            output = output[: length.value]
+            self.owed += len(data) - len(output)
+        return output
 
     def finalize(self) -> bytes:
-        return self._output(self._final, 0)
+        self._length.value = 0
+        for _ in range(2):
+            output = self._more_room()
+            rv = self._final(self._session, output, self._length_pointer)
+            if rv != _CKR_BUFFER_TOO_SMALL:
+                break
+        _check(rv)
+        return output[: self._length.value]
 
-    def _output(self, function: Any, size: int, *data: Any) -> bytes:
-        length = c_ulong(size + self._SLACK_BYTES)
-        output = bytes(length.value)  # new, so nobody else sees it being written
-        rv = function(self._session, *data, output, byref(length))
-        if rv == _CKR_BUFFER_TOO_SMALL:
-            length.value += self._SLACK_BYTES
-            output = bytes(length.value)
-            rv = function(self._session, *data, output, byref(length))
-        if rv:
-            _check(rv)
-        return output[: length.value]
-
-
-_MECHANISM = struct.Struct("LPL")
+    def _more_room(self) -> bytes:
+        self._length.value += _SLACK_BYTES
+        return bytes(self._length.value)
 
 
-def _address(data: bytes) -> int:
-    return c_void_p.from_buffer(c_char_p(data)).value or 0
+class _Mechanism(ctypes.Structure):
+    _fields_ = (("type", c_ulong), ("parameters", c_char_p), ("size", c_ulong))
+
+
+_AES_CBC = Mechanism.AES_CBC
+_SLACK_BYTES = 32  # a block held back from earlier, and a tag

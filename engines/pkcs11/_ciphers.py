@@ -10,8 +10,8 @@ import cryptoframe as cf
 from cryptoframe.provider import ProviderStream
 from pkcs11 import PKCS11Error
 
-from ._access import Access
-from ._binding import Operation, return_code
+from ._access import Access, How
+from ._binding import return_code
 from ._connection import Session
 from ._errors import refusal, report
 from ._mechanisms import encryption
@@ -22,21 +22,22 @@ _BLOCK_BYTES = 16
 
 def crypt(key: Reference, direction: str, data: bytes, mechanism: Any) -> bytes:
     """`direction` is Encrypt or Decrypt."""
-    if type(mechanism) is cf.CTR and len(data) > (room := _room_before_wrap(mechanism)):
+    kind = type(mechanism)
+    if kind is cf.CTR and len(data) > (room := _room_before_wrap(mechanism)):
         rest = crypt(key, direction, data[room:], cf.CTR(bytes(_BLOCK_BYTES)))
         return crypt(key, direction, data[:room], mechanism) + rest
-    if not data and type(mechanism) is not cf.GCM:
+    if not data and kind is not cf.GCM:
         return b""  # tokens differ on whether that is an error
     name, parameters = encryption(mechanism)
 
     def work(session: Session) -> bytes:
-        handles = session.handle, session.key.handle
-        return Operation(session.functions, direction, *handles, name, parameters).run(data)
+        return session.begin(direction, name, parameters).process(data)
 
     if direction == "Decrypt":
         return key.use("C_Decrypt", work, cf.DecryptionFailed)
     ciphertext = key.use("C_Encrypt", work)
-    _require_nonce_kept(mechanism, parameters)
+    if kind is cf.GCM:
+        _require_nonce_kept(mechanism, parameters)
     return ciphertext
 
 
@@ -45,7 +46,7 @@ def stream(access: Access, key: Reference, direction: str, mechanism: Any) -> Pr
         return key.use(
             f"C_{direction}Init",
             lambda session: _Stream(access, session, direction, mechanism),
-            keep_session=True,
+            how=How(keep_session=True),
         )
 
     if type(mechanism) is cf.CTR and _room_before_wrap(mechanism) < 1 << 64:
@@ -59,25 +60,47 @@ class _Stream:
     def __init__(self, access: Access, session: Session, direction: str, mechanism: Any) -> None:
         self._lease: list[Session] = []  # pop is atomic, so the session goes back exactly once
         name, self._parameters = encryption(mechanism)
-        handles = session.handle, session.key.handle
-        self._operation = Operation(session.functions, direction, *handles, name, self._parameters)
+        self._operation = session.begin(direction, name, self._parameters)
         self._gate = access.gate
         self._connection = session.connection
         self._direction = direction
         self._mechanism = mechanism
-        self._held_back = 0
         self._busy = threading.Lock()
         self._lease.append(session)
         access.streams.add(self)
 
     def update(self, data: bytes) -> bytes:
-        output = self._call("Update", self._operation.update, data) if data else b""
-        self._held_back += len(data) - len(output)
-        return output
+        mark = self._gate.enter()
+        self._busy.acquire()
+        try:
+            if not (self._lease and self._connection.alive):
+                raise self._ended()
+            return self._operation.process(data, True) if data else b""
+        except PKCS11Error as error:
+            raise self._failure("Update", error) from None
+        finally:
+            self._busy.release()
+            self._gate.leave(mark)
 
     def finalize(self) -> bytes:
-        output = self._call("Final", self._finish)
-        if self._direction == "Encrypt":
+        is_gcm = type(self._mechanism) is cf.GCM
+        with self._gate, self._busy:
+            if not (self._lease and self._connection.alive):
+                raise self._ended()
+            try:
+                output = self._operation.finalize()
+            except PKCS11Error as error:
+                # NSS refuses to finish CBC and CTR, though it has already given all their output.
+                if (
+                    self._operation.owed
+                    or return_code(error) != "OPERATION_NOT_INITIALIZED"
+                    or is_gcm
+                ):
+                    raise self._failure("Final", error) from None
+                self._give_back(unfinished=True)
+                return b""
+            self._give_back(unfinished=False)
+        if is_gcm:
             _require_nonce_kept(self._mechanism, self._parameters)
         return output
 
@@ -90,34 +113,18 @@ class _Stream:
         if self._lease:
             self._give_back(unfinished=True)
 
-    def _finish(self) -> bytes:
-        try:
-            output = self._operation.finalize()
-        except PKCS11Error as error:
-            # NSS refuses to finish CBC and CTR, though it has already given all their output.
-            ended = return_code(error) == "OPERATION_NOT_INITIALIZED"
-            if not ended or type(self._mechanism) is cf.GCM or self._held_back:
-                raise
-            self._give_back(unfinished=True)
-            return b""
-        self._give_back(unfinished=False)
-        return output
+    def _ended(self) -> cf.Error:
+        if self._connection.alive:
+            return cf.Closed("the stream has ended")
+        return _lost("its session did not survive a fork or a reconnection")
 
-    def _call(self, step: str, function: Callable[..., bytes], *data: bytes) -> bytes:
-        with self._gate, self._busy:
-            if not self._connection.alive:
-                raise _lost("its session did not survive a fork or a reconnection")
-            if not self._lease:
-                raise cf.Closed("the stream has ended")
-            try:
-                return function(*data)
-            except PKCS11Error as error:
-                call, code = f"C_{self._direction}{step}", return_code(error)
-                if not self._lease[0].is_sound():
-                    raise _lost(report(call, code)) from None
-                if code == "OPERATION_NOT_INITIALIZED":  # how NSS refuses to stream GCM
-                    raise cf.Unsupported(f"{report(call, code)}; use encrypt()") from None
-                raise refusal(call, code) from None
+    def _failure(self, step: str, error: PKCS11Error) -> cf.Error:
+        call, code = f"C_{self._direction}{step}", return_code(error)
+        if not self._lease[0].is_sound():
+            return _lost(report(call, code))
+        if code == "OPERATION_NOT_INITIALIZED":  # how NSS refuses to stream GCM
+            return cf.Unsupported(f"{report(call, code)}; use encrypt()")
+        return refusal(call, code)
 
     def _give_back(self, unfinished: bool) -> None:
         session = self._lease.pop()
@@ -156,7 +163,7 @@ def _room_before_wrap(mechanism: cf.CTR) -> int:
 
 def _require_nonce_kept(mechanism: Any, parameters: Any) -> None:
     """Some tokens write a nonce of their own over the caller's. Nobody could decrypt the result."""
-    if type(mechanism) is cf.GCM and parameters.pointees[0].data != mechanism.nonce:
+    if parameters.pointees[0].data != mechanism.nonce:
         raise cf.Unsupported("the token insists on choosing GCM's nonce itself")
 
 

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import pkcs11
 from pkcs11 import Attribute, PKCS11Error, TokenFlag
 
-from .._common.gate import Gate
+from .._common.gate import wait_until
 from ._attributes import MAPPER
 from ._binding import Cursor, Operation, return_code
 from ._errors import STALE_HANDLE_CODES, Disconnected, Stale
@@ -33,6 +33,7 @@ class Session:
         self.soiled = False
         """Set when an operation may still be active, or the session may be dead."""
         self.abandoned: Operation | None = None
+        self.using: list[Handle] = []
         self._writable = writable
         self._open()
 
@@ -40,22 +41,50 @@ class Session:
         self.raw: Any = self.connection.device.open(rw=self._writable, attribute_mapper=MAPPER)
         self.handle: int = self.raw.handle
         self.key = Cursor(self.raw)
+        self.operations = {
+            name: Operation(self.functions, name, self.handle) for name in self.functions.operations
+        }
 
-    def make_ready(self) -> None:
-        """Call inside the module's gate, before any use."""
-        if not self.connection.alive:
+    def begin(self, name: str, mechanism: pkcs11.Mechanism, parameters: bytes | None) -> Operation:
+        """Start to Encrypt, Decrypt or Sign with `key`, where the binding cannot."""
+        operation = self.operations[name]
+        operation.begin(self.key.handle, mechanism, parameters)
+        return operation
+
+    def make_ready(self, *, checked: bool) -> None:
+        """Call inside the module's gate. If `checked`, the token is asked whether it is there."""
+        is_desk = self is self.connection.desk_session
+        if not self.connection.alive or (checked and not self.is_sound()):
             raise Disconnected
-        if not self.soiled:
-            return
         # PKCS#11 2.x cannot cancel. Closing the session always works, but would take the desk's
         # keys with it, so there the operation is run to its end.
-        if self is not self.connection.desk_session:
+        if self.soiled and not is_desk:
             self.close()
             self._open()
         elif self.abandoned:
             with suppress(PKCS11Error):
                 self.abandoned.finalize()
         self.soiled, self.abandoned = False, None
+        if is_desk:
+            self.connection.sweep()
+
+    def using_key(self, handle: Handle, work: Callable[[Session], T]) -> T:
+        """Run `work` with the object as `self.key`, or raise `Stale`."""
+        self.using.append(handle)  # before looking: `Handle.destroy` does the reverse
+        try:
+            if handle.connection is not self.connection:
+                raise Stale
+            # Calls into such a module are made one at a time, so the desk is free to ask.
+            if self.connection.foreign and handle.object[Attribute.ID] != handle.id:
+                raise Stale
+            self.key.handle = handle.number
+            return work(self)
+        except PKCS11Error as error:
+            if return_code(error) in STALE_HANDLE_CODES and self.is_sound():
+                raise Stale from None
+            raise
+        finally:
+            self.using.pop()
 
     def is_sound(self) -> bool:
         """Whether the token still knows this session, and the login that it was made under."""
@@ -82,10 +111,11 @@ class Connection:
         self.device = device
         self.functions = module.library.functions
         self.alive = True
+        self.foreign = not module.ours
         self.logged_in = False
         self.limit = min(max_sessions, self.functions.session_limit(device.slot.slot_id) or 1 << 30)
         self.desk_session = Session(self, writable=not device.flags & TokenFlag.WRITE_PROTECTED)
-        self._sessions = [self.desk_session]
+        self.sessions = [self.desk_session]
         self.desk: Pool[Session] = Pool(self._require_alive)
         self.desk.give(self.desk_session)
         self.pool = Pool(self._another_session) if self.limit > 1 else self.desk
@@ -111,7 +141,7 @@ class Connection:
     def close(self) -> None:
         """Call while alone. Closing the last session logs out; C_Logout would hit other users."""
         self.alive = False
-        for session in reversed(self._sessions):
+        for session in reversed(self.sessions):
             session.close()
 
     def _require_alive(self) -> None:
@@ -120,15 +150,15 @@ class Connection:
 
     def _another_session(self) -> Session | None:
         self._require_alive()
-        if len(self._sessions) >= self.limit:
+        if len(self.sessions) >= self.limit:
             return None
         with self.module.gate:
             self._require_alive()
             try:
-                self._sessions.append(Session(self, writable=False))
+                self.sessions.append(Session(self, writable=False))
             except pkcs11.SessionCount:  # other programs hold the rest
                 return None
-            return self._sessions[-1]
+            return self.sessions[-1]
 
 
 class Handle:
@@ -141,32 +171,21 @@ class Handle:
         self.number: int = found.handle
         self.id = id
         self._temporary = temporary
-        self._gate = Gate()
-
-    def use(self, work: Callable[[Session], T], session: Session) -> T:
-        """Run `work` with this object as `session.key`, or raise `Stale`."""
-        with self._gate:
-            try:
-                self._require_current(session)
-                session.key.handle = self.number
-                return work(session)
-            except PKCS11Error as error:
-                if return_code(error) in STALE_HANDLE_CODES and session.is_sound():
-                    raise Stale from None
-                raise
 
     def destroy(self, desk: Session) -> None:
         """Waits for calls that use the object, whose number may be given out again at once."""
-        with self._gate.alone():
-            self.use(lambda _: self.object.destroy(), desk)
-            self.connection = None
+        connection = desk.connection
 
-    def _require_current(self, session: Session) -> None:
-        if self.connection is not session.connection:
-            raise Stale
-        # Calls into such a module are made one at a time, so the desk is free to ask.
-        if not session.connection.module.ours and self.object[Attribute.ID] != self.id:
-            raise Stale
+        def work(_: Session) -> None:
+            self.connection = None
+            try:
+                wait_until(lambda: not any(self in each.using for each in connection.sessions[1:]))
+                self.object.destroy()
+            except BaseException:
+                self.connection = connection
+                raise
+
+        desk.using_key(self, work)
 
     def __del__(self) -> None:
         # A finaliser can run anywhere, so it must not call into the module.

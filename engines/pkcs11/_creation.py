@@ -13,7 +13,7 @@ from cryptoframe.provider import KeyOptions, spec_of
 from pkcs11 import Attribute, Mechanism, MechanismFlag, ObjectClass, PKCS11Error, TokenFlag
 
 from . import _attributes
-from ._access import Access
+from ._access import AT_DESK, ONCE_AT_DESK, Access
 from ._attributes import KEY_TYPES, Attributes, describe
 from ._connection import Handle, Session
 from ._identity import Witness
@@ -95,9 +95,7 @@ class Maker:
             )
 
         work = partial(self._create_at_desk, spec, options, make)
-        return unwrapping.use(
-            "C_UnwrapKey", work, cf.DecryptionFailed, at_desk=True, repeatable=False
-        )
+        return unwrapping.use("C_UnwrapKey", work, cf.DecryptionFailed, how=ONCE_AT_DESK)
 
     def public_stand_in(self, spec: cf.KeySpec, public: Any) -> Reference:
         def make() -> Handle:
@@ -127,7 +125,7 @@ class Maker:
             made = desk.raw.create_object(template)
             return self.access.hold_new(desk, made, template[Attribute.ID], persistent=False)
 
-        return self.access.run("C_CreateObject", make, cf.Unsupported, at_desk=True)
+        return self.access.run("C_CreateObject", make, cf.Unsupported, how=AT_DESK)
 
     def _import(
         self, spec: cf.KeySpec, options: KeyOptions, templates: list[Attributes]
@@ -138,7 +136,7 @@ class Maker:
 
     def _create(self, call: str, spec: cf.KeySpec, options: KeyOptions, make: Make) -> TokenKey:
         work = partial(self._create_at_desk, spec, options, make)
-        return self.access.run(call, work, cf.Unsupported, at_desk=True, repeatable=False)
+        return self.access.run(call, work, cf.Unsupported, how=ONCE_AT_DESK)
 
     def _create_at_desk(
         self, spec: cf.KeySpec, options: KeyOptions, make: Make, desk: Session

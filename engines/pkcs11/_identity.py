@@ -20,7 +20,6 @@ from .._common.encodings import byte_length, signature_to_der
 from .._common.host_mechanisms import signing_arguments
 from . import _private
 from ._attributes import read
-from ._binding import Operation
 from ._connection import Session
 from ._keys import order_bytes
 from ._mechanisms import HMACS, Signing
@@ -133,9 +132,7 @@ class Witness:
 
     def _one_block(self) -> bytes | None:
         def crypt(direction: str, desk: Session) -> bytes:
-            handles = desk.handle, desk.key.handle
-            operation = Operation(desk.functions, direction, *handles, Mechanism.AES_ECB, None)
-            return operation.run(_CHALLENGE[:16])
+            return desk.begin(direction, Mechanism.AES_ECB, None).process(_CHALLENGE[:16])
 
         decrypted = self._attempt(Attribute.DECRYPT, partial(crypt, "Decrypt"))
         return decrypted or self._attempt(Attribute.ENCRYPT, partial(crypt, "Encrypt"))
@@ -162,7 +159,7 @@ class Witness:
         if not self._key.attributes.get(flag):
             return None
         try:
-            return self._key.handle.use(work, self._desk)
+            return self._desk.using_key(self._key.handle, work)
         except PKCS11Error:
             if not self._desk.is_sound():
                 raise

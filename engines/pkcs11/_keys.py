@@ -99,7 +99,8 @@ class AsymmetricKey(TokenKey):
 
     def verify(self, signature: bytes, message: bytes, mechanism: Any) -> None:
         signing = self._signing(mechanism)
-        self._verify(signature, signing, *signing.for_message(message))
+        name, data = signing.for_message(message, prefer_host=True)
+        self._verify(signature, signing, name, data)
 
     def verify_digest(self, signature: bytes, digest: bytes, mechanism: Any) -> None:
         signing = self._signing(mechanism)

@@ -76,10 +76,12 @@ class Signing:
             order_bytes,
         )
 
-    def for_message(self, message: bytes) -> tuple[Mechanism, bytes]:
-        if self.of_message and (len(message) <= _LONGEST_MESSAGE_BYTES or not self.of_digest):
+    def for_message(self, message: bytes, prefer_host: bool = False) -> tuple[Mechanism, bytes]:
+        """The mechanism to use and its input. The host hashes faster than a token does."""
+        on_host = self.of_digest and (prefer_host or len(message) > _LONGEST_MESSAGE_BYTES)
+        if self.of_message and not on_host:
             return self.of_message, message
-        return self.for_digest(hashlib.new(self.mechanism.hash, message).digest())
+        return self.for_digest(getattr(hashlib, self.mechanism.hash)(message).digest())
 
     def for_digest(self, digest: bytes) -> tuple[Mechanism, bytes]:
         if self.of_digest is None:
@@ -91,10 +93,13 @@ class Signing:
         return self.of_digest, digest
 
 
+_AES_CBC = Mechanism.AES_CBC  # looking a member up is slow
+
+
 def encryption(mechanism: Any) -> tuple[Mechanism, bytes | None]:
     kind = type(mechanism)
     if kind is cf.CBC:
-        return Mechanism.AES_CBC, mechanism.iv
+        return _AES_CBC, mechanism.iv
     if kind is cf.GCM:
         return Mechanism.AES_GCM, Parameters.gcm(mechanism.nonce, mechanism.aad)
     if kind is cf.CTR:

@@ -11,11 +11,8 @@ from pkcs11 import KDF, Attribute, KeyType, Mechanism, MechanismFlag
 from .._common.encodings import byte_length
 from ._access import Access
 from ._attributes import public_value
-from ._binding import Operation
 from ._connection import Session
 from ._mechanisms import EXCHANGES
-
-_LARGEST_OUTPUT_BYTES = 16384 // 8
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,14 +30,13 @@ class Consent:
     def run(
         self, name: str, session: Session, mechanism: Mechanism, parameters: Any, data: bytes
     ) -> bytes:
-        token, handles = self.access.token, (session.handle, session.key.handle)
-        operation = Operation(session.functions, name, *handles, mechanism, parameters)
+        token, operation = self.access.token, session.begin(name, mechanism, parameters)
         session.soiled, session.abandoned = True, operation
         with token.logging_in:
             final_try = self.access.credentials.allow_final_try
             token.login.perform(session, self.pin, final_try, for_one_use=True)
         session.soiled, session.abandoned = False, None
-        return operation.run(data, _LARGEST_OUTPUT_BYTES)
+        return operation.process(data)
 
 
 def sign(

@@ -13,7 +13,7 @@ from cryptoframe.provider import KeyOptions, Provider, ProviderKey, Request
 
 from .._common import modules
 from . import _address
-from ._access import Access
+from ._access import AT_DESK, Access
 from ._address import Location
 from ._capabilities import Capabilities, offered_by
 from ._creation import Maker
@@ -80,7 +80,7 @@ class TokenProvider(Provider):
         credentials = Credentials(pin_value if pin is None else pin, pin_source, allow_final_try)
         self._access = Access(join, credentials, timeout)
         try:
-            offered = self._access.run("C_GetMechanismList", offered_by, at_desk=True)
+            offered = self._access.run("C_GetMechanismList", offered_by, how=AT_DESK)
         except BaseException:
             self._access.close()
             raise

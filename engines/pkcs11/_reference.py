@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, TypeVar
 
 import cryptoframe as cf
 from pkcs11 import Attribute
 
-from ._access import ATTEMPTS, Access
+from ._access import AT_DESK, ATTEMPTS, USUALLY, Access, How
 from ._connection import Handle, Session
 from ._errors import Stale
 
@@ -41,52 +40,55 @@ class Reference:
         call: str,
         work: Callable[[Session], T],
         otherwise: type[cf.Error] = cf.Error,
-        **how: bool,
+        how: How = USUALLY,
     ) -> T:
         """As `Access.run`, with the object as the session's `key`."""
-        return self._retrying(
-            lambda handle: self._access.run(call, partial(handle.use, work), otherwise, **how)
-        )
+        if handle := self._handle:  # the usual case, with nothing in its way
+            try:
+                return self._access.run(call, work, otherwise, handle, how)
+            except Stale:
+                self._forget(handle)
+        return self._retrying(lambda key: self._access.run(call, work, otherwise, key, how))
 
     def use_with(self, other: Reference, call: str, work: Callable[[Session, int], T]) -> T:
         """As `use`, for a call that also takes the number of a second object."""
 
-        def attempt(first: Handle, second: Handle) -> T:
-            def both(session: Session) -> T:
-                inner = partial(first.use, lambda _: work(session, second.number))
-                return inner(session) if first is second else second.use(inner, session)
+        def attempt(first: Handle) -> T:
+            second = other._current()
 
-            return self._access.run(call, both)
+            def with_both(session: Session) -> T:
+                return session.using_key(first, lambda _: work(session, second.number))
 
-        for each in (self, other):  # a stale handle in `both` would not say whose it is
+            return self._access.run(call, with_both, key=second)
+
+        for each in (self, other):  # a stale handle in that call would not say whose it is
             each.inspect(lambda found: found[Attribute.CLASS])
-        return self._retrying(lambda first: attempt(first, other._current()))
+        return self._retrying(attempt)
 
     def inspect(self, work: Callable[[Any], T]) -> T:
         """Run `work` on the binding's object."""
-        return self._at_desk(
-            "C_GetAttributeValue", lambda held, desk: held.use(lambda _: work(held.object), desk)
+        return self._retrying(
+            lambda key: self._access.run(
+                "C_GetAttributeValue", lambda _: work(key.object), key=key, how=AT_DESK
+            )
         )
 
     def destroy(self) -> None:
-        self._at_desk("C_DestroyObject", Handle.destroy)
+        self._retrying(lambda key: self._access.run("C_DestroyObject", key.destroy, how=AT_DESK))
 
-    def _at_desk(self, call: str, work: Callable[[Handle, Session], T]) -> T:
-        return self._retrying(
-            lambda handle: self._access.run(call, partial(work, handle), at_desk=True)
-        )
+    def _forget(self, handle: Handle) -> None:
+        if self._handle is handle:
+            self._handle = None
 
     def _current(self) -> Handle:
-        if self._handle is None:
-            self._handle = self._find_again()
-        return self._handle
+        handle = self._handle = self._handle or self._find_again()
+        return handle
 
     def _retrying(self, attempt: Callable[[Handle], T]) -> T:
         for _ in range(ATTEMPTS):
-            handle = self._handle or self._current()
+            handle = self._current()
             try:
                 return attempt(handle)
             except Stale:
-                if self._handle is handle:
-                    self._handle = None
+                self._forget(handle)
         raise cf.EngineUnavailable("the token keeps losing the key's handle")

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import cryptoframe as cf
 from pkcs11 import Attribute, Mechanism, ObjectClass
 
-from ._access import ATTEMPTS, Access
+from ._access import AT_DESK, ATTEMPTS, Access
 from ._connection import Handle, Session
 from ._errors import Stale
 from ._identity import NeedsConsent, Witness
@@ -36,7 +36,7 @@ class Store:
         consent = None
         for _ in range(ATTEMPTS + 1):
             try:
-                return self.access.run("C_FindObjects", partial(attempt, consent), at_desk=True)
+                return self.access.run("C_FindObjects", partial(attempt, consent), how=AT_DESK)
             except NeedsConsent:
                 consent = Consent.ask(self.access)
             except Stale:

@@ -11,7 +11,7 @@ from cryptoframe.provider import KeyOptions, ProviderKey, spec_of
 from .._common.fork import ForkGate
 from .._common.host_mechanisms import encryption_padding, signing_arguments
 
-# OpenSSL takes locks in these calls (RSA blinding, the random generator) with the GIL released.
+# With the GIL released, OpenSSL holds locks for RSA's blinding and for its random generator.
 openssl = ForkGate()
 
 
@@ -34,8 +34,7 @@ class AsymmetricKey(ProviderKey):
         self, signature: bytes, message: bytes, mechanism: Any, prehashed: bool = False
     ) -> None:
         try:
-            with openssl:
-                self._public.verify(signature, message, *signing_arguments(mechanism, prehashed))
+            self._public.verify(signature, message, *signing_arguments(mechanism, prehashed))
         except InvalidSignature:
             raise cf.InvalidSignature from None
 

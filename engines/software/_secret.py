@@ -1,5 +1,6 @@
 """AES and HMAC keys."""
 
+from collections.abc import Callable
 from typing import Any
 
 from cryptography.exceptions import InvalidTag
@@ -39,16 +40,17 @@ class _AesKey(_SecretKey):
         super().__init__(spec, value, options)
         self._aes = algorithms.AES(value)
         self._gcm = AESGCM(value)
+        self._spare: list[Cipher[Any]] = []
 
     def encrypt(self, plaintext: bytes, mechanism: Any) -> bytes:
         if type(mechanism) is cf.GCM:
             return self._gcm.encrypt(mechanism.nonce or b"", plaintext, mechanism.aad)
         # Whole CBC blocks, like any CTR input, leave nothing for finalize.
-        return self._cipher(mechanism).encryptor().update(plaintext)
+        return self._context(mechanism, Cipher.encryptor).update(plaintext)
 
     def decrypt(self, ciphertext: bytes, mechanism: Any) -> bytes:
         if type(mechanism) is not cf.GCM:
-            return self._cipher(mechanism).decryptor().update(ciphertext)
+            return self._context(mechanism, Cipher.decryptor).update(ciphertext)
         try:
             return self._gcm.decrypt(mechanism.nonce or b"", ciphertext, mechanism.aad)
         except InvalidTag:
@@ -56,13 +58,13 @@ class _AesKey(_SecretKey):
 
     def encryptor(self, mechanism: Any) -> ProviderStream:
         if type(mechanism) is not cf.GCM:
-            return self._cipher(mechanism).encryptor()
+            return self._context(mechanism, Cipher.encryptor)
         context = Cipher(self._aes, modes.GCM(mechanism.nonce or b"")).encryptor()
         context.authenticate_additional_data(mechanism.aad)
         return _TagAtEnd(context)
 
     def decryptor(self, mechanism: Any) -> ProviderStream:
-        return self._cipher(mechanism).decryptor()
+        return self._context(mechanism, Cipher.decryptor)
 
     def wrap(self, key: ProviderKey) -> bytes:
         assert isinstance(key, _SecretKey)
@@ -74,10 +76,17 @@ class _AesKey(_SecretKey):
         except keywrap.InvalidUnwrap:
             raise cf.DecryptionFailed from None
 
-    def _cipher(self, mechanism: Any) -> "Cipher[modes.CBC | modes.CTR]":
-        if type(mechanism) is cf.CBC:
-            return Cipher(self._aes, modes.CBC(mechanism.iv))
-        return Cipher(self._aes, modes.CTR(mechanism.counter_block))
+    def _context(self, mechanism: Any, begin: Callable[[Any], ProviderStream]) -> ProviderStream:
+        """A `Cipher` is reused: making one is slow, and only repeats the framework's checks."""
+        try:
+            cipher = self._spare.pop()
+        except IndexError:
+            cipher = Cipher(self._aes, None)
+        is_cbc = type(mechanism) is cf.CBC
+        cipher.mode = modes.CBC(mechanism.iv) if is_cbc else modes.CTR(mechanism.counter_block)
+        context = begin(cipher)
+        self._spare.append(cipher)
+        return context
 
 
 class _TagAtEnd:

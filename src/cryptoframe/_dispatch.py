@@ -71,7 +71,7 @@ class Dispatcher:
             result = function(*arguments)
         except Exception as error:
             if not isinstance(error, Unsupported):
-                counter.add(perf_counter() - start, failed=True)
+                counter.add_failure(perf_counter() - start)
             failure = self.explain(counter.operation, error)
         else:
             counter.add(perf_counter() - start)

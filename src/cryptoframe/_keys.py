@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from cryptography.hazmat.primitives import serialization
@@ -43,7 +43,7 @@ class Key:
         self._key = key
         self._destroyed = False
         self._pair: Key | None = None
-        self._accepted: dict[tuple[str, Hashable], tuple[Any, Counter]] = {}
+        self._accepted: dict[tuple[str, str | None], tuple[Any, Counter]] = {}
         self._modulus = _modulus_of(key)
 
     @property
@@ -98,20 +98,8 @@ class Key:
             raise self._dispatcher.explain(method, error) from None
         self._dispatcher.require(request)
         counter = self._dispatcher.counter(request.operation, _rules.algorithm(request))
-        self._accepted[method, mechanism and mechanism._shape] = request.mechanism, counter
+        self._accepted[method, mechanism._shape if mechanism else None] = request.mechanism, counter
         return request.mechanism, counter
-
-    def _sign(self, message: Buffer, mechanism: Mechanism | None) -> bytes:
-        mechanism, counter = self._accept("sign", mechanism)
-        data = as_bytes(message, "message", MAX_CALL_BYTES)
-        return self._dispatcher.run(counter, self._key.sign, data, mechanism)
-
-    def _verify(self, signature: Buffer, message: Buffer, mechanism: Mechanism | None) -> None:
-        mechanism, counter = self._accept("verify", mechanism)
-        signature = as_bytes(signature, "signature")
-        data = as_bytes(message, "message", MAX_CALL_BYTES)
-        verify = self._key.verify if self._in_range(signature) else _invalid_signature
-        self._dispatcher.run(counter, verify, signature, data, mechanism)
 
     def _in_range(self, block: bytes) -> bool:
         """An RSA block is as long as the modulus, and below it. Some tokens are not so strict."""
@@ -128,12 +116,31 @@ class Key:
             raise PermissionDenied(f"{self!r} cannot leave its engine: it is not extractable=True")
 
 
-class PrivateKey(Key):
-    """A key pair."""
-
+class _Signer(Key):
     def sign(self, message: Buffer, mechanism: Mechanism | None = None) -> bytes:
-        """A signature that every engine, and OpenSSL, accepts."""
-        return self._sign(message, mechanism)
+        """A signature or MAC that every engine, and OpenSSL, accepts."""
+        mechanism, counter = self._accept("sign", mechanism)
+        data = as_bytes(message, "message", MAX_CALL_BYTES)
+        return self._dispatcher.run(counter, self._key.sign, data, mechanism)
+
+
+class _Verifier(Key):
+    def verify(
+        self, signature: Buffer, message: Buffer, mechanism: Mechanism | None = None
+    ) -> None:
+        """Return None, or raise `InvalidSignature`. A truncated MAC is invalid."""
+        mechanism, counter = self._accept("verify", mechanism)
+        # A verification is so quick that two needless calls would show.
+        if type(signature) is not bytes:
+            signature = as_bytes(signature, "signature")
+        if type(message) is not bytes or len(message) > MAX_CALL_BYTES:
+            message = as_bytes(message, "message", MAX_CALL_BYTES)
+        verify = self._key.verify if self._in_range(signature) else _invalid_signature
+        self._dispatcher.run(counter, verify, signature, message, mechanism)
+
+
+class PrivateKey(_Signer):
+    """A key pair."""
 
     def sign_digest(self, digest: Buffer, mechanism: Mechanism | None = None) -> bytes:
         """The same signature, of a message that the caller hashed with the mechanism's hash."""
@@ -180,14 +187,8 @@ class PrivateKey(Key):
         return pem
 
 
-class PublicKey(Key):
+class PublicKey(_Verifier):
     """The public half of a pair, or a public key on its own."""
-
-    def verify(
-        self, signature: Buffer, message: Buffer, mechanism: Mechanism | None = None
-    ) -> None:
-        """Return None, or raise `InvalidSignature`."""
-        self._verify(signature, message, mechanism)
 
     def verify_digest(
         self, signature: Buffer, digest: Buffer, mechanism: Mechanism | None = None
@@ -235,14 +236,17 @@ class PublicKey(Key):
         return self._pyca().public_bytes(encoding, serialization.PublicFormat.SubjectPublicKeyInfo)
 
 
-class SecretKey(Key):
+class SecretKey(_Signer, _Verifier):
     """An AES or HMAC key."""
 
     def encrypt(self, plaintext: Buffer, mechanism: Mechanism | None = None) -> bytes:
         """Encrypt in one call. By default: a fresh nonce, then GCM's ciphertext and tag."""
         _, counter = self._accept("encrypt", mechanism)
-        data = as_bytes(plaintext, "plaintext", MAX_CALL_BYTES)
-        return self._dispatcher.run(counter, _modes.encrypt, self._key, data, mechanism or _GCM)
+        if type(plaintext) is not bytes or len(plaintext) > MAX_CALL_BYTES:
+            plaintext = as_bytes(plaintext, "plaintext", MAX_CALL_BYTES)
+        return self._dispatcher.run(
+            counter, _modes.encrypt, self._key, plaintext, mechanism or _GCM
+        )
 
     def decrypt(self, ciphertext: Buffer, mechanism: Mechanism | None = None) -> bytes:
         """The plaintext, or `DecryptionFailed`."""
@@ -261,16 +265,6 @@ class SecretKey(Key):
         _, counter = self._accept("decryptor", mechanism)
         cipher = self._dispatcher.call("decrypt", _modes.decryptor, self._key, mechanism or _GCM)
         return Stream(self, cipher, counter)
-
-    def sign(self, message: Buffer, mechanism: Mechanism | None = None) -> bytes:
-        """The message's HMAC."""
-        return self._sign(message, mechanism)
-
-    def verify(
-        self, signature: Buffer, message: Buffer, mechanism: Mechanism | None = None
-    ) -> None:
-        """Return None, or raise `InvalidSignature`. A truncated MAC is invalid."""
-        self._verify(signature, message, mechanism)
 
     def wrap(self, key: SecretKey) -> bytes:
         """An extractable secret key of the same engine, encrypted as RFC 3394 says."""

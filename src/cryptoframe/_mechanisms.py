@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from ._arguments import MAX_CALL_BYTES, as_bytes, of_type, one_of
@@ -25,10 +24,8 @@ _set = object.__setattr__  # how a frozen value sets its own fields
 class Mechanism:
     """The base of all mechanisms: frozen, hashable values."""
 
-    @property
-    def _shape(self) -> Hashable:
-        """What decides whether an engine supports this; IVs and the like are left out."""
-        return self
+    _shape: str = field(init=False, repr=False, compare=False)
+    """What decides whether an engine supports this, less IVs and the like: a key for caches."""
 
 
 @dataclass(frozen=True, init=False)
@@ -37,6 +34,7 @@ class _Hashed(Mechanism):
 
     def __init__(self, hash: str | None = None) -> None:
         _set(self, "hash", "sha256" if hash is None else one_of(hash, HASHES, "hash"))
+        _set(self, "_shape", f"{type(self).__name__} {self.hash}")
 
 
 class PKCS1v15(_Hashed):
@@ -56,6 +54,7 @@ class PSS(_Hashed):
         if of_type(salt_length, int, "salt_length") < 0:
             raise InvalidInput(f"salt_length cannot be negative, got {salt_length}")
         _set(self, "salt_length", salt_length)
+        _set(self, "_shape", f"{self._shape} {salt_length}")
 
 
 @dataclass(frozen=True, init=False)
@@ -67,10 +66,7 @@ class OAEP(_Hashed):
     def __init__(self, hash: str | None = None, label: Buffer = b"") -> None:
         super().__init__(hash)
         _set(self, "label", as_bytes(label, "label", MAX_CALL_BYTES))
-
-    @property
-    def _shape(self) -> Hashable:
-        return OAEP, self.hash, bool(self.label)
+        _set(self, "_shape", f"{self._shape} {bool(self.label)}")
 
 
 @dataclass(frozen=True)
@@ -82,6 +78,7 @@ class ECDSA(Mechanism):
     def __post_init__(self) -> None:
         if self.hash is not None:
             one_of(self.hash, HASHES, "hash")
+        _set(self, "_shape", f"ECDSA {self.hash}")
 
 
 class DSS(_Hashed):
@@ -91,6 +88,9 @@ class DSS(_Hashed):
 @dataclass(frozen=True)
 class EdDSA(Mechanism):
     """Pure Ed25519 (RFC 8032), which signs whole messages only."""
+
+    def __post_init__(self) -> None:
+        _set(self, "_shape", "EdDSA")
 
 
 class HMAC(_Hashed):
@@ -105,12 +105,10 @@ class CBC(Mechanism):
     padding: bool
 
     def __init__(self, iv: Buffer, padding: bool = True) -> None:
-        _set(self, "iv", _as_block(iv, "iv"))
-        _set(self, "padding", of_type(padding, bool, "padding"))
-
-    @property
-    def _shape(self) -> Hashable:
-        return CBC
+        # One is made for every message, so the usual case takes the short way.
+        if type(iv) is not bytes or len(iv) != BLOCK_BYTES or type(padding) is not bool:
+            iv, padding = _as_block(iv, "iv"), of_type(padding, bool, "padding")
+        self.__dict__.update(iv=iv, padding=padding, _shape="CBC")
 
 
 @dataclass(frozen=True, init=False)
@@ -121,10 +119,7 @@ class CTR(Mechanism):
 
     def __init__(self, counter_block: Buffer) -> None:
         _set(self, "counter_block", _as_block(counter_block, "counter_block"))
-
-    @property
-    def _shape(self) -> Hashable:
-        return CTR
+        _set(self, "_shape", "CTR")
 
 
 @dataclass(frozen=True, init=False)
@@ -140,10 +135,7 @@ class GCM(Mechanism):
             raise InvalidInput(f"a GCM nonce has 8 to 128 bytes (12 is usual), not {len(given)}")
         _set(self, "nonce", given)
         _set(self, "aad", as_bytes(aad, "aad", MAX_CALL_BYTES))
-
-    @property
-    def _shape(self) -> Hashable:
-        return GCM, len(self.nonce) if self.nonce else GCM_NONCE_BYTES
+        _set(self, "_shape", f"GCM {len(given) if given else GCM_NONCE_BYTES}")
 
 
 def _as_block(value: Buffer, name: str) -> bytes:

@@ -5,6 +5,8 @@ import threading
 import weakref
 from typing import TypedDict
 
+_MOST_RECENT = 512
+
 
 class StatsRow(TypedDict):
     engine: str
@@ -29,14 +31,29 @@ class Counter:
         self._lock = threading.Lock()
         self._count = self._errors = 0
         self._seconds = 0.0
+        self._recent: list[float] = []
 
-    def add(self, seconds: float, failed: bool = False) -> None:
+    def add(self, seconds: float) -> None:
+        """Appending is atomic, and far cheaper than taking the lock."""
+        self._recent.append(seconds)
+        if len(self._recent) > _MOST_RECENT:
+            self._fold()
+
+    def add_failure(self, seconds: float) -> None:
         with self._lock:
             self._count += 1
-            self._errors += failed
+            self._errors += 1
             self._seconds += seconds
 
+    def _fold(self) -> None:
+        with self._lock:
+            folded = self._recent[:]
+            del self._recent[: len(folded)]
+            self._count += len(folded)
+            self._seconds += sum(folded)
+
     def row(self, engine: str) -> StatsRow:
+        self._fold()
         with self._lock:
             return StatsRow(
                 engine=engine,

@@ -88,7 +88,7 @@ class Stream:
     def _end(self, failed: bool) -> None:
         cipher, self._cipher = self._cipher, None
         if cipher is not None:
-            self._counter.add(self._seconds, failed)
+            (self._counter.add_failure if failed else self._counter.add)(self._seconds)
             abandon(cipher)
 
     def _refuse(self) -> NoReturn:

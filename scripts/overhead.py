@@ -1,0 +1,180 @@
+"""What cryptoframe costs: its rate as a share of calling each dependency directly in a loop.
+
+    python scripts/overhead.py [--rounds N]
+
+Each round times the two sides briefly, in turn first, and the median of the rounds' ratios is
+reported. The exit status is 1 if a target is missed. It needs SoftHSM, a C compiler and two cores.
+"""
+
+import argparse
+import ctypes
+import itertools
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from statistics import median
+from time import perf_counter
+from typing import Any
+
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import padding, rsa
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+
+import cryptoframe as cf
+import pkcs11
+from engines._common.softhsm import ThrowawayToken, environment, throwaway_token
+
+MESSAGE, BLOCK, IV, SECRET = bytes(32), bytes(8192), bytes(16), bytes(range(16))
+SLICE_SECONDS = 0.04
+
+Call = Callable[[], object]
+Rate = Callable[[], float]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    name: str
+    target: float
+    measured: Rate
+    baseline: Rate
+
+
+def loop(call: Call) -> float:
+    count, start = 0, perf_counter()
+    while (elapsed := perf_counter() - start) < SLICE_SECONDS:
+        call()
+        count += 1
+    return count / elapsed
+
+
+def two_threads(call: Call, pool: ThreadPoolExecutor) -> float:
+    return sum(pool.map(loop, [call, call]))
+
+
+def through_cryptoframe(engine: cf.Engine, private: rsa.RSAPrivateKey) -> list[Call]:
+    key, aes = engine.import_key(private), engine.import_secret(cf.AES(128), SECRET)
+    public, v15, cbc = key.public_key(), cf.PKCS1v15("sha256"), cf.CBC(IV, padding=False)
+    signature, stream = key.sign(MESSAGE, v15), aes.encryptor(cbc)
+    return [
+        lambda: key.sign(MESSAGE, v15),
+        lambda: public.verify(signature, MESSAGE, v15),
+        lambda: aes.encrypt(BLOCK, cbc),
+        lambda: stream.update(BLOCK),
+    ]
+
+
+def through_pyca(key: rsa.RSAPrivateKey) -> list[Call]:
+    public, v15, sha256 = key.public_key(), padding.PKCS1v15(), hashes.SHA256()
+    aes, cbc = algorithms.AES(SECRET), modes.CBC(IV)
+    signature, stream = key.sign(MESSAGE, v15, sha256), Cipher(aes, cbc).encryptor()
+
+    def encrypt() -> bytes:
+        context = Cipher(aes, cbc).encryptor()
+        return context.update(BLOCK) + context.finalize()
+
+    return [
+        lambda: key.sign(MESSAGE, v15, sha256),
+        lambda: public.verify(signature, MESSAGE, v15, sha256),
+        encrypt,
+        lambda: stream.update(BLOCK),
+    ]
+
+
+def through_python_pkcs11(token: ThrowawayToken, resources: ExitStack) -> list[Call]:
+    # A copy of the module is an instance of its own, set up the binding's way: with no locking.
+    copy = shutil.copy(token.module, token.directory)
+    device: Any = pkcs11.lib(str(copy)).get_token(token_label=token.label)
+    session = resources.enter_context(device.open(user_pin=token.pin))
+    public, key = session.generate_keypair(pkcs11.KeyType.RSA, 2048)
+    aes = session.generate_key(pkcs11.KeyType.AES, 128)
+    streaming = device.open().generate_key(pkcs11.KeyType.AES, 128)
+    v15, cbc = pkcs11.Mechanism.SHA256_RSA_PKCS, pkcs11.Mechanism.AES_CBC
+    signature = key.sign(MESSAGE, mechanism=v15)
+    stream = streaming.encrypt(itertools.repeat(BLOCK), mechanism=cbc, mechanism_param=IV)
+    resources.callback(stream.close)
+    return [
+        lambda: key.sign(MESSAGE, mechanism=v15),
+        lambda: public.verify(MESSAGE, signature, mechanism=v15),
+        lambda: aes.encrypt(BLOCK, mechanism=cbc, mechanism_param=IV),
+        lambda: next(stream),
+    ]
+
+
+def through_c(token: ThrowawayToken, label: str) -> Callable[[int], float]:
+    """The rate of caller 0 or 1. In this process, so that it shares a core with its rival."""
+    source, built = Path(__file__).with_name("sign_loop.c"), token.directory / "sign_loop.so"
+    subprocess.run(["cc", "-O2", "-shared", "-fPIC", source, "-ldl", "-o", built], check=True)
+    library = ctypes.CDLL(str(built))
+    module = shutil.copy(token.module, token.directory / "module_for_c.so")
+    library.start(os.fsencode(module), token.pin.encode(), label.encode())
+    library.signatures_per_second.restype = ctypes.c_double
+    return lambda caller: library.signatures_per_second(caller, ctypes.c_double(SLICE_SECONDS))
+
+
+def comparisons(resources: ExitStack) -> Iterator[Comparison]:
+    token = resources.enter_context(throwaway_token())
+    resources.enter_context(environment(token.environment))
+    pool = resources.enter_context(ThreadPoolExecutor(2))
+    private = rsa.generate_private_key(65537, 2048)
+    names = "RSA-2048 sign", "RSA-2048 verify", "AES-CBC 8 KB init-per-op", "AES-CBC 8 KB init-once"
+    for name, spec, direct, signing_target in (
+        ("software", "software", through_pyca(private), 0.97),
+        ("pkcs11", token.spec, through_python_pkcs11(token, resources), 0.95),
+    ):
+        engine = resources.enter_context(cf.open(spec))
+        ours = through_cryptoframe(engine, private)
+        targets = signing_target, 0.85, 0.85, 0.85
+        for case, target, call, baseline in zip(names, targets, ours, direct, strict=True):
+            yield Comparison(
+                f"{name} {case} / direct", target, partial(loop, call), partial(loop, baseline)
+            )
+        rates = partial(two_threads, ours[0], pool), partial(loop, ours[0])
+        yield Comparison(f"{name} RSA-2048 sign, 2 threads / 1", 1.7, *rates)
+
+    stored = engine.import_key(private, label="stored", persistent=True)
+    sign, in_c = partial(stored.sign, MESSAGE, cf.PKCS1v15()), through_c(token, "stored")
+    name = "pkcs11 RSA-2048 sign, stored key"
+    yield Comparison(f"{name}, 1 thread / C", 0.95, partial(loop, sign), partial(in_c, 0))
+    yield Comparison(
+        f"{name}, 2 threads / C",
+        0.95,
+        partial(two_threads, sign, pool),
+        lambda: sum(pool.map(in_c, (0, 1))),
+    )
+
+
+def compare(comparison: Comparison, rounds: int) -> bool:
+    pairs = []
+    for number in range(rounds):
+        sides = [comparison.measured, comparison.baseline]
+        rates = {side: side() for side in (sides if number % 2 else reversed(sides))}
+        pairs.append((rates[comparison.measured], rates[comparison.baseline]))
+    ratio = median(measured / baseline for measured, baseline in pairs)
+    measured, baseline = map(median, zip(*pairs, strict=True))
+    verdict = "" if ratio >= comparison.target else "  MISSED"
+    print(
+        f"{comparison.name:48}{measured:10,.0f}{baseline:12,.0f}"
+        f"{ratio:7.3f}{comparison.target:8.2f}{verdict}"
+    )
+    return not verdict
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--rounds", type=int, default=61, help="for each comparison (default 61)")
+    rounds = parser.parse_args().rounds
+    print(f"{'':48}{'ops/s':>10}{'baseline/s':>12}{'ratio':>7}{'target':>8}")
+    with ExitStack() as resources:
+        met = [compare(comparison, rounds) for comparison in comparisons(resources)]
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
