@@ -9,6 +9,16 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--soak", action="store_true", help="run the load tests at their full size")
+
+
+@pytest.fixture
+def scale(request):
+    """Chooses between a load test's quick size and its full one."""
+    return lambda quick, full: full if request.config.getoption("--soak") else quick
+
+
 @pytest.fixture(autouse=True)
 def no_default_engine(monkeypatch):
     monkeypatch.delenv("CRYPTOFRAME_ENGINE", raising=False)

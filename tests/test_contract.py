@@ -43,10 +43,11 @@ ON_EVERY_TOKEN = [
     *signatures(map(cf.DSA, (1024, 2048)), cf.DSS),
     *encryptions(cf.PKCS1v15(), cf.OAEP("sha1")),
     *generated(RSA, *CURVES, cf.DSA(1024), cf.HMACKey(256)),
-    *((cf.HMACKey(512), cf.HMAC(hash)) for hash in HASHES),
+    (cf.HMACKey(256), cf.HMAC()),
 ]
 ON_LOCAL_TOKENS = [
     *ON_EVERY_TOKEN,
+    *((cf.HMACKey(512), cf.HMAC(hash)) for hash in HASHES),
     *aes([cf.CBC(IV), cf.CTR(IV)]),
     *aes([cf.GCM()], ("encrypt", "decrypt", "decryptor")),
     *aes([None], ("generate", "import", "wrap", "unwrap")),

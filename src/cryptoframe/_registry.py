@@ -96,7 +96,7 @@ def _default_spec() -> str:
 
 def _parse(spec: str) -> tuple[str, dict[str, Any]]:
     """Split a spec by the grammar of RFC 7512. No value is quoted in an error: it may be a PIN."""
-    name, _, rest = spec.strip().removeprefix("\ufeff").partition(":")
+    name, _, rest = spec.removeprefix("\ufeff").strip().partition(":")
     if not _NAME.fullmatch(name):
         raise InvalidInput("an engine's spec is written name or name:key=value;key=value")
     path, _, query = rest.partition("?")

@@ -1,0 +1,128 @@
+"""Keys as the openssl command writes them, and as people then save them."""
+
+import textwrap
+
+import pytest
+from cryptography import x509
+from hypothesis import given
+from hypothesis import strategies as st
+
+import cryptoframe as cf
+from support.programs import openssl
+
+PASSWORD = "pässword"
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    key = tmp_path_factory.mktemp("keys") / "key.pem"
+    key.write_bytes(openssl("genrsa", "2048"))
+    given, secret = ("-in", key), ("-passout", f"pass:{PASSWORD}")
+    certificate = "req", "-x509", "-key", key, "-subj", "/CN=test"
+    return {
+        "private.pem": key.read_bytes(),
+        "private-pkcs1.pem": openssl("rsa", *given, "-traditional"),
+        "private-text.pem": openssl("rsa", *given, "-text"),
+        "private.der": openssl("pkey", *given, "-outform", "DER"),
+        "private-encrypted.pem": openssl("pkcs8", *given, "-topk8", *secret),
+        "private-encrypted.der": openssl("pkcs8", *given, "-topk8", *secret, "-outform", "DER"),
+        "private-encrypted-pkcs1.pem": openssl("rsa", *given, "-traditional", "-aes128", *secret),
+        "private-after-certificate.pem": openssl(*certificate) + key.read_bytes(),
+        "public.pem": openssl("pkey", *given, "-pubout"),
+        "public-pkcs1.pem": openssl("rsa", *given, "-RSAPublicKey_out"),
+        "public.der": openssl("pkey", *given, "-pubout", "-outform", "DER"),
+        "certificate.pem": openssl(*certificate, "-text"),
+        "certificate.der": openssl(*certificate, "-outform", "DER"),
+    }
+
+
+def public_der(key):
+    return (key.public_key() if isinstance(key, cf.PrivateKey) else key).der()
+
+
+def test_every_form_gives_the_same_key(software, files):
+    for name, content in files.items():
+        key = software.import_key(content, password=PASSWORD)
+        assert isinstance(key, cf.PrivateKey) == name.startswith("private"), name
+        assert public_der(key) == files["public.der"], name
+    certificate = x509.load_der_x509_certificate(files["certificate.der"])
+    assert software.import_key(certificate).der() == files["public.der"]
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.replace("\n", "\r").encode(),
+        lambda text: text.encode("utf-16"),
+        lambda text: text.strip().encode(),
+        lambda text: text.replace("\n", " \t\n\n").encode(),
+        lambda text: textwrap.indent(text, "\xa0   ").encode(),
+        lambda text: f"Voilà:\n{text}\n-- \nsent from a phone\n".encode("latin-1"),
+    ],
+)
+def test_saving_changes_nothing(software, files, save):
+    for name in ("private.pem", "private-encrypted-pkcs1.pem", "public.pem", "certificate.pem"):
+        key = software.import_key(save(files[name].decode()), password=PASSWORD)
+        assert public_der(key) == files["public.der"], name
+
+
+def test_ec_parameters_before_the_key(software):
+    pem = openssl("ecparam", "-genkey", "-name", "secp384r1")
+    assert pem.startswith(b"-----BEGIN EC PARAMETERS")
+    assert software.import_key(pem).spec == cf.EC("P-384")
+
+
+@pytest.mark.parametrize("form", [".pem", ".der", "-pkcs1.pem"])
+def test_a_missing_or_wrong_password_says_so(software, files, form):
+    with pytest.raises(cf.AuthenticationFailed, match="encrypted; pass its password"):
+        software.import_key(files[f"private-encrypted{form}"])
+    with pytest.raises(cf.AuthenticationFailed, match="wrong password"):
+        software.import_key(files[f"private-encrypted{form}"], password=b"other")
+
+
+def test_export_with_a_password(software, files):
+    pem = software.import_key(files["private.pem"], extractable=True).export(password=PASSWORD)
+    assert b"ENCRYPTED" in pem
+    assert openssl("pkey", "-passin", f"pass:{PASSWORD}", input=pem) == files["private.pem"]
+
+
+def test_what_cannot_be_read_says_why(software, files):
+    pem = files["private.pem"]
+    for content, message in (
+        (b"", "empty"),
+        (b"/path/to/key.pem", "not a private key, public key or certificate"),
+        (pem[:500], "cut short"),
+        (pem[:100] + pem[165:], "PRIVATE KEY is damaged"),
+        (pem + openssl("genpkey", "-algorithm", "ed25519"), "has 2 private keys"),
+        (openssl("ecparam", "-name", "prime256v1"), "only EC PARAMETERS"),
+        (pem + bytes(1 << 20), "the limit is 1,048,576"),
+    ):
+        with pytest.raises(cf.InvalidInput, match=message):
+            software.import_key(content)
+    with pytest.raises(TypeError, match="encode it first"):
+        software.import_key(pem.decode())
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        (("genpkey", "-algorithm", "x25519"), "X25519"),
+        (("ecparam", "-genkey", "-name", "secp256k1"), "secp256k1"),
+        (("genpkey", "-algorithm", "DH", "-pkeyopt", "group:modp_2048"), "ffdhe2048"),
+    ],
+)
+def test_a_kind_of_key_that_has_no_spec(software, command, message):
+    with pytest.raises(cf.Unsupported, match=message):
+        software.import_key(openssl(*command))
+
+
+@given(st.data())
+def test_a_damaged_file_raises_only_the_librarys_errors(files, data):
+    content = bytearray(files[data.draw(st.sampled_from(["public.der", "certificate.der"]))])
+    content[data.draw(st.integers(0, 200))] ^= data.draw(st.integers(1, 255))
+    try:
+        key = cf.open().import_key(content)
+    except (cf.InvalidInput, cf.Unsupported):
+        return
+    assert isinstance(key, cf.PublicKey)
