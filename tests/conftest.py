@@ -33,7 +33,9 @@ def softhsm(monkeypatch):
 
 
 @pytest.fixture
-def nss(tmp_path_factory):
+def nss(tmp_path_factory, monkeypatch):
+    # NSS derives its storage key anew for each use of a stored key, by default in 10,000 rounds.
+    monkeypatch.setenv("NSS_MAX_MP_PBE_ITERATION_COUNT", "10")
     return nss_database(tmp_path_factory.mktemp("nss"))
 
 

@@ -83,9 +83,9 @@ class Gate:
         self._turn.release()
 
 
-def wait_until(others_have_left: Callable[[], bool]) -> None:
+def wait_until(condition: Callable[[], bool]) -> None:
     deadline = time.monotonic() + PATIENCE_SECONDS
-    while not others_have_left():
+    while not condition():
         if time.monotonic() > deadline:
             raise _stuck()
         time.sleep(_POLL_SECONDS)

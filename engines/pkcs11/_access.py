@@ -84,6 +84,8 @@ class Access:
                 mark = self.gate.enter()
                 if how.at_desk or session.soiled or not connection.alive:
                     session.make_ready(checked=not how.repeatable)
+                if self._closed:  # while this call waited; what it made would be left behind
+                    break
                 begun = True
                 result = session.using_key(key, work) if key else work(session)
                 if how.keep_session:

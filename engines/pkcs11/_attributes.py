@@ -30,6 +30,7 @@ MAPPER.register_handler(
     lambda label: label.decode(errors="surrogateescape"),
 )
 MAPPER.register_handler(Attribute.KEY_TYPE, *handle_ulong)
+MAPPER.register_handler(Attribute.CLASS, *handle_ulong)
 
 KEY_TYPES: dict[type[cf.KeySpec], KeyType] = {
     cf.RSA: KeyType.RSA,

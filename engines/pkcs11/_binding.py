@@ -108,7 +108,7 @@ class Functions:
         pointer = ctypes.sizeof(c_void_p)
         if _internals.HasFuncList.__basicsize__ != object.__basicsize__ + 3 * pointer:
             raise ImportError("this python-pkcs11 is laid out in an unknown way; install 0.10")
-        table = c_void_p.from_address(id(library) + object.__basicsize__).value or 0
+        self.table = table = c_void_p.from_address(id(library) + object.__basicsize__).value or 0
 
         def function(index: int, *parameters: Any) -> Any:
             # CK_FUNCTION_LIST is a version, padded to a pointer's size, and then the pointers.
@@ -166,6 +166,7 @@ class Library(_pkcs11.lib):
         self.functions = Functions(self)
         self.running = False
         self._path, self._restart = path, restart
+        self.is_remote = _is_p11_kit_client(path, self.functions)
 
     def start(self, init_args: bytes | None) -> tuple[bool, bool]:
         """Whether this call is what initialised the module, and whether the module locks."""
@@ -207,6 +208,15 @@ class Library(_pkcs11.lib):
 
 # The binding calls `unload` from its destructor, which can run after Python has cleared the class.
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(Library))
+
+
+def _is_p11_kit_client(path: str, functions: Functions) -> bool:
+    """It goes by its server's name, but only it and p11-kit's proxy give a new table each time."""
+    module, table = ctypes.CDLL(path), c_void_p()
+    if hasattr(module, "p11_kit_modules_load"):
+        return False
+    module.C_GetFunctionList(byref(table))
+    return table.value != functions.table
 
 
 def share(lend: Callable[[str], Library | None]) -> None:

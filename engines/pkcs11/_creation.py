@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -95,7 +95,8 @@ class Maker:
             )
 
         work = partial(self._create_at_desk, spec, options, make)
-        return unwrapping.use("C_UnwrapKey", work, cf.DecryptionFailed, how=ONCE_AT_DESK)
+        with self._turn(options):
+            return unwrapping.use("C_UnwrapKey", work, cf.DecryptionFailed, how=ONCE_AT_DESK)
 
     def public_stand_in(self, spec: cf.KeySpec, public: Any) -> Reference:
         def make() -> Handle:
@@ -136,18 +137,23 @@ class Maker:
 
     def _create(self, call: str, spec: cf.KeySpec, options: KeyOptions, make: Make) -> TokenKey:
         work = partial(self._create_at_desk, spec, options, make)
-        return self.access.run(call, work, cf.Unsupported, how=ONCE_AT_DESK)
+        with self._turn(options):
+            return self.access.run(call, work, cf.Unsupported, how=ONCE_AT_DESK)
+
+    def _turn(self, options: KeyOptions) -> AbstractContextManager[None]:
+        return self.access.token.module.naming_keys() if options.persistent else nullcontext()
 
     def _create_at_desk(
         self, spec: cf.KeySpec, options: KeyOptions, make: Make, desk: Session
     ) -> TokenKey:
         made: list[Any] = []
-        _require_name_free(desk, options, made)
+        names = _unique_names(options)
+        _require_free(desk, names, made)
         try:
             for each in make(desk):
                 made.append(each)
-            # Another process may have taken the name meanwhile, and two must not both succeed.
-            _require_name_free(desk, options, made)
+            # Another machine may have taken the name meanwhile, and two must not both succeed.
+            _require_free(desk, names[:1], made)
             return self._assemble(desk, spec, options, made)
         except BaseException:
             for each in made:
@@ -180,14 +186,17 @@ class Maker:
         return AsymmetricKey(self, spec, options, *halves, public)
 
 
-def _require_name_free(desk: Session, options: KeyOptions, own: list[Any]) -> None:
+def _unique_names(options: KeyOptions) -> list[tuple[str, Attributes]]:
+    """What no other stored key may have, the name that people choose first."""
     if not options.persistent:
-        return
-    names = {f"the id {options.id.hex()}": named(None, options.id)}
-    if options.label:
-        names = {f"the label {options.label!r}": named(options.label, None)} | names
+        return []
+    label = [(f"the label {options.label!r}", named(options.label, None))] if options.label else []
+    return [*label, (f"the id {options.id.hex()}", named(None, options.id))]
+
+
+def _require_free(desk: Session, names: list[tuple[str, Attributes]], own: list[Any]) -> None:
     own_handles = {each.handle for each in own}
-    for name, wanted in names.items():
+    for name, wanted in names:
         for other in stored(desk, wanted):
             if other.object_class in KEY_CLASSES and other.handle not in own_handles:
                 raise cf.KeyExists(f"a key has {name} already; use find_key, or another name")

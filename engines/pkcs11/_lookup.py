@@ -75,7 +75,7 @@ class _Search:
 
     def __init__(self, maker: Maker, desk: Session, examine: Examine, wanted: Attributes) -> None:
         self._maker, self._desk, self._examine, self._wanted = maker, desk, examine, wanted
-        self._matches = stored_keys(desk, wanted)
+        self._matches = stored_keys(desk, wanted) or self._named_by_certificate()
         self._paired: set[int] = set()
 
     def keys(self) -> list[TokenKey]:
@@ -109,7 +109,9 @@ class _Search:
             public = next(filter(witness.pairs_with, self._certified_keys), None)
         main = store.part(private, public, witness)
         other = store.part(half, public, witness) if half else None
-        return AsymmetricKey(self._maker, *_naming(private), main, other, public)
+        return AsymmetricKey(
+            self._maker, *_naming(private, self._borrowed_label(private)), main, other, public
+        )
 
     def _lone(self, found: Found) -> AsymmetricKey:
         half = self._maker.store.part(found, found.public, self._examine(found))
@@ -118,6 +120,24 @@ class _Search:
     def _secret(self, found: Found) -> SecretKey:
         part = self._maker.store.part(found, None, self._examine(found))
         return SecretKey(self._maker, *_naming(found), part)
+
+    def _named_by_certificate(self) -> list[Found]:
+        """certutil leaves a key without a label, and gives its nickname to the certificate."""
+        if Attribute.LABEL not in self._wanted:
+            return []
+        ids = {each.get(Attribute.ID) for each in self._certificate_names(self._wanted)}
+        keys = (key for id in ids if id for key in stored_keys(self._desk, named(None, id)))
+        return [key for key in keys if not key.label]
+
+    def _borrowed_label(self, private: Found) -> str | None:
+        if private.label or not private.id:
+            return None
+        names = self._certificate_names(self._wanted | named(None, private.id))
+        return names[0].get(Attribute.LABEL) if names else None
+
+    def _certificate_names(self, wanted: Attributes) -> list[Attributes]:
+        certificates = stored(self._desk, wanted | {Attribute.CLASS: ObjectClass.CERTIFICATE})
+        return [read(each, [Attribute.LABEL, Attribute.ID]) for each in certificates]
 
     def _halves(self, private: Found) -> Iterator[Found]:
         """The public objects that might be the key's other half, the likeliest first."""
@@ -157,10 +177,10 @@ def _of_class(objects: list[Found], object_class: ObjectClass) -> list[Found]:
     return [each for each in objects if each.object_class == object_class]
 
 
-def _naming(found: Found) -> tuple[cf.KeySpec, KeyOptions]:
+def _naming(found: Found, other_label: str | None = None) -> tuple[cf.KeySpec, KeyOptions]:
     assert found.spec is not None
     extractable = bool(found.attributes.get(Attribute.EXTRACTABLE))
-    label = found.label or None
+    label = found.label or other_label or None
     return found.spec, KeyOptions(
         label=label, id=found.id, persistent=True, extractable=extractable
     )

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import time
 from contextlib import suppress
+from dataclasses import replace
 from urllib.parse import quote
 
 from engines._common.modules import find_module
@@ -84,3 +85,10 @@ def wait_until(condition, patience=30):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.01)
     return result
+
+
+def add_token(token, label):
+    """Another token of the same SoftHSM, with the same PIN."""
+    pins = "--pin", token.pin, "--so-pin", token.pin
+    run("softhsm2-util", "--init-token", "--free", "--label", label, *pins, env=token.environment)
+    return replace(token, label=label)

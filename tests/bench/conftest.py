@@ -1,0 +1,39 @@
+import json
+import sys
+
+import pytest
+
+from support.programs import ROOT, run
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch):
+    """Runs the command briefly, in a folder that is also where it keeps temporary files."""
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+
+    def bench(*arguments, status=0, **options):
+        command = sys.executable, "-m", "engines.bench", "--seconds", "0.05", *arguments
+        result = run(*command, check=False, cwd=tmp_path, **options)
+        assert result.returncode == status, result.stdout + result.stderr
+        assert "Traceback" not in result.stderr
+        return result
+
+    return bench
+
+
+@pytest.fixture
+def rows(bench):
+    def rows(*arguments, **options):
+        return json.loads(bench(*arguments, "--json", "-", **options).stdout)["results"]
+
+    return rows
+
+
+@pytest.fixture
+def odd_engine(tmp_path, monkeypatch):
+    """Installs tests/support/odd_engine.py as the engine `odd`."""
+    info = tmp_path / "site/odd-1.dist-info"
+    info.mkdir(parents=True)
+    (info / "METADATA").write_text("Name: odd\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[cryptoframe.engines]\nodd = support.odd_engine:Odd\n")
+    monkeypatch.setenv("PYTHONPATH", f"{info.parent}:{ROOT / 'tests'}")

@@ -1,0 +1,155 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import replace
+
+import pytest
+
+import cryptoframe as cf
+from engines.bench import _catalogue, _workloads
+from engines.bench._catalogue import INIT_ONCE, Case
+from engines.bench._rows import Row
+from engines.bench._worker import Sample
+from support.tokens import stored_objects
+
+
+def test_every_algorithm_on_every_engine_is_checked_by_another(bench, tmp_path):
+    engines = "--engine", "software", "--engine", "pkcs11", "--engine", "mau"
+    result = bench(*_catalogue.ALGORITHMS, *engines, "--seconds", "0.005", "--json", "out.json")
+    assert "throwaway SoftHSM token" in result.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["out.json"]
+    report = json.loads((tmp_path / "out.json").read_text())
+    assert report["format"] == 1
+    assert report["host"]["cores"] >= 1
+    assert {row["algorithm"] for row in report["results"]} == set(_catalogue.ALGORITHMS)
+    for row in report["results"]:
+        on_t1 = row["algorithm"] in ("rsa512", "rsa1024", "rsa2048", "dsa512", "dsa1024")
+        if row["engine"] == "mau" and not on_t1:
+            assert (row["status"], row["ops_per_second"]) == ("unsupported", None)
+            assert "on mau" in row["reason"]
+            continue
+        assert (row["status"], row["reason"], row["errors"]) == ("ok", None, 0), row
+        assert not row["engine"].startswith(row["checked_by"])
+        assert row["clock"] == "wall"
+        assert row["ops_per_second"] == row["ops"] / row["seconds"]
+        assert 0 < row["latency"]["p50"] <= row["latency"]["p95"] <= row["latency"]["p99"]
+        assert len(row["repeats"]) == 5
+
+
+def test_sweeps_and_openssls_spellings(rows):
+    options = (
+        "-evp",
+        "aes-128-cbc",
+        "-engine",
+        "pkcs11",
+        "-multi",
+        "2",
+        "-elapsed",
+        "-seconds",
+        "0.02",
+    )
+    found = rows(*options, "-bytes", "1,100,8192", "--threads", "1,3")
+    assert [(row["bytes"], row["variant"], row["threads"]) for row in found] == [
+        (size, variant, threads)
+        for size in (1, 100, 8192)
+        for variant in ("init-per-op", "init-once")
+        for threads in (1, 3)
+    ]
+    assert {(row["status"], row["processes"]) for row in found} == {("ok", 2)}
+
+
+def test_waiting_for_a_device_counts_as_time(rows, odd_engine):
+    """Each call sleeps for 5 ms, so these bounds hold on any machine, however loaded."""
+    found = rows("sha256", "--engine", "odd:habit=waits", "--threads", "1,4", "--seconds", "0.25")
+    for row in found:
+        assert row["ops_per_second"] <= 200 * row["threads"] < row["ops"] / row["cpu_seconds"]
+        assert row["latency"]["p50"] >= 0.005
+        assert row["seconds"] >= 0.25
+
+
+def test_a_row_from_its_samples():
+    row = Row("engine", Case("sha256", "digest"), threads=1, processes=2)
+    latencies = [n / 1000 for n in range(100, 0, -1)]
+    row.add(
+        [Sample(30, 10.0, 11.5, 0.25, latencies, set()), Sample(70, 10.5, 12.0, 0.25, [], set())]
+    )
+    row.add([Sample(300, 20.0, 22.0, 1.0, [], set())])
+    assert (row.rate, row.seconds, row.cpu_seconds) == (100, 4, 1.5)
+    assert (row.repeats, row.spread) == ([50, 150], 1)
+    assert row.latency == {"p50": 0.05, "p95": 0.095, "p99": 0.099}
+
+
+@pytest.mark.parametrize(
+    ("habit", "reason"),
+    [("errs", "wrong, according to software"), ("fails", "gone away"), ("crashes", "died")],
+)
+def test_a_failed_row_has_no_rate_and_fails_the_run(rows, odd_engine, habit, reason):
+    failed, next_one = rows("sha256", "sha1", "--engine", f"odd:habit={habit}", status=1)
+    assert (failed["status"], failed["errors"], failed["ops_per_second"]) == ("error", 1, None)
+    assert reason in failed["reason"]
+    assert next_one["status"] == "ok"
+
+
+@pytest.mark.parametrize("algorithm", ["rsa512", "ecdhp256", "aes-128-gcm", "hmac", "sha1"])
+def test_the_check_notices_a_wrong_output_of_any_kind(software, algorithm):
+    for case in _catalogue.cases(algorithm, [64]):
+        workload = _workloads.Workload(software, _workloads.make_key(software, case.spec), case)
+        with workload.caller() as call:
+            right = workload.evidence(call())
+        wrong = replace(right, output=right.output[:-1] + bytes([right.output[-1] ^ 1]))
+        assert _workloads.is_right(software, case, right)
+        assert not _workloads.is_right(software, case, wrong)
+
+
+def test_a_gcm_stream_begins_again_at_its_limit(software, monkeypatch):
+    monkeypatch.setattr(_workloads, "_GCM_MESSAGE_LIMIT", 128)
+    case, key = Case("aes-128-gcm", "encrypt", INIT_ONCE, 64), software.generate_key(cf.AES(128))
+    with _workloads.Workload(software, key, case).caller() as call:
+        outputs = [call() for _ in range(4)]
+    assert outputs[:2] == outputs[2:]
+    assert outputs[0] != outputs[1]
+
+
+def test_a_users_token_is_left_as_it_was_even_beside_a_throwaway(bench, softhsm, token):
+    token.generate_key(cf.EC("P-256"), label="precious", persistent=True)
+    before = stored_objects(softhsm), sorted(softhsm.directory.rglob("*"))
+    engines = "--engine", softhsm.spec, "--engine", "pkcs11"
+    result = bench("ecdsap256", "ecdhp256", "aes-128-gcm", *engines, "--json", "-")
+    found = json.loads(result.stdout)["results"]
+    assert {row["status"] for row in found} == {"ok"}
+    assert len({row["engine"] for row in found} - {token.name}) == 1
+    assert softhsm.pin not in result.stdout + result.stderr
+    assert (stored_objects(softhsm), sorted(softhsm.directory.rglob("*"))) == before
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_prints_what_it_has_and_cleans_up(tmp_path, stop):
+    command = [sys.executable, "-m", "engines.bench", "sha", "aes", "--engine", "pkcs11"]
+    terminal, its_end = os.openpty()
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        stderr=its_end,
+        env=os.environ | {"TMPDIR": str(tmp_path), "TERM": "xterm"},
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        os.close(its_end)
+        shown = b""
+        while b"sha224" not in shown:  # the progress bar has reached the second algorithm
+            shown += os.read(terminal, 4096)
+        os.killpg(process.pid, stop)
+        with suppress(OSError):
+            while more := os.read(terminal, 4096):
+                shown += more
+        table = process.stdout.read().decode()
+    os.close(terminal)
+    assert process.returncode == 130
+    assert b"Interrupted" in shown
+    assert b"Traceback" not in shown
+    assert "sha1 " in table
+    assert "aes-256-gcm" not in table
+    assert list(tmp_path.iterdir()) == []

@@ -1,0 +1,101 @@
+import csv
+import io
+import re
+
+import pytest
+from rich.console import Console
+
+from engines.bench import _table
+from engines.bench._catalogue import INIT_ONCE, INIT_PER_OP, Case
+from engines.bench._rows import Row
+from engines.bench._worker import Failure
+
+
+def measured(engine, case, ops):
+    figures = {"seconds": 1, "cpu_seconds": 0.5, "repeats": [ops, ops], "latencies": [0.00125]}
+    return Row(engine, case, 1, 1, ops=ops, **figures)
+
+
+def shown(**console_options):
+    rsa, per_op = Case("rsa2048", "sign"), Case("aes-128-cbc", "encrypt", INIT_PER_OP, 8000)
+    once = Case("aes-128-cbc", "encrypt", INIT_ONCE, 8000)
+    refusal = Failure("unsupported", "cannot generate AES(128) on mau: it has no [bold]cipher")
+    rows = [
+        measured("software", rsa, 1000),
+        measured("pkcs11:token=a", rsa, 250),
+        measured("software", per_op, 10_000),
+        measured("software", once, 35_000),
+        Row("mau", once, 1, 1, failure=refusal),
+    ]
+    console = Console(file=io.StringIO(), color_system=None, **console_options)
+    _table.show(rows, console)
+    return console.file.getvalue()
+
+
+def test_the_table_compares_engines_and_variants():
+    lines = [" ".join(line.split()) for line in shown(width=200).splitlines()]
+    assert "rsa2048 sign pkcs11 250 0.25 0% 50% 1.25ms 1.25ms 1.25ms wall" in lines
+    assert "aes-128-cbc software 80 280 3.50 wall" in lines
+    assert "aes-128-cbc init-once mau unsupported [1] wall" in lines
+    assert "[1] mau: it has no [bold]cipher" in lines
+    assert "pkcs11 is pkcs11:token=a" in lines
+
+
+def test_a_narrow_terminal_loses_columns_not_digits():
+    text = shown(width=80, force_terminal=True)
+    assert re.search(
+        r"aes-128-cbc +init-once +software +35,000 +1.00 +0% +50% +1.25ms .*wall", text
+    )
+
+
+def test_a_pipe_gets_plain_text(bench):
+    result = bench("sha256", env={"FORCE_COLOR": "1"})
+    assert result.stdout.isascii()
+    assert "\x1b" not in result.stdout
+    assert result.stderr == ""
+    assert re.search(r"^sha256 +digest +software +[\d,]+ .* wall", result.stdout, re.MULTILINE)
+
+
+def test_text_in_csv_stays_text(bench, odd_engine):
+    output = bench("sha256", "rsa512", "--engine", 'odd:name==1+1,"x"', "--csv", "-").stdout
+    digest, sign, _ = csv.DictReader(io.StringIO(output))
+    assert (digest["format"], digest["engine"]) == ("1", '\'=1+1,"x"')
+    assert float(digest["p50"]) > 0
+    assert sign["reason"].endswith("it only computes digests")
+
+
+def test_two_engines_of_one_name_stay_apart(rows):
+    found = rows("dsa512", "--engine", "mau", "--engine", "mau:device=t1")
+    assert [(row["engine"], row["checked_by"]) for row in found[:2]] == [
+        ("mau", "software"),
+        ("mau#2", "software"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["rsa2084"], 2, "did you mean rsa2048"),
+        (["--threads", "1,0"], 2, "'0' is not a whole number from 1 to 1024"),
+        (["--bytes", "8k"], 2, "'8k' is not a whole number"),
+        (["--seconds", "nan"], 2, "not a positive number"),
+        (["--json", "missing/out.json"], 2, "there is no folder missing"),
+        (["--json", "-", "--csv", "-"], 2, "the same place"),
+        (["--engine", "sofware"], 1, "no engine named sofware"),
+        (["--engine", "pkcs11:token=prod"], 1, "no token is configured"),
+    ],
+)
+def test_a_mistake_is_explained_and_costs_no_earlier_result(
+    bench, tmp_path, arguments, status, message
+):
+    (tmp_path / "earlier.json").write_text("kept")
+    assert message in bench("--json", "earlier.json", *arguments, status=status).stderr
+    assert (tmp_path / "earlier.json").read_text() == "kept"
+
+
+def test_without_softhsm(bench, tmp_path):
+    hidden = {"CRYPTOFRAME_MODULE_PATH": str(tmp_path)}
+    assert (
+        "SoftHSM was not found; install" in bench("--engine", "pkcs11", env=hidden, status=1).stderr
+    )
+    assert "no second engine could check: sha256" in bench("sha256", env=hidden).stdout

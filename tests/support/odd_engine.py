@@ -1,0 +1,30 @@
+"""An engine that misbehaves as told, in ways that no real one does on demand."""
+
+import hashlib
+import os
+import signal
+import time
+
+import cryptoframe as cf
+from cryptoframe.provider import Provider
+
+
+class Odd(Provider):
+    def __init__(self, *, habit="", name="odd"):
+        self.name, self._habit, self._calls = name, habit, 0
+
+    def check(self, request):
+        raise cf.Unsupported("it only computes digests")
+
+    def digest(self, data, hash):
+        self._calls += 1
+        late = self._calls > 20 and hash == "sha256"
+        if self._habit == "waits":
+            time.sleep(0.005)
+        elif late and self._habit == "errs":
+            data += b"!"
+        elif late and self._habit == "fails":
+            raise cf.EngineUnavailable("it has gone away")
+        elif late and self._habit == "crashes":
+            os.kill(os.getpid(), signal.SIGKILL)
+        return hashlib.new(hash, data).digest()

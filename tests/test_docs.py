@@ -1,0 +1,68 @@
+"""The examples in the README and the docs, run as a reader would run them."""
+
+import re
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from support.programs import ROOT, python, run
+from support.tokens import add_token
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TOY_PAGE = ROOT / "docs/writing-an-engine.md"
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def pages_with(language):
+    found = [page for page in PAGES if blocks(page, language) and page != TOY_PAGE]
+    assert found
+    return pytest.mark.parametrize("page", found, ids=lambda page: page.name)
+
+
+@pages_with("python")
+def test_python_examples(page, softhsm, tmp_path):
+    (tmp_path / "pin.txt").write_text(add_token(softhsm, "prod").pin)
+    assert python("\n".join(blocks(page, "python")), cwd=tmp_path).stderr == ""
+
+
+@pages_with("sh")
+def test_shell_examples(page, tmp_path):
+    folder = tmp_path / "a & b%41"
+    folder.mkdir()
+    (folder / "softhsm-config").symlink_to(ROOT / "softhsm-config")
+    briefly = f'python() {{ "{sys.executable}" "$@" --seconds 0.01; }}\n'
+    output = run("bash", "-ec", briefly + "\n".join(blocks(page, "sh")), cwd=folder).stdout
+    assert re.search(r" pkcs11 .* wall", output)
+
+
+def test_the_toy_engine_is_found_by_entry_point_and_keeps_the_contract(tmp_path):
+    sources = blocks(TOY_PAGE, "python")
+    assert len(sources[0].splitlines()) < 60
+    for source in sources:
+        (tmp_path / source.split()[1]).write_text(source)
+    [(group, points)] = tomllib.loads(*blocks(TOY_PAGE, "toml"))["project"]["entry-points"].items()
+    info = tmp_path / "toy-1.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text("Name: toy\nVersion: 1\n")
+    (info / "entry_points.txt").write_text(f"[{group}]\ntoy = {points['toy']}\n")
+    command = sys.executable, "-m", "pytest", "-q", "test_toy.py"
+    assert re.search(r"^\d{3} passed in", run(*command, cwd=tmp_path).stdout, re.MULTILINE)
+
+    (tmp_path / "toy.py").write_text(sources[0].replace("sign(digest,", "sign(digest[::-1],"))
+    assert " failed" in run(*command, "-x", cwd=tmp_path, check=False).stdout
+
+
+def test_the_table_of_capabilities_is_current():
+    generated = run(sys.executable, ROOT / "scripts/capabilities.py").stdout
+    assert generated == (ROOT / "docs/capabilities.md").read_text()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", page.read_text()):
+        assert Path(page.parent, target).exists(), target
