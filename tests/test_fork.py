@@ -93,6 +93,25 @@ def test_what_does_not_survive_says_so_and_lives_on_in_the_parent(softhsm):
     ]
 
 
+def test_many_processes_connect_at_once(softhsm):
+    source = """
+        import os, sys, cryptoframe as cf
+        engine = cf.open(sys.argv[1])
+        key = engine.generate_key(cf.EC("P-256"), label="key", persistent=True)
+        for _ in range(10):
+            for number in range(6):
+                if not os.fork():
+                    if number % 2:
+                        engine.close()
+                        key = cf.open(sys.argv[1]).find_key(label="key")
+                    key.sign(b"message")
+                    os._exit(0)
+            print(*(os.wait()[1] for _ in range(6)), flush=True)
+    """
+    result = python(source, softhsm.spec)
+    assert result.stdout.split() == ["0"] * 60, result.stderr
+
+
 APPLICATION = """
 import os, cryptoframe as cf
 key = cf.open().find_key(label="web")

@@ -12,7 +12,7 @@ import cryptoframe as cf
 from cryptoframe.provider import KeyOptions, spec_of
 from pkcs11 import Attribute, Mechanism, MechanismFlag, ObjectClass, PKCS11Error, TokenFlag
 
-from . import _attributes
+from . import _attributes, _turns
 from ._access import AT_DESK, ONCE_AT_DESK, Access
 from ._attributes import KEY_TYPES, Attributes, describe
 from ._connection import Handle, Session
@@ -141,7 +141,8 @@ class Maker:
             return self.access.run(call, work, cf.Unsupported, how=ONCE_AT_DESK)
 
     def _turn(self, options: KeyOptions) -> AbstractContextManager[None]:
-        return self.access.token.module.naming_keys() if options.persistent else nullcontext()
+        module = self.access.token.module.path
+        return _turns.to_name_a_key(module) if options.persistent else nullcontext()
 
     def _create_at_desk(
         self, spec: cf.KeySpec, options: KeyOptions, make: Make, desk: Session

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import atexit
-import fcntl
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,7 +11,6 @@ import cryptoframe as cf
 from pkcs11 import PKCS11Error
 
 from .._common.fork import ForkGate, reset_in_child
-from .._common.gate import wait_until
 from ._binding import Library, return_code, share
 from ._errors import report
 
@@ -85,30 +81,6 @@ class Module:
         self._stop()
         self._start()
         return True
-
-    @contextmanager
-    def naming_keys(self) -> Iterator[None]:
-        """Take turns with this machine's other processes. Call outside the gate.
-
-        PKCS#11 has no way to claim a label, and SoftHSM overlooks what another process stores while
-        it is storing something itself. The lock is only a courtesy, so it is not awaited for long.
-        """
-        with self.path.open("rb") as file:
-
-            def locked() -> bool:
-                try:
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except OSError as error:
-                    return not isinstance(error, BlockingIOError)
-                return True
-
-            with suppress(cf.EngineUnavailable):
-                wait_until(locked)
-            try:
-                yield
-            finally:
-                with suppress(OSError):  # closing would not do it if a child shared the file
-                    fcntl.flock(file, fcntl.LOCK_UN)
 
     def reset(self) -> None:
         if self._loaded and self.library.running:

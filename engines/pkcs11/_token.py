@@ -12,7 +12,7 @@ import cryptoframe as cf
 from pkcs11 import PKCS11Error, TokenFlag
 
 from .._common.fork import reset_in_child
-from . import _address
+from . import _address, _turns
 from ._address import TokenIdentity
 from ._binding import return_code
 from ._connection import Connection
@@ -54,7 +54,7 @@ class Token:
         max_sessions: int | None,
     ) -> Token:
         """The token that matches, with `user` among its users until `leave`."""
-        with module.gate.alone():
+        with _turns.to_connect(module.path), module.gate.alone():
             module.prepare(init_args)
             try:
                 identity = _choose(module, wanted)
@@ -150,12 +150,12 @@ class Token:
 
     def _connect(self, credentials: Credentials, may_restart: bool) -> Connection:
         try:
-            with self.module.gate.alone():
+            with _turns.to_connect(self.module.path), self.module.gate.alone():
                 self.flags = self._locate(may_restart).flags
             needs_login = bool(self.flags & TokenFlag.LOGIN_REQUIRED)
             pin = credentials.pin(self.flags) if needs_login else None
             # Not alone: a PIN pad may take a minute, and the module's other tokens go on.
-            with self.module.gate:
+            with _turns.to_connect(self.module.path), self.module.gate:
                 if not self.users:
                     raise cf.Closed("the engine was closed")
                 connection = Connection(self.module, self._find(), self.max_sessions)
