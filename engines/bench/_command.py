@@ -75,7 +75,7 @@ def _start_crew(spec: str | None, size: int, resources: ExitStack) -> Crew:
     if spec in _UNCONFIGURED_TOKEN:
         token = resources.enter_context(throwaway_token())
         spec, variables = token.spec, token.environment
-        _say("No token was named: using a throwaway SoftHSM token, which is removed afterwards.")
+        _say("No token was named: using a throwaway SoftHSM token, removed afterwards.")
     crew = Crew(spec, variables, size)
     resources.callback(crew.close)
     crew.start()

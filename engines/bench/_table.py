@@ -38,7 +38,7 @@ def show(rows: list[Row], console: Console) -> None:
         console.print(Text(f"Without SoftHSM, no second engine could check: {algorithms}"))
     if variants := _variant_lines(rows, names):
         console.print()
-        _print_table(console, "AES in MB/s, by how often the cipher is set up", variants, True)
+        _print_table(console, "AES variants in MB/s", variants, True)
 
 
 def _line(row: Row, names: dict[str, str], baseline: float | None, reasons: list[str]) -> Line:

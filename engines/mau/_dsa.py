@@ -16,11 +16,8 @@ from ._key import DeviceKey, random_invertible
 class DsaKey(DeviceKey):
     def __init__(self, device: Device, key: Any, options: KeyOptions) -> None:
         super().__init__(device, key, options)
-        if self.public_only:
-            public = key.public_numbers()
-        else:
-            private = key.private_numbers()
-            public, self._x = private.public_numbers, mpz(private.x)
+        public = self._public_numbers
+        self._x = None if self.public_only else mpz(key.private_numbers().x)
         domain = public.parameter_numbers
         self._p, self._q, self._g, self._y = map(mpz, (domain.p, domain.q, domain.g, public.y))
         # Under any other g, signing could search for a nonzero r for ever.

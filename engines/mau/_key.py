@@ -16,6 +16,7 @@ class DeviceKey(ProviderKey):
         public = key if public_only else key.public_key()
         super().__init__(spec_of(key), options, public, public_only=public_only)
         self._device = device
+        self._public_numbers = public.public_numbers()
         self._exportable = key if options.extractable else None
 
     def export(self) -> Any:

@@ -16,11 +16,9 @@ from ._key import DeviceKey, random_invertible
 class RsaKey(DeviceKey):
     def __init__(self, device: Device, key: Any, options: KeyOptions) -> None:
         super().__init__(device, key, options)
-        if self.public_only:
-            public = key.public_numbers()
-        else:
+        public = self._public_numbers
+        if not self.public_only:
             private = key.private_numbers()
-            public = private.public_numbers
             self._p, self._q, self._q_inverse = mpz(private.p), mpz(private.q), mpz(private.iqmp)
             self._dp, self._dq = mpz(private.dmp1), mpz(private.dmq1)
         self._n, self._e = mpz(public.n), mpz(public.e)

@@ -133,7 +133,7 @@ def _pin_file(source: str | os.PathLike[str]) -> Path:
 
 
 def _read_pin(path: Path) -> bytes:
-    """The file's one line. Spaces count, as they can be part of a PIN."""
+    """The file's one line. When in doubt it raises, since a wrong guess costs one of few tries."""
     try:
         with path.open("rb") as file:
             content = file.read(_MAX_PIN_FILE_BYTES + 1)
@@ -150,4 +150,9 @@ def _read_pin(path: Path) -> bytes:
     lines = [line for line in content.removeprefix(codecs.BOM_UTF8).splitlines() if line.strip()]
     if len(lines) != 1:
         raise cf.AuthenticationFailed(f"pin-source: {path} must have one line, not {len(lines)}")
+    if lines[0] != lines[0].strip():
+        raise cf.AuthenticationFailed(
+            f"pin-source: the line in {path} begins or ends with a space; remove it, or if it is"
+            " part of the PIN, use pin="
+        )
     return lines[0]

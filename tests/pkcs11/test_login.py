@@ -27,6 +27,7 @@ def test_pin_files_as_people_save_them(softhsm, tmp_path, monkeypatch, text, enc
 
 def test_no_pin_is_sent_unless_there_is_exactly_one(spy, tmp_path):
     (tmp_path / "empty").write_text("\n")
+    (tmp_path / "space").write_text("1234 \r\n")
     (tmp_path / "two").write_text("1234\n5678\n")
     for options, message in [
         ({}, "needs a PIN, and none was given"),
@@ -36,6 +37,7 @@ def test_no_pin_is_sent_unless_there_is_exactly_one(spy, tmp_path):
         ({"pin_source": "123456"}, "cannot read the file:"),
         ({"pin_source": tmp_path / "empty"}, "must have one line, not 0"),
         ({"pin_source": tmp_path / "two"}, "must have one line, not 2"),
+        ({"pin_source": tmp_path / "space"}, "begins or ends with a space"),
         ({"pin_source": "/dev/zero"}, "is over 4096 bytes"),
         ({"pin_source": "|ask-pin"}, "does not run commands"),
         ({"pin": "1234", "pin_value": "1234"}, "only one of"),
