@@ -2,8 +2,6 @@
 
 import secrets
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -33,14 +31,14 @@ def generate(spec: cf.KeySpec) -> Any:
         case cf.DSA(bits):
             p, q, g = dsa_parameters(bits)
             if bits >= _SMALLEST_PYCA_BITS:
-                with deprecated_algorithms():
-                    return dsa.DSAParameterNumbers(p, q, g).parameters().generate_private_key()
+                ignore_deprecation()
+                return dsa.DSAParameterNumbers(p, q, g).parameters().generate_private_key()
             return dsa_private_key(p, q, g, 1 + secrets.randbelow(q - 1))
         case cf.EC(curve):
             return ec.generate_private_key(CURVES[curve])
         case cf.DH():
-            with deprecated_algorithms():
-                return dh.DHParameterNumbers(spec.prime, 2).parameters().generate_private_key()
+            ignore_deprecation()
+            return dh.DHParameterNumbers(spec.prime, 2).parameters().generate_private_key()
     return ed25519.Ed25519PrivateKey.generate()
 
 
@@ -48,8 +46,8 @@ def generate(spec: cf.KeySpec) -> Any:
 def dsa_parameters(bits: int) -> tuple[int, int, int]:
     """p, q and g. They are public and take seconds to find, so a process's keys share them."""
     if bits >= _SMALLEST_PYCA_BITS:
-        with deprecated_algorithms():
-            numbers = dsa.generate_parameters(bits).parameter_numbers()
+        ignore_deprecation()
+        numbers = dsa.generate_parameters(bits).parameter_numbers()
         return numbers.p, numbers.q, numbers.g
     q = _prime(_SMALL_DSA_ORDER_BITS)
     p = _prime(bits, one_modulo=2 * q)
@@ -62,27 +60,27 @@ def dsa_private_key(p: int, q: int, g: int, x: int) -> Any:
 
     algorithm = {"algorithm": "dsa", "parameters": {"p": p, "q": q, "g": g}}
     der = PrivateKeyInfo({"version": 0, "private_key_algorithm": algorithm, "private_key": x})
-    with deprecated_algorithms():
-        return load_der_private_key(der.dump(), None)
+    ignore_deprecation()
+    return load_der_private_key(der.dump(), None)
 
 
 def dsa_public_key(p: int, q: int, g: int, y: int) -> Any:
     from asn1crypto.keys import PublicKeyInfo
 
     algorithm = {"algorithm": "dsa", "parameters": {"p": p, "q": q, "g": g}}
-    with deprecated_algorithms():
-        return load_der_public_key(PublicKeyInfo({"algorithm": algorithm, "public_key": y}).dump())
+    ignore_deprecation()
+    return load_der_public_key(PublicKeyInfo({"algorithm": algorithm, "public_key": y}).dump())
 
 
 def dh_public_key(p: int, g: int, y: int) -> Any:
-    with deprecated_algorithms():
-        return dh.DHPublicNumbers(y, dh.DHParameterNumbers(p, g)).public_key()
+    ignore_deprecation()
+    return dh.DHPublicNumbers(y, dh.DHParameterNumbers(p, g)).public_key()
 
 
 def dh_private_key(p: int, g: int, x: int) -> Any:
-    with deprecated_algorithms():
-        public = dh.DHPublicNumbers(pow(g, x, p), dh.DHParameterNumbers(p, g))
-        return dh.DHPrivateNumbers(x, public).private_key()
+    ignore_deprecation()
+    public = dh.DHPublicNumbers(pow(g, x, p), dh.DHParameterNumbers(p, g))
+    return dh.DHPrivateNumbers(x, public).private_key()
 
 
 def rsa_private_key(p: int, q: int, d: int, e: int) -> rsa.RSAPrivateKey:
@@ -90,11 +88,12 @@ def rsa_private_key(p: int, q: int, d: int, e: int) -> rsa.RSAPrivateKey:
     return rsa.RSAPrivateNumbers(p, q, d, *crt, rsa.RSAPublicNumbers(e, p * q)).private_key()
 
 
-@contextmanager
-def deprecated_algorithms() -> Iterator[None]:
-    """pyca warns about each use of its DSA and DH classes, which our callers never made."""
-    with warnings.catch_warnings(action="ignore", category=CryptographyDeprecationWarning):
-        yield
+def ignore_deprecation() -> None:
+    """pyca warns about each use of its DSA and DH classes, which our callers never made.
+
+    `catch_warnings` is not thread-safe, so this is a lasting filter, for this package alone.
+    """
+    warnings.filterwarnings("ignore", category=CryptographyDeprecationWarning, module=r"engines\.")
 
 
 def _small_rsa(bits: int) -> rsa.RSAPrivateKey:

@@ -4,8 +4,10 @@ import argparse
 import difflib
 import math
 import os
+import re
 import textwrap
 from collections.abc import Callable, Sequence
+from typing import NoReturn
 
 from ._catalogue import NAMES
 from ._files import STANDARD_OUTPUT, why_unwritable
@@ -15,8 +17,14 @@ _MOST_PROCESSES = 256
 _MOST_BYTES = 1 << 26
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """After a mistyped flag, argparse quotes the spec that follows it."""
+        super().error(re.sub(r"(?i)(pin|pin[-_]value|password)=\S*", r"\1=...", message))
+
+
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="python -m engines.bench",
         description="Time cryptoframe's engines, over elapsed time, and check what they compute.",
         epilog=textwrap.fill(f"algorithms: {' '.join(NAMES)}", break_on_hyphens=False),

@@ -90,7 +90,7 @@ def _measure(crew: Crew, row: Row, seconds: float, referee: Referee) -> None:
         crew.ask("line_up", row.case, row.threads, seconds * _WARM_UP_SHARE)
         samples = crew.ask("go", seconds)
         evidence = {each for sample in samples for each in sample.evidence}
-        row.checked_by = referee.check(row.engine, row.case, evidence)
+        row.checked_by = referee.check(row.engine, row.case, evidence) if evidence else None
     except Failed as failed:
         row.fail(failed.failure)
     except (WrongOutput, cf.Error) as error:

@@ -36,6 +36,9 @@ def show(rows: list[Row], console: Console) -> None:
     if unchecked := [row for row in rows if row.checked_by == row.engine]:
         algorithms = ", ".join(dict.fromkeys(row.case.algorithm for row in unchecked))
         console.print(Text(f"Without SoftHSM, no second engine could check: {algorithms}"))
+    if secret := [row for row in rows if row.ops and not row.checked_by]:
+        algorithms = ", ".join(dict.fromkeys(row.case.algorithm for row in secret))
+        console.print(Text(f"Not checked, as the key could be known nowhere else: {algorithms}"))
     if variants := _variant_lines(rows, names):
         console.print()
         _print_table(console, "AES variants in MB/s", variants, True)

@@ -14,7 +14,7 @@ from typing import Any
 import cryptoframe as cf
 
 from ._catalogue import Case
-from ._workloads import Evidence, Workload, WrongOutput, make_key, supported
+from ._workloads import Evidence, Subject, Workload, WrongOutput, make_subject, supported
 
 _MOST_LATENCIES = 20_000
 
@@ -60,7 +60,7 @@ def serve(parent: Connection) -> None:
 class Worker:
     def __init__(self) -> None:
         self._engine: Any = None
-        self._keys: dict[str, Any] = {}
+        self._subjects: dict[str, Subject] = {}
         self._workloads: dict[Case, Workload] = {}
         self._race: _Race | None = None
 
@@ -72,11 +72,11 @@ class Worker:
         return sum(supported(self._engine, case) for case in cases)
 
     def prepare(self, case: Case) -> None:
-        if case.algorithm not in self._keys:
+        if case.algorithm not in self._subjects:
             self._workloads.clear()  # the last algorithm's, and its key with them
-            self._keys.clear()
-            self._keys[case.algorithm] = make_key(self._engine, case.spec)
-        self._workloads[case] = Workload(self._engine, self._keys[case.algorithm], case)
+            self._subjects.clear()
+            self._subjects[case.algorithm] = make_subject(self._engine, case.spec)
+        self._workloads[case] = Workload(self._engine, self._subjects[case.algorithm], case)
 
     def line_up(self, case: Case, threads: int, warm_up_seconds: float) -> None:
         self._call_off()
@@ -107,7 +107,7 @@ class _Race:
         self._deadline = 0.0
         self._ready, self._finished = threading.Semaphore(0), threading.Semaphore(0)
         self._started, self._over = threading.Event(), threading.Event()
-        self._laps: list[tuple[array[float], Any]] = []
+        self._laps: list[tuple[array[float], Evidence | None]] = []
         self._errors: list[Exception] = []
         self._threads = [threading.Thread(target=self._lap, daemon=True) for _ in range(threads)]
         for thread in self._threads:
@@ -135,17 +135,19 @@ class _Race:
             for at in range(1, len(times), stride)
         ]
         end = max(times[-1] for times, _ in self._laps)
-        evidence = {self._workload.evidence(output) for _, output in self._laps}
+        evidence = {each for _, each in self._laps if each}
         return Sample(ops, start, end, cpu_seconds, latencies, evidence)
 
     def _lap(self) -> None:
         stages = [self._ready, self._finished]
         try:
             with self._workload.caller() as call:
-                _repeat(call, self._warm_until)
+                warm_up, _ = _repeat(call, self._warm_until)
                 stages.pop(0).release()
                 self._started.wait()
-                self._laps.append(_repeat(call, self._deadline))
+                times, output = _repeat(call, self._deadline)
+                calls = len(warm_up) - 1 + len(times) - 1
+                self._laps.append((times, self._workload.evidence(calls, output)))
                 stages.pop(0).release()
                 self._over.wait()  # tidying up would take CPU from the threads still being timed
         except Exception as error:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,6 +16,7 @@ from ._catalogue import INIT_ONCE, Case
 _MESSAGE_BYTES = 32
 _GCM_MESSAGE_LIMIT = 1 << 30
 _CHECKED_UPDATES = 2
+_BLOCK_BYTES = 16
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,18 @@ class Evidence:
     """The public key, or a secret key's value."""
     peer: bytes = b""
     """The other party's private key, in a key agreement."""
-    pieces: int = 1
+    updates: int = 0
+    """How many the timed stream had had when it gave `tail`."""
+    tail: bytes = b""
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A key to be timed, and what another engine can know of it. A hash has neither."""
+
+    key: Any = None
+    known: bytes | None = b""
+    """None for a secret that can neither enter nor leave its engine."""
 
 
 class WrongOutput(Exception):
@@ -39,24 +51,32 @@ def supported(engine: cf.Engine, case: Case) -> bool:
     return engine.supports(case.spec, case.mechanism, operation=operation)
 
 
-def make_key(engine: cf.Engine, spec: Any) -> Any:
+def make_subject(engine: cf.Engine, spec: Any) -> Subject:
     """A key that is not persistent. Some engines can only generate one, others only import it."""
     if isinstance(spec, str):
-        return None
-    secret = isinstance(spec, cf.AES | cf.HMACKey)
+        return Subject()
+    if isinstance(spec, cf.AES | cf.HMACKey):
+        with suppress(cf.Unsupported, cf.PermissionDenied):
+            value = os.urandom(spec.bits // 8)
+            return Subject(engine.import_secret(spec, value), value)
+        with suppress(cf.Unsupported, cf.PermissionDenied):
+            secret = engine.generate_key(spec, extractable=True)
+            return Subject(secret, secret.export())
+        return Subject(engine.generate_key(spec), None)
     if engine.supports(spec, operation="generate") or not engine.supports(spec, operation="import"):
-        return engine.generate_key(spec, extractable=secret)
-    if secret:
-        return engine.import_secret(spec, os.urandom(spec.bits // 8), extractable=True)
-    with cf.open("software", allow_weak=True) as software:
-        return engine.import_key(software.generate_key(spec, extractable=True).export())
+        key = engine.generate_key(spec)
+    else:
+        with cf.open("software", allow_weak=True) as software:
+            key = engine.import_key(software.generate_key(spec, extractable=True).export())
+    return Subject(key, key.public_key().der())
 
 
 class Workload:
     """One case on one key. Raises `Unsupported`, in the engine's own words, if it cannot be run."""
 
-    def __init__(self, engine: cf.Engine, key: Any, case: Case) -> None:
-        self._key, self._case, self._data = key, case, _data(case)
+    def __init__(self, engine: cf.Engine, subject: Subject, case: Case) -> None:
+        self._key = key = subject.key
+        self._known_key, self._case, self._data = subject.known, case, _data(case)
         self._peer = self._known_output = b""
         data, mechanism = self._data, case.mechanism
         self._call: Callable[[], Any]
@@ -91,15 +111,15 @@ class Workload:
         finally:
             stream.close()
 
-    def evidence(self, last_output: bytes | None) -> Evidence:
-        """A verification has no output, and a stream's last depends on all before it, so for
-        those the signature and a short stream from the set-up are checked instead."""
-        key = b""
-        if self._key:
-            secret = isinstance(self._key, cf.SecretKey)
-            key = self._key.export() if secret else self._key.public_key().der()
-        pieces = _CHECKED_UPDATES if self._case.variant == INIT_ONCE else 1
-        return Evidence(self._known_output or last_output or b"", key, self._peer, pieces)
+    def evidence(self, calls: int, last_output: bytes | None) -> Evidence | None:
+        """For one caller. A verification has no output, so its signature is checked instead."""
+        if self._known_key is None:
+            return None
+        if self._case.variant != INIT_ONCE:
+            return Evidence(self._known_output or last_output or b"", self._known_key, self._peer)
+        if isinstance(self._case.mechanism, cf.GCM):
+            calls = 1 + (calls - 1) % (_GCM_MESSAGE_LIMIT // len(self._data))
+        return Evidence(self._known_output, self._known_key, updates=calls, tail=last_output or b"")
 
     def _require_forgery_refused(self, signature: bytes) -> None:
         try:
@@ -137,7 +157,10 @@ def is_right(referee: cf.Engine, case: Case, evidence: Evidence) -> bool:
         return referee.digest(data, spec) == output
     if isinstance(spec, cf.AES):
         secret = referee.import_secret(spec, evidence.key)
-        return secret.encrypt(data * evidence.pieces, mechanism) == output
+        if case.variant != INIT_ONCE:
+            return secret.encrypt(data, mechanism) == output
+        whole = secret.encrypt(data * _CHECKED_UPDATES, mechanism) == output
+        return whole and _tail_is_right(secret, mechanism, data, evidence)
     if isinstance(spec, cf.HMACKey):
         return referee.import_secret(spec, evidence.key).sign(data, mechanism) == output
     public = referee.import_key(evidence.key)
@@ -148,6 +171,25 @@ def is_right(referee: cf.Engine, case: Case, evidence: Evidence) -> bool:
     except cf.InvalidSignature:
         return False
     return True
+
+
+def _tail_is_right(key: cf.SecretKey, mechanism: Any, data: bytes, evidence: Evidence) -> bool:
+    """Whether the last update's output belongs at the end of its stream, give or take a block."""
+    tail, end = evidence.tail, evidence.updates * len(data)
+    if len(tail) < len(data) - _BLOCK_BYTES + 1:
+        return False
+    first_block = max(0, (end - len(tail)) // _BLOCK_BYTES - 1)
+    start = first_block * _BLOCK_BYTES
+    plaintext = (data * (2 + (end - start) // len(data)))[start % len(data) :][: end - start]
+    if isinstance(mechanism, cf.CBC):  # each block of ciphertext is the next one's IV
+        iv, rest = tail[:_BLOCK_BYTES], tail[_BLOCK_BYTES:]
+        if len(tail) % _BLOCK_BYTES:
+            return False
+        return not rest or key.decrypt(rest, cf.CBC(iv, padding=False)) in plaintext
+    is_gcm = isinstance(mechanism, cf.GCM)  # which is CTR, counting from 2
+    counter = mechanism.nonce + (2).to_bytes(4) if is_gcm else mechanism.counter_block
+    counter_block = (int.from_bytes(counter) + first_block).to_bytes(_BLOCK_BYTES)
+    return tail in key.encrypt(plaintext, cf.CTR(counter_block))
 
 
 def _data(case: Case) -> bytes:

@@ -14,8 +14,8 @@ From the bottom up:
     _provider       the engine, with `_address` and `_capabilities`
 
 Locks are taken in this order, and no application code, such as a PIN callback, runs inside a gate:
-the turn to name a key, the token's connecting lock, the turn to connect, a session from a pool,
-the module's gate.
+the turn to name a key, the token's connecting lock, the turn to connect, the module's
+membership, a session from a pool, the module's gate.
 """
 
 from ._provider import TokenProvider

@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypeVar
 import cryptoframe as cf
 from pkcs11 import PKCS11Error
 
+from .._common.gate import PATIENCE_SECONDS
 from ._binding import return_code
 from ._connection import Connection, Handle, Session
 from ._errors import Disconnected, Stale, refusal, report
@@ -19,7 +20,7 @@ from ._token import Token
 
 T = TypeVar("T")
 
-ATTEMPTS = 3
+ATTEMPTS = 4
 # The desk may be generating keys for others, which takes a slow token many seconds each.
 _DESK_PATIENCE_SECONDS = 300.0
 
@@ -47,14 +48,14 @@ class Access:
         self, join: Callable[[object], Token], credentials: Credentials, timeout: float
     ) -> None:
         self.credentials = credentials
-        self.streams: weakref.WeakSet[Closeable] = weakref.WeakSet()
+        self.streams: weakref.WeakValueDictionary[int, Closeable] = weakref.WeakValueDictionary()
         self._temporaries: weakref.WeakSet[Handle] = weakref.WeakSet()
         self._timeout = timeout
         self._closed = False
         self.token = join(self)
         self.gate = self.token.module.gate
         try:
-            self.token.admit(credentials)
+            self.token.admit(credentials, timeout)
         except BaseException:
             self.token.leave(self)
             raise
@@ -97,11 +98,16 @@ class Access:
                 problem = "the connection was lost"
             except PKCS11Error as error:
                 code = return_code(error)
-                if begun and code != "OPERATION_ACTIVE" and session.is_sound():
+                begun &= code != "OPERATION_ACTIVE"  # an earlier operation was left unfinished
+                if begun and session.is_sound():
                     raise refusal(call, code, otherwise) from None
                 if lent:
                     lent.soiled = True
                 problem = report(call, code)
+            except (KeyboardInterrupt, SystemExit):
+                if lent:
+                    lent.soiled = True
+                raise
             finally:
                 if mark is not None:
                     self.gate.leave(mark)
@@ -126,15 +132,27 @@ class Access:
     def close(self) -> None:
         """Remove what this engine left on the token, and disturb no other engine."""
         self._closed = True
-        with self.gate.alone():  # so the desk is idle, whoever has borrowed it
-            for stream in list(self.streams):
-                stream.close()
-            if self.token.works() and (connection := self.token.connection):
-                connection.sweep()
+        try:
+            for reference in self.streams.valuerefs():
+                if stream := reference():
+                    stream.close()
+            # The last engine's objects go with the sessions.
+            if len(self.token.users) > 1 and (connection := self.token.connection):
+                with suppress(Disconnected, TimeoutError):
+                    self._remove_temporaries(connection)
+        finally:
+            self.token.leave(self)
+
+    def _remove_temporaries(self, connection: Connection) -> None:
+        desk = connection.desk.take(PATIENCE_SECONDS)
+        try:
+            with self.gate:
+                desk.make_ready(checked=True)
                 for handle in list(self._temporaries):
                     with suppress(Stale, PKCS11Error):
-                        handle.destroy(connection.desk_session)
-            self.token.leave(self)
+                        handle.destroy(desk)
+        finally:
+            connection.desk.give(desk)
 
     def _exhausted(self, connection: Connection) -> cf.EngineUnavailable:
         return cf.EngineUnavailable(

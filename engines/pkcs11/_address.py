@@ -46,7 +46,7 @@ def module_path(module: Location | None, path: Location | None, name: str | None
         is_path = not isinstance(module, str) or "/" in module or Path(module).is_file()
         path, name = (module, None) if is_path else (None, str(module))
     if path is not None:
-        location = Path(path).expanduser().absolute()
+        location = absolute(path, "module-path")
         if location.is_file():
             return location
         if name is None or not location.is_dir():
@@ -63,6 +63,13 @@ def module_path(module: Location | None, path: Location | None, name: str | None
     if found := modules.find_module(name, directories):
         return found
     raise cf.EngineUnavailable(f"no module named {name} was found; give module-path{_hint(name)}")
+
+
+def absolute(path: Location, option: str) -> Path:
+    """Settled now, since a server may change its directory before the file is read again."""
+    if "\0" in os.fspath(path):
+        raise cf.InvalidInput(f"{option} is no path: it has a NUL in it")
+    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
 
 
 def tokens_present(library: Any) -> dict[TokenIdentity, Any]:

@@ -7,9 +7,11 @@ checks each reason: when one no longer holds, its piece can go.
 from __future__ import annotations
 
 import ctypes
+import os
 import re
 import struct
 from collections.abc import Callable
+from contextlib import suppress
 from ctypes import byref, c_char_p, c_ulong, c_void_p
 from typing import TYPE_CHECKING, Any
 
@@ -119,6 +121,7 @@ class Functions:
         self.finalize = function(1, c_void_p)
         self._token_info = function(6, c_ulong, c_void_p)
         self._session_info = function(15, c_ulong, c_void_p)
+        self._end_search = function(28, c_ulong)
         self._login = function(18, c_ulong, c_ulong, c_char_p, c_ulong)
         # Init, one call, Update and Final. Declaring their parameters would add a microsecond to
         # each call, so `Operation` passes nothing but bytes and ctypes' own objects.
@@ -135,6 +138,21 @@ class Functions:
             self._login(session, context_specific if for_one_use else user, pin, len(pin or b""))
         )
 
+    def search(self, session: pkcs11.Session, template: dict[Any, Any]) -> list[Any]:
+        """If the binding's search fails to start, its finaliser calls into the module, and raises.
+
+        It also gives up on all objects when another program has just deleted one.
+        """
+        one_by_one, found = _internals.SearchIter(session, template, 1), []
+        one_by_one._initiate()
+        try:
+            for batch in one_by_one:
+                with suppress(pkcs11.ObjectHandleInvalid):
+                    found += batch
+        finally:
+            self._end_search(session.handle)
+        return found
+
     def is_logged_in(self, session: int) -> bool:
         """The binding has no C_GetSessionInfo, which is what tells bad data from a dead token."""
         info = (c_ulong * 4)()
@@ -150,6 +168,17 @@ class Functions:
         return None if limit in (0, c_ulong(-1).value) else limit
 
 
+def load(path: str, *, only_if_loaded: bool = False) -> int:
+    """The dynamic loader's handle, which alone says whether two paths are the same library.
+
+    The binding goes by the path's spelling, and would unload a module under threads still inside
+    it. This keeps it loaded for good. Raises `OSError`, or `AttributeError` if it is no module.
+    """
+    module = ctypes.CDLL(path, os.RTLD_NOLOAD if only_if_loaded else os.RTLD_LOCAL)
+    module["C_GetFunctionList"]
+    return module._handle
+
+
 class Library(_pkcs11.lib):
     """A module that is initialised by `start`.
 
@@ -158,8 +187,6 @@ class Library(_pkcs11.lib):
     """
 
     def __new__(cls, path: str, restart: Callable[[], object]) -> Library:
-        # Never unloaded from here on: the binding would dlclose it under threads still inside.
-        ctypes.CDLL(path)["C_GetFunctionList"]
         return super().__new__(cls, path)  # type: ignore[call-arg]
 
     def __init__(self, path: str, restart: Callable[[], object]) -> None:

@@ -65,9 +65,9 @@ class _Stream:
         self._connection = session.connection
         self._direction = direction
         self._mechanism = mechanism
-        self._busy = threading.Lock()
+        self._busy = threading.RLock()  # a signal handler may close the engine during an update
         self._lease.append(session)
-        access.streams.add(self)
+        access.streams[id(self)] = self
 
     def update(self, data: bytes) -> bytes:
         mark = self._gate.enter()

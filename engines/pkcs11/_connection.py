@@ -56,17 +56,30 @@ class Session:
         is_desk = self is self.connection.desk_session
         if not self.connection.alive or (checked and not self.is_sound()):
             raise Disconnected
-        # PKCS#11 2.x cannot cancel. Closing the session always works, but would take the desk's
-        # keys with it, so there the operation is run to its end.
+        # PKCS#11 2.x cannot cancel an operation. Closing the session always works, but would take
+        # the desk's objects with it, so there the operation is first run to its end.
         if self.soiled and not is_desk:
             self.close()
             self._open()
         elif self.abandoned:
             with suppress(PKCS11Error):
                 self.abandoned.finalize()
+        elif self.soiled:
+            self._replace_desk()
         self.soiled, self.abandoned = False, None
         if is_desk:
             self.connection.sweep()
+
+    def _replace_desk(self) -> None:
+        """The old session stays open, as the owner of its objects, if there is room for that."""
+        connection, old = self.connection, self.raw
+        if connection.has_room and self.is_sound():
+            with suppress(pkcs11.SessionCount):
+                self._open()
+                connection.former_desks.append(old)
+                return
+        connection.stuck = True
+        raise Disconnected
 
     def using_key(self, handle: Handle, work: Callable[[Session], T]) -> T:
         """Run `work` with the object as `self.key`, or raise `Stale`."""
@@ -111,6 +124,9 @@ class Connection:
         self.device = device
         self.functions = module.library.functions
         self.alive = True
+        self.stuck = False
+        """Set when only a new connection can give a desk that works."""
+        self.former_desks: list[Any] = []
         self.foreign = not module.ours
         self.logged_in = False
         self.limit = min(max_sessions, self.functions.session_limit(device.slot.slot_id) or 1 << 30)
@@ -121,6 +137,10 @@ class Connection:
         self.pool = Pool(self._another_session) if self.limit > 1 else self.desk
         self._handles: weakref.WeakValueDictionary[int, Handle] = weakref.WeakValueDictionary()
         self._unreferenced: list[Any] = []
+
+    @property
+    def has_room(self) -> bool:
+        return len(self.sessions) + len(self.former_desks) < self.limit
 
     def hold(self, found: Any, id: bytes, *, new: bool = False, temporary: bool = False) -> Handle:
         """The one `Handle` of an object, so that destroying it reaches all who use it."""
@@ -143,6 +163,9 @@ class Connection:
         self.alive = False
         for session in reversed(self.sessions):
             session.close()
+        for desk in self.former_desks:
+            with suppress(PKCS11Error):
+                desk.close()
 
     def _require_alive(self) -> None:
         if not self.alive:
@@ -150,7 +173,7 @@ class Connection:
 
     def _another_session(self) -> Session | None:
         self._require_alive()
-        if len(self.sessions) >= self.limit:
+        if not self.has_room:
             return None
         with self.module.gate:
             self._require_alive()

@@ -30,6 +30,7 @@ class Part:
 
     reference: Reference
     attributes: Attributes
+    fingerprint: bytes | None = None
 
 
 class TokenKey(ProviderKey):
@@ -41,6 +42,11 @@ class TokenKey(ProviderKey):
         self._maker = maker
         self._access: Access = maker.access
         self._signings: dict[cf.Mechanism, Signing] = {}
+
+    def is_same_as(self, other: ProviderKey) -> bool:
+        if self.main.fingerprint and isinstance(other, TokenKey):
+            return (self.options, self.main.fingerprint) == (other.options, other.main.fingerprint)
+        return super().is_same_as(other)
 
     def require_permitted(self, operation: str) -> None:
         flag = USAGE_FLAGS[operation]
@@ -87,6 +93,7 @@ class AsymmetricKey(TokenKey):
         self._own_half = public_half if private else None
         # With no public object on the token, one is made for the session when it is first needed.
         self._half = public_half or Part(maker.public_stand_in(spec, public), {})
+        self._destroying = False
         self._wants_pin = bool(main.attributes.get(Attribute.ALWAYS_AUTHENTICATE))
 
     def sign(self, message: bytes, mechanism: Any) -> bytes:
@@ -123,10 +130,20 @@ class AsymmetricKey(TokenKey):
         return self.main.reference.use("C_DeriveKey", partial(_private.exchange, self.spec, peer))
 
     def destroy(self) -> None:
-        super().destroy()
+        """If the token is lost between the two halves, calling this again finishes the job."""
+        try:
+            super().destroy()
+        except cf.KeyNotFound:
+            if not self._destroying:
+                raise
+        except cf.EngineUnavailable:
+            self._destroying = True  # only the answer may have been lost
+            raise
+        self._destroying = True
         if self._own_half:
             with suppress(cf.KeyNotFound):
                 self._own_half.reference.destroy()
+        self._destroying = False
 
     def _part_for(self, operation: str) -> Part:
         return self._half if operation in ("verify", "encrypt") else self.main

@@ -11,6 +11,7 @@ from pathlib import Path
 import cryptoframe as cf
 from pkcs11 import PKCS11Error, TokenFlag
 
+from . import _address
 from ._binding import return_code
 from ._connection import Session
 from ._errors import refusal
@@ -55,7 +56,10 @@ class Credentials:
                 f"the token needs a PIN, and {'none was given' if pin is None else 'it is empty'};"
                 " give pin-source=FILE in the URI, or pin="
             )
-        return pin.encode(errors="surrogateescape") if isinstance(pin, str) else bytes(pin)
+        try:
+            return pin.encode(errors="surrogateescape") if isinstance(pin, str) else bytes(pin)
+        except UnicodeEncodeError:
+            raise cf.InvalidInput("the PIN is not valid Unicode text") from None
 
 
 class Login:
@@ -129,7 +133,7 @@ def _pin_file(source: str | os.PathLike[str]) -> Path:
         if source.startswith("file://"):
             source = "/" + source.removeprefix("file://").partition("/")[2]
         source = source.removeprefix("file:")
-    return Path(source).expanduser().absolute()
+    return _address.absolute(source, "pin-source")
 
 
 def _read_pin(path: Path) -> bytes:

@@ -16,7 +16,7 @@ import cryptoframe as cf
 from cryptoframe.provider import KeyOptions
 from pkcs11 import Attribute, ObjectClass
 
-from .._common.host_keys import deprecated_algorithms
+from .._common.host_keys import ignore_deprecation
 from ._attributes import Attributes, read
 from ._connection import Session
 from ._creation import Maker
@@ -101,8 +101,11 @@ class _Search:
             (each for each in self._halves(private) if witness.pairs_with(each.public)), None
         )
         if half:
-            self._paired.add(half.handle.number)
             public = half.public
+            if self._belongs(half, private):
+                self._paired.add(half.handle.number)
+            else:
+                half = None
         elif witness.pairs_with(private.public):
             public = private.public
         else:
@@ -139,6 +142,15 @@ class _Search:
         certificates = stored(self._desk, wanted | {Attribute.CLASS: ObjectClass.CERTIFICATE})
         return [read(each, [Attribute.LABEL, Attribute.ID]) for each in certificates]
 
+    def _belongs(self, public: Found, private: Found) -> bool:
+        """Whether the object is the key's to destroy. The same key may be stored more than once."""
+        if (public.label, public.id) == (private.label, private.id):
+            return True
+        if public.label != private.label and public.id and private.id and public.id != private.id:
+            return False
+        namesakes = named(public.label, public.id) | {Attribute.CLASS: ObjectClass.PRIVATE_KEY}
+        return not stored(self._desk, namesakes)
+
     def _halves(self, private: Found) -> Iterator[Found]:
         """The public objects that might be the key's other half, the likeliest first."""
 
@@ -162,13 +174,11 @@ class _Search:
 
     @cached_property
     def _certified_keys(self) -> list[Any]:
+        ignore_deprecation()
         keys = []
         for each in stored(self._desk, {Attribute.CLASS: ObjectClass.CERTIFICATE}):
             der = read(each, [Attribute.VALUE]).get(Attribute.VALUE, b"")
-            with (
-                suppress(ValueError, UnsupportedAlgorithm, x509.InvalidVersion),
-                deprecated_algorithms(),
-            ):
+            with suppress(ValueError, UnsupportedAlgorithm, x509.InvalidVersion):
                 keys.append(x509.load_der_x509_certificate(der).public_key())
         return keys
 

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import atexit
 import logging
+import threading
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import cryptoframe as cf
 from pkcs11 import PKCS11Error
 
 from .._common.fork import ForkGate, reset_in_child
-from ._binding import Library, return_code, share
+from ._binding import Library, load, return_code, share
 from ._errors import report
 
 if TYPE_CHECKING:
     from ._address import TokenIdentity
     from ._token import Token
+
+T = TypeVar("T")
 
 log = logging.getLogger("cryptoframe.pkcs11")
 
@@ -35,6 +39,8 @@ class Module:
         self.library: Library
         self.ours = True
         """False if other code initialised the module, and so may restart it behind our back."""
+        self.membership = threading.RLock()
+        """Held while an engine joins or leaves a token."""
         self._lent = False
         self._loaded = False
         self._inherited = False
@@ -45,44 +51,70 @@ class Module:
 
     @staticmethod
     def at(path: Path) -> Module:
-        file = _file_identity(path)
-        return _modules.get(file) or _modules.setdefault(file, Module(path))
+        try:
+            handle = load(str(path))
+        except (OSError, AttributeError) as error:
+            raise cf.EngineUnavailable(f"{path} is no PKCS#11 module: {error}") from None
+        return _modules.get(handle) or _modules.setdefault(handle, Module(path))
 
     @property
     def shared(self) -> bool:
         return self._lent or not self.ours
 
     def prepare(self, init_args: bytes | None) -> None:
-        """Get ready for a new engine. Call while alone."""
-        in_use = any(token.users for token in self.tokens.values())
-        if self._loaded and (in_use or self.shared):
-            if init_args not in (None, self.init_args):
-                raise cf.InvalidInput(
-                    f"{self.path} is in use with other init_args; close its engines first"
-                )
-            if not self.library.running:
-                self.restart()
-            return
+        """Get ready for a new engine. Call with `membership`, outside the gate."""
+        in_use = any(token.users for token in self.tokens.copy().values())
+        if not (self._loaded and (in_use or self.shared)):
+            with self.gate.alone():
+                self._load(init_args)
+        elif init_args not in (None, self.init_args):
+            raise cf.InvalidInput(
+                f"{self.path} is in use with other init_args; close its engines first"
+            )
+
+    def retrying(self, look: Callable[[], T]) -> T:
+        """Look for a token, and if it is not there, again after a restart. Call outside the gate.
+
+        A module may have lost its server, or been inherited from a parent process, or not know of a
+        new token. One that other code uses is left alone for as long as it shows any token.
+        """
+        with self.gate:
+            try:
+                if self.library.running:
+                    return look()
+            except (PKCS11Error, cf.EngineUnavailable):
+                if self.shared and self._shows_a_token():
+                    raise
+        with self.gate.alone():
+            self.restart()
+            return look()
+
+    def _shows_a_token(self) -> bool:
+        try:
+            return bool(self.library.get_slots(token_present=True))
+        except PKCS11Error:
+            return False
+
+    def _load(self, init_args: bytes | None) -> None:
         # Loading afresh shows the module any new configuration, tokens or server address.
         if self._loaded:
             self._stop()
             self.tokens.clear()
         try:
             self.library = Library(str(self.path), self._restart_for_others)
-        except (OSError, AttributeError, PKCS11Error) as error:
-            raise cf.EngineUnavailable(f"{self.path} is no PKCS#11 module: {error}") from None
+        except PKCS11Error as error:
+            raise cf.EngineUnavailable(f"{self.path} does not load: {error}") from None
         self._loaded, self.init_args = True, init_args
         self._start()
 
-    def restart(self) -> bool:
+    def restart(self) -> None:
         """Restart the module, unless that would cut off a token that works. Call while alone."""
-        if self.library.running and any(token.works() for token in self.tokens.values()):
-            return False
-        self._stop()
-        self._start()
-        return True
+        if not (self.library.running and any(token.works() for token in self.tokens.values())):
+            self._stop()
+            self._start()
 
     def reset(self) -> None:
+        self.membership = threading.RLock()
         if self._loaded and self.library.running:
             self.library.running, self._inherited = False, True
 
@@ -123,19 +155,13 @@ class Module:
             self._start()
 
 
-_modules: dict[tuple[int, int], Module] = {}
-
-
-def _file_identity(path: Path) -> tuple[int, int]:
-    """The dynamic loader, too, takes two paths for the same library if they are the same file."""
-    status = path.stat()
-    return status.st_dev, status.st_ino
+_modules: dict[int, Module] = {}
 
 
 def _lend(path: str) -> Library | None:
     try:
-        module = _modules[_file_identity(Path(path))]
-    except (OSError, KeyError):
+        module = _modules[load(path, only_if_loaded=True)]
+    except (OSError, AttributeError, KeyError):
         return None
     module._lent = module._loaded
     return module.library if module._lent else None

@@ -46,8 +46,7 @@ class Found:
 
 
 def stored(desk: Session, wanted: Attributes) -> list[Any]:
-    # Read to the end: a search that is left open blocks the session.
-    return list(desk.raw.get_objects({Attribute.TOKEN: True} | wanted, batch_size=256))
+    return desk.functions.search(desk.raw, {Attribute.TOKEN: True} | wanted)
 
 
 def stored_keys(desk: Session, wanted: Attributes) -> list[Found]:

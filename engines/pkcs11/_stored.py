@@ -11,7 +11,7 @@ from pkcs11 import Attribute, Mechanism, ObjectClass
 
 from ._access import AT_DESK, ATTEMPTS, Access
 from ._connection import Handle, Session
-from ._errors import Stale
+from ._errors import Disconnected, Stale
 from ._identity import NeedsConsent, Witness
 from ._keys import Part
 from ._objects import Found, named, stored_keys
@@ -31,7 +31,12 @@ class Store:
         """Run `work` at the desk, with the means to examine keys. It may be run more than once."""
 
         def attempt(consent: Consent | None, desk: Session) -> T:
-            return work(desk, lambda key: Witness(desk, key, self._offered, consent))
+            try:
+                return work(desk, lambda key: Witness(desk, key, self._offered, consent))
+            finally:
+                # Without its login, a token hides the private objects and reports no error.
+                if not desk.is_sound():
+                    raise Disconnected
 
         consent = None
         for _ in range(ATTEMPTS + 1):
@@ -55,9 +60,10 @@ class Store:
             return fingerprint is not None and examine(other).fingerprint() == fingerprint
 
         def find_again(desk: Session, examine: Examine) -> Handle:
-            wanted = named(None, found.id) if found.id else named(found.label, None)
-            others = stored_keys(desk, wanted | {Attribute.CLASS: found.object_class})
-            for other in sorted(others, key=lambda each: each.label != found.label):
+            wanted = named(found.label, found.id) | {Attribute.CLASS: found.object_class}
+            others = stored_keys(desk, {name: each for name, each in wanted.items() if each})
+            others = [each for each in others if (each.label, each.id) == (found.label, found.id)]
+            for other in others:
                 if other.spec == found.spec and is_the_same(other, examine):
                     return other.handle
             if not others:
@@ -72,4 +78,4 @@ class Store:
             )
 
         reference = Reference(self.access, found.handle, lambda: self.search(find_again))
-        return Part(reference, found.attributes)
+        return Part(reference, found.attributes, fingerprint)

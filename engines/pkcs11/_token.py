@@ -5,7 +5,8 @@ from __future__ import annotations
 import threading
 import time
 import weakref
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import cryptoframe as cf
@@ -22,6 +23,7 @@ from ._module import Module, log
 
 DEFAULT_MAX_SESSIONS = 128
 _RETRY_SECONDS = 0.1
+_SHORTEST_WAIT_SECONDS = 10.0
 
 
 class Token:
@@ -54,20 +56,18 @@ class Token:
         max_sessions: int | None,
     ) -> Token:
         """The token that matches, with `user` among its users until `leave`."""
-        with _turns.to_connect(module.path), module.gate.alone():
+        with _turns.to_connect(module.path), module.membership:
             module.prepare(init_args)
             try:
-                identity = _choose(module, wanted)
-            except cf.EngineUnavailable:
-                # A module that has been running may have lost its server, or not see a new token.
-                if module.shared or not module.tokens or not module.restart():
-                    raise
-                identity = _choose(module, wanted)
-            if identity not in module.tokens:
-                module.tokens[identity] = Token(module, identity, (module, module.init_args))
-            token = module.tokens[identity]
+                identity = module.retrying(lambda: _address.choose(module.library, wanted))
+            except PKCS11Error as error:
+                raise _away(error) from None
+            with module.gate:
+                if identity not in module.tokens:
+                    module.tokens[identity] = Token(module, identity, (module, module.init_args))
+                token = module.tokens[identity]
             if not token.users:
-                token.disconnect(close_sessions=token.works())
+                token._hang_up()  # engines that were dropped without being closed leave it open
                 token.max_sessions = max_sessions or DEFAULT_MAX_SESSIONS
             elif max_sessions not in (None, token.max_sessions):
                 raise cf.InvalidInput(
@@ -78,40 +78,40 @@ class Token:
             return token
 
     def leave(self, user: object) -> None:
-        with self.module.gate.alone():
+        with self.module.membership:
             self.users.discard(user)
             if not self.users:
-                self.disconnect(close_sessions=self._desk_exists())
+                self._hang_up()
 
-    def admit(self, credentials: Credentials) -> None:
+    def admit(self, credentials: Credentials, timeout: float) -> None:
         """Make sure that a new engine's PIN is right, whether or not the token is logged in."""
-        if self.connection:
-            self.recover(self.connection)
-        with self._connecting:
-            if self.connection is None:
-                self._connect(credentials, may_restart=False)
-            elif self.connection.logged_in:
-                self.login.vouch_for(credentials.pin(self.flags))
+        with self._turn_to_connect(timeout):
+            if connection := self.connection:
+                try:
+                    if connection.logged_in:
+                        self.login.vouch_for(credentials.pin(self.flags))
+                    return
+                except cf.AuthenticationFailed:
+                    self.recover(connection)  # the token may have come back with another PIN
+                    if connection.alive:
+                        raise
+            self._connect(credentials)
 
     def connect(self, credentials: Credentials, timeout: float) -> Connection:
         """The connection, made anew if need be. In an outage, one caller at a time tries."""
-        if not self._connecting.acquire(timeout=timeout):
-            raise cf.EngineUnavailable("another thread is still reconnecting to the token")
-        try:
+        with self._turn_to_connect(timeout):
             if connection := self.connection:
                 return connection
             until, reason = self._outage
             if time.monotonic() < until:
                 raise cf.EngineUnavailable(reason)
             try:
-                connection = self._connect(credentials, may_restart=True)
+                connection = self._connect(credentials)
             except cf.EngineUnavailable as error:
                 self._outage = time.monotonic() + _RETRY_SECONDS, str(error)
                 raise
             log.info("connected to %s again", self.identity.uri)
             return connection
-        finally:
-            self._connecting.release()
 
     def recover(self, connection: Connection) -> None:
         """After one of its sessions has failed, drop the connection if all of it is gone."""
@@ -121,17 +121,18 @@ class Token:
             if not connection.alive or self.works():
                 return
             log.warning("lost the connection to %s", self.identity.uri)
-            only_logged_out = self._desk_exists()
+            desk_exists = self._desk_exists()
             # If the desk is gone, the numbers of our sessions may be other people's by now.
-            self.disconnect(close_sessions=only_logged_out)
+            self.disconnect(close_sessions=desk_exists)
             # Other code may have finalised the module, and initialised it without locking.
-            if not only_logged_out and not self.module.shared:
+            if not desk_exists and not self.module.shared:
                 with suppress(cf.EngineUnavailable):
                     self.module.restart()
 
     def works(self) -> bool:
         """Call while alone."""
-        return self.connection is not None and self.connection.desk_session.is_sound()
+        connection = self.connection
+        return bool(connection and not connection.stuck and connection.desk_session.is_sound())
 
     def disconnect(self, *, close_sessions: bool) -> None:
         """Call while alone."""
@@ -141,6 +142,20 @@ class Token:
             if close_sessions:
                 connection.close()
 
+    def _hang_up(self) -> None:
+        with self.module.gate.alone():
+            self.disconnect(close_sessions=self._desk_exists())
+
+    @contextmanager
+    def _turn_to_connect(self, timeout: float) -> Iterator[None]:
+        lock = self._connecting
+        if not lock.acquire(timeout=max(timeout, _SHORTEST_WAIT_SECONDS)):
+            raise cf.EngineUnavailable("another thread is still connecting to the token")
+        try:
+            yield
+        finally:
+            lock.release()
+
     def _desk_exists(self) -> bool:
         if self.connection:
             with suppress(PKCS11Error):
@@ -148,10 +163,10 @@ class Token:
                 return True
         return False
 
-    def _connect(self, credentials: Credentials, may_restart: bool) -> Connection:
+    def _connect(self, credentials: Credentials) -> Connection:
         try:
-            with _turns.to_connect(self.module.path), self.module.gate.alone():
-                self.flags = self._locate(may_restart).flags
+            with _turns.to_connect(self.module.path):
+                self.flags = self.module.retrying(self._find).flags
             needs_login = bool(self.flags & TokenFlag.LOGIN_REQUIRED)
             pin = credentials.pin(self.flags) if needs_login else None
             # Not alone: a PIN pad may take a minute, and the module's other tokens go on.
@@ -173,26 +188,11 @@ class Token:
         except PKCS11Error as error:
             raise _away(error) from None
 
-    def _locate(self, may_restart: bool) -> Any:
-        try:
-            return self._find()
-        except (PKCS11Error, cf.EngineUnavailable):
-            if not ((may_restart or not self.module.library.running) and self.module.restart()):
-                raise
-        return self._find()
-
     def _find(self) -> Any:
         library = self.module.library
         if library.running and (device := _address.tokens_present(library).get(self.identity)):
             return device
         raise cf.EngineUnavailable("the token is not present; calls work again once it is back")
-
-
-def _choose(module: Module, wanted: dict[str, str]) -> TokenIdentity:
-    try:
-        return _address.choose(module.library, wanted)
-    except PKCS11Error as error:
-        raise _away(error) from None
 
 
 def _away(error: PKCS11Error) -> cf.EngineUnavailable:

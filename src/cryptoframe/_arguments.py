@@ -59,5 +59,8 @@ def as_label(label: str | None) -> str | None:
 
 def as_password(password: Buffer | str | None) -> bytes | None:
     if isinstance(password, str):
-        return password.encode(errors="surrogateescape")
+        try:
+            return password.encode(errors="surrogateescape")
+        except UnicodeEncodeError:
+            raise InvalidInput("the password is not valid Unicode text") from None
     return None if password is None else as_bytes(password, "password")

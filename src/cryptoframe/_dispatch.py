@@ -7,7 +7,7 @@ from time import perf_counter
 from typing import Any, TypeVar
 
 from . import _rules
-from ._errors import Closed, DecryptionFailed, Error, InvalidSignature, Unsupported
+from ._errors import Closed, DecryptionFailed, Error, InvalidSignature, Unsupported, reworded
 from ._stats import Counter, StatsRow
 from .provider import Provider, Request
 
@@ -89,8 +89,7 @@ class Dispatcher:
                 f"{self.name}: the signature does not match this key, message and mechanism"
             )
         if isinstance(error, Error):
-            error.args = (f"cannot {action} on {self.name}: {error}",)
-            return error
+            return reworded(error, f"cannot {action} on {self.name}: {error}")
         failure = Error(f"cannot {action} on {self.name}: {type(error).__name__}: {error}")
         failure.__cause__ = error
         return failure

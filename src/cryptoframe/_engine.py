@@ -153,6 +153,8 @@ class Engine:
         from . import _keyfiles  # it loads pyca's X.509, which would double the import time
 
         self._dispatcher.require_open()
+        if isinstance(data, PublicKey):
+            data = data._pyca()
         key = _keyfiles.load(data, as_password(password))
         spec = spec_of(key)
         self._dispatcher.require(_rules.request("import", spec, None))
@@ -275,14 +277,14 @@ class Engine:
             raise Unsupported(f"{self.name} cannot store keys; use a token, or persistent=False")
         key = self._adopt(make(options))
         if not persistent:
-            self._transient[hash(key)] = key
+            self._transient[object.__hash__(key)] = key
             if label is not None or id is not None:
                 self._named.add(key)
         return key
 
     def _forget(self, key: Key) -> None:
         self._named.discard(key)
-        self._transient.pop(hash(key), None)
+        self._transient.pop(object.__hash__(key), None)
 
     def _adopt(self, key: ProviderKey) -> Key:
         if isinstance(key.spec, AES | HMACKey):

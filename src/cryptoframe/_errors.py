@@ -49,3 +49,11 @@ class InvalidInput(Error, ValueError):
 
 class Closed(Error):
     """The engine or the stream has been closed."""
+
+
+def reworded(error: Error, message: str) -> Error:
+    """A copy with another message, since a provider may raise the same object again."""
+    copy = type(error).__new__(type(error), message)
+    copy.__dict__.update(error.__dict__)
+    copy.__cause__ = error.__cause__
+    return copy.with_traceback(error.__traceback__)

@@ -29,10 +29,10 @@ _UNREADABLE = (ValueError, InternalError, x509.InvalidVersion)
 
 def load(data: Any, password: bytes | None) -> PrivateKeyTypes | PublicKeyTypes:
     """The key in PEM, DER or pyca's object: a private key first, else a public or certified one."""
+    # pyca warns about DSA and DH keys. `catch_warnings` is not thread-safe; this filter is narrow.
+    warnings.filterwarnings("ignore", category=CryptographyDeprecationWarning, module=__name__)
     try:
-        # pyca warns about DSA and DH keys, as if our caller had used its classes.
-        with warnings.catch_warnings(action="ignore", category=CryptographyDeprecationWarning):
-            return _load(data, password)
+        return _load(data, password)
     except UnsupportedAlgorithm as error:
         raise Unsupported(f"the key cannot be used: {error}") from None
 
@@ -116,5 +116,10 @@ def _private(
         raise AuthenticationFailed("the key is encrypted; pass its password")
     try:
         return loader(data, password)
-    except _UNREADABLE:
+    except _UNREADABLE as error:
+        if re.search("unknown (cipher|key encryption|key derivation)", str(error), re.IGNORECASE):
+            raise Unsupported(
+                "the key's cipher is not one that can be read; encrypt it again with"
+                " `openssl pkcs8 -topk8 -v2 aes-256-cbc`"
+            ) from None
         raise AuthenticationFailed("wrong password for the key, or the key is damaged") from None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from cryptography.hazmat.primitives import serialization
 
@@ -69,6 +69,20 @@ class Key:
         self._destroyed = True
         self._engine._forget(self)
 
+    def export(self) -> bytes:
+        """The key as it can be imported again. A private or secret one must be extractable."""
+        self._require_extractable()
+        return cast(bytes, self._dispatcher.call("export a key", self._key.export))
+
+    def __eq__(self, other: object) -> bool:
+        """The same key on the same engine, however often it was found."""
+        if not isinstance(other, Key) or type(other) is not type(self):
+            return NotImplemented
+        return self._engine is other._engine and self._key.is_same_as(other._key)
+
+    def __hash__(self) -> int:
+        return hash((self.spec, self.id))
+
     def __repr__(self) -> str:
         name = f"{type(self).__name__} {self.spec} label={self.label!r} id={self.id.hex()}"
         return f"<{name} on {self._engine.name}>"
@@ -105,10 +119,6 @@ class Key:
         """An RSA block is as long as the modulus, and below it. Some tokens are not so strict."""
         modulus = self._modulus
         return modulus is None or (len(block) == len(modulus) and block < modulus)
-
-    def _export(self) -> Any:
-        self._require_extractable()
-        return self._dispatcher.call("export a key", self._key.export)
 
     def _require_extractable(self) -> None:
         self._require_usable()
@@ -177,7 +187,9 @@ class PrivateKey(_Signer):
         secret = as_password(password)
         if secret is not None and not 1 <= len(secret) <= 1023:
             raise InvalidInput("a password has 1 to 1023 bytes")
-        pem: bytes = self._export().private_bytes(
+        self._require_extractable()
+        key: Any = self._dispatcher.call("export a key", self._key.export)
+        pem: bytes = key.private_bytes(
             serialization.Encoding.PEM,
             serialization.PrivateFormat.PKCS8,
             serialization.BestAvailableEncryption(secret)
@@ -220,12 +232,11 @@ class PublicKey(_Verifier):
         return self.pem()
 
     def destroy(self) -> None:
-        """Remove a lone public key. Of a pair, this retires the object and leaves the pair."""
-        if self._pair is None:
-            super().destroy()
-        else:
+        """Remove a lone public key. A pair is destroyed through its `PrivateKey` only."""
+        if self._pair:
             self._require_usable()
-            self._destroyed = True
+            raise InvalidInput(f"{self!r} is half of a pair; destroy() the private key instead")
+        super().destroy()
 
     def _pyca(self) -> PublicKeyTypes:
         self._require_undestroyed()
@@ -299,11 +310,6 @@ class SecretKey(_Signer, _Verifier):
 
         key: SecretKey = self._engine._create(unwrap, label, id, persistent, extractable)
         return key
-
-    def export(self) -> bytes:
-        """An extractable key's value."""
-        value: bytes = self._export()
-        return value
 
 
 def secret_spec(spec: object) -> AES | HMACKey:

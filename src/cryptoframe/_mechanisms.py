@@ -27,6 +27,10 @@ class Mechanism:
     _shape: str = field(init=False, repr=False, compare=False)
     """What decides whether an engine supports this, less IVs and the like: a key for caches."""
 
+    def __init_subclass__(cls) -> None:
+        if cls.__module__ != __name__:
+            raise TypeError("mechanisms cannot be subclassed: engines go by the exact type")
+
 
 @dataclass(frozen=True, init=False)
 class _Hashed(Mechanism):

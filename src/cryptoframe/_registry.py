@@ -7,13 +7,14 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import dropwhile
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 from ._arguments import of_type
 from ._dispatch import Dispatcher
 from ._engine import Engine
-from ._errors import EngineUnavailable, Error, InvalidInput
+from ._errors import EngineUnavailable, Error, InvalidInput, reworded
 from .provider import Provider
 
 if TYPE_CHECKING:
@@ -22,6 +23,12 @@ if TYPE_CHECKING:
 Factory = Callable[..., Provider]
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_.-]*")
+_SECRET = r"(pin|pin[-_]value|password)"
+_MISPLACED_SECRET = re.compile(rf"[;?&\s]{_SECRET}=", re.IGNORECASE)
+_GRAMMAR = (
+    "Options are joined by ; before the ? and by & after it; inside a value, write ; ? & and %"
+    " as %3B %3F %26 and %25"
+)
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 _registered: dict[str, Factory] = {}
@@ -47,15 +54,21 @@ def open(spec: str | None = None, **options: Any) -> Engine:
     """
     name, written = _parse(_default_spec() if spec is None else of_type(spec, str, "spec"))
     factory = _factory(name)
-    allow_weak = _flag("allow_weak", options.pop("allow_weak", written.pop("allow_weak", False)))
+    stated = {
+        _flag("allow_weak", each.pop("allow_weak"))
+        for each in (written, options)
+        if "allow_weak" in each
+    }
+    if len(stated) > 1:
+        raise InvalidInput(f"{name}: the spec and the keyword disagree about allow_weak")
+    allow_weak = True in stated
     if twice := sorted(written.keys() & options.keys()):
         raise InvalidInput(f"{name}: {twice[0]} is given both in the spec and as a keyword")
-    arguments = _fit_options(name, factory, written | options)
+    arguments = _fit_options(name, factory, written | options, _maybe_secret(written))
     try:
         provider = factory(**arguments)
     except Error as error:
-        error.args = (f"cannot open {name}: {error}",)
-        raise
+        raise reworded(error, f"cannot open {name}: {error}") from error.__cause__
     except TypeError:
         raise
     except Exception as error:
@@ -104,23 +117,32 @@ def _parse(spec: str) -> tuple[str, dict[str, Any]]:
     for position, part in enumerate(filter(str.strip, [*path.split(";"), *query.split("&")]), 1):
         key, equals, value = part.partition("=")
         key = key.strip().replace("-", "_")
-        if not equals or not _NAME.fullmatch(key):
+        if not equals or not _NAME.fullmatch(key) or _MISPLACED_SECRET.search(value):
             raise InvalidInput(
-                f"{name}: option {position} of the spec is not key=value; inside a value, write"
-                " ; ? & and % as %3B %3F %26 and %25"
+                f"{name}: option {position} of the spec is not key=value. {_GRAMMAR}"
             )
         if key in options:
-            raise InvalidInput(f"{name}: the spec gives {key} twice")
+            shown = "an option" if key in _maybe_secret(options) else key
+            raise InvalidInput(f"{name}: the spec gives {shown} twice")
         options[key] = unquote(value, errors="surrogateescape")
     return name, options
 
 
-def _fit_options(name: str, factory: Factory, options: dict[str, Any]) -> dict[str, Any]:
+def _maybe_secret(written: dict[str, Any]) -> list[str]:
+    """The names that follow a PIN, and so may be the rest of one that has a separator in it."""
+    return list(dropwhile(lambda key: not re.fullmatch(_SECRET, key), written))[1:]
+
+
+def _fit_options(
+    name: str, factory: Factory, options: dict[str, Any], unquotable: list[str]
+) -> dict[str, Any]:
     """Refuse unknown options, and give text the type of the parameter's default."""
     parameters = inspect.signature(factory).parameters
     if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
         if unknown := [key for key in options if key not in parameters]:
             known = ", ".join([*parameters, "allow_weak"])
+            if unknown[0] in unquotable:
+                raise InvalidInput(f"{name}: an unknown option follows the PIN. {_GRAMMAR}")
             raise InvalidInput(f"{name} has no option {unknown[0]}; its options are {known}")
         for key, parameter in parameters.items():
             if parameter.default is parameter.empty and key not in options:

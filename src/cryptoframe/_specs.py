@@ -17,6 +17,14 @@ GROUPS = tuple(_FFDHE_OFFSETS)
 class KeySpec:
     """The base of all specs: frozen, hashable values."""
 
+    def __init_subclass__(cls) -> None:
+        if cls.__module__ != __name__:
+            raise TypeError("specs cannot be subclassed: engines go by the exact type")
+
+    def __post_init__(self) -> None:
+        if type(self) is KeySpec:
+            raise TypeError("KeySpec is only a base class; use RSA, EC, AES and so on")
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(map(repr, astuple(self)))})"
 

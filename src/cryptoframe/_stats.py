@@ -34,10 +34,13 @@ class Counter:
         self._recent: list[float] = []
 
     def add(self, seconds: float) -> None:
-        """Appending is atomic, and far cheaper than taking the lock."""
+        """Never waits, so a finaliser may call it. Appending is atomic, and beats a lock."""
         self._recent.append(seconds)
-        if len(self._recent) > _MOST_RECENT:
-            self._fold()
+        if len(self._recent) > _MOST_RECENT and self._lock.acquire(blocking=False):
+            try:
+                self._fold()
+            finally:
+                self._lock.release()
 
     def add_failure(self, seconds: float) -> None:
         with self._lock:
@@ -46,15 +49,14 @@ class Counter:
             self._seconds += seconds
 
     def _fold(self) -> None:
-        with self._lock:
-            folded = self._recent[:]
-            del self._recent[: len(folded)]
-            self._count += len(folded)
-            self._seconds += sum(folded)
+        folded = self._recent[:]
+        del self._recent[: len(folded)]
+        self._count += len(folded)
+        self._seconds += sum(folded)
 
     def row(self, engine: str) -> StatsRow:
-        self._fold()
         with self._lock:
+            self._fold()
             return StatsRow(
                 engine=engine,
                 operation=self.operation,

@@ -70,6 +70,8 @@ class Stream:
         """Give the stream up without finishing it. Does nothing if it has already ended."""
         self._end(failed=False)
 
+    __del__ = close
+
     def __enter__(self) -> Self:
         return self
 

@@ -62,7 +62,7 @@ class KeyOptions:
 
 
 class ProviderStream(Protocol):
-    """A running cipher. One that also has a `close()` gets that call when it ends."""
+    """A running cipher. Its `close()`, if any, is called at its end, perhaps by a finaliser."""
 
     def update(self, data: bytes, /) -> bytes: ...
 
@@ -88,6 +88,12 @@ class ProviderKey:
         self.options = options
         self.public = public
         self.public_only = public_only
+
+    def is_same_as(self, other: ProviderKey) -> bool:
+        """Whether two searches found one key: by default, one of the same name and public half."""
+        if self is other or not (self.options.persistent and self.public):
+            return self is other
+        return (self.options, self.public) == (other.options, other.public)
 
     def sign(self, message: bytes, mechanism: Any) -> bytes:
         """By default, hash on the host and call `sign_digest`. Ed25519 and HMAC override this."""

@@ -51,9 +51,10 @@ def test_sweeps_and_openssls_spellings(rows):
         "-seconds",
         "0.02",
     )
-    found = rows(*options, "-bytes", "1,100,8192", "--threads", "1,3")
+    found = rows(*options, "aes-128-gcm", "-bytes", "1,100,8192", "--threads", "1,3")
     assert [(row["bytes"], row["variant"], row["threads"]) for row in found] == [
         (size, variant, threads)
+        for _ in range(2)
         for size in (1, 100, 8192)
         for variant in ("init-per-op", "init-once")
         for threads in (1, 3)
@@ -96,19 +97,41 @@ def test_a_failed_row_has_no_rate_and_fails_the_run(rows, odd_engine, habit, rea
 @pytest.mark.parametrize("algorithm", ["rsa512", "ecdhp256", "aes-128-gcm", "hmac", "sha1"])
 def test_the_check_notices_a_wrong_output_of_any_kind(software, algorithm):
     for case in _catalogue.cases(algorithm, [64]):
-        workload = _workloads.Workload(software, _workloads.make_key(software, case.spec), case)
+        workload = _workloads.Workload(software, _workloads.make_subject(software, case.spec), case)
         with workload.caller() as call:
-            right = workload.evidence(call())
+            right = workload.evidence(1, call())
         wrong = replace(right, output=right.output[:-1] + bytes([right.output[-1] ^ 1]))
         assert _workloads.is_right(software, case, right)
         assert not _workloads.is_right(software, case, wrong)
 
 
+@pytest.mark.parametrize("algorithm", ["aes-128-cbc", "aes-128-ctr", "aes-128-gcm"])
+@pytest.mark.parametrize("size", [64, 100, 8192])
+def test_the_timed_stream_itself_is_checked(software, algorithm, size):
+    case = Case(algorithm, "encrypt", INIT_ONCE, size)
+    workload = _workloads.Workload(software, _workloads.make_subject(software, case.spec), case)
+    with workload.caller() as call:
+        outputs = [call() for _ in range(9)]
+    for calls, output in enumerate(outputs, 1):
+        assert _workloads.is_right(software, case, workload.evidence(calls, output))
+    for wrong in (b"", output[:-32], bytes(size)):
+        assert not _workloads.is_right(software, case, workload.evidence(9, wrong))
+
+
+def test_an_engine_that_gives_no_secret_away_is_timed_all_the_same(bench, odd_engine):
+    result = bench("hmac", "--engine", "odd", "--json", "-")
+    [row] = json.loads(result.stdout)["results"]
+    assert (row["status"], row["checked_by"]) == ("ok", None)
+    assert "Not checked, as the key could be known nowhere else: hmac" in result.stderr
+
+
 def test_a_gcm_stream_begins_again_at_its_limit(software, monkeypatch):
     monkeypatch.setattr(_workloads, "_GCM_MESSAGE_LIMIT", 128)
-    case, key = Case("aes-128-gcm", "encrypt", INIT_ONCE, 64), software.generate_key(cf.AES(128))
-    with _workloads.Workload(software, key, case).caller() as call:
+    case = Case("aes-128-gcm", "encrypt", INIT_ONCE, 64)
+    workload = _workloads.Workload(software, _workloads.make_subject(software, case.spec), case)
+    with workload.caller() as call:
         outputs = [call() for _ in range(4)]
+    assert _workloads.is_right(software, case, workload.evidence(4, outputs[-1]))
     assert outputs[:2] == outputs[2:]
     assert outputs[0] != outputs[1]
 

@@ -61,7 +61,7 @@ def test_text_in_csv_stays_text(bench, odd_engine):
     digest, sign, _ = csv.DictReader(io.StringIO(output))
     assert (digest["format"], digest["engine"]) == ("1", '\'=1+1,"x"')
     assert float(digest["p50"]) > 0
-    assert sign["reason"].endswith("it only computes digests")
+    assert sign["reason"].endswith("it only hashes")
 
 
 def test_two_engines_of_one_name_stay_apart(rows):
@@ -81,6 +81,7 @@ def test_two_engines_of_one_name_stay_apart(rows):
         (["--seconds", "nan"], 2, "not a positive number"),
         (["--json", "missing/out.json"], 2, "there is no folder missing"),
         (["--json", "-", "--csv", "-"], 2, "the same place"),
+        (["--engines", "pkcs11:?pin-value=1234"], 2, "pin-value=..."),
         (["--engine", "sofware"], 1, "no engine named sofware"),
         (["--engine", "pkcs11:token=prod"], 1, "no token is configured"),
     ],

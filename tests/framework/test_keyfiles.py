@@ -126,3 +126,9 @@ def test_a_damaged_file_raises_only_the_librarys_errors(files, data):
     except (cf.InvalidInput, cf.Unsupported):
         return
     assert isinstance(key, cf.PublicKey)
+
+
+def test_an_unreadable_cipher_is_not_blamed_on_the_password(software, files):
+    options = "-traditional", "-camellia128", "-passout", "pass:right"
+    with pytest.raises(cf.Unsupported, match="openssl pkcs8"):
+        software.import_key(openssl("rsa", *options, input=files["private.pem"]), password="right")

@@ -69,13 +69,27 @@ def test_a_key_without_a_name_goes_with_its_last_reference(software):
     assert [key.label for key in software.keys()] == ["kept"]
 
 
-def test_destroying_the_public_half_leaves_the_pair(software):
+def test_a_pair_is_not_destroyed_through_its_public_half(software):
     key = software.generate_key(cf.Ed25519())
-    public = key.public_key()
-    public.destroy()
-    with pytest.raises(cf.KeyNotFound):
-        public.pem()
-    key.public_key().verify(key.sign(b""), b"")
+    with pytest.raises(cf.InvalidInput, match="half of a pair"):
+        key.public_key().destroy()
+    software.import_key(key.public_key()).verify(key.sign(b""), b"")
+
+
+@pytest.mark.parametrize("name", ["software", "pkcs11"])
+@pytest.mark.parametrize("spec", [cf.EC("P-256"), cf.AES(128)], ids=str)
+def test_a_key_equals_itself_however_it_was_found(engines, name, spec):
+    engine = engines[name]
+    naming = {"label": "key", "id": b"1", "persistent": engine.holds_keys}
+    key = engine.generate_key(spec, **naming)
+    assert {key, engine.find_key(label="key"), *engine.keys()} == {key}
+    key.destroy()
+    assert engine.generate_key(spec, **naming) != key
+
+
+def test_a_dropped_stream_ends(software):
+    software.generate_key(cf.AES(128)).encryptor().update(b"data")
+    assert [row["count"] for row in software.stats()] == [1]
 
 
 def test_wrap_refuses_what_would_come_back_changed(engines):

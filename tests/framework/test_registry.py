@@ -56,6 +56,10 @@ def test_options_as_keywords_too():
         ("echo:txet=hunter2", "no option txet; its options are text, other_text"),
         ("echo:text=a;hunter2", "option 2 of the spec is not key=value"),
         ("echo:text=hunter2;text=b", "gives text twice"),
+        ("pkcs11:?pin-value=ab&hunter2=x", "an unknown option follows the PIN"),
+        ("pkcs11:?pin-value=ab&hunter2=x&hunter2=y", "gives an option twice"),
+        ("pkcs11:?module-name=softhsm2;pin-value=hunter2", "by & after it"),
+        ("pkcs11:token=x&pin-value=hunter2?module-name=softhsm2", "option 1 of the spec"),
         ("echo:count=hunter2", "count must be a whole number"),
         ("echo:allow_weak=hunter2", "allow_weak must be true or false"),
     ],
@@ -76,7 +80,8 @@ def test_the_default_engine(monkeypatch):
     monkeypatch.setenv("CRYPTOFRAME_ENGINE", "mau:allow-weak=true")
     assert cf.open().name == "mau"
     assert cf.open().supports(cf.RSA(1024))
-    assert not cf.open(allow_weak=False).supports(cf.RSA(1024))
+    with pytest.raises(cf.InvalidInput, match="disagree about allow_weak"):
+        cf.open(allow_weak=False)
     assert cf.open("software").name == "software"
     monkeypatch.setenv("CRYPTOFRAME_ENGINE", " ")
     with pytest.raises(cf.InvalidInput, match="CRYPTOFRAME_ENGINE is set but empty"):

@@ -55,6 +55,7 @@ def test_an_impossible_value_says_what_is_possible(make, message):
 @pytest.mark.parametrize(
     "make",
     [
+        cf.KeySpec,
         lambda: cf.RSA("2048"),
         lambda: cf.RSA(2048.0),
         lambda: cf.CBC("0123456789abcdef"),
@@ -71,3 +72,9 @@ def test_a_wrong_type(make):
 def test_errors_are_also_the_ones_that_callers_already_catch():
     assert issubclass(cf.InvalidSignature, exceptions.InvalidSignature)
     assert issubclass(cf.InvalidInput, ValueError)
+
+
+@pytest.mark.parametrize("base", [cf.RSA, cf.KeySpec, cf.GCM, cf.Mechanism])
+def test_specs_and_mechanisms_are_sealed(base):
+    with pytest.raises(TypeError, match="cannot be subclassed"):
+        type("Mine", (base,), {})

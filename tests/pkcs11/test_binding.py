@@ -79,6 +79,18 @@ def test_its_streams_cannot_be_finished_by_another_thread(session):
         thread.submit(next, stream).result()
 
 
+def test_its_failed_search_raises_from_a_finaliser(session, library, monkeypatch):
+    unraisable = []
+    monkeypatch.setattr("sys.unraisablehook", unraisable.append)
+    session.close()
+    with pytest.raises(pkcs11.SessionHandleInvalid):
+        Functions(library).search(session, {})
+    assert not unraisable
+    with pytest.raises(pkcs11.SessionHandleInvalid):
+        list(session.get_objects())
+    assert unraisable
+
+
 def test_its_parameters_cannot_say_every_nonce_or_counter():
     with pytest.raises(pkcs11.ArgumentsBad):
         pkcs11.GCMParams(bytes(16))

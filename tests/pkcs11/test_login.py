@@ -1,4 +1,5 @@
 import logging
+import shutil
 import traceback
 from dataclasses import replace
 
@@ -128,3 +129,22 @@ def test_a_pin_pad(faulty, guarded_keys, monkeypatch):
         key = engine.find_key(label="rsa")
         key.public_key().verify(key.sign(b"message"), b"message")
     assert count("logins") == 3
+
+
+def test_a_wrong_pin_while_a_key_is_identified_harms_nothing(softhsm, guarded_keys):
+    pins = iter([softhsm.pin, "wrong pin", softhsm.pin, softhsm.pin])
+    with unlock(softhsm, pin=lambda: next(pins)) as engine:
+        temporary = engine.generate_key(cf.AES(128))
+        with pytest.raises(cf.AuthenticationFailed):
+            engine.find_key(label="ec")
+        key = engine.find_key(label="ec")
+        key.public_key().verify(key.sign(b"message"), b"message")
+        assert temporary.decrypt(temporary.encrypt(b"secret")) == b"secret"
+
+
+def test_upgrading_the_module_file_lets_no_wrong_pin_in(softhsm, tmp_path):
+    installed = replace(softhsm, module=shutil.copy(softhsm.module, tmp_path / "module.so"))
+    with unlock(installed, pin=softhsm.pin):
+        shutil.copy(softhsm.module, tmp_path / "new.so").replace(installed.module)
+        with pytest.raises(cf.AuthenticationFailed):
+            unlock(installed, pin="wrong pin")

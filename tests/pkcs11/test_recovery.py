@@ -1,8 +1,11 @@
 import ctypes
 import shutil
+import sys
 import time
 from contextlib import suppress
 from dataclasses import replace
+from subprocess import PIPE, Popen
+from textwrap import dedent
 
 import pytest
 
@@ -10,7 +13,7 @@ import cryptoframe as cf
 import pkcs11
 from support.load import under_load
 from support.programs import openssl
-from support.tokens import add_token, pkcs11_tool, stored_objects, wait_until
+from support.tokens import add_token, module, pkcs11_tool, stored_objects, wait_until
 
 IV = bytes(16)
 
@@ -63,6 +66,60 @@ def test_the_first_call_after_a_loss_may_be_a_generation(softhsm, token, how):
     disturb(token, how)
     token.generate_key(cf.AES(128), persistent=True)
     assert len(stored_objects(softhsm)) == 1
+
+
+@pytest.mark.parametrize("how", DISTURBANCES)
+def test_the_first_call_after_a_loss_may_be_a_search(token, how):
+    made = {token.generate_key(spec, persistent=True) for spec in (cf.AES(128), cf.EC("P-256"))}
+    disturb(token, how)
+    assert set(token.keys()) == made
+
+
+@pytest.mark.parametrize("sessions", [1, 8])
+def test_a_desk_with_a_search_left_open_is_replaced(softhsm, sessions):
+    with cf.open(softhsm.spec, max_sessions=sessions) as engine:
+        key = engine.generate_key(cf.AES(128), persistent=sessions == 1)
+        desk = ctypes.c_ulong(connection_of(engine).desk_session.handle)
+        assert (
+            ctypes.CDLL(str(softhsm.module)).C_FindObjectsInit(desk, None, ctypes.c_ulong(0)) == 0
+        )
+        assert engine.keys() == [key]
+        assert key.decrypt(key.encrypt(b"secret")) == b"secret"
+
+
+def test_a_destruction_that_was_cut_short_can_be_finished(remote, monkeypatch):
+    with cf.open(remote.spec) as engine:
+        key = engine.generate_key(cf.EC("P-256"), persistent=True)
+        private = key._key.main.reference
+        with monkeypatch.context() as patch:
+            patch.setattr(private, "destroy", lambda real=private.destroy: (real(), remote.kill()))
+            with pytest.raises(cf.EngineUnavailable):
+                key.destroy()
+        remote.start()
+
+        def destroyed():
+            with suppress(cf.EngineUnavailable):
+                return key.destroy() is None
+
+        wait_until(destroyed)
+    assert stored_objects(remote.token) == []
+
+
+def test_a_module_that_other_code_shares_recovers_too(remote):
+    source = """
+        import sys, pkcs11, cryptoframe as cf
+        with cf.open(sys.argv[1]):
+            pkcs11.lib(sys.argv[2])
+        print(flush=True)
+        input()
+        print(cf.open(sys.argv[1]).keys())
+    """
+    command = sys.executable, "-c", dedent(source), remote.spec, module("p11-kit-client")
+    with Popen(command, stdin=PIPE, stdout=PIPE, text=True) as process:
+        process.stdout.readline()
+        remote.kill()
+        remote.start()
+        assert process.communicate("\n")[0] == "[]\n"
 
 
 def test_one_dead_session_costs_no_session_key(token):

@@ -90,13 +90,37 @@ def test_halves_under_different_labels_and_an_impostor(softhsm):
     (private, public, _), (_, impostor, _) = new_ec_key(), new_ec_key()
     write(softhsm, "privkey", private, "signer", "--id", "01")
     write(softhsm, "pubkey", impostor, "signer", "--id", "01")
-    write(softhsm, "pubkey", public, "its public half", "--id", "02")
+    write(softhsm, "pubkey", public, "its public half")
     with cf.open(softhsm.spec) as engine:
         key = engine.find_key(label="signer")
         assert key.public_key().der() == public
         assert len(engine.keys()) == 2
         key.destroy()
         assert [each.der() for each in engine.keys()] == [impostor]
+
+
+@pytest.mark.parametrize("ids", [("01", "02"), (None, None)])
+def test_destroying_a_key_spares_a_copy_under_another_name(softhsm, ids):
+    private, public, _ = new_ec_key()
+    ca, backup = (("--id", id) if id else () for id in ids)
+    write(softhsm, "privkey", private, "ca", *ca)
+    write(softhsm, "privkey", private, "backup", *backup)
+    write(softhsm, "pubkey", public, "backup", *backup)
+    with cf.open(softhsm.spec) as engine:
+        key = engine.find_key(label="ca")
+        assert key.public_key().der() == public
+        key.destroy()
+        assert_whole(engine.find_key(label="backup"))
+
+
+def test_an_old_key_object_cannot_destroy_the_same_key_stored_anew(token):
+    private = new_ec_key()[0]
+    old = token.import_key(private, label="old", id=b"1", persistent=True)
+    token.find_key(label="old").destroy()
+    archive = token.import_key(private, label="archive", id=b"1", persistent=True)
+    with pytest.raises(cf.KeyNotFound):
+        old.destroy()
+    assert_whole(archive)
 
 
 def test_the_public_half_comes_from_the_key_itself_or_a_certificate(softhsm):

@@ -107,6 +107,29 @@ def test_closing_under_load_gives_closed_and_disturbs_no_other_engine(softhsm, t
     assert len(visible_objects(token)) == 1
 
 
+def test_closing_from_a_signal_handler(softhsm):
+    source = """
+        import signal, sys, cryptoframe as cf
+        for _ in range(20):
+            engine = cf.open(sys.argv[1])
+            stream = engine.generate_key(cf.AES(128)).encryptor(cf.CTR(bytes(16)))
+            signal.signal(signal.SIGALRM, lambda *_: engine.close())
+            signal.setitimer(signal.ITIMER_REAL, 0.005)
+            try:
+                while True:
+                    stream.update(bytes(65536))
+            except cf.Closed:
+                print("closed")
+    """
+    assert python(source, softhsm.spec).stdout.split() == ["closed"] * 20
+
+
+def test_opening_and_closing_an_engine_hold_up_no_other(softhsm, token):
+    with token._provider._access.gate, ThreadPoolExecutor(1) as elsewhere:  # as in a long call
+        elsewhere.submit(lambda: cf.open(softhsm.spec).close()).result(timeout=20)
+    assert len(token.random(8)) == 8
+
+
 def test_destroying_under_load_gives_key_not_found(token):
     def sign_until_gone(key):
         with suppress(cf.KeyNotFound):

@@ -1,12 +1,18 @@
 """An engine that misbehaves as told, in ways that no real one does on demand."""
 
 import hashlib
+import hmac
 import os
 import signal
 import time
 
 import cryptoframe as cf
-from cryptoframe.provider import Provider
+from cryptoframe.provider import Provider, ProviderKey
+
+
+class Sealed(ProviderKey):
+    def sign(self, message, mechanism):
+        return hmac.digest(self.options.id, message, mechanism.hash)
 
 
 class Odd(Provider):
@@ -14,7 +20,11 @@ class Odd(Provider):
         self.name, self._habit, self._calls = name, habit, 0
 
     def check(self, request):
-        raise cf.Unsupported("it only computes digests")
+        if not isinstance(request.spec, cf.HMACKey) or request.operation == "import":
+            raise cf.Unsupported("it only hashes")
+
+    def generate_key(self, spec, options):
+        return Sealed(spec, options)
 
     def digest(self, data, hash):
         self._calls += 1

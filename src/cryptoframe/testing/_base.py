@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from typing import Any, ClassVar
 
 import pytest
@@ -12,7 +13,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 import cryptoframe as cf
 
-MESSAGE = b"The quick brown fox jumps over the lazy dog"
+MESSAGE = b"The quick brown fox jumps over the lazy dog, too"  # three whole blocks
 
 
 class Base:
@@ -54,10 +55,16 @@ class Base:
 
 def key_on(engine: cf.Engine, spec: Any) -> Any:
     """A private or secret key of the spec, or None if the engine has no way to have one."""
-    if engine.supports(spec, operation="import"):
-        return import_sample(engine, spec, extractable=isinstance(spec, cf.AES | cf.HMACKey))
-    if engine.supports(spec, operation="generate"):
-        return engine.generate_key(spec)
+    ways: dict[str, Any] = {
+        "import": partial(import_sample, engine),
+        "generate": engine.generate_key,
+    }
+    for operation, make in ways.items():
+        if engine.supports(spec, operation=operation):
+            if isinstance(spec, cf.AES | cf.HMACKey):  # so that another engine can check its work
+                with suppress(cf.Unsupported, cf.PermissionDenied):
+                    return make(spec, extractable=True)
+            return make(spec)
     held = (key for key in engine.keys() if not isinstance(key, cf.PublicKey))
     return next((key for key in held if key.spec == spec), None)
 

@@ -150,7 +150,12 @@ class SymmetricContract(Base):
                 continue
             inner = engine.generate_key(spec, extractable=True)
             blob = key.wrap(inner)
-            assert other.unwrap(blob, spec, extractable=True).export() == inner.export()
+            if other is not key:
+                assert other.unwrap(blob, spec, extractable=True).export() == inner.export()
+            if not engine.supports(key.spec, operation="unwrap"):
+                with pytest.raises(cf.Unsupported):
+                    key.unwrap(blob, spec)
+                continue
             assert key.unwrap(blob, spec, extractable=True).export() == inner.export()
             with pytest.raises(cf.PermissionDenied):
                 key.wrap(key.unwrap(blob, spec))
@@ -169,7 +174,9 @@ class SymmetricContract(Base):
         key = key_on(engine, spec)
         for message in (b"", MESSAGE, pattern(100_000)) if key else ():
             mac = key.sign(message, mechanism)
-            if engine.supports(spec, operation="import"):
+            assert len(mac) == hashlib.new(hash).digest_size
+            assert mac != key.sign(message + b"!", mechanism)
+            with suppress(cf.PermissionDenied, cf.Unsupported):
                 assert mac == hmac.digest(key.export(), message, hash)
             assert key.verify(mac, message, mechanism) is None
             for wrong in (flipped(mac), mac[:-1], mac + b"\0", b""):
