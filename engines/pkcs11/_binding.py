@@ -138,7 +138,7 @@ class Functions:
             self._login(session, context_specific if for_one_use else user, pin, len(pin or b""))
         )
 
-    def search(self, session: pkcs11.Session, template: dict[Any, Any]) -> list[Any]:
+    def search(self, session: Any, template: dict[Any, Any]) -> list[Any]:
         """If the binding's search fails to start, its finaliser calls into the module, and raises.
 
         It also gives up on all objects when another program has just deleted one.
