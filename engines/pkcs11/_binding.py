@@ -25,10 +25,8 @@ if TYPE_CHECKING:
 else:
 
     class _Operations(
-        _internals.SignMixin,
         _internals.VerifyMixin,
         _internals.EncryptMixin,
-        _internals.DecryptMixin,
         _internals.WrapMixin,
         _internals.UnwrapMixin,
         _internals.DeriveMixin,
@@ -321,14 +319,16 @@ class Parameters(bytes):
 
 
 class Operation:
-    """A session's encryption, decryption or signing. For AES, and for keys that want a PIN.
+    """A session's encryption, decryption or signing, with any key that is secret.
 
-    The binding's streams hold a lock that only the thread that began them can release. It also
-    trusts the module's estimate of an output's length, from which NSS leaves out GCM's tag.
+    The binding's streams hold a lock that only the thread that began them can release. It makes
+    every call twice, first for the output's length: a round trip more to a remote token, and NSS
+    leaves GCM's tag out of the answer.
     """
 
     def __init__(self, functions: Functions, name: str, session: int) -> None:
         self._init, self._whole, self._update, self._final = functions.operations[name]
+        self._usual_slack = _LONGEST_SIGNATURE_BYTES if name == "Sign" else _SLACK_BYTES
         self._session, self._key = c_ulong(session), c_ulong()
         self._size, self._length = c_ulong(), c_ulong()
         self._length_pointer = byref(self._length)
@@ -342,7 +342,7 @@ class Operation:
         self.owed = 0
         """How many more bytes have gone in than have come out."""
         # CBC comes in whole blocks, and an output that fills its room exactly is not copied.
-        self._slack = 0 if mechanism is _AES_CBC else _SLACK_BYTES
+        self._slack = 0 if mechanism is _AES_CBC else self._usual_slack
         if rv := self._init(self._session, self._mechanism_pointer, self._key):
             _check(rv)
 
@@ -382,4 +382,5 @@ class _Mechanism(ctypes.Structure):
 
 
 _AES_CBC = Mechanism.AES_CBC
+_LONGEST_SIGNATURE_BYTES = 16384 // 8
 _SLACK_BYTES = 32  # a block held back from earlier, and a tag

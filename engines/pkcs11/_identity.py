@@ -148,7 +148,7 @@ class Witness:
         attributes = self._key.attributes
         if attributes.get(Attribute.ALWAYS_AUTHENTICATE) and not self._consent:
             raise NeedsConsent
-        work = partial(_private.sign, mechanism, None, data, self._consent)
+        work = partial(_private.perform, "Sign", mechanism, None, data, self._consent)
         return self._attempt(Attribute.SIGN, work)
 
     def _agree(self, peer: Any) -> bytes | None:

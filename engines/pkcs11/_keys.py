@@ -122,7 +122,9 @@ class AsymmetricKey(TokenKey):
         return ciphertext
 
     def decrypt(self, ciphertext: bytes, mechanism: Any) -> bytes:
-        work = partial(_private.decrypt, *encryption(mechanism), ciphertext, self._consent())
+        work = partial(
+            _private.perform, "Decrypt", *encryption(mechanism), ciphertext, self._consent()
+        )
         return self.main.reference.use("C_Decrypt", work, cf.DecryptionFailed)
 
     def exchange(self, peer: Any) -> bytes:
@@ -152,7 +154,7 @@ class AsymmetricKey(TokenKey):
         return _private.Consent.ask(self._access) if self._wants_pin else None
 
     def _sign(self, signing: Signing, name: Mechanism, data: bytes) -> bytes:
-        work = partial(_private.sign, name, signing.parameters, data, self._consent())
+        work = partial(_private.perform, "Sign", name, signing.parameters, data, self._consent())
         signature = self.main.reference.use("C_Sign", work)
         if isinstance(self.spec, cf.RSA):
             return signature.rjust(byte_length(self.spec.bits), b"\0")
@@ -176,7 +178,7 @@ class SecretKey(TokenKey):
 
     def sign(self, message: bytes, mechanism: Any) -> bytes:
         name, data = self._signing(mechanism).for_message(message)
-        work = partial(_private.sign, name, None, data, None)
+        work = partial(_private.perform, "Sign", name, None, data, None)
         return (self.padded or self.main.reference).use("C_Sign", work)
 
     def verify(self, signature: bytes, message: bytes, mechanism: Any) -> None:

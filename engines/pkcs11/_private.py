@@ -11,6 +11,7 @@ from pkcs11 import KDF, Attribute, KeyType, Mechanism, MechanismFlag
 from .._common.encodings import byte_length
 from ._access import Access
 from ._attributes import public_value
+from ._binding import Operation
 from ._connection import Session
 from ._mechanisms import EXCHANGES
 
@@ -27,34 +28,28 @@ class Consent:
         """Call outside every gate."""
         return Consent(access, access.credentials.pin(access.token.flags))
 
-    def run(
-        self, name: str, session: Session, mechanism: Mechanism, parameters: Any, data: bytes
-    ) -> bytes:
-        token, operation = self.access.token, session.begin(name, mechanism, parameters)
-        session.soiled, session.abandoned = True, operation
+    def give(self, session: Session, operation: Operation) -> None:
+        """Call between the operation's Init and its data."""
+        token, final_try = self.access.token, self.access.credentials.allow_final_try
+        session.soiled, session.abandoned = True, operation  # in case the login fails
         with token.logging_in:
-            final_try = self.access.credentials.allow_final_try
             token.login.perform(session, self.pin, final_try, for_one_use=True)
         session.soiled, session.abandoned = False, None
-        return operation.process(data)
 
 
-def sign(
-    mechanism: Mechanism, parameters: Any, data: bytes, consent: Consent | None, session: Session
+def perform(
+    name: str,
+    mechanism: Mechanism,
+    parameters: bytes | None,
+    data: bytes,
+    consent: Consent | None,
+    session: Session,
 ) -> bytes:
+    """`name` is Sign or Decrypt."""
+    operation = session.begin(name, mechanism, parameters)
     if consent:
-        return consent.run("Sign", session, mechanism, parameters, data)
-    signature: bytes = session.key.sign(data, mechanism=mechanism, mechanism_param=parameters)
-    return signature
-
-
-def decrypt(
-    mechanism: Mechanism, parameters: Any, data: bytes, consent: Consent | None, session: Session
-) -> bytes:
-    if consent:
-        return consent.run("Decrypt", session, mechanism, parameters, data)
-    plaintext: bytes = session.key.decrypt(data, mechanism=mechanism, mechanism_param=parameters)
-    return plaintext
+        consent.give(session, operation)
+    return operation.process(data)
 
 
 def exchange(spec: cf.EC | cf.DH, peer: Any, session: Session) -> bytes:

@@ -91,6 +91,16 @@ def test_its_failed_search_raises_from_a_finaliser(session, library, monkeypatch
     assert unraisable
 
 
+def test_it_makes_every_call_twice(spy):
+    source = """
+        import sys, pkcs11
+        session = pkcs11.lib(sys.argv[1]).get_token(token_label="test").open(user_pin=sys.argv[2])
+        session.generate_keypair(pkcs11.KeyType.RSA, 1024)[1].sign(b"message")
+    """
+    python(source, spy.token.module, spy.token.pin)
+    assert spy.new_calls()["C_Sign"] == 2
+
+
 def test_its_parameters_cannot_say_every_nonce_or_counter():
     with pytest.raises(pkcs11.ArgumentsBad):
         pkcs11.GCMParams(bytes(16))

@@ -46,7 +46,7 @@ def test_signing_with_a_stored_key_neither_searches_nor_opens_sessions(spy, engi
     for _ in range(10):
         engine.find_key(label="signer").sign(b"")
     calls = spy.new_calls()
-    assert calls["C_SignInit"] == 10
+    assert calls["C_SignInit"] == calls["C_Sign"] == 10
     assert calls.keys() == {"C_SignInit", "C_Sign", "C_GetAttributeValue"}
 
 

@@ -269,19 +269,19 @@ def test_nothing_grows(softhsm, scale):
             except cf.DecryptionFailed:
                 pass
 
-        def after(operations):
-            for count in range(operations // 10):
+        # In equal rounds, since resident memory shows the most garbage that there ever was.
+        def one_round():
+            for _ in range(500):
                 ten_operations()
-                if count % 1000 == 0:
-                    engine.generate_key(cf.AES(128))
+            engine.generate_key(cf.AES(128))
             engine.keys()
             gc.collect()
             objects = len(list(connection.desk_session.raw.get_objects()))
             pages = int(open("/proc/self/statm").read().split()[1])
-            print(len(connection.sessions), objects, pages * 4)
+            return len(connection.sessions), objects, pages * 4
 
-        after(5000)
-        after(int(sys.argv[2]))
+        print(*one_round())
+        print(*[one_round() for _ in range(int(sys.argv[2]) // 5000)][-1])
     """
     output = python(source, softhsm.spec, scale(30_000, 1_000_000), timeout=1100).stdout
     print(output)
