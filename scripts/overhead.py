@@ -168,7 +168,7 @@ def compare(comparison: Comparison, rounds: int) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--rounds", type=int, default=61, help="for each comparison (default 61)")
+    parser.add_argument("--rounds", type=int, default=201, help="for each comparison (default 201)")
     rounds = parser.parse_args().rounds
     print(f"{'':48}{'ops/s':>10}{'baseline/s':>12}{'ratio':>7}{'target':>8}")
     with ExitStack() as resources:

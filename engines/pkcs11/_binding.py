@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 else:
 
     class _Operations(
-        _internals.VerifyMixin,
         _internals.EncryptMixin,
         _internals.WrapMixin,
         _internals.UnwrapMixin,
@@ -82,6 +81,7 @@ _CODES = {
 }
 _CODES_BY_TEXT = {"too small": 0x150, "not initialized": 0x190, "already initialized": 0x191}
 _CKR_CANT_LOCK, _CKR_BUFFER_TOO_SMALL, _CKR_ALREADY_INITIALIZED = 0x0A, 0x150, 0x191
+_CKR_BAD_SIGNATURE = 0xC0, 0xC1
 
 
 def return_code(error: PKCS11Error) -> str:
@@ -125,7 +125,7 @@ class Functions:
         # each call, so `Operation` passes nothing but bytes and ctypes' own objects.
         self.operations = {
             name: [function(first + offset) for offset in range(4)]
-            for name, first in (("Encrypt", 29), ("Decrypt", 33), ("Sign", 42))
+            for name, first in (("Encrypt", 29), ("Decrypt", 33), ("Sign", 42), ("Verify", 48))
         }
 
     def login(self, session: int, pin: bytes | None, *, for_one_use: bool = False) -> None:
@@ -319,11 +319,11 @@ class Parameters(bytes):
 
 
 class Operation:
-    """A session's encryption, decryption or signing, with any key that is secret.
+    """A session's encryption, decryption, signing or verifying.
 
     The binding's streams hold a lock that only the thread that began them can release. It makes
     every call twice, first for the output's length: a round trip more to a remote token, and NSS
-    leaves GCM's tag out of the answer.
+    leaves GCM's tag out of the answer. Its set-up for each call is a tenth of a verification.
     """
 
     def __init__(self, functions: Functions, name: str, session: int) -> None:
@@ -361,6 +361,13 @@ class Operation:
             output = output[: length.value]
             self.owed += len(data) - len(output)
         return output
+
+    def verify(self, data: bytes, signature: bytes) -> bool:
+        self._size.value, self._length.value = len(data), len(signature)
+        rv = self._whole(self._session, data, self._size, signature, self._length)
+        if rv and rv not in _CKR_BAD_SIGNATURE:
+            _check(rv)
+        return not rv
 
     def finalize(self) -> bytes:
         self._length.value = 0

@@ -46,7 +46,7 @@ class Session:
         }
 
     def begin(self, name: str, mechanism: pkcs11.Mechanism, parameters: bytes | None) -> Operation:
-        """Start to Encrypt, Decrypt or Sign with `key`."""
+        """Start to Encrypt, Decrypt, Sign or Verify with `key`."""
         operation = self.operations[name]
         operation.begin(self.key.handle, mechanism, parameters)
         return operation

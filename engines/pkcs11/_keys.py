@@ -154,8 +154,10 @@ class AsymmetricKey(TokenKey):
         return _private.Consent.ask(self._access) if self._wants_pin else None
 
     def _sign(self, signing: Signing, name: Mechanism, data: bytes) -> bytes:
-        work = partial(_private.perform, "Sign", name, signing.parameters, data, self._consent())
-        signature = self.main.reference.use("C_Sign", work)
+        parameters, consent = signing.parameters, self._consent()
+        signature = self.main.reference.use(
+            "C_Sign", lambda on: _private.perform("Sign", name, parameters, data, consent, on)
+        )
         if isinstance(self.spec, cf.RSA):
             return signature.rjust(byte_length(self.spec.bits), b"\0")
         return signature_to_der(signature) if signing.order_bytes else signature
@@ -166,7 +168,7 @@ class AsymmetricKey(TokenKey):
         parameters = signing.parameters
         if not self._half.reference.use(
             "C_Verify",
-            lambda on: on.key.verify(data, signature, mechanism=name, mechanism_param=parameters),
+            lambda on: on.begin("Verify", name, parameters).verify(data, signature),
             cf.InvalidSignature,
         ):
             raise cf.InvalidSignature
@@ -189,7 +191,7 @@ class SecretKey(TokenKey):
         name, data = self._signing(mechanism).for_message(message)
         whole = len(signature) == hashlib.new(mechanism.hash).digest_size
         if not whole or not (self.padded or self.main.reference).use(
-            "C_Verify", lambda on: on.key.verify(data, signature, mechanism=name)
+            "C_Verify", lambda on: on.begin("Verify", name, None).verify(data, signature)
         ):
             raise cf.InvalidSignature
 

@@ -1,5 +1,6 @@
 """Keys on the token, ours and those that other tools made."""
 
+import hmac
 import shutil
 import sys
 import textwrap
@@ -14,7 +15,7 @@ from pkcs11.util.ec import encode_named_curve_parameters
 import cryptoframe as cf
 import pkcs11
 from engines.pkcs11._attributes import public_key_from
-from pkcs11 import Attribute, KeyType, MechanismFlag
+from pkcs11 import Attribute, KeyType, MechanismFlag, ObjectClass
 from support.programs import openssl, run
 from support.tokens import pkcs11_tool, stored_objects
 
@@ -192,6 +193,22 @@ def test_usage_flags_give_permission_denied(softhsm):
             agrees.sign(b"message")
         peer = cf.open("software").generate_key(cf.EC("P-256"))
         assert agrees.exchange(peer.public_key()) == peer.exchange(agrees.public_key())
+
+
+def test_a_mac_key_that_may_only_verify(softhsm):
+    library = pkcs11.lib(shutil.copy(softhsm.module, softhsm.directory))
+    with library.get_token(token_label="test").open(rw=True, user_pin=softhsm.pin) as session:
+        kind = {Attribute.CLASS: ObjectClass.SECRET_KEY, Attribute.KEY_TYPE: KeyType.GENERIC_SECRET}
+        flags = {Attribute.TOKEN: True, Attribute.SIGN: False, Attribute.VERIFY: True}
+        session.create_object(kind | flags | {Attribute.VALUE: bytes(32)})
+    with cf.open(softhsm.spec) as engine:
+        [key], mac = engine.keys(), hmac.digest(bytes(32), b"message", "sha256")
+        key.verify(mac, b"message")
+        for wrong in (mac[:16], mac[::-1]):
+            with pytest.raises(cf.InvalidSignature):
+                key.verify(wrong, b"message")
+        with pytest.raises(cf.PermissionDenied):
+            key.sign(b"message")
 
 
 def test_kinds_without_a_spec_do_not_hide_the_others(softhsm):
