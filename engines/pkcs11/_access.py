@@ -98,6 +98,11 @@ class Access:
                 problem = "the connection was lost"
             except PKCS11Error as error:
                 code = return_code(error)
+                if code == "SESSION_COUNT" and lent and not begun:
+                    # It was closed to be cleaned, and somebody else has taken its place.
+                    connection.sessions.remove(lent)
+                    lent = None
+                    continue
                 begun &= code != "OPERATION_ACTIVE"  # an earlier operation was left unfinished
                 if begun and session.is_sound():
                     raise refusal(call, code, otherwise) from None

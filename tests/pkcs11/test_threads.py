@@ -176,6 +176,16 @@ def test_the_tokens_own_session_limit_is_kept_and_nobody_starves(faulty, fault, 
     assert (count("most_sessions"), count("most_signing")) == (sessions, at_once)
 
 
+def test_a_session_that_cannot_be_opened_again_leaves_the_pool(faulty):
+    with cf.open(faulty("none")[0].spec) as engine:
+        key = engine.generate_key(cf.AES(128))
+        streams = [key.encryptor(CBC) for _ in range(8)]
+        faulty("sessions-taken")
+        for stream in streams:
+            stream.close()
+        assert key.decrypt(key.encrypt(b"secret")) == b"secret"
+
+
 @pytest.mark.parametrize("fault", ["cannot-lock", "none"])
 def test_only_a_module_that_cannot_lock_is_called_one_at_a_time(faulty, caplog, fault):
     token, count = faulty(fault)
