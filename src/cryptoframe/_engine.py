@@ -24,7 +24,7 @@ from ._mechanisms import HASHES, Mechanism
 from ._pyca import spec_of
 from ._specs import AES, DH, DSA, EC, RSA, Ed25519, HMACKey, KeySpec
 from ._stats import StatsRow
-from .provider import KeyOptions, ProviderKey
+from .provider import KeyOptions, Prediction, ProviderKey
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
@@ -86,6 +86,26 @@ class Engine:
             return any(map(self._dispatcher.accepts, requests))
         except Unsupported:
             return False
+
+    def predict(
+        self,
+        spec: KeySpec,
+        mechanism: Mechanism | None = None,
+        *,
+        operation: str,
+        size: int = 0,
+        threads: int = 1,
+    ) -> Prediction | None:
+        """What a simulated device would do for `threads` callers of `size` bytes each.
+
+        `operation` is a method's name. An engine that simulates nothing gives None.
+        """
+        if of_type(size, int, "size") < 0 or of_type(threads, int, "threads") < 1:
+            raise InvalidInput("size cannot be negative, and threads is at least 1")
+        method = one_of(operation, _rules.OPERATIONS, "operation")
+        request = _rules.request(method, of_type(spec, KeySpec, "spec"), mechanism)
+        self._dispatcher.require(request)
+        return self._dispatcher.call("predict", self._provider.predict, request, size, threads)
 
     @overload
     def generate_key(

@@ -32,7 +32,15 @@ from ._specs import KeySpec
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
 
-__all__ = ["KeyOptions", "Provider", "ProviderKey", "ProviderStream", "Request", "spec_of"]
+__all__ = [
+    "KeyOptions",
+    "Prediction",
+    "Provider",
+    "ProviderKey",
+    "ProviderStream",
+    "Request",
+    "spec_of",
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +67,26 @@ class KeyOptions:
     id: bytes = b""
     persistent: bool = False
     extractable: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prediction:
+    """What a simulated device would do under a steady load. None of it is measured."""
+
+    device: str
+    ops: int
+    seconds: float
+    cpu_seconds: float
+    """Spent by the modelled host's threads."""
+    latency: dict[str, float]
+    """p50, p95 and p99, in seconds."""
+    queue_wait: float
+    """The mean of the seconds that a call waits for a unit."""
+    unit_utilisation: float
+    cpu_utilisation: float
+    """Like `unit_utilisation`, a share from 0 to 1 of all that the modelled machine has."""
+    paced: bool
+    """Whether the engine holds real calls to this rate."""
 
 
 class ProviderStream(Protocol):
@@ -102,6 +130,10 @@ class ProviderKey:
     def sign_digest(self, digest: bytes, mechanism: Any) -> bytes:
         raise Unsupported("this key does not sign")
 
+    def sign_batch(self, messages: list[bytes], mechanism: Any) -> list[bytes]:
+        """All the signatures, in order. Called only if `Provider.batch_size` is over 1."""
+        return [self.sign(message, mechanism) for message in messages]
+
     def verify(self, signature: bytes, message: bytes, mechanism: Any) -> None:
         """Return, or raise `InvalidSignature`. By default a MAC is made again and compared."""
         if self.public is not None:
@@ -143,6 +175,15 @@ class ProviderKey:
         """pyca's private key, or a secret key's value. Called for extractable keys only."""
         raise Unsupported("this key cannot be exported")
 
+    def host_copy(self) -> PrivateKeyTypes | bytes:
+        """As `export`, for a metaslot in which no member holds keys to load into the others.
+
+        A key that is in this process's memory anyway may allow it without being extractable.
+        """
+        if not self.options.extractable:
+            raise Unsupported("the key is not extractable")
+        return self.export()
+
     def destroy(self) -> None:
         """Remove the key for good. A key that is only in memory needs nothing done."""
         if self.options.persistent:
@@ -158,6 +199,10 @@ class Provider(ABC):
     """Whether keys live outside the process, as on a token."""
     stores_keys: bool = False
     """Whether new keys can be persistent. If so, a label or id already taken is `KeyExists`."""
+    concurrency: int = 0
+    """How many calls must be in flight to fill the engine. 0 is one for each of the host's CPUs."""
+    batch_size: int = 1
+    """The most messages for one `sign_batch`. Over 1, `sign_many` and `sign_async` use it."""
 
     @classmethod
     def why_unavailable(cls) -> str | None:
@@ -193,6 +238,10 @@ class Provider(ABC):
 
     def random(self, size: int) -> bytes:
         raise Unsupported("this engine has no random generator; the software engine does")
+
+    def predict(self, request: Request, size: int, threads: int) -> Prediction | None:
+        """For a simulated device: `threads` blocking callers, each call on `size` bytes."""
+        return None
 
     def close(self) -> None:  # noqa: B027
         """Release everything. Called once, perhaps while other threads are still in calls."""
