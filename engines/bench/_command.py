@@ -4,7 +4,7 @@ import argparse
 import signal
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
 from rich.console import Console
@@ -13,11 +13,10 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedCo
 import cryptoframe as cf
 
 from .._common.softhsm import throwaway_token
-from . import _catalogue, _files, _options, _table
-from ._crew import Crew, Failed
-from ._referee import Referee
-from ._rows import Row
-from ._run import Run
+from . import _catalogue, _options
+from ._measuring import Crew, Failed, Referee, Run
+from ._reporting import publish
+from ._results import Finding, Result
 
 _DEFAULT_RUN_SECONDS = 28.0
 _DEFAULT_ROW_SECONDS = 1.0
@@ -41,10 +40,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (cf.Error, Failed) as error:
         _say(f"error: {error}")
         return _FAILED
-    reported = not run.rows or _report(run.rows, options, interrupted)
+    rows = run.rows
+    reported = not rows or publish(rows, options, list(_unchecked(rows)), interrupted=interrupted)
     if interrupted:
         return _INTERRUPTED
-    return 0 if reported and all(row.status != "error" for row in run.rows) else _FAILED
+    return 0 if reported and all(row.status != "error" for row in rows) else _FAILED
 
 
 def _execute(run: Run, options: argparse.Namespace) -> None:
@@ -90,21 +90,18 @@ def _tell_apart(crews: list[Crew]) -> None:
             crew.name += f"#{earlier + 1}"
 
 
-def _report(rows: list[Row], options: argparse.Namespace, interrupted: bool) -> bool:
-    """Whether every file was written. They come first: the table's reader may hang up."""
-    written = True
-    files = {options.json: _files.as_json(rows, interrupted), options.csv: _files.as_csv(rows)}
-    for destination, text in files.items():
-        try:
-            if destination:
-                _files.write(destination, text)
-        except OSError as error:
-            _say(f"error: cannot write {destination}: {error.strerror}")
-            written = False
-    stream = sys.stderr if _files.STANDARD_OUTPUT in files else sys.stdout
-    plain = Console(file=stream, force_terminal=False, width=1000)
-    _table.show(rows, Console(file=stream) if stream.isatty() else plain)
-    return written
+def _unchecked(rows: list[Result]) -> Iterator[Finding]:
+    causes = {
+        "Without SoftHSM, no second engine could check": [
+            row.algorithm for row in rows if row.checked_by == row.engine
+        ],
+        "Not checked, as the key could be known nowhere else": [
+            row.algorithm for row in rows if row.ops and not row.checked_by
+        ],
+    }
+    for cause, algorithms in causes.items():
+        if algorithms:
+            yield Finding(f"{cause}: {', '.join(dict.fromkeys(algorithms))}.", warning=True)
 
 
 def _say(message: str) -> None:

@@ -3,33 +3,24 @@
 import argparse
 import difflib
 import math
-import os
-import re
 import textwrap
 from collections.abc import Callable, Sequence
-from typing import NoReturn
 
+from .._common.terminal import Parser
 from ._catalogue import NAMES
-from ._files import STANDARD_OUTPUT, why_unwritable
+from ._reporting import add_output_options, check_output_options
 
 _MOST_THREADS = 1024
 _MOST_PROCESSES = 256
 _MOST_BYTES = 1 << 26
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        """After a mistyped flag, argparse quotes the spec that follows it."""
-        super().error(re.sub(r"(?i)(pin|pin[-_]value|password)=\S*", r"\1=...", message))
-
-
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
-    parser = _Parser(
+    parser = Parser(
         prog="python -m engines.bench",
         description="Time cryptoframe's engines, over elapsed time, and check what they compute.",
         epilog=textwrap.fill(f"algorithms: {' '.join(NAMES)}", break_on_hyphens=False),
         formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
     )
     add = parser.add_argument
     add(
@@ -70,13 +61,11 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
         metavar="N,...",
         help="of one AES, HMAC or digest operation (default 8192)",
     )
-    add("--json", type=_output, metavar="FILE", help="also write JSON; - is standard output")
-    add("--csv", type=_output, metavar="FILE", help="also write CSV; - is standard output")
+    add_output_options(parser)
     add("-evp", action="append", type=_algorithm, metavar="ALGORITHM", help="names an algorithm")
     add("-elapsed", action="store_true", help="has no effect: time is always elapsed time")
     options = parser.parse_intermixed_args(arguments)
-    if options.json and options.csv and _place(options.json) == _place(options.csv):
-        parser.error("--json and --csv cannot both go to the same place")
+    check_output_options(parser, options)
     options.algorithms += options.evp or []
     return options
 
@@ -110,13 +99,3 @@ def _seconds(text: str) -> float:
     if not 0 < seconds < math.inf:
         raise argparse.ArgumentTypeError(f"{text!r} is not a positive number, such as 0.5")
     return seconds
-
-
-def _output(text: str) -> str:
-    if problem := why_unwritable(text):
-        raise argparse.ArgumentTypeError(f"cannot write {text}: {problem}")
-    return text
-
-
-def _place(destination: str) -> str:
-    return destination if destination == STANDARD_OUTPUT else os.path.realpath(destination)

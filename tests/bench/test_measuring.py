@@ -9,10 +9,11 @@ from dataclasses import replace
 import pytest
 
 import cryptoframe as cf
-from engines.bench import _catalogue, _workloads
+from engines.bench import _catalogue
 from engines.bench._catalogue import INIT_ONCE, Case
-from engines.bench._rows import Row
-from engines.bench._worker import Sample
+from engines.bench._measuring import _workloads
+from engines.bench._measuring._tally import Tally
+from engines.bench._measuring._worker import Sample
 from support.tokens import stored_objects
 
 
@@ -72,13 +73,14 @@ def test_waiting_for_a_device_counts_as_time(rows, odd_engine):
 
 
 def test_a_row_from_its_samples():
-    row = Row("engine", Case("sha256", "digest"), threads=1, processes=2)
+    tally = Tally("engine", Case("sha256", "digest"), threads=1, processes=2)
     latencies = [n / 1000 for n in range(100, 0, -1)]
-    row.add(
+    tally.add(
         [Sample(30, 10.0, 11.5, 0.25, latencies, set()), Sample(70, 10.5, 12.0, 0.25, [], set())]
     )
-    row.add([Sample(300, 20.0, 22.0, 1.0, [], set())])
-    assert (row.rate, row.seconds, row.cpu_seconds) == (100, 4, 1.5)
+    tally.add([Sample(300, 20.0, 22.0, 1.0, [], set())])
+    row = tally.result()
+    assert (row.ops_per_second, row.seconds, row.cpu_seconds) == (100, 4, 1.5)
     assert (row.repeats, row.spread) == ([50, 150], 1)
     assert row.latency == {"p50": 0.05, "p95": 0.095, "p99": 0.099}
 

@@ -5,30 +5,30 @@ import re
 import pytest
 from rich.console import Console
 
-from engines.bench import _table
-from engines.bench._catalogue import INIT_ONCE, INIT_PER_OP, Case
-from engines.bench._rows import Row
-from engines.bench._worker import Failure
+from engines.bench._catalogue import INIT_ONCE, INIT_PER_OP
+from engines.bench._reporting import _table
+from engines.bench._results import Result, percentiles
 
 
 def measured(engine, case, ops):
-    figures = {"seconds": 1, "cpu_seconds": 0.5, "repeats": [ops, ops], "latencies": [0.00125]}
-    return Row(engine, case, 1, 1, ops=ops, **figures)
+    figures = {"seconds": 1, "cpu_seconds": 0.5, "spread": 0, "latency": percentiles([0.00125])}
+    return Result(engine=engine, **case, ops=ops, ops_per_second=ops, **figures)
 
 
 def shown(**console_options):
-    rsa, per_op = Case("rsa2048", "sign"), Case("aes-128-cbc", "encrypt", INIT_PER_OP, 8000)
-    once = Case("aes-128-cbc", "encrypt", INIT_ONCE, 8000)
-    refusal = Failure("unsupported", "cannot generate AES(128) on mau: it has no [bold]cipher")
+    rsa = {"algorithm": "rsa2048", "operation": "sign"}
+    aes = {"algorithm": "aes-128-cbc", "operation": "encrypt", "bytes": 8000}
+    per_op, once = aes | {"variant": INIT_PER_OP}, aes | {"variant": INIT_ONCE}
+    refusal = "cannot generate AES(128) on mau: it has no [bold]cipher"
     rows = [
         measured("software", rsa, 1000),
         measured("pkcs11:token=a", rsa, 250),
         measured("software", per_op, 10_000),
         measured("software", once, 35_000),
-        Row("mau", once, 1, 1, failure=refusal),
+        Result(engine="mau", **once, status="unsupported", reason=refusal),
     ]
     console = Console(file=io.StringIO(), color_system=None, **console_options)
-    _table.show(rows, console)
+    _table.show(rows, [], console)
     return console.file.getvalue()
 
 

@@ -6,6 +6,8 @@ import json
 import os
 import platform
 import sys
+from collections.abc import Sequence
+from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -13,7 +15,7 @@ from typing import Any
 
 from cryptography.hazmat.backends.openssl import backend
 
-from ._rows import Row
+from .._results import Result
 
 FORMAT = 1
 STANDARD_OUTPUT = "-"
@@ -25,18 +27,18 @@ _CSV_COLUMNS = (
 )
 
 
-def as_json(rows: list[Row], interrupted: bool) -> str:
-    results = [row.as_json() for row in rows]
+def as_json(rows: Sequence[Result], interrupted: bool) -> str:
+    results = [asdict(row) for row in rows]
     report = {"format": FORMAT, "host": _host(), "interrupted": interrupted, "results": results}
     return json.dumps(report, indent=2) + "\n"
 
 
-def as_csv(rows: list[Row]) -> str:
+def as_csv(rows: Sequence[Result]) -> str:
     text = io.StringIO()
     writer = csv.DictWriter(text, _CSV_COLUMNS, extrasaction="ignore")
     writer.writeheader()
     for row in rows:
-        fields = {"format": FORMAT} | row.as_json() | (row.latency or {})
+        fields = {"format": FORMAT} | asdict(row) | dict(row.latency or {})
         writer.writerow({name: _inert(value) for name, value in fields.items()})
     return text.getvalue()
 

@@ -7,8 +7,8 @@ from functools import cached_property
 
 import cryptoframe as cf
 
-from .._common.softhsm import environment, throwaway_token
-from ._catalogue import Case
+from ..._common.softhsm import environment, throwaway_token
+from .._catalogue import Case
 from ._workloads import Evidence, WrongOutput, is_right
 
 

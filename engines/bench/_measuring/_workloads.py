@@ -11,7 +11,7 @@ from typing import Any
 
 import cryptoframe as cf
 
-from ._catalogue import INIT_ONCE, Case
+from .._catalogue import INIT_ONCE, Case
 
 _MESSAGE_BYTES = 32
 _GCM_MESSAGE_LIMIT = 1 << 30

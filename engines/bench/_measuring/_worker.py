@@ -13,7 +13,7 @@ from typing import Any
 
 import cryptoframe as cf
 
-from ._catalogue import Case
+from .._catalogue import Case
 from ._workloads import Evidence, Subject, Workload, WrongOutput, make_subject, supported
 
 _MOST_LATENCIES = 20_000

@@ -9,10 +9,11 @@ from math import ceil
 
 import cryptoframe as cf
 
-from ._catalogue import Case
+from .._catalogue import Case
+from .._results import Result
 from ._crew import Crew, Failed
 from ._referee import Referee
-from ._rows import Row
+from ._tally import Tally
 from ._worker import Failure
 from ._workloads import WrongOutput
 
@@ -28,11 +29,11 @@ class Run:
     def __init__(self, plan: list[list[Case]], threads: Sequence[int]) -> None:
         """`plan` has the cases of each algorithm."""
         self._plan, self._threads = plan, threads
-        self._rows: list[Row] = []
+        self._rows: list[Tally] = []
 
     @property
-    def rows(self) -> list[Row]:
-        return [row for row in self._rows if row.ops or row.failure]
+    def rows(self) -> list[Result]:
+        return [row.result() for row in self._rows if row.ops or row.failure]
 
     def execute(
         self,
@@ -67,7 +68,7 @@ class Run:
                 supported += crew.ask("count_supported", cases)[0]
         return supported * len(self._threads)
 
-    def _prepare(self, crews: list[Crew], cases: list[Case]) -> list[tuple[Crew, Row]]:
+    def _prepare(self, crews: list[Crew], cases: list[Case]) -> list[tuple[Crew, Tally]]:
         entries = []
         for case in cases:
             for crew in crews:
@@ -79,21 +80,21 @@ class Run:
                 except Failed as failed:
                     failure = failed.failure
                 for threads in self._threads:
-                    row = Row(crew.name, case, threads, crew.size, failure=failure)
+                    row = Tally(crew.name, case, threads, crew.size, failure=failure)
                     entries.append((crew, row))
                     self._rows.append(row)
         return entries
 
 
-def _measure(crew: Crew, row: Row, seconds: float, referee: Referee) -> None:
+def _measure(crew: Crew, row: Tally, seconds: float, referee: Referee) -> None:
     try:
         crew.ask("line_up", row.case, row.threads, seconds * _WARM_UP_SHARE)
         samples = crew.ask("go", seconds)
         evidence = {each for sample in samples for each in sample.evidence}
         row.checked_by = referee.check(row.engine, row.case, evidence) if evidence else None
     except Failed as failed:
-        row.fail(failed.failure)
+        row.failure = failed.failure
     except (WrongOutput, cf.Error) as error:
-        row.fail(Failure("error", str(error)))
+        row.failure = Failure("error", str(error))
     else:
         row.add(samples)

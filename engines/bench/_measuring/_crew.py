@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from .._common.softhsm import environment
+from ..._common.softhsm import environment
 from ._worker import Failure, serve
 
 _SECONDS_TO_CLOSE = 3.0

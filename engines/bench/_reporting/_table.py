@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ._catalogue import INIT_ONCE, INIT_PER_OP
-from ._rows import Row
+from .._catalogue import INIT_ONCE, INIT_PER_OP
+from .._results import OK, Finding, Result
 
 Line = dict[str, str]
 
@@ -19,12 +18,14 @@ _TEXT_COLUMNS = ("algorithm", "operation", "engine", "clock")
 _FIRST_TO_GO = ("p95", "MB/s", "p99", "spread", "p50")
 
 
-def show(rows: list[Row], console: Console) -> None:
+def show(rows: Sequence[Result], findings: Sequence[Finding], console: Console) -> None:
     names = _short_names(dict.fromkeys(row.engine for row in rows))
-    reasons = list(dict.fromkeys(_reason(row, names) for row in rows if row.failure))
+    reasons = list(dict.fromkeys(_reason(row, names) for row in rows if row.status != OK))
     first = next(iter(names))
-    baseline = {(row.case, row.threads): row.rate for row in rows if row.engine == first}
-    lines = [_line(row, names, baseline.get((row.case, row.threads)), reasons) for row in rows]
+    baseline = {
+        (_case(row), row.variant): row.ops_per_second for row in rows if row.engine == first
+    }
+    lines = [_line(row, names, baseline.get((_case(row), row.variant)), reasons) for row in rows]
     legend = [f"{short} is {name}" for name, short in names.items() if short != name]
     if len(names) > 1:
         legend.append(f"ratio: to {names[first]}")
@@ -33,20 +34,20 @@ def show(rows: list[Row], console: Console) -> None:
         console.print(Text(note))
     for number, reason in enumerate(reasons, 1):
         console.print(Text(f"[{number}] {reason}"))
-    if unchecked := [row for row in rows if row.checked_by == row.engine]:
-        algorithms = ", ".join(dict.fromkeys(row.case.algorithm for row in unchecked))
-        console.print(Text(f"Without SoftHSM, no second engine could check: {algorithms}"))
-    if secret := [row for row in rows if row.ops and not row.checked_by]:
-        algorithms = ", ".join(dict.fromkeys(row.case.algorithm for row in secret))
-        console.print(Text(f"Not checked, as the key could be known nowhere else: {algorithms}"))
     if variants := _variant_lines(rows, names):
         console.print()
         _print_table(console, "AES variants in MB/s", variants, True)
+    for finding in findings:
+        console.print(Text(finding.text))
 
 
-def _line(row: Row, names: dict[str, str], baseline: float | None, reasons: list[str]) -> Line:
-    rate, size = row.rate, row.case.bytes
-    line = _heading(row, names, row.case.variant or row.case.operation)
+def _case(row: Result) -> tuple[object, ...]:
+    return row.algorithm, row.operation, row.bytes, row.threads
+
+
+def _line(row: Result, names: dict[str, str], baseline: float | None, reasons: list[str]) -> Line:
+    rate, size = row.ops_per_second, row.bytes
+    line = _heading(row, names, row.variant or row.operation)
     if rate is None:
         note = f"[{1 + reasons.index(_reason(row, names))}]"
         return line | {"ops/s": row.status, "CPU": note, "clock": row.clock}
@@ -55,34 +56,34 @@ def _line(row: Row, names: dict[str, str], baseline: float | None, reasons: list
         "MB/s": _number(rate * size / 1e6) if size else "",
         "ratio": f"{rate / baseline:.2f}" if baseline and len(names) > 1 else "",
         "spread": "" if row.spread is None else f"{row.spread:.0%}",
-        "CPU": f"{row.cpu_seconds / row.seconds:.0%}",
+        "CPU": f"{row.cores:.0%}" if row.cores else "",
         **{name: _duration(value) for name, value in (row.latency or {}).items()},
         "clock": row.clock,
     }
 
 
-def _variant_lines(rows: list[Row], names: dict[str, str]) -> list[Line]:
-    rates = {(row.engine, row.case, row.threads): row.rate for row in rows}
+def _variant_lines(rows: Sequence[Result], names: dict[str, str]) -> list[Line]:
+    rates = {(row.engine, _case(row), row.variant): row.ops_per_second for row in rows}
     lines = []
     for row in rows:
-        once = rates.get((row.engine, replace(row.case, variant=INIT_ONCE), row.threads))
-        if row.case.variant == INIT_PER_OP and row.rate and once:
-            megabytes = (row.case.bytes or 0) / 1e6
+        once = rates.get((row.engine, _case(row), INIT_ONCE))
+        if row.variant == INIT_PER_OP and row.ops_per_second and once:
+            megabytes = (row.bytes or 0) / 1e6
             figures = {
-                INIT_PER_OP: _number(row.rate * megabytes),
+                INIT_PER_OP: _number(row.ops_per_second * megabytes),
                 INIT_ONCE: _number(once * megabytes),
-                "ratio": f"{once / row.rate:.2f}",
+                "ratio": f"{once / row.ops_per_second:.2f}",
                 "clock": row.clock,
             }
             lines.append(_heading(row, names, "") | figures)
     return lines
 
 
-def _heading(row: Row, names: dict[str, str], operation: str) -> Line:
+def _heading(row: Result, names: dict[str, str], operation: str) -> Line:
     return {
-        "algorithm": row.case.algorithm,
+        "algorithm": row.algorithm,
         "operation": operation,
-        "bytes": str(row.case.bytes or ""),
+        "bytes": str(row.bytes or ""),
         "engine": names[row.engine],
         "processes": str(row.processes),
         "threads": str(row.threads),
@@ -134,9 +135,9 @@ def _short_names(engines: Iterable[str]) -> dict[str, str]:
     }
 
 
-def _reason(row: Row, names: dict[str, str]) -> str:
+def _reason(row: Result, names: dict[str, str]) -> str:
     """Without what the row itself shows, so that rows with one cause share a note."""
-    reason = row.failure.reason if row.failure else ""
+    reason = row.reason or ""
     return f"{names[row.engine]}: {reason.partition(f' on {row.engine}: ')[2] or reason}"
 
 
