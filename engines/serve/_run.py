@@ -1,0 +1,120 @@
+"""`cryptoframe serve`, from its flags to its exit."""
+
+import argparse
+import grp
+import logging
+import os
+import signal
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from urllib.parse import quote
+
+import cryptoframe as cf
+from pkcs11 import Attribute, ObjectClass
+
+from .._common.terminal import open_engine, read_secret, secret
+from ._contents import gather
+from ._log import log
+from ._pin import Pin
+from ._server import Server
+from ._socket import listening
+from ._token import LABEL_BYTES, MOST_PIN_BYTES, Token
+
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+_URI_TYPES: dict[object, str] = {
+    ObjectClass.PRIVATE_KEY: "private",
+    ObjectClass.PUBLIC_KEY: "public",
+    ObjectClass.CERTIFICATE: "cert",
+}
+
+
+def run(options: argparse.Namespace) -> None:
+    logging.basicConfig(format="cryptoframe serve: %(message)s")
+    log.setLevel(logging.INFO)
+    label, pin = _label(options.token_label), _pin(options.token_pin_file)
+    group, path = _group(options.socket_group), options.socket.absolute()
+    if options.max_clients < 1:
+        raise cf.InvalidInput("--max-clients is at least 1")
+    with open_engine(options) as engine:
+        objects = gather(
+            engine,
+            only=options.only,
+            key_files=options.key,
+            certificate_files=options.cert,
+            password=partial(_password, options.password_file),
+            needs_login=pin is not None,
+        )
+        token = Token(engine, objects, label, pin)
+        server = Server(token, options.max_clients)
+        with _stop_signal() as stop, listening(path, group) as listener:
+            _announce(token, path)
+            server.admit_until(stop, listener)
+        server.drain()
+
+
+def _label(label: str) -> str:
+    if not (
+        label.isprintable() and label == label.strip() and 0 < len(label.encode()) <= LABEL_BYTES
+    ):
+        raise cf.InvalidInput(
+            f"--token-label takes 1 to {LABEL_BYTES} bytes of text, with no space at either end"
+        )
+    return label
+
+
+def _pin(file: str | None) -> Pin | None:
+    if file is None:
+        return None
+    pin = read_secret(file).encode(errors="surrogateescape")
+    if len(pin) > MOST_PIN_BYTES:
+        raise cf.InvalidInput(f"the PIN in {file} is over {MOST_PIN_BYTES} bytes")
+    if pin != pin.strip():
+        raise cf.InvalidInput(f"the PIN in {file} begins or ends with a space; remove it")
+    return Pin(pin)
+
+
+def _group(name: str | None) -> int | None:
+    if name is None:
+        return None
+    try:
+        return grp.getgrnam(name).gr_gid
+    except KeyError:
+        if name.isdecimal() and int(name) < (1 << 32) - 1:
+            return int(name)
+    raise cf.InvalidInput(f"--socket-group: there is no group {name!r}")
+
+
+def _password(file: str | None, key_file: Path) -> str:
+    return secret(f"the password of {key_file}", file, "CRYPTOFRAME_PASSWORD")
+
+
+@contextmanager
+def _stop_signal() -> Iterator[socket.socket]:
+    """A socket that becomes readable at the first signal. After the block, a second one kills."""
+    heard, said = socket.socketpair()
+    with heard, said:
+        said.setblocking(False)
+        for number in _STOP_SIGNALS:
+            signal.signal(number, lambda *_: None)
+        signal.set_wakeup_fd(said.fileno())  # written to whichever thread the signal lands on
+        try:
+            yield heard
+        finally:
+            signal.set_wakeup_fd(-1)
+            for number in _STOP_SIGNALS:
+                signal.signal(number, signal.SIG_DFL)
+
+
+def _announce(token: Token, path: Path) -> None:
+    """The one line on standard output also tells a script that the server is ready."""
+    guard = "behind a PIN" if token.pin else "with no PIN"
+    log.info("serving %s, %s:", token.engine.name, guard)
+    for each in token.objects.values():
+        label, kind = each.attributes[Attribute.LABEL], each.attributes[Attribute.CLASS]
+        assert isinstance(label, bytes)
+        names = f"token={quote(token.label, safe='')};object={quote(label, safe='')}"
+        log.info("  pkcs11:%s;type=%s", names, _URI_TYPES[kind])
+    print(f"P11_KIT_SERVER_ADDRESS=unix:path={quote(os.fsencode(path))}", flush=True)
