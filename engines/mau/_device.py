@@ -1,78 +1,41 @@
-"""The simulated device: arithmetic units, and a queue in front of them."""
+"""The simulated device, as a key sees it: every call meets the faults, then the pacing."""
 
-import threading
-from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
 
 import gmpy2
 
-import cryptoframe as cf
+from ._cost import job
+from ._faults import Faults
+from ._profile import Profile
+from ._work import Work
 
-from .._common.fork import reset_in_child
-
-
-@dataclass(frozen=True)
-class Profile:
-    description: str
-    units: int
-    queue_length: int
-    max_rsa_bits: int
-    max_dsa_bits: int
-
-
-# The T1 has one unit in each of its 8 cores. Solaris's ncp driver gives each a ring of 512
-# descriptors, and takes RSA up to 2048 bits and DSA up to 1024.
-PROFILES = {"t1": Profile("UltraSPARC T1", 8, 8 * 512, 2048, 1024)}
+T = TypeVar("T")
 
 
 class Device:
-    """Each unit serves one caller at a time. The others wait, first come first served."""
+    def __init__(self, profile: Profile, faults: Faults, pace: bool) -> None:
+        self._profile, self._faults = profile, faults
+        self._pacers = {}
+        if pace:
+            from ._real_time import Pacer  # SimPy is slow to import
 
-    def __init__(self, profile: Profile) -> None:
-        self.profile = profile
-        self.reset()
-        reset_in_child(self)
+            failures = {0, faults.failed_units} - {profile.units}
+            self._pacers = {failed: Pacer(profile, failed) for failed in failures}
 
-    def reset(self) -> None:
-        self._lock = threading.Lock()
-        self._idle = self.profile.units
-        self._queue: deque[threading.Event] = deque()
+    def run(self, work: Work, compute: Callable[[], T]) -> T:
+        return self.run_checked(work, lambda _flipped_bit: compute())
 
-    @contextmanager
-    def unit(self) -> Iterator[None]:
-        """Occupy a unit. The GIL is released for the arithmetic, so units do work in parallel."""
-        self._acquire()
-        try:
-            with gmpy2.context(allow_release_gil=True):  # the setting is per thread
-                yield
-        finally:
-            self._release()
+    def run_checked(self, work: Work, compute: Callable[[int], T]) -> T:
+        """For a result that is checked before release. `compute` XORs it with its argument."""
+        harm = self._faults.next_call()
+        compute_now = partial(_without_the_gil, compute, int(harm.corrupt))
+        if not self._pacers:
+            return compute_now()
+        return self._pacers[harm.failed_units].run(job(self._profile, work), compute_now)
 
-    def _acquire(self) -> None:
-        with self._lock:
-            if self._idle:
-                self._idle -= 1
-                return
-            if len(self._queue) >= self.profile.queue_length:
-                raise cf.EngineUnavailable("the device's queue is full; try again")
-            turn = threading.Event()
-            self._queue.append(turn)
-        try:
-            turn.wait()
-        except BaseException:
-            with self._lock:
-                granted = turn.is_set()
-                if not granted:
-                    self._queue.remove(turn)
-            if granted:
-                self._release()
-            raise
 
-    def _release(self) -> None:
-        with self._lock:
-            if self._queue:
-                self._queue.popleft().set()
-            else:
-                self._idle += 1
+def _without_the_gil(compute: Callable[[int], T], flipped_bit: int) -> T:
+    with gmpy2.context(allow_release_gil=True):  # the setting is per thread
+        return compute(flipped_bit)

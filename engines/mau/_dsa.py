@@ -24,26 +24,24 @@ class DsaKey(DeviceKey):
         if not 1 < self._g < self._p or powmod(self._g, self._q, self._p) != 1:
             raise cf.InvalidInput("the key's DSA parameters are inconsistent")
 
-    def sign_digest(self, digest: bytes, mechanism: Any) -> bytes:
+    def _sign(self, digest: bytes, mechanism: Any, flipped_bit: int) -> bytes:
         q, z = self._q, self._leftmost_bits(digest)
         r = s = mpz(0)
         while not (r and s):
             k, blind = random_invertible(q), random_invertible(q)
             # k + q or k + 2q, whichever has one bit more than q: the time must not show k's length.
             exponent = k + q if (k + q).bit_length() > q.bit_length() else k + 2 * q
-            with self._device.unit():
-                r = powmod_sec(self._g, exponent, self._p) % q
-                s = invert(k * blind, q) * (blind * z + blind * self._x % q * r) % q
-        return encode_dss_signature(int(r), int(s))
+            r = powmod_sec(self._g, exponent, self._p) % q
+            s = invert(k * blind, q) * (blind * z + blind * self._x % q * r) % q
+        return self._checked(encode_dss_signature(int(r), int(s) ^ flipped_bit), digest, mechanism)
 
-    def verify_digest(self, signature: bytes, digest: bytes, mechanism: Any) -> None:
+    def _verify(self, signature: bytes, digest: bytes, mechanism: Any) -> None:
         p, q = self._p, self._q
         r, s = signature_numbers(signature, int(q))
-        with self._device.unit():
-            w = invert(s, q)
-            g_part = powmod(self._g, self._leftmost_bits(digest) * w % q, p)
-            if g_part * powmod(self._y, r * w % q, p) % p % q != r:
-                raise cf.InvalidSignature
+        w = invert(s, q)
+        g_part = powmod(self._g, self._leftmost_bits(digest) * w % q, p)
+        if g_part * powmod(self._y, r * w % q, p) % p % q != r:
+            raise cf.InvalidSignature
 
     def _leftmost_bits(self, digest: bytes) -> int:
         return int.from_bytes(digest) >> max(0, len(digest) * 8 - self._q.bit_length())

@@ -1,38 +1,124 @@
-"""What the device takes, and loading keys into it."""
+"""The engine's options, what the device takes, and loading keys into it."""
 
+import os
+from dataclasses import replace
+from math import ceil
 from typing import Any
+from urllib.parse import quote
 
 import cryptoframe as cf
-from cryptoframe.provider import KeyOptions, Provider, ProviderKey, Request, spec_of
+from cryptoframe.provider import KeyOptions, Prediction, Provider, ProviderKey, Request, spec_of
 
 from .._common import host_keys
-from ._device import PROFILES, Device
+from ._aes import AesKey
+from ._cost import job
+from ._device import Device
 from ._dsa import DsaKey
+from ._faults import Faults
+from ._groups import GroupKey, openssl
+from ._profile import CONSTANTS, Profile, as_text
+from ._profile_file import load
 from ._rsa import RsaKey
+from ._work import Work, require, takes
+
+_DEFAULT_DEVICE = "t1"
+_MOST_CONCURRENCY = 1024
+_TYPICAL_KEYS = cf.RSA(1024), cf.RSA(512), cf.EC("P-256"), cf.DSA(1024), cf.DSA(512)
 
 
 class MauProvider(Provider):
-    def __init__(self, *, device: str = "t1") -> None:
-        if device not in PROFILES:
-            raise cf.InvalidInput(f"there is no device {device!r}; there is {', '.join(PROFILES)}")
-        self._device = Device(PROFILES[device])
-
-    def check(self, request: Request) -> None:
-        profile = self._device.profile
-        match request.spec:
-            case cf.RSA(bits) if bits <= profile.max_rsa_bits:
-                return
-            case cf.DSA(bits) if bits <= profile.max_dsa_bits:
-                return
-        raise cf.Unsupported(
-            f"the {profile.description} does only RSA up to {profile.max_rsa_bits} bits"
-            f" and DSA up to {profile.max_dsa_bits}"
+    def __init__(
+        self,
+        *,
+        device: str | os.PathLike[str] = _DEFAULT_DEVICE,
+        pace: bool = True,
+        busy: float = 0.0,
+        corrupt: float = 0.0,
+        failed_units: int = 0,
+        outage: bool = False,
+        fault_calls: str = "",
+        fault_seconds: str = "",
+        fault_file: str | os.PathLike[str] = "",
+        seed: int = 0,
+        **overrides: object,
+    ) -> None:
+        if unknown := [name for name in overrides if name not in CONSTANTS]:
+            options = [*(MauProvider.__init__.__kwdefaults__ or ()), "allow_weak"]
+            raise cf.InvalidInput(
+                f"mau has no option {unknown[0]}; its options are {', '.join(options)}, and a"
+                f" profile's constants: {', '.join(CONSTANTS)}"
+            )
+        device = os.fspath(device)
+        self._profile = profile = load(device).stating("overridden", overrides)
+        self._pace = pace
+        self._faults = Faults(
+            profile.units,
+            busy=busy,
+            corrupt=corrupt,
+            failed_units=failed_units,
+            outage=outage,
+            calls=str(fault_calls),
+            seconds=str(fault_seconds),
+            file=os.fspath(fault_file),
+            seed=seed,
+        )
+        self._device = Device(profile, self._faults, pace)
+        self.concurrency = callers_to_fill(profile)
+        faults = {"busy": busy, "corrupt": corrupt, "failed_units": failed_units, "outage": outage}
+        self.name = _name(
+            device,
+            {name: getattr(profile, name) for name in sorted(overrides)}
+            | {name: value for name, value in faults.items() if value},
         )
 
+    def check(self, request: Request) -> None:
+        require(self._profile, _work(request))
+
+    def predict(self, request: Request, size: int, threads: int) -> Prediction:
+        from ._virtual_time import simulate  # SimPy is slow to import
+
+        if request.operation in ("generate", "import"):
+            raise cf.Unsupported("keys are made and loaded by the host, which is not modelled")
+        work, failed_units = _work(request, size), self._faults.lasting().failed_units
+        return replace(simulate(self._profile, work, threads, failed_units), paced=self._pace)
+
     def generate_key(self, spec: cf.KeySpec, options: KeyOptions) -> ProviderKey:
-        """The device only exponentiates: as on the real one, keys are made on the host."""
-        return self.import_key(host_keys.generate(spec), options)
+        """As with the real devices, keys are made on the host."""
+        if isinstance(spec, cf.AES):
+            return self.import_secret(spec, os.urandom(spec.bits // 8), options)
+        with openssl:
+            key = host_keys.generate(spec)
+        return self.import_key(key, options)
 
     def import_key(self, key: Any, options: KeyOptions) -> ProviderKey:
-        kind = RsaKey if isinstance(spec_of(key), cf.RSA) else DsaKey
-        return kind(self._device, key, options)
+        spec = spec_of(key)
+        if isinstance(spec, cf.RSA):
+            return RsaKey(self._device, key, options)
+        return (DsaKey if isinstance(spec, cf.DSA) else GroupKey)(self._device, key, options)
+
+    def import_secret(self, spec: cf.KeySpec, raw: bytes, options: KeyOptions) -> ProviderKey:
+        return AesKey(self._device, spec, raw, options)
+
+
+def callers_to_fill(profile: Profile) -> int:
+    """One for each hardware thread of a chip, or enough to keep a queue at each unit of a card."""
+    signing = [Work(spec, "sign") for spec in _TYPICAL_KEYS]
+    typical = job(profile, next((each for each in signing if takes(profile, each)), signing[0]))
+    if profile.on_chip or profile.polls:
+        callers = profile.hardware_threads
+    else:
+        callers = profile.units * ceil(typical.seconds / typical.unit)
+    return min(callers, profile.units * (1 + profile.queue_length), _MOST_CONCURRENCY)
+
+
+def _work(request: Request, size: int = 0) -> Work:
+    mode = type(request.mechanism).__name__.lower()
+    return Work(request.spec, request.operation, mode, size, init=not request.streamed)
+
+
+def _name(device: str, changes: dict[str, object]) -> str:
+    """A spec that says what differs from the default device."""
+    options = [f"{name}={as_text(value)}" for name, value in changes.items()]
+    if device != _DEFAULT_DEVICE:
+        options.insert(0, f"device={quote(os.fsencode(device))}")
+    return f"mau:{';'.join(options)}" if options else "mau"

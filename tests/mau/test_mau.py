@@ -1,6 +1,4 @@
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import gmpy2
 import pytest
@@ -8,8 +6,6 @@ import pytest
 import cryptoframe as cf
 from engines._common import host_keys
 from engines.mau import _rsa
-from engines.mau._device import PROFILES, Device
-from support.tokens import wait_until
 
 
 @pytest.fixture
@@ -61,29 +57,3 @@ def test_dsa_parameters_under_which_signing_would_never_end_are_refused(mau):
     p, q, _ = host_keys.dsa_parameters(1024)
     with pytest.raises(cf.InvalidInput, match="inconsistent"):
         mau.import_key(host_keys.dsa_public_key(p, q, 2, 4))
-
-
-def test_eight_units_work_while_the_rest_queue_in_order():
-    device, served = Device(replace(PROFILES["t1"], queue_length=3)), []
-    may_finish = threading.Semaphore(0)
-
-    def call(number):
-        with device.unit():
-            served.append(number)
-            may_finish.acquire()
-
-    with ThreadPoolExecutor(11) as threads:
-        for number in range(11):
-            threads.submit(call, number)
-            wait_until(lambda count=number + 1: len(served) + len(device._queue) == count)
-        busy = list(served)
-        try:
-            with pytest.raises(cf.EngineUnavailable, match="queue is full"):
-                call(11)
-            for count in (9, 10, 11):
-                may_finish.release()
-                wait_until(lambda count=count: len(served) == count)
-        finally:
-            may_finish.release(11)
-    assert busy == list(range(8))
-    assert served == list(range(11))

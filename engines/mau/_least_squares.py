@@ -1,0 +1,86 @@
+"""Choosing a profile's constants so that the model gives the rates that were seen."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ._profile import Profile
+from ._virtual_time import rate
+from ._work import Work
+
+Vector = list[float]
+
+_MOST_STEPS = 40
+_NUDGE = 1e-4
+_SETTLED = 1e-3
+
+
+@dataclass(frozen=True)
+class Observation:
+    work: Work
+    threads: int
+    rate: float
+    machine: Mapping[str, Any] = field(default_factory=dict)
+    """The constants in which the machine that was seen differed from the profile."""
+
+    def error(self, profile: Profile) -> float:
+        """The model's, as a share of what was seen."""
+        return rate(replace(profile, **self.machine), self.work, self.threads) / self.rate - 1
+
+
+def fit(profile: Profile, scales: Mapping[str, float], seen: Sequence[Observation]) -> Profile:
+    """Vary the constants in `scales`, which gives a likely size for each, from their values now."""
+
+    def candidate(point: Vector) -> Profile:
+        values: dict[str, Any] = {
+            name: share * scales[name] for name, share in zip(scales, point, strict=True)
+        }
+        return replace(profile, **values)
+
+    def errors(point: Vector) -> Vector:
+        trial = candidate(point)
+        return [each.error(trial) for each in seen]
+
+    return candidate(_minimise(errors, [getattr(profile, name) / scales[name] for name in scales]))
+
+
+def _minimise(errors: Callable[[Vector], Vector], point: Vector) -> Vector:
+    """Levenberg-Marquardt, with no coordinate under zero. SciPy would be 100 MB for this alone."""
+    now, damping = errors(point), 1e-3
+    for _ in range(_MOST_STEPS):
+        slopes = []
+        for axis in range(len(point)):
+            nudged = errors([x + _NUDGE * (at == axis) for at, x in enumerate(point)])
+            slope = [(after - before) / _NUDGE for after, before in zip(nudged, now, strict=True)]
+            pinned = not point[axis] and _dot(slope, now) > 0
+            slopes.append([0.0] * len(slope) if pinned else slope)
+        while True:
+            equations = [
+                [_dot(row, column) + damping * (row is column) for column in slopes]
+                + [-_dot(row, now)]
+                for row in slopes
+            ]
+            moved = [max(0.0, x + step) for x, step in zip(point, _solve(equations), strict=True)]
+            if max(abs(a - b) for a, b in zip(moved, point, strict=True)) < _NUDGE:
+                return point
+            then = errors(moved)
+            if _dot(then, then) < _dot(now, now):
+                break
+            damping *= 10
+        if _dot(then, then) > _dot(now, now) * (1 - _SETTLED):
+            return moved
+        point, now, damping = moved, then, max(damping / 10, 1e-9)
+    return point
+
+
+def _solve(rows: list[Vector]) -> Vector:
+    """Gauss-Jordan elimination. The matrix is positive definite, so no pivot is zero."""
+    for at in range(len(rows)):
+        pivot = [x / rows[at][at] for x in rows[at]]
+        rows = [[x - row[at] * p for x, p in zip(row, pivot, strict=True)] for row in rows]
+        rows[at] = pivot
+    return [row[-1] for row in rows]
+
+
+def _dot(a: Vector, b: Vector) -> float:
+    return sum(x * y for x, y in zip(a, b, strict=True))

@@ -1,0 +1,77 @@
+"""Profiles as TOML, format 1: constants under [documented], [fitted] and [assumed]."""
+
+import json
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import cryptoframe as cf
+
+from ._profile import ORIGINS, Profile
+from ._text import read_text
+
+FORMAT = 1
+BUILT_IN = ("t1", "t2", "bcm5820", "sca4000")
+MOST_NAME_CHARACTERS = 200
+
+_MOST_BYTES = 1 << 16
+_KEYS = ("format", "name", "base", *ORIGINS)
+
+
+def load(device: str) -> Profile:
+    """A built-in device, or else a file."""
+    if device in BUILT_IN:
+        path = Path(__file__).with_name("profiles") / f"{device}.toml"
+    else:
+        path = Path(device)
+        if not (path.suffix or path.parent.name or path.is_file()):
+            raise cf.InvalidInput(
+                f"there is no device {device!r}; there is {', '.join(BUILT_IN)}, or a file's path"
+            )
+    text = read_text(path, _MOST_BYTES)
+    try:
+        return _from_tables(tomllib.loads(text), path.stem)
+    except (ValueError, RecursionError) as error:
+        raise cf.InvalidInput(f"the profile {path}: {error}") from None
+
+
+def as_toml(profile: Profile) -> str:
+    lines = [f"format = {FORMAT}", f"name = {json.dumps(profile.name, ensure_ascii=False)}"]
+    for origin in ORIGINS:
+        if names := profile.stated_as(origin):
+            lines += ["", f"[{origin}]"]
+            lines += [f"{name} = {json.dumps(getattr(profile, name))}" for name in names]
+    return "\n".join(lines) + "\n"
+
+
+def _from_tables(tables: dict[str, Any], file_name: str) -> Profile:
+    version = tables.get("format")
+    if type(version) is not int or version < 1:
+        raise ValueError(f"it must begin with format = {FORMAT}")
+    if version > FORMAT:
+        raise ValueError(f"it is of format {version}, and this release reads {FORMAT}; upgrade")
+    if unknown := [key for key in tables if key not in _KEYS]:
+        raise ValueError(
+            f"{unknown[0]!r} is not one of {', '.join(_KEYS)}; a constant goes under one of the"
+            " last three, to say where it came from"
+        )
+    name = tables.get("name", file_name)
+    if not (isinstance(name, str) and name.isprintable() and 0 < len(name) <= MOST_NAME_CHARACTERS):
+        raise ValueError(f"name must be one line of at most {MOST_NAME_CHARACTERS} characters")
+    profile = Profile(name=name)
+    if "base" in tables:
+        if tables["base"] not in BUILT_IN:
+            raise ValueError(f"base must be one of {', '.join(BUILT_IN)}")
+        # What is known of one device is only assumed of another.
+        base = load(tables["base"])
+        profile = profile.stating("assumed", {key: getattr(base, key) for key in base.origins})
+    stated: set[str] = set()
+    for origin in ORIGINS:
+        constants = tables.get(origin, {})
+        if not isinstance(constants, dict):
+            raise ValueError(f"{origin} must be a table, headed [{origin}]")
+        if twice := sorted(stated & constants.keys()):
+            raise ValueError(f"{twice[0]} is stated twice")
+        stated |= constants.keys()
+        profile = profile.stating(origin, constants)
+    return profile

@@ -1,0 +1,102 @@
+"""The machine, driven by the wall clock, so that real calls last as long as modelled ones.
+
+It has no thread of its own. Each caller sleeps until its call's next event, then runs all that are
+due. The real work is done meanwhile, so it costs nothing unless it outlasts the modelled call.
+"""
+
+import threading
+from collections.abc import Callable
+from time import perf_counter
+from typing import TypeVar
+
+import cryptoframe as cf
+
+from .._common.fork import reset_in_child
+from ._cost import Job
+from ._machine import QUEUE_FULL, Call, Machine
+from ._profile import Profile
+
+T = TypeVar("T")
+
+# A sleep overruns by about as long as a short call takes. So a caller that comes straight back is
+# taken to have come when its last call should have ended, though never very long ago.
+_STRAIGHT_BACK_SECONDS = 0.0001
+_MOST_CREDIT_SECONDS = 0.005
+# A queued caller is woken by the one ahead of it, unless that one was interrupted.
+_LONGEST_SLEEP_SECONDS = 0.05
+
+
+class _Sleeper(Call):
+    def __init__(self, job: Job, lock: threading.Lock) -> None:
+        super().__init__(job)
+        self.alarm = threading.Condition(lock)
+
+    def moved_on(self) -> None:
+        self.alarm.notify()
+
+
+class _LastCall(threading.local):
+    due = returned = -1.0
+
+
+class Pacer:
+    def __init__(self, profile: Profile, failed_units: int) -> None:
+        self._profile, self._failed_units = profile, failed_units
+        self.reset()
+        reset_in_child(self)
+
+    def reset(self) -> None:
+        self._lock = threading.Lock()
+        self._machine = Machine(self._profile, self._failed_units)
+        self._epoch = perf_counter()
+        self._last = _LastCall()
+
+    def run(self, job: Job, compute: Callable[[], T]) -> T:
+        last, came = self._last, self._now()
+        if came - last.returned < _STRAIGHT_BACK_SECONDS:
+            came = max(last.due, came - _MOST_CREDIT_SECONDS)
+        call = _Sleeper(job, self._lock)
+        with self._lock:
+            machine = self._machine
+            self._advance(came, call)
+        try:
+            result = compute()
+        except cf.Error:  # a bad signature takes the device as long as a good one
+            self._wait(machine, call)
+            raise
+        self._wait(machine, call)
+        return result
+
+    def _wait(self, machine: Machine, call: _Sleeper) -> None:
+        with self._lock:
+            while call.ended is None and machine is self._machine:
+                self._advance(self._now(), wanted=call)
+                if call.ended is None:
+                    left = call.busy_until - self._now()
+                    in_queue = call.busy_until <= machine.clock.now
+                    call.alarm.wait(_LONGEST_SLEEP_SECONDS if in_queue else left)
+        self._last.due, self._last.returned = call.ended or 0.0, self._now()
+        if call.refused:
+            raise cf.EngineUnavailable(QUEUE_FULL)
+
+    def _advance(
+        self, until: float, new: Call | None = None, *, wanted: Call | None = None
+    ) -> None:
+        """Run the events up to `until`, when `new` comes, or until `wanted` has ended."""
+        machine = self._machine
+        clock = machine.clock
+        try:
+            if new:
+                new.head_start = max(0.0, clock.now - until)
+                until += new.head_start
+                clock.process(machine.serve(new, delay=until - clock.now))
+            while clock.peek() <= until:
+                if wanted and wanted.ended is not None and clock.peek() > clock.now:
+                    break  # going further would leave its caller no earlier time to come back at
+                clock.step()
+        except BaseException:  # Ctrl-C amid an event could leave a unit taken for ever
+            self._machine = Machine(self._profile, self._failed_units)
+            raise
+
+    def _now(self) -> float:
+        return perf_counter() - self._epoch

@@ -1,0 +1,80 @@
+"""The machine under a steady load, in virtual time. Nothing in it is random."""
+
+from dataclasses import replace
+from math import ceil, gcd
+
+import cryptoframe as cf
+from cryptoframe.provider import Prediction
+
+from ._cost import Job, job
+from ._machine import QUEUE_FULL, Call, Machine, Steps
+from ._profile import MOST_CALLERS, Profile
+from ._work import Work, require
+
+# Calls for each caller. Without noise, the queues have settled by the second.
+_WARM_UP_ROUNDS = 2
+_ROUNDS = 4
+_DIGITS = 9
+
+
+def simulate(profile: Profile, work: Work, threads: int, failed_units: int = 0) -> Prediction:
+    """`threads` callers, each of which calls again as soon as it is answered."""
+    require(profile, work)
+    if threads > MOST_CALLERS:
+        raise cf.Unsupported(f"the model takes at most {MOST_CALLERS} callers")
+    # Cores that have their own units and like loads behave alike, so one stands for several.
+    independent = profile.on_chip and not (failed_units or profile.unit_sharing)
+    copies = gcd(threads, profile.units) if independent and profile.placement == "floating" else 1
+    part = replace(profile, units=profile.units // copies)
+    timed = _run(Machine(part, failed_units), job(part, work), threads // copies)
+
+    calls = [call for call, _ in timed]
+    latencies = sorted(latency for _, latency in timed)
+    # By Little's law, which unlike a stopwatch loses no part of a call at either end.
+    seconds = sum(latencies) / (threads // copies)
+    cpu_share = _share(sum(call.cpu for call in calls), part.hardware_threads * seconds)
+    return Prediction(
+        device=profile.name,
+        ops=len(calls) * copies,
+        seconds=seconds,
+        cpu_seconds=cpu_share * profile.hardware_threads * seconds,
+        latency={f"p{rank}": latencies[ceil(len(calls) * rank / 100) - 1] for rank in (50, 95, 99)},
+        queue_wait=sum(call.waited for call in calls) / len(calls),
+        unit_utilisation=_share(sum(call.served for call in calls), part.units * seconds),
+        cpu_utilisation=cpu_share,
+        paced=False,
+    )
+
+
+def rate(profile: Profile, work: Work, threads: int) -> float:
+    prediction = simulate(profile, work, threads)
+    return prediction.ops / prediction.seconds
+
+
+def _run(machine: Machine, each_job: Job, threads: int) -> list[tuple[Call, float]]:
+    """Each timed call, with its latency."""
+    clock, timed = machine.clock, []
+    warming_up = threads
+
+    def caller() -> Steps:
+        nonlocal warming_up
+        rounds = 0
+        while True:
+            call, started = Call(each_job), clock.now
+            yield from machine.serve(call)
+            if call.refused:
+                raise cf.EngineUnavailable(QUEUE_FULL)
+            if not warming_up:
+                timed.append((call, clock.now - started))
+            rounds += 1
+            warming_up -= rounds == _WARM_UP_ROUNDS
+
+    for _ in range(threads):
+        clock.process(caller())
+    while len(timed) < _ROUNDS * threads:
+        clock.step()
+    return timed
+
+
+def _share(busy: float, capacity: float) -> float:
+    return min(1.0, round(busy / capacity, _DIGITS))
