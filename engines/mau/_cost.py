@@ -6,11 +6,13 @@ from math import ceil
 import cryptoframe as cf
 
 from ._profile import Profile
-from ._work import Work
+from ._work import Work, takes
 
 # RFC 7919, appendix A: the shortest private exponent advised for each group.
 _DH_EXPONENT_BITS = {2048: 225, 3072: 275, 4096: 325}
 _BLOCK_BYTES = 16
+_MOST_CONCURRENCY = 1024
+_TYPICAL_KEYS = cf.RSA(1024), cf.RSA(512), cf.EC("P-256"), cf.DSA(1024), cf.DSA(512)
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,17 @@ def job(profile: Profile, work: Work) -> Job:
     host_hertz = profile.host_clock_mhz * 1e6 or hertz
     # Nothing takes less than a cycle, so that time passes whatever a profile leaves out.
     return Job(host / host_hertz, profile.round_trip_cycles / hertz, max(unit, 1) / hertz, cipher)
+
+
+def callers_to_fill(profile: Profile) -> int:
+    """One for each hardware thread of a chip, or enough to keep a queue at each unit of a card."""
+    signing = [Work(spec, "sign") for spec in _TYPICAL_KEYS]
+    typical = job(profile, next((each for each in signing if takes(profile, each)), signing[0]))
+    if profile.on_chip or profile.polls:
+        callers = profile.hardware_threads
+    else:
+        callers = profile.units * ceil(typical.seconds / typical.unit)
+    return min(callers, profile.units * (1 + profile.queue_length), _MOST_CONCURRENCY)
 
 
 def _cipher_cycles(profile: Profile, work: Work) -> tuple[float, float]:

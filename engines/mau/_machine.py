@@ -53,6 +53,7 @@ class Machine:
             yield self._spend(call, delay)
         profile, core = self._profile, self._choose_core()
         self._calls_on[core] += 1
+        came = self.clock.now
         with self._cores[core].request() as hardware_thread:
             yield hardware_thread
             started = self.clock.now
@@ -60,6 +61,7 @@ class Machine:
             host = call.job.host * (1 + profile.core_sharing * neighbours)
             yield self._spend(call, max(0.0, host - call.head_start))
             if profile.polls:
+                call.waited = started - came  # the threads were held by callers ahead of it
                 yield from self._use_device(call, core)
             call.cpu = self.clock.now - started
         if not profile.polls:
@@ -86,7 +88,7 @@ class Machine:
         queued = self.clock.now
         with units.request() as unit:
             yield unit
-            call.waited = self.clock.now - queued
+            call.waited += self.clock.now - queued
             neighbours = min(sum(self._calls_on), self._working) - 1
             call.served = call.job.unit * (1 + profile.unit_sharing * neighbours)
             yield self._spend(call, call.served)

@@ -21,7 +21,7 @@ _KEYS = ("format", "name", "base", *ORIGINS)
 def load(device: str) -> Profile:
     """A built-in device, or else a file."""
     if device in BUILT_IN:
-        path = Path(__file__).with_name("profiles") / f"{device}.toml"
+        path = built_in_file(device)
     else:
         path = Path(device)
         if not (path.suffix or path.parent.name or path.is_file()):
@@ -33,6 +33,10 @@ def load(device: str) -> Profile:
         return _from_tables(tomllib.loads(text), path.stem)
     except (ValueError, RecursionError) as error:
         raise cf.InvalidInput(f"the profile {path}: {error}") from None
+
+
+def built_in_file(device: str) -> Path:
+    return Path(__file__).with_name("profiles") / f"{device}.toml"
 
 
 def as_toml(profile: Profile) -> str:

@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import replace
-from math import ceil
 from typing import Any
 from urllib.parse import quote
 
@@ -11,19 +10,17 @@ from cryptoframe.provider import KeyOptions, Prediction, Provider, ProviderKey, 
 
 from .._common import host_keys
 from ._aes import AesKey
-from ._cost import job
+from ._cost import callers_to_fill
 from ._device import Device
 from ._dsa import DsaKey
 from ._faults import Faults
 from ._groups import GroupKey, openssl
-from ._profile import CONSTANTS, Profile, as_text
+from ._profile import CONSTANTS, as_text
 from ._profile_file import load
 from ._rsa import RsaKey
-from ._work import Work, require, takes
+from ._work import Work, require
 
 _DEFAULT_DEVICE = "t1"
-_MOST_CONCURRENCY = 1024
-_TYPICAL_KEYS = cf.RSA(1024), cf.RSA(512), cf.EC("P-256"), cf.DSA(1024), cf.DSA(512)
 
 
 class MauProvider(Provider):
@@ -98,17 +95,6 @@ class MauProvider(Provider):
 
     def import_secret(self, spec: cf.KeySpec, raw: bytes, options: KeyOptions) -> ProviderKey:
         return AesKey(self._device, spec, raw, options)
-
-
-def callers_to_fill(profile: Profile) -> int:
-    """One for each hardware thread of a chip, or enough to keep a queue at each unit of a card."""
-    signing = [Work(spec, "sign") for spec in _TYPICAL_KEYS]
-    typical = job(profile, next((each for each in signing if takes(profile, each)), signing[0]))
-    if profile.on_chip or profile.polls:
-        callers = profile.hardware_threads
-    else:
-        callers = profile.units * ceil(typical.seconds / typical.unit)
-    return min(callers, profile.units * (1 + profile.queue_length), _MOST_CONCURRENCY)
 
 
 def _work(request: Request, size: int = 0) -> Work:

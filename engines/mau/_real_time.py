@@ -6,6 +6,7 @@ due. The real work is done meanwhile, so it costs nothing unless it outlasts the
 
 import threading
 from collections.abc import Callable
+from math import inf
 from time import perf_counter
 from typing import TypeVar
 
@@ -23,7 +24,7 @@ T = TypeVar("T")
 _STRAIGHT_BACK_SECONDS = 0.0001
 _MOST_CREDIT_SECONDS = 0.005
 # A queued caller is woken by the one ahead of it, unless that one was interrupted.
-_LONGEST_SLEEP_SECONDS = 0.05
+_LONGEST_SLEEP_SECONDS = 0.25
 
 
 class _Sleeper(Call):
@@ -72,9 +73,9 @@ class Pacer:
             while call.ended is None and machine is self._machine:
                 self._advance(self._now(), wanted=call)
                 if call.ended is None:
-                    left = call.busy_until - self._now()
                     in_queue = call.busy_until <= machine.clock.now
-                    call.alarm.wait(_LONGEST_SLEEP_SECONDS if in_queue else left)
+                    left = inf if in_queue else call.busy_until - self._now()
+                    call.alarm.wait(min(left, _LONGEST_SLEEP_SECONDS))
         self._last.due, self._last.returned = call.ended or 0.0, self._now()
         if call.refused:
             raise cf.EngineUnavailable(QUEUE_FULL)
@@ -88,7 +89,7 @@ class Pacer:
         try:
             if new:
                 new.head_start = max(0.0, clock.now - until)
-                until += new.head_start
+                until = max(until, clock.now)
                 clock.process(machine.serve(new, delay=until - clock.now))
             while clock.peek() <= until:
                 if wanted and wanted.ended is not None and clock.peek() > clock.now:

@@ -19,6 +19,7 @@ _OPERATIONS = {
     "ffdh": ("exchange",),
     "aes-": ("encrypt", "decrypt"),
 }
+_MOST_BYTES = 1 << 30
 LIMITS: dict[type[cf.KeySpec], str] = {
     cf.RSA: "max_rsa_bits",
     cf.DSA: "max_dsa_bits",
@@ -49,6 +50,8 @@ class Work:
         operations = _OPERATIONS[prefix]
         if operation not in (None, *operations):
             raise cf.InvalidInput(f"the operation of {algorithm} is {' or '.join(operations)}")
+        if match["mode"] and not 1 <= size <= _MOST_BYTES:
+            raise cf.InvalidInput(f"an AES operation is of 1 to {_MOST_BYTES:,} bytes")
         spec: cf.KeySpec
         if prefix.startswith("ec"):
             spec = cf.EC(f"P-{bits}")

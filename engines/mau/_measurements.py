@@ -1,0 +1,104 @@
+"""The rates that a profile is fitted to, picked out of the benchmark's JSON."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cryptoframe as cf
+
+from ._text import read_text
+from ._work import Work
+
+MOST_CALLERS = 1024
+MOST_RATES = 32
+
+_FORMAT = 1
+_MOST_BYTES = 32 << 20
+_SLOWEST, _FASTEST = 0.01, 1e8
+# A profile describes one device under one load, so the rows must agree in all of these.
+CHOICES = ("engine", "algorithm", "operation", "bytes", "variant")
+
+
+@dataclass(frozen=True)
+class Rate:
+    callers: int
+    per_second: float
+    cpu_seconds: float | None = None
+    """For each operation."""
+
+    def __post_init__(self) -> None:
+        if type(self.callers) is not int or not 1 <= self.callers <= MOST_CALLERS:
+            raise cf.InvalidInput(f"a fit takes 1 to {MOST_CALLERS} callers, not {self.callers}")
+        if not _SLOWEST <= self.per_second <= _FASTEST:
+            raise cf.InvalidInput(
+                f"a rate is {_SLOWEST} to {_FASTEST:,.0f} operations a second,"
+                f" not {self.per_second}"
+            )
+
+
+@dataclass(frozen=True)
+class Measurements:
+    engine: str
+    algorithm: str
+    work: Work
+    rates: list[Rate]
+    cores: int | None = None
+    """Of the machine that measured."""
+
+
+def from_benchmark(path: Path, wanted: Mapping[str, object]) -> Measurements:
+    """`wanted` has a value, or None, for each of `CHOICES`."""
+    text = read_text(path, _MOST_BYTES)
+    try:
+        return _from_report(json.loads(text), wanted)
+    except cf.InvalidInput as error:
+        raise cf.InvalidInput(f"{path}: {error}") from None
+    except KeyError as error:
+        raise cf.InvalidInput(f"{path} is not the benchmark's JSON: it lacks {error}") from None
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+        raise cf.InvalidInput(f"{path} is not the benchmark's JSON: {error}") from None
+
+
+def _from_report(report: Any, wanted: Mapping[str, object]) -> Measurements:
+    if report["format"] > _FORMAT:
+        raise cf.InvalidInput(
+            f"it is of format {report['format']}, and this release reads {_FORMAT}; upgrade"
+        )
+    rows = [row for row in report["results"] if _is_measurement(row)]
+    if not rows:
+        raise cf.InvalidInput("none of its rows is a rate measured over elapsed time")
+    for field in CHOICES:
+        rows = _narrowed(rows, field, wanted[field])
+    first, cores = rows[0], (report.get("host") or {}).get("cores")
+    once = first.get("variant") == "init-once"
+    work = Work.named(first["algorithm"], first["operation"], first.get("bytes") or 0, not once)
+    known_cores = cores if type(cores) is int and cores > 0 else None
+    return Measurements(
+        str(first["engine"]), first["algorithm"], work, list(map(_rate, rows)), known_cores
+    )
+
+
+def _is_measurement(row: Any) -> bool:
+    clock = row.get("source_clock") if row["clock"] == "imported" else row["clock"]
+    return bool(clock == "wall" and row["status"] == "ok" and row.get("variant") != "batch")
+
+
+def _narrowed(rows: list[Any], field: str, wanted: object) -> list[Any]:
+    values = list(dict.fromkeys(row.get(field) for row in rows))
+    listed = ", ".join(map(repr, values))
+    if wanted is None:
+        if len(values) > 1 and not (field == "operation" and "sign" in values):
+            raise cf.InvalidInput(f"choose one with --{field}: it has {listed}")
+        wanted = "sign" if len(values) > 1 else values[0]
+    elif wanted not in values:
+        raise cf.InvalidInput(f"no measured row has the {field} {wanted!r}; there is {listed}")
+    return [row for row in rows if row.get(field) == wanted]
+
+
+def _rate(row: Any) -> Rate:
+    # An imported row's CPU was that of another machine, whose cores are not known.
+    cpu, ops = row.get("cpu_seconds") if row["clock"] == "wall" else None, row.get("ops")
+    cpu_each = cpu / ops if cpu and ops and cpu > 0 and ops > 0 else None
+    return Rate(row["threads"] * row.get("processes", 1), row["ops_per_second"], cpu_each)
