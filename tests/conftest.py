@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import settings
 
@@ -20,8 +22,11 @@ def scale(request):
 
 
 @pytest.fixture(autouse=True)
-def no_default_engine(monkeypatch):
-    monkeypatch.delenv("CRYPTOFRAME_ENGINE", raising=False)
+def nothing_configured(monkeypatch):
+    """Whatever the developer has set up for real use stays out of the tests."""
+    for name in ("CRYPTOFRAME_ENGINE", "CRYPTOFRAME_PIN", "CRYPTOFRAME_PASSWORD"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("CRYPTOFRAME_CONFIG", os.devnull)
 
 
 @pytest.fixture
@@ -64,5 +69,5 @@ def token(softhsm):
 
 @pytest.fixture
 def engines(software, token):
-    with cf.open("mau", allow_weak=True) as mau:
+    with cf.open("mau:pace=false", allow_weak=True) as mau:
         yield {"software": software, "pkcs11": token, "mau": mau}

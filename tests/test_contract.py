@@ -82,7 +82,7 @@ class TestMau(EngineContract):
 
     @pytest.fixture
     def engine_spec(self):
-        return "mau"
+        return "mau:pace=false"
 
 
 class TestSoftHSM(EngineContract):

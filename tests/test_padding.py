@@ -24,7 +24,7 @@ many = settings(max_examples=300)
 @cache
 def keys():
     private = host_keys.generate(cf.RSA(BITS))
-    mau, software = (cf.open(name, allow_weak=True) for name in ("mau", "software"))
+    mau, software = (cf.open(name, allow_weak=True) for name in ("mau:pace=false", "software"))
     return private.private_numbers(), mau.import_key(private), software.import_key(private)
 
 

@@ -34,11 +34,21 @@ def find_module(name: str, directories: list[Path] | None = None) -> Path | None
 
 
 def any_module_installed() -> bool:
-    dedicated = (each for each in module_directories() if each.name == "pkcs11")
+    return find_module(SOFTHSM) is not None or bool(_in_dedicated_folders())
+
+
+def token_modules() -> list[Path]:
+    """The installed modules that show tokens without being told more, each once."""
+    found = [find_module(SOFTHSM), *_in_dedicated_folders()]
+    unaided = "pkcs11-spy|onepin-" + ("" if "P11_KIT_SERVER_ADDRESS" in os.environ else "|client")
+    useful = (path for path in found if path and not re.search(unaided, path.name))
+    return list({path.resolve(): path for path in useful if path.is_file()}.values())
+
+
+def _in_dedicated_folders() -> list[Path]:
+    folders = (each for each in module_directories() if each.name == "pkcs11")
     # p11-kit's trust store holds no keys, and is installed nearly everywhere.
-    return find_module(SOFTHSM) is not None or any(
-        not path.name.startswith("p11-kit-trust") for each in dedicated for path in _files(each)
-    )
+    return [p for each in folders for p in _files(each) if not p.name.startswith("p11-kit-trust")]
 
 
 def module_directories() -> list[Path]:

@@ -1,7 +1,6 @@
 """What the commands share: naming an engine, and getting secrets without putting them in `ps`."""
 
 import argparse
-import codecs
 import getpass
 import os
 import re
@@ -11,12 +10,15 @@ from typing import Any, NoReturn
 
 import cryptoframe as cf
 
-_MOST_SECRET_BYTES = 4096
+from . import secret_files
+
+PIN_VARIABLE = "CRYPTOFRAME_PIN"
 
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options | {"allow_abbrev": False})
+        options["allow_abbrev"] = False
+        super().__init__(*arguments, **options)
 
     def error(self, message: str) -> NoReturn:
         """After a mistyped flag, argparse quotes the spec that follows it."""
@@ -41,31 +43,46 @@ def add_engine_options(parser: argparse.ArgumentParser) -> None:
 
 def open_engine(options: argparse.Namespace) -> cf.Engine:
     """The engine that the options of `add_engine_options` name."""
-    extra: dict[str, Any] = {"allow_weak": True} if options.allow_weak else {}
-    return cf.open(options.engine, **extra)
+    # A pipe can be read only once, and a metaslot may ask several times.
+    from_file = read_secret(options.pin_file) if options.pin_file is not None else None
+
+    def ask(what: str) -> str | None:
+        return from_file or _typed_or_set(what, PIN_VARIABLE)
+
+    weak = {"allow_weak": True} if options.allow_weak else {}
+    try:
+        return cf.open(options.engine, ask_secret=ask, **weak)
+    except cf.AuthenticationFailed as error:
+        problem, _, advice = str(error).partition("; give ")
+        if not advice:
+            raise
+        raise cf.AuthenticationFailed(
+            f"{problem}; give --pin-file FILE, set {PIN_VARIABLE}, or run this in a terminal"
+        ) from None
 
 
 def secret(what: str, file: str | None, variable: str) -> str:
-    """From the first line of `file`, else from the environment, else from the terminal."""
-    if file is not None:
-        return read_secret(file)
-    if variable in os.environ:
-        return os.environ[variable]
-    if not sys.stdin.isatty():
+    """From the one line of `file`, else from the environment, else from the terminal."""
+    answer = _typed_or_set(what, variable) if file is None else read_secret(file)
+    if answer is None:
         raise cf.AuthenticationFailed(f"{what} is needed: give its file, or set {variable}")
-    return getpass.getpass(f"Enter {what}: ")
+    return answer
 
 
 def read_secret(file: str) -> str:
+    return secret_files.read_secret(Path(file), "the secret's file").decode(
+        errors="surrogateescape"
+    )
+
+
+def _typed_or_set(what: str, variable: str) -> str | None:
+    if variable in os.environ:
+        if not os.environ[variable]:
+            raise cf.InvalidInput(f"{variable} is set but empty; give it a value, or unset it")
+        return os.environ[variable]
+    if not (sys.stdin and sys.stdin.isatty()) and not sys.stderr.isatty():
+        return None
     try:
-        with Path(file).open("rb") as stream:
-            content = stream.read(_MOST_SECRET_BYTES + 1)
-    except OSError as error:
-        raise cf.InvalidInput(f"cannot read {file}: {error.strerror}") from None
-    if len(content) > _MOST_SECRET_BYTES:
-        raise cf.InvalidInput(f"{file} is over {_MOST_SECRET_BYTES} bytes, so it is no secret")
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = content.decode("utf-16" if wide else "utf-8-sig", errors="surrogateescape")
-    if not (line := re.split("[\r\n]", text)[0]):
-        raise cf.InvalidInput(f"the first line of {file} is empty")
-    return line
+        return getpass.getpass(f"Enter {what}: ")
+    except EOFError:
+        raise cf.AuthenticationFailed(f"{what} was not entered") from None

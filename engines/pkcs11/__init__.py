@@ -11,7 +11,7 @@ From the bottom up:
     _keys           the operations, on top of `_private`, `_ciphers` and `_mechanisms`
     _stored         persistent objects (`_objects`), and confirming which is which (`_identity`)
     _creation       making keys from `_attributes`; `_lookup` finds and pairs them
-    _provider       the engine, with `_address` and `_capabilities`
+    _provider       the engine, with `_address` and `_capabilities`; `_survey` lists tokens
 
 Locks are taken in this order, and no application code, such as a PIN callback, runs inside a gate:
 the turn to name a key, the token's connecting lock, the turn to connect, the module's
@@ -19,5 +19,6 @@ membership, a session from a pool, the module's gate.
 """
 
 from ._provider import TokenProvider
+from ._survey import tokens_of
 
-__all__ = ["TokenProvider"]
+__all__ = ["TokenProvider", "tokens_of"]

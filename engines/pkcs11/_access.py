@@ -54,6 +54,7 @@ class Access:
         self._closed = False
         self.token = join(self)
         self.gate = self.token.module.gate
+        credentials.token_label = self.token.identity.label
         try:
             self.token.admit(credentials, timeout)
         except BaseException:

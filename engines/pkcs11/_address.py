@@ -65,6 +65,13 @@ def module_path(module: Location | None, path: Location | None, name: str | None
     raise cf.EngineUnavailable(f"no module named {name} was found; give module-path{_hint(name)}")
 
 
+def server(address: str | None) -> str | None:
+    """p11-kit would also take a command to run."""
+    if address is None or (address.startswith(("unix:path=", "vsock:")) and "\0" not in address):
+        return address
+    raise cf.InvalidInput("server-address is written unix:path=SOCKET")
+
+
 def absolute(path: Location, option: str) -> Path:
     """Settled now, since a server may change its directory before the file is read again."""
     if "\0" in os.fspath(path):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import hmac
 import os
 from collections.abc import Callable, Hashable
@@ -11,6 +10,7 @@ from pathlib import Path
 import cryptoframe as cf
 from pkcs11 import PKCS11Error, TokenFlag
 
+from .._common.secret_files import read_secret
 from . import _address
 from ._binding import return_code
 from ._connection import Session
@@ -18,8 +18,8 @@ from ._errors import refusal
 from ._module import log
 
 Pin = str | bytes | Callable[[], str | bytes]
+Ask = Callable[[str], str | bytes | None]
 
-_MAX_PIN_FILE_BYTES = 4096
 _WRONG_PIN_CODES = ("PIN_INCORRECT", "PIN_INVALID", "PIN_LEN_RANGE")
 _PEPPER = os.urandom(32)
 
@@ -30,16 +30,24 @@ _rejected: set[tuple[Hashable, bytes]] = set()
 class Credentials:
     """One engine's way to get its PIN. A file or a callback is asked anew at each login."""
 
-    def __init__(self, pin: Pin | None, source: str | os.PathLike[str] | None, final_try: bool):
+    def __init__(
+        self,
+        pin: Pin | None,
+        source: _address.Location | None,
+        final_try: bool,
+        ask: Ask | None = None,
+    ) -> None:
         if not (pin is None or isinstance(pin, str | bytes | bytearray) or callable(pin)):
             raise TypeError(f"pin must be str, bytes or a function, not {type(pin).__name__}")
         self._pin = pin
         self._file = None if source is None else _pin_file(source)
+        self._ask = ask
         self.allow_final_try = final_try
+        self.token_label = ""
 
     def pin(self, flags: TokenFlag) -> bytes | None:
         """None for a PIN pad. This can run the application's code: call it outside every gate."""
-        pin = _read_pin(self._file) if self._file else self._pin
+        pin = read_secret(self._file, "pin-source") if self._file else self._pin
         if callable(pin):
             try:
                 pin = pin()
@@ -51,6 +59,8 @@ class Credentials:
                 raise TypeError(f"the PIN callback returned {type(pin).__name__}, not str or bytes")
         if pin is None and flags & TokenFlag.PROTECTED_AUTHENTICATION_PATH:
             return None
+        if pin is None and self._ask:  # once: nobody may be there when the token reconnects
+            pin = self._pin = self._ask(f"the PIN of the token {self.token_label!r}")
         if not pin:
             raise cf.AuthenticationFailed(
                 f"the token needs a PIN, and {'none was given' if pin is None else 'it is empty'};"
@@ -134,29 +144,3 @@ def _pin_file(source: str | os.PathLike[str]) -> Path:
             source = "/" + source.removeprefix("file://").partition("/")[2]
         source = source.removeprefix("file:")
     return _address.absolute(source, "pin-source")
-
-
-def _read_pin(path: Path) -> bytes:
-    """The file's one line. When in doubt it raises, since a wrong guess costs one of few tries."""
-    try:
-        with path.open("rb") as file:
-            content = file.read(_MAX_PIN_FILE_BYTES + 1)
-    except OSError as error:
-        # A bare word is not quoted, as it may be a PIN that was given here by mistake.
-        shown = path if path.suffix or path.parent != Path.cwd() else "the file"
-        raise cf.AuthenticationFailed(
-            f"pin-source: cannot read {shown}: {error.strerror}"
-        ) from None
-    if len(content) > _MAX_PIN_FILE_BYTES:
-        raise cf.InvalidInput(f"pin-source: {path} is over {_MAX_PIN_FILE_BYTES} bytes")
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        content = content.decode("utf-16", errors="replace").encode()
-    lines = [line for line in content.removeprefix(codecs.BOM_UTF8).splitlines() if line.strip()]
-    if len(lines) != 1:
-        raise cf.AuthenticationFailed(f"pin-source: {path} must have one line, not {len(lines)}")
-    if lines[0] != lines[0].strip():
-        raise cf.AuthenticationFailed(
-            f"pin-source: the line in {path} begins or ends with a space; remove it, or if it is"
-            " part of the PIN, use pin="
-        )
-    return lines[0]

@@ -1,4 +1,4 @@
-"""A loaded PKCS#11 module: one in a process for each file, however its path is spelled."""
+"""A loaded PKCS#11 module: one in a process for each file, however spelled, and each server."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ import cryptoframe as cf
 from pkcs11 import PKCS11Error
 
 from .._common.fork import ForkGate, reset_in_child
+from .._common.softhsm import environment
 from ._binding import Library, load, return_code, share
 from ._errors import report
 
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from ._token import Token
 
 T = TypeVar("T")
+
+_SERVER_VARIABLE = "P11_KIT_SERVER_ADDRESS"
 
 log = logging.getLogger("cryptoframe.pkcs11")
 
@@ -32,8 +35,8 @@ class Module:
     using it. It is restarted only when none of our connections is alive.
     """
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, server: str | None) -> None:
+        self.path, self._server = path, server
         self.gate = ForkGate()
         self.tokens: dict[TokenIdentity, Token] = {}
         self.library: Library
@@ -50,12 +53,13 @@ class Module:
         atexit.register(self.gate.shut)
 
     @staticmethod
-    def at(path: Path) -> Module:
+    def at(path: Path, server: str | None) -> Module:
         try:
             handle = load(str(path))
         except (OSError, AttributeError) as error:
             raise cf.EngineUnavailable(f"{path} is no PKCS#11 module: {error}") from None
-        return _modules.get(handle) or _modules.setdefault(handle, Module(path))
+        name = handle, server
+        return _modules.get(name) or _modules.setdefault(name, Module(path, server))
 
     @property
     def shared(self) -> bool:
@@ -101,9 +105,13 @@ class Module:
             self._stop()
             self.tokens.clear()
         try:
-            self.library = Library(str(self.path), self._restart_for_others)
+            # p11-kit's client makes a new instance each time, for the server that this names.
+            with _loading, environment({_SERVER_VARIABLE: self._server} if self._server else {}):
+                self.library = Library(str(self.path), self._restart_for_others)
         except PKCS11Error as error:
             raise cf.EngineUnavailable(f"{self.path} does not load: {error}") from None
+        if self._server and not self.library.is_remote:
+            raise cf.InvalidInput(f"server-address is for p11-kit-client, not for {self.path}")
         self._loaded, self.init_args = True, init_args
         self._start()
 
@@ -155,12 +163,13 @@ class Module:
             self._start()
 
 
-_modules: dict[int, Module] = {}
+_modules: dict[tuple[int, str | None], Module] = {}
+_loading = threading.Lock()  # held only inside a gate, so never at a fork
 
 
 def _lend(path: str) -> Library | None:
     try:
-        module = _modules[load(path, only_if_loaded=True)]
+        module = _modules[load(path, only_if_loaded=True), None]
     except (OSError, AttributeError, KeyError):
         return None
     module._lent = module._loaded

@@ -17,18 +17,21 @@ from ._access import AT_DESK, Access
 from ._address import Location
 from ._capabilities import Capabilities, offered_by
 from ._creation import Maker
-from ._login import Credentials, Pin
+from ._login import Ask, Credentials, Pin
 from ._lookup import Finder
 from ._mechanisms import DIGESTS
 from ._module import Module
 from ._token import Token
 
 _RANDOM_BYTES_PER_CALL = 1 << 16
+# A token does not say how many callers fill it. This hides a network's round trips.
+_CALLS_IN_FLIGHT = 32
 
 
 class TokenProvider(Provider):
     holds_keys = True
     stores_keys = True
+    path_options = ("module_path", "pin_source")
 
     def __init__(
         self,
@@ -37,6 +40,7 @@ class TokenProvider(Provider):
         module_path: Location | None = None,
         module_name: str | None = None,
         init_args: str | None = None,
+        server_address: str | None = None,
         token: str | None = None,
         serial: str | None = None,
         model: str | None = None,
@@ -53,6 +57,7 @@ class TokenProvider(Provider):
         allow_final_try: bool = False,
         max_sessions: int = 0,
         timeout: float = 10.0,
+        ask_secret: Ask | None = None,
     ) -> None:
         if sum(each is not None for each in (pin, pin_value, pin_source)) > 1:
             raise cf.InvalidInput("give only one of pin, pin-value and pin-source")
@@ -70,14 +75,18 @@ class TokenProvider(Provider):
             "library-manufacturer": library_manufacturer,
             "library-version": library_version,
         }
+        if server_address is not None and (module, module_path, module_name) == (None, None, None):
+            module_name = "p11-kit-client"
+        path = _address.module_path(module, module_path, module_name)
         join = partial(
             Token.join,
-            module=Module.at(_address.module_path(module, module_path, module_name)),
+            module=Module.at(path, _address.server(server_address)),
             init_args=None if init_args is None else os.fsencode(init_args),
             wanted=_address.canonical(wanted),
             max_sessions=max_sessions or None,
         )
-        credentials = Credentials(pin_value if pin is None else pin, pin_source, allow_final_try)
+        given = pin_value if pin is None else pin
+        credentials = Credentials(given, pin_source, allow_final_try, ask_secret)
         self._access = Access(join, credentials, timeout)
         try:
             offered = self._access.run("C_GetMechanismList", offered_by, how=AT_DESK)
@@ -85,6 +94,9 @@ class TokenProvider(Provider):
             self._access.close()
             raise
         self.name = self._access.token.identity.uri
+        token_in_use = self._access.token
+        one_at_a_time = token_in_use.module.gate.single_file
+        self.concurrency = 1 if one_at_a_time else min(_CALLS_IN_FLIGHT, token_in_use.max_sessions)
         self._maker = Maker(self._access, offered)
         self._capabilities = Capabilities(self._maker)
         self._finder = Finder(self._maker)

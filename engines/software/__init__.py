@@ -1,4 +1,4 @@
-"""The `software` engine: keys in process memory, on pyca/cryptography."""
+"""The `software` engine: keys in process memory, on pyca/cryptography, and optionally on disk."""
 
 from ._provider import SoftwareProvider
 

@@ -6,16 +6,17 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric import ec
 
 import cryptoframe as cf
-from cryptoframe.provider import KeyOptions, ProviderKey, spec_of
+from cryptoframe.provider import KeyOptions, spec_of
 
 from .._common.fork import ForkGate
 from .._common.host_mechanisms import encryption_padding, signing_arguments
+from ._key import HostKey
 
 # With the GIL released, OpenSSL holds locks for RSA's blinding and for its random generator.
 openssl = ForkGate()
 
 
-class AsymmetricKey(ProviderKey):
+class AsymmetricKey(HostKey):
     def __init__(self, key: Any, options: KeyOptions) -> None:
         public_only = not hasattr(key, "private_bytes")
         self._private: Any = None if public_only else key
@@ -67,4 +68,5 @@ class AsymmetricKey(ProviderKey):
         return self._private
 
     def destroy(self) -> None:
+        super().destroy()
         self._private = None

@@ -13,13 +13,19 @@ import cryptoframe as cf
 from cryptoframe.provider import KeyOptions, ProviderKey, ProviderStream
 
 from .._common.host_mechanisms import HASHES
+from ._key import HostKey
+
+Make = Callable[[cf.KeySpec, bytes, KeyOptions], HostKey]
 
 
-def secret_key(spec: cf.KeySpec, value: bytes, options: KeyOptions) -> ProviderKey:
-    return (_AesKey if isinstance(spec, cf.AES) else _HmacKey)(spec, value, options)
+def secret_key(spec: cf.KeySpec, value: bytes, options: KeyOptions, make: Make) -> HostKey:
+    """`make` is how the engine makes a key that this one has unwrapped."""
+    if isinstance(spec, cf.AES):
+        return _AesKey(spec, value, options, make)
+    return _HmacKey(spec, value, options)
 
 
-class _SecretKey(ProviderKey):
+class _SecretKey(HostKey):
     def __init__(self, spec: cf.KeySpec, value: bytes, options: KeyOptions) -> None:
         super().__init__(spec, options)
         self._value = value
@@ -36,8 +42,9 @@ class _HmacKey(_SecretKey):
 
 
 class _AesKey(_SecretKey):
-    def __init__(self, spec: cf.KeySpec, value: bytes, options: KeyOptions) -> None:
+    def __init__(self, spec: cf.KeySpec, value: bytes, options: KeyOptions, make: Make) -> None:
         super().__init__(spec, value, options)
+        self._make = make
         self._aes = algorithms.AES(value)
         self._gcm = AESGCM(value)
         self._spare: list[Cipher[Any]] = []
@@ -72,7 +79,7 @@ class _AesKey(_SecretKey):
 
     def unwrap(self, blob: bytes, spec: cf.KeySpec, options: KeyOptions) -> ProviderKey:
         try:
-            return secret_key(spec, keywrap.aes_key_unwrap(self._value, blob), options)
+            return self._make(spec, keywrap.aes_key_unwrap(self._value, blob), options)
         except keywrap.InvalidUnwrap:
             raise cf.DecryptionFailed from None
 

@@ -9,6 +9,7 @@ and choose a safe one when none is named:
         key.public_key().verify(key.sign(b"message"), b"message")
 
 An engine that cannot do exactly what was asked raises `Unsupported`; it never does something else.
+A `Metaslot` is an engine that then moves on to another, and says so.
 To write an engine, see `cryptoframe.provider` and `cryptoframe.testing`.
 """
 
@@ -27,9 +28,13 @@ from ._errors import (
     PermissionDenied,
     Unsupported,
 )
+from ._files.encryption import decrypt_file, encrypt_file
 from ._keys import Key, PrivateKey, PublicKey, SecretKey
 from ._mechanisms import CBC, CTR, DSS, ECDSA, GCM, HMAC, OAEP, PSS, EdDSA, Mechanism, PKCS1v15
-from ._registry import Availability, available, open, register
+from ._metaslot import Metaslot
+from ._opening import open
+from ._registry import Availability, available, register
+from ._routes import Explanation
 from ._specs import AES, DH, DSA, EC, RSA, Ed25519, HMACKey, KeySpec
 from ._streams import Stream
 
@@ -57,6 +62,7 @@ __all__ = [
     "Engine",
     "EngineUnavailable",
     "Error",
+    "Explanation",
     "HMACKey",
     "InvalidInput",
     "InvalidSignature",
@@ -65,6 +71,7 @@ __all__ = [
     "KeyNotFound",
     "KeySpec",
     "Mechanism",
+    "Metaslot",
     "PKCS1v15",
     "PermissionDenied",
     "PrivateKey",
@@ -73,6 +80,8 @@ __all__ = [
     "Stream",
     "Unsupported",
     "available",
+    "decrypt_file",
+    "encrypt_file",
     "open",
     "register",
 ]

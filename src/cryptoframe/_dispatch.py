@@ -1,58 +1,69 @@
-"""The one road to a provider: every call is vetted, timed and has its errors put in order here."""
+"""The one road to a provider: every request is vetted, and every error put in order, here."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from time import perf_counter
 from typing import Any, TypeVar
 
 from . import _rules
-from ._errors import Closed, DecryptionFailed, Error, InvalidSignature, Unsupported, reworded
-from ._stats import Counter, StatsRow
+from ._bulk import Workers
+from ._errors import (
+    Closed,
+    DecryptionFailed,
+    Error,
+    InvalidSignature,
+    Unsupported,
+    decryption_failed,
+    reworded,
+)
+from ._restrictions import Restrictions
+from ._stats import Counter, Ledger, Referrals, reasons
 from .provider import Provider, Request
 
 T = TypeVar("T")
 
 
 class Dispatcher:
-    def __init__(self, provider: Provider, name: str, allow_weak: bool) -> None:
+    def __init__(self, provider: Provider, name: str, restrictions: Restrictions) -> None:
         self.provider = provider
         self.name = name
+        self.restrictions = restrictions
         self.closed = False
-        self._allow_weak = allow_weak
-        self._counters: dict[tuple[str, str], Counter] = {}
+        self.ledger = Ledger()
+        self.workers = Workers(provider.concurrency)
+        self._counters: dict[tuple[str, str, Referrals], Counter] = {}
 
     def require_open(self) -> None:
         if self.closed:
             raise Closed(f"{self.name} is closed; open the engine again")
 
-    def accepts(self, request: Request) -> bool:
-        try:
-            self.call(request.operation, self._check, request)
-        except Unsupported:
-            return False
-        return True
+    def check(self, request: Request) -> None:
+        """Raise `Unsupported` unless the engine accepts the request."""
+        self.call(_rules.action(request), self._check, request)
 
     def require(self, request: Request) -> None:
-        """Raise `Unsupported`, naming what would work, unless the engine accepts the request."""
-        action = f"{request.operation} {request.spec}"
-        if request.mechanism:
-            action += f" with {_rules.describe(request.mechanism)}"
+        """As `check`, but the error names what would work."""
         try:
-            self.call(action, self._check, request)
+            self.check(request)
         except Unsupported as refusal:
             working = [
                 _rules.describe(other.mechanism)
                 for other in _rules.alternatives(request)
-                if other.mechanism and self.accepts(other)
+                if other.mechanism and self._accepts(other)
             ]
             advice = f". These would work: {', '.join(working)}" if working else ""
-            raise Unsupported(f"{refusal}{advice}") from None
+            raise reworded(refusal, f"{refusal}{advice}") from None
+
+    def _accepts(self, request: Request) -> bool:
+        try:
+            self.check(request)
+        except Unsupported:
+            return False
+        return True
 
     def _check(self, request: Request) -> None:
         _rules.check_size(request)
-        if not self._allow_weak:
-            _rules.check_strength(request)
+        self.restrictions.check(request)
         self.provider.check(request)
 
     def call(self, action: str, function: Callable[..., T], *arguments: Any) -> T:
@@ -61,29 +72,15 @@ class Dispatcher:
         try:
             return function(*arguments)
         except Exception as error:
-            failure = self.explain(action, error)
+            failure = self.translate(action, error)
         raise failure
 
-    def run(self, counter: Counter, function: Callable[..., T], *arguments: Any) -> T:
-        """Call the provider about data, and count it."""
-        start = perf_counter()
-        try:
-            result = function(*arguments)
-        except Exception as error:
-            if not isinstance(error, Unsupported):
-                counter.add_failure(perf_counter() - start)
-            failure = self.explain(counter.operation, error)
-        else:
-            counter.add(perf_counter() - start)
-            return result
-        raise failure  # outside the handler, or the cause of a failed decryption would ride along
-
-    def explain(self, action: str, error: Exception) -> Error:
+    def translate(self, action: str, error: Exception) -> Error:
         """A provider's exception as the error that the caller gets."""
         if self.closed:
             return Closed(f"{self.name} was closed during the call; open the engine again")
         if isinstance(error, DecryptionFailed):
-            return DecryptionFailed("decryption failed: wrong key or mechanism, or altered data")
+            return decryption_failed()
         if isinstance(error, InvalidSignature):
             return InvalidSignature(
                 f"{self.name}: the signature does not match this key, message and mechanism"
@@ -94,10 +91,12 @@ class Dispatcher:
         failure.__cause__ = error
         return failure
 
-    def counter(self, operation: str, algorithm: str) -> Counter:
-        name = operation, algorithm
-        return self._counters.get(name) or self._counters.setdefault(name, Counter(*name))
-
-    def stats(self) -> list[StatsRow]:
-        rows = (counter.row(self.name) for counter in self._counters.copy().values())
-        return [row for row in rows if row["count"]]
+    def counter(self, operation: str, algorithm: str, referrals: Referrals) -> Counter:
+        name = operation, algorithm, referrals
+        if name not in self._counters:
+            new = Counter(operation, algorithm)
+            if self._counters.setdefault(name, new) is new:
+                self.ledger.enter(self.name, None, new)
+                for depth, referral in enumerate(referrals):
+                    referral.ledger.enter(referrals[-1].member, reasons(referrals[depth:]), new)
+        return self._counters[name]

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import weakref
-from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, Self, overload
 
 from . import _rules
@@ -18,18 +18,18 @@ from ._arguments import (
     one_of,
 )
 from ._dispatch import Dispatcher
-from ._errors import AmbiguousKey, Error, InvalidInput, KeyNotFound, Unsupported
+from ._errors import AmbiguousKey, Error, InvalidInput, KeyNotFound, Unsupported, reason_of
 from ._keys import Key, PrivateKey, PublicKey, SecretKey, secret_spec
 from ._mechanisms import HASHES, Mechanism
+from ._naming import Naming
 from ._pyca import spec_of
+from ._routes import Explanation, Route, key_route, keyless_route
 from ._specs import AES, DH, DSA, EC, RSA, Ed25519, HMACKey, KeySpec
-from ._stats import StatsRow
-from .provider import KeyOptions, Prediction, ProviderKey
+from ._stats import Referrals, StatsRow
+from .provider import Prediction, ProviderKey, Request
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
-
-_ID_BYTES = 16
 
 
 class Engine:
@@ -44,6 +44,7 @@ class Engine:
         self._provider = dispatcher.provider
         self._named: set[Key] = set()
         self._transient: weakref.WeakValueDictionary[int, Key] = weakref.WeakValueDictionary()
+        self._keyless: dict[tuple[str, str], Route] = {}
         self._closing = [self._provider.close]
 
     @property
@@ -69,23 +70,39 @@ class Engine:
         about its private-key operation and a bare spec about any use. `spec` may be the name of a
         hash, to ask about `digest`.
         """
+        return bool(self.explain(spec, mechanism, operation=operation))
+
+    def explain(
+        self,
+        spec: KeySpec | Key | str,
+        mechanism: Mechanism | None = None,
+        *,
+        operation: str | None = None,
+    ) -> Explanation:
+        """Which engine would do that now, and why not an earlier one. Arguments are as for
+        `supports`, and one of this engine's keys may stand for its spec."""
         self._dispatcher.require_open()
-        try:
-            if isinstance(spec, str):
-                one_of(operation or "digest", ("digest",), "operation for a hash")
-                hash = one_of(spec, HASHES, "hash")
-                return bool(self._dispatcher.call("digest", self._provider.digest, b"", hash))
-            of_type(spec, KeySpec, "spec")
-            if mechanism is not None:
-                of_type(mechanism, Mechanism, "mechanism")
-            if operation is None:
-                operations = _rules.implied_operations(spec, mechanism)
-            else:
-                operations = [one_of(operation, _rules.OPERATIONS, "operation")]
-            requests = (_rules.request(each, spec, mechanism) for each in operations)
-            return any(map(self._dispatcher.accepts, requests))
-        except Unsupported:
-            return False
+        if mechanism is not None:
+            of_type(mechanism, Mechanism, "mechanism")
+        if isinstance(spec, str):
+            one_of(operation or "digest", ("digest",), "operation for a hash")
+            methods = ["digest"]
+        elif operation is not None:
+            methods = [one_of(operation, _rules.OPERATIONS, "operation")]
+        elif isinstance(spec, Key):
+            methods = [
+                m for m in _rules.implied_operations(spec.spec, mechanism) if hasattr(spec, m)
+            ]
+            methods = methods or [_rules.public_operation(mechanism)]
+        else:
+            methods = _rules.implied_operations(of_type(spec, KeySpec, "spec"), mechanism)
+        refusals = []
+        for method in methods:
+            try:
+                return self._explain_method(spec, method, mechanism)
+            except Unsupported as refusal:
+                refusals.append(reason_of(refusal))
+        return Explanation(None, refusals[0] if refusals else f"{spec} keys have no such mechanism")
 
     def predict(
         self,
@@ -150,14 +167,8 @@ class Engine:
         extractable: bool = False,
     ) -> Any:
         """A new key. `persistent` really persists, or raises `Unsupported`."""
-        self._dispatcher.require(_rules.request("generate", of_type(spec, KeySpec, "spec"), None))
-
-        def generate(options: KeyOptions) -> ProviderKey:
-            return self._dispatcher.call(
-                f"generate {spec}", self._provider.generate_key, spec, options
-            )
-
-        return self._create(generate, label, id, persistent, extractable)
+        of_type(spec, KeySpec, "spec")
+        return self._generate(spec, self._naming(label, id, persistent, extractable))
 
     def import_key(
         self,
@@ -169,20 +180,14 @@ class Engine:
         persistent: bool = False,
         extractable: bool = False,
     ) -> Any:
-        """A `PrivateKey` or `PublicKey` from a key or certificate: PEM, DER or pyca's object."""
-        from . import _keyfiles  # it loads pyca's X.509, which would double the import time
+        """A `PrivateKey` or `PublicKey` from a key file's content or from pyca's object."""
+        from ._files import keys  # it loads pyca's X.509, which would double the import time
 
         self._dispatcher.require_open()
         if isinstance(data, PublicKey):
             data = data._pyca()
-        key = _keyfiles.load(data, as_password(password))
-        spec = spec_of(key)
-        self._dispatcher.require(_rules.request("import", spec, None))
-
-        def store(options: KeyOptions) -> ProviderKey:
-            return self._dispatcher.call(f"import {spec}", self._provider.import_key, key, options)
-
-        return self._create(store, label, id, persistent, extractable)
+        key = keys.load(data, as_password(password))
+        return self._import(spec_of(key), key, self._naming(label, id, persistent, extractable))
 
     def import_secret(
         self,
@@ -198,14 +203,7 @@ class Engine:
         value = as_bytes(raw, "raw")
         if len(value) * 8 != secret_spec(spec).bits:
             raise InvalidInput(f"{spec} takes {spec.bits // 8} bytes, not {len(value)}")
-        self._dispatcher.require(_rules.request("import", spec, None))
-
-        def store(options: KeyOptions) -> ProviderKey:
-            return self._dispatcher.call(
-                f"import {spec}", self._provider.import_secret, spec, value, options
-            )
-
-        key: SecretKey = self._create(store, label, id, persistent, extractable)
+        key: SecretKey = self._import(spec, value, self._naming(label, id, persistent, extractable))
         return key
 
     def find_key(self, *, label: str | None = None, id: Buffer | None = None) -> Any:
@@ -233,22 +231,21 @@ class Engine:
 
     def digest(self, data: Buffer, hash: str) -> bytes:
         """The digest, computed by the engine itself."""
-        self._dispatcher.require_open()
-        counter = self._dispatcher.counter("digest", one_of(hash, HASHES, "hash"))
-        message = as_bytes(data, "data", MAX_CALL_BYTES)
-        return self._dispatcher.run(counter, self._provider.digest, message, hash)
+        route = self._keyless_route("digest", one_of(hash, HASHES, "hash"))
+        digest: bytes = route.run(as_bytes(data, "data", MAX_CALL_BYTES), hash)
+        return digest
 
     def random(self, n: int) -> bytes:
         """`n` bytes from the engine's own generator."""
         self._dispatcher.require_open()
         if not 0 <= of_type(n, int, "n") <= MAX_CALL_BYTES:
             raise InvalidInput(f"random gives 0 to {MAX_CALL_BYTES:,} bytes, not {n:,}")
-        counter = self._dispatcher.counter("random", "random")
-        return self._dispatcher.run(counter, self._provider.random, n)
+        drawn: bytes = self._keyless_route("random", "random").run(n)
+        return drawn
 
     def stats(self) -> list[StatsRow]:
         """What this process was served, by operation and algorithm. `count` includes `errors`."""
-        return self._dispatcher.stats()
+        return self._dispatcher.ledger.rows()
 
     def close(self) -> None:
         """Release the engine and the keys that are not persistent. Later calls raise `Closed`."""
@@ -263,6 +260,7 @@ class Engine:
             raise Error(f"{self.name} did not close cleanly: {error}") from error
         finally:
             self._named.clear()
+            self._dispatcher.workers.close()
 
     def __enter__(self) -> Self:
         self._dispatcher.require_open()
@@ -277,34 +275,65 @@ class Engine:
     def __reduce__(self) -> NoReturn:
         raise TypeError("an engine cannot be pickled or copied; open it in each process")
 
-    def _create(
-        self,
-        make: Callable[[KeyOptions], ProviderKey],
-        label: str | None,
-        id: Buffer | None,
-        persistent: bool,
-        extractable: bool,
-    ) -> Any:
-        options = KeyOptions(
-            label=as_label(label),
-            id=os.urandom(_ID_BYTES) if id is None else as_bytes(id, "id", MAX_NAME_BYTES),
-            persistent=of_type(persistent, bool, "persistent"),
-            extractable=of_type(extractable, bool, "extractable"),
-        )
-        if not options.id:
-            raise InvalidInput("id is empty; leave it out to get a random one")
+    def _naming(
+        self, label: str | None, id: Buffer | None, persistent: bool, extractable: bool
+    ) -> Naming:
+        self._dispatcher.require_open()
+        naming = Naming.of(label, id, persistent, extractable)
         if persistent and not self._provider.stores_keys:
-            raise Unsupported(f"{self.name} cannot store keys; use a token, or persistent=False")
-        key = self._adopt(make(options))
-        if not persistent:
+            raise Unsupported(
+                f"{self.name} cannot store keys; use a token, software:dir=PATH or persistent=False"
+            )
+        return naming
+
+    def _keyless_route(self, operation: str, algorithm: str) -> Route:
+        self._dispatcher.require_open()
+        name = operation, algorithm
+        return self._keyless.get(name) or self._keyless.setdefault(name, self._service(*name, ()))
+
+    def _explain_method(
+        self, subject: KeySpec | Key | str, method: str, mechanism: Mechanism | None
+    ) -> Explanation:
+        if isinstance(subject, str):
+            return self._keyless_route(method, one_of(subject, HASHES, "hash")).explain()
+        if not isinstance(subject, Key):
+            return self._explain(
+                _rules.request(method, of_type(subject, KeySpec, "spec"), mechanism)
+            )
+        if subject.engine is not self:
+            raise InvalidInput(f"{subject!r} belongs to another engine; ask that one")
+        if isinstance(subject, PrivateKey) and hasattr(PublicKey, method):
+            subject = subject.public_key()
+        if not hasattr(subject, method):
+            raise Unsupported(f"a {type(subject).__name__} does not {method}")
+        return subject._route(method, mechanism).explain()
+
+    def _agree(self, key: ProviderKey, method: str, mechanism: Mechanism | None) -> Request:
+        try:
+            request = _rules.request(method, key.spec, mechanism, key)
+        except Unsupported as error:
+            raise self._dispatcher.translate(method, error) from None
+        self._dispatcher.require(request)
+        return request
+
+    def _keep(self, made: ProviderKey, naming: Naming) -> Any:
+        key = self._adopt(made)
+        if naming.listed and not naming.options.persistent:
             self._transient[object.__hash__(key)] = key
-            if label is not None or id is not None:
+            if naming.chosen:
                 self._named.add(key)
         return key
 
-    def _forget(self, key: Key) -> None:
+    def _destroy(self, key: Key) -> None:
+        gone = key._key
+        self._dispatcher.call("destroy a key", gone.destroy)
+        gone._obituary, gone._material = f"{key!r} has been destroyed", None
         self._named.discard(key)
         self._transient.pop(object.__hash__(key), None)
+        for copy in list((gone._copies or {}).values()):
+            with suppress(Error):
+                copy.destroy()
+            copy._key._obituary = gone._obituary
 
     def _adopt(self, key: ProviderKey) -> Key:
         if isinstance(key.spec, AES | HMACKey):
@@ -312,12 +341,44 @@ class Engine:
         return PublicKey(self, key) if key.public_only else PrivateKey(self, key)
 
     def _matching(self, label: str | None, id: bytes | None) -> list[Key]:
-        stored = self._dispatcher.call(
-            "look for keys", lambda: list(self._provider.find_keys(label, id))
-        )
+        stored = map(self._adopt, self._find(label, id))
         transient = (reference() for reference in self._transient.valuerefs())
         return [
             key
-            for key in (*map(self._adopt, stored), *transient)
+            for key in (*stored, *transient)
             if key and label in (None, key.label) and id in (None, key.id)
         ]
+
+    # A metaslot overrides the rest, and calls the same methods of its members.
+
+    def _explain(self, request: Request) -> Explanation:
+        self._dispatcher.check(request)
+        return Explanation(self.name, None)
+
+    def _generate(self, spec: KeySpec, naming: Naming) -> Any:
+        self._dispatcher.require(_rules.request("generate", spec, None))
+        generate = self._provider.generate_key
+        made = self._dispatcher.call(f"generate {spec}", generate, spec, naming.options)
+        return self._keep(made, naming)
+
+    def _import(self, spec: KeySpec, material: Any, naming: Naming) -> Any:
+        """`material` is pyca's key, or a secret's value."""
+        self._dispatcher.require(_rules.request("import", spec, None))
+        store: Any = self._provider.import_key
+        if isinstance(material, bytes):
+            store = partial(self._provider.import_secret, spec)
+        made = self._dispatcher.call(f"import {spec}", store, material, naming.options)
+        return self._keep(made, naming)
+
+    def _find(self, label: str | None, id: bytes | None) -> list[ProviderKey]:
+        find = self._provider.find_keys
+        return self._dispatcher.call("look for keys", lambda: list(find(label, id)))
+
+    def _route(
+        self, key: ProviderKey, method: str, mechanism: Mechanism | None, referrals: Referrals
+    ) -> Route:
+        return key_route(self, key, method, self._agree(key, method, mechanism), referrals)
+
+    def _service(self, operation: str, algorithm: str, referrals: Referrals) -> Route:
+        """The route for `digest` or `random`."""
+        return keyless_route(self._dispatcher, operation, algorithm, referrals)

@@ -51,9 +51,18 @@ class Closed(Error):
     """The engine or the stream has been closed."""
 
 
+def decryption_failed() -> DecryptionFailed:
+    return DecryptionFailed("decryption failed: wrong key or mechanism, or altered data")
+
+
+def reason_of(error: Error) -> str:
+    """The message as it was first raised, before the operation and the engine were added."""
+    return str(error.__dict__.get("_reason", error))
+
+
 def reworded(error: Error, message: str) -> Error:
     """A copy with another message, since a provider may raise the same object again."""
     copy = type(error).__new__(type(error), message)
-    copy.__dict__.update(error.__dict__)
+    copy.__dict__.update(error.__dict__, _reason=reason_of(error))
     copy.__cause__ = error.__cause__
     return copy.with_traceback(error.__traceback__)

@@ -1,8 +1,11 @@
 """The keys that applications hold."""
 
+# A route gives whatever its method does, and a cast would cost each call 2% of a small AES one.
+# mypy: no-warn-return-any
+
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from cryptography.hazmat.primitives import serialization
@@ -19,10 +22,10 @@ from ._errors import (
 )
 from ._mechanisms import DIGEST_BYTES, GCM, Mechanism
 from ._pyca import is_public, spec_of
+from ._routes import Route
 from ._specs import AES, DH, RSA, HMACKey, KeySpec
-from ._stats import Counter
 from ._streams import Stream
-from .provider import KeyOptions, ProviderKey
+from .provider import ProviderKey
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
@@ -41,9 +44,8 @@ class Key:
         self._engine = engine
         self._dispatcher = engine._dispatcher
         self._key = key
-        self._destroyed = False
         self._pair: Key | None = None
-        self._accepted: dict[tuple[str, str | None], tuple[Any, Counter]] = {}
+        self._routes: dict[tuple[str, str | None], Route] = {}
         self._modulus = _modulus_of(key)
 
     @property
@@ -65,9 +67,7 @@ class Key:
     def destroy(self) -> None:
         """Remove the key, both halves of a pair, for good. Later use raises `KeyNotFound`."""
         self._require_usable()
-        self._dispatcher.call("destroy a key", self._key.destroy)
-        self._destroyed = True
-        self._engine._forget(self)
+        self._engine._destroy(self)
 
     def export(self) -> bytes:
         """The key as it can be imported again. A private or secret one must be extractable."""
@@ -95,25 +95,20 @@ class Key:
         self._require_undestroyed()
 
     def _require_undestroyed(self) -> None:
-        if self._destroyed or (self._pair and self._pair._destroyed):
-            raise KeyNotFound(f"{self!r} has been destroyed")
+        if self._key._obituary:
+            raise KeyNotFound(self._key._obituary)
 
-    def _accept(self, method: str, mechanism: Mechanism | None) -> tuple[Any, Counter]:
-        """The completed mechanism and its counter, once the rules and the engine have agreed."""
-        if self._destroyed or self._dispatcher.closed or (self._pair and self._pair._destroyed):
+    def _route(self, method: str, mechanism: Mechanism | None) -> Route:
+        """The way to the engine, once the rules and the engine have agreed."""
+        if self._dispatcher.closed or self._key._obituary:
             self._require_usable()
         try:
-            return self._accepted[method, None if mechanism is None else mechanism._shape]
+            return self._routes[method, None if mechanism is None else mechanism._shape]
         except (KeyError, AttributeError):
             pass
-        try:
-            request = _rules.request(method, self.spec, mechanism, self._key)
-        except Unsupported as error:
-            raise self._dispatcher.explain(method, error) from None
-        self._dispatcher.require(request)
-        counter = self._dispatcher.counter(request.operation, _rules.algorithm(request))
-        self._accepted[method, mechanism._shape if mechanism else None] = request.mechanism, counter
-        return request.mechanism, counter
+        route = self._engine._route(self._key, method, mechanism, ())
+        self._routes[method, mechanism._shape if mechanism else None] = route
+        return route
 
     def _in_range(self, block: bytes) -> bool:
         """An RSA block is as long as the modulus, and below it. Some tokens are not so strict."""
@@ -129,9 +124,10 @@ class Key:
 class _Signer(Key):
     def sign(self, message: Buffer, mechanism: Mechanism | None = None) -> bytes:
         """A signature or MAC that every engine, and OpenSSL, accepts."""
-        mechanism, counter = self._accept("sign", mechanism)
-        data = as_bytes(message, "message", MAX_CALL_BYTES)
-        return self._dispatcher.run(counter, self._key.sign, data, mechanism)
+        route = self._route("sign", mechanism)
+        if type(message) is not bytes or len(message) > MAX_CALL_BYTES:
+            message = as_bytes(message, "message", MAX_CALL_BYTES)
+        return route.run(message, route.mechanism)
 
 
 class _Verifier(Key):
@@ -139,14 +135,15 @@ class _Verifier(Key):
         self, signature: Buffer, message: Buffer, mechanism: Mechanism | None = None
     ) -> None:
         """Return None, or raise `InvalidSignature`. A truncated MAC is invalid."""
-        mechanism, counter = self._accept("verify", mechanism)
+        route = self._route("verify", mechanism)
         # A verification is so quick that two needless calls would show.
         if type(signature) is not bytes:
             signature = as_bytes(signature, "signature")
         if type(message) is not bytes or len(message) > MAX_CALL_BYTES:
             message = as_bytes(message, "message", MAX_CALL_BYTES)
-        verify = self._key.verify if self._in_range(signature) else _invalid_signature
-        self._dispatcher.run(counter, verify, signature, message, mechanism)
+        if not self._in_range(signature):
+            route.refuse(InvalidSignature())
+        route.run(signature, message, route.mechanism)
 
 
 class PrivateKey(_Signer):
@@ -154,22 +151,51 @@ class PrivateKey(_Signer):
 
     def sign_digest(self, digest: Buffer, mechanism: Mechanism | None = None) -> bytes:
         """The same signature, of a message that the caller hashed with the mechanism's hash."""
-        mechanism, counter = self._accept("sign_digest", mechanism)
-        data = _as_digest(digest, mechanism)
-        return self._dispatcher.run(counter, self._key.sign_digest, data, mechanism)
+        route = self._route("sign_digest", mechanism)
+        return route.run(_as_digest(digest, route.mechanism), route.mechanism)
+
+    def sign_many(
+        self, messages: Iterable[Buffer], mechanism: Mechanism | None = None
+    ) -> list[bytes]:
+        """The signatures in order, made with as many in flight as the engine needs.
+
+        `messages` is read a little at a time, by the calling thread. The first error ends the job.
+        """
+        route = self._route("sign_many", mechanism)
+        if isinstance(messages, str | bytes | bytearray | memoryview):
+            raise TypeError("messages must be several, as in a list; sign() takes a single one")
+        return route.sign_all(iter(messages))
+
+    async def sign_async(self, message: Buffer, mechanism: Mechanism | None = None) -> bytes:
+        """As `sign`, without blocking asyncio's loop. Calls that overlap fill the engine."""
+        import asyncio
+
+        data = as_bytes(message, "message", MAX_CALL_BYTES)
+        if ("sign_many", getattr(mechanism, "_shape", None)) not in self._routes:
+            await asyncio.to_thread(self._route, "sign_many", mechanism)  # it may ask a token
+        route = self._route("sign_many", mechanism)
+        return await asyncio.wrap_future(route.workers.sign_soon(route, data))
 
     def decrypt(self, ciphertext: Buffer, mechanism: Mechanism | None = None) -> bytes:
         """The plaintext, or `DecryptionFailed`. PKCS#1 v1.5 may give unrelated bytes instead."""
-        default, counter = self._accept("decrypt", mechanism)
+        route = self._route("decrypt", mechanism)
         data = as_bytes(ciphertext, "ciphertext")
-        decrypt = self._key.decrypt if self._in_range(data) else _decryption_failed
-        return self._dispatcher.run(counter, decrypt, data, mechanism or default)
+        if not self._in_range(data):
+            route.refuse(DecryptionFailed())
+        return route.run(data, mechanism or route.mechanism)
 
     def exchange(self, peer_public_key: PublicKey | PublicKeyTypes) -> bytes:
         """The raw ECDH or DH secret, to be put through a KDF. The peer may be of any engine."""
-        _, counter = self._accept("exchange", None)
-        peer = _as_peer(peer_public_key, self.spec)
-        return self._dispatcher.run(counter, self._key.exchange, peer)
+        return self._route("exchange", None).run(_as_peer(peer_public_key, self.spec))
+
+    def as_cryptography(self) -> Any:
+        """This RSA, EC or Ed25519 key as one of pyca's, for X.509 builders, PyJWT and the like.
+
+        It works on this key's engine, and never gives out the private key.
+        """
+        from . import _adapters
+
+        return _adapters.adapt(self)
 
     def public_key(self) -> PublicKey:
         """The public half, which works on the same engine for as long as the pair exists."""
@@ -179,7 +205,7 @@ class PrivateKey(_Signer):
                 f"{self!r} has no public half; store its public key or certificate beside it"
             )
         public = PublicKey(self._engine, self._key)
-        public._pair, public._accepted = self, self._accepted
+        public._pair, public._routes = self, self._routes
         return public
 
     def export(self, *, password: Buffer | str | None = None) -> bytes:
@@ -206,18 +232,22 @@ class PublicKey(_Verifier):
         self, signature: Buffer, digest: Buffer, mechanism: Mechanism | None = None
     ) -> None:
         """As `verify`, for a message that the caller hashed with the mechanism's hash."""
-        mechanism, counter = self._accept("verify_digest", mechanism)
-        signature, data = as_bytes(signature, "signature"), _as_digest(digest, mechanism)
-        verify = self._key.verify_digest if self._in_range(signature) else _invalid_signature
-        self._dispatcher.run(counter, verify, signature, data, mechanism)
+        route = self._route("verify_digest", mechanism)
+        signature, data = as_bytes(signature, "signature"), _as_digest(digest, route.mechanism)
+        if not self._in_range(signature):
+            route.refuse(InvalidSignature())
+        route.run(signature, data, route.mechanism)
 
     def encrypt(self, plaintext: Buffer, mechanism: Mechanism | None = None) -> bytes:
         """One RSA block, so the plaintext must be short: a key, not a document."""
-        default, counter = self._accept("encrypt", mechanism)
-        mechanism = mechanism or default
+        route = self._route("encrypt", mechanism)
+        mechanism = mechanism or route.mechanism
         room = _rules.rsa_room(of_type(self.spec, RSA, "spec"), "encrypt", mechanism)
-        data = as_bytes(plaintext, f"plaintext for {self.spec}", room)
-        return self._dispatcher.run(counter, self._key.encrypt, data, mechanism)
+        return route.run(as_bytes(plaintext, f"plaintext for {self.spec}", room), mechanism)
+
+    def as_cryptography(self) -> Any:
+        """pyca's own public key, which works on the host and outlives the engine."""
+        return self._pyca()
 
     def pem(self) -> bytes:
         """SubjectPublicKeyInfo, as PEM."""
@@ -252,41 +282,35 @@ class SecretKey(_Signer, _Verifier):
 
     def encrypt(self, plaintext: Buffer, mechanism: Mechanism | None = None) -> bytes:
         """Encrypt in one call. By default: a fresh nonce, then GCM's ciphertext and tag."""
-        _, counter = self._accept("encrypt", mechanism)
+        route = self._route("encrypt", mechanism)
         if type(plaintext) is not bytes or len(plaintext) > MAX_CALL_BYTES:
             plaintext = as_bytes(plaintext, "plaintext", MAX_CALL_BYTES)
-        return self._dispatcher.run(
-            counter, _modes.encrypt, self._key, plaintext, mechanism or _GCM
-        )
+        return route.run(plaintext, mechanism or _GCM)
 
     def decrypt(self, ciphertext: Buffer, mechanism: Mechanism | None = None) -> bytes:
         """The plaintext, or `DecryptionFailed`."""
-        _, counter = self._accept("decrypt", mechanism)
+        route = self._route("decrypt", mechanism)
         data = as_bytes(ciphertext, "ciphertext", _modes.MAX_CIPHERTEXT_BYTES)
-        return self._dispatcher.run(counter, _modes.decrypt, self._key, data, mechanism or _GCM)
+        return route.run(data, mechanism or _GCM)
 
     def encryptor(self, mechanism: Mechanism | None = None) -> Stream:
         """A stream whose outputs, joined, are what `encrypt` would give."""
-        _, counter = self._accept("encryptor", mechanism)
-        cipher = self._dispatcher.call("encrypt", _modes.encryptor, self._key, mechanism or _GCM)
-        return Stream(self, cipher, counter)
+        return Stream(self, *self._route("encryptor", mechanism).run(mechanism or _GCM))
 
     def decryptor(self, mechanism: Mechanism | None = None) -> Stream:
         """A stream for `decrypt`. With GCM, all plaintext comes from `finalize`, once verified."""
-        _, counter = self._accept("decryptor", mechanism)
-        cipher = self._dispatcher.call("decrypt", _modes.decryptor, self._key, mechanism or _GCM)
-        return Stream(self, cipher, counter)
+        return Stream(self, *self._route("decryptor", mechanism).run(mechanism or _GCM))
 
     def wrap(self, key: SecretKey) -> bytes:
         """An extractable secret key of the same engine, encrypted as RFC 3394 says."""
-        _, counter = self._accept("wrap", None)
+        route = self._route("wrap", None)
         if not isinstance(of_type(key, Key, "key"), SecretKey):
             raise Unsupported(f"only secret keys can be wrapped, not {key!r}; see export()")
         if key._engine is not self._engine:
             raise InvalidInput(f"{key!r} belongs to another engine than the key that wraps it")
         key._require_extractable()
         _require_wrappable(secret_spec(key.spec))
-        return self._dispatcher.run(counter, self._key.wrap, key._key)
+        return route.run(key._key)
 
     def unwrap(
         self,
@@ -299,17 +323,13 @@ class SecretKey(_Signer, _Verifier):
         extractable: bool = False,
     ) -> SecretKey:
         """The key in a blob from `wrap`, on this engine, or `DecryptionFailed`."""
-        _, counter = self._accept("unwrap", None)
+        route = self._route("unwrap", None)
         _require_wrappable(secret_spec(spec))
         data = as_bytes(blob, "blob")
-        fits = len(data) == spec.bits // 8 + _WRAP_OVERHEAD_BYTES
-
-        def unwrap(options: KeyOptions) -> ProviderKey:
-            function = self._key.unwrap if fits else _decryption_failed
-            return self._dispatcher.run(counter, function, data, spec, options)
-
-        key: SecretKey = self._engine._create(unwrap, label, id, persistent, extractable)
-        return key
+        naming = self._engine._naming(label, id, persistent, extractable)
+        if len(data) != spec.bits // 8 + _WRAP_OVERHEAD_BYTES:
+            route.refuse(DecryptionFailed())
+        return route.run(data, spec, naming)
 
 
 def secret_spec(spec: object) -> AES | HMACKey:
@@ -354,16 +374,3 @@ def _as_peer(peer: Any, spec: KeySpec) -> PublicKeyTypes:
         raise InvalidInput("the peer's DH value is out of range")
     public: PublicKeyTypes = peer
     return public
-
-
-def _raising(error: type[Exception]) -> Callable[..., Any]:
-    """Stands in for the provider when data has the wrong length, to fail just as it would."""
-
-    def fail(*_: object) -> NoReturn:
-        raise error
-
-    return fail
-
-
-_invalid_signature = _raising(InvalidSignature)
-_decryption_failed = _raising(DecryptionFailed)

@@ -29,7 +29,7 @@ from .provider import ProviderKey, Request
 _Choices = tuple[type[Mechanism], ...]
 
 # What each kind of key does, and under which mechanisms. The first is the default.
-_USES: dict[type[KeySpec], dict[str, _Choices]] = {
+USES: dict[type[KeySpec], dict[str, _Choices]] = {
     RSA: {
         "sign": (PSS, PKCS1v15),
         "verify": (PSS, PKCS1v15),
@@ -45,10 +45,11 @@ _USES: dict[type[KeySpec], dict[str, _Choices]] = {
 }
 _PREHASHED = {"sign_digest": "sign", "verify_digest": "verify"}
 _STREAMED = {"encryptor": "encrypt", "decryptor": "decrypt"}
+_BULK = {"sign_many": "sign"}
 CREATION = ("generate", "import")
 OPERATIONS = (
     *CREATION,
-    *dict.fromkeys(operation for uses in _USES.values() for operation in uses),
+    *dict.fromkeys(operation for uses in USES.values() for operation in uses),
     *_PREHASHED,
     *_STREAMED,
 )
@@ -60,10 +61,14 @@ _PKCS1_PADDING_BYTES = 11
 
 def implied_operations(spec: KeySpec, mechanism: Mechanism | None) -> list[str]:
     """What `supports` asks about when it is given no operation; one yes is enough."""
-    uses = _USES[type(spec)]
+    uses = USES[type(spec)]
     if mechanism is None:
         return [*CREATION, *uses]
     return [operation for operation, choices in uses.items() if type(mechanism) in choices][:1]
+
+
+def public_operation(mechanism: Mechanism | None) -> str:
+    return "encrypt" if isinstance(mechanism, OAEP) else "verify"
 
 
 def request(
@@ -72,10 +77,10 @@ def request(
     """What to ask a provider for a call of `method`, with the defaults filled in."""
     if mechanism is not None:
         of_type(mechanism, Mechanism, "mechanism")
-    operation = _PREHASHED.get(method) or _STREAMED.get(method) or method
-    choices = () if operation in CREATION else _USES[type(spec)].get(operation)
+    operation = _PREHASHED.get(method) or _STREAMED.get(method) or _BULK.get(method, method)
+    choices = () if operation in CREATION else USES[type(spec)].get(operation)
     if choices is None:
-        raise Unsupported(f"{spec} keys cannot {operation}; they {', '.join(_USES[type(spec)])}")
+        raise Unsupported(f"{spec} keys cannot {operation}; they {', '.join(USES[type(spec)])}")
     if mechanism is None and choices:
         mechanism = choices[0]()
     if mechanism is not None and type(mechanism) not in choices:
@@ -99,6 +104,12 @@ def request(
         streamed=method in _STREAMED and not gathered,
         key=key,
     )
+
+
+def is_public(request: Request) -> bool:
+    """Whether the public key is enough for it."""
+    is_secret = isinstance(request.spec, AES | HMACKey)
+    return request.operation in ("verify", "encrypt") and not is_secret
 
 
 def check_size(request: Request) -> None:
@@ -139,13 +150,19 @@ def rsa_room(spec: RSA, operation: str, mechanism: Mechanism) -> int:
 
 def alternatives(refused: Request) -> Iterator[Request]:
     """The same request under each other mechanism, to tell a caller which would work."""
-    for choice in _USES[type(refused.spec)].get(refused.operation, ()):
+    for choice in USES[type(refused.spec)].get(refused.operation, ()):
         if issubclass(choice, CBC | CTR):
             yield replace(refused, mechanism=choice(bytes(BLOCK_BYTES)))
         elif choice is GCM:
             yield replace(refused, mechanism=GCM(nonce=bytes(GCM_NONCE_BYTES)))
         elif issubclass(choice, PSS | PKCS1v15 | OAEP | ECDSA | DSS | HMAC):
             yield from (replace(refused, mechanism=choice(hash)) for hash in DIGEST_BYTES)
+
+
+def action(request: Request) -> str:
+    """The request, for a message that begins with "cannot"."""
+    how = f" with {describe(request.mechanism)}" if request.mechanism else ""
+    return f"{request.operation} {request.spec}{how}"
 
 
 def describe(mechanism: Mechanism) -> str:

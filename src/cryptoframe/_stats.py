@@ -1,9 +1,11 @@
 """Counting what each engine really served."""
 
+from __future__ import annotations
+
 import os
 import threading
 import weakref
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 _MOST_RECENT = 512
 
@@ -43,9 +45,12 @@ class Counter:
                 self._lock.release()
 
     def add_failure(self, seconds: float) -> None:
+        self.add_batch(seconds, 1, failed=True)
+
+    def add_batch(self, seconds: float, count: int, *, failed: bool) -> None:
         with self._lock:
-            self._count += 1
-            self._errors += 1
+            self._count += count
+            self._errors += count * failed
             self._seconds += seconds
 
     def _fold(self) -> None:
@@ -54,18 +59,55 @@ class Counter:
         self._count += len(folded)
         self._seconds += sum(folded)
 
-    def row(self, engine: str) -> StatsRow:
+    def totals(self) -> tuple[int, int, float]:
         with self._lock:
             self._fold()
-            return StatsRow(
+            return self._count, self._errors, self._seconds
+
+
+class Ledger:
+    """The counters behind one engine's `stats`. A metaslot's are in its members' ledgers too."""
+
+    def __init__(self) -> None:
+        self._entries: list[tuple[str, str | None, Counter]] = []
+
+    def enter(self, engine: str, fallback_reason: str | None, counter: Counter) -> None:
+        self._entries.append((engine, fallback_reason, counter))
+
+    def rows(self) -> list[StatsRow]:
+        rows: dict[tuple[str | None, ...], StatsRow] = {}
+        for engine, reason, counter in self._entries[:]:
+            count, errors, seconds = counter.totals()
+            empty = StatsRow(
                 engine=engine,
-                operation=self.operation,
-                algorithm=self.algorithm,
-                fallback_reason=None,
-                count=self._count,
-                errors=self._errors,
-                seconds=self._seconds,
+                operation=counter.operation,
+                algorithm=counter.algorithm,
+                fallback_reason=reason,
+                count=0,
+                errors=0,
+                seconds=0.0,
             )
+            row = rows.setdefault((engine, counter.operation, counter.algorithm, reason), empty)
+            row["count"] += count
+            row["errors"] += errors
+            row["seconds"] += seconds
+        return [row for row in rows.values() if row["count"]]
+
+
+class Referral(NamedTuple):
+    """A metaslot's note on the work that it sends to a member."""
+
+    ledger: Ledger
+    member: str
+    fallback_reason: str | None
+
+
+Referrals = tuple[Referral, ...]
+"""From the outermost metaslot inwards."""
+
+
+def reasons(referrals: Referrals) -> str | None:
+    return "; ".join(each.fallback_reason for each in referrals if each.fallback_reason) or None
 
 
 _counters: weakref.WeakSet[Counter] = weakref.WeakSet()

@@ -25,7 +25,7 @@ class Stream:
     """
 
     def __init__(self, key: Key, cipher: ProviderStream, counter: Counter) -> None:
-        self._key = key
+        self._key, self._material = key, key._key
         self._dispatcher = key._dispatcher
         self._cipher: ProviderStream | None = cipher
         self._counter = counter
@@ -34,7 +34,7 @@ class Stream:
     def update(self, data: Buffer) -> bytes:
         """The output that is ready so far, which may be less than the input, or more."""
         cipher = self._cipher
-        if cipher is None or self._dispatcher.closed or self._key._destroyed:
+        if cipher is None or self._dispatcher.closed or self._material._obituary:
             self._refuse()
         if type(data) is not bytes or len(data) > MAX_CALL_BYTES:
             data = as_bytes(data, "data", MAX_CALL_BYTES)
@@ -46,7 +46,7 @@ class Stream:
             self._end(failed=True)
             if not isinstance(error, Exception):
                 raise
-            failure = self._dispatcher.explain(self._counter.operation, error)
+            failure = self._dispatcher.translate(self._counter.operation, error)
         else:
             self._seconds += perf_counter() - start
             return output
@@ -55,7 +55,7 @@ class Stream:
     def finalize(self) -> bytes:
         """The rest of the output. A decryptor raises `DecryptionFailed` here."""
         cipher = self._cipher
-        if cipher is None or self._dispatcher.closed or self._key._destroyed:
+        if cipher is None or self._dispatcher.closed or self._material._obituary:
             self._refuse()
         start, failed = perf_counter(), True
         try:

@@ -104,6 +104,11 @@ class ProviderKey:
     `Any` because `Provider.check` has already settled which ones can arrive.
     """
 
+    # The framework's: set once the key is destroyed, and what a metaslot keeps to lend it out.
+    _obituary = ""
+    _material: Any = None
+    _copies: Any = None
+
     def __init__(
         self,
         spec: KeySpec,
@@ -199,6 +204,8 @@ class Provider(ABC):
     """Whether keys live outside the process, as on a token."""
     stores_keys: bool = False
     """Whether new keys can be persistent. If so, a label or id already taken is `KeyExists`."""
+    path_options: tuple[str, ...] = ()
+    """The options that name files. In a configuration file they are relative to its folder."""
     concurrency: int = 0
     """How many calls must be in flight to fill the engine. 0 is one for each of the host's CPUs."""
     batch_size: int = 1

@@ -7,7 +7,9 @@ import cryptoframe as cf
 def engine(request):
     """The engine, or the engine on the module, that the test is parametrised with."""
     spec = request.param
-    if spec not in ("software", "mau"):
+    if spec == "mau":
+        spec = "mau:pace=false"
+    elif spec != "software":
         module = request.getfixturevalue(spec)
         spec = getattr(module, "spec", module)
     with cf.open(spec, allow_weak=True) as engine:

@@ -9,14 +9,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from asn1crypto import parser
 from cryptography import x509
 from cryptography.exceptions import InternalError, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.serialization import pkcs12
 from cryptography.utils import CryptographyDeprecationWarning
 
-from ._arguments import as_bytes
-from ._errors import AuthenticationFailed, InvalidInput, Unsupported
-from ._pyca import is_private, is_public
+from .._adapters import Adapter
+from .._arguments import as_bytes
+from .._errors import AuthenticationFailed, InvalidInput, Unsupported
+from .._pyca import is_private, is_public
+from . import openssh
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
@@ -24,13 +28,17 @@ if TYPE_CHECKING:
 MAX_FILE_BYTES = 1 << 20
 
 _BOUNDARY = re.compile(rb"-----(BEGIN|END) ([A-Z0-9 ]{1,40})-----")
-_UNREADABLE = (ValueError, InternalError, x509.InvalidVersion)
+# A SEQUENCE that begins with version 3, as no other form of a key does.
+_PKCS12 = re.compile(rb"\x30[\x00-\x83].{0,3}?\x02\x01\x03\x30", re.DOTALL)
+_UNREADABLE = (ValueError, NotImplementedError, InternalError, x509.InvalidVersion)
 
 
 def load(data: Any, password: bytes | None) -> PrivateKeyTypes | PublicKeyTypes:
-    """The key in PEM, DER or pyca's object: a private key first, else a public or certified one."""
+    """The key in a file or pyca's object: a private key first, else a public or certified one."""
     # pyca warns about DSA and DH keys. `catch_warnings` is not thread-safe; this filter is narrow.
     warnings.filterwarnings("ignore", category=CryptographyDeprecationWarning, module=__name__)
+    warnings.filterwarnings("ignore", "PKCS#12 bundle could not be parsed as DER", module=__name__)
+    warnings.filterwarnings("ignore", "SSH DSA key", CryptographyDeprecationWarning)
     try:
         return _load(data, password)
     except UnsupportedAlgorithm as error:
@@ -38,20 +46,34 @@ def load(data: Any, password: bytes | None) -> PrivateKeyTypes | PublicKeyTypes:
 
 
 def _load(data: Any, password: bytes | None) -> PrivateKeyTypes | PublicKeyTypes:
+    if isinstance(data, Adapter):
+        data.private_numbers()  # which refuses
     if isinstance(data, x509.Certificate):
         return data.public_key()
     if is_private(data) or is_public(data):
         key: PrivateKeyTypes | PublicKeyTypes = data
         return key
     content = as_bytes(data, "a key that is not one of pyca's objects", MAX_FILE_BYTES)
-    blocks = _pem_blocks(content)
-    return _from_pem(blocks, password) if blocks else _from_der(content, password)
+    if _PKCS12.match(content):
+        return _from_pkcs12(_without_line_end(content), password)
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        content = content.decode("utf-16", errors="replace").encode()
+    if blocks := _pem_blocks(content):
+        return _from_pem(blocks, password)
+    ssh_key: PublicKeyTypes | None = openssh.public_key(content)
+    return ssh_key or _from_der(_without_line_end(content), password)
+
+
+def _without_line_end(content: bytes) -> bytes:
+    """DER may end in a byte that looks like one, so its stated length decides."""
+    with suppress(ValueError):
+        if not content[(end := parser.peek(content)) :].strip():
+            return content[:end]
+    return content
 
 
 def _pem_blocks(content: bytes) -> list[tuple[str, bytes]]:
     """Each block's label, and the block freed of indentation and foreign line ends."""
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        content = content.decode("utf-16", errors="replace").encode()
     blocks, begin = [], None
     for boundary in _BOUNDARY.finditer(content):
         if boundary[1] == b"BEGIN":
@@ -82,9 +104,10 @@ def _from_pem(
         if len(found) > 1 and kind != "CERTIFICATE":
             raise InvalidInput(f"the file has {len(found)} {kind.lower()}s; pass one at a time")
         label, block = found[0]
-        if label == "OPENSSH PRIVATE KEY":
-            raise Unsupported("OpenSSH's key format is not read; use `ssh-keygen -p -m PKCS8`")
         try:
+            if label == "OPENSSH PRIVATE KEY":
+                key: PrivateKeyTypes = openssh.private_key(block + b"\n", password)
+                return key
             if kind == "PRIVATE KEY":
                 return _private(serialization.load_pem_private_key, block, password)
             if kind == "PUBLIC KEY":
@@ -104,7 +127,29 @@ def _from_der(content: bytes, password: bytes | None) -> PrivateKeyTypes | Publi
     with suppress(*_UNREADABLE):
         return x509.load_der_x509_certificate(content).public_key()
     what = "the data is" if content else "the data is empty, so it is"
-    raise InvalidInput(f"{what} not a private key, public key or certificate in PEM or DER")
+    raise InvalidInput(
+        f"{what} not a private key, public key or certificate: PEM, DER, PKCS#12 or OpenSSH"
+    )
+
+
+def _from_pkcs12(content: bytes, password: bytes | None) -> PrivateKeyTypes | PublicKeyTypes:
+    try:
+        parser.parse(content, strict=True)
+    except ValueError:
+        raise InvalidInput("the PKCS#12 file is damaged or cut short") from None
+    for guess in dict.fromkeys([password or None, None]):
+        try:
+            key, certificate, others = pkcs12.load_key_and_certificates(content, guess)
+        except _UNREADABLE:
+            continue
+        if key:
+            return key
+        if subject := certificate or next(iter(others), None):
+            return subject.public_key()
+        raise InvalidInput("the PKCS#12 file has no key or certificate")
+    if not password:
+        raise AuthenticationFailed("the key is encrypted; pass its password")
+    raise AuthenticationFailed("wrong password for the key, or the key is damaged")
 
 
 def _private(

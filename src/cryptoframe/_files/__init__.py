@@ -1,0 +1,1 @@
+"""Files: reading keys as people have them, writing outputs whole, and encrypting."""

@@ -1,0 +1,187 @@
+"""The policy `fastest`. It times the callers' own operations, and makes none for the purpose."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from functools import partial
+from math import inf
+from operator import length_hint
+from time import perf_counter
+from typing import Any
+
+from .._bulk import take
+from .._routes import Explanation, Route
+from ._members import Member, Members
+from ._routing import MOVES_ON, Errand, Router
+
+_FEWEST_SAMPLES, _MOST_SAMPLES = 3, 7
+_TRIAL_SHARE = 0.01
+"""Of the working time, for calls that see whether a slower member has become the faster."""
+_SAMPLE_EVERY_SECONDS = 0.004
+_FEWEST_TRIAL_MESSAGES, _FEWEST_WINDOW_MESSAGES = 64, 4096
+
+_SLOWER = "measured to be slower"
+_ON_TRIAL = "passed over to time another member"
+
+
+class Costs:
+    """What one operation, algorithm and size has lately taken on each member."""
+
+    def __init__(self) -> None:
+        self._samples: dict[Member, deque[float]] = {}
+        self._medians: dict[Member, float] = {}
+        self._owed: dict[Member, float] = {}
+        """The seconds of others' work after which a member gets another trial."""
+
+    def of(self, member: Member) -> float:
+        return self._medians.get(member, inf)
+
+    def ranking(self, members: Sequence[Member]) -> list[Member]:
+        return sorted(members, key=self.of)
+
+    def next_trial(self, ranking: Sequence[Member]) -> Member | None:
+        unmeasured = (member for member in ranking if member not in self._medians)
+        due = (member for member in ranking[1:] if self._owed[member] <= 0)
+        return next(unmeasured, None) or next(due, None)
+
+    def record(self, member: Member, seconds: float, operations: int, untimed: float) -> None:
+        """`untimed` is about how long the calls since the last timed one took."""
+        samples = self._samples.setdefault(member, deque(maxlen=_MOST_SAMPLES))
+        samples.append(cost := seconds / operations)
+        promising = cost < min(self._medians.copy().values(), default=0)
+        for other in list(self._owed):
+            self._owed[other] -= seconds + untimed
+        self._owed[member] = 0 if promising else seconds / _TRIAL_SHARE
+        if len(ordered := sorted(samples.copy())) >= _FEWEST_SAMPLES:
+            self._medians[member] = ordered[(len(ordered) - 1) // 2]
+
+
+class CostTable(dict[int, Costs]):
+    """By size class: the bit length of a message's size, or of the number of messages."""
+
+    def __missing__(self, size_class: int) -> Costs:
+        return self.setdefault(size_class, Costs())
+
+    def of_largest(self) -> Costs:
+        return self[max(self.copy(), default=0)]
+
+
+class _Lease:
+    """The next `left` calls go straight to the winner."""
+
+    __slots__ = ("left", "member", "route", "seconds")
+
+    def __init__(self, member: Member, route: Route, left: int, seconds: float) -> None:
+        self.member, self.route, self.left, self.seconds = member, route, left, seconds
+
+
+class Fastest(Router):
+    _uses_all = True
+
+    def __init__(
+        self, members: Members, errand: Errand, table: CostTable, data: int = 0, shift: int = 0
+    ) -> None:
+        """The argument at `data` gives a call's size, whose last `shift` bits do not count."""
+        super().__init__(members, errand)
+        self._table, self._data, self._shift = table, data, shift
+        self._leases: dict[int, _Lease] = {}
+
+    def run(self, *arguments: Any) -> Any:
+        size_class = (length_hint(arguments[self._data]) >> self._shift).bit_length()
+        lease = self._leases.get(size_class)
+        if lease is None or lease.left <= 0 or lease.member.outage:
+            return self._timed(size_class, arguments)
+        lease.left -= 1
+        try:
+            return lease.route.run(*arguments)
+        except MOVES_ON as error:
+            failed = lease.member, error
+        ranking = self._table[size_class].ranking(self._members)
+        return self._walk(ranking, arguments, failed, excuse=_SLOWER)
+
+    def explain(self) -> Explanation:
+        ranking = self._ranking()
+        if ranking and not any(member.outage for member in ranking):
+            return self._route(ranking[0], self._reason(ranking[0], {}, _SLOWER)).explain()
+        return super().explain()
+
+    def _ranking(self) -> Sequence[Member]:
+        return self._table.of_largest().ranking(self._members)
+
+    def _timed(self, size_class: int, arguments: tuple[Any, ...]) -> Any:
+        costs, ended = self._table[size_class], self._leases.pop(size_class, None)
+        ranking = costs.ranking(self._members)
+        trial = costs.next_trial(ranking)
+        timing = partial(self._time, costs, ended.seconds if ended and ended.left <= 0 else 0)
+        if trial is None and ranking:
+            winner, seconds = ranking[0], costs.of(ranking[0])
+            if route := self._routes.get((winner, self._reason(winner, {}, _SLOWER))):
+                calls = int(_SAMPLE_EVERY_SECONDS / seconds)
+                self._leases[size_class] = _Lease(winner, route, calls, calls * seconds)
+        return self._try(trial, ranking, arguments, timing)
+
+    def _try(
+        self, trial: Member | None, ranking: list[Member], arguments: tuple[Any, ...], timing: Any
+    ) -> Any:
+        if trial:
+            ranking = [trial, *(member for member in ranking if member is not trial)]
+        return self._walk(ranking, arguments, None, timing, _ON_TRIAL if trial else _SLOWER)
+
+    def _time(
+        self, costs: Costs, untimed: float, member: Member, route: Route, arguments: tuple[Any, ...]
+    ) -> Any:
+        start = perf_counter()
+        result = route.run(*arguments)
+        costs.record(member, max(perf_counter() - start, 1e-9), 1, untimed)
+        return result
+
+
+class FastestStreams(Fastest):
+    """A stream's size is not known when it begins, so it follows the largest single calls."""
+
+    def run(self, *arguments: Any) -> Any:
+        return self._walk(self._ranking(), arguments, excuse=_SLOWER)
+
+
+class FastestJobs(Fastest):
+    """For `sign_many`: each window of a job is timed as a whole, with its member kept full."""
+
+    def settle(self, *, quietly: bool = False) -> Route:
+        settled = super().settle(quietly=quietly)
+        routes = list(self._routes.values())
+        self.batch_size = max((route.batch_size for route in routes), default=1)
+        self._window = max([_FEWEST_WINDOW_MESSAGES, *(4 * _filling(each) for each in routes)])
+        return settled
+
+    def sign_all(self, messages: Iterator[Any]) -> list[bytes]:
+        signatures: list[bytes] = []
+        while window := take(messages, self._window):
+            signatures += self.run(window, self.mechanism)
+        return signatures
+
+    def run(self, *arguments: Any) -> Any:
+        messages, signatures = arguments[0], []
+        costs = self._table[len(messages).bit_length()]
+        while messages:
+            ranking = costs.ranking(self._members)
+            trial = costs.next_trial(ranking)
+            signed = self._try(trial, ranking, (messages,), partial(self._time_job, costs, trial))
+            signatures += signed
+            messages = messages[len(signed) :]
+        return signatures
+
+    def _time_job(
+        self, costs: Costs, trial: Member | None, member: Member, route: Route, arguments: Any
+    ) -> list[bytes]:
+        messages = arguments[0]
+        if member is trial:  # no more than it takes to see the member's rate
+            messages = messages[: max(_FEWEST_TRIAL_MESSAGES, 4 * _filling(route))]
+        start = perf_counter()
+        signatures = route.sign_all(iter(messages))
+        costs.record(member, max(perf_counter() - start, 1e-9), len(messages), 0)
+        return signatures
+
+
+def _filling(route: Route) -> int:
+    return route.batch_size * route.concurrency
