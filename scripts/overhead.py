@@ -1,12 +1,10 @@
 """What cryptoframe costs: its rate as a share of calling each dependency directly in a loop.
 
-    python scripts/overhead.py [--rounds N]
+    python scripts/overhead.py [WORD ...] [--rounds N]
 
-Each round times the two sides briefly, in turn first, and the median of the rounds' ratios is
-reported. The exit status is 1 if a target is missed. It needs SoftHSM, a C compiler and two cores.
+It needs SoftHSM, a C compiler and two cores.
 """
 
-import argparse
 import ctypes
 import itertools
 import os
@@ -16,11 +14,8 @@ import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from statistics import median
-from time import perf_counter
 from typing import Any
 
 from cryptography.hazmat.primitives import hashes
@@ -30,28 +25,9 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 import cryptoframe as cf
 import pkcs11
 from engines._common.softhsm import ThrowawayToken, environment, throwaway_token
+from ratios import SLICE_SECONDS, Call, Comparison, loop, main
 
 MESSAGE, BLOCK, IV, SECRET = bytes(32), bytes(8192), bytes(16), bytes(range(16))
-SLICE_SECONDS = 0.04
-
-Call = Callable[[], object]
-Rate = Callable[[], float]
-
-
-@dataclass(frozen=True)
-class Comparison:
-    name: str
-    target: float
-    measured: Rate
-    baseline: Rate
-
-
-def loop(call: Call) -> float:
-    count, start = 0, perf_counter()
-    while (elapsed := perf_counter() - start) < SLICE_SECONDS:
-        call()
-        count += 1
-    return count / elapsed
 
 
 def two_threads(call: Call, pool: ThreadPoolExecutor) -> float:
@@ -150,31 +126,5 @@ def comparisons(resources: ExitStack) -> Iterator[Comparison]:
     )
 
 
-def compare(comparison: Comparison, rounds: int) -> bool:
-    pairs = []
-    for number in range(rounds):
-        sides = [comparison.measured, comparison.baseline]
-        rates = {side: side() for side in (sides if number % 2 else reversed(sides))}
-        pairs.append((rates[comparison.measured], rates[comparison.baseline]))
-    ratio = median(measured / baseline for measured, baseline in pairs)
-    measured, baseline = map(median, zip(*pairs, strict=True))
-    verdict = "" if ratio >= comparison.target else "  MISSED"
-    print(
-        f"{comparison.name:48}{measured:10,.0f}{baseline:12,.0f}"
-        f"{ratio:7.3f}{comparison.target:8.2f}{verdict}"
-    )
-    return not verdict
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--rounds", type=int, default=201, help="for each comparison (default 201)")
-    rounds = parser.parse_args().rounds
-    print(f"{'':48}{'ops/s':>10}{'baseline/s':>12}{'ratio':>7}{'target':>8}")
-    with ExitStack() as resources:
-        met = [compare(comparison, rounds) for comparison in comparisons(resources)]
-    return 0 if all(met) else 1
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(__doc__, 201, comparisons))

@@ -10,7 +10,7 @@ from typing import Any
 
 import cryptoframe as cf
 from cryptoframe.provider import KeyOptions, Request
-from pkcs11 import Mechanism, MechanismFlag, PKCS11Error
+from pkcs11 import Mechanism, MechanismFlag, PKCS11Error, TokenFlag
 
 from .._common import host_keys
 from .._common.host_mechanisms import encryption_padding
@@ -63,6 +63,8 @@ class Capabilities:
     def check(self, request: Request) -> None:
         spec, mechanism, key = request.spec, request.mechanism, request.key
         info = self._listing(request)
+        if request.operation in ("generate", "import"):
+            self._check_writable()
         if isinstance(key, TokenKey):
             key.require_permitted(request.operation)
         if isinstance(spec, cf.RSA | cf.EC) and key is None:
@@ -110,6 +112,12 @@ class Capabilities:
                     return info
         raise cf.Unsupported("the token has no mechanism for this")
 
+    def _check_writable(self) -> None:
+        """Some write-protected tokens take session objects, and some take nothing."""
+        protected = self._maker.access.token.flags & TokenFlag.WRITE_PROTECTED
+        if protected and not self._tried("writable", self._try_writing):
+            raise cf.Unsupported("the token is read-only; use find_key for the keys that it has")
+
     def _check_oaep(self, mechanism: cf.OAEP) -> None:
         """SoftHSM lists OAEP, but has it for SHA-1 only, and silently ignores a label."""
         trial = cf.OAEP(mechanism.hash, b"label" if mechanism.label else b"")
@@ -137,6 +145,13 @@ class Capabilities:
             except cf.Error:
                 self._trials[question] = False
         return self._trials[question]
+
+    def _try_writing(self) -> bool:
+        try:
+            self._maker.import_key(_trial_rsa_key().public_key(), _nameless()).destroy()
+        except cf.Unsupported:
+            pass  # it is RSA that it lacks
+        return True  # PermissionDenied is a no
 
     def _try_oaep(self, mechanism: cf.OAEP) -> bool:
         private = _trial_rsa_key()

@@ -21,6 +21,7 @@ class AsymmetricKey(HostKey):
         public_only = not hasattr(key, "private_bytes")
         self._private: Any = None if public_only else key
         self._public: Any = key if public_only else key.public_key()
+        self._last_verified: tuple[Any, bool, tuple[Any, ...]] = None, False, ()
         super().__init__(spec_of(key), options, self._public, public_only=public_only)
 
     def sign(self, message: bytes, mechanism: Any, prehashed: bool = False) -> bytes:
@@ -34,8 +35,11 @@ class AsymmetricKey(HostKey):
     def verify(
         self, signature: bytes, message: bytes, mechanism: Any, prehashed: bool = False
     ) -> None:
+        last = self._last_verified  # hashing the mechanism is a twentieth of a verification
+        if last[0] is not mechanism or last[1] is not prehashed:
+            last = self._last_verified = mechanism, prehashed, signing_arguments(mechanism, prehashed)
         try:
-            self._public.verify(signature, message, *signing_arguments(mechanism, prehashed))
+            self._public.verify(signature, message, *last[2])
         except InvalidSignature:
             raise cf.InvalidSignature from None
 

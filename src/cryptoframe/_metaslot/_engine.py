@@ -25,7 +25,8 @@ from .._specs import AES, HMACKey, KeySpec
 from .._stats import Referrals
 from ..provider import ProviderKey, Request
 from . import _search
-from ._fastest import CostTable, Fastest, FastestJobs, FastestStreams
+from ._costs import CostTable
+from ._fastest import Fastest, FastestJobs, FastestStreams
 from ._keys import SharedKey
 from ._members import Member, Members
 from ._reaching import Adapted, keyless_route, private_route, public_route

@@ -7,64 +7,20 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from math import inf
 from operator import length_hint
-from time import perf_counter
+from time import perf_counter, thread_time
 from typing import Any
 
 from .._bulk import take
 from .._routes import Explanation, Route
+from ._costs import Costs, CostTable
 from ._members import Member, Members
 from ._routing import MOVES_ON, Errand, Router
 
-_FEWEST_SAMPLES, _MOST_SAMPLES = 3, 7
-_TRIAL_SHARE = 0.01
-"""Of the working time, for calls that see whether a slower member has become the faster."""
-_SAMPLE_EVERY_SECONDS = 0.004
+_SAMPLE_EVERY_SECONDS = 0.02
 _FEWEST_TRIAL_MESSAGES, _FEWEST_WINDOW_MESSAGES = 64, 4096
 
 _SLOWER = "measured to be slower"
 _ON_TRIAL = "passed over to time another member"
-
-
-class Costs:
-    """What one operation, algorithm and size has lately taken on each member."""
-
-    def __init__(self) -> None:
-        self._samples: dict[Member, deque[float]] = {}
-        self._medians: dict[Member, float] = {}
-        self._owed: dict[Member, float] = {}
-        """The seconds of others' work after which a member gets another trial."""
-
-    def of(self, member: Member) -> float:
-        return self._medians.get(member, inf)
-
-    def ranking(self, members: Sequence[Member]) -> list[Member]:
-        return sorted(members, key=self.of)
-
-    def next_trial(self, ranking: Sequence[Member]) -> Member | None:
-        unmeasured = (member for member in ranking if member not in self._medians)
-        due = (member for member in ranking[1:] if self._owed[member] <= 0)
-        return next(unmeasured, None) or next(due, None)
-
-    def record(self, member: Member, seconds: float, operations: int, untimed: float) -> None:
-        """`untimed` is about how long the calls since the last timed one took."""
-        samples = self._samples.setdefault(member, deque(maxlen=_MOST_SAMPLES))
-        samples.append(cost := seconds / operations)
-        promising = cost < min(self._medians.copy().values(), default=0)
-        for other in list(self._owed):
-            self._owed[other] -= seconds + untimed
-        self._owed[member] = 0 if promising else seconds / _TRIAL_SHARE
-        if len(ordered := sorted(samples.copy())) >= _FEWEST_SAMPLES:
-            self._medians[member] = ordered[(len(ordered) - 1) // 2]
-
-
-class CostTable(dict[int, Costs]):
-    """By size class: the bit length of a message's size, or of the number of messages."""
-
-    def __missing__(self, size_class: int) -> Costs:
-        return self.setdefault(size_class, Costs())
-
-    def of_largest(self) -> Costs:
-        return self[max(self.copy(), default=0)]
 
 
 class _Lease:
@@ -111,15 +67,15 @@ class Fastest(Router):
 
     def _timed(self, size_class: int, arguments: tuple[Any, ...]) -> Any:
         costs, ended = self._table[size_class], self._leases.pop(size_class, None)
+        if ended and ended.left <= 0:
+            costs.add_untimed(ended.seconds)
         ranking = costs.ranking(self._members)
-        trial = costs.next_trial(ranking)
-        timing = partial(self._time, costs, ended.seconds if ended and ended.left <= 0 else 0)
-        if trial is None and ranking:
+        if ranking and all(costs.of(member) < inf for member in ranking):
             winner, seconds = ranking[0], costs.of(ranking[0])
             if route := self._routes.get((winner, self._reason(winner, {}, _SLOWER))):
                 calls = int(_SAMPLE_EVERY_SECONDS / seconds)
                 self._leases[size_class] = _Lease(winner, route, calls, calls * seconds)
-        return self._try(trial, ranking, arguments, timing)
+        return self._try(costs.claim_trial(ranking), ranking, arguments, partial(_time, costs))
 
     def _try(
         self, trial: Member | None, ranking: list[Member], arguments: tuple[Any, ...], timing: Any
@@ -127,14 +83,6 @@ class Fastest(Router):
         if trial:
             ranking = [trial, *(member for member in ranking if member is not trial)]
         return self._walk(ranking, arguments, None, timing, _ON_TRIAL if trial else _SLOWER)
-
-    def _time(
-        self, costs: Costs, untimed: float, member: Member, route: Route, arguments: tuple[Any, ...]
-    ) -> Any:
-        start = perf_counter()
-        result = route.run(*arguments)
-        costs.record(member, max(perf_counter() - start, 1e-9), 1, untimed)
-        return result
 
 
 class FastestStreams(Fastest):
@@ -165,22 +113,30 @@ class FastestJobs(Fastest):
         costs = self._table[len(messages).bit_length()]
         while messages:
             ranking = costs.ranking(self._members)
-            trial = costs.next_trial(ranking)
-            signed = self._try(trial, ranking, (messages,), partial(self._time_job, costs, trial))
+            trial = costs.claim_trial(ranking)
+            signed = self._try(trial, ranking, (messages,), partial(_time_job, costs, trial))
             signatures += signed
             messages = messages[len(signed) :]
         return signatures
 
-    def _time_job(
-        self, costs: Costs, trial: Member | None, member: Member, route: Route, arguments: Any
-    ) -> list[bytes]:
-        messages = arguments[0]
-        if member is trial:  # no more than it takes to see the member's rate
-            messages = messages[: max(_FEWEST_TRIAL_MESSAGES, 4 * _filling(route))]
-        start = perf_counter()
-        signatures = route.sign_all(iter(messages))
-        costs.record(member, max(perf_counter() - start, 1e-9), len(messages), 0)
-        return signatures
+
+def _time(costs: Costs, member: Member, route: Route, arguments: tuple[Any, ...]) -> Any:
+    cpu_start, start = thread_time(), perf_counter()
+    result = route.run(*arguments)
+    costs.add(member, perf_counter() - start, thread_time() - cpu_start)
+    return result
+
+
+def _time_job(
+    costs: Costs, trial: Member | None, member: Member, route: Route, arguments: tuple[Any, ...]
+) -> list[bytes]:
+    messages = arguments[0]
+    if member is trial:  # no more than it takes to see the member's rate
+        messages = messages[: max(_FEWEST_TRIAL_MESSAGES, 4 * _filling(route))]
+    start = perf_counter()
+    signatures = route.sign_all(iter(messages))
+    costs.add(member, perf_counter() - start, 0, len(messages))
+    return signatures
 
 
 def _filling(route: Route) -> int:
