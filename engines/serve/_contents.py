@@ -32,10 +32,10 @@ _MOST_FILE_BYTES = 1 << 20
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----([^-]*)(-----END CERTIFICATE-----)?")
 
 
-def engine_keys(engine: cf.Engine, only: Sequence[str]) -> list[ServedKey]:
-    """Those with these labels, or else all that can be served."""
+def engine_keys(engine: cf.Engine, only: Sequence[str] | None) -> list[ServedKey]:
+    """Those with these labels, or with None all that can be served."""
     served = []
-    for key in [engine.find_key(label=each) for each in dict.fromkeys(only)] or engine.keys():
+    for key in engine.keys() if only is None else [engine.find_key(label=each) for each in only]:
         if isinstance(key, cf.PrivateKey | cf.PublicKey) and isinstance(key.spec, cf.RSA | cf.EC):
             public = public_half(key)
             id = key.id or (key_identifier(public.der()) if public else b"")
@@ -74,7 +74,9 @@ def gather(
     password: Callable[[Path], str],
     needs_login: bool,
 ) -> list[TokenObject]:
-    keys, certificates = engine_keys(engine, only), []
+    stems = [path.stem for path in key_files]
+    labels = [label for label in dict.fromkeys(only) if label not in stems] if only else None
+    keys, certificates = engine_keys(engine, labels), []
     for path in dict.fromkeys(key_files):
         if path.stem in (each.label for each in keys):
             raise cf.InvalidInput(f"{path}: another key is labelled {path.stem!r}; rename the file")

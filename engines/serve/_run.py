@@ -23,7 +23,6 @@ from ._server import Server
 from ._socket import listening
 from ._token import LABEL_BYTES, MOST_PIN_BYTES, Token
 
-_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _URI_TYPES: dict[object, str] = {
     ObjectClass.PRIVATE_KEY: "private",
     ObjectClass.PUBLIC_KEY: "public",
@@ -71,8 +70,6 @@ def _pin(file: str | None) -> Pin | None:
     pin = read_secret(file).encode(errors="surrogateescape")
     if len(pin) > MOST_PIN_BYTES:
         raise cf.InvalidInput(f"the PIN in {file} is over {MOST_PIN_BYTES} bytes")
-    if pin != pin.strip():
-        raise cf.InvalidInput(f"the PIN in {file} begins or ends with a space; remove it")
     return Pin(pin)
 
 
@@ -97,14 +94,17 @@ def _stop_signal() -> Iterator[socket.socket]:
     heard, said = socket.socketpair()
     with heard, said:
         said.setblocking(False)
-        for number in _STOP_SIGNALS:
+        numbers = [signal.SIGTERM, signal.SIGINT]
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+            numbers.append(signal.SIGHUP)
+        for number in numbers:
             signal.signal(number, lambda *_: None)
         signal.set_wakeup_fd(said.fileno())  # written to whichever thread the signal lands on
         try:
             yield heard
         finally:
             signal.set_wakeup_fd(-1)
-            for number in _STOP_SIGNALS:
+            for number in numbers:
                 signal.signal(number, signal.SIG_DFL)
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Sequence
-from functools import lru_cache
 from importlib.metadata import version
 from typing import Any
 
@@ -26,6 +25,7 @@ MOST_PIN_BYTES = 255
 
 _MAKER = "cryptoframe"
 _CRYPTOKI_VERSION = bytes([2, 40])
+_MOST_REMEMBERED = 1024  # clients choose salt lengths and labels
 _UNAVAILABLE = (1 << 64) - 1
 _CURVE_FLAGS = MechanismFlag.EC_F_P | MechanismFlag.EC_NAMEDCURVE | MechanismFlag.EC_UNCOMPRESS
 
@@ -37,7 +37,7 @@ class Token:
         self.engine, self.label, self.pin = engine, label, pin
         self.objects = dict(enumerate(objects, start=1))
         self._version = bytes(int(part) for part in version("cryptoframe").split(".")[:2])
-        self._supports = lru_cache(maxsize=256)(self._ask_engine)
+        self._supported: set[tuple[cf.KeySpec, cf.Mechanism, str]] = set()
         described = {number: self._describe(scheme) for number, scheme in SCHEMES.items()}
         self.mechanisms = {number: info for number, info in described.items() if info}
 
@@ -91,10 +91,17 @@ class Token:
         except cf.Unsupported:
             return os.urandom(size)
 
-    def _ask_engine(self, spec: cf.KeySpec, mechanism: Any, method: str) -> bool:
+    def _supports(self, spec: cf.KeySpec, mechanism: Any, method: str) -> bool:
+        """Only a yes is remembered: a no may be due to an outage."""
+        if (spec, mechanism, method) in self._supported:
+            return True
         # A short key that a token already holds may be used, though its spec alone is refused.
         short = isinstance(spec, cf.RSA) and spec.bits < 2048 and not self.engine.supports(spec)
-        return self.engine.supports(cf.RSA(2048) if short else spec, mechanism, operation=method)
+        if not self.engine.supports(cf.RSA(2048) if short else spec, mechanism, operation=method):
+            return False
+        if len(self._supported) < _MOST_REMEMBERED:
+            self._supported.add((spec, mechanism, method))
+        return True
 
     def _describe(self, scheme: Scheme) -> bytes | None:
         """CK_MECHANISM_INFO, of what the engine really does with the keys that are served."""

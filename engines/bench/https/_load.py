@@ -1,0 +1,78 @@
+"""Loading an nginx with ab.
+
+Each client is an ab of its own. One ab with -c would be a single thread, soon slower than nginx,
+and it ends by abandoning connections that have been signed for, which would spoil the count.
+"""
+
+import os
+import re
+import subprocess
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from ._nginx import Nginx
+from ._programs import Failed, eventually, find
+
+_LOG_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Burst:
+    handshakes: int
+    seconds: float
+    latencies: list[float]
+    """Every percentile of each client's, and so a fair sample of them all."""
+
+
+def load(server: Nginx, tls: str, clients: int, requests: int) -> Burst:
+    """A new connection for each request. Raises `Failed` unless ab and nginx agree on success."""
+    shares = [requests // clients + (number < requests % clients) for number in range(clients)]
+    files = [server.folder / f"percentiles-{number}.csv" for number in range(clients)]
+    before = server.full_handshakes()[tls]
+    with ExitStack() as stack:
+        start = time.perf_counter()
+        loaders = [_start(server, tls, *each, stack) for each in zip(shares, files, strict=True)]
+        reports = [each.communicate()[0] for each in loaders]
+        seconds = time.perf_counter() - start
+    if failed := requests - sum(map(_successes, reports)):
+        said = server.last_error() or min(reports, key=_successes).strip().rpartition("\n")[2]
+        raise Failed(f"{failed:,} of {requests:,} requests failed: {said}")
+    eventually(lambda: server.full_handshakes()[tls] - before >= requests, _LOG_SECONDS)
+    if (logged := server.full_handshakes()[tls] - before) != requests:
+        raise Failed(f"ab made {requests:,} requests, but nginx logged {logged:,} full handshakes")
+    return Burst(requests, seconds, [latency for each in files for latency in _latencies(each)])
+
+
+def _start(
+    server: Nginx, tls: str, requests: int, file: Path, stack: ExitStack
+) -> subprocess.Popen[str]:
+    options = "-q", "-n", str(requests), "-f", f"TLS{tls}", "-e", str(file)
+    process = subprocess.Popen(
+        [str(find("ab")), *options, f"https://127.0.0.1:{server.port}/"],
+        env=os.environ | {"LC_ALL": "C", "OPENSSL_CONF": os.devnull},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+    )
+    stack.enter_context(process)
+    stack.callback(process.kill)
+    return process
+
+
+def _successes(report: str) -> int:
+    """ab calls a refused connection complete, and not always failed, so count what came back."""
+
+    def figure(name: str) -> int:
+        found = re.search(rf"^{name}: +(\d+)", report, re.MULTILINE)
+        return int(found[1]) if found else 0
+
+    sound = figure("Complete requests") - figure("Failed requests") - figure("Non-2xx responses")
+    return max(0, min(sound, figure("HTML transferred") // len("ok")))
+
+
+def _latencies(file: Path) -> list[float]:
+    rows = file.read_text().splitlines()[1:]
+    return [float(row.partition(",")[2]) / 1000 for row in rows]

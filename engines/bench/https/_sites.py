@@ -1,0 +1,121 @@
+"""The contestants: nginx with its key in a file, behind `cryptoframe serve`, or behind p11-kit."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+
+import cryptoframe as cf
+
+from ..._common import host_keys
+from ..._common.softhsm import throwaway_token
+from ._load import Burst, load
+from ._nginx import Nginx, nginx
+from ._programs import Failed, find, last_line, running
+
+_CRYPTOFRAME = (sys.executable, "-m", "engines.cli")
+_LABEL = "https-benchmark"
+_KEY_FILE = f"{_LABEL}.key"
+_SERVE_LOG = "cryptoframe serve.log"
+_KEY_URI = f"pkcs11:object={_LABEL};type=private"
+
+
+class Identity:
+    """A throwaway key and its certificate, the same at every site."""
+
+    def __init__(self, spec: cf.KeySpec) -> None:
+        key, now = host_keys.generate(spec), datetime.now(UTC)
+        name = x509.Name.from_rfc4514_string("CN=localhost")
+        days = now - timedelta(days=1), now + timedelta(days=1)
+        draft = x509.CertificateBuilder(name, name, key.public_key(), 1, *days)
+        pem, pkcs8 = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
+        self._files = {
+            "site.crt": draft.sign(key, hashes.SHA256()).public_bytes(pem),
+            _KEY_FILE: key.private_bytes(pem, pkcs8, serialization.NoEncryption()),
+        }
+
+    def write(self, folder: Path) -> None:
+        for name, content in self._files.items():
+            (folder / name).write_bytes(content)
+
+
+@dataclass(frozen=True)
+class Site:
+    nginx: Nginx
+    socket: Path | None = None
+    """Of `cryptoframe serve`, the only one that counts its signatures."""
+
+    def load(self, tls: str, clients: int, requests: int) -> Burst:
+        try:
+            return load(self.nginx, tls, clients, requests)
+        except Failed as failure:
+            log = self.nginx.folder / _SERVE_LOG
+            # libp11 retries a failed signature as raw RSA, and nginx reports only how that ended.
+            if self.socket and "CKR_" in (said := last_line(log)):
+                raise Failed(f"{failure}; {said}") from None
+            raise
+
+    def signatures(self) -> list[dict[str, Any]]:
+        """The engine's rows of `stats()` for signing."""
+        command = [*_CRYPTOFRAME, "stats", "--json", "--socket", str(self.socket)]
+        answer = subprocess.run(command, capture_output=True, text=True, check=False)
+        if answer.returncode:
+            raise Failed(answer.stderr.strip())
+        return [row for row in json.loads(answer.stdout)["stats"] if row["operation"] == "sign"]
+
+
+@contextmanager
+def with_key_file(folder: Path, workers: int) -> Iterator[Site]:
+    with nginx(folder, workers, _KEY_FILE) as server:
+        yield Site(server)
+
+
+@contextmanager
+def behind_serve(
+    spec: str | None, variables: Mapping[str, str], folder: Path, workers: int
+) -> Iterator[Site]:
+    socket, log, key = folder / "socket", folder / _SERVE_LOG, folder / _KEY_FILE
+    command = *_CRYPTOFRAME, "serve", "--socket", socket, "--key", key, "--only", _LABEL
+    if spec is not None:  # it may hold a PIN, which must not show in ps
+        variables = {**variables, "CRYPTOFRAME_ENGINE": spec}
+    with running(command, variables, log, lambda: b"P11_KIT_SERVER_ADDRESS" in log.read_bytes()):
+        key.unlink()
+        with nginx(folder, workers, _KEY_URI, _address(socket)) as server:
+            yield Site(server, socket)
+
+
+@contextmanager
+def behind_p11_kit(folder: Path, workers: int) -> Iterator[Site]:
+    socket = folder / "socket"
+    with throwaway_token() as token:
+        importing = [
+            *("softhsm2-util", "--module", str(token.module), "--import", str(folder / _KEY_FILE)),
+            *("--token", token.label, "--pin", token.pin, "--label", _LABEL, "--id", "01"),
+        ]
+        if subprocess.run(
+            importing, env=os.environ | token.environment, capture_output=True, check=False
+        ).returncode:
+            raise Failed("softhsm2-util did not import the key")
+        command = [
+            *(find("p11-kit"), "server", "--foreground", "--provider", token.module),
+            *("--name", socket, f"pkcs11:token={token.label}"),
+        ]
+        with (
+            running(command, token.environment, folder / "p11-kit.log", socket.exists),
+            nginx(folder, workers, f"{_KEY_URI};pin-value={token.pin}", _address(socket)) as server,
+        ):
+            yield Site(server)
+
+
+def _address(socket: Path) -> str:
+    return f"unix:path={quote(os.fsencode(socket))}"
