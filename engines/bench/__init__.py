@@ -1,5 +1,5 @@
 """`python -m engines.bench`: times engines through the public API alone.
 
-`_catalogue` says what can be timed and `_workloads` how. `_run` has worker processes (`_crew`,
-`_worker`) time it and `_referee` check it. `_rows` go to `_table` and `_files`.
+`_catalogue` says what can be timed. `_measuring` and `_importing` both give rows (`_results`),
+and `_reporting` turns those into tables, findings and files.
 """

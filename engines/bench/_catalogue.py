@@ -6,7 +6,7 @@ from typing import Any
 
 import cryptoframe as cf
 
-INIT_PER_OP, INIT_ONCE = "init-per-op", "init-once"
+INIT_PER_OP, INIT_ONCE, BATCH = "init-per-op", "init-once", "batch"
 
 _CURVES = (256, 384, 521)
 _HASHES = ("sha1", "sha224", "sha256", "sha384", "sha512")
@@ -33,6 +33,7 @@ class Case:
     operation: str
     variant: str | None = None
     bytes: int | None = None
+    batch: int | None = None
 
     @property
     def spec(self) -> Any:
@@ -87,10 +88,12 @@ def expand(names: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(algorithm for name in names for algorithm in NAMES[name]))
 
 
-def cases(algorithm: str, sizes: Sequence[int]) -> Iterator[Case]:
+def cases(algorithm: str, sizes: Sequence[int], batches: Sequence[int] = ()) -> Iterator[Case]:
     spec = ALGORITHMS[algorithm].spec
     bulk = isinstance(spec, cf.AES | cf.HMACKey | str)
     for operation in ALGORITHMS[algorithm].operations:
         for size in sizes if bulk else [None]:
             for variant in (INIT_PER_OP, INIT_ONCE) if isinstance(spec, cf.AES) else [None]:
                 yield Case(algorithm, operation, variant, size)
+        if operation == "sign" and not bulk:
+            yield from (Case(algorithm, operation, BATCH, batch=batch) for batch in batches)

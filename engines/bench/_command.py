@@ -3,9 +3,9 @@
 import argparse
 import signal
 import sys
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
@@ -14,26 +14,35 @@ import cryptoframe as cf
 
 from .._common.softhsm import throwaway_token
 from . import _catalogue, _options
-from ._measuring import Crew, Failed, Referee, Run
+from ._measuring import Crew, Failed, OpenSSL, Plan, Referee, Run, unchecked
 from ._reporting import publish
-from ._results import Finding, Result
+from ._results import ERROR, IMPORTED, MODEL, WALL, Finding, Source
 
 _DEFAULT_RUN_SECONDS = 28.0
 _DEFAULT_ROW_SECONDS = 1.0
 _UNCONFIGURED_TOKEN = ("pkcs11", "pkcs11:")
+_ONLY_SOFTHSM = Finding(
+    "The throwaway pkcs11 token is SoftHSM, which runs on this host's CPU.",
+    evidence="It shows what going through PKCS#11 costs, not what a hardware HSM does.",
+)
 _FAILED, _INTERRUPTED = 1, 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _options.parse(arguments)
-    algorithms = _catalogue.expand(options.algorithms or _catalogue.DEFAULT)
-    run = Run([list(_catalogue.cases(each, options.bytes)) for each in algorithms], options.threads)
+    if options.algorithms:
+        wanted = _catalogue.expand(options.algorithms)
+        options.sources = [_narrowed(source, wanted) for source in options.sources]
+    # Files to compare are enough by themselves.
+    specs = options.engine or ([] if options.sources else [None])
+    run = Run(_plan(options))
     for name in (signal.SIGTERM, signal.SIGHUP):  # so that a throwaway token is still removed
         if signal.getsignal(name) == signal.SIG_DFL:
             signal.signal(name, signal.default_int_handler)
     interrupted = False
     try:
-        _execute(run, options)
+        if specs or options.openssl:
+            _execute(run, specs, options)
     except KeyboardInterrupt:
         interrupted = True
         _say("Interrupted." + (" These rows were measured:" if run.rows else ""))
@@ -41,18 +50,45 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _say(f"error: {error}")
         return _FAILED
     rows = run.rows
-    reported = not rows or publish(rows, options, list(_unchecked(rows)), interrupted=interrupted)
+    if not rows and not any(source.results for source in options.sources):
+        if not interrupted:
+            lack = "no engine has a model of" if specs else "the files to compare have none of"
+            _say(f"error: {lack} these algorithms")
+        return _INTERRUPTED if interrupted else _FAILED
+    findings = list(unchecked(rows))
+    if options.clock != MODEL and set(specs) & set(_UNCONFIGURED_TOKEN):
+        findings.append(_ONLY_SOFTHSM)
+    reported = publish(rows, options, findings, interrupted=interrupted, baseline="software")
     if interrupted:
         return _INTERRUPTED
-    return 0 if reported and all(row.status != "error" for row in rows) else _FAILED
+    return 0 if reported and all(row.status != ERROR for row in rows) else _FAILED
 
 
-def _execute(run: Run, options: argparse.Namespace) -> None:
+def _plan(options: argparse.Namespace) -> Plan:
+    algorithms = _catalogue.expand(options.algorithms or _catalogue.DEFAULT)
     budgeted = not options.algorithms and options.seconds is None
-    finish_by = time.monotonic() + _DEFAULT_RUN_SECONDS if budgeted else None
+    return Plan(
+        cases=[list(_catalogue.cases(each, options.bytes, options.batch)) for each in algorithms],
+        threads=options.threads,
+        processes=options.multi,
+        clocks=[options.clock] if options.clock else [WALL, MODEL],
+        seconds=options.seconds or _DEFAULT_ROW_SECONDS,
+        budget=_DEFAULT_RUN_SECONDS if budgeted else None,
+    )
+
+
+def _narrowed(source: Source, algorithms: list[str]) -> Source:
+    kept = [row for row in source.results if row.algorithm in algorithms]
+    if kept:
+        return replace(source, results=kept)
+    finding = Finding(f"{source.name} has none of these algorithms.", IMPORTED, warning=True)
+    return replace(source, results=[], findings=[finding])
+
+
+def _execute(run: Run, specs: list[str | None], options: argparse.Namespace) -> None:
+    openssl = OpenSSL() if options.openssl else None
     with ExitStack() as resources:
-        specs = dict.fromkeys(options.engine or [None])
-        crews = [_start_crew(spec, options.multi, resources) for spec in specs]
+        crews = [_start_crew(spec, options.multi, resources) for spec in dict.fromkeys(specs)]
         for crew in crews:
             crew.open()
         _tell_apart(crews)
@@ -64,8 +100,7 @@ def _execute(run: Run, options: argparse.Namespace) -> None:
         run.execute(
             crews,
             referee,
-            options.seconds or _DEFAULT_ROW_SECONDS,
-            finish_by,
+            openssl,
             lambda name, done: bar.update(task, description=name, completed=done),
         )
 
@@ -88,20 +123,6 @@ def _tell_apart(crews: list[Crew]) -> None:
     for number, crew in enumerate(crews):
         if earlier := names[:number].count(names[number]):
             crew.name += f"#{earlier + 1}"
-
-
-def _unchecked(rows: list[Result]) -> Iterator[Finding]:
-    causes = {
-        "Without SoftHSM, no second engine could check": [
-            row.algorithm for row in rows if row.checked_by == row.engine
-        ],
-        "Not checked, as the key could be known nowhere else": [
-            row.algorithm for row in rows if row.ops and not row.checked_by
-        ],
-    }
-    for cause, algorithms in causes.items():
-        if algorithms:
-            yield Finding(f"{cause}: {', '.join(dict.fromkeys(algorithms))}.", warning=True)
 
 
 def _say(message: str) -> None:

@@ -7,12 +7,14 @@ import textwrap
 from collections.abc import Callable, Sequence
 
 from .._common.terminal import Parser
-from ._catalogue import NAMES
+from ._catalogue import DEFAULT, NAMES, cases, expand
 from ._reporting import add_output_options, check_output_options
+from ._results import MODEL, WALL
 
 _MOST_THREADS = 1024
 _MOST_PROCESSES = 256
 _MOST_BYTES = 1 << 26
+_MOST_IN_A_BATCH = 1 << 22
 
 
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
@@ -35,7 +37,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
         "-engine",
         action="append",
         metavar="SPEC",
-        help="repeat to compare engines; plain pkcs11 is a throwaway SoftHSM token",
+        help="a spec or a configured name; repeat to compare; plain pkcs11 is a throwaway token",
     )
     add(
         "--threads",
@@ -61,12 +63,33 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
         metavar="N,...",
         help="of one AES, HMAC or digest operation (default 8192)",
     )
+    add(
+        "--batch",
+        type=_list_of(_count(_MOST_IN_A_BATCH)),
+        default=[],
+        metavar="N,...",
+        help="also time sign_many, with a row for each size of batch",
+    )
+    add(
+        "--clock",
+        choices=(WALL, MODEL),
+        help="only measure, or only ask simulated devices' models (default: both)",
+    )
+    add("--openssl", action="store_true", help="also run openssl speed -elapsed, as a baseline")
     add_output_options(parser)
     add("-evp", action="append", type=_algorithm, metavar="ALGORITHM", help="names an algorithm")
     add("-elapsed", action="store_true", help="has no effect: time is always elapsed time")
     options = parser.parse_intermixed_args(arguments)
-    check_output_options(parser, options)
     options.algorithms += options.evp or []
+    if options.clock == MODEL and (options.batch or options.openssl):
+        parser.error("--batch and --openssl measure, which --clock model rules out")
+    if options.batch and not any(
+        case.batch
+        for name in expand(options.algorithms or DEFAULT)
+        for case in cases(name, [], [1])
+    ):
+        parser.error("--batch times signatures: name an algorithm that makes them, such as rsa2048")
+    check_output_options(parser, options)
     return options
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from math import ceil
 from statistics import median
 
+FORMAT = 1
 WALL, MODEL, IMPORTED = "wall", "model", "imported"
 OK, UNSUPPORTED, ERROR = "ok", "unsupported", "error"
 
@@ -61,6 +62,10 @@ class Result:
         """How many were kept busy."""
         return self.cpu_seconds / self.seconds if self.cpu_seconds and self.seconds else None
 
+    @property
+    def cpu_per_op(self) -> float | None:
+        return self.cpu_seconds / self.ops if self.cpu_seconds and self.ops else None
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -70,6 +75,18 @@ class Finding:
     clock: str = WALL
     """Of the figures that it is drawn from."""
     warning: bool = False
+    evidence: str = ""
+    """The figures that bear it out, or the reason."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file that was given to `--compare`."""
+
+    name: str
+    description: str
+    results: Sequence[Result]
+    findings: Sequence[Finding] = ()
 
 
 def percentiles(latencies: Sequence[float]) -> dict[str, float] | None:

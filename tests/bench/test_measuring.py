@@ -27,6 +27,9 @@ def test_every_algorithm_on_every_engine_is_checked_by_another(bench, tmp_path):
     assert report["host"]["cores"] >= 1
     assert {row["algorithm"] for row in report["results"]} == set(_catalogue.ALGORITHMS)
     for row in report["results"]:
+        if row["clock"] == "model":
+            assert (row["engine"], row["status"]) == ("mau", "ok")
+            continue
         on_t1 = row["algorithm"] in ("rsa512", "rsa1024", "rsa2048", "dsa512", "dsa1024")
         if row["engine"] == "mau" and not on_t1:
             assert (row["status"], row["ops_per_second"]) == ("unsupported", None)
@@ -101,7 +104,7 @@ def test_the_check_notices_a_wrong_output_of_any_kind(software, algorithm):
     for case in _catalogue.cases(algorithm, [64]):
         workload = _workloads.Workload(software, _workloads.make_subject(software, case.spec), case)
         with workload.caller() as call:
-            right = workload.evidence(1, call())
+            [right] = workload.evidence(1, call())
         wrong = replace(right, output=right.output[:-1] + bytes([right.output[-1] ^ 1]))
         assert _workloads.is_right(software, case, right)
         assert not _workloads.is_right(software, case, wrong)
@@ -115,9 +118,9 @@ def test_the_timed_stream_itself_is_checked(software, algorithm, size):
     with workload.caller() as call:
         outputs = [call() for _ in range(9)]
     for calls, output in enumerate(outputs, 1):
-        assert _workloads.is_right(software, case, workload.evidence(calls, output))
+        assert _workloads.is_right(software, case, *workload.evidence(calls, output))
     for wrong in (b"", output[:-32], bytes(size)):
-        assert not _workloads.is_right(software, case, workload.evidence(9, wrong))
+        assert not _workloads.is_right(software, case, *workload.evidence(9, wrong))
 
 
 def test_an_engine_that_gives_no_secret_away_is_timed_all_the_same(bench, odd_engine):
@@ -133,7 +136,7 @@ def test_a_gcm_stream_begins_again_at_its_limit(software, monkeypatch):
     workload = _workloads.Workload(software, _workloads.make_subject(software, case.spec), case)
     with workload.caller() as call:
         outputs = [call() for _ in range(4)]
-    assert _workloads.is_right(software, case, workload.evidence(4, outputs[-1]))
+    assert _workloads.is_right(software, case, *workload.evidence(4, outputs[-1]))
     assert outputs[:2] == outputs[2:]
     assert outputs[0] != outputs[1]
 

@@ -7,6 +7,7 @@ from rich.console import Console
 
 from engines.bench._catalogue import INIT_ONCE, INIT_PER_OP
 from engines.bench._reporting import _table
+from engines.bench._reporting._study import Study
 from engines.bench._results import Result, percentiles
 
 
@@ -28,7 +29,7 @@ def shown(**console_options):
         Result(engine="mau", **once, status="unsupported", reason=refusal),
     ]
     console = Console(file=io.StringIO(), color_system=None, **console_options)
-    _table.show(rows, [], console)
+    _table.show(Study(rows, 2), {}, console)
     return console.file.getvalue()
 
 
@@ -36,7 +37,7 @@ def test_the_table_compares_engines_and_variants():
     lines = [" ".join(line.split()) for line in shown(width=200).splitlines()]
     assert "rsa2048 sign pkcs11 250 0.25 0% 50% 1.25ms 1.25ms 1.25ms wall" in lines
     assert "aes-128-cbc software 80 280 3.50 wall" in lines
-    assert "aes-128-cbc init-once mau unsupported [1] wall" in lines
+    assert "aes-128-cbc init-once mau unsupported wall [1]" in lines
     assert "[1] mau: it has no [bold]cipher" in lines
     assert "pkcs11 is pkcs11:token=a" in lines
 

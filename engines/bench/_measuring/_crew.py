@@ -57,6 +57,10 @@ class Crew:
         """Have every worker call one of `Worker`'s methods at once. Raises `Failed`."""
         return self._ask(self._workers, method, arguments)
 
+    def ask_one(self, method: str, *arguments: Any) -> Any:
+        """For what every worker would answer alike."""
+        return self._ask(self._workers[:1], method, arguments)[0]
+
     def revive(self) -> None:
         if not all(process.is_alive() for process, _ in self._workers):
             self.close()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ _MESSAGE_BYTES = 32
 _GCM_MESSAGE_LIMIT = 1 << 30
 _CHECKED_UPDATES = 2
 _BLOCK_BYTES = 16
+_CHECKED_OF_A_BATCH = 8
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Evidence:
     updates: int = 0
     """How many the timed stream had had when it gave `tail`."""
     tail: bytes = b""
+    position: int | None = None
+    """Of the message in its batch."""
 
 
 @dataclass(frozen=True)
@@ -47,8 +51,20 @@ class WrongOutput(Exception):
 
 
 def supported(engine: cf.Engine, case: Case) -> bool:
-    operation = "encryptor" if case.variant == INIT_ONCE else case.operation
-    return engine.supports(case.spec, case.mechanism, operation=operation)
+    return engine.supports(case.spec, case.mechanism, operation=_method(case))
+
+
+def predict(engine: cf.Engine, case: Case, threads: int) -> Any:
+    if isinstance(case.spec, str):
+        return None
+    size = case.bytes or _MESSAGE_BYTES
+    return engine.predict(
+        case.spec, case.mechanism, operation=_method(case), size=size, threads=threads
+    )
+
+
+def _method(case: Case) -> str:
+    return "encryptor" if case.variant == INIT_ONCE else case.operation
 
 
 def make_subject(engine: cf.Engine, spec: Any) -> Subject:
@@ -90,6 +106,11 @@ class Workload:
             self._known_output = signature = key.sign(data, mechanism)
             self._call = partial(key.public_key().verify, signature, data, mechanism)
             self._require_forgery_refused(signature)
+        elif case.batch:
+            messages = [_numbered(position) for position in range(case.batch)]
+            self._call = partial(key.sign_many, messages, mechanism)
+            key.sign_many(messages[:1], mechanism)
+            return
         elif case.variant == INIT_ONCE:
             with key.encryptor(mechanism) as stream:
                 pieces = [stream.update(data) for _ in range(_CHECKED_UPDATES)]
@@ -111,15 +132,22 @@ class Workload:
         finally:
             stream.close()
 
-    def evidence(self, calls: int, last_output: bytes | None) -> Evidence | None:
+    def evidence(self, calls: int, last_output: Any) -> set[Evidence]:
         """For one caller. A verification has no output, so its signature is checked instead."""
-        if self._known_key is None:
-            return None
+        key = self._known_key
+        output: Any = last_output or b""
+        if key is None:
+            return set()
+        if batch := self._case.batch:
+            if len(output) != batch:
+                raise WrongOutput(f"{batch} messages were given {len(output)} signatures")
+            chosen = {0, batch - 1, *random.choices(range(batch), k=_CHECKED_OF_A_BATCH - 2)}
+            return {Evidence(output[at], key, position=at) for at in chosen}
         if self._case.variant != INIT_ONCE:
-            return Evidence(self._known_output or last_output or b"", self._known_key, self._peer)
+            return {Evidence(self._known_output or output, key, self._peer)}
         if isinstance(self._case.mechanism, cf.GCM):
             calls = 1 + (calls - 1) % (_GCM_MESSAGE_LIMIT // len(self._data))
-        return Evidence(self._known_output, self._known_key, updates=calls, tail=last_output or b"")
+        return {Evidence(self._known_output, key, updates=calls, tail=output)}
 
     def _require_forgery_refused(self, signature: bytes) -> None:
         try:
@@ -166,8 +194,9 @@ def is_right(referee: cf.Engine, case: Case, evidence: Evidence) -> bool:
     public = referee.import_key(evidence.key)
     if case.operation == "exchange":
         return bool(referee.import_key(evidence.peer).exchange(public) == output)
+    message = data if evidence.position is None else _numbered(evidence.position)
     try:
-        public.verify(output, data, mechanism)
+        public.verify(output, message, mechanism)
     except cf.InvalidSignature:
         return False
     return True
@@ -190,6 +219,11 @@ def _tail_is_right(key: cf.SecretKey, mechanism: Any, data: bytes, evidence: Evi
     counter = mechanism.nonce + (2).to_bytes(4) if is_gcm else mechanism.counter_block
     counter_block = (int.from_bytes(counter) + first_block).to_bytes(_BLOCK_BYTES)
     return tail in key.encrypt(plaintext, cf.CTR(counter_block))
+
+
+def _numbered(position: int) -> bytes:
+    """The messages of a batch differ, so that signatures out of order are noticed."""
+    return position.to_bytes(_MESSAGE_BYTES)
 
 
 def _data(case: Case) -> bytes:

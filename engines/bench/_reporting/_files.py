@@ -4,32 +4,36 @@ import csv
 import io
 import json
 import os
-import platform
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict
-from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from cryptography.hazmat.backends.openssl import backend
+from .._results import FORMAT, Finding, Result
 
-from .._results import Result
-
-FORMAT = 1
 STANDARD_OUTPUT = "-"
 
 _CSV_COLUMNS = (
     *("format", "engine", "algorithm", "operation", "variant", "bytes", "threads", "processes"),
     *("clock", "status", "reason", "errors", "ops", "seconds", "ops_per_second", "cpu_seconds"),
     *("p50", "p95", "p99", "spread", "checked_by"),
+    *("batch", "served_by", "fallback_reason", "device", "kept_up"),
+    *("queue_wait", "unit_utilisation", "cpu_utilisation"),
+    *("source", "source_clock", "printed_ops_per_second", "notes"),
 )
 
 
-def as_json(rows: Sequence[Result], interrupted: bool) -> str:
-    results = [asdict(row) for row in rows]
-    report = {"format": FORMAT, "host": _host(), "interrupted": interrupted, "results": results}
+def as_json(
+    rows: Sequence[Result], findings: Sequence[Finding], host: dict[str, Any], interrupted: bool
+) -> str:
+    report = {
+        "format": FORMAT,
+        "host": host,
+        "interrupted": interrupted,
+        "results": [asdict(row) for row in rows],
+        "findings": [asdict(finding) for finding in findings],
+    }
     return json.dumps(report, indent=2) + "\n"
 
 
@@ -39,7 +43,7 @@ def as_csv(rows: Sequence[Result]) -> str:
     writer.writeheader()
     for row in rows:
         fields = {"format": FORMAT} | asdict(row) | dict(row.latency or {})
-        writer.writerow({name: _inert(value) for name, value in fields.items()})
+        writer.writerow({name: _cell(value) for name, value in fields.items()})
     return text.getvalue()
 
 
@@ -62,29 +66,11 @@ def write(destination: str, text: str) -> None:
         Path(destination).write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
 
 
-def _inert(value: Any) -> Any:
-    """A spreadsheet would run text that begins like a formula, and a token chooses some of ours."""
+def _cell(value: Any) -> Any:
+    if isinstance(value, bool):
+        return json.dumps(value)
+    if isinstance(value, dict | list | tuple):
+        return json.dumps(value, ensure_ascii=False) if value else None
+    # A spreadsheet would run text that begins like a formula, and a token chooses some of ours.
     formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
     return f"'{value}" if formula else value
-
-
-def _host() -> dict[str, Any]:
-    packages = ("cryptoframe", "cryptography", "python-pkcs11", "gmpy2")
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return {
-        "time": datetime.now(UTC).isoformat(timespec="seconds"),
-        "cpu": _cpu_model(),
-        "cores": usable,
-        "platform": platform.platform(),
-        "python": platform.python_version(),
-        "openssl": backend.openssl_version_text(),
-        "packages": {name: version(name) for name in packages},
-    }
-
-
-def _cpu_model() -> str:
-    cpuinfo = Path("/proc/cpuinfo")
-    for line in cpuinfo.read_text().splitlines() if cpuinfo.exists() else ():
-        if line.startswith("model name"):
-            return line.partition(":")[2].strip()
-    return platform.processor() or platform.machine()

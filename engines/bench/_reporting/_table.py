@@ -1,98 +1,90 @@
-"""The results for people: a table of all rows, AES's two variants side by side, and notes."""
+"""The results in a terminal: a table for each clock, AES's two variants, and the findings."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import textwrap
+from functools import partial
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
 from .._catalogue import INIT_ONCE, INIT_PER_OP
-from .._results import OK, Finding, Result
+from .._results import IMPORTED, MODEL, WALL, Finding
+from ._findings import Topics
+from ._lines import TEXT_COLUMNS, Line, Listing, heading, listings
+from ._study import Study, speed
+from ._words import number
 
-Line = dict[str, str]
+_FIRST_TO_GO = ("p95", "MB/s", "p99", "spread", "p50", "wait")
+_WIDEST_PROSE = 100
+_TITLES = {
+    WALL: "Operations per second of elapsed time",
+    MODEL: "Modelled, not measured: what the simulated devices would do",
+    IMPORTED: "Imported from {source}, not measured here",
+}
 
-_TEXT_COLUMNS = ("algorithm", "operation", "engine", "clock")
-_FIRST_TO_GO = ("p95", "MB/s", "p99", "spread", "p50")
 
-
-def show(rows: Sequence[Result], findings: Sequence[Finding], console: Console) -> None:
-    names = _short_names(dict.fromkeys(row.engine for row in rows))
-    reasons = list(dict.fromkeys(_reason(row, names) for row in rows if row.status != OK))
-    first = next(iter(names))
-    baseline = {
-        (_case(row), row.variant): row.ops_per_second for row in rows if row.engine == first
-    }
-    lines = [_line(row, names, baseline.get((_case(row), row.variant)), reasons) for row in rows]
-    legend = [f"{short} is {name}" for name, short in names.items() if short != name]
-    if len(names) > 1:
-        legend.append(f"ratio: to {names[first]}")
-    _print_table(console, "Operations per second of elapsed time", lines, len(names) > 1)
-    for note in (*legend, "clock wall: measured here. CPU: 100% is one core. Latency: p50 to p99."):
-        console.print(Text(note))
-    for number, reason in enumerate(reasons, 1):
-        console.print(Text(f"[{number}] {reason}"))
-    if variants := _variant_lines(rows, names):
+def show(study: Study, topics: Topics, console: Console) -> None:
+    for listing in listings(study):
+        _print_listing(console, listing, len(study.series) > 1)
         console.print()
+    if variants := _variant_lines(study):
         _print_table(console, "AES variants in MB/s", variants, True)
-    for finding in findings:
-        console.print(Text(finding.text))
+        console.print()
+    console.print(Text("Findings", style="bold"))
+    for question, findings in topics.items():
+        console.print(Text(question, style="underline"))
+        for finding in findings:
+            _print_finding(console, finding)
 
 
-def _case(row: Result) -> tuple[object, ...]:
-    return row.algorithm, row.operation, row.bytes, row.threads
+def _print_finding(console: Console, finding: Finding) -> None:
+    claim = "- " + "Warning: " * finding.warning + finding.text
+    if not console.is_terminal:  # on one line, for grep
+        console.print(Text(f"{claim} {finding.evidence}".rstrip()), soft_wrap=True)
+        return
+    width = min(console.width, _WIDEST_PROSE)
+    fill = partial(textwrap.fill, width=width, subsequent_indent="  ", break_on_hyphens=False)
+    console.print(Text(fill(claim), style="yellow" if finding.warning else ""))
+    if finding.evidence:
+        console.print(Text(fill(finding.evidence, initial_indent="  "), style="dim"))
 
 
-def _line(row: Result, names: dict[str, str], baseline: float | None, reasons: list[str]) -> Line:
-    rate, size = row.ops_per_second, row.bytes
-    line = _heading(row, names, row.variant or row.operation)
-    if rate is None:
-        note = f"[{1 + reasons.index(_reason(row, names))}]"
-        return line | {"ops/s": row.status, "CPU": note, "clock": row.clock}
-    return line | {
-        "ops/s": _number(rate),
-        "MB/s": _number(rate * size / 1e6) if size else "",
-        "ratio": f"{rate / baseline:.2f}" if baseline and len(names) > 1 else "",
-        "spread": "" if row.spread is None else f"{row.spread:.0%}",
-        "CPU": f"{row.cores:.0%}" if row.cores else "",
-        **{name: _duration(value) for name, value in (row.latency or {}).items()},
-        "clock": row.clock,
-    }
+def _print_listing(console: Console, listing: Listing, sections: bool) -> None:
+    title = _TITLES[listing.clock].format(source=listing.source)
+    _print_table(console, title, listing.lines, sections)
+    for remark in listing.legend:
+        console.print(Text(remark))
+    for position, note in enumerate(listing.notes, 1):
+        console.print(Text(f"[{position}] {note}"))
 
 
-def _variant_lines(rows: Sequence[Result], names: dict[str, str]) -> list[Line]:
-    rates = {(row.engine, _case(row), row.variant): row.ops_per_second for row in rows}
+def _variant_lines(study: Study) -> list[Line]:
     lines = []
-    for row in rows:
-        once = rates.get((row.engine, _case(row), INIT_ONCE))
-        if row.variant == INIT_PER_OP and row.ops_per_second and once:
-            megabytes = (row.bytes or 0) / 1e6
-            figures = {
-                INIT_PER_OP: _number(row.ops_per_second * megabytes),
-                INIT_ONCE: _number(once * megabytes),
-                "ratio": f"{once / row.ops_per_second:.2f}",
-                "clock": row.clock,
-            }
-            lines.append(_heading(row, names, "") | figures)
+    for task, curves in study.all_curves.items():
+        streamed = study.all_curves.get(task._replace(variant=INIT_ONCE), {})
+        for series, curve in curves.items() if task.variant == INIT_PER_OP else ():
+            rates = {row.callers: speed(row) for row in streamed.get(series, ())}
+            megabytes = (task.bytes or 0) / 1e6
+            lines += [
+                heading(row, study)
+                | {
+                    "operation": "",
+                    INIT_PER_OP: number(speed(row) * megabytes),
+                    INIT_ONCE: number(once * megabytes),
+                    "ratio": f"{once / speed(row):.2f}",
+                    "clock": row.clock,
+                }
+                for row in curve
+                if (once := rates.get(row.callers))
+            ]
     return lines
 
 
-def _heading(row: Result, names: dict[str, str], operation: str) -> Line:
-    return {
-        "algorithm": row.algorithm,
-        "operation": operation,
-        "bytes": str(row.bytes or ""),
-        "engine": names[row.engine],
-        "processes": str(row.processes),
-        "threads": str(row.threads),
-    }
-
-
 def _print_table(console: Console, title: str, lines: list[Line], sections: bool) -> None:
-    order = max(lines, key=len)
-    columns = {name: [line.get(name, "") for line in lines] for name in order}
+    columns = {name: [line[name] for line in lines] for name in lines[0]}
     columns = {name: cells for name, cells in columns.items() if any(cells)}
     # What is the same in every row goes in the title, to leave room for what is not.
     shared = [
@@ -100,9 +92,10 @@ def _print_table(console: Console, title: str, lines: list[Line], sections: bool
         for name in ("processes", "threads", "bytes")
         if len(set(columns.get(name, ())) - {""}) == 1
     ]
+    headings = {name: "" if name == "notes" else name for name in columns}
     for name in _FIRST_TO_GO:
         if (
-            sum(1 + max(map(len, [each, *cells])) for each, cells in columns.items())
+            sum(1 + max(map(len, [headings[each], *cells])) for each, cells in columns.items())
             > console.width
         ):
             columns.pop(name, None)
@@ -114,39 +107,12 @@ def _print_table(console: Console, title: str, lines: list[Line], sections: bool
         pad_edge=False,
     )
     for name in columns:
-        table.add_column(
-            name, justify="left" if name in _TEXT_COLUMNS else "right", overflow="fold"
-        )
-    for number, line in enumerate(lines):
-        if fancy and sections and number and line["algorithm"] != lines[number - 1]["algorithm"]:
+        justify: JustifyMethod = "left" if name in TEXT_COLUMNS else "right"
+        table.add_column(headings[name], justify=justify, overflow="fold")
+    for at, line in enumerate(lines):
+        if fancy and sections and at and line["algorithm"] != lines[at - 1]["algorithm"]:
             table.add_section()
         style = {"error": "bold red", "unsupported": "dim"}.get(line.get("ops/s", ""), "")
-        table.add_row(*(Text(line.get(name, "")) for name in columns), style=style)
-    console.print(Text(f"{title} ({', '.join(shared)})", style="bold"))
+        table.add_row(*(Text(line[name]) for name in columns), style=style)
+    console.print(Text(f"{title} ({', '.join(shared)})" if shared else title, style="bold"))
     console.print(table)
-
-
-def _short_names(engines: Iterable[str]) -> dict[str, str]:
-    kinds = {name: name.partition(":")[0] for name in engines}
-    alike = list(kinds.values())
-    return {
-        name: f"{kind}#{number}" if alike.count(kind) > 1 else kind
-        for number, (name, kind) in enumerate(kinds.items(), 1)
-    }
-
-
-def _reason(row: Result, names: dict[str, str]) -> str:
-    """Without what the row itself shows, so that rows with one cause share a note."""
-    reason = row.reason or ""
-    return f"{names[row.engine]}: {reason.partition(f' on {row.engine}: ')[2] or reason}"
-
-
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-
-
-def _duration(seconds: float) -> str:
-    for unit, scale in (("us", 1e6), ("ms", 1e3)):
-        if seconds * scale < 999.5:
-            return f"{seconds * scale:.3g}{unit}"
-    return f"{seconds:.3g}s"

@@ -1,0 +1,52 @@
+"""Text as it was before an editor, a mailer, a wiki or a web page had it."""
+
+import codecs
+import html
+import quopri
+import re
+import unicodedata
+
+_ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*\x07)")
+_QUOTED_PRINTABLE = re.compile(r"=(?:20|09|3D|A0|C2=A0)|[^=\n]{60}=\n")
+_LINE_TAG = re.compile(r"<(?:br|/?(?:p|div|pre|tr|li|h\d))\b[^<>]*>", re.IGNORECASE)
+_CELL_TAG = re.compile(r"</?t[dh]\b[^<>]*>", re.IGNORECASE)
+_OTHER_TAG = re.compile(r"</?[a-z]+(?:\s[^<>]*)?/?>|\[/?(?:code|quote|[bi])\]", re.IGNORECASE)
+# A reply's quoting, a comment's marker, or the time in a CI log.
+_MARGIN = re.compile(r"^(?: *(?:[A-Za-z]{0,8}>|#|//|\* |\d{4}-\d\d-\d\dT[\d:.]+Z))+", re.MULTILINE)
+_TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2011\u2013\u2212|`\t", "''\"\"----   ")
+
+
+class Unreadable(Exception):
+    """Says why, in words that follow the file's name."""
+
+
+def decode(content: bytes) -> str:
+    """With `\\n` for every line end."""
+    start = content[:200]
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = content.decode("utf-16", errors="replace")
+    elif start.count(0) > len(start) / 3:
+        little = start[1::2].count(0) > start[::2].count(0)
+        text = content.decode("utf-16-le" if little else "utf-16-be", errors="replace")
+    else:
+        try:
+            text = content.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            text = content.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
+    return re.sub("\r+\n|\r", "\n", text)
+
+
+def unpaste(text: str) -> str:
+    """Plain lines with single spaces, free of quoting and markup. Wrapped lines stay wrapped."""
+    if _QUOTED_PRINTABLE.search(text):
+        text = decode(quopri.decodestring(text.encode()))
+    text = _CELL_TAG.sub(" ", _LINE_TAG.sub("\n", _ESCAPE_SEQUENCE.sub("", text)))
+    text = html.unescape(_OTHER_TAG.sub("", text)).replace("**", "")
+    text = unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY)
+    text = re.sub("[\u200b-\u200d\ufeff]", "", text)
+    return "\n".join(" ".join(line.split()) for line in _MARGIN.sub("", text).splitlines())
+
+
+def printable(text: str) -> str:
+    """Safe to show: an escape sequence in a file must not reach the terminal."""
+    return "".join(each if each.isprintable() else " " for each in text)

@@ -1,0 +1,56 @@
+"""Findings on what failed, fell back or cannot be taken at face value."""
+
+from collections.abc import Callable, Iterator
+
+from ..._results import ERROR, UNSUPPORTED, WALL, Finding, Result
+from .._notes import cause, servers
+from .._study import Series, Study, Task, grouped
+from .._words import count
+from ._phrases import clock, tasks
+
+_NOISY_SPREAD = 0.2
+_MOST_CAUSES = 3
+
+
+def draw(study: Study) -> Iterator[Finding]:
+    every = set(map(Task.of, study.rows))
+
+    def of_series(wanted: Callable[[Result], object]) -> dict[Series, list[Result]]:
+        return grouped(filter(wanted, study.rows), Series.of)
+
+    for series, rows in of_series(lambda row: row.status == ERROR).items():
+        claim = f"{study.name(series)} failed for {tasks(rows, every)}."
+        yield Finding(claim, clock(series), warning=True, evidence=_why(rows, cause))
+    for series, fallen in of_series(lambda row: row.fallback_reason).items():
+        for server, rows in grouped(fallen, servers).items():
+            claim = f"{study.name(series)} fell back to {server} for {tasks(rows, every)}."
+            why = _why(rows, lambda row: row.fallback_reason or "")
+            yield Finding(claim, clock(series), warning=True, evidence=why)
+    for series, rows in of_series(lambda row: row.kept_up is False and row.clock == WALL).items():
+        yield Finding(
+            f"This host could not keep up with {study.name(series)} in {count(len(rows), 'row')}.",
+            warning=True,
+            evidence=f"The first is {Task.of(rows[0])} with {count(rows[0].callers, 'caller')}. "
+            "Such rows show this host's limit, not the device's: quote the modelled rates.",
+        )
+    yield from _noise(study)
+    for series, rows in of_series(lambda row: row.status == UNSUPPORTED).items():
+        claim = f"{study.name(series)} cannot do {tasks(rows, every)}."
+        yield Finding(claim, clock(series), evidence=_why(rows, cause))
+
+
+def _why(rows: list[Result], reason: Callable[[Result], str]) -> str:
+    reasons = list(dict.fromkeys(reason(row).rstrip(".") for row in rows))
+    more = "; and others" if len(reasons) > _MOST_CAUSES else ""
+    return f"Why: {'; '.join(reasons[:_MOST_CAUSES])}{more}."
+
+
+def _noise(study: Study) -> Iterator[Finding]:
+    spreads = [row.spread for row in study.rows if row.clock == WALL and row.spread is not None]
+    if noisy := [each for each in spreads if each > _NOISY_SPREAD]:
+        yield Finding(
+            f"The timing is noisy in {len(noisy)} of {count(len(spreads), 'measured row')}.",
+            warning=True,
+            evidence=f"Their repeats differ by over {_NOISY_SPREAD:.0%}, and at worst by "
+            f"{max(noisy):.0%}. Run for longer, or on a quieter machine, before quoting them.",
+        )

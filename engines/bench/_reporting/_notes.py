@@ -1,0 +1,43 @@
+"""What has to be said beside a row."""
+
+from collections.abc import Iterator
+
+from .._results import IMPORTED, MODEL, OK, Result
+from . import _words
+
+HOST_LIMITED = "this host could not keep up with the simulated device, so see the modelled rate"
+MAYBE_CPU_TIME = "as printed, which may be over CPU time"
+
+
+def notes(row: Result) -> Iterator[str]:
+    """Without what the row itself shows, so that rows with one cause share a note."""
+    if row.status != OK:
+        yield cause(row)
+    if row.fallback_reason:
+        yield f"fell back to {servers(row)}: {row.fallback_reason}"
+    elif row.served_by and not all(row.engine.startswith(each) for each in row.served_by):
+        yield f"served by {servers(row)}"
+    if row.kept_up is False:
+        yield HOST_LIMITED
+    elif row.kept_up:
+        yield f"a simulated {row.device}, paced in real time"
+    elif row.device and MODEL not in (row.clock, row.source_clock):
+        yield f"a simulator on this host: not the speed of a real {row.device}"
+    if row.clock == IMPORTED and row.source_clock == MODEL:
+        yield "modelled, not measured"
+    elif row.clock == IMPORTED and row.source_clock is None:
+        yield MAYBE_CPU_TIME
+    yield from row.notes
+
+
+def cause(row: Result) -> str:
+    reason = row.reason or row.status
+    return reason.partition(f" on {row.engine}: ")[2] or reason
+
+
+def servers(row: Result) -> str:
+    shares = row.served_by or {"another engine": 1}
+    several = len(shares) > 1
+    return _words.listed(
+        f"{name} ({share:.0%})" if several else name for name, share in shares.items()
+    )
