@@ -4,9 +4,10 @@ import argparse
 import difflib
 import math
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from .._common.terminal import Parser
+from ._arguments import count, list_of
 from ._catalogue import DEFAULT, NAMES, cases, expand
 from ._reporting import add_output_options, check_output_options
 from ._results import MODEL, WALL
@@ -41,7 +42,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     )
     add(
         "--threads",
-        type=_list_of(_count(_MOST_THREADS)),
+        type=list_of(count(_MOST_THREADS)),
         default=[1],
         metavar="N,...",
         help="callers in each process, a row for each number (default 1)",
@@ -49,7 +50,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add(
         "--multi",
         "-multi",
-        type=_count(_MOST_PROCESSES),
+        type=count(_MOST_PROCESSES),
         default=1,
         metavar="N",
         help="processes (default 1)",
@@ -58,14 +59,14 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add(
         "--bytes",
         "-bytes",
-        type=_list_of(_count(_MOST_BYTES)),
+        type=list_of(count(_MOST_BYTES)),
         default=[8192],
         metavar="N,...",
         help="of one AES, HMAC or digest operation (default 8192)",
     )
     add(
         "--batch",
-        type=_list_of(_count(_MOST_IN_A_BATCH)),
+        type=list_of(count(_MOST_IN_A_BATCH)),
         default=[],
         metavar="N,...",
         help="also time sign_many, with a row for each size of batch",
@@ -99,19 +100,6 @@ def _algorithm(text: str) -> str:
     close = difflib.get_close_matches(text.lower(), NAMES)
     advice = f"did you mean {' or '.join(close)}?" if close else "--help lists them"
     raise argparse.ArgumentTypeError(f"there is no algorithm {text!r}; {advice}")
-
-
-def _count(most: int) -> Callable[[str], int]:
-    def count(text: str) -> int:
-        if text.strip().isdecimal() and 1 <= int(text) <= most:
-            return int(text)
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to {most}")
-
-    return count
-
-
-def _list_of(item: Callable[[str], int]) -> Callable[[str], list[int]]:
-    return lambda text: list(dict.fromkeys(map(item, text.strip().rstrip(",").split(","))))
 
 
 def _seconds(text: str) -> float:

@@ -13,7 +13,7 @@ import cryptoframe as cf
 
 from ..._common.softhsm import environment, throwaway_token
 from ..._common.terminal import Parser
-from .._options import _count, _list_of
+from .._arguments import count, list_of
 from .._reporting import add_output_options, check_output_options, publish
 from .._results import ERROR
 from . import _sites
@@ -101,21 +101,21 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--tls", action="append", choices=("1.2", "1.3"), help="repeat for both (default 1.3)")
     add(
         "--clients",
-        type=_list_of(_count(_MOST_CLIENTS)),
+        type=list_of(count(_MOST_CLIENTS)),
         default=[8],
         metavar="N,...",
         help="connections at once, a row for each number (default 8)",
     )
     add(
         "--requests",
-        type=_count(_MOST_REQUESTS),
+        type=count(_MOST_REQUESTS),
         default=4000,
         metavar="N",
         help="timed for each row, each on a new connection (default %(default)s)",
     )
     add(
         "--workers",
-        type=_count(_MOST_WORKERS),
+        type=count(_MOST_WORKERS),
         default=min(os.cpu_count() or 1, _MOST_WORKERS),
         metavar="N",
         help="of nginx; each waits for one signature at a time (default: one a core)",
