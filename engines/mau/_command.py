@@ -10,7 +10,7 @@ from .._common.terminal import Parser
 from . import _published, _tables
 from ._fit import caveats, fit_profile
 from ._measurements import CHOICES, MOST_CALLERS, Measurements, Rate, from_benchmark
-from ._profile_file import BUILT_IN, MOST_NAME_CHARACTERS, as_toml, built_in_file
+from ._profile_file import BUILT_IN, as_name, as_toml, built_in_file
 from ._work import Work
 
 _INTERRUPTED = 130
@@ -87,8 +87,7 @@ def _show(options: argparse.Namespace) -> int:
 
 def _fit(options: argparse.Namespace) -> int:
     seen = _measurements(options)
-    name = "".join(filter(str.isprintable, options.name or seen.engine)) or "device"
-    profile = fit_profile(seen, name[:MOST_NAME_CHARACTERS], options.units)
+    profile = fit_profile(seen, as_name(options.name or seen.engine), options.units)
     notes = list(caveats(profile, seen))
     report = _tables.fitted(profile, seen, options.threads) + "\n" + "\n".join(notes)
     text = "".join(f"# {note}\n" for note in notes) + as_toml(profile)

@@ -17,34 +17,21 @@ from ._work import LIMITS, Work
 _HERTZ = 1e9
 _BUSY_SHARE = 0.8
 _STILL_RISING = 1.1
-_AS_GOOD = 0.01
+_AS_GOOD = 0.03
 _POOR_FIT = 0.2
 _MOST_GUESSES = 3
 
 
 def fit_profile(seen: Measurements, name: str, units: int | None = None) -> Profile:
-    """Of the devices that explain the rates, the one with the fewest units."""
+    """The simplest device that explains the rates about as well as any."""
     if len(seen.rates) > MOST_RATES:
         raise cf.InvalidInput(f"a fit takes at most {MOST_RATES} rates")
     work = seen.work
     limit = {"aes_modes": [work.mode]} if work.mode else {LIMITS[type(work.spec)]: work.spec.bits}
     blank = Profile(name=name).stating("assumed", {"clock_mhz": _HERTZ / 1e6, **limit})
-    if units is None and _runs_on_host(seen):
-        on_host = {"units": min(seen.cores or 1, MOST_CALLERS), "polls": True}
-        return _with_times(blank.stating("assumed", on_host), seen)
-    blank = _with_host(blank, seen)
-    if units is not None:
-        return _with_times(blank.stating("documented", {"units": units}), seen)
-
-    best = max(seen.rates, key=lambda each: each.per_second)
-    fewest = max(1, min(best.callers, int(best.per_second * _device_seconds(blank, seen))))
-    guesses = [fewest]
-    if _distinct(seen) > 2:  # enough to show units that slow each other down
-        guesses += sorted({each.callers for each in seen.rates if each.callers > fewest})
-    origin = "fitted" if _levels_off(seen) else "assumed"
     chosen, least_error = blank, inf
-    for guess in guesses[: 1 + _MOST_GUESSES]:
-        profile = _with_times(blank.stating(origin, {"units": guess}), seen)
+    for shape, sharing in _shapes(blank, seen, units):
+        profile = _with_times(shape, seen, sharing)
         if (error := _worst_error(profile, seen)) < least_error - _AS_GOOD:
             chosen, least_error = profile, error
         if least_error <= _AS_GOOD:
@@ -56,13 +43,31 @@ def caveats(profile: Profile, seen: Measurements) -> Iterator[str]:
     """What the measurements left open."""
     yield f"Fitted to {seen.algorithm} {seen.work.operation}. Any other work is extrapolated."
     if profile.polls:
-        yield f"The callers kept their CPUs busy, so the units are the host's {profile.units} cores."
+        yield f"The callers kept their CPUs busy, so the units are {profile.units} host cores."
         yield "If there is a device, and its driver polls, give --units."
     elif not _levels_off(seen):
         yield "The rate was still rising at the most callers that were measured."
         yield "The device may do more than is modelled: measure with more callers."
     if (error := _worst_error(profile, seen)) > _POOR_FIT:
         yield f"The model is {error:.0%} off one of the rates, so do not rely on this profile."
+
+
+def _shapes(blank: Profile, seen: Measurements, units: int | None) -> list[tuple[Profile, bool]]:
+    """Machines to try, simplest first, and whether their units may slow each other down."""
+    if units is None and _runs_on_host(seen):
+        on_host = {"units": min(seen.cores or 1, MOST_CALLERS), "polls": True}
+        return [(blank.stating("assumed", on_host), True)]
+    card = _with_host(blank, seen)
+    if units is not None:
+        return [(card.stating("documented", {"units": units}), each) for each in (False, True)]
+    best = max(seen.rates, key=lambda each: each.per_second)
+    fewest = max(1, min(best.callers, int(best.per_second * _device_seconds(card, seen))))
+    guesses = [(fewest, False)]
+    if _distinct(seen) > 2:
+        more = sorted({each.callers for each in seen.rates if each.callers > fewest})
+        guesses += [(count, True) for count in more[:_MOST_GUESSES]]
+    origin = "fitted" if _levels_off(seen) else "assumed"
+    return [(card.stating(origin, {"units": count}), sharing) for count, sharing in guesses]
 
 
 def _worst_error(profile: Profile, seen: Measurements) -> float:
@@ -97,11 +102,11 @@ def _with_host(profile: Profile, seen: Measurements) -> Profile:
     return host.stating("fitted", {_host_constant(seen.work): cycles})
 
 
-def _with_times(profile: Profile, seen: Measurements) -> Profile:
+def _with_times(profile: Profile, seen: Measurements, sharing: bool) -> Profile:
     """Start from what meets the first rate and the best exactly, then let every rate pull."""
     best = max(seen.rates, key=lambda each: each.per_second)
     seconds = _device_seconds(profile, seen)
-    at_work = min(profile.units, best.callers)
+    at_work = min(profile.units, max(each.callers for each in seen.rates))
     unit_seconds = min(seconds, at_work / best.per_second)
     slowed = at_work / (best.per_second * unit_seconds) - 1
     speed = "round_cycles" if seen.work.mode else "product_cycles"
@@ -110,10 +115,10 @@ def _with_times(profile: Profile, seen: Measurements) -> Profile:
     scales = {speed: unit_seconds / unit_at_one}
     start: dict[str, Any] = dict(scales)
     distinct = _distinct(seen)
-    if not profile.polls and (distinct > 2 or unit_seconds < seconds):
+    if not profile.polls and (unit_seconds < seconds or distinct > 1 + sharing):
         scales["round_trip_cycles"] = seconds * _HERTZ
         start["round_trip_cycles"] = (seconds - unit_seconds) * _HERTZ
-    if at_work > 1 and distinct > len(scales):
+    if sharing and at_work > 1 and distinct > len(scales):
         scales["unit_sharing"] = 1 / at_work
         start["unit_sharing"] = max(0.0, slowed) / (at_work - 1)
     fitted = fit(replace(profile, **start), scales, _observations(seen))

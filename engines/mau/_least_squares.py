@@ -25,7 +25,8 @@ class Observation:
 
     def error(self, profile: Profile) -> float:
         """The model's, as a share of what was seen."""
-        return rate(replace(profile, **self.machine), self.work, self.threads) / self.rate - 1
+        machine = replace(profile, **self.machine)
+        return rate(machine, self.work, self.threads, rough=True) / self.rate - 1
 
 
 def fit(profile: Profile, scales: Mapping[str, float], seen: Sequence[Observation]) -> Profile:

@@ -17,6 +17,7 @@ MOST_RATES = 32
 _FORMAT = 1
 _MOST_BYTES = 32 << 20
 _SLOWEST, _FASTEST = 0.01, 1e8
+_KNOWN = {"clock": ("wall", "model", "imported"), "status": ("ok", "unsupported", "error")}
 # A profile describes one device under one load, so the rows must agree in all of these.
 CHOICES = ("engine", "algorithm", "operation", "bytes", "variant")
 
@@ -74,13 +75,16 @@ def _from_report(report: Any, wanted: Mapping[str, object]) -> Measurements:
     first, cores = rows[0], (report.get("host") or {}).get("cores")
     once = first.get("variant") == "init-once"
     work = Work.named(first["algorithm"], first["operation"], first.get("bytes") or 0, not once)
-    known_cores = cores if type(cores) is int and cores > 0 else None
+    known_cores = int(cores) if cores and cores >= 1 else None
     return Measurements(
         str(first["engine"]), first["algorithm"], work, list(map(_rate, rows)), known_cores
     )
 
 
 def _is_measurement(row: Any) -> bool:
+    for field, known in _KNOWN.items():
+        if row[field] not in known:
+            raise ValueError(f"a row's {field} is {row[field]!r}, not one of {', '.join(known)}")
     clock = row.get("source_clock") if row["clock"] == "imported" else row["clock"]
     return bool(clock == "wall" and row["status"] == "ok" and row.get("variant") != "batch")
 
@@ -101,4 +105,5 @@ def _rate(row: Any) -> Rate:
     # An imported row's CPU was that of another machine, whose cores are not known.
     cpu, ops = row.get("cpu_seconds") if row["clock"] == "wall" else None, row.get("ops")
     cpu_each = cpu / ops if cpu and ops and cpu > 0 and ops > 0 else None
-    return Rate(row["threads"] * row.get("processes", 1), row["ops_per_second"], cpu_each)
+    callers = row["threads"] * row.get("processes", 1)
+    return Rate(callers if callers % 1 else int(callers), row["ops_per_second"], cpu_each)

@@ -12,8 +12,8 @@ from ._text import read_text
 
 FORMAT = 1
 BUILT_IN = ("t1", "t2", "bcm5820", "sca4000")
-MOST_NAME_CHARACTERS = 200
 
+_MOST_NAME_CHARACTERS = 200
 _MOST_BYTES = 1 << 16
 _KEYS = ("format", "name", "base", *ORIGINS)
 
@@ -39,6 +39,12 @@ def built_in_file(device: str) -> Path:
     return Path(__file__).with_name("profiles") / f"{device}.toml"
 
 
+def as_name(text: str) -> str:
+    """One short line, fit for a terminal and for error messages."""
+    line = "".join(filter(str.isprintable, " ".join(text.split())))
+    return line[:_MOST_NAME_CHARACTERS] or "device"
+
+
 def as_toml(profile: Profile) -> str:
     lines = [f"format = {FORMAT}", f"name = {json.dumps(profile.name, ensure_ascii=False)}"]
     for origin in ORIGINS:
@@ -59,10 +65,10 @@ def _from_tables(tables: dict[str, Any], file_name: str) -> Profile:
             f"{unknown[0]!r} is not one of {', '.join(_KEYS)}; a constant goes under one of the"
             " last three, to say where it came from"
         )
-    name = tables.get("name", file_name)
-    if not (isinstance(name, str) and name.isprintable() and 0 < len(name) <= MOST_NAME_CHARACTERS):
-        raise ValueError(f"name must be one line of at most {MOST_NAME_CHARACTERS} characters")
-    profile = Profile(name=name)
+    name = tables.get("name") or file_name
+    if not isinstance(name, str):
+        raise ValueError("name must be text, in quotes")
+    profile = Profile(name=as_name(name))
     if "base" in tables:
         if tables["base"] not in BUILT_IN:
             raise ValueError(f"base must be one of {', '.join(BUILT_IN)}")

@@ -24,6 +24,8 @@ _DEFAULT_DEVICE = "t1"
 
 
 class MauProvider(Provider):
+    path_options = ("fault_file",)
+
     def __init__(
         self,
         *,
@@ -40,9 +42,9 @@ class MauProvider(Provider):
         **overrides: object,
     ) -> None:
         if unknown := [name for name in overrides if name not in CONSTANTS]:
-            options = [*(MauProvider.__init__.__kwdefaults__ or ()), "allow_weak"]
+            options = MauProvider.__init__.__kwdefaults__ or ()
             raise cf.InvalidInput(
-                f"mau has no option {unknown[0]}; its options are {', '.join(options)}, and a"
+                f"mau has no option {unknown[0]}; its own are {', '.join(options)}, and a"
                 f" profile's constants: {', '.join(CONSTANTS)}"
             )
         device = os.fspath(device)
@@ -77,7 +79,8 @@ class MauProvider(Provider):
         if request.operation in ("generate", "import"):
             raise cf.Unsupported("keys are made and loaded by the host, which is not modelled")
         work, failed_units = _work(request, size), self._faults.lasting().failed_units
-        return replace(simulate(self._profile, work, threads, failed_units), paced=self._pace)
+        prediction = simulate(self._profile, work, threads, failed_units=failed_units)
+        return replace(prediction, paced=self._pace)
 
     def generate_key(self, spec: cf.KeySpec, options: KeyOptions) -> ProviderKey:
         """As with the real devices, keys are made on the host."""

@@ -85,7 +85,7 @@ def claims() -> Iterator[Claim]:
 
     lead = min(rate(t2, _INIT_ONCE, n) / rate(t2, _INIT_PER_OP, n) for n in (1, 8, 16, 32, 64))
     yield Claim(
-        "t2: Init-once beats Init-per-op, 1 to 64 callers", f"{lead:.2f}× or more", lead > 1
+        "t2: Init-once beats Init-per-op, 1 to 64 callers", f"{lead:.2f}x or more", lead > 1
     )
     peak, eight = rate(t2, _INIT_ONCE, callers_to_fill(t2)), rate(t2, _INIT_ONCE, 8)
     yield Claim(

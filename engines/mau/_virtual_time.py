@@ -14,10 +14,14 @@ from ._work import Work, require
 # Calls for each caller. Without noise, the queues have settled by the second.
 _WARM_UP_ROUNDS = 2
 _ROUNDS = 4
+# Under an uneven load, four rounds can be 2% off: near enough only for the trials of a fit.
+_LEAST_CALLS = 600
 _DIGITS = 9
 
 
-def simulate(profile: Profile, work: Work, threads: int, failed_units: int = 0) -> Prediction:
+def simulate(
+    profile: Profile, work: Work, threads: int, *, failed_units: int = 0, rough: bool = False
+) -> Prediction:
     """`threads` callers, each of which calls again as soon as it is answered."""
     require(profile, work)
     if threads > MOST_CALLERS:
@@ -26,12 +30,14 @@ def simulate(profile: Profile, work: Work, threads: int, failed_units: int = 0) 
     independent = profile.on_chip and not (failed_units or profile.unit_sharing)
     copies = gcd(threads, profile.units) if independent and profile.placement == "floating" else 1
     part = replace(profile, units=profile.units // copies)
-    timed = _run(Machine(part, failed_units), job(part, work), threads // copies)
+    callers = threads // copies
+    rounds = _ROUNDS if rough else max(_ROUNDS, _LEAST_CALLS // threads)
+    timed = _run(Machine(part, failed_units), job(part, work), callers, rounds * callers)
 
     calls = [call for call, _ in timed]
     latencies = sorted(latency for _, latency in timed)
     # By Little's law, which unlike a stopwatch loses no part of a call at either end.
-    seconds = sum(latencies) / (threads // copies)
+    seconds = sum(latencies) / callers
     cpu_share = _share(sum(call.cpu for call in calls), part.hardware_threads * seconds)
     return Prediction(
         device=profile.name,
@@ -46,12 +52,12 @@ def simulate(profile: Profile, work: Work, threads: int, failed_units: int = 0) 
     )
 
 
-def rate(profile: Profile, work: Work, threads: int) -> float:
-    prediction = simulate(profile, work, threads)
+def rate(profile: Profile, work: Work, threads: int, *, rough: bool = False) -> float:
+    prediction = simulate(profile, work, threads, rough=rough)
     return prediction.ops / prediction.seconds
 
 
-def _run(machine: Machine, each_job: Job, threads: int) -> list[tuple[Call, float]]:
+def _run(machine: Machine, each_job: Job, threads: int, calls: int) -> list[tuple[Call, float]]:
     """Each timed call, with its latency."""
     clock, timed = machine.clock, []
     warming_up = threads
@@ -71,7 +77,7 @@ def _run(machine: Machine, each_job: Job, threads: int) -> list[tuple[Call, floa
 
     for _ in range(threads):
         clock.process(caller())
-    while len(timed) < _ROUNDS * threads:
+    while len(timed) < calls:
         clock.step()
     return timed
 

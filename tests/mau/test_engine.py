@@ -1,0 +1,112 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import gmpy2
+import pytest
+
+import cryptoframe as cf
+from engines._common import host_keys
+from engines.mau import _rsa
+from support.programs import python
+from support.vectors import nist, octets
+
+
+@pytest.fixture
+def mau():
+    with cf.open("mau", device="t1", allow_weak=True) as engine:
+        yield engine
+
+
+@pytest.mark.parametrize(
+    "spec", [cf.RSA(2112), cf.DSA(2048), cf.EC("P-256"), cf.DH("ffdhe2048"), cf.AES(128)], ids=str
+)
+def test_declines_what_the_t1_cannot_do(mau, spec):
+    assert not mau.supports(spec)
+    with pytest.raises(cf.Unsupported, match="RSA up to 2048 bits and DSA up to 1024"):
+        mau.generate_key(spec)
+    assert mau.stats() == []
+
+
+def test_an_unknown_device_is_refused():
+    with pytest.raises(cf.InvalidInput, match="no device 't9'; there is t1"):
+        cf.open("mau:device=t9")
+
+
+def test_a_faulty_crt_half_is_never_released(mau, monkeypatch):
+    key, faults = mau.generate_key(cf.RSA(1024)), iter([1, 0])
+    monkeypatch.setattr(_rsa, "powmod_sec", lambda *args: gmpy2.powmod_sec(*args) + next(faults, 0))
+    with pytest.raises(cf.EngineUnavailable, match="withheld"):
+        key.sign(b"message")
+    key.public_key().verify(key.sign(b"message"), b"message")
+
+
+def test_private_operations_are_blinded_halves_without_the_gil(mau, monkeypatch):
+    key, calls = mau.generate_key(cf.RSA(1024)), []
+
+    def watched(base, exponent, modulus):
+        calls.append((base, modulus.bit_length(), gmpy2.get_context().allow_release_gil))
+        return gmpy2.powmod_sec(base, exponent, modulus)
+
+    monkeypatch.setattr(_rsa, "powmod_sec", watched)
+    with ThreadPoolExecutor(1) as thread:
+        first, second = thread.map(key.sign, [b"same"] * 2, [cf.PKCS1v15()] * 2)
+    assert first == second
+    assert len({base for base, *_ in calls}) == 4
+    assert {call[1:] for call in calls} == {(512, True)}
+    assert not gmpy2.get_context().allow_release_gil
+
+
+def test_dsa_parameters_under_which_signing_would_never_end_are_refused(mau):
+    p, q, _ = host_keys.dsa_parameters(1024)
+    with pytest.raises(cf.InvalidInput, match="inconsistent"):
+        mau.import_key(host_keys.dsa_public_key(p, q, 2, 4))
+
+
+@pytest.mark.parametrize(
+    ("spec", "name", "concurrency"),
+    [
+        ("mau", "mau", 32),
+        ("mau:device=t1;pace=false", "mau", 32),
+        ("mau:units=4;clock-mhz=1000", "mau:clock_mhz=1000;units=4", 16),
+        ("mau:device=t2;placement=bound", "mau:device=t2;placement=bound", 64),
+        ("mau:device=bcm5820;crt=yes", "mau:device=bcm5820;crt=true", 8),
+        ("mau:device=sca4000", "mau:device=sca4000", 32),
+        ("mau:busy=0.5;seed=1", "mau:busy=0.5", 32),
+    ],
+)
+def test_the_name_says_what_differs_and_the_concurrency_fills_the_device(spec, name, concurrency):
+    engine = cf.open(spec, allow_weak=True)
+    assert (engine.name, engine._provider.concurrency) == (name, concurrency)
+    filled = engine.predict(cf.RSA(1024), operation="sign", threads=concurrency)
+    assert filled.unit_utilisation > 0.99
+    assert filled.paced == ("pace=false" not in spec)
+
+
+def test_the_t2_has_no_gcm_and_says_what_it_has():
+    key = cf.open("mau", device="t2").generate_key(cf.AES(128))
+    with pytest.raises(cf.Unsupported, match=r"EC up to 521, AES-CBC and AES-CTR\. .*: CBC, CTR"):
+        key.encrypt(b"secret")
+
+
+@pytest.mark.parametrize("file", ["CBC/CBCMMT128.rsp", "CBC/CBCMMT256.rsp", "CTR/aes-192-ctr.txt"])
+def test_the_t2_gives_nists_answers(file):
+    t2 = cf.open("mau", device="t2")
+    records = nist(f"ciphers/AES/{file}", {"CIPHERTEXT"})
+    records = [each for each in records if each["heading"] == "ENCRYPT"]
+    for record in records:
+        raw, iv, plaintext, ciphertext = octets(record, "KEY", "IV", "PLAINTEXT", "CIPHERTEXT")
+        key = t2.import_secret(cf.AES(8 * len(raw)), raw)
+        mechanism = cf.CBC(iv, padding=False) if "CBC" in file else cf.CTR(iv)
+        assert key.encrypt(plaintext, mechanism) == ciphertext
+        with key.decryptor(mechanism) as stream:
+            pieces = stream.update(ciphertext[:7]), stream.update(ciphertext[7:]), stream.finalize()
+        assert b"".join(pieces) == plaintext
+    assert len(records) >= 3
+
+
+def test_simpy_is_loaded_only_when_time_is_modelled():
+    source = """
+        import sys, cryptoframe as cf
+        cf.open("mau", pace=False).generate_key(cf.RSA(2048)).sign(b"")
+        print("simpy" in sys.modules, cf.open("mau") and "simpy" in sys.modules)
+    """
+    assert python(source).stdout == "False True\n"
