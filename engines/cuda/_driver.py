@@ -1,7 +1,6 @@
 """The CUDA driver: a device with its loaded code, and lanes on which to run it."""
 
 import ctypes
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -10,23 +9,10 @@ from cuda.bindings import driver
 
 import cryptoframe as cf
 
+from . import _fork
 from ._layout import THREADS
 
 _ATTRIBUTE = driver.CUdevice_attribute
-_started_in: int | None = None
-
-
-def forked() -> bool:
-    """Whether CUDA was started before a fork. The driver and its memory are then not there."""
-    return _started_in not in (None, os.getpid())
-
-
-def refuse_if_forked() -> None:
-    if forked():
-        raise cf.EngineUnavailable(
-            "CUDA does not survive fork; open the engine only after forking, or start the process"
-            " with multiprocessing's spawn method"
-        )
 
 
 def call(name: str, *arguments: Any) -> Any:
@@ -41,11 +27,10 @@ class Device:
     """A GPU's primary context, which other CUDA libraries in the process share."""
 
     def __init__(self, number: int) -> None:
-        global _started_in
-        refuse_if_forked()
+        _fork.refuse_child()
         call("cuInit", 0)
-        _started_in = os.getpid()
-        if not 0 <= number < (count := call("cuDeviceGetCount")):
+        _fork.note_start()
+        if number not in range(count := call("cuDeviceGetCount")):
             raise cf.InvalidInput(f"there is no device {number}; the last is {count - 1}")
         self._device = call("cuDeviceGet", number)
         self.name: str = call("cuDeviceGetName", 256, self._device).partition(b"\0")[0].decode()

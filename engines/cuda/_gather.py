@@ -36,7 +36,7 @@ class Gatherer(Generic[L]):
     def submit(
         self, kind: Hashable, items: list[bytes], run: Callable[[L, list[bytes]], list[bytes]]
     ) -> list[bytes]:
-        """A result for each item. Calls of one `kind` may share a batch, and so one call's `run`."""
+        """A result for each item. Calls of one `kind` may share a batch and its leader's `run`."""
         mine = _Batch()
         try:
             with self._changed:

@@ -9,7 +9,7 @@ from cryptoframe.provider import KeyOptions, ProviderKey, spec_of
 
 from .._common import rsa_padding
 from .._common.gate import Gate
-from . import _driver
+from . import _fork
 from ._driver import Lane
 from ._layout import Encoding, PackedKey
 from ._pipeline import RECOVER, SIGN, Pipeline
@@ -56,7 +56,7 @@ class CudaKey(ProviderKey):
 
     def destroy(self) -> None:
         self._key = None
-        if _driver.forked():
+        if _fork.in_child():
             self._packed.erase()
             return
         with self._running.alone():  # until its batches have ended, and so wiped their memory
@@ -74,6 +74,6 @@ class CudaKey(ProviderKey):
             with self._running:
                 if self._key is None:
                     raise cf.KeyNotFound("the key was destroyed during the call")
-                return self._pipeline.run(lane, steps, self._packed, batch, encoding)
+                return self._pipeline.run(steps, self._packed, encoding, lane, batch)
 
         return self._pipeline.submit((self, steps, encoding), items, run)

@@ -25,7 +25,7 @@ LIMB_COUNTS = (
 _SHORTEST_PRIME_BITS = 256  # so that no blinding factor is ever a multiple of one
 _LONGEST_PRIME_BITS = LIMB_BITS * LIMB_COUNTS[-1] - 2
 
-_HASHES = ("sha1", "sha224", "sha256", "sha384", "sha512")
+HASHES = ("sha1", "sha224", "sha256", "sha384", "sha512")
 _REQUEST = struct.Struct("<8I32s")
 
 
@@ -128,7 +128,7 @@ def request(messages: list[bytes], tag: int, encoding: Encoding) -> bytes:
     header = _REQUEST.pack(
         len(messages),
         tag,
-        _HASHES.index(mechanism.hash),
+        HASHES.index(mechanism.hash),
         digest_bytes,
         encoding.prehashed,
         isinstance(mechanism, cf.PSS),

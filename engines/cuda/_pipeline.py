@@ -1,7 +1,7 @@
 """A batch's way through the device.
 
-No key stays there. Each batch takes its key along, which costs a few kilobytes, and the last step of
-each zeroes all the memory that it used.
+No key stays there. Each batch takes its key along, which costs a few kilobytes, and the last step
+of each zeroes all the memory that it used.
 """
 
 import os
@@ -16,7 +16,7 @@ from typing import Any
 
 import cryptoframe as cf
 
-from . import _compiler, _driver, _layout
+from . import _compiler, _fork, _layout
 from ._driver import Device, Lane
 from ._gather import Gatherer
 from ._layout import THREADS, Shape
@@ -47,7 +47,7 @@ class Pipeline:
 
     def load(self, shape: Shape) -> None:
         """Have the kernels for keys of this shape ready, which takes seconds the first time."""
-        _driver.refuse_if_forked()
+        _fork.refuse_child()
         with self._loading:
             if not self._release.alive:
                 raise cf.Closed("the engine is closed")
@@ -59,16 +59,16 @@ class Pipeline:
     def submit(
         self, kind: Hashable, items: list[bytes], run: Callable[[Lane, list[bytes]], list[bytes]]
     ) -> list[bytes]:
-        _driver.refuse_if_forked()  # before any lock, which the fork may have copied while held
+        _fork.refuse_child()  # before any lock, which the fork may have copied while held
         return self._gatherer.submit(kind, items, run)
 
     def run(
         self,
-        lane: Lane,
         steps: Sequence[str],
         key: _layout.PackedKey,
-        items: list[bytes],
         encoding: _layout.Encoding,
+        lane: Lane,
+        items: list[bytes],
     ) -> list[bytes]:
         """A block for each item, or an error if the device did not vouch for every one."""
         count, size, blocks = len(items), 4 * key.shape.words, -(-len(items) // THREADS)
@@ -107,7 +107,7 @@ class Pipeline:
         self.submit(object(), [], partial(self._scrub, shape))
 
     def close(self) -> None:
-        if not _driver.forked():
+        if not _fork.in_child():
             self._gatherer.close()
             with self._loading:
                 self._release()
@@ -125,7 +125,7 @@ def _scrub(device: Device, lane: Lane, kernels: dict[str, Any]) -> None:
 
 
 def _release(device: Device, lanes: list[Lane], loaded: dict[Shape, dict[str, Any]]) -> None:
-    if _driver.forked():
+    if _fork.in_child():
         return
     try:
         with device.current():

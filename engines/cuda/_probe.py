@@ -10,7 +10,6 @@ import sys
 from importlib.util import find_spec
 
 _DRIVER = "libcuda.so.1"
-_NO_DRIVER = f"there is no NVIDIA driver ({_DRIVER})"
 _OLDEST_DRIVER = 12_000
 _PATIENCE_SECONDS = 30
 
@@ -19,8 +18,8 @@ def missing_software() -> str | None:
     if sys.platform != "linux":
         return "the cuda engine runs on Linux only"
     lacks = []
-    if not _driver():
-        lacks.append(_NO_DRIVER)
+    if reason := _missing_driver():
+        lacks.append(reason)
     if not (find_spec("cuda") and find_spec("cuda.bindings")):
         lacks.append("NVIDIA's Python packages are missing: install cryptoframe's extra [cuda]")
     return ", and ".join(lacks) or None
@@ -43,24 +42,23 @@ def missing_gpu() -> str | None:
     return answer.stdout.strip() or None if answer.returncode == 0 else None
 
 
-def _driver() -> ctypes.CDLL | None:
+def _missing_driver() -> str | None:
     try:
-        return ctypes.CDLL(_DRIVER)
+        driver, version = ctypes.CDLL(_DRIVER), ctypes.c_int()
     except OSError:
-        return None
+        return f"there is no NVIDIA driver ({_DRIVER})"
+    if driver.cuDriverGetVersion(ctypes.byref(version)) == 0 and version.value < _OLDEST_DRIVER:
+        return "the NVIDIA driver is older than CUDA 12 (release 525)"
+    return None
 
 
-def _ask_driver() -> str:
-    driver, number, text = _driver(), ctypes.c_int(), ctypes.c_char_p()
-    if not driver:
-        return _NO_DRIVER
+def _start_driver() -> str:
+    driver, text = ctypes.CDLL(_DRIVER), ctypes.c_char_p()
     if status := driver.cuInit(0):
         driver.cuGetErrorString(status, ctypes.byref(text))
         return f"the NVIDIA driver says: {(text.value or b'unknown error').decode()}"
-    if driver.cuDriverGetVersion(ctypes.byref(number)) or number.value < _OLDEST_DRIVER:
-        return "the NVIDIA driver is older than CUDA 12 (release 525)"
     return ""
 
 
 if __name__ == "__main__":
-    print(_ask_driver())
+    print(_missing_driver() or _start_driver())

@@ -7,7 +7,7 @@ import cryptoframe as cf
 from cryptoframe.provider import KeyOptions, Provider, ProviderKey, Request
 
 from .._common import host_keys
-from . import _probe
+from . import _fork, _probe
 
 _SPECS = (cf.RSA(2048), cf.RSA(3072), cf.RSA(4096))
 _OPERATIONS = ("generate", "import", "sign", "verify")
@@ -35,6 +35,8 @@ class CudaProvider(Provider):
 
     @classmethod
     def why_unavailable(cls) -> str | None:
+        if _fork.in_child():
+            return _fork.REASON
         return _probe.missing_software() or _probe.missing_gpu()
 
     def check(self, request: Request) -> None:

@@ -68,7 +68,7 @@ struct Numbers {
 
 typedef Quad Powers[1 << WINDOW_BITS][QUADS][THREADS];
 
-// A block's intermediate values. They are here, not in local memory, so that the host can zero them.
+// A block's intermediate values: here, and not in local memory, so that the host can zero them.
 struct Work {
     Numbers encoded, unblinder, value, halves[2];
     Powers powers[2];
@@ -77,7 +77,7 @@ struct Work {
 static_assert(sizeof(PublicKey) == PUBLIC_KEY_BYTES && sizeof(Prime) == PRIME_BYTES, "");
 static_assert(sizeof(Request) == REQUEST_BYTES && sizeof(Work) == WORK_BYTES, "");
 
-// Hides a mask's origin, or the compiler might turn its use back into a branch.
+// Hides where a value comes from. The compiler might turn the use of a mask back into a branch.
 INLINE u32 opaque(u32 value) {
     asm volatile("" : "+r"(value));
     return value;

@@ -18,7 +18,8 @@ typedef u64 Columns[LIMBS];
 
 // Adds digit * a, and the multiple of p that clears the lowest column, then drops that column.
 // Of `a`, limbs below FROM are left out, and limbs from TO on count twice.
-template <int FROM, int TO> INLINE void row(Columns &t, const Limbs &a, u32 digit, const Prime &prime) {
+template <int FROM, int TO>
+INLINE void row(Columns &t, const Limbs &a, u32 digit, const Prime &prime) {
     InOrder p = {prime.p};
     u64 lowest = FROM == 0 ? multiply_add(a[0], digit, t[0]) : t[0];
     u32 m = (u32)lowest * prime.inverse & LIMB_MASK;
@@ -55,14 +56,15 @@ template <int ROWS = LIMBS, class Digits>
 INLINE void multiply(Limbs &a, Digits digits, const Prime &prime) {
     Columns t = {};
     // Unrolled, the loop needs no moves between registers, but a few more of them.
-#pragma unroll (ROWS <= 55 ? 2 : 1)
+#pragma unroll(ROWS <= 55 ? 2 : 1)
     for (int i = 0; i < ROWS; i++) row<0, LIMBS>(t, a, digits[i], in_row(prime, i));
     carry_out(a, t);
 }
 
 // A band of rows skips the limbs of earlier bands, which have counted those products twice. That
 // saves nearly as much as a square unrolled in full, in code that fits the instruction cache.
-template <int FROM> INLINE void bands(Columns &t, const Limbs &a, Number digits, const Prime &prime) {
+template <int FROM>
+INLINE void bands(Columns &t, const Limbs &a, Number digits, const Prime &prime) {
     constexpr int TO = FROM + BAND < LIMBS ? FROM + BAND : LIMBS;
 #pragma unroll 1
     for (int i = FROM; i < TO; i++) row<FROM, TO>(t, a, digits[i], in_row(prime, i));
@@ -117,7 +119,7 @@ INLINE void look_up(Limbs &a, const Powers &powers, int window, const Prime &pri
     u32 wanted = prime.exponent[bit / LIMB_BITS] >> (bit % LIMB_BITS) & ((1 << WINDOW_BITS) - 1);
 #pragma unroll
     for (int j = 0; j < LIMBS; j++) a[j] = 0;
-#pragma unroll (CROWDED ? 1 : 2)
+#pragma unroll(CROWDED ? 1 : 2)
     for (u32 power = 0; power < 1 << WINDOW_BITS; power++) {
         u32 mask = mask_if_zero(opaque(power) ^ wanted);
 #pragma unroll

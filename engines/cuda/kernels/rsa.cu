@@ -17,10 +17,11 @@ constexpr int BLOCKS = LIMBS <= 37 ? 3 : 2;
 constexpr int SCRUBBED_BYTES = 512;
 
 // All take the same arguments. `output` gets count results of BYTES, then count verdicts.
-#define KERNEL(name)                                                                    \
-    extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) NAMED(name, WORDS, LIMBS)(    \
-        const PublicKey *key, const Request *request, const Prime *primes, const u64 *seed, \
-        Work *works, u32 *output)
+#define KERNEL(name)                                                                         \
+    extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) NAMED(name, WORDS, LIMBS)( \
+        const PublicKey *key, const Request *request, const Prime *primes, const u64 *seed,  \
+        Work *works, u32 *output                                                             \
+    )
 
 INLINE u32 position() { return blockIdx.x * THREADS + threadIdx.x; }
 
@@ -45,7 +46,8 @@ INLINE void answer(u32 *output, const Request *request, Number value, u32 mask) 
 #pragma unroll 4
     for (int word = 0; word < WORDS; word++) {
         u32 x = value[WORDS - 1 - word] & mask;
-        output[position() * WORDS + word] = x << 24 | (x & 0xff00) << 8 | (x >> 8 & 0xff00) | x >> 24;
+        output[position() * WORDS + word] =
+            x << 24 | (x & 0xff00) << 8 | (x >> 8 & 0xff00) | x >> 24;
     }
     output[request->count * WORDS + position()] = request->tag & mask;
 }
@@ -66,7 +68,7 @@ KERNEL(blind) {
     if (position() >= request->count) return;
     Work &work = works[blockIdx.x];
     Number u = work.unblinder.mine(), r = work.value.mine();
-    draw(r, seed, position());  // taken to be in Montgomery form already
+    draw(r, seed, position());   // taken to be in Montgomery form already
     r[WORDS - 1] &= 0x7fffffff;  // below n
     raise(u, r, *key);
     multiply(u, u, work.encoded.mine(), *key);

@@ -75,12 +75,15 @@ template <class Word> INLINE void compress(Word (&state)[8], Word (&w)[16]) {
 #pragma unroll 2
     for (int round = 0; round < (wide ? 80 : 64); round++) {
         Word first = h + (wide ? big_sigma(e, 14, 18, 41) : big_sigma(e, 6, 11, 25)) +
-                     ((e & f) ^ (~e & g)) + (Word)(ROUND_CONSTANTS[round] >> (wide ? 0 : 32)) + w[0];
+                     ((e & f) ^ (~e & g)) + (Word)(ROUND_CONSTANTS[round] >> (wide ? 0 : 32)) +
+                     w[0];
         Word second = (wide ? big_sigma(a, 28, 34, 39) : big_sigma(a, 2, 13, 22)) +
                       ((a & b) ^ (a & c) ^ (b & c));
         h = g, g = f, f = e, e = d + first, d = c, c = b, b = a, a = first + second;
-        shift_in(w, w[0] + (wide ? small_sigma(w[1], 1, 8, 7) : small_sigma(w[1], 7, 18, 3)) + w[9] +
-                        (wide ? small_sigma(w[14], 19, 61, 6) : small_sigma(w[14], 17, 19, 10)));
+        shift_in(
+            w, w[0] + (wide ? small_sigma(w[1], 1, 8, 7) : small_sigma(w[1], 7, 18, 3)) + w[9] +
+                   (wide ? small_sigma(w[14], 19, 61, 6) : small_sigma(w[14], 17, 19, 10))
+        );
     }
     state[0] += a, state[1] += b, state[2] += c, state[3] += d;
     state[4] += e, state[5] += f, state[6] += g, state[7] += h;

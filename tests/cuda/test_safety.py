@@ -1,0 +1,245 @@
+"""Faults, blinding, zeroing and fork. Those that use `launches` name it before any key."""
+
+import gc
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from cuda.bindings import driver
+
+import cryptoframe as cf
+from engines.cuda import _driver
+from engines.cuda._layout import THREADS
+from support import gpu
+from support.programs import python
+
+V15 = cf.PKCS1v15()
+MESSAGES = [b"first", b"second", b"third"]
+KEY, REQUEST, PRIMES, SEED, WORK, OUTPUT = range(6)
+ENCODED, UNBLINDER, VALUE, HALF_P, HALF_Q = (4 * 64 * THREADS * number for number in range(5))
+
+
+def peek(lane, offset, size):
+    """Device memory, once all that is queued has run."""
+    lane.wait()
+    content = bytearray(size)
+    _driver.call("cuMemcpyDtoH", content, lane.address + offset, size)
+    return bytes(content)
+
+
+def flip(lane, offset):
+    [byte] = peek(lane, offset, 1)
+    _driver.call("cuMemsetD8Async", lane.address + offset, byte ^ 1, 1, lane._stream)
+
+
+def numbers_at(lane, offset, count):
+    words = memoryview(peek(lane, offset, 4 * 64 * THREADS)).cast("I")
+    return [int.from_bytes(words[thread::THREADS].tobytes(), "little") for thread in range(count)]
+
+
+@pytest.mark.parametrize(
+    ("before", "area", "offset", "spoilt"),
+    [
+        ("combine", WORK, HALF_P + 4, [1]),
+        ("combine", WORK, HALF_Q + 8, [2]),
+        ("combine", WORK, UNBLINDER, [0]),
+        ("halves", WORK, VALUE + 4, [1]),
+        ("blind", WORK, ENCODED + 4, [1]),
+        ("release", WORK, VALUE + 4, [1]),
+        ("halves", PRIMES, 4 * 3 * 40, [0, 1, 2]),  # the exponent for p
+    ],
+)
+def test_a_fault_is_caught_on_the_device(
+    launches, engine, key, expected, before, area, offset, spoilt
+):
+    seen = []
+
+    def inject(lane, kernel, offsets):
+        if kernel == before:
+            flip(lane, offsets[area] + offset)
+            seen.append((lane, offsets[OUTPUT]))
+
+    launches.append(inject)
+    with pytest.raises(cf.EngineUnavailable, match="wrong result, so the whole batch was withheld"):
+        key.sign_many(MESSAGES, V15)
+    [(lane, output)] = seen
+    for index, signature in enumerate(expected(MESSAGES)):
+        arrived = bytes(lane.host[output + 256 * index :][:256])
+        assert arrived == (bytes(256) if index in spoilt else signature)
+    launches.clear()
+    assert key.sign_many(MESSAGES, V15) == expected(MESSAGES)
+
+
+def test_a_metaslot_signs_a_withheld_batch_in_software(launches, engine, software, expected):
+    launches.append(lambda lane, kernel, at: kernel == "combine" and flip(lane, at[WORK] + HALF_P))
+    with cf.Metaslot([engine, software]) as both:
+        assert both.import_key(gpu.key(1024)).sign_many(MESSAGES, V15) == expected(MESSAGES)
+        [reason] = [row["fallback_reason"] for row in both.stats() if row["engine"] == "software"]
+    assert reason == "cuda: unavailable"
+
+
+def test_an_earlier_batchs_results_cannot_pass_for_this_ones(key, monkeypatch):
+    key.sign(b"earlier")
+    monkeypatch.setattr(_driver.Lane, "fetch", lambda *_: None)
+    with pytest.raises(cf.EngineUnavailable, match="withheld"):
+        key.sign(b"later")
+
+
+def test_the_primes_meet_another_value_for_each_signature(launches, key):
+    encoded, blinded = set(), set()
+
+    def look(lane, kernel, offsets):
+        if kernel == "halves":
+            encoded.update(numbers_at(lane, offsets[WORK] + ENCODED, 3))
+            blinded.update(numbers_at(lane, offsets[WORK] + VALUE, 3))
+
+    launches.append(look)
+    assert len({*key.sign_many([b"same"] * 3, V15), *key.sign_many([b"same"] * 3, V15)}) == 1
+    assert (len(encoded), len(blinded - encoded)) == (1, 6)
+
+
+@pytest.mark.parametrize("interrupted", [False, True])
+def test_each_batch_zeroes_its_key_and_all_its_work(launches, engine, key, interrupted):
+    primes, seen = bytes(key._key._packed.primes), []
+
+    def look(lane, kernel, offsets):
+        if kernel == "combine":
+            assert peek(lane, offsets[PRIMES], len(primes)) == primes
+            seen.append((lane, offsets[WORK] + gpu.SHAPES[0].work_bytes, bytes(lane.host[:32])))
+            if interrupted:
+                raise KeyboardInterrupt
+
+    launches.append(look)
+    if interrupted:
+        with pytest.raises(KeyboardInterrupt):
+            key.sign(b"m")
+    else:
+        key.sign(b"m")
+    launches.clear()
+    [(lane, used, seed)] = seen
+    with engine._provider._pipeline.device.current():
+        assert peek(lane, 0, used) == bytes(used)
+    assert seed not in bytes(lane.host)
+    assert primes[:16] not in bytes(lane.host)
+
+
+def test_a_batch_whose_ending_was_interrupted_does_not_spoil_the_next(key, expected, monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    key.sign(bytes(2000))  # so that the lane need not grow
+    with monkeypatch.context() as patch:
+        patch.setattr(_driver.Lane, "wait", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            key.sign(b"")
+    assert [key.sign(b"x" * 900, V15)] == expected([b"x" * 900])
+
+
+@pytest.mark.parametrize("ending", ["destroy", "close"])
+def test_ending_waits_for_the_running_batch_then_erases(launches, engine, key, expected, ending):
+    running, proceed, kernels = threading.Event(), threading.Event(), []
+
+    def hold(lane, kernel, offsets):
+        kernels.append(kernel)
+        running.set()
+        assert proceed.wait(60)
+
+    launches.append(hold)
+    packed = key._key._packed
+    with ThreadPoolExecutor(2) as threads:
+        signing = threads.submit(key.sign, b"m", V15)
+        assert running.wait(60)
+        ended = threads.submit(key.destroy if ending == "destroy" else engine.close)
+        with pytest.raises(TimeoutError):
+            ended.result(0.05)
+        proceed.set()
+        assert [signing.result()] == expected([b"m"])
+        ended.result()
+    assert kernels[-2:] == ["release", "scrub"]
+    assert packed.primes == bytes(len(packed.primes))
+    assert key._key._key is None
+
+
+def test_memory_is_zero_when_closing_frees_it(engine, key, monkeypatch):
+    key.sign_many(MESSAGES)
+    freed, free = [], _driver.Lane._free_device
+
+    def look(lane):
+        if lane.address:
+            freed.append(set(peek(lane, 0, lane._size)))
+        free(lane)
+
+    monkeypatch.setattr(_driver.Lane, "_free_device", look)
+    engine.close()
+    assert freed == [{0}]
+
+
+@pytest.mark.parametrize("closed", [True, False])
+def test_an_engine_gives_back_all_that_it_took(stand_in, closed):
+    gc.collect()
+    before, engine = stand_in.stand_in_held(), cf.open("cuda:batch_size=2")
+    key = engine.import_key(gpu.key(1024))
+    key.sign_many([b"m"] * 3 + [bytes(2000)] * 4)
+    assert stand_in.stand_in_held() > before
+    if closed:
+        engine.close()
+    else:
+        del engine, key
+        gc.collect()
+    assert stand_in.stand_in_held() == before
+
+
+def test_the_callers_context_is_left_as_it_was(key):
+    key.sign(b"m")
+    assert int(driver.cuCtxGetCurrent()[1]) == 0
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        *("cuStreamCreate", "cuEventCreate", "cuMemHostAlloc", "cuMemAlloc", "cuMemcpyHtoDAsync"),
+        *("cuLaunchKernel", "cuMemcpyDtoHAsync", "cuMemsetD8Async"),
+        *("cuEventRecord", "cuEventSynchronize"),
+    ],
+)
+def test_a_failed_call_is_named_and_the_engine_goes_on(stand_in, key, expected, monkeypatch, call):
+    monkeypatch.setenv("STAND_IN_FAILING_CALL", call)
+    with pytest.raises(cf.EngineUnavailable, match=f"on cuda: {call} gave CUDA_ERROR_ECC_UNCORR"):
+        key.sign(b"m")
+    monkeypatch.delenv("STAND_IN_FAILING_CALL")
+    assert key.sign_many(MESSAGES, V15) == expected(MESSAGES)
+
+
+def test_use_after_fork_is_a_clear_error_and_the_parent_goes_on(device):
+    program = """
+        import os, sys, cryptoframe as cf
+
+        def in_child(work):
+            sys.stdout.flush()
+            if child := os.fork():
+                assert os.waitpid(child, 0)[1] == 0
+            else:
+                work()
+                sys.exit()
+
+        def refused():
+            for use, argument in ((key.sign, b"m"), (key.sign_many, [b"m"]), (cf.open, "cuda")):
+                try:
+                    use(argument)
+                except cf.EngineUnavailable as error:
+                    print("does not survive fork" in str(error))
+            print("does not survive fork" in cf.available()["cuda"].reason)
+            spare.public_key().verify(spare.sign(b"m"), b"m")
+            key.destroy()
+            engine.close()
+
+        assert cf.available()["cuda"]  # which must not start CUDA
+        in_child(lambda: print(len(cf.open("cuda").generate_key(cf.RSA(2048)).sign(b"m"))))
+        engine = cf.open("cuda")
+        key = engine.generate_key(cf.RSA(2048))
+        spare = cf.Metaslot([engine, "software"]).generate_key(cf.RSA(2048))
+        key.sign(b"m")
+        in_child(refused)
+        key.public_key().verify(key.sign(b"m"), b"m")
+    """
+    assert python(program).stdout.split() == ["256", *["True"] * 4]
