@@ -1,7 +1,7 @@
 """Fuzz what `cryptoframe serve` does with a client's bytes, from the framing down to the engine.
 
     .venv/bin/pip install atheris
-    .venv/bin/python scripts/fuzz-serve.py -max_total_time=600 [CORPUS_FOLDER] [libFuzzer's flags]
+    .venv/bin/python scripts/fuzz-serve.py CORPUS_FOLDER -max_total_time=600 [libFuzzer's flags]
 
 An input fails if it raises, takes 10 s, leaves a request unanswered, has a secret in a reply, or
 finds that the interpreter holds many more objects than it did once warm.
@@ -9,9 +9,13 @@ finds that the interpreter holds many more objects than it did once warm.
 
 import gc
 import logging
+import re
 import sys
 import threading
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import product
+from pathlib import Path
 from typing import Any
 
 import atheris
@@ -22,6 +26,7 @@ with atheris.instrument_imports(include=["engines"]):
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 import cryptoframe as cf
+from engines._common.encodings import digest_info
 from engines.serve._wire import FRAME, byte_array, string, ulongs
 
 PIN = b"a PIN that no mutation will echo"
@@ -118,6 +123,25 @@ def _requests(style: int, data: bytes) -> list[bytes]:
     return requests
 
 
+def _seeds() -> Iterator[bytes]:
+    """Every call, well formed, after every beginning. Chance seldom gets all the lengths right."""
+    label = (3).to_bytes(4)
+    values = {
+        "y": b"\1",
+        "u": ulongs(1),
+        "fy": (128).to_bytes(4),
+        "fu": (8).to_bytes(4),
+        "M": (0xD).to_bytes(4) + ulongs(0x250, 2, 32),
+        "aA": (1).to_bytes(4) + label + b"\1" + (3).to_bytes(4) + string(b"key"),
+        "fA": (1).to_bytes(4) + label + (64).to_bytes(4),
+    }
+    blobs = bytes(32), bytes(64), bytes(128), digest_info("sha256", bytes(32))
+    for beginning, blob, index in product(range(len(BEGINNINGS)), blobs, range(len(NUMBERS))):
+        parts = re.findall("[af]?.", _client.CALLS[index][1])
+        arguments = b"".join(values.get(part, byte_array(blob)) for part in parts)
+        yield bytes([4 * beginning + 3, 255, index]) + arguments
+
+
 def _tags(replies: bytes) -> list[int]:
     tags, offset = [], 1
     while offset < len(replies):
@@ -129,8 +153,14 @@ def _tags(replies: bytes) -> list[int]:
 
 
 if __name__ == "__main__":
+    if len(sys.argv) < 2 or sys.argv[1].startswith("-"):
+        sys.exit(__doc__)
     logging.disable()
     _limits.WRONG_PIN_SECONDS = 0
-    defaults = ["-timeout=10", "-rss_limit_mb=512", "-max_len=2048", "-len_control=0"]
+    defaults = ["-timeout=10", "-rss_limit_mb=512", "-max_len=2048"]
+    corpus = Path(sys.argv[1])
+    corpus.mkdir(exist_ok=True)
+    for number, seed in enumerate(dict.fromkeys(_seeds())):
+        (corpus / f"seed-{number}").write_bytes(seed)
     atheris.Setup([sys.argv[0], *defaults, *sys.argv[1:]], Target())
     atheris.Fuzz()

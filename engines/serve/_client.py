@@ -219,7 +219,7 @@ class Client:
             raise Refusal(CKR.KEY_HANDLE_INVALID)
         if not self._sees(found):
             raise Refusal(CKR.USER_NOT_LOGGED_IN)
-        operations[use] = self._token.begin(use, found.key, mechanism)
+        operations[use] = self._token.begin(use, key, mechanism)
         return b""
 
     def update(self, handle: int, data: bytes, *, use: str) -> bytes:

@@ -110,8 +110,10 @@ class Connection:
                 if time.monotonic() >= deadline:
                     self.cut()  # or each reply in the queue would wait as long
                     raise Dropped(_TOO_SLOW)
-                with suppress(BlockingIOError):
+                try:
                     sent += self._link.send(frame[sent:])
+                except BlockingIOError:
+                    continue
 
     def _overlap(self, tag: int, work: Work) -> bool:
         """Start the work on a thread of its own, if one is to be had."""

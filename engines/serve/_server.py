@@ -7,6 +7,7 @@ import selectors
 import socket
 import threading
 import time
+import traceback
 from collections import Counter
 
 from . import _limits, _stats
@@ -90,11 +91,15 @@ class Server:
             connection.serve()
         except Dropped as error:
             why = str(error)
-        except Exception as error:  # by its type alone: its text might quote a PIN
-            why = f"the server failed with {type(error).__name__}"
-        with self._lock:  # so that nobody shuts down a descriptor that has been used again
-            self._counts["dropped"] += why is not None
-            self._connections.remove(connection)
-            link.close()
+        except Exception as error:  # without its text, which might quote a PIN
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            why = (
+                f"the server failed with {type(error).__name__} at {place.filename}:{place.lineno}"
+            )
+        finally:
+            with self._lock:  # so that nobody shuts down a descriptor that has been used again
+                self._counts["dropped"] += why is not None
+                self._connections.remove(connection)
+                link.close()
         if why:
             complain(f"dropped a client: {why}")

@@ -37,7 +37,7 @@ class Token:
         self.engine, self.label, self.pin = engine, label, pin
         self.objects = dict(enumerate(objects, start=1))
         self._version = bytes(int(part) for part in version("cryptoframe").split(".")[:2])
-        self._supported: set[tuple[cf.KeySpec, cf.Mechanism, str]] = set()
+        self._agreed: dict[tuple[str, int, WireMechanism], tuple[Any, Scheme, Any]] = {}
         described = {number: self._describe(scheme) for number, scheme in SCHEMES.items()}
         self.mechanisms = {number: info for number, info in described.items() if info}
 
@@ -65,8 +65,22 @@ class Token:
             ]
         )
 
-    def begin(self, use: str, key: cf.Key, wanted: WireMechanism) -> Operation:
-        """`use` is sign, verify or decrypt."""
+    def begin(self, use: str, handle: int, wanted: WireMechanism) -> Operation:
+        """`use` is sign, verify or decrypt. Only a yes is remembered: a no may be an outage."""
+        if (agreed := self._agreed.get((use, handle, wanted))) is None:
+            agreed = self._agree(use, self.objects[handle].key, wanted)
+            if len(self._agreed) < _MOST_REMEMBERED:
+                self._agreed[use, handle, wanted] = agreed
+        return Operation(*agreed)
+
+    def random(self, size: int) -> bytes:
+        """The engine's, or the operating system's if the engine has no generator."""
+        try:
+            return self.engine.random(size)
+        except cf.Unsupported:
+            return os.urandom(size)
+
+    def _agree(self, use: str, key: Any, wanted: WireMechanism) -> tuple[Any, Scheme, Any]:
         scheme = SCHEMES.get(wanted.type)
         if scheme is None or use not in scheme.uses:
             raise Refusal(CKR.MECHANISM_INVALID)
@@ -82,26 +96,12 @@ class Token:
                 f" {scheme.kind.__name__}({mechanism.hash!r})"
                 + ("; SHA-1 signatures need --allow-weak" if _is_weak(use, mechanism) else ""),
             )
-        return Operation(key, scheme, mechanism)
-
-    def random(self, size: int) -> bytes:
-        """The engine's, or the operating system's if the engine has no generator."""
-        try:
-            return self.engine.random(size)
-        except cf.Unsupported:
-            return os.urandom(size)
+        return key, scheme, mechanism
 
     def _supports(self, spec: cf.KeySpec, mechanism: Any, method: str) -> bool:
-        """Only a yes is remembered: a no may be due to an outage."""
-        if (spec, mechanism, method) in self._supported:
-            return True
         # A short key that a token already holds may be used, though its spec alone is refused.
         short = isinstance(spec, cf.RSA) and spec.bits < 2048 and not self.engine.supports(spec)
-        if not self.engine.supports(cf.RSA(2048) if short else spec, mechanism, operation=method):
-            return False
-        if len(self._supported) < _MOST_REMEMBERED:
-            self._supported.add((spec, mechanism, method))
-        return True
+        return self.engine.supports(cf.RSA(2048) if short else spec, mechanism, operation=method)
 
     def _describe(self, scheme: Scheme) -> bytes | None:
         """CK_MECHANISM_INFO, of what the engine really does with the keys that are served."""

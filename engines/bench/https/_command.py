@@ -78,6 +78,10 @@ def _engine_entrant(spec: str | None, algorithms: list[str], resources: ExitStac
         return Entrant(engine.name, partial(_sites.behind_serve, spec, variables), refusals, device)
 
 
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = Parser(
         prog="python -m engines.bench.https",
@@ -116,7 +120,7 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add(
         "--workers",
         type=count(_MOST_WORKERS),
-        default=min(os.cpu_count() or 1, _MOST_WORKERS),
+        default=min(_cores(), _MOST_WORKERS),
         metavar="N",
         help="of nginx; each waits for one signature at a time (default: one a core)",
     )

@@ -21,7 +21,7 @@ ALGORITHMS: dict[str, cf.KeySpec] = {
     **{f"rsa{bits}": cf.RSA(bits) for bits in (2048, 3072, 4096)},
     **{f"ecdsap{bits}": cf.EC(f"P-{bits}") for bits in (256, 384)},
 }
-_REPEATS = 5
+_REPEATS = 10
 _WARM_UP_PER_CLIENT = 3
 
 
@@ -66,7 +66,12 @@ class Contest:
     def __init__(self, entrants: Sequence[Entrant], plan: Plan) -> None:
         self._entrants, self._plan = entrants, plan
         self.rows: list[Result] = []
-        self.findings: list[Finding] = []
+        self.findings = [
+            Finding(
+                f"Each nginx had worker_processes {plan.workers}.",
+                evidence="A worker waits for its signature, so no engine saw more callers at once.",
+            )
+        ]
 
     def run(self, algorithm: str) -> None:
         identity = Identity(ALGORITHMS[algorithm])
@@ -100,7 +105,7 @@ class Contest:
     def _race(self, lanes: list[_Lane], tls: str, clients: int) -> None:
         """In short turns, so that whatever else the machine does falls on all alike."""
         requests = self._plan.requests
-        repeats = max(1, min(_REPEATS, requests // (10 * clients)))
+        repeats = max(1, min(_REPEATS, requests // (50 * clients)))
         for lane in lanes:
             lane.attempt(_warm_up, tls, clients)
         for repeat in range(repeats):
@@ -109,7 +114,7 @@ class Contest:
                 lane.attempt(_measure, tls, clients, share)
         for lane in lanes:
             lane.attempt(_prove)
-            self.rows.append(_result(lane, self._plan.workers))
+            self.rows.append(_result(lane))
             self.findings += _findings(lane)
 
 
@@ -150,7 +155,7 @@ def _reasons(lane: _Lane) -> list[str]:
     return list(dict.fromkeys(reason for _, reason in lane.signed if reason))
 
 
-def _result(lane: _Lane, workers: int) -> Result:
+def _result(lane: _Lane) -> Result:
     if not lane.site:
         return lane.row
     handshakes = sum(each.handshakes for each in lane.bursts)
@@ -167,7 +172,6 @@ def _result(lane: _Lane, workers: int) -> Result:
         checked_by="ab",
         served_by={name: count / handshakes for name, count in _by_engine(lane).items()} or None,
         fallback_reason="; ".join(_reasons(lane)) or None,
-        notes=[f"nginx had {workers} worker{'s' * (workers > 1)}."],
     )
 
 
@@ -175,9 +179,12 @@ def _findings(lane: _Lane) -> Iterator[Finding]:
     if not (lane.site and lane.site.socket):
         return
     row, signers, total = lane.row, _by_engine(lane), lane.signed.total()
-    race = f"{row.engine}, {row.algorithm} {row.variant}, {row.threads} at once"
+    race = f"{row.algorithm} {row.variant} on {row.engine}, {row.threads} at once"
     counts = " and ".join(f"{name} made {count:,}" for name, count in signers.items())
-    yield Finding(f"{race}: nginx logged {total:,} full handshakes, and {counts} signatures.")
+    yield Finding(
+        f"{race}: every handshake was signed through cryptoframe serve.",
+        evidence=f"nginx logged {total:,} full handshakes, and {counts} signatures.",
+    )
     for reason in _reasons(lane):
         passed_over, _, why = reason.partition(": ")
         served = f"only {signers[passed_over]:,}" if signers[passed_over] else "none"

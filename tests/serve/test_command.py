@@ -1,0 +1,182 @@
+"""Starting and stopping the server, the files that it reads, and its statistics."""
+
+import argparse
+import codecs
+import grp
+import os
+import signal
+import socket
+import stat
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+import cryptoframe as cf
+from engines.serve import _stats, add_commands
+from engines.serve._contents import gather
+from engines.serve._socket import listening
+from pkcs11 import Attribute, Mechanism, ObjectClass
+from support.programs import openssl, run
+from support.served import CRYPTOFRAME, PIN, Caller, array, serve, socket_path, u32
+
+
+def command(*arguments):
+    parser = argparse.ArgumentParser()
+    add_commands(parser.add_subparsers())
+    options = parser.parse_args([str(each) for each in arguments])
+    return options.run(options)
+
+
+def contents(engine, **options):
+    objects = gather(engine, password=lambda _: "password", needs_login=False, **options)
+    return [each.attributes for each in objects]
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_lets_an_operation_finish_and_removes_the_socket(files, stop):
+    with serve("--key", files / "p256.key") as server:
+        assert stat.S_IMODE(server.socket.stat().st_mode) == 0o600
+        with Caller(server.socket) as idle, Caller(server.socket) as busy:
+            busy.start().begin("SignInit", "p256", Mechanism.ECDSA)
+            server.process.send_signal(stop)
+            assert idle.link.recv(1) == b""
+            assert not server.socket.exists()
+            assert len(busy.call("Sign", busy.session, array(bytes(32)), u32(64))[5:]) == 64
+            assert server.process.wait(30) == 0
+        assert "Traceback" not in server.log.read_text()
+
+
+def test_a_group_can_be_let_in(files):
+    group = grp.getgrall()[-1].gr_gid if os.geteuid() == 0 else os.getegid()
+    with serve("--key", files / "p256.key", "--socket-group", group) as server:
+        status = server.socket.stat()
+        assert (stat.S_IMODE(status.st_mode), status.st_gid) == (0o660, group)
+
+
+def test_only_a_dead_socket_is_replaced():
+    with socket_path() as path:
+        with socket.socket(socket.AF_UNIX) as dead:
+            dead.bind(str(path))
+        with listening(path):
+            with pytest.raises(cf.InvalidInput, match="another server"), listening(path):
+                pass
+            path.unlink()
+            path.write_text("precious")
+        with pytest.raises(cf.InvalidInput, match="not a socket"), listening(path):
+            pass
+        assert path.read_text() == "precious"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ("", "no RSA or EC key to serve; give one with --key"),
+        ("--key missing.key", "cannot read missing.key"),
+        ("--key pin", "pin: .*not a private key"),
+        ("--key /dev/zero", "over 1,048,576 bytes"),
+        ("--key rsa.key --key rsa.pub", "another key is labelled 'rsa'"),
+        ("--key p256.key --engine mau", "p256.key: .*mau"),
+        ("--key p256.key --cert rsa.key", "rsa.key does not hold sound certificates"),
+        ("--key p256.key --only other", "no key with label 'other'"),
+        (f"--token-label {'é' * 17}", "1 to 32 bytes"),
+        ("--socket-group no-such-group", "no group 'no-such-group'"),
+        ("--max-clients 0", "at least 1"),
+        ("--key p256.key --socket /no-such-folder/socket", "cannot listen on .*No such file"),
+        (f"--key p256.key --socket {'x' * 108}", "too long for a socket"),
+    ],
+)
+def test_a_mistake_is_named(files, monkeypatch, arguments, complaint):
+    monkeypatch.chdir(files)
+    with pytest.raises(cf.Error, match=complaint):
+        command("serve", "--socket", "socket", *arguments.split())
+    assert not (files / "socket").exists()
+
+
+SAVED = {
+    "as written": lambda text: text.encode(),
+    "on Windows": lambda text: codecs.BOM_UTF8 + text.replace("\n", "\r\n").encode(),
+    "by PowerShell": lambda text: text.encode("utf-16"),
+    "in a mail": lambda text: f"Here - it is:\n{text}-- \nbye".replace("\n", "\n  ").encode(),
+}
+
+
+@pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)
+def test_an_encrypted_key_and_its_chain_in_one_file(software, files, tmp_path, save):
+    key = openssl(
+        "pkey", "-in", files / "p256.key", "-aes128", "-passout", "pass:password"
+    ).decode()
+    chain = (files / "p256.crt").read_text() + (files / "rsa.crt").read_text()
+    (tmp_path / "www.example.pem").write_bytes(save(key + chain))
+    der = openssl("x509", "-in", files / "p256.crt", "-outform", "DER")
+    (tmp_path / "again.der").write_bytes(der)
+    private, public, own, other = contents(
+        software,
+        key_files=[tmp_path / "www.example.pem"],
+        certificate_files=[tmp_path / "again.der"],
+    )
+    names = {(each[Attribute.LABEL], each[Attribute.ID]) for each in (private, public, own)}
+    assert names == {(b"www.example", private[Attribute.ID])}
+    assert own[Attribute.VALUE] == der
+    assert other[Attribute.CLASS] == ObjectClass.CERTIFICATE
+    assert other[Attribute.LABEL] == b"Common Name: localhost"
+
+
+def test_a_chain_that_is_cut_short_is_refused(software, files, tmp_path):
+    (tmp_path / "chain").write_text(((files / "rsa.crt").read_text() * 2)[:-100])
+    with pytest.raises(cf.InvalidInput, match="cut short"):
+        contents(software, key_files=[files / "p256.key"], certificate_files=[tmp_path / "chain"])
+
+
+def test_the_engines_own_keys_are_served_unless_others_are_named(software, files):
+    def labels(**options):
+        return {each[Attribute.LABEL] for each in contents(software, **options)}
+
+    software.generate_key(cf.EC("P-256"), label="ca")
+    software.generate_key(cf.AES(128), label="secret")
+    assert labels() == {b"ca"}
+    assert labels(key_files=[files / "p384.key"], only=["p384"]) == {b"p384"}
+    with pytest.raises(cf.Unsupported, match="only RSA and EC"):
+        labels(only=["secret"])
+
+
+def test_statistics_in_every_form(files, capsys):
+    label = 'a "b" \\ é'
+    options = "--key", files / "p256.key", "--token-label", label, "--token-pin-file", files / "pin"
+    with serve(*options) as server, Caller(server.socket) as caller:
+        caller.start(PIN)
+        for _ in range(3):
+            caller.sign("p256", Mechanism.ECDSA, bytes(32))
+        stats = server.stats()
+        assert (stats["format"], stats["token"], stats["engine"]) == (1, label, "software")
+        assert [(row["algorithm"], row["count"]) for row in stats["stats"]] == [("ecdsap256", 3)]
+
+        text = run(*CRYPTOFRAME, "stats", "--prometheus", "--socket", server.socket).stdout
+        families = {each.name: each for each in text_string_to_metric_families(text)}
+        [sample] = families["cryptoframe_operations"].samples
+        assert (sample.value, sample.labels["token"], sample.labels["engine"]) == (
+            3,
+            label,
+            "software",
+        )
+        assert families["cryptoframe_operations"].type == "counter"
+        assert families["cryptoframe_serve_sessions"].samples[0].value == 1
+
+        command("stats", "--socket", server.socket)
+        assert capsys.readouterr().out.splitlines()[-1].split()[:5] == [
+            "software",
+            "sign",
+            "ecdsap256",
+            "3",
+            "0",
+        ]
+        assert PIN not in f"{stats}{text}{server.log.read_text()}"
+
+
+def test_statistics_need_a_server_of_ours_and_of_our_age(remote, served, monkeypatch):
+    with pytest.raises(cf.EngineUnavailable, match="no server at"):
+        command("stats", "--socket", remote.socket.with_name("none"))
+    with pytest.raises(cf.Error, match="not `cryptoframe serve`"):
+        command("stats", "--socket", remote.socket)
+    monkeypatch.setattr(_stats, "FORMAT", 0)
+    with pytest.raises(cf.Unsupported, match="format 1"):
+        command("stats", "--socket", served.socket)

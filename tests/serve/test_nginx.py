@@ -1,0 +1,82 @@
+"""nginx with its key behind the server, and the docs' way of getting there."""
+
+import os
+import re
+import shutil
+import signal
+import socket
+import ssl
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from engines.bench.https._nginx import nginx
+from support.programs import ROOT, run
+from support.served import PIN, serve
+from support.tokens import wait_until
+
+
+def handshake(port, certificate, version):
+    """Python's own OpenSSL checks the server's signature, against the certificate."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_verify_locations(certificate)
+    context.minimum_version = context.maximum_version = version
+    with (
+        socket.create_connection(("127.0.0.1", port), timeout=30) as plain,
+        context.wrap_socket(plain, server_hostname="localhost") as link,
+    ):
+        link.sendall(b"GET / HTTP/1.0\r\n\r\n")
+        assert link.recv(1024).startswith(b"HTTP/1.1 200")
+
+
+def workers(master):
+    return set(Path(f"/proc/{master}/task/{master}/children").read_text().split())
+
+
+@pytest.mark.parametrize(
+    ("engine", "name"), [("software", "rsa"), ("software", "p256"), ("mau", "rsa")]
+)
+def test_handshakes_are_signed_by_the_engine_before_and_after_a_reload(
+    files, tmp_path, engine, name
+):
+    certificate = shutil.copy(files / f"{name}.crt", tmp_path / "site.crt")
+    options = "--engine", engine, "--key", files / f"{name}.key", "--token-pin-file", files / "pin"
+    uri = f"pkcs11:token=cryptoframe;object={name};type=private;pin-value={PIN}"
+    with serve(*options) as server, nginx(tmp_path, 2, uri, server.address) as web:
+        for _ in range(2):
+            handshake(web.port, certificate, ssl.TLSVersion.TLSv1_2)
+            handshake(web.port, certificate, ssl.TLSVersion.TLSv1_3)
+            old = wait_until(lambda: len(found := workers(web.pid)) == 2 and found)
+            os.kill(web.pid, signal.SIGHUP)
+            wait_until(lambda old=old: not old & workers(web.pid))
+        assert web.full_handshakes() == {"1.2": 2, "1.3": 2}
+        [row] = server.stats()["stats"]
+        assert (row["engine"], row["operation"], row["count"], row["errors"]) == (
+            engine,
+            "sign",
+            4,
+            0,
+        )
+
+
+@pytest.mark.parametrize(
+    ("page", "expected"), [("nginx.md", "hello\n"), ("serve.md", "Label: signer")]
+)
+def test_the_docs_commands_work(page, expected, tmp_path):
+    text = (ROOT / "docs" / page).read_text()
+    commands = "\n".join(re.findall(r"^```bash\n(.*?)^```", text, re.MULTILINE | re.DOTALL))
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        commands = commands.replace("8443", str(probe.getsockname()[1]))
+    path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}:/usr/sbin"}
+    script = f"trap 'kill $(jobs -p) 2>/dev/null || true' EXIT\n{commands}\nwait $!"
+    try:
+        output = run("bash", "-ec", script, env=path, cwd=tmp_path).stdout
+    except BaseException:
+        with suppress(OSError):
+            os.kill(int((tmp_path / "nginx.pid").read_text()), signal.SIGTERM)
+        raise
+    assert expected in output
+    assert re.search(r"^software +sign +rsa2048 +1 +0 ", output, re.MULTILINE)
+    wait_until(lambda: not {"token.sock", "nginx.pid"} & {each.name for each in tmp_path.iterdir()})
