@@ -107,3 +107,24 @@ class TestRemoteToken(EngineContract):
     @pytest.fixture
     def engine_spec(self, remote):
         return remote.spec
+
+
+class TestMetaslot(EngineContract):
+    required = TestSoftware.required
+
+    @pytest.fixture
+    def engine_spec(self, tmp_path):
+        return f"metaslot:engines=mau:pace=false,software:dir={tmp_path};policy=fastest"
+
+
+class TestMetaslotOverAToken(EngineContract):
+    required = ON_SOFTHSM
+
+    @pytest.fixture
+    def engine_spec(self, softhsm, monkeypatch, tmp_path):
+        (tmp_path / "config.toml").write_text(
+            f'engines.hsm = "{softhsm.spec}"\n'
+            'metaslots.both = {engines = ["software", "hsm"], policy = "balance"}'
+        )
+        monkeypatch.setenv("CRYPTOFRAME_CONFIG", str(tmp_path / "config.toml"))
+        return "both"

@@ -147,11 +147,9 @@ class Capabilities:
         return self._trials[question]
 
     def _try_writing(self) -> bool:
-        try:
+        with suppress(cf.Unsupported):  # it is RSA that it lacks; PermissionDenied is the no
             self._maker.import_key(_trial_rsa_key().public_key(), _nameless()).destroy()
-        except cf.Unsupported:
-            pass  # it is RSA that it lacks
-        return True  # PermissionDenied is a no
+        return True
 
     def _try_oaep(self, mechanism: cf.OAEP) -> bool:
         private = _trial_rsa_key()

@@ -37,7 +37,11 @@ class AsymmetricKey(HostKey):
     ) -> None:
         last = self._last_verified  # hashing the mechanism is a twentieth of a verification
         if last[0] is not mechanism or last[1] is not prehashed:
-            last = self._last_verified = mechanism, prehashed, signing_arguments(mechanism, prehashed)
+            last = self._last_verified = (
+                mechanism,
+                prehashed,
+                signing_arguments(mechanism, prehashed),
+            )
         try:
             self._public.verify(signature, message, *last[2])
         except InvalidSignature:

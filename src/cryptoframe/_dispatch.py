@@ -73,7 +73,10 @@ class Dispatcher:
             return function(*arguments)
         except Exception as error:
             failure = self.translate(action, error)
-        raise failure
+        try:
+            raise failure
+        finally:
+            del failure  # its traceback holds this frame, and so the callers' keys
 
     def translate(self, action: str, error: Exception) -> Error:
         """A provider's exception as the error that the caller gets."""

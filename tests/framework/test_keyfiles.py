@@ -1,6 +1,8 @@
-"""Keys as the openssl command writes them, and as people then save them."""
+"""Keys as openssl and ssh-keygen write them, and as people then save them."""
 
+import shutil
 import textwrap
+from pathlib import Path
 
 import pytest
 from cryptography import x509
@@ -8,9 +10,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cryptoframe as cf
-from support.programs import openssl
+from support.programs import openssl, run
 
 PASSWORD = "pässword"
+
+
+def ssh_keygen(*arguments):
+    return run("ssh-keygen", *arguments, text=False).stdout
+
+
+def as_openssh(key, password):
+    copy = Path(shutil.copy(key, key.with_name("id_rsa")))
+    ssh_keygen("-p", "-a", "1", "-N", password, "-f", copy)
+    assert b"BEGIN OPENSSH" in copy.read_bytes()
+    return copy.read_bytes()
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +32,21 @@ def files(tmp_path_factory):
     key.write_bytes(openssl("genrsa", "2048"))
     given, secret = ("-in", key), ("-passout", f"pass:{PASSWORD}")
     certificate = "req", "-x509", "-key", key, "-subj", "/CN=test"
+    key.chmod(0o600)
+    (chain := key.with_name("chain.pem")).write_bytes(openssl(*certificate))
+    bundle = "pkcs12", "-export", "-in", chain
+    with_key = *bundle, "-inkey", key
     return {
+        "private-encrypted.p12": (p12 := openssl(*with_key, *secret)),
+        "private-encrypted-legacy.p12": openssl(*with_key, *secret, "-legacy"),
+        "private-empty-password.p12": openssl(*with_key, "-passout", "pass:"),
+        "private-bags.pem": openssl("pkcs12", "-nodes", "-passin", secret[1], input=p12),
+        "certificate.p12": openssl(*bundle, "-nokeys", *secret),
+        "private-ssh.pem": as_openssh(key, ""),
+        "private-encrypted-ssh.pem": as_openssh(key, PASSWORD),
+        "public-ssh.pub": (line := ssh_keygen("-y", "-f", key)),
+        "public-authorized.pub": b'# ssh-rsa AAAAold\nfrom="a b",no-pty ' + line,
+        "public-rfc4716.pub": ssh_keygen("-e", "-f", key),
         "private.pem": key.read_bytes(),
         "private-pkcs1.pem": openssl("rsa", *given, "-traditional"),
         "private-text.pem": openssl("rsa", *given, "-text"),
@@ -62,9 +89,24 @@ def test_every_form_gives_the_same_key(software, files):
     ],
 )
 def test_saving_changes_nothing(software, files, save):
-    for name in ("private.pem", "private-encrypted-pkcs1.pem", "public.pem", "certificate.pem"):
+    texts = "private.pem private-encrypted-pkcs1.pem private-ssh.pem public.pem certificate.pem"
+    for name in [*texts.split(), "public-ssh.pub", "public-rfc4716.pub"]:
         key = software.import_key(save(files[name].decode()), password=PASSWORD)
         assert public_der(key) == files["public.der"], name
+
+
+def test_a_line_end_after_a_binary_file(software, files):
+    for name in ("public.der", "private-encrypted.p12"):
+        key = software.import_key(files[name] + b"\r\n", password=PASSWORD)
+        assert public_der(key) == files["public.der"]
+
+
+@pytest.mark.parametrize("kind", ["ed25519", "ecdsa"])
+def test_other_openssh_keys_and_certificates(software, tmp_path, kind):
+    ssh_keygen("-t", kind, "-N", "", "-f", key := tmp_path / "id")
+    ssh_keygen("-s", key, "-I", "me", f"{key}.pub")
+    forms = [software.import_key(path.read_bytes()) for path in tmp_path.iterdir()]
+    assert (len(forms), len(set(map(public_der, forms)))) == (3, 1)
 
 
 def test_ec_parameters_before_the_key(software):
@@ -73,7 +115,7 @@ def test_ec_parameters_before_the_key(software):
     assert software.import_key(pem).spec == cf.EC("P-384")
 
 
-@pytest.mark.parametrize("form", [".pem", ".der", "-pkcs1.pem"])
+@pytest.mark.parametrize("form", [".pem", ".der", "-pkcs1.pem", ".p12", "-ssh.pem"])
 def test_a_missing_or_wrong_password_says_so(software, files, form):
     with pytest.raises(cf.AuthenticationFailed, match="encrypted; pass its password"):
         software.import_key(files[f"private-encrypted{form}"])
@@ -93,6 +135,9 @@ def test_what_cannot_be_read_says_why(software, files):
         (b"", "empty"),
         (b"/path/to/key.pem", "not a private key, public key or certificate"),
         (pem[:500], "cut short"),
+        (files["private-encrypted.p12"][:-9], "PKCS#12 file is damaged or cut short"),
+        (files["public-ssh.pub"][:100], "OpenSSH public key is damaged"),
+        (files["private-ssh.pem"][:200] + files["private-ssh.pem"][400:], "KEY is damaged"),
         (pem[:100] + pem[165:], "PRIVATE KEY is damaged"),
         (pem + openssl("genpkey", "-algorithm", "ed25519"), "has 2 private keys"),
         (openssl("ecparam", "-name", "prime256v1"), "only EC PARAMETERS"),
@@ -119,7 +164,9 @@ def test_a_kind_of_key_that_has_no_spec(software, command, message):
 
 @given(st.data())
 def test_a_damaged_file_raises_only_the_librarys_errors(files, data):
-    content = bytearray(files[data.draw(st.sampled_from(["public.der", "certificate.der"]))])
+    content = bytearray(
+        files[data.draw(st.sampled_from(["public.der", "certificate.der", "public-ssh.pub"]))]
+    )
     content[data.draw(st.integers(0, 200))] ^= data.draw(st.integers(1, 255))
     try:
         key = cf.open().import_key(content)

@@ -51,6 +51,7 @@ class RemoteToken:
         self.socket = token.directory / "socket"
         self.environment = {"P11_KIT_SERVER_ADDRESS": f"unix:path={self.socket}"}
         self.spec = f"pkcs11:token={token.label}?module-name=p11-kit-client&pin-value={token.pin}"
+        self.addressed_spec = f"{self.spec}&server-address=unix:path={self.socket}"
         self._server = None
 
     def start(self):

@@ -29,7 +29,7 @@ def private_key(block: bytes, password: bytes | None) -> Any:
 
 def public_key(content: bytes) -> Any:
     """The key on a line like those of `authorized_keys`, or None if there is no such line."""
-    lines = [line.strip() for line in content.splitlines()]
+    lines = [line.strip().encode() for line in content.decode(errors="replace").splitlines()]
     text = b"\n".join(line for line in lines if not line.startswith(b"#"))
     try:
         found = list(dict.fromkeys(_PUBLIC_LINE.findall(_from_rfc_4716(text) or text)))

@@ -160,21 +160,22 @@ class Metaslot(Engine):
         self, members: Sequence[Member], make: Callable[[Engine], T], action: str | None = None
     ) -> dict[Member, T]:
         """An outage is not got round: the key would be made somewhere that was not meant."""
-        refusals: dict[Member, Unsupported] = {}
+        refusals: list[str] = []
+        reasons: list[str] = []
         for member in members:
             try:
                 made = make(member.engine)
             except Unsupported as error:
                 if not self._members.fallback:
                     raise
-                refusals[member] = error.with_traceback(None)
+                refusals.append(str(error))
+                reasons.append(f"{member.name}: {reason_of(error)}")
                 continue
-            if refusals and action:
-                reason = "; ".join(f"{m.name}: {reason_of(why)}" for m, why in refusals.items())
-                self._members.announce(action, member, reason)
+            if reasons and action:
+                self._members.announce(action, member, "; ".join(reasons))
             return {member: made}
-        reasons = "; ".join(map(str, refusals.values())) or "none of them stores keys"
-        raise Unsupported(f"no member of the metaslot that may have the key takes it: {reasons}")
+        why = "; ".join(refusals) or "none of them stores keys"
+        raise Unsupported(f"no member of the metaslot that may have the key takes it: {why}")
 
     def _share(self, replicas: dict[Member, Key], naming: Naming) -> Key:
         if not naming.options.persistent:

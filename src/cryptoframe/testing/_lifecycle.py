@@ -162,11 +162,21 @@ class LifecycleContract(Base):
         messages = [number.to_bytes(16) for number in range(200)]
         with ThreadPoolExecutor(16) as threads:
             outputs = list(threads.map(lambda data: self.use(any_key, data), messages))
-        [row] = engine.stats()
-        assert (row["engine"], row["count"], row["errors"]) == (engine.name, 200, 0)
-        assert row["seconds"] > 0
+        rows = engine.stats()
+        assert sum(row["count"] for row in rows) == 200
+        assert all(row["seconds"] > 0 and not row["errors"] for row in rows)
+        assert isinstance(engine, cf.Metaslot) or [row["engine"] for row in rows] == [engine.name]
         for message, output in zip(messages, outputs, strict=True):
             self.check(any_key, output, message)
+
+    def test_signs_many_in_order(self, any_key: Any) -> None:
+        if isinstance(any_key, cf.PrivateKey):
+            messages = [bytes(size) for size in range(20)]
+            signatures = any_key.sign_many(messages, self.required[0][1])
+            for message, signature in zip(messages, signatures, strict=True):
+                self.check(any_key, signature, message)
+        else:
+            assert not hasattr(any_key, "sign_many")
 
     def test_a_closed_engine_says_so(self, engine: cf.Engine, any_key: Any) -> None:
         engine.close()

@@ -1,0 +1,161 @@
+"""Looking at engines, and managing keys."""
+
+import os
+import pty
+import sys
+from pathlib import Path
+
+import pytest
+
+import cryptoframe as cf
+from cryptoframe import _registry
+from engines.software import SoftwareProvider
+from support.programs import openssl, run
+from support.tokens import stored_objects
+
+
+def test_generate_list_show_and_delete(anywhere):
+    made = anywhere("generate", "P-256", "--label", "a\x1b[2J [b]", "--id", "0x0102", "--json")
+    assert made["key"] == {"label": "a\x1b[2J [b]", "id": "0102", "kind": "private", "type": "p256"}
+    anywhere("generate", "aes256", "--label", "secret")
+    assert "already" in anywhere("generate", "aes128", "--label", "secret", status=1).err
+    assert anywhere("list", "keys", "--json")["keys"][0] == made["key"]
+    assert r"a\x1b[2J [b]  private  p256    0102" in anywhere("list", "keys").out
+    pem = anywhere("public-key", "--id", "01:02").out
+    assert b"prime256v1" in openssl("pkey", "-pubin", "-text", input=pem.encode())
+    assert "no public half" in anywhere("public-key", "--label", "secret", status=1).err
+    assert "--yes" in anywhere("delete", "--id", "0102", status=1).err
+    anywhere("delete", "--id", "0102", "--yes")
+    assert anywhere("delete", "--id", "0102", "--yes", "--json", status=1)["error"] == "KeyNotFound"
+    assert len(anywhere("list", "keys", "--json")["keys"]) == 1
+
+
+def test_import_with_a_password(anywhere, monkeypatch):
+    openssl("genpkey", "-algorithm", "ed25519", "-aes256", "-pass", "pass:right", "-out", "k.pem")
+    command = "import", "k.pem", "--label", "k"
+    assert "CRYPTOFRAME_PASSWORD" in anywhere(*command, status=1).err
+    monkeypatch.setenv("CRYPTOFRAME_PASSWORD", "wrong")
+    assert "wrong password" in anywhere(*command, status=1).err
+    Path("password").write_bytes(b"\xef\xbb\xbfright\r\n")
+    anywhere(*command, "--password-file", "password")
+    anywhere("public-key", "--label", "k", "-o", "public.pem")
+    expected = openssl("pkey", "-in", "k.pem", "-passin", "pass:right", "-pubout")
+    assert Path("public.pem").read_bytes() == expected
+
+
+def test_a_listed_token_opens_with_a_pin_from_a_file_or_the_environment(
+    cryptoframe, softhsm, monkeypatch
+):
+    [token] = cryptoframe("list", "tokens", "--module", "softhsm2", "--json")["tokens"]
+    assert token["spec"] in cryptoframe("list", "tokens").out
+    generate = "generate", "aes128", "--engine", token["spec"], "--label"
+    assert "--pin-file" in cryptoframe(*generate, "a", status=1).err
+    Path("pin").write_text(softhsm.pin + "\n")
+    cryptoframe(*generate, "a", "--pin-file", "pin")
+    monkeypatch.setenv("CRYPTOFRAME_PIN", softhsm.pin)
+    cryptoframe(*generate, "b")
+    assert len(stored_objects(softhsm)) == 2
+
+
+def at_a_terminal(arguments, *answers):
+    """What the installed command shows, when each question gets its answer."""
+    program = Path(sys.executable).with_name("cryptoframe")
+    source = (
+        "import os, sys; _, tty, *a = sys.argv; os.login_tty(os.open(tty, 2)); os.execv(a[0], a)"
+    )
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-c", source, os.ttyname(theirs), program, *arguments]
+    process, shown = os.posix_spawn(sys.executable, command, os.environ), b""
+    for question, answer in answers:
+        while question not in shown:
+            shown += os.read(ours, 1000)
+        os.write(ours, answer + b"\n")
+    assert os.waitpid(process, 0)[1] == 0
+    os.write(theirs, b"\0")
+    while not shown.endswith(b"\0"):
+        shown += os.read(ours, 1000)
+    for end in (ours, theirs):
+        os.close(end)
+    return shown
+
+
+def test_a_terminal_is_asked_and_shows_no_pin(cryptoframe, softhsm):
+    cryptoframe("generate", "aes128", "--label", "k", "--engine", softhsm.spec)
+    command = "delete", "--label", "k", "--engine", "pkcs11:token=test?module-name=softhsm2"
+    pin = softhsm.pin.encode()
+    shown = at_a_terminal(command, (b"PIN of the token 'test': ", pin), (b"[y/N] ", b"y"))
+    assert pin not in shown
+    assert stored_objects(softhsm) == []
+
+
+def test_a_terminal_gets_progress(cryptoframe, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    cryptoframe("generate", "aes128", "--label", "k")
+    Path("file").write_bytes(bytes(3000))
+    assert b"3.0/3.0 kB" in at_a_terminal(["encrypt", "file", "--label", "k"])
+
+
+def test_engines_and_mechanisms_by_their_configured_names(cryptoframe, monkeypatch):
+    Path("c.toml").write_text(
+        'engines.hsm = "pkcs11:pin-value=s3cret"\nmetaslots.both.engines = ["mau", "software"]'
+    )
+    monkeypatch.setenv("CRYPTOFRAME_CONFIG", "c.toml")
+    listing = cryptoframe("list", "engines").out
+    assert "order: mau, software" in listing
+    assert "s3cret" not in listing + str(cryptoframe("list", "engines", "--json"))
+    rows = cryptoframe("list", "mechanisms", "--engine", "both", "--json")["mechanisms"]
+    assert {row["key"] for row in rows if row["engine"] == "mau"} == {"rsa2048"}
+    assert all("mau: " in row["note"] for row in rows if row["engine"] != "mau")
+    table = run(
+        sys.executable, "-m", "engines.bench", "ed25519", "--engine", "both", "--seconds", ".01"
+    )
+    assert "metaslot" in table.stdout
+
+
+def test_doctor_tries_a_token_and_leaves_nothing_on_it(cryptoframe, softhsm):
+    report = cryptoframe("doctor", "--engine", softhsm.spec, "--json")
+    others = [(f["status"], f["check"]) for f in report["findings"] if f["status"] != "ok"]
+    assert others == [("unsupported", "rsa2048 decrypt OAEP sha256")]
+    assert len(report["findings"]) > 30
+    assert stored_objects(softhsm) == []
+
+
+def test_doctor_says_what_to_mend(cryptoframe, softhsm, monkeypatch):
+    for spec, advice in (
+        ("pkcs11:token=tset?module-name=softhsm2", "the module has pkcs11:token=test"),
+        ("pkcs11:?module-path=/no/module.so", "there is no module at"),
+        (softhsm.spec + "0", "locks after a few"),
+    ):
+        shown = cryptoframe("doctor", "--engine", spec, status=1).out
+        assert advice in shown
+        assert softhsm.pin not in shown
+
+    class Miscalculating(SoftwareProvider):
+        def check(self, request):
+            if request.spec != cf.Ed25519():
+                raise cf.Unsupported("no")
+
+        def generate_key(self, spec, options):
+            key = super().generate_key(spec, options)
+            key.sign = lambda *_: bytes(64)
+            return key
+
+    monkeypatch.setattr(_registry, "_registered", {"faulty": Miscalculating})
+    assert "failed      ed25519 sign" in cryptoframe("doctor", "--engine", "faulty", status=1).out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        ("generate rsa --label k", 2, "no type of key"),
+        ("generate p257 --label k", 2, "P-256"),
+        ("generate p256", 2, "--label or --id"),
+        ("generate rsa1024 --label k", 1, "needs --allow-weak"),
+        ("generate p256 --label k --engine software", 1, "--engine software:dir=PATH"),
+        ("delete --id xyz", 2, "hexadecimal"),
+        ("import missing.pem --label k", 1, "cannot read missing.pem"),
+        ("list keys --engin pkcs11:?pin-value=s3cret", 2, "pin-value=..."),
+    ],
+)
+def test_mistakes(cryptoframe, arguments, status, message):
+    assert message in cryptoframe(*arguments.split(), status=status).err

@@ -1,0 +1,155 @@
+"""`sign_many` and `sign_async`."""
+
+import asyncio
+import itertools
+import threading
+
+import pytest
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import padding
+
+import cryptoframe as cf
+from cryptoframe import _registry
+from cryptoframe.provider import Provider, ProviderKey
+from support.programs import python
+from support.samples import rsa_key, served
+
+V15 = cf.PKCS1v15()
+
+
+def device(monkeypatch, sign, **attributes):
+    """A key that signs by calling `sign` on a message, or with a batch size, on a list."""
+
+    class Key(ProviderKey):
+        def sign(self, message, mechanism):
+            return sign(message)
+
+        sign_batch = sign
+
+    class Device(Provider):
+        def check(self, request):
+            pass
+
+        def generate_key(self, spec, options):
+            return Key(spec, options)
+
+    monkeypatch.setattr(_registry, "_registered", {"device": type("D", (Device,), attributes)})
+    return cf.open("device").generate_key(cf.Ed25519())
+
+
+def gathered(key, messages, mechanism=None):
+    async def gather():
+        return await asyncio.gather(*(key.sign_async(each, mechanism) for each in messages))
+
+    return asyncio.run(gather())
+
+
+BOTH = pytest.mark.parametrize("sign_all", [cf.PrivateKey.sign_many, gathered])
+
+
+@BOTH
+def test_the_signatures_are_pycas_in_order_and_counted(engines, sign_all):
+    messages = [b"%d" % number for number in range(40)]
+    expected = [rsa_key().sign(each, padding.PKCS1v15(), hashes.SHA256()) for each in messages]
+    for engine in engines.values():
+        key = engine.import_key(rsa_key())
+        for count in (0, 1, 2, 40):
+            assert sign_all(key, iter(messages[:count]), V15) == expected[:count]
+        assert served(engine) == {(engine.name, None): 43}
+
+
+@BOTH
+def test_as_many_are_in_flight_as_the_engine_needs(monkeypatch, sign_all):
+    full = threading.Barrier(32, timeout=60)
+    key = device(monkeypatch, lambda message: bytes([full.wait()]), concurrency=32)
+    assert sorted(sign_all(key, [b"m"] * 32)) == [bytes([turn]) for turn in range(32)]
+
+
+def test_only_a_little_is_read_ahead_by_the_caller_and_an_error_ends_it(monkeypatch):
+    def sign(message):
+        if message == b"3":
+            raise cf.EngineUnavailable("away")
+        return message
+
+    def endless():
+        for number in itertools.count():
+            readers.append(threading.current_thread())
+            yield b"%d" % number
+
+    readers = []
+    with pytest.raises(cf.EngineUnavailable, match="on device: away"):
+        device(monkeypatch, sign, concurrency=2).sign_many(endless())
+    assert len(readers) < 50
+    assert set(readers) == {threading.current_thread()}
+
+
+def test_a_generator_may_fill_one_buffer(monkeypatch):
+    def refilled(buffer):
+        for buffer[0] in range(200):
+            yield buffer
+
+    signed = device(monkeypatch, bytes).sign_many(refilled(bytearray(1)))
+    assert signed == [bytes([number]) for number in range(200)]
+
+
+def test_a_batch_device_gets_full_batches(monkeypatch):
+    sizes = []
+    key = device(monkeypatch, lambda batch: sizes.append(len(batch)) or batch, batch_size=100)
+    messages = [b"%d" % number for number in range(250)]
+    assert key.sign_many(messages) == messages
+    assert sorted(sizes) == [50, 100, 100]
+    assert served(key.engine) == {("device", None): 250}
+
+
+def test_waiting_coroutines_are_gathered_and_one_may_be_cancelled(monkeypatch):
+    batches, busy, go_on = [], threading.Event(), threading.Event()
+
+    def sign(batch):
+        batches.append(batch)
+        busy.set()
+        go_on.wait(60)
+        return batch
+
+    async def main():
+        first = asyncio.create_task(key.sign_async(b"first"))
+        await asyncio.to_thread(busy.wait)
+        rest = [asyncio.create_task(key.sign_async(each)) for each in (b"a", b"b", b"c")]
+        await asyncio.sleep(0)
+        rest.pop(1).cancel()
+        await asyncio.sleep(0)
+        go_on.set()
+        return await asyncio.gather(first, *rest)
+
+    key = device(monkeypatch, sign, batch_size=100, concurrency=1)
+    assert asyncio.run(main()) == [b"first", b"a", b"c"]
+    assert batches == [[b"first"], [b"a", b"c"]]
+
+
+@BOTH
+def test_errors(software, monkeypatch, sign_all):
+    key = software.generate_key(cf.Ed25519())
+    with pytest.raises(TypeError, match="encode it first"):
+        sign_all(key, [b"fine", "text"])
+    with pytest.raises(cf.Unsupported):
+        sign_all(key, [b"m"], V15)
+    with pytest.raises(cf.Error, match="0 signatures for 1"):
+        sign_all(device(monkeypatch, lambda batch: [], batch_size=9), [b"m"])
+    with pytest.raises(TypeError, match="single one"):
+        key.sign_many(b"message")
+    software.close()
+    with pytest.raises(cf.Closed):
+        sign_all(key, [b"m"])
+
+
+def test_it_works_after_fork_and_while_python_exits():
+    source = """
+        import atexit, os, cryptoframe as cf
+        key = cf.open().generate_key(cf.Ed25519())
+        sign = lambda: print(key.sign_many([b"m"] * 50) == [key.sign(b"m")] * 50, flush=True)
+        sign()
+        if os.fork():
+            os.wait()
+        sign()
+        atexit.register(sign)
+    """
+    assert python(source).stdout.split() == ["True"] * 5

@@ -1,0 +1,191 @@
+"""Encrypted files, against a reader written from docs/files.md and the C2SP specification."""
+
+import hashlib
+import hmac
+import io
+import os
+
+import pytest
+from cryptography.hazmat.primitives import hashes, keywrap
+from cryptography.hazmat.primitives.asymmetric import ec, padding
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF, HKDFExpand
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+
+import cryptoframe as cf
+from support.samples import rsa_key
+
+MAGIC, CHUNK, TAG = b"cryptoframe-file", 16384, 16
+SECRET = bytes(range(32))
+EC_KEY = ec.derive_private_key(int.from_bytes(SECRET), ec.SECP256R1())
+CONTENT = hashlib.shake_128().digest(3 * CHUNK + 5)
+
+
+def independently_decrypted(sealed):
+    stream = io.BytesIO(sealed)
+    assert stream.read(17) == MAGIC + b"\x01"
+    [method] = stream.read(1)
+    _, _, wrapped = (stream.read(int.from_bytes(stream.read(width))) for width in (1, 1, 2))
+    header = sealed[: stream.tell()]
+    if method == 1:
+        data_key = AESGCM(SECRET).decrypt(wrapped[:12], wrapped[12:], MAGIC)
+    elif method == 2:
+        peer = ec.EllipticCurvePublicKey.from_encoded_point(EC_KEY.curve, wrapped[:65])
+        ours = EC_KEY.public_key().public_bytes(Encoding.X962, PublicFormat.UncompressedPoint)
+        kdf = HKDF(hashes.SHA256(), 32, None, MAGIC + wrapped[:65] + ours)
+        data_key = keywrap.aes_key_unwrap(
+            kdf.derive(EC_KEY.exchange(ec.ECDH(), peer)), wrapped[65:]
+        )
+    else:
+        hash = {3: hashes.SHA1, 5: hashes.SHA256}[method]()
+        data_key = rsa_key().decrypt(wrapped, padding.OAEP(padding.MGF1(hash), hash, None))
+    salt, commitment = stream.read(24), stream.read(32)
+    info = b"c2sp.org/chunked-encryption@v1+AEAD_AES_256_GCM\0" + salt + header
+    derived = HKDFExpand(hashes.SHA512(), 32 + 12 + 32, info).derive(data_key)
+    assert hmac.compare_digest(derived[44:], commitment)
+    gcm, base = AESGCM(derived[:32]), int.from_bytes(derived[32:44])
+    chunks = enumerate(iter(lambda: stream.read(CHUNK + TAG), b""))
+    return b"".join(gcm.decrypt((base ^ n).to_bytes(12), chunk, None) for n, chunk in chunks)
+
+
+def names_in(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+def keys_on(engine, **options):
+    return {
+        "aes": engine.import_secret(cf.AES(256), SECRET, label="aes", **options),
+        "ec": engine.import_key(EC_KEY, label="ec", **options),
+        "rsa": engine.import_key(rsa_key(), label="rsa", **options),
+    }
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "plain").write_bytes(CONTENT)
+    return tmp_path
+
+
+@pytest.mark.parametrize("size", [0, CHUNK, len(CONTENT)])
+def test_the_format_is_as_documented_and_moves_between_engines(software, token, folder, size):
+    (folder / "plain").write_bytes(CONTENT[:size])
+    keys = [*keys_on(software).values(), *keys_on(token).values()]
+    for key in keys:
+        mechanism = cf.OAEP("sha1") if key.label == "rsa" else None
+        cf.encrypt_file(key, "plain", "sealed", mechanism=mechanism, overwrite=True)
+        assert independently_decrypted((folder / "sealed").read_bytes()) == CONTENT[:size]
+        cf.decrypt_file(token if key.engine is software else software, "sealed", "opened")
+        assert (folder / "opened").read_bytes() == CONTENT[:size]
+        assert (folder / "opened").stat().st_mode & 0o777 == 0o600
+        (folder / "opened").unlink()
+
+
+def test_a_public_key_encrypts_and_progress_is_told(software, folder):
+    public, told = software.import_key(rsa_key().public_key()), []
+    cf.encrypt_file(public, "plain", "sealed", progress=told.append)
+    assert independently_decrypted((folder / "sealed").read_bytes()) == CONTENT
+    assert told[-1] == len(CONTENT)
+    with pytest.raises(cf.InvalidInput, match="private key"):
+        cf.decrypt_file(public, "sealed", "opened")
+
+
+FORMAT_1 = {
+    "aes": (
+        "63727970746f6672616d652d66696c650101104fac975a06b8a70f4a6bd5efa1a17b7503616573003c515c76"
+        "149e0c78299eca383b5d3e68e827bb738e311ebbbe500aea038d7ebf949b6edc876bb7ccba02e5d0a4d07a4d"
+        "a21d0f63a5063548dc1b786cbf3a78f0fe236a35e544dfeb1be53d61d32836753824d5dd9bcdf4e69e144805"
+        "c6703c3803eed6e410ec7efba1f4f18828736841a5323ffaac844e85174e45d3da038f30510ec1ecd30467b4"
+        "fcb76e3728"
+    ),
+    "ec": (
+        "63727970746f6672616d652d66696c650102100a16984d6add99d0a7664b682800a73c0265630069049db3da"
+        "1a94b29221b14ba1b868f118749a470a5465a4dc53ae123baf4c1408e44472e5acd1d511ac78ec53c684586f"
+        "0ec1da2f4d74dc51c170eee4115a1c71fa1c35d4141f60baadef13026ec0705ac2e22e98eb532e1aa6691621"
+        "1ac80a430404cc7514ca4f0501750336c3759fd9cdb1b289f0960ed7ca4929144070309c981ca4a9ed5380f0"
+        "85aa646a9bd7f1e8a81e74737f70ee973cb8301f63c486c5564d81f433902809716aee09609c5b1f8e57d3a0"
+        "2ac2f4a526"
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FORMAT_1)
+def test_files_of_format_1_still_open(software, folder, name):
+    keys_on(software)
+    (folder / "sealed").write_bytes(bytes.fromhex(FORMAT_1[name]))
+    cf.decrypt_file(software, "sealed", "opened")
+    assert (folder / "opened").read_bytes() == b"format 1"
+
+
+def test_nothing_is_encrypted_that_the_key_could_not_decrypt(token, software, folder):
+    key = cf.Metaslot([software, token]).import_key(rsa_key())
+    for each in (key, key.public_key()):
+        with pytest.raises(cf.Unsupported, match=r"OAEP\('sha1'\)"):
+            cf.encrypt_file(each, "plain", "sealed")
+    with pytest.raises(cf.Unsupported, match="AES, RSA and EC"):
+        cf.encrypt_file(software.generate_key(cf.Ed25519()), "plain", "sealed")
+    assert names_in(folder) == ["plain"]
+
+
+@pytest.fixture(params=["unnamed", "named"])
+def partial_files(request, monkeypatch):
+    if request.param == "named":  # as on systems other than Linux
+        monkeypatch.delattr(os, "O_TMPFILE")
+
+
+@pytest.mark.usefixtures("partial_files")
+@pytest.mark.parametrize("name", ["aes", "ec", "rsa"])
+def test_a_damaged_file_is_refused_and_leaves_no_plaintext(software, folder, name):
+    key = keys_on(software)[name]
+    cf.encrypt_file(key, "plain", "other")
+    cf.encrypt_file(key, "plain", "sealed")
+    sealed, other = ((folder / each).read_bytes() for each in ("sealed", "other"))
+    step = CHUNK + TAG
+    start = len(sealed) - 3 * step - 5 - TAG
+    head, (a, b, c, d) = (
+        sealed[:start],
+        (sealed[at:][:step] for at in range(start, len(sealed), step)),
+    )
+    damaged = [head + b + a + c + d, head + a + c + d, head + a + a + b + c + d, sealed + b"\n"]
+    damaged += [head + other[start:], head + a + b + c, head + a, sealed[:-1]]
+    damaged += [sealed[:end] for end in range(16, start + 1, 7)]
+    for at in [*range(17, start, 3), start, len(sealed) - 1]:
+        damaged.append(sealed[:at] + bytes([sealed[at] ^ 1]) + sealed[at + 1 :])
+    (folder / "earlier").write_bytes(b"earlier")
+    for content in damaged:
+        (folder / "sealed").write_bytes(content)
+        for output in ("opened", "earlier"):
+            with pytest.raises(cf.DecryptionFailed, match=r"^decryption failed: wrong key or"):
+                cf.decrypt_file(key, "sealed", output, overwrite=True)
+    assert names_in(folder) == ["earlier", "other", "plain", "sealed"]
+    assert (folder / "earlier").read_bytes() == b"earlier"
+
+
+@pytest.mark.usefixtures("partial_files")
+def test_nothing_is_overwritten_unasked_even_if_it_appears_meanwhile(software, folder):
+    key, rival = software.generate_key(cf.AES(128)), folder / "sealed"
+    with pytest.raises(cf.InvalidInput, match="sealed exists"):
+        cf.encrypt_file(key, "plain", rival, progress=lambda _: rival.write_bytes(b"rival"))
+    assert rival.read_bytes() == b"rival"
+    cf.encrypt_file(key, "plain", "plain", overwrite=True)
+    cf.decrypt_file(key, "plain", "plain", overwrite=True)
+    assert (folder / "plain").read_bytes() == CONTENT
+    assert names_in(folder) == ["plain", "sealed"]
+
+
+def test_what_goes_wrong_is_named(software, folder):
+    key = software.generate_key(cf.AES(128), label="k")
+    cf.encrypt_file(key, "plain", "sealed")
+    (folder / "newer").write_bytes(MAGIC + b"\x02\x01")
+    os.mkfifo("pipe")
+    for arguments, error, message in (
+        ((key, "missing", "out"), cf.InvalidInput, "cannot read missing: No such file"),
+        ((key, "sealed", "no/out"), cf.InvalidInput, "cannot write no/out"),
+        ((key, "sealed", "pipe"), cf.InvalidInput, "not a regular file"),
+        ((key, "plain", "out"), cf.InvalidInput, "not a file that cryptoframe encrypted"),
+        ((key, "newer", "out"), cf.Unsupported, "format 2"),
+        ((cf.open(), "sealed", "out"), cf.KeyNotFound, "label 'k'"),
+        ((software.generate_key(cf.AES(128)), "sealed", "out"), cf.DecryptionFailed, "wrong key"),
+    ):
+        with pytest.raises(error, match=message):
+            cf.decrypt_file(*arguments, overwrite=True)
