@@ -120,8 +120,10 @@ def _pem_bodies(path: Path, content: bytes) -> list[bytes]:
 
 def _certificates(path: Path, encodings: list[bytes]) -> list[x509.Certificate]:
     try:
-        certificates = [x509.Certificate.load(each, strict=True) for each in encodings]
-        for each in certificates:
+        certificates = [x509.Certificate.load(each) for each in encodings]
+        for each, encoding in zip(certificates, encodings, strict=True):
+            if encoding.removeprefix(each.dump()).strip():  # more than a line's end follows
+                raise ValueError
             certificate_object(each, None)  # parsing is lazy, and this reads all that is needed
     except (ValueError, TypeError, KeyError):
         raise cf.InvalidInput(f"{path} does not hold sound certificates, in PEM or DER") from None

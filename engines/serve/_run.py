@@ -48,10 +48,11 @@ def run(options: argparse.Namespace) -> None:
         )
         token = Token(engine, objects, label, pin)
         server = Server(token, options.max_clients)
-        with _stop_signal() as stop, listening(path, group) as listener:
-            _announce(token, path)
-            server.admit_until(stop, listener)
-        server.drain()
+        with _stop_signal() as stop:
+            with listening(path, group) as listener:
+                _announce(token, path)
+                server.admit_until(stop, listener)
+            server.drain()
 
 
 def _label(label: str) -> str:
@@ -90,22 +91,21 @@ def _password(file: str | None, key_file: Path) -> str:
 
 @contextmanager
 def _stop_signal() -> Iterator[socket.socket]:
-    """A socket that becomes readable at the first signal. After the block, a second one kills."""
+    """A socket that becomes readable at the first signal. Later ones change nothing."""
     heard, said = socket.socketpair()
     with heard, said:
         said.setblocking(False)
         numbers = [signal.SIGTERM, signal.SIGINT]
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
             numbers.append(signal.SIGHUP)
-        for number in numbers:
-            signal.signal(number, lambda *_: None)
+        before = {number: signal.signal(number, lambda *_: None) for number in numbers}
         signal.set_wakeup_fd(said.fileno())  # written to whichever thread the signal lands on
         try:
             yield heard
         finally:
             signal.set_wakeup_fd(-1)
-            for number in numbers:
-                signal.signal(number, signal.SIG_DFL)
+            for number, handler in before.items():
+                signal.signal(number, handler)
 
 
 def _announce(token: Token, path: Path) -> None:

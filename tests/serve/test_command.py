@@ -41,6 +41,7 @@ def test_a_signal_lets_an_operation_finish_and_removes_the_socket(files, stop):
             server.process.send_signal(stop)
             assert idle.link.recv(1) == b""
             assert not server.socket.exists()
+            server.process.send_signal(stop)
             assert len(busy.call("Sign", busy.session, array(bytes(32)), u32(64))[5:]) == 64
             assert server.process.wait(30) == 0
         assert "Traceback" not in server.log.read_text()
@@ -108,7 +109,7 @@ def test_an_encrypted_key_and_its_chain_in_one_file(software, files, tmp_path, s
     chain = (files / "p256.crt").read_text() + (files / "rsa.crt").read_text()
     (tmp_path / "www.example.pem").write_bytes(save(key + chain))
     der = openssl("x509", "-in", files / "p256.crt", "-outform", "DER")
-    (tmp_path / "again.der").write_bytes(der)
+    (tmp_path / "again.der").write_bytes(der + b"\r\n")
     private, public, own, other = contents(
         software,
         key_files=[tmp_path / "www.example.pem"],
@@ -125,6 +126,13 @@ def test_a_chain_that_is_cut_short_is_refused(software, files, tmp_path):
     (tmp_path / "chain").write_text(((files / "rsa.crt").read_text() * 2)[:-100])
     with pytest.raises(cf.InvalidInput, match="cut short"):
         contents(software, key_files=[files / "p256.key"], certificate_files=[tmp_path / "chain"])
+
+
+def test_der_certificates_are_not_read_by_halves(software, files, tmp_path):
+    der = openssl("x509", "-in", files / "rsa.crt", "-outform", "DER")
+    (tmp_path / "two").write_bytes(der * 2)
+    with pytest.raises(cf.InvalidInput, match="does not hold sound certificates"):
+        contents(software, key_files=[files / "p256.key"], certificate_files=[tmp_path / "two"])
 
 
 def test_the_engines_own_keys_are_served_unless_others_are_named(software, files):
