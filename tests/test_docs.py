@@ -1,5 +1,6 @@
 """The examples in the README and the docs, run as a reader would run them."""
 
+import os
 import re
 import sys
 import tomllib
@@ -7,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+import cryptoframe as cf
+from cryptoframe import _config
 from support.programs import ROOT, python, run
 from support.tokens import add_token
 
@@ -36,8 +39,20 @@ def test_shell_examples(page, tmp_path):
     folder.mkdir()
     (folder / "softhsm-config").symlink_to(ROOT / "softhsm-config")
     briefly = f'python() {{ "{sys.executable}" "$@" --seconds 0.01; }}\n'
-    output = run("bash", "-ec", briefly + "\n".join(blocks(page, "sh")), cwd=folder).stdout
-    assert re.search(r" pkcs11 .* wall", output)
+    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    script = "\n".join(blocks(page, "sh"))
+    output = run("bash", "-ec", briefly + script, cwd=folder, env=path).stdout
+    assert re.search(r" wall" if "engines.bench" in script else "Verified OK", output)
+
+
+def test_the_configuration_examples_open(softhsm, tmp_path, monkeypatch):
+    (tmp_path / "pin.txt").write_text(add_token(softhsm, "prod").pin)
+    monkeypatch.setenv("CRYPTOFRAME_CONFIG", str(file := tmp_path / "config.toml"))
+    file.write_text(*blocks(ROOT / "docs/configuration.md", "toml"))
+    with cf.open() as laptop, cf.open("production") as production:
+        assert (laptop.holds_keys, production.holds_keys) == (False, True)
+    file.write_text(*blocks(ROOT / "docs/metaslot.md", "toml"))
+    assert _config.load().entries.keys() == {"east", "west", "pair"}
 
 
 def test_the_toy_engine_is_found_by_entry_point_and_keeps_the_contract(tmp_path):
@@ -64,5 +79,9 @@ def test_the_table_of_capabilities_is_current():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", page.read_text()):
-        assert Path(page.parent, target).exists(), target
+    for target, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
