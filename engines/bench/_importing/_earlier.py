@@ -1,6 +1,7 @@
 """The benchmark's own JSON and CSV, from any earlier release."""
 
 import csv
+import io
 import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -33,7 +34,7 @@ def from_json(name: str, text: str, start: int) -> Source:
 
 
 def from_csv(name: str, text: str, start: int, delimiter: str) -> Source:
-    lines = text[start:].splitlines(keepends=True)
+    lines = io.StringIO(text[start:].partition("\n```")[0])
     reader = csv.DictReader(lines, delimiter=delimiter, skipinitialspace=True)
     lines_above = text.count("\n", 0, start)
     results = []
@@ -41,7 +42,7 @@ def from_csv(name: str, text: str, start: int, delimiter: str) -> Source:
         for cells in reader:
             where = f"line {lines_above + reader.line_num}"
             row = {
-                key.strip().lower(): cell.strip()
+                key.strip().lower().replace(" ", "_"): cell.strip()
                 for key, cell in cells.items()
                 if key and cell and cell.strip()
             }

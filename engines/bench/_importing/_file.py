@@ -10,6 +10,10 @@ from ._speed import read_speed
 from ._text import Unreadable, decode, printable
 
 _MOST_MIB = 16
+_CSV_HEADER = re.compile(
+    r"^(?=.*\bengine\b)(?=.*\bops.per.second\b)[\w\" ]+(?P<delimiter>[,;\t|])",
+    re.MULTILINE | re.IGNORECASE,
+)
 
 
 def read_file(path: str, name: str) -> Source:
@@ -27,6 +31,6 @@ def read_file(path: str, name: str) -> Source:
         raise Unreadable("it is empty")
     if start := re.search(r'\A\s*\{|^[ \t]*\{(?=\s*"format")', text, re.MULTILINE):
         return _earlier.from_json(name, text, start.end() - 1)
-    if header := re.search(r'^"?format"? *([,;\t|]) *"?engine\b', text, re.MULTILINE | re.I):
-        return _earlier.from_csv(name, text, header.start(), header[1])
+    if header := _CSV_HEADER.search(text):
+        return _earlier.from_csv(name, text, header.start(), header["delimiter"])
     return read_speed(name, text)

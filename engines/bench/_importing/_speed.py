@@ -11,6 +11,7 @@ from ._speed_scanner import Count, Printed, Scanner, Timed, Transcript
 from ._text import Unreadable, printable, unpaste
 
 _MOST_CHARACTERS = 2_000_000
+_MOST_RUNS, _MOST_FIGURES_IN_A_RUN = 500, 2000
 _COUNT_LIMIT = 2**31 - 1  # at which its loop ends before the alarm
 _TICK = 0.005  # times are printed to a hundredth of a second
 _NOTABLE_EXCESS = 1.05
@@ -25,6 +26,11 @@ def read_speed(name: str, text: str) -> Source:
             f"it is no JSON or CSV of the benchmark's, and over {_MOST_CHARACTERS:,} characters"
         )
     scanner = Scanner(unpaste(text))
+    largest = max(len(run.table) for run in scanner.transcripts)
+    if len(scanner.transcripts) > _MOST_RUNS or largest > _MOST_FIGURES_IN_A_RUN:
+        raise Unreadable(
+            f"it has over {_MOST_RUNS} runs, or one of over {_MOST_FIGURES_IN_A_RUN:,} figures"
+        )
     runs = [(run, list(_results(run, name))) for run in scanner.transcripts]
     results = list(_named(runs))
     unread = [printable(line) for line in scanner.unread] + [

@@ -23,7 +23,8 @@ _DECIMAL = rf"(?:\d{{1,15}}(?:,\d{{3}}){{0,4}}\.\d{{1,9}}|{_INFINITE})"
 _FIGURES = rf"(?P<times>(?:\s{_DECIMAL}s){{1,4}})(?P<rates>(?:\s{_DECIMAL}(?![\w.,])){{1,4}})"
 _BULK_NAME = r"[A-Za-z][\w/()-]{1,40}(?:\s(?:cbc|ige|ede3|ecb))?"
 _NOT_A_CAPTION = re.compile(
-    r"^\W*$|^(?:built on|options|compiler|CPUINFO|The 'numbers'|type\b|Got:|\+)|:error:|\d\.\d+[sk]"
+    r"^\W*$|^(?:built on|options|compiler|CPUINFO|The 'numbers'|type\b|Got:|\+)|:error:"
+    r"|\d\.\d+[sk]|[$#%>](?: sudo| time)?(?: \S*/)?$"
     r"|^(?:(?:sign|signs|verify|encrypt|decrypt|op|keygen|encaps|decaps|\S+/s) ?)+$"
 )
 
@@ -102,7 +103,7 @@ class Scanner:
 
     def _between(self, text: str) -> None:
         """The last line of prose above a run may say what it is of."""
-        lines = [line.strip() for line in text.splitlines()]
+        lines = [line.partition("sign verify")[0].strip() for line in text.splitlines()]
         prose = [line for line in lines if not _NOT_A_CAPTION.search(line)]
         run = self._run
         if prose and (run.table or run == Transcript(caption=run.caption)):

@@ -33,7 +33,7 @@ def decode(content: bytes) -> str:
             text = content.decode("utf-8-sig")
         except UnicodeDecodeError:
             text = content.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
-    return re.sub("\r+\n|\r", "\n", text)
+    return re.sub("\r{1,2}\n|\r", "\n", text)
 
 
 def unpaste(text: str) -> str:

@@ -60,10 +60,12 @@ def why_unwritable(destination: str) -> str | None:
 
 
 def write(destination: str, text: str) -> None:
+    content = text.encode(errors="backslashreplace")  # as UTF-8, whatever the locale
     if destination == STANDARD_OUTPUT:
-        sys.stdout.write(text)
+        sys.stdout.buffer.write(content)
+        sys.stdout.flush()
     else:
-        Path(destination).write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+        Path(destination).write_bytes(content)
 
 
 def _cell(value: Any) -> Any:

@@ -76,7 +76,7 @@ def _line(row: Result, study: Study, base: float | None, numbered: list[str]) ->
     return heading(row, study) | {
         "ops/s": number(rate) if rate else row.status,
         "MB/s": number(rate * row.bytes / 1e6) if rate and row.bytes else "",
-        "ratio": f"{rate / base:.2f}" if rate and base else "",
+        "ratio": _ratio(rate / base) if rate and base else "",
         "spread": _share(row.spread),
         "units": _share(row.unit_utilisation),
         "CPU": _share(cpu),
@@ -98,7 +98,8 @@ def _load(row: Result) -> tuple[object, ...]:
 
 
 def _notes(row: Result, study: Study) -> list[str]:
-    return [f"{study.short[row.engine]}: {note}" for note in notes(row)]
+    whose = "" if row.ops_per_second else f"{study.short[row.engine]}: "
+    return [whose + note for note in notes(row)]
 
 
 def _aliases(rows: Sequence[Result], study: Study) -> Iterator[str]:
@@ -108,6 +109,10 @@ def _aliases(rows: Sequence[Result], study: Study) -> Iterator[str]:
             yield f"{short} is {series.engine}"
         if device and series.modelled:
             yield f"{short} models the {device}"
+
+
+def _ratio(value: float) -> str:
+    return f"{value:.2f}" if value >= 0.01 else f"{value:.1g}"
 
 
 def _share(value: float | None) -> str:

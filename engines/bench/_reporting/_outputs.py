@@ -1,6 +1,7 @@
 """The options that say what else to show and where results go, and sending them there."""
 
 import argparse
+import io
 import os
 import sys
 from collections import Counter
@@ -93,6 +94,8 @@ def publish(
             print(f"error: cannot write {destination}: {error.strerror}", file=sys.stderr)
             written = False
     stream = sys.stderr if _files.STANDARD_OUTPUT in files else sys.stdout
+    if isinstance(stream, io.TextIOWrapper):  # a name may be more than the locale can spell
+        stream.reconfigure(errors="backslashreplace")
     plain = Console(file=stream, force_terminal=False, width=1000)
     _table.show(study, topics, Console(file=stream) if stream.isatty() else plain)
     return written

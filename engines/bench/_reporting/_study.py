@@ -20,7 +20,7 @@ SATURATED = 0.9
 LEAST_DIFFERENCE = 0.1
 _ALL_BUSY = 0.9
 _LONGEST_NAME = 40
-_BEST_KNOWN = ("rsa2048", "rsa1024", "ecdsap256")
+_BEST_KNOWN = ("rsa2048", "ecdsap256", "aes-128-cbc", "aes-256-gcm")
 
 
 class Series(NamedTuple):
@@ -72,7 +72,9 @@ class Study:
         self.short = _short_names(each.engine for each in self.series)
         self.devices = {Series.of(row): row.device for row in rows if row.device}
         ok = [row for row in rows if row.status == OK and row.ops_per_second]
-        ok.sort(key=lambda row: _prominence(row.algorithm))
+        order = list(dict.fromkeys([*_BEST_KNOWN, *(row.algorithm for row in ok)]))
+        places = {algorithm: place for place, algorithm in enumerate(order)}
+        ok.sort(key=lambda row: (places[row.algorithm], -(row.bytes or 0)))
         self.all_curves = {
             task: {
                 series: sorted(curve, key=lambda row: (row.batch or 0, row.callers))
@@ -178,10 +180,6 @@ def overtaking(ours: Sequence[Result], theirs: Sequence[Result]) -> Result | Non
         if rival := rivals.get((row.batch, row.callers)):
             found = (found or row) if verdict(row, rival) > 0 else None
     return found
-
-
-def _prominence(algorithm: str) -> int:
-    return _BEST_KNOWN.index(algorithm) if algorithm in _BEST_KNOWN else len(_BEST_KNOWN)
 
 
 def _short_names(engines: Iterable[str]) -> dict[str, str]:

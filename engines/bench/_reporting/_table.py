@@ -108,7 +108,7 @@ def _print_table(console: Console, title: str, lines: list[Line], sections: bool
     )
     for name in columns:
         justify: JustifyMethod = "left" if name in TEXT_COLUMNS else "right"
-        table.add_column(headings[name], justify=justify, overflow="fold")
+        table.add_column(headings[name], justify=justify, overflow="fold", no_wrap=name != "engine")
     for at, line in enumerate(lines):
         if fancy and sections and at and line["algorithm"] != lines[at - 1]["algorithm"]:
             table.add_section()

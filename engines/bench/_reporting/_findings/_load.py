@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ..._catalogue import BATCH, INIT_ONCE, INIT_PER_OP
-from ..._results import Finding, Result
+from ..._results import WALL, Finding, Result
 from .. import _words
 from .._study import (
     SATURATED,
@@ -18,13 +18,14 @@ from .._study import (
     speed,
     verdict,
 )
-from ._phrases import clock, example, loaded, rate, tasks, times
+from ._phrases import clock, example, loaded, rate, sentence, tasks, times
 
 _COLLAPSED = 0.6
+_MOSTLY_IDLE = 0.5
 
 
 def draw(study: Study) -> Iterator[Finding]:
-    for topic in (_knees, _collapses, _batching, _variants):
+    for topic in (_knees, _idle, _collapses, _batching, _variants):
         for series in study.subjects:
             yield from topic(study, series)
 
@@ -60,6 +61,31 @@ def _knees(study: Study, series: Series) -> Iterator[Finding]:
             clock(series),
             evidence=example(rows) + evidence,
         )
+
+
+def _idle(study: Study, series: Series) -> Iterator[Finding]:
+    """With one number of callers there is no knee, but idle hardware shows that it lies ahead."""
+    curves = study.curves_of(series)
+    rows = [curve[0] for curve in curves.values() if not is_swept(curve)]
+    if idle := [(row, why) for row in rows if (why := _idleness(row, study.cores))]:
+        rows, (first, why) = [row for row, _ in idle], idle[0]
+        yield Finding(
+            f"{study.name(series)} may do more with more callers for {tasks(rows, curves)}.",
+            clock(series),
+            evidence=sentence(
+                f"{example(rows)}{why} with {_words.count(first.callers, 'caller')}. "
+            )
+            + "Try several numbers of threads to find its best.",
+        )
+
+
+def _idleness(row: Result, cores: int) -> str | None:
+    if row.unit_utilisation is not None:
+        if max(row.unit_utilisation, row.cpu_utilisation or 0) < _MOSTLY_IDLE:
+            return f"only {row.unit_utilisation:.0%} of its units' time is used"
+    elif row.clock == WALL and row.cores and row.cores < _MOSTLY_IDLE * min(row.callers, cores):
+        return f"only {row.cores:.0%} of one core is used"
+    return None
 
 
 def _collapses(study: Study, series: Series) -> Iterator[Finding]:

@@ -31,6 +31,10 @@ def example(rows: Sequence[Result]) -> str:
     return f"For {task.part}: " if len(rows) > 1 else ""
 
 
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
 def rate(row: Result) -> str:
     return _words.rate(speed(row), row.bytes)
 

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from markupsafe import Markup
+
 from ..._results import IMPORTED, WALL, Result
 from .._notes import HOST_LIMITED, MAYBE_CPU_TIME, servers
 from .._study import KINDS, Series, Study
@@ -106,6 +108,11 @@ def footnotes(rows: Iterable[Result]) -> list[str]:
         if row.fallback_reason:
             notes.append(f"{row.engine} fell back to {servers(row)}.")
     return list(dict.fromkeys(notes))
+
+
+def breakable(name: str) -> Markup:
+    """A spec has no spaces, so a narrow column may break it after its punctuation."""
+    return Markup("<wbr>").join(re.split("(?<=[:;=,])", name))
 
 
 def typeset(text: str) -> str:

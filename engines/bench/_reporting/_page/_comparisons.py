@@ -113,7 +113,7 @@ def _cpu_bar(keys: Keys, row: Result) -> Bar:
     if row.cpu_utilisation is not None:
         busy = f"{row.cpu_utilisation:.0%} of all"
     if row.unit_utilisation is not None and row.queue_wait is not None:
-        wait = _words.duration(row.queue_wait) if row.queue_wait > 1e-9 else "none"
+        wait = _words.duration(row.queue_wait)
         remark += f" · units {row.unit_utilisation:.0%} busy · queue wait {wait}"
     seconds = row.cpu_per_op or 0
     return Bar(keys.of(row), seconds, [_words.duration(seconds), busy], remark)
@@ -122,9 +122,9 @@ def _cpu_bar(keys: Keys, row: Result) -> Bar:
 def for_scale(study: Study, keys: Keys) -> Section:
     section = Section(
         "published",
-        "Published machines, for scale",
-        "What others reported for machines and cards of 2003 to 2009, with the software of their "
-        "day, beside the best rates in this report.",
+        "Published machines",
+        "For scale: what others reported for machines and cards of 2003 to 2009, with the software "
+        "of their day, beside the best rates in this report.",
     )
     for task, curves in _at_one_size(study).items():
         if published := list(_published(task)):

@@ -113,7 +113,7 @@ def key_sizes(study: Study, keys: Keys) -> Section:
 def message_sizes(study: Study, keys: Keys) -> Section:
     section = Section(
         "messages",
-        "Message size, and the two AES variants",
+        "Message size and AES variants",
         "init-per-op sets the cipher up for every message. init-once sets it up once and streams, "
         "as openssl speed does. The gap is the cost of setting up, which weighs on small messages.",
     )

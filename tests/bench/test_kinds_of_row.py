@@ -1,0 +1,114 @@
+"""Modelled rows, batches, metaslots and the openssl baseline, through the command."""
+
+import json
+
+import pytest
+
+import cryptoframe as cf
+from engines.bench._catalogue import BATCH, Case
+from engines.bench._measuring import _workloads
+
+
+def test_model_rows_are_the_engines_own_predictions(bench, tmp_path):
+    engines = "--engine", "software", "--engine", "mau"
+    outputs = "--json", "out.json", "--html", "out.html"
+    shown = bench("rsa2048", "rsa4096", *engines, "--clock", "model", "--threads", "1,32", *outputs)
+    report = json.loads((tmp_path / "out.json").read_text())
+    assert {(row["engine"], row["clock"]) for row in report["results"]} == {("mau", "model")}
+    row = report["results"][1]
+    with cf.open("mau") as mau:
+        mechanism = cf.PKCS1v15("sha256")
+        model = mau.predict(cf.RSA(2048), mechanism, operation="sign", size=32, threads=32)
+    assert row["ops_per_second"] == model.ops / model.seconds
+    for field in ("device", "latency", "queue_wait", "unit_utilisation", "cpu_utilisation"):
+        assert row[field] == getattr(model, field)
+    assert report["results"][-1]["status"] == "unsupported"
+    claim = f"mau (modelled {model.device}) needs 32 callers to saturate for RSA-2048"
+    assert claim in shown.stdout
+    assert claim in (tmp_path / "out.html").read_text()
+    assert any(claim in finding["text"] for finding in report["findings"])
+
+
+def test_a_measured_row_says_whether_the_host_kept_up(bench):
+    """No host signs in a microsecond."""
+    specs = "mau:clock_mhz=1000000", "mau:clock_mhz=40", "mau:pace=false"
+    options = [word for spec in specs for word in ("--engine", spec)]
+    result = bench("rsa512", *options, "--json", "-")
+    found = json.loads(result.stdout)["results"]
+    assert [row["clock"] for row in found] == ["wall"] * 6 + ["model"] * 6
+    fast, slow, unpaced = found[:3]
+    assert (fast["kept_up"], unpaced["kept_up"]) == (False, None)
+    assert slow["kept_up"] is (slow["ops_per_second"] >= 0.9 * found[7]["ops_per_second"])
+    assert fast["device"] == unpaced["device"] == "UltraSPARC T1"
+    assert "could not keep up with mau:clock_mhz=1000000" in result.stderr
+
+
+def test_a_configured_metaslot_says_who_served_and_is_checked_by_someone_else(bench, tmp_path):
+    (tmp_path / "engines.toml").write_text('[metaslots.both]\nengines = ["mau", "software"]\n')
+    result = bench(
+        *("rsa1024", "aes-128-ctr", "--engine", "both", "--batch", "3", "--json", "-"),
+        env={"CRYPTOFRAME_CONFIG": "engines.toml"},
+    )
+    found = json.loads(result.stdout)["results"]
+    assert [(row["served_by"], row["checked_by"]) for row in found] == [
+        *[({"mau": 1}, "software")] * 3,
+        *[({"software": 1}, "pkcs11")] * 2,
+    ]
+    assert found[0]["fallback_reason"] is None
+    assert found[-1]["fallback_reason"].startswith("mau: the UltraSPARC T1 does only")
+    assert "fell back to software for AES-128-CTR. Why: mau: the" in result.stderr
+
+
+def test_batches_count_signatures_and_leave_the_other_rows_alone(rows):
+    found = rows("ed25519", "hmac", "--batch", "1,50", "--threads", "1,2", "--clock", "wall")
+    assert [(row["operation"], row["variant"], row["batch"], row["threads"]) for row in found] == [
+        *[("sign", None, None, 1), ("sign", None, None, 2)],
+        *[("sign", "batch", 1, 1), ("sign", "batch", 50, 1)],
+        *[("verify", None, None, 1), ("verify", None, None, 2)],
+        *[("sign", None, None, 1), ("sign", None, None, 2)],
+    ]
+    batch = found[3]
+    assert batch["ops"] % 50 == 0
+    assert batch["ops"] >= 50 * len(batch["repeats"]) >= 100
+    assert batch["checked_by"] == "pkcs11"
+
+
+def test_a_batch_out_of_order_or_cut_short_is_noticed(software):
+    case = Case("rsa512", "sign", BATCH, batch=20)
+    workload = _workloads.Workload(software, _workloads.make_subject(software, case.spec), case)
+    with workload.caller() as call:
+        signatures = call()
+
+    def verdicts(output):
+        return {_workloads.is_right(software, case, each) for each in workload.evidence(1, output)}
+
+    assert verdicts(signatures) == {True}
+    assert verdicts(signatures[::-1]) == {False}
+    with pytest.raises(_workloads.WrongOutput, match="20 messages were given 19"):
+        verdicts(signatures[1:])
+
+
+def test_openssl_is_timed_in_the_same_run(rows):
+    found = rows("hmac", "--openssl", "--threads", "1,2", "--bytes", "64")
+    theirs = [row for row in found if row["engine"].startswith("openssl 3")]
+    assert [(row["algorithm"], row["bytes"], row["processes"]) for row in theirs] == [
+        *[("hmac", 64, 1), ("hmac", 64, 2)]
+    ]
+    assert {(row["clock"], row["status"], row["source"]) for row in theirs} == {
+        ("wall", "ok", None)
+    }
+    assert theirs[0]["ops_per_second"] == theirs[0]["ops"] / theirs[0]["seconds"]
+    assert len(found) == 4
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["sha256", "--batch", "8"], 2, "--batch times signatures"),
+        (["--clock", "model", "--openssl"], 2, "which --clock model rules out"),
+        (["sha256", "--clock", "model"], 1, "no engine has a model of these algorithms"),
+        (["sha256", "--openssl"], 1, "needs the openssl command on PATH"),
+    ],
+)
+def test_what_cannot_be_done_is_explained(bench, tmp_path, arguments, status, message):
+    assert message in bench(*arguments, status=status, env={"PATH": str(tmp_path)}).stderr
