@@ -22,6 +22,14 @@ class Compiled:
     """With each kernel's registers and local memory."""
 
 
+def why_unavailable() -> str | None:
+    try:
+        _call("nvrtcVersion")
+    except cf.Error as error:
+        return str(error)
+    return None
+
+
 def architecture(major: int, minor: int) -> int:
     """What to compile for. Code also runs on the later chips of its generation."""
     known = _call("nvrtcGetSupportedArchs")
@@ -86,7 +94,7 @@ def _call(name: str, *arguments: Any) -> Any:
         status, *results = getattr(nvrtc, name)(*arguments)
     except RuntimeError as error:
         raise cf.EngineUnavailable(
-            f"NVRTC does not load; install cryptoframe's extra [cuda]: {error}"
+            f"NVRTC does not load; install cryptoframe's extra [cuda]: {str(error).strip()}"
         ) from error
     if status:
         raise cf.Error(f"{name} gave {status.name}")

@@ -14,8 +14,8 @@ from ._driver import Lane
 from ._layout import Encoding, PackedKey
 from ._pipeline import RECOVER, SIGN, Pipeline
 
-# One thread of the device hashes a whole message. From here up, the host frees the GIL to hash.
-LONGEST_DEVICE_MESSAGE = 2047
+# One thread of the device hashes a whole message, twice, and its batch waits for it.
+LONGEST_DEVICE_MESSAGE = 8192
 
 
 class CudaKey(ProviderKey):

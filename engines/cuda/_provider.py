@@ -37,7 +37,11 @@ class CudaProvider(Provider):
     def why_unavailable(cls) -> str | None:
         if _fork.in_child():
             return _fork.REASON
-        return _probe.missing_software() or _probe.missing_gpu()
+        if reason := _probe.missing_software() or _probe.missing_gpu():
+            return reason
+        from . import _compiler
+
+        return _compiler.why_unavailable()
 
     def check(self, request: Request) -> None:
         if request.spec not in _SPECS or request.operation not in _OPERATIONS:

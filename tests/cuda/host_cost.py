@@ -11,8 +11,8 @@ import time
 import cryptoframe as cf
 from support import gpu
 
-COUNT, RUNS = 500_000, 7
-CASES = [(32, cf.PKCS1v15()), (32, cf.PSS()), (512, cf.PKCS1v15()), (2048, cf.PKCS1v15())]
+MOST_MESSAGES, MOST_BYTES, RUNS = 500_000, 1 << 29, 7
+CASES = [(32, cf.PKCS1v15()), (32, cf.PSS()), (512, cf.PKCS1v15()), (8192, cf.PKCS1v15())]
 
 if __name__ == "__main__":
     os.environ.update(gpu.environment(), STAND_IN_PRETENDS="1")
@@ -21,11 +21,12 @@ if __name__ == "__main__":
     with cf.open("cuda:batch_size=8448") as engine:  # the default on 132 multiprocessors
         key = engine.import_key(gpu.key(1024))
         for size, mechanism in CASES:
-            messages, times = [number.to_bytes(size) for number in range(COUNT)], []
+            count = min(MOST_MESSAGES, MOST_BYTES // size)
+            messages, times = [number.to_bytes(size) for number in range(count)], []
             for _ in range(RUNS):
                 start = time.process_time()
                 signatures = key.sign_many(messages, mechanism)
                 times.append(time.process_time() - start)
                 del signatures
-            cost = 1e6 * statistics.median(times) / COUNT
+            cost = 1e6 * statistics.median(times) / count
             print(f"{type(mechanism).__name__:8} {size:4} bytes: {cost:.2f} µs of CPU time")

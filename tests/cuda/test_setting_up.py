@@ -5,6 +5,7 @@ import re
 import stat
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
@@ -14,6 +15,10 @@ from engines.cuda import _cache, _compiler, _probe
 from engines.cuda._layout import Shape
 from support import gpu
 from support.programs import ROOT, python, run
+
+NO_NVRTC = mock.Mock(
+    **{f"nvrtc{name}.side_effect": RuntimeError for name in ("Version", "GetSupportedArchs")}
+)
 
 
 def test_it_is_available_and_still_never_the_default(device):
@@ -28,6 +33,7 @@ def test_it_is_available_and_still_never_the_default(device):
         (lambda patch: patch.setattr(_probe, "_DRIVER", "absent.so"), "no NVIDIA driver"),
         (lambda patch: patch.setattr(_probe, "find_spec", lambda _: None), r"extra \[cuda\]"),
         (lambda patch: patch.delenv("STAND_IN_BUILDS"), "no CUDA-capable device"),
+        (lambda patch: patch.setattr(_compiler, "nvrtc", NO_NVRTC), "NVRTC does not load"),
         (lambda patch: patch.setenv("STAND_IN_VERSION", "11080"), "older than CUDA 12"),
     ],
 )
@@ -38,11 +44,12 @@ def test_what_is_lacking_is_named(stand_in, monkeypatch, lack, reason):
         cf.open("cuda")
 
 
-def test_asking_loads_none_of_nvidias_packages():
+def test_asking_without_a_driver_loads_none_of_nvidias_packages():
     program = """
         import sys, cryptoframe as cf
-        cf.available()
-        print("engines.cuda" in sys.modules, "cuda.bindings" in sys.modules)
+        from engines.cuda import _probe
+        _probe._DRIVER = "absent.so"
+        print(not cf.available()["cuda"], "cuda.bindings" in sys.modules)
     """
     assert python(program).stdout == "True False\n"
 
