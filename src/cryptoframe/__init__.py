@@ -37,6 +37,7 @@ from ._registry import Availability, available, register
 from ._routes import Explanation
 from ._specs import AES, DH, DSA, EC, RSA, Ed25519, HMACKey, KeySpec
 from ._streams import Stream
+from .provider import Prediction
 
 __all__ = [
     "AES",
@@ -74,6 +75,7 @@ __all__ = [
     "Metaslot",
     "PKCS1v15",
     "PermissionDenied",
+    "Prediction",
     "PrivateKey",
     "PublicKey",
     "SecretKey",

@@ -130,7 +130,7 @@ def test_it_closes_what_it_opened_and_nothing_else(software):
     slot = cf.Metaslot(["mau:pace=false", software])
     kept = software.generate_key(cf.Ed25519(), label="kept")
     key = slot.generate_key(cf.Ed25519(), label="transient")
-    opened = slot._members.all[0].engine
+    opened = slot.engines[0]
     slot.close()
     assert software.keys() == [kept]
     for call in (opened.keys, slot.keys, lambda: key.sign(b"m")):

@@ -66,6 +66,11 @@ class Metaslot(Engine):
         members.ledger = self._dispatcher.ledger
         members.before_closing = partial(_destroy_all, self._made)
 
+    @property
+    def engines(self) -> tuple[Engine, ...]:
+        """The members in order, less any that has been away since the metaslot was opened."""
+        return tuple(member.engine for member in self._members.all if member.was_opened)
+
     def _explain(self, request: Request) -> Explanation:
         self._dispatcher.check(request)
         members = self._members.all if _rules.is_public(request) else self._keepers()

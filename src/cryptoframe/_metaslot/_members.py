@@ -56,6 +56,10 @@ class Member:
             raise Closed(f"{self.name} is closed")
         return self._opened[None]
 
+    @property
+    def was_opened(self) -> bool:
+        return bool(self._opened)
+
     def is_resting(self) -> bool:
         """Whether to pass it over for now. After each rest, one caller gets to try it."""
         outage = self.outage
