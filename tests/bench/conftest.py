@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from engines.bench import _options
 from support.programs import ROOT, run
 
 
@@ -27,6 +28,21 @@ def rows(bench):
         return json.loads(bench(*arguments, "--json", "-", **options).stdout)["results"]
 
     return rows
+
+
+@pytest.fixture
+def complaint(bench, tmp_path, monkeypatch, capsys):
+    """What the command says of a mistake. One in the arguments needs no process to find it."""
+
+    def complaint(arguments, status, **options):
+        if status != 2:
+            return bench(*arguments, status=status, **options).stderr
+        monkeypatch.chdir(tmp_path)
+        with pytest.raises(SystemExit, match="2"):
+            _options.parse(arguments)
+        return capsys.readouterr().err
+
+    return complaint
 
 
 @pytest.fixture

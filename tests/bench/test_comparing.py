@@ -58,6 +58,16 @@ def test_the_first_releases_files_are_read_whole(rows, sample):
         assert (row["source"], row["source_clock"]) == (sample, "wall")
 
 
+@pytest.mark.parametrize("suffix", ["json", "csv"])
+def test_frozen_rows_of_every_kind_are_read_whole(suffix):
+    frozen = json.loads((SAMPLES / "format-1-every-kind.json").read_text())["results"]
+    found = read_file(str(SAMPLES / f"format-1-every-kind.{suffix}"), "f").results
+    changed = {"clock", "source", "source_clock"} | ({"repeats"} if suffix == "csv" else set())
+    for row, then in zip(json.loads(json.dumps(list(map(asdict, found)))), frozen, strict=True):
+        assert {name for name in then if row[name] != then[name]} <= changed
+        assert row["source_clock"] == (then["source_clock"] or then["clock"])
+
+
 def test_fields_and_columns_are_only_ever_added_at_the_end():
     then = list(FROZEN["results"][0])
     assert [field.name for field in fields(Result)][: len(then)] == then
@@ -135,7 +145,7 @@ def test_imported_rows_are_set_against_those_measured_now(bench):
         (["--compare", "old.json", "ed25519"], 1, "have none of these algorithms"),
     ],
 )
-def test_a_mistake_costs_no_run_and_no_file(bench, tmp_path, arguments, status, message):
+def test_a_mistake_costs_no_run_and_no_file(complaint, tmp_path, arguments, status, message):
     (tmp_path / "old.json").write_text(report())
-    assert message in bench(*arguments, status=status).stderr
+    assert message in complaint(arguments, status)
     assert (tmp_path / "old.json").read_text() == report()

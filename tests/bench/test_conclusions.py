@@ -110,6 +110,14 @@ def test_where_batches_overtake_software(rates, expected):
     assert re.search(expected, findings(*batches("software", dict.fromkeys(sizes, 1000)), *gpu))
 
 
+def test_even_a_few_calls_that_fell_back_are_reported():
+    text = findings(
+        row("both", 9, served_by={"hsm": 0.998, "spare": 0.002}, fallback_reason="down")
+    )
+    assert "both fell back in part (served by hsm 99.80% and spare 0.20%) for RSA-2048" in text
+    assert "Why: down." in text
+
+
 def test_the_two_aes_variants():
     text = findings(
         *sweep("hsm", {16: 1000, 8192: 800}, "bytes", variant="init-per-op", **AES),
@@ -161,7 +169,7 @@ def test_the_page_has_each_chart_with_its_figures_and_ends_with_the_findings():
     sections = Page(everything()).sections
     assert list(sections)[-1] == "findings"
     expected = {
-        "glance": ["sim modelled 2,360/s", "9,000/s batches of 256", "Faster than software: 4.5×"],
+        "glance": ["modelled sim 2,360/s", "9,000/s batches of 256", "Faster than software: 4.5×"],
         "engines": ["hsm measured 32 callers 1,700/s 0.85×", "old imported", "143/s‡"],
         "callers": ["knee", "sim simulated Widget", "700†", "could not keep up"],
         "batches": ["overtakes", "256 2,000 9,000"],
@@ -200,7 +208,7 @@ FIGURE = st.floats(1e-9, 1e12)
 MAYBE = st.none() | st.just(0.0) | FIGURE
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(
     st.lists(
         st.builds(

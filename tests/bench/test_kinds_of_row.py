@@ -54,6 +54,7 @@ def test_a_configured_metaslot_says_who_served_and_is_checked_by_someone_else(be
         *[({"mau": 1}, "software")] * 3,
         *[({"software": 1}, "pkcs11")] * 2,
     ]
+    assert [row["device"] for row in found] == ["UltraSPARC T1"] * 3 + [None] * 2
     assert found[0]["fallback_reason"] is None
     assert found[-1]["fallback_reason"].startswith("mau: the UltraSPARC T1 does only")
     assert "fell back to software for AES-128-CTR. Why: mau: the" in result.stderr
@@ -107,8 +108,9 @@ def test_openssl_is_timed_in_the_same_run(rows):
         (["sha256", "--batch", "8"], 2, "--batch times signatures"),
         (["--clock", "model", "--openssl"], 2, "which --clock model rules out"),
         (["sha256", "--clock", "model"], 1, "no engine has a model of these algorithms"),
+        (["rsa512", "--clock", "model", "--engine", "mau:outage=true", "--csv", "-"], 1, "failed"),
         (["sha256", "--openssl"], 1, "needs the openssl command on PATH"),
     ],
 )
-def test_what_cannot_be_done_is_explained(bench, tmp_path, arguments, status, message):
-    assert message in bench(*arguments, status=status, env={"PATH": str(tmp_path)}).stderr
+def test_what_cannot_be_done_is_explained(complaint, tmp_path, arguments, status, message):
+    assert message in complaint(arguments, status, env={"PATH": str(tmp_path)})

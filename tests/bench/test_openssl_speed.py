@@ -253,8 +253,8 @@ def test_tables_are_named_by_the_words_above_them():
 def test_commands_in_the_text_say_how_each_table_was_made():
     row = "rsa 2048 bits 0.001000s 0.000025s   1000.0  40000.0\n"
     text = (
-        f"me@box:~$ openssl speed -elapsed rsa2048\n{row}"
-        f"me@box:~$ openssl speed -multi 8 rsa2048\n{row}"
+        f"Ours:\nme@box:~$ openssl speed -elapsed rsa2048\n{row}"
+        f"me@box:~$ export PIN=1234\nme@box:~$ CODE=5678 openssl speed -multi 8 rsa2048\n{row}"
         f"# openssl speed -engine qat -async_jobs 72 rsa2048\n{row}{row}"
         "% openssl speed -decrypt -bytes 1000 -evp aes-128-cbc\nAES-128-CBC  5000.00k\n"
     )

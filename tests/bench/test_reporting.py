@@ -88,10 +88,10 @@ def test_two_engines_of_one_name_stay_apart(rows):
     ],
 )
 def test_a_mistake_is_explained_and_costs_no_earlier_result(
-    bench, tmp_path, arguments, status, message
+    complaint, tmp_path, arguments, status, message
 ):
     (tmp_path / "earlier.json").write_text("kept")
-    assert message in bench("--json", "earlier.json", *arguments, status=status).stderr
+    assert message in complaint(["--json", "earlier.json", *arguments], status)
     assert (tmp_path / "earlier.json").read_text() == "kept"
 
 

@@ -24,7 +24,7 @@ _FIGURES = rf"(?P<times>(?:\s{_DECIMAL}s){{1,4}})(?P<rates>(?:\s{_DECIMAL}(?![\w
 _BULK_NAME = r"[A-Za-z][\w/()-]{1,40}(?:\s(?:cbc|ige|ede3|ecb))?"
 _NOT_A_CAPTION = re.compile(
     r"^\W*$|^(?:built on|options|compiler|CPUINFO|The 'numbers'|type\b|Got:|\+)|:error:"
-    r"|\d\.\d+[sk]|[$#%>](?: sudo| time)?(?: \S*/)?$"
+    r"|\d\.\d+[sk]|[$#%>]$|(?i:pin|pass|secret)\w*(?:-value)? ?[=:] ?\S"
     r"|^(?:(?:sign|signs|verify|encrypt|decrypt|op|keygen|encaps|decaps|\S+/s) ?)+$"
 )
 
@@ -83,8 +83,10 @@ class Scanner:
         text = re.sub(r"\n\n+", "\n", text)
         position = 0
         for found in _ANYTHING.finditer(text):
-            self._between(text[position : found.start()])
             pattern, handle = _PATTERNS[int(str(found.lastgroup)[1:])]
+            gap = text[position : found.start()]
+            # Before a command on its line are a prompt, and variables that may be secret.
+            self._between(gap.rpartition("\n")[0] if handle is Scanner.command else gap)
             if match := pattern.match(text, found.start()):
                 handle(self, match)
             position = found.end()

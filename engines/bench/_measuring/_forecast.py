@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from typing import Any
+
+import cryptoframe as cf
 
 from .._catalogue import Case
 from .._results import ERROR, MODEL, OK, Result
 from ._crew import Crew, Failed
 
 _KEPT_UP = 0.9
+_NOTABLE = 0.1  # a share of the calls; the policy "fastest" gives every member a few
 _A_DEVICE_EACH = "each process simulates a device of its own, where the model shares one among them"
 
 
@@ -16,12 +18,17 @@ class Forecast:
     def __init__(self) -> None:
         self._rows: list[Result] = []
         self._devices: dict[str, str] = {}
+        self._members_devices: dict[str, str] = {}
         self._paces: dict[tuple[str, Case, int], float] = {}
 
     @property
     def rows(self) -> list[Result]:
         """Any engine may refuse a case, but only a simulator's refusal is a row."""
         return [row for row in self._rows if row.engine in self._devices]
+
+    @property
+    def errors(self) -> list[Result]:
+        return [row for row in self._rows if row.status == ERROR]
 
     def add(self, crew: Crew, case: Case, thread_counts: Sequence[int]) -> None:
         for threads in thread_counts:
@@ -31,6 +38,7 @@ class Forecast:
             try:
                 whole = crew.ask_one("predict", case, row.callers)
                 if whole is None:
+                    self._members_devices |= crew.ask_one("simulators", case)
                     return
                 one_process = whole if crew.size == 1 else crew.ask_one("predict", case, threads)
             except Failed as failed:
@@ -46,8 +54,12 @@ class Forecast:
 
     def judge(self, case: Case, row: Result) -> Result:
         """A measured row, with what its engine's model says about it."""
-        if row.status != OK or row.engine not in self._devices:
+        if row.status != OK:
             return row
+        if row.engine not in self._devices:  # but a metaslot's member may simulate one
+            servers = [name for name, share in (row.served_by or {}).items() if share >= _NOTABLE]
+            devices = filter(None, map(self._members_devices.get, servers))
+            return replace(row, device=next(devices, None))
         pace = self._paces.get((row.engine, case, row.threads))
         return replace(
             row,
@@ -57,7 +69,7 @@ class Forecast:
         )
 
 
-def _modelled(row: Result, prediction: Any) -> Result:
+def _modelled(row: Result, prediction: cf.Prediction) -> Result:
     return replace(
         row,
         ops=prediction.ops,

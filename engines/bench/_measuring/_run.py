@@ -63,7 +63,9 @@ class Run:
             for row in self._measured
             if isinstance(row, Result) or row.ops or row.failure
         ]
-        return measured + (self._forecast.rows if MODEL in self._plan.clocks else [])
+        if MODEL not in self._plan.clocks:
+            return measured
+        return measured + self._forecast.rows or self._forecast.errors
 
     def execute(
         self, crews: list[Crew], referee: Referee, openssl: OpenSSL | None, progress: Progress

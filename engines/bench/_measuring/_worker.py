@@ -16,7 +16,16 @@ from typing import Any
 import cryptoframe as cf
 
 from .._catalogue import Case
-from ._workloads import Evidence, Subject, Workload, WrongOutput, make_subject, predict, supported
+from ._workloads import (
+    Evidence,
+    Subject,
+    Workload,
+    WrongOutput,
+    make_subject,
+    predict,
+    simulators,
+    supported,
+)
 
 _MOST_LATENCIES = 20_000
 
@@ -80,8 +89,11 @@ class Worker:
     def supported(self, cases: list[Case]) -> list[Case]:
         return [case for case in cases if supported(self._engine, case)]
 
-    def predict(self, case: Case, threads: int) -> Any:
+    def predict(self, case: Case, threads: int) -> cf.Prediction | None:
         return predict(self._engine, case, threads)
+
+    def simulators(self, case: Case) -> dict[str, str]:
+        return simulators(self._engine, case)
 
     def prepare(self, case: Case) -> None:
         if case.algorithm not in self._subjects:

@@ -54,13 +54,24 @@ def supported(engine: cf.Engine, case: Case) -> bool:
     return engine.supports(case.spec, case.mechanism, operation=_method(case))
 
 
-def predict(engine: cf.Engine, case: Case, threads: int) -> Any:
+def predict(engine: cf.Engine, case: Case, threads: int) -> cf.Prediction | None:
     if isinstance(case.spec, str):
         return None
     size = case.bytes or _MESSAGE_BYTES
     return engine.predict(
         case.spec, case.mechanism, operation=_method(case), size=size, threads=threads
     )
+
+
+def simulators(engine: cf.Engine, case: Case) -> dict[str, str]:
+    """The device that each of a metaslot's members would simulate for the case."""
+    devices: dict[str, str] = {}
+    for member in engine.engines if isinstance(engine, cf.Metaslot) else ():
+        devices |= simulators(member, case)
+        with suppress(cf.Error):
+            if prediction := predict(member, case, 1):
+                devices[member.name] = prediction.device
+    return devices
 
 
 def _method(case: Case) -> str:

@@ -14,9 +14,9 @@ def notes(row: Result) -> Iterator[str]:
     if row.status != OK:
         yield cause(row)
     if row.fallback_reason:
-        yield f"fell back to {servers(row)}: {row.fallback_reason}"
+        yield f"{fell_back(row)}: {row.fallback_reason}"
     elif row.served_by and not all(row.engine.startswith(each) for each in row.served_by):
-        yield f"served by {servers(row)}"
+        yield f"served by {_servers(row)}"
     if row.kept_up is False:
         yield HOST_LIMITED
     elif row.kept_up:
@@ -35,9 +35,16 @@ def cause(row: Result) -> str:
     return reason.partition(f" on {row.engine}: ")[2] or reason
 
 
-def servers(row: Result) -> str:
+def fell_back(row: Result) -> str:
+    if len(row.served_by or ()) > 1:
+        return f"fell back in part (served by {_servers(row)})"
+    return f"fell back to {_servers(row)}"
+
+
+def _servers(row: Result) -> str:
     shares = row.served_by or {"another engine": 1}
-    several = len(shares) > 1
+    if len(shares) == 1:
+        return next(iter(shares))
     return _words.listed(
-        f"{name} ({share:.0%})" if several else name for name, share in shares.items()
+        f"{name} {share:.{0 if 0.01 <= share <= 0.99 else 2}%}" for name, share in shares.items()
     )

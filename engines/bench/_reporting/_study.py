@@ -92,12 +92,18 @@ class Study:
             if each in rated and (each.modelled or (each.engine, each.source) not in models)
         ]
         """The series that conclusions are drawn about."""
-        self.curves = {
+        self.singles = {
             task: kept
             for task, curves in self.all_curves.items()
-            if (kept := {each: curves[each] for each in self.subjects if each in curves})
+            if task.variant != BATCH
+            and (kept := {each: curves[each] for each in self.subjects if each in curves})
         }
-        self.singles = {task: each for task, each in self.curves.items() if task.variant != BATCH}
+        self.batches = {
+            task: each for task, each in self.all_curves.items() if task.variant == BATCH
+        }
+        """Of every series, since no model speaks for them."""
+        both = self.singles | self.batches
+        self.curves = {task: both[task] for task in self.all_curves if task in both}
         self.baseline = min(
             self.subjects,
             key=lambda each: (each.clock != WALL, each in self.devices, each.engine != baseline),

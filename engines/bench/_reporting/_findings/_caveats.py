@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from ..._results import ERROR, UNSUPPORTED, WALL, Finding, Result
-from .._notes import cause, servers
+from .._notes import cause, fell_back
 from .._study import Series, Study, Task, grouped
 from .._words import count
 from ._phrases import clock, tasks
@@ -22,8 +22,8 @@ def draw(study: Study) -> Iterator[Finding]:
         claim = f"{study.name(series)} failed for {tasks(rows, every)}."
         yield Finding(claim, clock(series), warning=True, evidence=_why(rows, cause))
     for series, fallen in of_series(lambda row: row.fallback_reason).items():
-        for server, rows in grouped(fallen, servers).items():
-            claim = f"{study.name(series)} fell back to {server} for {tasks(rows, every)}."
+        for how, rows in grouped(fallen, fell_back).items():
+            claim = f"{study.name(series)} {how} for {tasks(rows, every)}."
             why = _why(rows, lambda row: row.fallback_reason or "")
             yield Finding(claim, clock(series), warning=True, evidence=why)
     for series, rows in of_series(lambda row: row.kept_up is False and row.clock == WALL).items():

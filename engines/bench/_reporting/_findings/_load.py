@@ -108,9 +108,10 @@ def _batching(study: Study, series: Series) -> Iterator[Finding]:
     for task, curve in study.curves_of(series).items():
         batches = study.curves.get(task._replace(variant=BATCH), {}).get(series)
         if batches and task.variant is None:
-            batch, single = knee(batches), curve[0]
+            single = curve[0]
+            helps = verdict(best(batches), single) > 0
+            batch = knee(batches) if helps else best(batches)
             size = f"batches of {batch.batch or 1:,}"
-            helps = verdict(batch, single) > 0
             claim = f"needs {size} to come near its best" if helps else "gains little from batches"
             yield Finding(
                 f"{study.name(series)} {claim} for {Task.of(single)}.",

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from ..._catalogue import BATCH
 from ..._results import WALL, Finding, Result
 from .._study import (
     LEAST_DIFFERENCE,
@@ -24,13 +23,15 @@ _CPU_SAVED = 2
 
 def draw(study: Study) -> Iterator[Finding]:
     baseline = study.baseline
-    for series in study.subjects:
-        compared: list[Finding] = []
+    for series in sorted(study.series, key=lambda each: each != baseline):
+        findings: list[Finding] = []
         if baseline and series != baseline:
-            compared += _against(study, series, baseline)
-            compared += _batches_against(study, series, baseline)
-            compared += _cpu_saved(study, series, baseline)
-        yield from compared or [_rates(study, series)]
+            findings += _against(study, series, baseline)
+            findings += _batches_against(study, series, baseline)
+            findings += _cpu_saved(study, series, baseline)
+        if not findings and series in study.subjects:
+            findings.append(_rates(study, series))
+        yield from findings
 
 
 def _rates(study: Study, series: Series) -> Finding:
@@ -76,8 +77,8 @@ def _against(study: Study, series: Series, baseline: Series) -> Iterator[Finding
 
 
 def _batches_against(study: Study, series: Series, baseline: Series) -> Iterator[Finding]:
-    for task, curves in study.curves.items():
-        if task.variant != BATCH or series not in curves or baseline not in curves:
+    for task, curves in study.batches.items():
+        if series not in curves or baseline not in curves:
             continue
         ours = curves[series]
         theirs = {(row.batch, row.callers): row for row in curves[baseline] if row.batch}

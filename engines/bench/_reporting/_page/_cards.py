@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from markupsafe import Markup
 
 from ..._results import IMPORTED, WALL, Result
-from .._notes import HOST_LIMITED, MAYBE_CPU_TIME, servers
+from .._notes import HOST_LIMITED, MAYBE_CPU_TIME, fell_back
 from .._study import KINDS, Series, Study
 from ._plot import Plot, Point
 
@@ -106,7 +106,7 @@ def footnotes(rows: Iterable[Result]) -> list[str]:
         if mark := sign(row):
             notes.append(f"{mark} {_SIGNS[mark][0].upper()}{_SIGNS[mark][1:]}.")
         if row.fallback_reason:
-            notes.append(f"{row.engine} fell back to {servers(row)}.")
+            notes.append(f"{row.engine} {fell_back(row)}.")
     return list(dict.fromkeys(notes))
 
 
@@ -117,5 +117,5 @@ def breakable(name: str) -> Markup:
 
 def typeset(text: str) -> str:
     """The terminal's ASCII, with the signs that a page can afford."""
-    text = re.sub(r"(?<=\d)(us|ms)\b", "\N{NO-BREAK SPACE}\\1", text)
+    text = re.sub(r"(?<=\d)(us|ms|s)\b", "\N{NO-BREAK SPACE}\\1", text)
     return text.replace("\N{NO-BREAK SPACE}us", "\N{NO-BREAK SPACE}µs")

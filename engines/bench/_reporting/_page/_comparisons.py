@@ -92,11 +92,12 @@ def cpu_use(study: Study, keys: Keys) -> Section:
         "The callers' CPU time for one operation, at each engine's best rate; less leaves more for "
         "the application. A modelled figure is of the modelled machine's CPU, not of this one's.",
     )
+    # What a simulator spends on this host says nothing about its device.
     rows = [
         row
         for curves in _at_one_size(study).values()
-        for curve in curves.values()
-        if (row := best(curve)).cpu_per_op
+        for series, curve in curves.items()
+        if (series.modelled or series not in study.devices) and (row := best(curve)).cpu_per_op
     ]
     for algorithm, own in grouped(rows, lambda row: row.algorithm).items():
         groups = {

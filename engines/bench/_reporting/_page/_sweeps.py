@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from ..._catalogue import BATCH, INIT_ONCE, INIT_PER_OP
+from ..._catalogue import INIT_ONCE, INIT_PER_OP
 from ..._results import Result
 from .. import _words
 from .._study import (
@@ -56,13 +56,11 @@ def batch_sizes(study: Study, keys: Keys) -> Section:
         "Signatures per second when the messages are handed over a batch at a time. "
         "A ring marks the size from which an engine stays ahead of the baseline.",
     )
-    for task, curves in study.all_curves.items():
-        if task.variant != BATCH:
-            continue
+    for task, curves in study.batches.items():
         rival = curves.get(study.baseline, []) if study.baseline else []
         marks = [(row, "overtakes") for each in curves.values() if (row := overtaking(each, rival))]
         lines, name = _lines(keys, curves, lambda row: row.batch or 1), task._replace(variant=None)
-        section.cards.append(_rates(str(name), lines, "Batch size", marks=marks))
+        section.cards.append(_rates(str(name), lines, "Batch size", marks=marks, logarithmic=True))
         if timed := _with_latency(curves):
             lines = _lines(keys, timed, lambda row: row.batch or 1)
             section.cards.append(_latencies(f"{name}: time for a batch", lines, "Batch size"))
