@@ -93,6 +93,11 @@ def report(**changes):
     return json.dumps({"format": 1, "results": [asdict(EVERYTHING) | changes]})
 
 
+@pytest.mark.parametrize("wait", [3e-19, -3e-19])
+def test_a_models_rounding_error_is_read_as_nothing(tmp_path, wait):
+    assert read(tmp_path, report(queue_wait=wait))[0].queue_wait == 0
+
+
 def test_fields_of_a_later_release_are_passed_over(tmp_path):
     assert read(tmp_path, report(joules=3)) == read(tmp_path, report())
 

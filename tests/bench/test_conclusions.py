@@ -81,6 +81,15 @@ def test_one_caller_elsewhere_is_not_set_against_many_here():
     assert "software in old.json is about as fast as software" in text
 
 
+def test_long_names_are_shortened_only_as_far_as_stays_clear():
+    one, other = (f"pkcs11:token=production;serial={digit * 16}" for digit in "12")
+    assert "pkcs11#2 is slower than pkcs11#1" in findings(row(one, 9), row(other, 1))
+    earlier = row(other, 1, clock="imported", source="old.json", spread=0.5)
+    text = findings(row(one, 9), earlier)
+    assert "pkcs11 in old.json is slower than pkcs11 for" in text
+    assert "noisy in 1 of 1 measured row in old.json" in text
+
+
 def test_a_simulated_device_is_judged_by_its_model_and_named_as_one():
     text = findings(
         row("software", 1000, threads=32),

@@ -148,6 +148,13 @@ def test_rates_over_cpu_time_are_recomputed_from_the_counts():
     assert "300,000.0/s for aes-128-cbc encrypt was 30,000.0/s" in finding.evidence
 
 
+def test_advice_in_the_prose_is_not_taken_for_the_command():
+    advised = f"Next time I will try openssl speed -elapsed -multi 4 as you say.\n{CPU_TIME}"
+    assert read_speed("f", advised) == read_speed("f", CPU_TIME)
+    bare = "This is openssl speed without -elapsed\nrsa 512 bits 0.1s 0.1s 10.0 10.0"
+    assert read_speed("f", bare).results[0].source_clock is None
+
+
 def test_the_cpu_time_of_many_threads_is_not_taken_for_elapsed_time():
     line = "Doing 2048 bits private rsa's for 10s: 50000 2048 bits private RSA's in {}s"
     assert rates(line.format("40.00")) == {"rsa2048 sign": 5000}

@@ -13,7 +13,7 @@ from ._text import Unreadable, printable
 
 _PERCENTILES = ("p50", "p95", "p99")
 _REQUIRED = ("engine", "algorithm", "operation")
-_SMALLEST, _LARGEST = 1e-18, 1e18
+_ROUNDING_ERROR, _LARGEST = 1e-15, 1e18
 
 
 def from_json(name: str, text: str, start: int) -> Source:
@@ -108,9 +108,9 @@ def _text(value: Any) -> str:
 
 
 def _number(value: Any) -> float:
-    if type(value) not in (int, float) or not (value == 0 or _SMALLEST < value < _LARGEST):
+    if type(value) not in (int, float) or not -_ROUNDING_ERROR < value < _LARGEST:
         raise ValueError("a number such as 1234.5")
-    return float(value)
+    return float(value) if value > _ROUNDING_ERROR else 0.0
 
 
 def _whole(least: int) -> Callable[[Any], int]:

@@ -101,6 +101,8 @@ def _counted(row: Result, count: Count, elapsed: bool) -> Result:
     """The alarm that ends a count runs on the wall clock, whichever time was divided by."""
     ops, took, alarm = count.ops, count.divided_by, count.alarm_seconds
     printed = ops / took if took else None
+    if alarm and ops != _COUNT_LIMIT and took < alarm / _NOTABLE_EXCESS:
+        elapsed = False  # whatever the text around it says
     if not elapsed and (alarm is None or ops == _COUNT_LIMIT):
         return replace(row, ops=ops, ops_per_second=printed)
     row = replace(row, ops=ops, source_clock=WALL)

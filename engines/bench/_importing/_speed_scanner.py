@@ -176,7 +176,10 @@ class Scanner:
         self, timed: Timed, bits: int | None, match: re.Match[str], repeatable: bool = False
     ) -> None:
         run = self._preamble()
-        repeatable = repeatable or match[0].startswith("+")
+        if match[0].startswith("+"):
+            repeatable = True  # they may be the children's
+        elif not run.mixed:
+            run.processes = 1  # -multi prints no such line, so only the prose spoke of it
         if not repeatable and any(each.timed == timed for each in run.counts):
             run = self._begin()
         alarm = int(match["alarm"] or 0) or None
@@ -283,7 +286,10 @@ def _patterns() -> Iterator[tuple[str, Callable[[Scanner, re.Match[str]], None]]
     ops, alarm, took = r"(?P<ops>\d{1,15})", r"(?P<alarm>\d{1,6})", r"(?P<took>\d{1,9}\.\d{1,9})"
     outcome = rf"{ops} (?:(?!Doing)[^:]){{1,60}}? in {took}s"
     bits, name = r"(?P<bits>\d{1,6})", rf"(?P<name>{_BULK_NAME})"
-    yield r"openssl(?:\.exe)? speed\b(?:\x20(?!Doing|You|Forked)[\w=.+-]+)*", Scanner.command
+    yield (
+        r"openssl(?:\.exe)? speed\b(?:\x20(?!Doing|You|Forked|without|not?\b)[\w=.+-]+)*",
+        Scanner.command,
+    )
     yield (
         r"(?:(?P<product>OpenSSL|LibreSSL)|version:) (?P<number>\d\.\d\.\d[\w.-]{0,20})"
         r"(?: (?:\d\d? \w{3}|\w{3} \d\d?) \d{4})?",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -69,7 +68,7 @@ class Study:
     def __init__(self, rows: Sequence[Result], cores: int, baseline: str | None = None) -> None:
         self.rows, self.cores = rows, cores
         self.series = list(dict.fromkeys(map(Series.of, rows)))
-        self.short = _short_names(each.engine for each in self.series)
+        self.short = _short_names(self.series)
         self.devices = {Series.of(row): row.device for row in rows if row.device}
         ok = [row for row in rows if row.status == OK and row.ops_per_second]
         order = list(dict.fromkeys([*_BEST_KNOWN, *(row.algorithm for row in ok)]))
@@ -188,12 +187,17 @@ def overtaking(ours: Sequence[Result], theirs: Sequence[Result]) -> Result | Non
     return found
 
 
-def _short_names(engines: Iterable[str]) -> dict[str, str]:
+def _short_names(series: Sequence[Series]) -> dict[str, str]:
     """A token's name is a whole URI, so its kind stands for it where that is clear."""
-    kinds = {name: re.sub(r"(?s)^([\w.-]+):.*", r"\1", name) for name in engines}
-    alike = Counter(kinds.values())
+    kinds = {each.engine: re.sub(r"(?s)^([\w.-]+):.*", r"\1", each.engine) for each in series}
+    sources = {name: {each.source for each in series if each.engine == name} for name in kinds}
     short = {}
     for number, (name, kind) in enumerate(kinds.items(), 1):
-        clear = name if len(name) <= _LONGEST_NAME else f"{kind}#{number}"
-        short[name] = kind if alike[kind] == 1 else clear
+        alike = [other for other in kinds if other != name and kinds[other] == kind]
+        if alike and len(name) <= _LONGEST_NAME:
+            short[name] = name
+        elif any(sources[name] & sources[other] for other in alike):
+            short[name] = f"{kind}#{number}"
+        else:  # if there are others, their files tell them apart
+            short[name] = kind
     return short

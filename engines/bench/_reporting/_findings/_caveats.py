@@ -46,11 +46,14 @@ def _why(rows: list[Result], reason: Callable[[Result], str]) -> str:
 
 
 def _noise(study: Study) -> Iterator[Finding]:
-    spreads = [row.spread for row in study.rows if row.clock == WALL and row.spread is not None]
-    if noisy := [each for each in spreads if each > _NOISY_SPREAD]:
-        yield Finding(
-            f"The timing is noisy in {len(noisy)} of {count(len(spreads), 'measured row')}.",
-            warning=True,
-            evidence=f"Their repeats differ by over {_NOISY_SPREAD:.0%}, and at worst by "
-            f"{max(noisy):.0%}. Run for longer, or on a quieter machine, before quoting them.",
-        )
+    repeated = (row for row in study.rows if row.spread is not None)
+    for source, rows in grouped(repeated, lambda row: row.source).items():
+        if noisy := [row.spread for row in rows if row.spread and row.spread > _NOISY_SPREAD]:
+            among = count(len(rows), "measured row") + (f" in {source}" if source else "")
+            yield Finding(
+                f"The timing is noisy in {len(noisy)} of {among}.",
+                rows[0].clock,
+                warning=True,
+                evidence=f"Their repeats differ by over {_NOISY_SPREAD:.0%}, and at worst by "
+                f"{max(noisy):.0%}. Run for longer, or on a quieter machine, before quoting them.",
+            )
