@@ -4,6 +4,7 @@ No key stays there. Each batch takes its key along, which costs a few kilobytes,
 of each zeroes all the memory that it used.
 """
 
+import logging
 import os
 import secrets
 import struct
@@ -30,6 +31,7 @@ _KERNELS = (*dict.fromkeys(SIGN), *RECOVER, "scrub")
 _SEED_BYTES = 32
 _ALIGNMENT = 256
 _SCRUB_BLOCKS = 128  # for each multiprocessor, which holds at most 16 at a time
+_log = logging.getLogger("cryptoframe.cuda")
 
 
 class Pipeline:
@@ -104,7 +106,11 @@ class Pipeline:
 
     def scrub(self, shape: Shape) -> None:
         """Overwrite what the kernels may have left in local memory."""
-        self.submit(object(), [], partial(self._scrub, shape))
+        try:
+            self.submit(object(), [], partial(self._scrub, shape))
+        except cf.EngineUnavailable as error:
+            # A lost device stays lost. An error would keep a metaslot's copies of the key alive.
+            _log.warning("the GPU's local memory could not be overwritten: %s", error)
 
     def close(self) -> None:
         if not _fork.in_child():

@@ -210,6 +210,20 @@ def test_a_failed_call_is_named_and_the_engine_goes_on(stand_in, key, expected, 
     assert key.sign_many(MESSAGES, V15) == expected(MESSAGES)
 
 
+def test_a_lost_device_does_not_keep_keys_alive(stand_in, engine, software, monkeypatch, caplog):
+    with cf.Metaslot([engine, software]) as both:
+        destroyed, kept = both.import_key(gpu.key(1024)), engine.import_key(gpu.key(1024))
+        monkeypatch.setenv("STAND_IN_FAILING_CALL", "cu")
+        destroyed.sign(b"in software")
+        destroyed.destroy()
+        assert "could not be overwritten" in caplog.text
+        with pytest.raises(cf.KeyNotFound):
+            destroyed.sign(b"m")
+    with pytest.raises(cf.Error, match="did not close cleanly"):
+        engine.close()
+    assert not any(kept._key._packed.primes)
+
+
 def test_use_after_fork_is_a_clear_error_and_the_parent_goes_on(device):
     program = """
         import os, sys, cryptoframe as cf
