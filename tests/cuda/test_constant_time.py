@@ -94,7 +94,7 @@ def test_the_ptx_never_compares_a_secret_or_uses_it_as_an_address(shape):
     assert leaks(multiply, 1) == []
     for kernel in WITH_SECRETS:
         assert leaks(found[f"{kernel}_{shape.words}_{shape.limbs}"], 2) == []
-    assert leaks(found[f"halves_{shape.words}_{shape.limbs}"], 1), (
+    assert leaks(found[f"combine_{shape.words}_{shape.limbs}"], 1), (
         "the count of messages is compared"
     )
 

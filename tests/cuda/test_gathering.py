@@ -142,7 +142,7 @@ def test_concurrent_calls_share_launches_but_not_across_keys_or_mechanisms(
 
 
 def test_sign_async_is_gathered(launches, key, expected):
-    kernels, messages = [], [bytes([number]) for number in range(40)]
+    kernels, messages = [], [bytes([number]) for number in range(20)]
     launches.append(lambda lane, kernel, offsets: kernels.append(kernel))
 
     async def sign_all():

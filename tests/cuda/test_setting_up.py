@@ -159,7 +159,7 @@ def check_gpu(*arguments, **environment):
 def test_the_check_of_a_gpu_runs_through_and_gives_no_figure_for_the_stand_in(stand_in):
     for shape in gpu.SHAPES:
         gpu.kernels(shape, 90)
-    few = "-k 'test_a_fault_is_caught or test_default_signature' -p no:cacheprovider"
+    few = "-k 'test_each_batch_zeroes' -p no:cacheprovider"
     result = check_gpu("--signatures=4", "--runs=1", "--multi=1", PYTEST_ADDOPTS=few)
     assert (result.returncode, result.stderr) == (3, ""), result.stdout
     report = result.stdout.partition(" passed")[2]

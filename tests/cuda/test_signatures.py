@@ -96,15 +96,22 @@ def test_verdicts_are_nists(engine, file):
     [
         (1025, 1023, 3),
         (1014, 1034, 65537),
-        (1035, 1013, 65537),
-        (510, 1538, 2**64 + 13),
-        (1538, 1534, 65537),
+        (1538, 1534, 2**64 + 13),
         (2026, 2070, 65537),
     ],
 )
 def test_primes_of_unequal_length(engine, expected, p_bits, q_bits, e):
     private, messages = gpu.key(p_bits, q_bits, e), [b"", b"a", b"b"]
     assert engine.import_key(private).sign_many(messages, V15) == expected(messages, private)
+
+
+def test_a_longer_prime_gets_more_limbs(engine, expected, scale):
+    lengths = (1035, 1013), (510, 1538), (1539, 509), (2070, 1002)
+    shapes = [_layout.PackedKey(gpu.key(*each).private_numbers()).shape for each in lengths]
+    assert [(each.words, each.limbs) for each in shapes] == [(64, 55), (64, 55), (64, 74), (96, 74)]
+    for each in lengths if gpu.ON_GPU else scale((), lengths):  # each shape takes seconds to build
+        private = gpu.key(*each)
+        assert [engine.import_key(private).sign(b"m", V15)] == expected([b"m"], private)
 
 
 @pytest.mark.parametrize("lengths", [(2071, 2025), (1920, 128)])
