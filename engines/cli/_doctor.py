@@ -80,7 +80,7 @@ def _stored_keys(engine: cf.Engine) -> Iterator[Finding]:
     except cf.Error as error:
         yield _failed("stored keys", error)
         return
-    yield Finding("ok", "stored keys", str(len(keys)))
+    yield Finding("ok", "stored keys", str(len(keys) or "none; if there should be, check the spec"))
     for label, count in Counter(key.label for key in keys).items():
         if label and count > 1:
             problem = f"{count} keys have the label {label!r}"

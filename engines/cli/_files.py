@@ -9,7 +9,7 @@ from typing import Any
 
 import cryptoframe as cf
 from cryptoframe._files.encryption import reading
-from cryptoframe._files.output import require_writable, whole_file
+from cryptoframe._files.output import output_path, require_writable, whole_file
 
 from .._common.terminal import open_engine
 from . import _options
@@ -40,7 +40,7 @@ def add_commands(commands: Commands) -> None:
     encrypt.add_argument("--hash", choices=_HASHES, help="for RSA's OAEP; default: sha256")
     verify.add_argument("--signature", metavar="FILE", help=f"default: FILE{_SIGNED}")
     _options.add_output(sign, f"FILE{_SIGNED}; - is standard output")
-    _options.add_output(encrypt, f"FILE{_ENCRYPTED}")
+    _options.add_output(encrypt, f"FILE{_ENCRYPTED}; - is standard output")
     _options.add_output(decrypt, f"FILE without {_ENCRYPTED}")
 
 
@@ -76,18 +76,23 @@ def _verify(options: Namespace) -> int:
         key = key.public_key() if isinstance(key, cf.PrivateKey) else key
         mechanism = _mechanism(key, options)
         data, hashed = _message(key, mechanism, "verify", options.file)
-        try:
-            (key.verify_digest if hashed else key.verify)(signature, data, mechanism)
-        except cf.InvalidSignature:
+        for each in _with_openssls_salt(key, mechanism):
+            with suppress(cf.InvalidSignature):
+                (key.verify_digest if hashed else key.verify)(signature, data, each)
+                break
+        else:
             raise cf.InvalidSignature(
                 f"{name} is NOT a signature of {options.file} by this key{_hint(mechanism)}"
-            ) from None
+            )
     return report(options, {"key": described(key), "valid": True}, "The signature is valid.")
 
 
 def _encrypt(options: Namespace) -> int:
     _options.require_key_name(options)
-    output = _output(options, options.file + _ENCRYPTED)
+    piped = options.output == STANDARD_STREAM
+    if piped and (options.json or sys.stdout.isatty()):
+        options.parser.error("ciphertext cannot share standard output with JSON or a terminal")
+    output = sys.stdout.buffer if piped else _output(options, options.file + _ENCRYPTED)
     with open_engine(options) as engine:
         key = _options.named_key(engine, options)
         mechanism = cf.OAEP(options.hash) if options.hash else None
@@ -99,6 +104,8 @@ def _encrypt(options: Namespace) -> int:
         except cf.Unsupported as error:
             advice = "; choose one with --hash" if "would work: OAEP" in str(error) else ""
             raise cf.Unsupported(f"{error}{advice}") from None
+    if piped:
+        return 0
     return report(options, {"key": described(key), "output": str(output)}, f"Wrote {output}")
 
 
@@ -118,13 +125,13 @@ def _output(options: Namespace, default: str) -> Path:
     """Checked before the PIN is asked for and the input is read."""
     if options.output == STANDARD_STREAM:
         options.parser.error(
-            "--output must be a file: a pipe cannot be written whole or not at all"
+            "--output must be a file: a pipe would get plaintext not yet proved whole"
         )
     if options.output is None and options.file == STANDARD_STREAM:
         options.parser.error("with the file on standard input, give --output")
-    output = Path(default if options.output is None else options.output)
+    output = output_path(default if options.output is None else options.output)
     with suppress(OSError):
-        if output.samefile(source(options.file)):
+        if output.samefile("/dev/stdin" if options.file == STANDARD_STREAM else options.file):
             raise cf.InvalidInput(f"{output} is the input; choose another name for the output")
     require_writable(output, options.force)
     return output
@@ -166,10 +173,15 @@ def _message(key: cf.Key, mechanism: Any, operation: str, name: str) -> tuple[by
     return digest.digest(), True
 
 
-def _hint(mechanism: Any) -> str:
+def _with_openssls_salt(key: Any, mechanism: Any) -> list[Any]:
+    """Unless told otherwise, OpenSSL 3.0 signs with the longest salt that fits."""
     if not isinstance(mechanism, cf.PSS):
-        return f" with {mechanism.hash}" if hasattr(mechanism, "hash") else ""
-    return (
-        f" with PSS, {mechanism.hash} and a salt of {mechanism.salt_length} bytes"
-        " (plain `openssl dgst -sign` needs --padding pkcs1v15)"
-    )
+        return [mechanism]
+    longest = (key.spec.bits + 6) // 8 - mechanism.salt_length - 2
+    return [mechanism, cf.PSS(mechanism.hash, longest)]
+
+
+def _hint(mechanism: Any) -> str:
+    if isinstance(mechanism, cf.PSS):
+        return f" with PSS and {mechanism.hash} (plain `openssl dgst` needs --padding pkcs1v15)"
+    return f" with {mechanism.hash}" if hasattr(mechanism, "hash") else ""

@@ -1,15 +1,14 @@
-"""`generate`, `import`, `public-key` and `delete`."""
+"""`generate`, `import`, `export`, `public-key` and `delete`."""
 
 import argparse
 import re
 import sys
 from argparse import Namespace
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import cryptoframe as cf
-from cryptoframe._files import keys
-from cryptoframe._files.output import whole_file
+from cryptoframe._files.output import output_path, require_writable, whole_file
 
 from .._common.terminal import open_engine, secret
 from . import _options
@@ -24,17 +23,25 @@ def add_commands(commands: Commands) -> None:
     generate = command(commands, "generate", "make a key and store it", _generate)
     generate.add_argument("type", type=_spec, metavar="TYPE", help=f"such as {_TYPES}")
     load = command(commands, "import", "store the key in a file", _import)
-    load.add_argument("file", metavar="FILE", help="PEM, DER, PKCS#12 or OpenSSH")
-    load.add_argument(
-        "--password-file",
-        metavar="FILE",
-        help=f"holds the key file's password (default: {_PASSWORD_VARIABLE}, or ask)",
+    load.add_argument("file", metavar="FILE", help="PEM, DER, PKCS#12, OpenSSH or a store's file")
+    load.add_argument("--raw", type=_spec, metavar="TYPE", help="FILE is a secret key's bare value")
+    export = command(commands, "export", "write out a key that was made extractable", _export)
+    export.add_argument(
+        "file", metavar="FILE", help="gets PKCS#8 PEM, or a secret key's bare value"
     )
+    export.add_argument("--force", action="store_true", help="overwrite FILE if it exists")
+    export.add_argument("--plain", action="store_true", help="do not encrypt it")
+    for parser in (load, export):
+        parser.add_argument(
+            "--password-file",
+            metavar="FILE",
+            help=f"holds the key file's password (default: {_PASSWORD_VARIABLE}, or ask)",
+        )
     public = command(commands, "public-key", "print a key's public half as PEM", _public_key)
     _options.add_output(public, "standard output")
     delete = command(commands, "delete", "destroy a key for good", _delete)
     delete.add_argument("--yes", action="store_true", help="do not ask first")
-    for parser in (generate, load, public, delete):
+    for parser in (generate, load, export, public, delete):
         _options.add_key_name(parser)
     for parser in (generate, load):
         parser.add_argument("--extractable", action="store_true", help="let it be exported later")
@@ -50,13 +57,30 @@ def _import(options: Namespace) -> int:
     _options.require_key_name(options)
     content = _options.key_file(options.file)
     try:
-        key = keys.load(content, None)
+        spec, key = (options.raw, content) if options.raw else _read(content, None)
     except cf.AuthenticationFailed:
-        what = f"the password of {printable(options.file)}"
-        password = secret(what, options.password_file, _PASSWORD_VARIABLE)
-        key = keys.load(content, password.encode(errors="surrogateescape"))
+        spec, key = _read(content, _password(options, f"the password of {options.file}"))
     with open_engine(options) as engine:
-        return _tell(options, "Imported", engine.import_key(key, **_naming(options)))
+        store = engine.import_key if spec is None else partial(engine.import_secret, spec)
+        return _tell(options, "Imported", store(key, **_naming(options)))
+
+
+def _export(options: Namespace) -> int:
+    _options.require_key_name(options)
+    require_writable(path := output_path(options.file), options.force)
+    with open_engine(options) as engine:
+        key = _options.named_key(engine, options)
+        content = key.export()
+        if isinstance(key, cf.SecretKey) and not options.plain:
+            raise cf.InvalidInput("a secret key can only be written unencrypted; add --plain")
+        if isinstance(key, cf.PrivateKey) and not options.plain:
+            password = _password(options, f"a password for {options.file}")
+            if options.password_file is None and password != _password(options, "it again"):
+                raise cf.AuthenticationFailed("the two passwords differ")
+            content = key.export(password=password)
+    with whole_file(path, overwrite=options.force, private=True) as file:
+        file.write(content)
+    return _tell(options, "Exported", key)
 
 
 def _public_key(options: Namespace) -> int:
@@ -69,14 +93,14 @@ def _public_key(options: Namespace) -> int:
     result = {"key": described(key), "pem": pem.decode()}
     if options.output in (None, STANDARD_STREAM):
         return report(options, result, *pem.decode().splitlines())
-    with whole_file(Path(options.output), overwrite=options.force) as file:
+    with whole_file(output_path(options.output), overwrite=options.force) as file:
         file.write(pem)
     return report(options, result, f"Wrote {options.output}")
 
 
 def _delete(options: Namespace) -> int:
     _options.require_key_name(options)
-    if not options.yes and not sys.stdin.isatty():
+    if not options.yes and not (sys.stdin and sys.stdin.isatty()):
         raise cf.InvalidInput(
             "a deleted key is gone for good; add --yes, or run this in a terminal"
         )
@@ -89,6 +113,20 @@ def _delete(options: Namespace) -> int:
                 raise cf.Error("nothing was deleted")
         key.destroy()
         return _tell(options, "Deleted", key)
+
+
+def _read(content: bytes, password: bytes | None) -> tuple[Any, Any]:
+    """A secret key's spec and value, or None and pyca's key."""
+    from cryptoframe._files import keys  # these are slow to import
+
+    from ..software._record import stored_secret
+
+    return stored_secret(content, password) or (None, keys.load(content, password))
+
+
+def _password(options: Namespace, what: str) -> bytes:
+    typed = secret(printable(what), options.password_file, _PASSWORD_VARIABLE)
+    return typed.encode(errors="surrogateescape")
 
 
 def _naming(options: Namespace) -> dict[str, Any]:

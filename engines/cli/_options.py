@@ -2,13 +2,13 @@
 
 import argparse
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import cryptoframe as cf
 from cryptoframe._files.encryption import reading
-from cryptoframe._files.keys import MAX_FILE_BYTES
 
 from .._common.terminal import add_engine_options
 
@@ -68,6 +68,8 @@ def named_key(engine: cf.Engine, options: argparse.Namespace) -> Any:
 
 
 def key_file(name: str) -> bytes:
+    from cryptoframe._files.keys import MAX_FILE_BYTES  # it loads pyca's X.509
+
     return small_file(name, MAX_FILE_BYTES, "a key file")
 
 
@@ -79,8 +81,12 @@ def small_file(name: str, limit: int, what: str) -> bytes:
     return content
 
 
-def source(name: str) -> Path:
-    return Path("/dev/stdin" if name == STANDARD_STREAM else name)
+def source(name: str) -> Path | BinaryIO:
+    if name != STANDARD_STREAM:
+        return Path(name)
+    if sys.stdin is None:
+        raise cf.InvalidInput("standard input is closed")
+    return sys.stdin.buffer
 
 
 def _hexadecimal(text: str) -> bytes:

@@ -2,11 +2,12 @@
 
 import argparse
 import json
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from rich.cells import cell_len
 
@@ -77,7 +78,7 @@ def type_name(spec: Any) -> str:
 
 
 @contextmanager
-def progress(verb: str, source: Path) -> Iterator[Callable[[int], None] | None]:
+def progress(verb: str, source: Path | BinaryIO) -> Iterator[Callable[[int], None] | None]:
     """A bar on standard error, if that is a terminal. It is told how many bytes are done."""
     if not sys.stderr.isatty():
         yield None
@@ -87,7 +88,7 @@ def progress(verb: str, source: Path) -> Iterator[Callable[[int], None] | None]:
 
     total = None
     with suppress(OSError):
-        total = source.stat().st_size or None
+        total = os.stat(source if isinstance(source, Path) else source.fileno()).st_size or None  # noqa: PTH116
     sizes = bars.DownloadColumn(), bars.TransferSpeedColumn(), bars.TimeRemainingColumn()
     stderr = console.Console(stderr=True)
     with bars.Progress(verb, bars.BarColumn(), *sizes, console=stderr, transient=True) as bar:

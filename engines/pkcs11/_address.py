@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -67,9 +68,11 @@ def module_path(module: Location | None, path: Location | None, name: str | None
 
 def server(address: str | None) -> str | None:
     """p11-kit would also take a command to run."""
-    if address is None or (address.startswith(("unix:path=", "vsock:")) and "\0" not in address):
-        return address
-    raise cf.InvalidInput("server-address is written unix:path=SOCKET")
+    if address is None:
+        return None
+    if not (isinstance(address, str) and re.fullmatch(r"unix:path=/[^\0]+", address)):
+        raise cf.InvalidInput("server-address is written unix:path=/ABSOLUTE/PATH")
+    return address
 
 
 def absolute(path: Location, option: str) -> Path:

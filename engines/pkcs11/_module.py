@@ -145,9 +145,11 @@ class Module:
                 self.library.stop()
                 self.ours, locks = self.library.start(self.init_args)
         except PKCS11Error as error:
+            advice = "the module's own configuration, and init_args"
+            if "softhsm" in self.path.name:
+                advice = "SOFTHSM2_CONF; Debian's default is only for the group softhsm"
             raise cf.EngineUnavailable(
-                f"{report('C_Initialize', return_code(error))} in {self.path};"
-                " check the module's own configuration, and init_args"
+                f"{report('C_Initialize', return_code(error))} in {self.path}; check {advice}"
             ) from None
         self._inherited = False
         # If its server dies with two calls in flight, p11-kit's client can leave one waiting for

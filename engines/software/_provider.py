@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import weakref
 from collections.abc import Iterable
@@ -24,6 +25,8 @@ from ._secret import secret_key
 
 if TYPE_CHECKING:
     from ._store import Ask, Store
+
+log = logging.getLogger("cryptoframe.software")
 
 Location = str | os.PathLike[str]
 
@@ -69,11 +72,17 @@ class SoftwareProvider(Provider):
         return self._make(spec, raw, options)
 
     def find_keys(self, label: str | None, id: bytes | None) -> Iterable[ProviderKey]:
-        if store := self._store:
-            for name, record in store.find(label, id).items():
+        if not (store := self._store):
+            return
+        for name, record in store.find(label, id).items():
+            try:
                 yield _loaded.get((store.folder, name)) or self._stored(
                     name, self._key(*store.material(record), record.options)
                 )
+            except cf.Unsupported as error:
+                if label is not None or id is not None:
+                    raise
+                log.warning("%s is left out: %s", store.folder / name, error)
 
     def digest(self, data: bytes, hash: str) -> bytes:
         digest = Hash(HASHES[hash])
@@ -96,8 +105,13 @@ class SoftwareProvider(Provider):
 
     def _stored(self, name: str, key: HostKey) -> HostKey:
         assert self._store
-        key.remove_file = partial(self._store.remove, name)
+        key.remove_file = partial(_remove, self._store, name)
         return _loaded.setdefault((self._store.folder, name), key)
+
+
+def _remove(store: Store, name: str) -> None:
+    store.remove(name)
+    _loaded.pop((store.folder, name), None)  # the file may come back from a backup
 
 
 def _path(path: Location, option: str) -> Path:

@@ -11,6 +11,7 @@ import json
 import logging
 import os
 import re
+import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,18 +19,18 @@ from typing import Any
 
 import cryptoframe as cf
 from cryptoframe._files.output import PARTIAL_PREFIX, file_errors, whole_file
+from cryptoframe._files.pbes2 import PasswordKey
 from cryptoframe.provider import KeyOptions
 
 from .._common.gate import PATIENCE_SECONDS, wait_until
-from ._record import Record
-from ._vault import PasswordVault, Vault
+from ._record import DAMAGE, Record
+from ._vault import Vault
 
 FORMAT = 1
 SETTINGS_FILE = "cryptoframe-store.json"
 
 _KEY_FILE = re.compile(r"[0-9a-f]{32}\.pem")
 _MOST_FILE_BYTES = 1 << 16
-_DAMAGE = (ValueError, KeyError, TypeError, RecursionError)
 
 log = logging.getLogger("cryptoframe.software")
 
@@ -43,6 +44,7 @@ class Store:
         self.folder = folder
         self._password, self._ask = password, ask
         self._vault: Vault | None = None
+        self._settings = b""
         self._opened()
 
     def find(self, label: str | None, id: bytes | None) -> dict[str, Record]:
@@ -56,7 +58,7 @@ class Store:
                 record = Record.parse(self._read(name), vault)
             except FileNotFoundError:  # destroyed just now
                 continue
-            except (OSError, *_DAMAGE) as error:
+            except (OSError, *DAMAGE) as error:
                 damaged.append(f"{name} ({getattr(error, 'strerror', 'damaged or altered')})")
                 continue
             if label in (None, record.options.label) and id in (None, record.options.id):
@@ -83,6 +85,9 @@ class Store:
                 if other.options.id == options.id:
                     raise cf.KeyExists(f"a stored key already has the id {options.id.hex()}")
             self._write(name, record.text(vault))
+        # Whoever offers to ask for a password may think that it is being used.
+        if self._ask and not vault.key and record.fields["kind"] != "public":
+            log.warning("the key is not encrypted: %s was made without a password", self.folder)
         return name
 
     def remove(self, name: str) -> None:
@@ -96,13 +101,22 @@ class Store:
 
     def _opened(self) -> Vault | None:
         """None until some process has created the store."""
-        if self._vault is None:
-            with file_errors("read", self.folder):
-                has_keys = bool(self._key_files())  # before the settings, which are written first
-                with suppress(FileNotFoundError):
-                    self._vault = self._unlock(self._read(SETTINGS_FILE))
-            if has_keys and self._vault is None:
-                raise cf.Error(f"{self.folder} has keys but no {SETTINGS_FILE}; restore that file")
+        with file_errors("read", self.folder):
+            has_keys = self._vault is None and self._key_files()  # settings are written before keys
+            try:
+                settings = self._read(SETTINGS_FILE)
+            except FileNotFoundError:
+                settings = None
+        if self._vault:
+            # As when a mount is lost. Finding no key there would have the caller make a new one.
+            if settings != self._settings:
+                raise cf.EngineUnavailable(f"the store in {self.folder} has gone, or been replaced")
+        elif settings is not None:
+            self._settings, self._vault = settings, self._unlock(settings)
+            if self.folder.stat().st_mode & stat.S_IWOTH:
+                log.warning("any user can delete or replace the keys in %s", self.folder)
+        elif has_keys:
+            raise cf.Error(f"{self.folder} has keys but no {SETTINGS_FILE}; restore that file")
         return self._vault
 
     def _unlock(self, content: bytes) -> Vault:
@@ -113,7 +127,7 @@ class Store:
                     f"{self.folder} is in format {version}; this release reads format {FORMAT}"
                 )
             encryption = settings["encryption"]
-        except _DAMAGE:
+        except DAMAGE:
             raise self._damaged_settings() from None
         if encryption is None:
             if self._password:
@@ -128,8 +142,8 @@ class Store:
                 f"{self.folder} needs its password; give password-source=FILE, or password="
             )
         try:
-            return PasswordVault.opened(password, encryption)
-        except _DAMAGE:
+            return Vault.opened(password, encryption)
+        except DAMAGE:
             raise self._damaged_settings() from None
 
     def _create(self) -> Vault:
@@ -138,15 +152,15 @@ class Store:
             if self._password and self._password != self._asked("the same password again"):
                 self._password = None
                 raise cf.AuthenticationFailed("the two passwords differ")
-        vault = PasswordVault(self._password) if self._password else Vault()
+        vault = Vault(PasswordKey(self._password) if self._password else None)
         with file_errors("write", self.folder):
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with self._locked():
             if another_process_did := self._opened():
                 return another_process_did
             settings = {"format": FORMAT, "encryption": vault.settings}
-            self._write(SETTINGS_FILE, json.dumps(settings, indent=2).encode() + b"\n")
-            self._vault = vault
+            self._write(SETTINGS_FILE, text := json.dumps(settings, indent=2).encode() + b"\n")
+            self._settings, self._vault = text, vault
         return vault
 
     def _asked(self, what: str) -> bytes | None:

@@ -65,8 +65,7 @@ class Workers:
 
 def sign_all(route: Route, messages: Iterator[Any]) -> list[bytes]:
     """Only the calling thread reads `messages`, and only a few chunks ahead of the engine."""
-    batching = route.batch_size > 1
-    size, most = route.batch_size, route.concurrency + 1 if batching else 2 * route.concurrency
+    size = route.batch_size
     chunk = take(messages, size)
     following = take(messages, size) if chunk else []
     if not following:
@@ -76,13 +75,15 @@ def sign_all(route: Route, messages: Iterator[Any]) -> list[bytes]:
     try:
         flying.append(route.workers.submit(_timed, route, chunk))
         while flying or following:
+            # Asked each time: a metaslot's answers change when a member comes back.
+            most = route.concurrency + 1 if route.batch_size > 1 else 2 * route.concurrency
             while following and len(flying) < most:
                 flying.append(route.workers.submit(_timed, route, following))
                 following = take(messages, size)
             signed, seconds = flying.popleft().result()
             signatures += signed
-            if not batching:
-                size = max(1, min(2 * size, int(_CHUNK_SECONDS * len(signed) / seconds)))
+            in_time = max(1, min(2 * size, int(_CHUNK_SECONDS * len(signed) / seconds)))
+            size = route.batch_size if route.batch_size > 1 else in_time
     finally:
         for unwanted in flying:
             unwanted.cancel()

@@ -69,7 +69,18 @@ def _locate() -> Path | None:
         return Path(os.path.expanduser(named))  # noqa: PTH111
     home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")  # noqa: PTH111
     places = Path(home, "cryptoframe", "config.toml"), SYSTEM_FILE
-    return next((each for each in places if each.is_absolute() and os.path.lexists(each)), None)
+    return next((each for each in places if each.is_absolute() and _may_exist(each)), None)
+
+
+def _may_exist(path: Path) -> bool:
+    """A file that we are not allowed to see must not turn an HSM into software."""
+    try:
+        path.lstat()
+    except PermissionError:
+        return os.path.lexists(path.parent)
+    except OSError:
+        return False
+    return True
 
 
 class _Reader:
@@ -89,6 +100,8 @@ class _Reader:
         for section, read in (("engines", self._engine), ("metaslots", self._metaslot)):
             for name, value in self._typed(section, document.get(section, {}), dict).items():
                 key = f"{section}.{name if NAME.fullmatch(name) else json.dumps(name)}"
+                if name == "default" or (isinstance(value, dict) and "default" in value):
+                    self._fail(key, "default must come above the first [table]")
                 if not NAME.fullmatch(name):
                     self._fail(key, "a name is a letter, then letters, digits, '_', '.' and '-'")
                 if name in installed or name in found:

@@ -30,7 +30,8 @@ class Dispatcher:
         self.restrictions = restrictions
         self.closed = False
         self.ledger = Ledger()
-        self.workers = Workers(provider.concurrency)
+        self.workers = Workers(_count(provider.concurrency))
+        self.batch_size = _count(provider.batch_size) or 1
         self._counters: dict[tuple[str, str, Referrals], Counter] = {}
 
     def require_open(self) -> None:
@@ -103,3 +104,8 @@ class Dispatcher:
                 for depth, referral in enumerate(referrals):
                     referral.ledger.enter(referrals[-1].member, reasons(referrals[depth:]), new)
         return self._counters[name]
+
+
+def _count(stated: object) -> int:
+    """An engine may be older than these attributes, and use their names for its own things."""
+    return stated if type(stated) is int and stated > 0 else 0

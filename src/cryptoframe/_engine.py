@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import weakref
-from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, Self, overload
 
@@ -20,6 +19,7 @@ from ._arguments import (
 from ._dispatch import Dispatcher
 from ._errors import AmbiguousKey, Error, InvalidInput, KeyNotFound, Unsupported, reason_of
 from ._keys import Key, PrivateKey, PublicKey, SecretKey, secret_spec
+from ._loans import bury
 from ._mechanisms import HASHES, Mechanism
 from ._naming import Naming
 from ._pyca import spec_of
@@ -325,15 +325,10 @@ class Engine:
         return key
 
     def _destroy(self, key: Key) -> None:
-        gone = key._key
-        self._dispatcher.call("destroy a key", gone.destroy)
-        gone._obituary, gone._material = f"{key!r} has been destroyed", None
+        self._dispatcher.call("destroy a key", key._key.destroy)
         self._named.discard(key)
         self._transient.pop(object.__hash__(key), None)
-        for copy in list((gone._copies or {}).values()):
-            with suppress(Error):
-                copy.destroy()
-            copy._key._obituary = gone._obituary
+        bury(key._key, f"{key!r} has been destroyed")
 
     def _adopt(self, key: ProviderKey) -> Key:
         if isinstance(key.spec, AES | HMACKey):

@@ -95,12 +95,12 @@ class Key:
         self._require_undestroyed()
 
     def _require_undestroyed(self) -> None:
-        if self._key._obituary:
-            raise KeyNotFound(self._key._obituary)
+        if self._key._cryptoframe_obituary:
+            raise KeyNotFound(self._key._cryptoframe_obituary)
 
     def _route(self, method: str, mechanism: Mechanism | None) -> Route:
         """The way to the engine, once the rules and the engine have agreed."""
-        if self._dispatcher.closed or self._key._obituary:
+        if self._dispatcher.closed or self._key._cryptoframe_obituary:
             self._require_usable()
         try:
             return self._routes[method, None if mechanism is None else mechanism._shape]
@@ -215,14 +215,9 @@ class PrivateKey(_Signer):
             raise InvalidInput("a password has 1 to 1023 bytes")
         self._require_extractable()
         key: Any = self._dispatcher.call("export a key", self._key.export)
-        pem: bytes = key.private_bytes(
-            serialization.Encoding.PEM,
-            serialization.PrivateFormat.PKCS8,
-            serialization.BestAvailableEncryption(secret)
-            if secret
-            else serialization.NoEncryption(),
-        )
-        return pem
+        from ._files import keys
+
+        return keys.dump(key, secret)
 
 
 class PublicKey(_Verifier):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -20,6 +20,8 @@ from .provider import Provider
 
 if TYPE_CHECKING:
     from ._config import Config
+
+_WAYS_TO_GIVE_A_SECRET = {"pin", "pin_value", "pin_source"}, {"password", "password_source"}
 
 
 def open(spec: str | None = None, **options: Any) -> Engine:
@@ -58,7 +60,7 @@ class Plan:
         if not (ask is None or callable(ask)):
             raise TypeError(f"{ASK} must be a function, not {type(ask).__name__}")
         with self._blamed():
-            restrictions = _restrictions(options)
+            restrictions = _restrictions(options, self._own_options())
             if self.kind != METASLOT:
                 provider = self._provider(options, ask)
                 return Engine(Dispatcher(provider, provider.name or self.kind, restrictions))
@@ -69,6 +71,11 @@ class Plan:
         engine._dispatcher.restrictions = replace(restrictions, allow_weak=True)
         return engine
 
+    def _own_options(self) -> Collection[str]:
+        if self.kind == METASLOT:
+            return ()
+        return inspect.signature(_registry.factory_of(self.kind)).parameters
+
     def _factory(self) -> _registry.Factory:
         with self._blamed():
             return _registry.factory_of(self.kind)
@@ -76,7 +83,7 @@ class Plan:
     def _provider(self, options: dict[str, Any], ask: Any) -> Provider:
         factory = _registry.factory_of(self.kind)
         arguments = _options.fit(self.kind, factory, options, list(self.unquotable))
-        if ask and ASK in inspect.signature(factory).parameters:
+        if ask and ASK in self._own_options():
             arguments[ASK] = ask
         try:
             provider = factory(**arguments)
@@ -116,9 +123,11 @@ def plan(spec: str, keywords: dict[str, Any]) -> Plan:
     if not (entry := config.entries.get(name)):
         known = ", ".join([*_registry.names(), *config.entries])
         raise InvalidInput(f"there is no engine named {name}; there are {known}")
-    return Plan(
-        name, entry.kind, entry.options() | given, unquotable + entry.unquotable, entry.origin
-    )
+    configured = entry.options()
+    for rivals in _WAYS_TO_GIVE_A_SECRET:
+        if given.keys() & rivals:
+            configured = {key: value for key, value in configured.items() if key not in rivals}
+    return Plan(name, entry.kind, configured | given, unquotable + entry.unquotable, entry.origin)
 
 
 def _default_spec() -> str:
@@ -137,9 +146,10 @@ def _config() -> Config:
     return _config.load()
 
 
-def _restrictions(options: dict[str, Any]) -> Restrictions:
-    """Takes the options that every engine has out of `options`."""
-    allowed, denied = (options.pop(f"{kind}_mechanisms", None) for kind in ("allow", "deny"))
+def _restrictions(options: dict[str, Any], own: Collection[str]) -> Restrictions:
+    """Takes the options that every engine has out of `options`, unless it has its own so named."""
+    lists = "allow_mechanisms", "deny_mechanisms"
+    allowed, denied = (None if name in own else options.pop(name, None) for name in lists)
     return Restrictions(
         allow_weak=flag("allow_weak", options.pop("allow_weak", False)),
         allowed=None if allowed is None else entries("allow_mechanisms", allowed),

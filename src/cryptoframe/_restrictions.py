@@ -16,15 +16,14 @@ Entry = frozenset[str]
 """Words that must all be true of a request."""
 
 _KINDS = {kind: kind.__name__.lower().removesuffix("key") for kind in _rules.USES}
-_WORDS = {
-    *_KINDS.values(),
-    *_rules.CREATION,
-    *(operation for uses in _rules.USES.values() for operation in uses),
-    *(m.__name__.lower() for uses in _rules.USES.values() for ms in uses.values() for m in ms),
-    *HASHES,
-    "digest",
-    "random",
-}
+_USES = [use for uses in _rules.USES.values() for use in uses.items()]
+_CATEGORIES = (
+    {*_KINDS.values()},
+    {*_rules.CREATION, *(operation for operation, _ in _USES), "digest", "random"},
+    {mechanism.__name__.lower() for _, choices in _USES for mechanism in choices},
+    {*HASHES},
+)
+_WORDS = set[str]().union(*_CATEGORIES)
 _ALGORITHM = re.compile(
     r"[rd]sa[1-9]\d{2,4}|ecd(sa|h)p(256|384|521)|ffdh(2048|3072|4096)"
     r"|aes-(128|192|256)-(gcm|cbc|ctr|wrap)"
@@ -83,7 +82,10 @@ def _entry(option: str, item: object) -> Entry:
                 f"{option}: {word!r} is unknown; use an algorithm such as rsa2048 or aes-256-gcm,"
                 f" or {', '.join(sorted(_WORDS))}"
             )
-    return frozenset(words)
+    entry = frozenset(words)
+    if any(len(entry & each) > 1 for each in (*_CATEGORIES, entry - _WORDS)):
+        raise InvalidInput(f"{option}: nothing is both in {item!r}; list them apart, with commas")
+    return entry
 
 
 def _words(request: Request) -> set[str]:

@@ -79,7 +79,7 @@ class Direct(Route):
         self.workers, self.concurrency = dispatcher.workers, dispatcher.workers.count
 
     def run(self, *arguments: Any) -> Any:
-        if self._dispatcher.closed or self._key._obituary:
+        if self._dispatcher.closed or self._key._cryptoframe_obituary:
             self._require_usable()
         start = perf_counter()
         try:
@@ -106,8 +106,8 @@ class Direct(Route):
 
     def _require_usable(self) -> None:
         self._dispatcher.require_open()
-        if self._key._obituary:
-            raise KeyNotFound(self._key._obituary)
+        if self._key._cryptoframe_obituary:
+            raise KeyNotFound(self._key._cryptoframe_obituary)
 
 
 class Opening(Direct):
@@ -135,13 +135,20 @@ class OneByOne(Direct):
 
 
 class Batched(Direct):
-    """Signs a list of messages in one call."""
+    """Signs a list of messages, a batch at a time."""
 
     def run(self, *arguments: Any) -> Any:
+        (messages, mechanism), size = arguments, self.batch_size
+        signatures: list[bytes] = []
+        for start in range(0, len(messages), size):
+            signatures += self._sign(messages[start : start + size], mechanism)
+        return signatures
+
+    def _sign(self, messages: list[bytes], mechanism: Any) -> list[bytes]:
         self._require_usable()
-        start, count = perf_counter(), len(arguments[0])
+        start, count = perf_counter(), len(messages)
         try:
-            signatures = list(self._function(*arguments))
+            signatures = list(self._function(messages, mechanism))
             if len(signatures) != count:
                 raise Error(f"it gave {len(signatures)} signatures for {count} messages")
         except Exception as error:
@@ -156,7 +163,7 @@ def key_route(
     engine: Engine, key: ProviderKey, method: str, request: Request, referrals: Referrals
 ) -> Route:
     """For a request that the engine has accepted."""
-    kind, batch_size = Direct, engine._provider.batch_size
+    kind, batch_size = Direct, engine._dispatcher.batch_size
     function: Callable[..., Any]
     if method == "sign_many":
         kind, function = (Batched, key.sign_batch) if batch_size > 1 else (OneByOne, key.sign)

@@ -34,7 +34,7 @@ class Stream:
     def update(self, data: Buffer) -> bytes:
         """The output that is ready so far, which may be less than the input, or more."""
         cipher = self._cipher
-        if cipher is None or self._dispatcher.closed or self._material._obituary:
+        if cipher is None or self._dispatcher.closed or self._material._cryptoframe_obituary:
             self._refuse()
         if type(data) is not bytes or len(data) > MAX_CALL_BYTES:
             data = as_bytes(data, "data", MAX_CALL_BYTES)
@@ -55,7 +55,7 @@ class Stream:
     def finalize(self) -> bytes:
         """The rest of the output. A decryptor raises `DecryptionFailed` here."""
         cipher = self._cipher
-        if cipher is None or self._dispatcher.closed or self._material._obituary:
+        if cipher is None or self._dispatcher.closed or self._material._cryptoframe_obituary:
             self._refuse()
         start, failed = perf_counter(), True
         try:

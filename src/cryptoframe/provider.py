@@ -104,10 +104,7 @@ class ProviderKey:
     `Any` because `Provider.check` has already settled which ones can arrive.
     """
 
-    # The framework's: set once the key is destroyed, and what a metaslot keeps to lend it out.
-    _obituary = ""
-    _material: Any = None
-    _copies: Any = None
+    _cryptoframe_obituary = ""  # set by the framework, once the key has been destroyed
 
     def __init__(
         self,

@@ -43,6 +43,8 @@ def test_signatures_go_both_ways_with_openssl_dgst(anywhere, file, algorithm, ou
     assert checked == b"Verified OK\n"
     openssl("dgst", *theirs, "-sign", "key.pem", "-out", "file.sig", file)
     anywhere("verify", file, "--label", "k", *ours)
+    longest_salt = [each.replace(":digest", ":max") for each in theirs]
+    openssl("dgst", *longest_salt, "-sign", "key.pem", "-out", "file.sig", file)
     assert anywhere("verify", file, "--public-key", "public.pem", *ours, "--json")["valid"]
     file.write_bytes(file.read_bytes()[:-1])
     assert "NOT a signature" in anywhere("verify", file, "--label", "k", *ours, status=1).err
@@ -64,9 +66,17 @@ def test_encrypt_to_a_public_key_and_decrypt_on_a_token(cryptoframe, softhsm, fi
     assert "--hash" in cryptoframe("encrypt", file, "--label", "k", status=1).err
     cryptoframe("encrypt", file, "--public-key", "public.pem", "--hash", "sha1")
     original = file.rename("original")
-    assert "--label" in cryptoframe("decrypt", "file.enc", status=1).err
-    cryptoframe("decrypt", "file.enc", "--label", "k")
+    cryptoframe("decrypt", "file.enc")
     assert file.read_bytes() == original.read_bytes()
+
+
+def test_pipes_are_read_from_where_they_stand(cryptoframe, file):
+    cryptoframe("generate", "aes128", "--label", "k")
+    with file.open("rb", buffering=0) as opened:
+        opened.seek(9)
+        sealed = run(*COMMAND, "encrypt", "-", "--label", "k", "-o", "-", stdin=opened, text=False)
+    run(*COMMAND, "decrypt", "-", "-o", "out", input=sealed.stdout, text=False)
+    assert Path("out").read_bytes() == file.read_bytes()[9:]
 
 
 def test_nothing_is_overwritten_unasked_and_the_input_never(cryptoframe, file):

@@ -43,6 +43,30 @@ def test_import_with_a_password(anywhere, monkeypatch):
     assert Path("public.pem").read_bytes() == expected
 
 
+def test_keys_move_out_of_a_store_and_back(cryptoframe, monkeypatch, caplog):
+    Path("value").write_bytes(value := bytes(range(16)))
+    monkeypatch.setenv("CRYPTOFRAME_PIN", "first")
+    cryptoframe("import", "value", "--raw", "aes128", "--label", "aes")
+    [stored] = Path("keys").glob("*.pem")
+    assert "extractable" in cryptoframe("export", "out", "--label", "aes", "--plain", status=1).err
+    assert not caplog.records
+
+    monkeypatch.delenv("CRYPTOFRAME_PIN")
+    monkeypatch.setenv("CRYPTOFRAME_ENGINE", "software:dir=second")
+    monkeypatch.setenv("CRYPTOFRAME_PASSWORD", "first")
+    cryptoframe("import", stored, "--label", "aes", "--extractable")
+    assert "not encrypted" in caplog.text
+    assert "--plain" in cryptoframe("export", "out", "--label", "aes", status=1).err
+    cryptoframe("export", "out", "--label", "aes", "--plain")
+    assert (Path("out").read_bytes(), Path("out").stat().st_mode & 0o777) == (value, 0o600)
+
+    cryptoframe("generate", "p256", "--label", "ec", "--extractable")
+    cryptoframe("export", "ec.pem", "--label", "ec")
+    assert b":0927C0" in openssl("asn1parse", "-in", "ec.pem")
+    public = openssl("pkey", "-in", "ec.pem", "-passin", "pass:first", "-pubout")
+    assert public.decode() == cryptoframe("public-key", "--label", "ec").out
+
+
 def test_a_listed_token_opens_with_a_pin_from_a_file_or_the_environment(
     cryptoframe, softhsm, monkeypatch
 ):

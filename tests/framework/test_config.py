@@ -83,6 +83,8 @@ def test_where_it_is_looked_for(monkeypatch, tmp_path):
         ("format = 2", "format: this release reads format 1"),
         ("defualt = 'x'", "defualt: unknown key; did you mean default"),
         ("default = 'softwar'", "default: there is no engine named softwar; did you mean software"),
+        ("[engines]\nx = 'mau'\ndefault = 'x'", "engines.default: default must come above"),
+        ("[engines.x]\nspec = 'mau'\ndefault = 'x'", "engines.x: default must come above"),
         ("default = 1", "default: it must be text"),
         ("[engines.x]\ndir = 'd'", "engines.x: it needs a spec"),
         ("engines.x = 'nope'", "engines.x.spec: there is no engine named nope"),

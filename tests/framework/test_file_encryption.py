@@ -3,7 +3,9 @@
 import hashlib
 import hmac
 import io
+import json
 import os
+from pathlib import Path
 
 import pytest
 from cryptography.hazmat.primitives import hashes, keywrap
@@ -25,14 +27,15 @@ def independently_decrypted(sealed):
     stream = io.BytesIO(sealed)
     assert stream.read(17) == MAGIC + b"\x01"
     [method] = stream.read(1)
-    _, _, wrapped = (stream.read(int.from_bytes(stream.read(width))) for width in (1, 1, 2))
+    *_, recipient, wrapped = (stream.read(int.from_bytes(stream.read(n))) for n in (1, 1, 1, 2))
     header = sealed[: stream.tell()]
     if method == 1:
         data_key = AESGCM(SECRET).decrypt(wrapped[:12], wrapped[12:], MAGIC)
     elif method == 2:
         peer = ec.EllipticCurvePublicKey.from_encoded_point(EC_KEY.curve, wrapped[:65])
-        ours = EC_KEY.public_key().public_bytes(Encoding.X962, PublicFormat.UncompressedPoint)
-        kdf = HKDF(hashes.SHA256(), 32, None, MAGIC + wrapped[:65] + ours)
+        ours = EC_KEY.public_key().public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
+        assert recipient == hashlib.sha256(ours).digest()
+        kdf = HKDF(hashes.SHA256(), 32, None, MAGIC + wrapped[:65] + recipient)
         data_key = keywrap.aes_key_unwrap(
             kdf.derive(EC_KEY.exchange(ec.ECDH(), peer)), wrapped[65:]
         )
@@ -90,31 +93,23 @@ def test_a_public_key_encrypts_and_progress_is_told(software, folder):
         cf.decrypt_file(public, "sealed", "opened")
 
 
-FORMAT_1 = {
-    "aes": (
-        "63727970746f6672616d652d66696c650101104fac975a06b8a70f4a6bd5efa1a17b7503616573003c515c76"
-        "149e0c78299eca383b5d3e68e827bb738e311ebbbe500aea038d7ebf949b6edc876bb7ccba02e5d0a4d07a4d"
-        "a21d0f63a5063548dc1b786cbf3a78f0fe236a35e544dfeb1be53d61d32836753824d5dd9bcdf4e69e144805"
-        "c6703c3803eed6e410ec7efba1f4f18828736841a5323ffaac844e85174e45d3da038f30510ec1ecd30467b4"
-        "fcb76e3728"
-    ),
-    "ec": (
-        "63727970746f6672616d652d66696c650102100a16984d6add99d0a7664b682800a73c0265630069049db3da"
-        "1a94b29221b14ba1b868f118749a470a5465a4dc53ae123baf4c1408e44472e5acd1d511ac78ec53c684586f"
-        "0ec1da2f4d74dc51c170eee4115a1c71fa1c35d4141f60baadef13026ec0705ac2e22e98eb532e1aa6691621"
-        "1ac80a430404cc7514ca4f0501750336c3759fd9cdb1b289f0960ed7ca4929144070309c981ca4a9ed5380f0"
-        "85aa646a9bd7f1e8a81e74737f70ee973cb8301f63c486c5564d81f433902809716aee09609c5b1f8e57d3a0"
-        "2ac2f4a526"
-    ),
-}
-
-
-@pytest.mark.parametrize("name", FORMAT_1)
+@pytest.mark.parametrize("name", ["aes", "ec", "rsa"])
 def test_files_of_format_1_still_open(software, folder, name):
+    frozen = json.loads(Path(__file__).with_name("format-1.json").read_text())
     keys_on(software)
-    (folder / "sealed").write_bytes(bytes.fromhex(FORMAT_1[name]))
-    cf.decrypt_file(software, "sealed", "opened")
+    software.import_key(frozen["rsa key"].encode(), label="found by its public key")
+    cf.decrypt_file(software, io.BytesIO(bytes.fromhex(frozen[name])), "opened")
     assert (folder / "opened").read_bytes() == b"format 1"
+
+
+def test_the_key_is_found_past_others_that_have_its_names(software, folder):
+    key = software.import_secret(cf.AES(256), SECRET, label="backups", id=b"1")
+    cf.encrypt_file(key, io.BytesIO(CONTENT), sealed := io.BytesIO())
+    elsewhere = cf.open("software")
+    elsewhere.generate_key(cf.AES(256), label="unrelated", id=b"1")
+    elsewhere.import_secret(cf.AES(256), SECRET, label="backups")
+    cf.decrypt_file(elsewhere, io.BytesIO(sealed.getvalue()), "opened")
+    assert (folder / "opened").read_bytes() == CONTENT
 
 
 def test_nothing_is_encrypted_that_the_key_could_not_decrypt(token, software, folder):
@@ -149,7 +144,7 @@ def test_a_damaged_file_is_refused_and_leaves_no_plaintext(software, folder, nam
     damaged = [head + b + a + c + d, head + a + c + d, head + a + a + b + c + d, sealed + b"\n"]
     damaged += [head + other[start:], head + a + b + c, head + a, sealed[:-1]]
     damaged += [sealed[:end] for end in range(16, start + 1, 7)]
-    for at in [*range(17, start, 3), start, len(sealed) - 1]:
+    for at in [*range(18, start, 3), start, len(sealed) - 1]:
         damaged.append(sealed[:at] + bytes([sealed[at] ^ 1]) + sealed[at + 1 :])
     (folder / "earlier").write_bytes(b"earlier")
     for content in damaged:
@@ -167,7 +162,9 @@ def test_nothing_is_overwritten_unasked_even_if_it_appears_meanwhile(software, f
     with pytest.raises(cf.InvalidInput, match="sealed exists"):
         cf.encrypt_file(key, "plain", rival, progress=lambda _: rival.write_bytes(b"rival"))
     assert rival.read_bytes() == b"rival"
+    (folder / "plain").chmod(0o600)
     cf.encrypt_file(key, "plain", "plain", overwrite=True)
+    assert (folder / "plain").stat().st_mode & 0o777 == 0o600
     cf.decrypt_file(key, "plain", "plain", overwrite=True)
     assert (folder / "plain").read_bytes() == CONTENT
     assert names_in(folder) == ["plain", "sealed"]
@@ -181,6 +178,8 @@ def test_what_goes_wrong_is_named(software, folder):
     for arguments, error, message in (
         ((key, "missing", "out"), cf.InvalidInput, "cannot read missing: No such file"),
         ((key, "sealed", "no/out"), cf.InvalidInput, "cannot write no/out"),
+        ((key, "sealed", "new/"), cf.InvalidInput, "not a folder's"),
+        ((key, io.BytesIO(MAGIC + b"\1\x63"), "out"), cf.Unsupported, "later release"),
         ((key, "sealed", "pipe"), cf.InvalidInput, "not a regular file"),
         ((key, "plain", "out"), cf.InvalidInput, "not a file that cryptoframe encrypted"),
         ((key, "newer", "out"), cf.Unsupported, "format 2"),

@@ -59,6 +59,7 @@ def files(tmp_path_factory):
         "public-pkcs1.pem": openssl("rsa", *given, "-RSAPublicKey_out"),
         "public.der": openssl("pkey", *given, "-pubout", "-outform", "DER"),
         "certificate.pem": openssl(*certificate, "-text"),
+        "certificate-trusted.pem": openssl("x509", "-in", chain, "-addtrust", "serverAuth"),
         "certificate.der": openssl(*certificate, "-outform", "DER"),
     }
 
@@ -82,6 +83,7 @@ def test_every_form_gives_the_same_key(software, files):
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
         lambda text: text.replace("\n", "\r").encode(),
         lambda text: text.encode("utf-16"),
+        lambda text: text.replace("\n", r"\n" if text[:6] == "-----B" else "\n").encode(),
         lambda text: text.strip().encode(),
         lambda text: text.replace("\n", " \t\n\n").encode(),
         lambda text: textwrap.indent(text, "\xa0   ").encode(),

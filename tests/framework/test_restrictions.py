@@ -62,7 +62,7 @@ def test_calls_are_refused_with_what_would_work():
             engine.random(1)
 
 
-@pytest.mark.parametrize("listed", ["pkcs1", "", ["rsa", " "]])
+@pytest.mark.parametrize("listed", ["pkcs1", "", ["rsa", " "], "pss oaep", "rsa512 rsa1024"])
 def test_a_mistake_does_not_pass_for_a_restriction(listed):
     with pytest.raises(cf.InvalidInput, match="deny_mechanisms"):
         cf.open("software", deny_mechanisms=listed)

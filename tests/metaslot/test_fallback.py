@@ -177,3 +177,10 @@ def test_members_of_one_name_are_told_apart():
 def test_mistakes(arguments, options, error, message):
     with pytest.raises(error, match=message):
         cf.Metaslot(arguments, **options)
+
+
+def test_a_key_that_cannot_be_lent_stays_where_it_is_made():
+    slot = cf.Metaslot(["software:deny-mechanisms=import"])
+    key = slot.generate_key(cf.Ed25519())
+    key.public_key().as_cryptography().verify(key.sign(b"m"), b"m")
+    assert slot.keys() == [key]

@@ -1,6 +1,8 @@
 """`balance` over real remote tokens, and `fastest`."""
 
+import hmac
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -170,3 +172,59 @@ def test_fastest_leaves_a_real_card_that_is_slower_than_software(software):
         for _ in range(8):
             key.sign(b"m")
         assert slot.explain(key).engine == "software"
+
+
+@pytest.mark.parametrize("policy", ["order", "balance", "fastest"])
+def test_a_replica_that_is_lost_is_passed_over_until_none_is_left(second_token, token, policy):
+    replicas = [each.import_key(rsa_key(), label="k") for each in (token, second_token)]
+    slot = cf.Metaslot([token, second_token], policy=policy)
+    key = slot.find_key(label="k")
+    key.sign(b"m")
+    replicas[0].destroy()
+    key.sign_many([b"m"] * 9)
+    assert len({key.sign(b"m", V15) for _ in range(9)}) == 1
+    assert (second_token.name, f"{token.name}: no longer has the key") in served(slot)
+    replicas[1].destroy()
+    with pytest.raises(cf.KeyNotFound):
+        key.sign(b"m")
+
+
+def test_a_secret_replica_that_was_away_takes_over_and_explain_recovers(remotes):
+    with balanced(remotes) as slot:
+        slot.import_secret(cf.HMACKey(256), bytes(32), label="k", persistent=True)
+    with cf.Metaslot([remote.addressed_spec for remote in remotes]) as slot:
+        remotes[1].kill()
+        key = slot.find_key(label="k")
+        remotes[1].start()
+        remotes[0].kill()
+        time.sleep(0.2)  # a token that was away is not asked again at once
+        assert key.sign(b"m") == hmac.digest(bytes(32), b"m", "sha256")
+        remotes[1].kill()
+        with pytest.raises(cf.EngineUnavailable):
+            key.sign(b"m")
+        assert slot.supports(cf.HMACKey(256), cf.HMAC())
+
+
+def away(_):
+    raise cf.EngineUnavailable("away")
+
+
+def test_fastest_times_the_others_while_one_is_dead(clock):
+    clock.costs = {"dead": away, "slow": lambda _: 1e-2, "quick": lambda _: 1e-4}
+    key = cf.Metaslot(map(clock.device, clock.costs), policy="fastest").import_key(rsa_key())
+    assert [key.sign(b"m") for _ in range(500)].count(b"quick") > 400
+    assert str(key.engine.explain(key)).endswith("(dead: unavailable; slow: measured to be slower)")
+
+
+@pytest.mark.parametrize("policy", ["order", "balance"])
+def test_a_device_that_comes_back_gets_batches_of_its_own_size(clock, policy):
+    sizes = []
+    clock.costs = {"gpu": away, "host": lambda _: 0}
+    slot = cf.Metaslot([clock.device("gpu", 8), clock.device("host")], policy=policy)
+    key = slot.import_key(rsa_key())
+    key.sign(b"m")
+    key.sign_many([b"m"] * 3)
+    clock.costs["gpu"] = lambda count: sizes.append(count) or 0
+    wait_until(lambda: key.sign_many([b"m"] * 1000) and sizes)
+    key.sign_many([b"m"] * 1000)
+    assert max(sizes) == 8

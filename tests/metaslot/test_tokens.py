@@ -99,3 +99,12 @@ def test_a_token_gets_a_public_key_again_after_losing_it(remote, software):
         remote.start()
         public.verify(signature, b"m")
         assert [(name[:6], n) for (name, _), n in served(slot, "verify").items()] == [("pkcs11", 2)]
+
+
+def test_going_past_a_token_to_a_key_in_memory_is_a_fallback(token, software):
+    software.generate_key(cf.Ed25519(), label="k")
+    slot = cf.Metaslot([token, software])
+    slot.find_key(label="k").sign(b"m")
+    assert served(slot) == {("software", f"{token.name}: does not have the key"): 1}
+    with pytest.raises(cf.Unsupported, match="does not have the key"):
+        cf.Metaslot([token, software], fallback=False).find_key(label="k").sign(b"m")

@@ -9,6 +9,8 @@ import pytest
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 import cryptoframe as cf
+from engines.software._record import Record
+from engines.software._vault import Vault
 from support.programs import openssl, python
 from support.samples import rsa_key
 
@@ -59,7 +61,7 @@ def test_openssl_reads_a_key_with_the_password_alone(folder):
     [file] = folder.glob("*.pem")
     public = rsa_key().public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
     assert openssl("pkey", "-in", file, "-passin", f"pass:{PASSWORD}", "-pubout") == public
-    assert b":0927C0\n" in openssl("asn1parse", input=file.read_bytes().partition(b"\n")[2])
+    assert b":0927C0\n" in openssl("asn1parse", input=file.read_bytes().split(b"\n", 2)[2])
     assert cf.open().import_key(file.read_bytes(), password=PASSWORD).public_key().pem() == public
     assert store(folder, password=PASSWORD).find_key(label=label).label == label
     assert len(list(folder.parents[1].rglob("*"))) == 4
@@ -134,8 +136,21 @@ def test_lost_or_newer_settings_and_a_lost_folder(folder):
     with pytest.raises(cf.Error, match="has keys but no"):
         store(folder)
     shutil.rmtree(folder)
-    with pytest.raises(cf.EngineUnavailable):
-        engine.find_key(label="k")
+    folder.mkdir()
+    for call in (lambda: engine.find_key(label="k"), lambda: add(engine, "k")):
+        with pytest.raises(cf.EngineUnavailable):
+            call()
+
+
+def test_a_key_from_a_later_release_is_not_used_and_hides_no_other(folder):
+    add(store(folder), "later")
+    [file] = folder.glob("*.pem")
+    record = Record.parse(file.read_bytes(), Vault())
+    file.write_bytes(Record(record.fields | {"expires": 0}, record.body).text(Vault()))
+    add(store(folder), "k")
+    assert labels(folder) == ["k"]
+    with pytest.raises(cf.Unsupported, match="later release"):
+        store(folder).find_key(label="later")
 
 
 def test_an_old_object_neither_works_nor_destroys_its_successor(folder):

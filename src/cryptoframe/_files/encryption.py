@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from cryptography.cobblestone import Cobblestone256Decryptor, Cobblestone256Encryptor
 from cryptography.exceptions import InvalidTag
 
-from .._arguments import as_label, of_type
+from .._arguments import of_type
 from .._engine import Engine
-from .._errors import InvalidInput, KeyNotFound, decryption_failed
+from .._errors import decryption_failed
 from .._keys import Key
 from .._mechanisms import OAEP
-from . import envelope
-from .output import file_errors, require_writable, whole_file
+from .output import file_errors, output_path, require_writable, whole_file
 
 Location = str | os.PathLike[str]
 Progress = Callable[[int], object]
@@ -26,8 +27,8 @@ _PIECE_BYTES = 1 << 18
 
 def encrypt_file(
     key: Key,
-    source: Location,
-    destination: Location,
+    source: Location | BinaryIO,
+    destination: Location | BinaryIO,
     *,
     mechanism: OAEP | None = None,
     overwrite: bool = False,
@@ -35,16 +36,22 @@ def encrypt_file(
 ) -> None:
     """Encrypt a file under a fresh data key, which is wrapped by this AES, RSA or EC key.
 
-    `destination` appears whole or not at all. `mechanism` is for RSA keys. `progress` is called
-    with the number of bytes that have been read so far.
+    Each end is a path or an open binary file; a path appears whole or not at all. `mechanism` is
+    for RSA keys. `progress` is called with the number of bytes that have been read so far.
     """
-    output = Path(destination)
-    require_writable(output, of_type(overwrite, bool, "overwrite"))
+    from . import envelope  # it loads much of pyca
+
+    output: AbstractContextManager[BinaryIO]
+    if isinstance(destination, str | os.PathLike):
+        require_writable(path := output_path(destination), of_type(overwrite, bool, "overwrite"))
+        output = whole_file(path, overwrite=overwrite)
+    else:
+        output = nullcontext(_open_file(destination, "write", "destination"))
     with reading(source, progress) as read:
         data_key = Cobblestone256Encryptor.generate_key()
         header = bytes(envelope.seal(of_type(key, Key, "key"), data_key, mechanism))
         cipher = Cobblestone256Encryptor(data_key, header)
-        with whole_file(output, overwrite=overwrite) as file:
+        with file_errors("write", _name(destination)), output as file:
             file.write(header)
             while piece := read(_PIECE_BYTES):
                 file.write(cipher.update(piece))
@@ -53,7 +60,7 @@ def encrypt_file(
 
 def decrypt_file(
     key: Key | Engine,
-    source: Location,
+    source: Location | BinaryIO,
     destination: Location,
     *,
     overwrite: bool = False,
@@ -64,12 +71,16 @@ def decrypt_file(
     `destination` appears, readable by its owner alone, only once the whole file has proved
     authentic. A file that was cut short, reordered or altered raises `DecryptionFailed`.
     """
-    output = Path(destination)
-    require_writable(output, of_type(overwrite, bool, "overwrite"))
+    from . import envelope
+
+    require_writable(output := output_path(destination), of_type(overwrite, bool, "overwrite"))
     with reading(source, progress) as read:
-        header = envelope.Header.read(read, source)
-        found = _named_key(key, header) if isinstance(key, Engine) else of_type(key, Key, "key")
-        cipher = Cobblestone256Decryptor(envelope.unseal(found, header), bytes(header))
+        header = envelope.Header.read(read, _name(source))
+        if isinstance(key, Engine):
+            data_key = envelope.unseal_on(key, header)
+        else:
+            data_key = envelope.unseal(of_type(key, Key, "key"), header)
+        cipher = Cobblestone256Decryptor(data_key, bytes(header))
         with suppress(InvalidTag), whole_file(output, overwrite=overwrite, private=True) as file:
             while piece := read(_PIECE_BYTES):
                 file.write(cipher.update(piece))
@@ -79,38 +90,38 @@ def decrypt_file(
 
 
 @contextmanager
-def reading(source: Location, progress: Progress | None) -> Iterator[Callable[[int], bytes]]:
-    """A `read` that reports its progress, and blames its own file for an error."""
-    path, done = Path(source), 0
-    with file_errors("read", path):
-        file = path.open("rb")
+def reading(
+    source: Location | BinaryIO, progress: Progress | None
+) -> Iterator[Callable[[int], bytes]]:
+    """A `read` that is short only at the end, tells its progress, and names its file in errors."""
+    name, done = _name(source), 0
+    opened: AbstractContextManager[BinaryIO]
+    if isinstance(source, str | os.PathLike):
+        with file_errors("read", name):
+            opened = Path(source).open("rb")  # noqa: SIM115
+    else:
+        opened = nullcontext(_open_file(source, "read", "source"))
 
     def read(size: int) -> bytes:
         nonlocal done
-        with file_errors("read", path):
-            data = file.read(size)
+        data = b""
+        with file_errors("read", name):
+            while len(data) < size and (more := file.read(size - len(data))) != b"":
+                data += more
         done += len(data)
         if progress and data:
             progress(done)
         return data
 
-    with file:
+    with opened as file:
         yield read
 
 
-def _named_key(engine: Engine, header: envelope.Header) -> Key:
-    """By id, else by label: a key gets a new id when it is imported somewhere else."""
-    label, id = header.key_label.decode(errors="replace") or None, header.key_id or None
-    try:
-        searches = [(as_label(label), id), (None, id), (label, None)]
-    except InvalidInput:
-        raise decryption_failed() from None
-    for search in dict.fromkeys(searches):
-        if any(search):
-            with suppress(KeyNotFound):
-                key: Key = engine.find_key(label=search[0], id=search[1])
-                return key
-    raise KeyNotFound(
-        f"the file is for the key with label {label!r} and id {header.key_id.hex()}, which"
-        f" {engine.name} does not have; if it has another name there, give the key itself"
-    )
+def _open_file(file: BinaryIO, method: str, argument: str) -> BinaryIO:
+    if not hasattr(file, method) or isinstance(file, io.TextIOBase):
+        raise TypeError(f"{argument} must be a path or a binary file, not {type(file).__name__}")
+    return file
+
+
+def _name(file: Location | BinaryIO) -> object:
+    return file if isinstance(file, str | os.PathLike) else getattr(file, "name", "the file")

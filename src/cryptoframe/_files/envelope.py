@@ -5,7 +5,9 @@ docs/files.md specifies the format. It is stored by users, so it changes only wi
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from cryptography.hazmat.primitives import hashes, keywrap
@@ -14,7 +16,8 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from .._arguments import MAX_NAME_BYTES, of_type
-from .._errors import InvalidInput, Unsupported, decryption_failed
+from .._engine import Engine
+from .._errors import DecryptionFailed, InvalidInput, KeyNotFound, Unsupported, decryption_failed
 from .._keys import Key, PrivateKey, PublicKey, SecretKey
 from .._mechanisms import GCM, OAEP
 from .._specs import AES, EC, RSA
@@ -25,6 +28,7 @@ DATA_KEY_BYTES = 32
 
 _AES_GCM, _ECDH = 1, 2
 _OAEP = {3: "sha1", 4: "sha224", 5: "sha256", 6: "sha384", 7: "sha512"}
+_CURVES = {256: ec.SECP256R1(), 384: ec.SECP384R1(), 521: ec.SECP521R1()}
 _WRAPPED_KEY_BYTES = DATA_KEY_BYTES + 8
 
 
@@ -33,10 +37,12 @@ class Header:
     method: int
     key_id: bytes
     key_label: bytes
+    fingerprint: bytes
+    """Of the public key, if there is one."""
     wrapped: bytes
 
     def __bytes__(self) -> bytes:
-        fields = (self.key_id, 1), (self.key_label, 1), (self.wrapped, 2)
+        fields = (self.key_id, 1), (self.key_label, 1), (self.fingerprint, 1), (self.wrapped, 2)
         sized = (len(field).to_bytes(width) + field for field, width in fields)
         return b"".join([MAGIC, bytes([FORMAT, self.method]), *sized])
 
@@ -52,7 +58,11 @@ class Header:
         version, method = exactly(2)
         if version != FORMAT:
             raise Unsupported(f"{name} is in format {version}; this release reads format {FORMAT}")
-        return Header(method, *(exactly(int.from_bytes(exactly(width))) for width in (1, 1, 2)))
+        if method not in (_AES_GCM, _ECDH, *_OAEP):
+            raise Unsupported(
+                f"{name} is damaged, or needs a later release: its method is {method}"
+            )
+        return Header(method, *(exactly(int.from_bytes(exactly(width))) for width in (1, 1, 1, 2)))
 
 
 def seal(key: Key, data_key: bytes, mechanism: OAEP | None) -> Header:
@@ -76,15 +86,16 @@ def seal(key: Key, data_key: bytes, mechanism: OAEP | None) -> Header:
             public._pair._route("exchange", None)
         recipient = public.as_cryptography()
         ephemeral = ec.generate_private_key(recipient.curve)
-        secret, point = ephemeral.exchange(ec.ECDH(), recipient), _point(ephemeral.public_key())
-        wrapping_key = _derive(secret, point, recipient)
+        secret = ephemeral.exchange(ec.ECDH(), recipient)
+        point = ephemeral.public_key().public_bytes(Encoding.X962, PublicFormat.UncompressedPoint)
+        wrapping_key = _derive(secret, point, fingerprint(key))
         method, wrapped = _ECDH, point + keywrap.aes_key_wrap(wrapping_key, data_key)
     else:
         raise Unsupported(f"files are encrypted to AES, RSA and EC keys, not {key.spec}")
     # Other programs' keys can have longer names. They are only hints for finding the key.
     names = key.id, (key.label or "").encode(errors="replace")
     id, label = (name if len(name) <= MAX_NAME_BYTES else b"" for name in names)
-    return Header(method, id, label, wrapped)
+    return Header(method, id, label, fingerprint(key), wrapped)
 
 
 def unseal(key: Key, header: Header) -> bytes:
@@ -96,28 +107,57 @@ def unseal(key: Key, header: Header) -> bytes:
     elif isinstance(key, PrivateKey) and isinstance(key.spec, RSA) and method in _OAEP:
         data_key = key.decrypt(header.wrapped, OAEP(_OAEP[method]))
     elif isinstance(key, PrivateKey) and isinstance(key.spec, EC) and method == _ECDH:
-        data_key = _agree(key, header.wrapped)
+        data_key = _agree(key, _CURVES[key.spec.bits], header)
     if len(data_key) != DATA_KEY_BYTES:
         raise decryption_failed()
     return data_key
 
 
-def _agree(key: PrivateKey, wrapped: bytes) -> bytes:
-    recipient = key.public_key().as_cryptography()
-    point, blob = wrapped[:-_WRAPPED_KEY_BYTES], wrapped[-_WRAPPED_KEY_BYTES:]
+def unseal_on(engine: Engine, header: Header) -> bytes:
+    """Names are only hints: a key gets a new id when it is imported, and ids repeat on tokens."""
+    label, tried = header.key_label.decode(errors="replace"), []
+    searches: list[tuple[str | None, bytes | None]] = [(None, header.key_id), (label, None)]
+    searches = [search for search in searches if any(search)] + [(None, None)] * bool(
+        header.fingerprint
+    )
+    for search in searches:
+        for key in engine._matching(*search):
+            unknown = not fingerprint(key) and any(search)
+            fits = unknown or fingerprint(key) == header.fingerprint
+            if fits and not isinstance(key, PublicKey) and key not in tried:
+                tried.append(key)
+                with suppress(DecryptionFailed):
+                    return unseal(key, header)
+    if tried:
+        raise decryption_failed()
+    name = f"label {label!r}" if label else f"id {header.key_id.hex()}"
+    raise KeyNotFound(
+        f"the file is for a key with {name}, which {engine.name} does not have;"
+        " if it has another name there, give the key itself"
+    )
+
+
+def fingerprint(key: Key) -> bytes:
+    """Empty for a secret key, and for a private one whose public half is missing."""
+    if (public := key._key.public) is None:
+        return b""
+    return hashlib.sha256(
+        public.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
+    ).digest()
+
+
+def _agree(key: PrivateKey, curve: ec.EllipticCurve, header: Header) -> bytes:
+    point, blob = header.wrapped[:-_WRAPPED_KEY_BYTES], header.wrapped[-_WRAPPED_KEY_BYTES:]
     try:
-        ephemeral = ec.EllipticCurvePublicKey.from_encoded_point(recipient.curve, point)
+        ephemeral = ec.EllipticCurvePublicKey.from_encoded_point(curve, point)
     except ValueError:
         return b""
+    wrapping_key = _derive(key.exchange(ephemeral), point, header.fingerprint)
     try:
-        return keywrap.aes_key_unwrap(_derive(key.exchange(ephemeral), point, recipient), blob)
+        return keywrap.aes_key_unwrap(wrapping_key, blob)
     except keywrap.InvalidUnwrap:
         return b""
 
 
-def _derive(secret: bytes, point: bytes, recipient: ec.EllipticCurvePublicKey) -> bytes:
-    return HKDF(hashes.SHA256(), 32, None, MAGIC + point + _point(recipient)).derive(secret)
-
-
-def _point(public: ec.EllipticCurvePublicKey) -> bytes:
-    return public.public_bytes(Encoding.X962, PublicFormat.UncompressedPoint)
+def _derive(secret: bytes, point: bytes, recipient: bytes) -> bytes:
+    return HKDF(hashes.SHA256(), 32, None, MAGIC + point + recipient).derive(secret)

@@ -1,4 +1,4 @@
-"""Reading keys and certificates, as people save them."""
+"""Reading keys and certificates, as people save them, and writing keys."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from asn1crypto import parser
+from asn1crypto import parser, pem
 from cryptography import x509
 from cryptography.exceptions import InternalError, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
@@ -21,6 +21,7 @@ from .._arguments import as_bytes
 from .._errors import AuthenticationFailed, InvalidInput, Unsupported
 from .._pyca import is_private, is_public
 from . import openssh
+from .pbes2 import PasswordKey
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
@@ -43,6 +44,15 @@ def load(data: Any, password: bytes | None) -> PrivateKeyTypes | PublicKeyTypes:
         return _load(data, password)
     except UnsupportedAlgorithm as error:
         raise Unsupported(f"the key cannot be used: {error}") from None
+
+
+def dump(key: PrivateKeyTypes, password: bytes | None) -> bytes:
+    """PKCS#8 PEM."""
+    plain = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    der = key.private_bytes(serialization.Encoding.DER, *plain)
+    if password is None:
+        return bytes(pem.armor("PRIVATE KEY", der))
+    return bytes(pem.armor("ENCRYPTED PRIVATE KEY", PasswordKey(password).encrypt(der)))
 
 
 def _load(data: Any, password: bytes | None) -> PrivateKeyTypes | PublicKeyTypes:
@@ -82,7 +92,8 @@ def _pem_blocks(content: bytes) -> list[tuple[str, bytes]]:
             begin = boundary
         elif begin and begin[2] == boundary[2]:
             body = content[begin.end() : boundary.start()].decode(errors="replace")
-            lines = [line.strip() for line in body.splitlines()]
+            # In JSON and in environment files, line ends are often left escaped.
+            lines = [line.strip() for line in re.sub(r"(\\r)?\\n", "\n", body).splitlines()]
             headers = "".join(f"{line}\n" for line in lines if ":" in line)
             base64 = "".join("".join(line.split()) for line in lines if ":" not in line)
             text = f"{headers}\n{base64}" if headers else base64
@@ -112,9 +123,10 @@ def _from_pem(
                 return _private(serialization.load_pem_private_key, block, password)
             if kind == "PUBLIC KEY":
                 return serialization.load_pem_public_key(block)
-            return x509.load_pem_x509_certificate(block).public_key()
+            der = pem.unarmor(block)[2]  # OpenSSL's trust settings may follow the certificate
+            return x509.load_der_x509_certificate(der[: parser.peek(der)]).public_key()
         except _UNREADABLE:
-            raise InvalidInput(f"the PEM block {label} is damaged") from None
+            raise InvalidInput(f"the PEM block {label} is damaged, or of a rare kind") from None
     labels = ", ".join(dict.fromkeys(label for label, _ in blocks))
     raise InvalidInput(f"the file has no key or certificate, only {labels}")
 

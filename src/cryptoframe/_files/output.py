@@ -24,20 +24,32 @@ def whole_file(path: Path, *, overwrite: bool, private: bool = False) -> Iterato
     target = Path(os.path.realpath(path))
     partial = target.with_name(PARTIAL_PREFIX + os.urandom(8).hex())
     with file_errors("write", path):
-        folder = os.open(target.parent, os.O_RDONLY | os.O_DIRECTORY)
+        mode = 0o600 if private else 0o666
+        with suppress(FileNotFoundError):
+            mode &= target.stat().st_mode  # what it replaces may have been kept private
         try:
-            descriptor, source = _create(partial, 0o600 if private else 0o666)
-            with open(descriptor, "wb") as file:  # noqa: PTH123
+            descriptor, source = _create(partial, mode)
+            with os.fdopen(descriptor, "wb") as file:
                 yield file
                 file.flush()
                 os.fsync(descriptor)
-                _publish(source, partial, target, folder, overwrite)
-            with suppress(OSError):  # some file systems cannot, and the file is there by now
-                os.fsync(folder)
+                _publish(descriptor, source, partial, target, overwrite)
         finally:
-            os.close(folder)
             with suppress(OSError):
                 partial.unlink()
+    with suppress(OSError):  # not every folder can be read or synced, and the file is there by now
+        folder = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def output_path(name: str | os.PathLike[str]) -> Path:
+    """`Path` would drop a final slash, and so make a file where a folder was meant."""
+    if os.fspath(name).endswith("/"):
+        raise InvalidInput(f"cannot write {name}: give the file's name, not a folder's")
+    return Path(name)
 
 
 def require_writable(path: Path, overwrite: bool) -> None:
@@ -52,7 +64,7 @@ def require_writable(path: Path, overwrite: bool) -> None:
 
 
 @contextmanager
-def file_errors(verb: str, path: Path) -> Iterator[None]:
+def file_errors(verb: str, path: object) -> Iterator[None]:
     if "\0" in str(path):
         raise InvalidInput(f"cannot {verb} a path that has a NUL in it")
     try:
@@ -74,10 +86,11 @@ def _create(partial: Path, mode: int) -> tuple[int, Path]:
     return os.open(partial, os.O_CREAT | os.O_EXCL | os.O_WRONLY, mode), partial
 
 
-def _publish(source: Path, partial: Path, target: Path, folder: int, overwrite: bool) -> None:
+def _publish(descriptor: int, source: Path, partial: Path, target: Path, overwrite: bool) -> None:
     """Linking refuses a name that is taken, even one taken a moment ago; renaming replaces it."""
     try:
-        os.link(source, target.name, dst_dir_fd=folder)
+        # Absolute paths ignore src_dir_fd, but only with one does Python follow /proc's link.
+        os.link(source, target, src_dir_fd=descriptor)
         return
     except FileExistsError:
         if not overwrite:
@@ -87,5 +100,5 @@ def _publish(source: Path, partial: Path, target: Path, folder: int, overwrite: 
             raise
         require_writable(target, overwrite)
     if source != partial:
-        os.link(source, partial.name, dst_dir_fd=folder)
+        os.link(source, partial, src_dir_fd=descriptor)
     partial.replace(target)

@@ -12,8 +12,9 @@ from .. import _rules
 from .._arguments import of_type, one_of
 from .._dispatch import Dispatcher
 from .._engine import Engine
-from .._errors import Error, InvalidInput, Unsupported, reason_of
+from .._errors import Error, InvalidInput, PermissionDenied, Unsupported, reason_of
 from .._keys import Key
+from .._loans import loans_of
 from .._mechanisms import Mechanism
 from .._naming import Naming
 from .._opening import Plan, plan
@@ -29,7 +30,7 @@ from ._costs import CostTable
 from ._fastest import Fastest, FastestJobs, FastestStreams
 from ._keys import SharedKey
 from ._members import Member, Members
-from ._reaching import Adapted, keyless_route, private_route, public_route
+from ._reaching import Adapted, private_route, public_route, service_route
 from ._routing import Balancer, Errand, Router
 
 T = TypeVar("T")
@@ -69,7 +70,12 @@ class Metaslot(Engine):
     @property
     def engines(self) -> tuple[Engine, ...]:
         """The members in order, less any that has been away since the metaslot was opened."""
-        return tuple(member.engine for member in self._members.all if member.was_opened)
+        return tuple(member.opened for member in self._members.all if member.opened)
+
+    def _naming(self, *arguments: Any) -> Naming:
+        naming = super()._naming(*arguments)
+        _search.require_free(self._members, naming)
+        return naming
 
     def _explain(self, request: Request) -> Explanation:
         self._dispatcher.check(request)
@@ -82,17 +88,17 @@ class Metaslot(Engine):
     def _generate(self, spec: KeySpec, naming: Naming) -> Any:
         self._dispatcher.require(_rules.request("generate", spec, None))
         if not self._members.holds_keys:
+            # So that it can be lent to the others. Failing that, it stays where it is made.
             scratch = Naming.hidden(extractable=True)
-            made = self._first(self._members.all, lambda engine: engine._generate(spec, scratch))
-            return self._import(spec, _taken_out(*made.values()), naming)
-        _search.require_free(self._members, naming)
-        members = self._places(self._members.holders, naming)
+            with suppress(Unsupported, PermissionDenied):
+                made = self._first(self._members.all, lambda e: e._generate(spec, scratch))
+                return self._import(spec, _taken_out(*made.values()), naming)
+        members = self._places(self._keepers(), naming)
         made = self._first(members, lambda e: e._generate(spec, naming), f"generate {spec}")
         return self._share(made, naming)
 
     def _import(self, spec: KeySpec, material: Any, naming: Naming) -> Any:
         self._dispatcher.require(_rules.request("import", spec, None))
-        _search.require_free(self._members, naming)
         must_stay = self._members.holds_keys and not is_public(material)
         members = self._places(self._members.holders if must_stay else self._members.all, naming)
 
@@ -102,7 +108,7 @@ class Metaslot(Engine):
         made = self._first(members, store, f"import {spec}" if must_stay else None)
         [(first, key)] = made.items()
         if not self._members.holds_keys:
-            key._key._material = material
+            loans_of(key._key).material = material
         elif must_stay and self._policy == "balance":
             _replicate(made, members[members.index(first) + 1 :], store)
         return self._share(made, naming)
@@ -138,7 +144,7 @@ class Metaslot(Engine):
         errand = Errand(
             f"give {algorithm} {'digests' if operation == 'digest' else 'bytes'}",
             self._members.all,
-            partial(keyless_route, operation, algorithm),
+            partial(service_route, operation, algorithm),
             referrals,
         )
         if self._policy == "fastest" and operation == "digest":
@@ -196,7 +202,6 @@ class Metaslot(Engine):
                 return self._import(spec, _taken_out(scratch), naming)
             if not self._places([member], naming):
                 raise Unsupported("it cannot store keys")
-            _search.require_free(self._members, naming)
             return self._share({member: route.run(blob, spec, naming)}, naming)
 
         return Adapted(reach(member, referrals), unwrap)

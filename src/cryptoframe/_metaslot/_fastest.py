@@ -10,10 +10,10 @@ from time import perf_counter, thread_time
 from typing import Any
 
 from .._bulk import take
-from .._routes import Explanation, Route
+from .._routes import Route
 from ._costs import Costs, CostTable
 from ._members import Member, Members
-from ._routing import MOVES_ON, Errand, Router
+from ._routing import MOVES_ON, Attempt, Errand, Router
 
 _SAMPLE_EVERY_SECONDS = 0.02
 _FEWEST_TRIAL_MESSAGES, _FEWEST_WINDOW_MESSAGES = 64, 4096
@@ -33,6 +33,7 @@ class _Lease:
 
 class Fastest(Router):
     _uses_all = True
+    _excuse = _SLOWER
 
     def __init__(
         self, members: Members, errand: Errand, table: CostTable, data: int = 0, shift: int = 0
@@ -51,15 +52,9 @@ class Fastest(Router):
         try:
             return lease.route.run(*arguments)
         except MOVES_ON as error:
-            failed = lease.member, error
-        ranking = self._table[size_class].ranking(self._members)
-        return self._walk(ranking, arguments, failed, excuse=_SLOWER)
-
-    def explain(self) -> Explanation:
-        ranking = self._ranking()
-        if ranking and not any(member.outage for member in ranking):
-            return self._route(ranking[0], self._reason(ranking[0], {}, _SLOWER)).explain()
-        return super().explain()
+            passed = self._passing({}, lease.member, error)
+        lease.left = 0
+        return self._walk(self._table[size_class].ranking(self._members), arguments, passed)
 
     def _ranking(self) -> Sequence[Member]:
         return self._table.of_largest().ranking(self._members)
@@ -69,37 +64,42 @@ class Fastest(Router):
         if ended and ended.left <= 0:
             costs.add_untimed(ended.seconds)
         ranking = costs.ranking(self._members)
-        if ranking and all(costs.of(member) < inf for member in ranking):
-            winner, seconds = ranking[0], costs.of(ranking[0])
+        present = [member for member in ranking if not self._why_out(member)]
+        if present and all(costs.of(member) < inf for member in present):
+            winner, seconds = present[0], costs.of(present[0])
             if route := self._routes.get((winner, self._reason(winner, {}, _SLOWER))):
                 calls = int(_SAMPLE_EVERY_SECONDS / seconds)
                 self._leases[size_class] = _Lease(winner, route, calls, calls * seconds)
-        return self._try(costs.claim_trial(ranking), ranking, arguments, partial(_time, costs))
+        return self._try(self._trial(costs, ranking), ranking, arguments, partial(_time, costs))
+
+    def _trial(self, costs: Costs, ranking: list[Member]) -> Member | None:
+        out = [member for member in ranking if self._why_out(member)]
+        present = [member for member in ranking if member not in out]
+        return next(filter(self._is_due, out), None) or costs.claim_trial(present)
 
     def _try(
-        self, trial: Member | None, ranking: list[Member], arguments: tuple[Any, ...], timing: Any
+        self, trial: Member | None, ranking: list[Member], arguments: Any, timing: Attempt
     ) -> Any:
         if trial:
             ranking = [trial, *(member for member in ranking if member is not trial)]
-        return self._walk(ranking, arguments, None, timing, _ON_TRIAL if trial else _SLOWER)
+        return self._walk(ranking, arguments, attempt=timing, excuse=_ON_TRIAL if trial else None)
 
 
 class FastestStreams(Fastest):
     """A stream's size is not known when it begins, so it follows the largest single calls."""
 
     def run(self, *arguments: Any) -> Any:
-        return self._walk(self._ranking(), arguments, excuse=_SLOWER)
+        return self._walk(self._ranking(), arguments)
 
 
 class FastestJobs(Fastest):
     """For `sign_many`: each window of a job is timed as a whole, with its member kept full."""
 
-    def settle(self, *, quietly: bool = False) -> Route:
-        settled = super().settle(quietly=quietly)
-        routes = list(self._routes.values())
-        self.batch_size = max((route.batch_size for route in routes), default=1)
-        self._window = max([_FEWEST_WINDOW_MESSAGES, *(4 * _filling(each) for each in routes)])
-        return settled
+    _window = _FEWEST_WINDOW_MESSAGES
+
+    def _resize(self, routes: Sequence[Route]) -> None:
+        self.batch_size = max(route.batch_size for route in routes)
+        self._window = max(_FEWEST_WINDOW_MESSAGES, *(4 * _filling(route) for route in routes))
 
     def sign_all(self, messages: Iterator[Any]) -> list[bytes]:
         signatures: list[bytes] = []
@@ -112,7 +112,7 @@ class FastestJobs(Fastest):
         costs = self._table[len(messages).bit_length()]
         while messages:
             ranking = costs.ranking(self._members)
-            trial = costs.claim_trial(ranking)
+            trial = self._trial(costs, ranking)
             signed = self._try(trial, ranking, (messages,), partial(_time_job, costs, trial))
             signatures += signed
             messages = messages[len(signed) :]

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
 from .._errors import KeyNotFound, PermissionDenied, Unsupported, reason_of
 from .._keys import Key, SecretKey
-from .._mechanisms import BLOCK_BYTES, CBC, GCM, GCM_NONCE_BYTES, HMAC
+from .._loans import loans_of
+from .._mechanisms import BLOCK_BYTES, CBC, GCM, GCM_NONCE_BYTES, HMAC, Mechanism
 from .._naming import Naming
 from .._specs import AES
 from ..provider import ProviderKey
@@ -35,6 +36,8 @@ class SharedKey(ProviderKey):
         super().__init__(key.spec, key.options, key.public, public_only=key.public_only)
         self._may_move = may_move
         self._unasked = set(unasked)
+        # Taken now: when a member comes back, this replica may be the one that is away.
+        self._is_replica = recogniser(first) if self._unasked else None
 
     def on(self, member: Member) -> ProviderKey:
         """The private or secret key, as that member has it."""
@@ -51,11 +54,12 @@ class SharedKey(ProviderKey):
         return self._copy(member, "public", self.public)
 
     def forget_public_on(self, member: Member) -> None:
-        self._copies_of_first().pop((member.engine, "public"), None)
+        loans_of(self._first._key).copies.pop((member.engine, "public"), None)
 
     def is_same_as(self, other: ProviderKey) -> bool:
         assert isinstance(other, SharedKey)
-        return any(other.replicas.get(member) == key for member, key in self.replicas.items())
+        shared = (other.replicas.get(member) == key for member, key in self.replicas.items())
+        return self.options.id == other.options.id and any(shared)
 
     def export(self) -> Any:
         self._first._require_usable()
@@ -64,7 +68,9 @@ class SharedKey(ProviderKey):
     def host_copy(self) -> Any:
         self._first._require_usable()
         first = self._first._key
-        return first._material or self._first._dispatcher.call("copy a key", first.host_copy)
+        return loans_of(first).material or self._first._dispatcher.call(
+            "copy a key", first.host_copy
+        )
 
     def destroy(self) -> None:
         """Every replica, or the key would come back. After an outage, calling again finishes."""
@@ -80,41 +86,48 @@ class SharedKey(ProviderKey):
             raise gone[0]
 
     def _replica_on(self, member: Member) -> Key | None:
-        if member in self._unasked:
+        if self._is_replica and member in self._unasked:
             label = self.options.label
             for key in member.engine._matching(label, None if label else self.options.id):
-                if type(key) is type(self._first) and same_material(self._first, key):
+                if type(key) is type(self._first) and self._is_replica(key):
                     self.replicas = self.replicas | {member: key}  # others may be reading it
                     break
             self._unasked.discard(member)
         return self.replicas.get(member)
 
-    def _copies_of_first(self) -> dict[object, Key]:
-        copies: dict[object, Key] = vars(self._first._key).setdefault("_copies", {})
-        return copies
-
     def _copy(self, member: Member, kind: str, public: Any) -> ProviderKey:
         self._first._require_usable()
-        copies = self._copies_of_first()
-        if (name := (member.engine, kind)) not in copies:
-            try:
-                copy = member.engine._import(self.spec, public or self.host_copy(), Naming.hidden())
-            except PermissionDenied as error:
-                raise Unsupported(reason_of(error)) from None
-            copies.setdefault(name, copy)
-        return copies[name]._key
+        copies = loans_of(self._first._key).copies
+        if copy := copies.get(name := (member.engine, kind)):
+            return copy._key
+        for stale in [each for each in list(copies) if each[0]._dispatcher.closed]:
+            copies.pop(stale, None)
+        try:
+            made = member.engine._import(self.spec, public or self.host_copy(), Naming.hidden())
+        except PermissionDenied as error:
+            raise Unsupported(reason_of(error)) from None
+        return copies.setdefault(name, made)._key
 
 
-def same_material(one: Key, other: Key) -> bool:
-    """Secret keys show it by giving the same output. One that cannot is taken to differ."""
-    if one.spec != other.spec:
-        return False
-    if not (isinstance(one, SecretKey) and isinstance(other, SecretKey)):
-        return one._key.public is not None and one._key.public == other._key.public
+def recogniser(key: Key) -> Callable[[Key], bool]:
+    """Whether another key has the same material. Secret keys show it by giving the same output,
+    and one that cannot is taken to differ."""
+    spec, public = key.spec, key._key.public
+    if not isinstance(key, SecretKey):
+        return lambda other: (
+            other.spec == spec and public is not None and other._key.public == public
+        )
     probe = os.urandom(BLOCK_BYTES)
     modes = GCM(nonce=os.urandom(GCM_NONCE_BYTES)), CBC(os.urandom(BLOCK_BYTES))
-    for mechanism in modes if isinstance(one.spec, AES) else (HMAC(),):
-        use = SecretKey.encrypt if isinstance(one.spec, AES) else SecretKey.sign
+
+    def output(of: Any, mechanism: Mechanism) -> bytes | None:
         with suppress(Unsupported, PermissionDenied):
-            return use(one, probe, mechanism) == use(other, probe, mechanism)
-    return False
+            return bytes((of.encrypt if isinstance(spec, AES) else of.sign)(probe, mechanism))
+        return None
+
+    for mechanism in modes if isinstance(spec, AES) else (HMAC(),):
+        if expected := output(key, mechanism):
+            break
+    return lambda other: (
+        bool(expected) and other.spec == spec and output(other, mechanism) == expected
+    )

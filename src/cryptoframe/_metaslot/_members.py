@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import logging
+import os
+import threading
+import weakref
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -33,43 +36,41 @@ class Member:
     def __init__(self, position: int, source: Engine | Plan) -> None:
         self.position = position
         self.outage: Outage | None = None
-        self.in_flight: list[None] = []  # append and pop are atomic
         self.name = source.name
-        self.holds_keys = source.holds_keys
-        self.stores_keys = self.holds_keys
+        self.holds_keys = self.stores_keys = source.holds_keys
         self.concurrency = _UNKNOWN_CONCURRENCY
+        self.opened: Engine | None = None
         self._plan = source if isinstance(source, Plan) else None
-        self._opened: dict[None, Engine] = {}
         self._closed = False
+        self.reset()
+        _all_members.add(self)
         if isinstance(source, Engine):
             self._take(source)
 
+    def reset(self) -> None:
+        self.in_flight: list[None] = []  # append and pop are atomic
+        self._opening = threading.Lock()
+
     @property
     def engine(self) -> Engine:
-        """Opens it, if it was away when the metaslot was opened."""
-        if not self._opened and self._plan:
-            engine = self._plan.open()
-            self._take(engine)
-            if self._opened[None] is not engine or self._closed:  # another thread was quicker
-                engine.close()
-        if not self._opened:
-            raise Closed(f"{self.name} is closed")
-        return self._opened[None]
+        return self.opened or self.open()
 
-    @property
-    def was_opened(self) -> bool:
-        return bool(self._opened)
+    def open(self) -> Engine:
+        """Late, if it was away when the metaslot was opened."""
+        if self.opened is None:
+            with self._opening:
+                if self._closed:
+                    raise Closed(f"{self.name} is closed")
+                if self.opened is None and self._plan:
+                    self._take(self._plan.open())
+        assert self.opened
+        return self.opened
 
-    def is_resting(self) -> bool:
-        """Whether to pass it over for now. After each rest, one caller gets to try it."""
-        outage = self.outage
-        if outage is None:
-            return False
-        if monotonic() < outage.until:
-            return True
-        outage.rest = min(2 * outage.rest, _LONGEST_REST_SECONDS)
-        outage.until = monotonic() + _TRIAL_SECONDS
-        return False
+    def begin_trial(self) -> None:
+        """After a rest, one caller tries it while the others go on passing it over."""
+        if outage := self.outage:
+            outage.rest = min(2 * outage.rest, _LONGEST_REST_SECONDS)
+            outage.until = monotonic() + _TRIAL_SECONDS
 
     def note_outage(self, error: Error) -> None:
         rest = outage.rest if (outage := self.outage) else _SHORTEST_REST_SECONDS
@@ -77,14 +78,27 @@ class Member:
 
     def close(self) -> None:
         """Only an engine that the metaslot opened is its to close."""
-        self._closed = True
-        if self._plan and self._opened:
-            self._opened[None].close()
+        with self._opening:
+            self._closed = True
+        if self._plan and self.opened:
+            self.opened.close()
 
     def _take(self, engine: Engine) -> None:
-        self._opened.setdefault(None, engine)
+        self.name, self.concurrency = engine.name, engine._dispatcher.workers.count
         self.holds_keys, self.stores_keys = engine.holds_keys, engine._provider.stores_keys
-        self.concurrency = engine._dispatcher.workers.count
+        self.opened = engine
+
+
+_all_members: weakref.WeakSet[Member] = weakref.WeakSet()
+
+
+def _forget_other_threads() -> None:
+    for member in _all_members:
+        member.reset()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_other_threads)
 
 
 class Members(Provider):
@@ -132,7 +146,7 @@ class Members(Provider):
         away: dict[Member, EngineUnavailable] = {}
         for member in self.all:
             try:
-                member.name = member.engine.name
+                member.open()
             except EngineUnavailable as error:
                 if not (self.fallback and member.holds_keys):
                     raise

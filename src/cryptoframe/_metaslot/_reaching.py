@@ -34,7 +34,13 @@ class Adapted(Route):
 def private_route(
     key: SharedKey, method: str, mechanism: Mechanism | None, member: Member, referrals: Referrals
 ) -> Route:
-    held = key.on(member)
+    try:
+        held = key.on(member)
+    except Absent:
+        # Going past a token to a key in memory is a fallback, and has to show as one.
+        if member.holds_keys and not any(each.holds_keys for each in key.replicas):
+            raise Unsupported("does not have the key") from None
+        raise
     route = member.engine._route(held, method, mechanism, referrals)
     return Adapted(route, partial(_wrap, member)) if method == "wrap" else route
 
@@ -64,7 +70,7 @@ def public_route(
     return Adapted(latest[0], with_a_copy)
 
 
-def keyless_route(operation: str, algorithm: str, member: Member, referrals: Referrals) -> Route:
+def service_route(operation: str, algorithm: str, member: Member, referrals: Referrals) -> Route:
     route = member.engine._service(operation, algorithm, referrals)
     route.explain()  # a member that will never do it says so now, and is not asked at each call
     return route

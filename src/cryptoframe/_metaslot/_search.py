@@ -5,7 +5,7 @@ from __future__ import annotations
 from .._errors import EngineUnavailable, KeyExists
 from .._keys import Key, PublicKey
 from .._naming import Naming
-from ._keys import SharedKey, same_material
+from ._keys import SharedKey, recogniser
 from ._members import Member, Members
 
 
@@ -19,8 +19,12 @@ def find(members: Members, label: str | None, id: bytes | None) -> list[SharedKe
         except EngineUnavailable as error:
             member.note_outage(error)
             away[member] = error
+        else:
+            if member.holds_keys:  # its answer came from the device itself
+                member.outage = None
     listing = label is None and id is None
-    if away and (listing or not found or not members.fallback):
+    no_match = all(isinstance(key, PublicKey) for _, key in found)  # its other half may be away
+    if away and (listing or no_match or not members.fallback):
         errors = "; ".join(map(str, away.values()))
         raise EngineUnavailable(f"{members.name} cannot tell which keys it has: {errors}")
     groups: list[dict[Member, Key]] = []
@@ -30,7 +34,7 @@ def find(members: Members, label: str | None, id: bytes | None) -> list[SharedKe
         names: list[str | bytes] = [name for name in (key.label, key.id) if name]
         for group in (group for name in names for group in by_name.get(name, ())):
             first = next(iter(group.values()))
-            if member not in group and same_material(first, key):
+            if member not in group and recogniser(first)(key):
                 if type(first) is type(key):
                     group[member] = key
                 break

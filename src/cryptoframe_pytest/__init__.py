@@ -1,4 +1,7 @@
-"""Fixtures for applications' own tests. pytest loads this by entry point, in every run."""
+"""Fixtures for applications' own tests.
+
+pytest loads this in every run of every project, so it is a package apart, and imports nothing yet.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from .softhsm import ThrowawayToken
+    from engines._common.softhsm import ThrowawayToken
 
 
 @pytest.fixture
@@ -17,7 +20,7 @@ def softhsm_token() -> Iterator[ThrowawayToken]:
 
     While the test runs, `cryptoframe.open()` with no spec opens it, in child processes too.
     """
-    from .softhsm import environment, throwaway_token
+    from engines._common.softhsm import environment, throwaway_token
 
     with (
         throwaway_token("test") as token,

@@ -1,0 +1,60 @@
+"""Password-based encryption of a key (RFC 8018, RFC 5958), as OpenSSL reads it.
+
+pyca writes this with 2,048 rounds, too few for a password that a person chose, so the envelope is
+put together here.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+
+from asn1crypto.algos import Pbkdf2Salt
+from asn1crypto.core import Null
+from asn1crypto.keys import EncryptedPrivateKeyInfo
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.padding import PKCS7
+
+_ROUNDS = 600_000  # OWASP's Password Storage Cheat Sheet
+_MOST_ROUNDS = 20_000_000
+_PKCS7 = PKCS7(128)
+
+
+class PasswordKey:
+    """PBKDF2-HMAC-SHA-256's output, for AES-256-CBC. Nothing here detects tampering."""
+
+    def __init__(self, password: bytes, salt: bytes | None = None, rounds: int = _ROUNDS) -> None:
+        if not 1 <= rounds <= _MOST_ROUNDS:
+            raise ValueError("too many rounds")
+        self.salt, self.rounds = salt or os.urandom(16), rounds
+        self.value = hashlib.pbkdf2_hmac("sha256", password, self.salt, rounds)
+
+    @staticmethod
+    def for_envelope(password: bytes, der: bytes) -> PasswordKey:
+        algorithm = EncryptedPrivateKeyInfo.load(der)["encryption_algorithm"]
+        return PasswordKey(password, algorithm.kdf_salt, algorithm.kdf_iterations)
+
+    def encrypt(self, plaintext: bytes) -> bytes:
+        iv, padder = os.urandom(16), _PKCS7.padder()
+        encryptor = Cipher(algorithms.AES(self.value), modes.CBC(iv)).encryptor()
+        pbkdf2 = {
+            "salt": Pbkdf2Salt(name="specified", value=self.salt),
+            "iteration_count": self.rounds,
+            "prf": {"algorithm": "sha256", "parameters": Null()},
+        }
+        pbes2 = {
+            "key_derivation_func": {"algorithm": "pbkdf2", "parameters": pbkdf2},
+            "encryption_scheme": {"algorithm": "aes256_cbc", "parameters": iv},
+        }
+        envelope = {
+            "encryption_algorithm": {"algorithm": "pbes2", "parameters": pbes2},
+            "encrypted_data": encryptor.update(padder.update(plaintext) + padder.finalize()),
+        }
+        return bytes(EncryptedPrivateKeyInfo(envelope).dump())
+
+    def decrypt(self, der: bytes) -> bytes:
+        envelope, unpadder = EncryptedPrivateKeyInfo.load(der), _PKCS7.unpadder()
+        mode = modes.CBC(envelope["encryption_algorithm"].encryption_iv)
+        decryptor = Cipher(algorithms.AES(self.value), mode).decryptor()
+        padded = decryptor.update(envelope["encrypted_data"].native)
+        return unpadder.update(padded) + unpadder.finalize()
