@@ -28,12 +28,21 @@ _LONGEST_SLEEP_SECONDS = 0.25
 
 
 class _Sleeper(Call):
-    def __init__(self, job: Job, lock: threading.Lock) -> None:
+    """Ctrl-C in a `Condition`'s wait can release another thread's lock, so it uses a bare one."""
+
+    def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self.alarm = threading.Condition(lock)
+        self._alarm = threading.Lock()
+
+    def set_alarm(self) -> None:
+        self._alarm.acquire(blocking=False)
+
+    def sleep(self, seconds: float) -> None:
+        self._alarm.acquire(timeout=max(0.0, seconds))
 
     def moved_on(self) -> None:
-        self.alarm.notify()
+        if self._alarm.locked():
+            self._alarm.release()
 
 
 class _LastCall(threading.local):
@@ -56,7 +65,7 @@ class Pacer:
         last, came = self._last, self._now()
         if came - last.returned < _STRAIGHT_BACK_SECONDS:
             came = max(last.due, came - _MOST_CREDIT_SECONDS)
-        call = _Sleeper(job, self._lock)
+        call = _Sleeper(job)
         with self._lock:
             machine = self._machine
             self._advance(came, call)
@@ -69,13 +78,16 @@ class Pacer:
         return result
 
     def _wait(self, machine: Machine, call: _Sleeper) -> None:
-        with self._lock:
-            while call.ended is None and machine is self._machine:
-                self._advance(self._now(), wanted=call)
+        while True:
+            with self._lock:
                 if call.ended is None:
-                    in_queue = call.busy_until <= machine.clock.now
-                    left = inf if in_queue else call.busy_until - self._now()
-                    call.alarm.wait(min(left, _LONGEST_SLEEP_SECONDS))
+                    self._advance(self._now(), wanted=call)
+                if call.ended is not None or machine is not self._machine:
+                    break
+                call.set_alarm()
+                in_queue = call.busy_until <= machine.clock.now
+                due = inf if in_queue else call.busy_until
+            call.sleep(min(due - self._now(), _LONGEST_SLEEP_SECONDS))
         self._last.due, self._last.returned = call.ended or 0.0, self._now()
         if call.refused:
             raise cf.EngineUnavailable(QUEUE_FULL)
