@@ -1,5 +1,6 @@
 """AES on the cipher units. pyca computes the results; only their time is the device's."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,7 @@ import cryptoframe as cf
 from cryptoframe.provider import KeyOptions, ProviderKey, ProviderStream
 
 from ._device import Device
-from ._work import Work
+from ._work import Work, mode_of
 
 
 class AesKey(ProviderKey):
@@ -46,10 +47,10 @@ class AesKey(ProviderKey):
             except InvalidTag:
                 raise cf.DecryptionFailed from None
 
-        return self._device.run(Work(self.spec, operation, size=len(data)), compute)
+        return self._device.run(Work(self.spec, operation, mode_of(mechanism), len(data)), compute)
 
     def _stream(self, operation: str, mechanism: Any) -> ProviderStream:
-        init = Work(self.spec, operation)
+        init = Work(self.spec, operation, mode_of(mechanism))
         context = self._device.run(init, partial(self._context, operation, mechanism))
         return _Stream(self._device, init, context)
 
@@ -72,7 +73,7 @@ class _Stream:
     def update(self, data: bytes) -> bytes:
         if not data:
             return b""
-        work = Work(self._init.spec, self._init.operation, size=len(data), init=False)
+        work = replace(self._init, size=len(data), init=False)
         return bytes(self._device.run(work, partial(self._context.update, data)))
 
     def finalize(self) -> bytes:

@@ -34,7 +34,7 @@ def job(profile: Profile, work: Work) -> Job:
     cipher = isinstance(work.spec, cf.AES)
     host, unit = _cipher_cycles(profile, work) if cipher else _public_key_cycles(profile, work)
     hertz = profile.clock_mhz * 1e6
-    host_hertz = profile.host_clock_mhz * 1e6 or hertz
+    host_hertz = max(profile.host_clock_mhz * 1e6, 1) if profile.host_clock_mhz else hertz
     # Nothing takes less than a cycle, so that time passes whatever a profile leaves out.
     return Job(host / host_hertz, profile.round_trip_cycles / hertz, max(unit, 1) / hertz, cipher)
 
@@ -51,8 +51,11 @@ def callers_to_fill(profile: Profile) -> int:
 
 
 def _cipher_cycles(profile: Profile, work: Work) -> tuple[float, float]:
-    rounds = ceil(work.size / _BLOCK_BYTES) * (work.spec.bits // 32 + 6)
+    blocks = ceil(work.size / _BLOCK_BYTES)
+    rounds = blocks * (work.spec.bits // 32 + 6)
     host = profile.cipher_call_cycles + work.init * profile.init_cycles
+    if work.mode == "gcm":
+        host += blocks * profile.ghash_cycles
     return host, rounds * profile.round_cycles + work.init * profile.key_cycles
 
 

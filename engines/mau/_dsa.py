@@ -3,7 +3,7 @@
 from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric.utils import encode_dss_signature
-from gmpy2 import invert, mpz, powmod, powmod_sec
+from gmpy2 import invert, is_odd, is_prime, mpz, powmod, powmod_sec
 
 import cryptoframe as cf
 from cryptoframe.provider import KeyOptions
@@ -12,6 +12,8 @@ from .._common.encodings import signature_numbers
 from ._device import Device
 from ._key import DeviceKey, random_invertible
 
+_LEAST_ORDER_BITS = 160
+
 
 class DsaKey(DeviceKey):
     def __init__(self, device: Device, key: Any, options: KeyOptions) -> None:
@@ -19,9 +21,11 @@ class DsaKey(DeviceKey):
         public = self._public_numbers
         self._x = None if self.public_only else mpz(key.private_numbers().x)
         domain = public.parameter_numbers
-        self._p, self._q, self._g, self._y = map(mpz, (domain.p, domain.q, domain.g, public.y))
-        # Under any other g, signing could search for a nonzero r for ever.
-        if not 1 < self._g < self._p or powmod(self._g, self._q, self._p) != 1:
+        p, q, g = map(mpz, (domain.p, domain.q, domain.g))
+        self._p, self._q, self._g, self._y = p, q, g, mpz(public.y)
+        # Under others, an inverse could be missing, or signing search for a nonzero r for ever.
+        is_order = q.bit_length() >= _LEAST_ORDER_BITS and is_prime(q)
+        if not (is_order and is_odd(p) and 1 < g < p and powmod(g, q, p) == 1):
             raise cf.InvalidInput("the key's DSA parameters are inconsistent")
 
     def _sign(self, digest: bytes, mechanism: Any, flipped_bit: int) -> bytes:

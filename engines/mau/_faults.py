@@ -53,6 +53,8 @@ class Faults:
         self.failed_units = failed_units
         self._busy, self._corrupt, self._down = busy, corrupt, outage or failed_units == units
         self._calls, self._seconds = _span("fault_calls", calls), _span("fault_seconds", seconds)
+        if self._calls[1] < 1 or "." in calls:
+            raise cf.InvalidInput("fault_calls counts whole calls, from 1")
         if self._seconds[0] == self._seconds[1]:
             raise cf.InvalidInput("fault_seconds must be a span, such as 2-5 or 2-")
         self._file = Path(file).absolute() if file else None

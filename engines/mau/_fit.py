@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from math import inf
 from typing import Any
 
 import cryptoframe as cf
 
 from ._cost import job
-from ._least_squares import Observation, fit
+from ._least_squares import fit
 from ._measurements import MOST_CALLERS, MOST_RATES, Measurements, Rate
 from ._profile import Profile
 from ._work import LIMITS, Work
@@ -20,6 +21,7 @@ _STILL_RISING = 1.1
 _AS_GOOD = 0.03
 _POOR_FIT = 0.2
 _MOST_GUESSES = 3
+_SHORT_CALL_SECONDS = 0.0002
 
 
 def fit_profile(seen: Measurements, name: str, units: int | None = None) -> Profile:
@@ -42,11 +44,15 @@ def fit_profile(seen: Measurements, name: str, units: int | None = None) -> Prof
 def caveats(profile: Profile, seen: Measurements) -> Iterator[str]:
     """What the measurements left open."""
     yield f"Fitted to {seen.algorithm} {seen.work.operation}. Any other work is extrapolated."
+    if seen.simulated:
+        yield f"The rates are those of a simulator ({seen.simulated}), not of a real device."
     if profile.polls:
         yield f"The callers kept their CPUs busy, so the units are {profile.units} host cores."
         yield "If there is a device, and its driver polls, give --units."
+        if _latency(seen) < _SHORT_CALL_SECONDS:
+            yield "Calls this short contend for the GIL: more callers than cores will do less."
     elif not _levels_off(seen):
-        yield "The rate was still rising at the most callers that were measured."
+        yield "The measurements do not show the rate levelling off."
         yield "The device may do more than is modelled: measure with more callers."
     if (error := _worst_error(profile, seen)) > _POOR_FIT:
         yield f"The model is {error:.0%} off one of the rates, so do not rely on this profile."
@@ -71,7 +77,7 @@ def _shapes(blank: Profile, seen: Measurements, units: int | None) -> list[tuple
 
 
 def _worst_error(profile: Profile, seen: Measurements) -> float:
-    return max(abs(each.error(profile)) for each in _observations(seen))
+    return max(map(abs, _errors(profile, seen)))
 
 
 def _runs_on_host(seen: Measurements) -> bool:
@@ -89,8 +95,17 @@ def _levels_off(seen: Measurements) -> bool:
     return max(each.per_second for each in seen.rates) < with_fewer * _STILL_RISING
 
 
-def _observations(seen: Measurements) -> list[Observation]:
-    return [Observation(seen.work, each.callers, each.per_second) for each in seen.rates]
+def _errors(profile: Profile, seen: Measurements) -> list[float]:
+    return [_rate(profile, seen.work, each.callers) / each.per_second - 1 for each in seen.rates]
+
+
+def _rate(profile: Profile, work: Work, callers: int) -> float:
+    """What simulating one of `_shapes` gives: its bottleneck's rate. Trials would take minutes."""
+    alone = job(profile, work)
+    unit = alone.unit * (1 + profile.unit_sharing * (min(callers, profile.units) - 1))
+    call = alone.host + alone.round_trip + unit
+    on_core = call if profile.polls else alone.host
+    return 1 / max(call / callers, unit / profile.units, on_core / profile.cores)
 
 
 def _with_host(profile: Profile, seen: Measurements) -> Profile:
@@ -121,7 +136,7 @@ def _with_times(profile: Profile, seen: Measurements, sharing: bool) -> Profile:
     if sharing and at_work > 1 and distinct > len(scales):
         scales["unit_sharing"] = 1 / at_work
         start["unit_sharing"] = max(0.0, slowed) / (at_work - 1)
-    fitted = fit(replace(profile, **start), scales, _observations(seen))
+    fitted = fit(replace(profile, **start), scales, partial(_errors, seen=seen))
     return profile.stating("fitted", {name: f"{getattr(fitted, name):.4g}" for name in scales})
 
 

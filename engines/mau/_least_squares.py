@@ -1,12 +1,10 @@
 """Choosing a profile's constants so that the model gives the rates that were seen."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
-from ._profile import Profile
-from ._virtual_time import rate
-from ._work import Work
+from ._profile import CONSTANTS, Profile
 
 Vector = list[float]
 
@@ -15,34 +13,20 @@ _NUDGE = 1e-4
 _SETTLED = 1e-3
 
 
-@dataclass(frozen=True)
-class Observation:
-    work: Work
-    threads: int
-    rate: float
-    machine: Mapping[str, Any] = field(default_factory=dict)
-    """The constants in which the machine that was seen differed from the profile."""
-
-    def error(self, profile: Profile) -> float:
-        """The model's, as a share of what was seen."""
-        machine = replace(profile, **self.machine)
-        return rate(machine, self.work, self.threads, rough=True) / self.rate - 1
-
-
-def fit(profile: Profile, scales: Mapping[str, float], seen: Sequence[Observation]) -> Profile:
+def fit(
+    profile: Profile, scales: Mapping[str, float], errors: Callable[[Profile], Vector]
+) -> Profile:
     """Vary the constants in `scales`, which gives a likely size for each, from their values now."""
 
     def candidate(point: Vector) -> Profile:
         values: dict[str, Any] = {
-            name: share * scales[name] for name, share in zip(scales, point, strict=True)
+            name: min(share * scales[name], CONSTANTS[name].metadata["range"][1])
+            for name, share in zip(scales, point, strict=True)
         }
         return replace(profile, **values)
 
-    def errors(point: Vector) -> Vector:
-        trial = candidate(point)
-        return [each.error(trial) for each in seen]
-
-    return candidate(_minimise(errors, [getattr(profile, name) / scales[name] for name in scales]))
+    start = [getattr(profile, name) / scales[name] for name in scales]
+    return candidate(_minimise(lambda point: errors(candidate(point)), start))
 
 
 def _minimise(errors: Callable[[Vector], Vector], point: Vector) -> Vector:

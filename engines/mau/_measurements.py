@@ -8,6 +8,7 @@ from typing import Any
 
 import cryptoframe as cf
 
+from ._profile_file import as_name
 from ._text import read_text
 from ._work import Work
 
@@ -47,6 +48,8 @@ class Measurements:
     rates: list[Rate]
     cores: int | None = None
     """Of the machine that measured."""
+    simulated: str = ""
+    """The device, if the rates are a simulator's."""
 
 
 def from_benchmark(path: Path, wanted: Mapping[str, object]) -> Measurements:
@@ -69,15 +72,20 @@ def _from_report(report: Any, wanted: Mapping[str, object]) -> Measurements:
         )
     rows = [row for row in report["results"] if _is_measurement(row)]
     if not rows:
-        raise cf.InvalidInput("none of its rows is a rate measured over elapsed time")
+        raise cf.InvalidInput("none of its rows is a device's rate, measured over elapsed time")
     for field in CHOICES:
         rows = _narrowed(rows, field, wanted[field])
+    # Rows from --compare are of another day or machine, however the engine is named.
+    rows = [row for row in rows if row["clock"] == "wall"] or rows
+    if len({row.get("source") for row in rows}) > 1:
+        raise cf.InvalidInput("its rows were imported from several files; fit one of those")
     first, cores = rows[0], (report.get("host") or {}).get("cores")
     once = first.get("variant") == "init-once"
     work = Work.named(first["algorithm"], first["operation"], first.get("bytes") or 0, not once)
     known_cores = int(cores) if cores and cores >= 1 else None
+    rates, simulated = list(map(_rate, rows)), as_name(first.get("device") or "", default="")
     return Measurements(
-        str(first["engine"]), first["algorithm"], work, list(map(_rate, rows)), known_cores
+        str(first["engine"]), first["algorithm"], work, rates, known_cores, simulated
     )
 
 
@@ -86,7 +94,9 @@ def _is_measurement(row: Any) -> bool:
         if row[field] not in known:
             raise ValueError(f"a row's {field} is {row[field]!r}, not one of {', '.join(known)}")
     clock = row.get("source_clock") if row["clock"] == "imported" else row["clock"]
-    return bool(clock == "wall" and row["status"] == "ok" and row.get("variant") != "batch")
+    # A simulator that fell behind its model measured the host.
+    of_device = row.get("kept_up") is not False and row.get("variant") != "batch"
+    return bool(clock == "wall" and row["status"] == "ok" and of_device)
 
 
 def _narrowed(rows: list[Any], field: str, wanted: object) -> list[Any]:

@@ -59,6 +59,7 @@ class Profile:
     key_cycles: float = _number(0.0)
     cipher_call_cycles: float = _number(0.0)
     init_cycles: float = _number(0.0)
+    ghash_cycles: float = _number(0.0)
 
     @property
     def on_chip(self) -> bool:

@@ -1,6 +1,7 @@
 """Profiles as TOML, format 1: constants under [documented], [fitted] and [assumed]."""
 
 import json
+import os
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ def load(device: str) -> Profile:
     if device in BUILT_IN:
         path = built_in_file(device)
     else:
-        path = Path(device)
+        path = Path(os.path.expanduser(device))  # noqa: PTH111
         if not (path.suffix or path.parent.name or path.is_file()):
             raise cf.InvalidInput(
                 f"there is no device {device!r}; there is {', '.join(BUILT_IN)}, or a file's path"
@@ -39,10 +40,10 @@ def built_in_file(device: str) -> Path:
     return Path(__file__).with_name("profiles") / f"{device}.toml"
 
 
-def as_name(text: str) -> str:
+def as_name(text: str, default: str = "device") -> str:
     """One short line, fit for a terminal and for error messages."""
     line = "".join(filter(str.isprintable, " ".join(text.split())))
-    return line[:_MOST_NAME_CHARACTERS] or "device"
+    return line[:_MOST_NAME_CHARACTERS] or default
 
 
 def as_toml(profile: Profile) -> str:

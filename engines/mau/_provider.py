@@ -18,7 +18,7 @@ from ._groups import GroupKey, openssl
 from ._profile import CONSTANTS, as_text
 from ._profile_file import load
 from ._rsa import RsaKey
-from ._work import Work, require
+from ._work import Work, mode_of, require
 
 _DEFAULT_DEVICE = "t1"
 
@@ -101,7 +101,7 @@ class MauProvider(Provider):
 
 
 def _work(request: Request, size: int = 0) -> Work:
-    mode = type(request.mechanism).__name__.lower()
+    mode = mode_of(request.mechanism)
     return Work(request.spec, request.operation, mode, size, init=not request.streamed)
 
 

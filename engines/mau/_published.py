@@ -1,13 +1,14 @@
 """The built-in profiles against what was published about their devices, in virtual time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from math import log10
+from operator import attrgetter
 from typing import Any
 
 from .._common.published import Figure, figures
 from ._cost import callers_to_fill
-from ._least_squares import Observation, fit
+from ._least_squares import fit
 from ._profile import Profile
 from ._profile_file import BUILT_IN, load
 from ._virtual_time import rate, simulate
@@ -19,6 +20,20 @@ _INIT_PER_OP = replace(_INIT_ONCE, init=True)
 _EXPECTED_OF_BCM5820 = 800
 _TOLERANCES = {"t1": 0.1, "t2": 0.15, "bcm5820": 0.2, "sca4000": 0.1}
 _T1_RSA512_TOLERANCE = 0.2
+
+
+@dataclass(frozen=True)
+class Observation:
+    work: Work
+    threads: int
+    rate: float
+    machine: Mapping[str, Any]
+    """The constants in which the machine that was seen differed from the profile."""
+
+    def error(self, profile: Profile) -> float:
+        """The model's, as a share of what was seen."""
+        machine = replace(profile, **self.machine)
+        return rate(machine, self.work, self.threads, rough=True) / self.rate - 1
 
 
 @dataclass(frozen=True)
@@ -57,7 +72,9 @@ def comparisons() -> Iterator[Comparison]:
             if one in usable:
                 error = one.error(profile)
                 if len(usable) > len(profile.stated_as("fitted")):
-                    others = [each for each in usable if each is not one]
+                    # The same load at another clock would give the answer away.
+                    load_of = attrgetter("work", "threads")
+                    others = [each for each in usable if load_of(each) != load_of(one)]
                     left_out_error = one.error(refit(profile, others))
             yield Comparison(figure, one.threads, error, left_out_error)
 
@@ -72,7 +89,7 @@ def refit(profile: Profile, seen: list[Observation]) -> Profile:
     start: dict[str, Any] = {
         name: 10.0 ** round(log10(getattr(profile, name))) for name in profile.stated_as("fitted")
     }
-    return fit(replace(profile, **start), start, seen)
+    return fit(replace(profile, **start), start, lambda trial: [one.error(trial) for one in seen])
 
 
 def claims() -> Iterator[Claim]:

@@ -62,6 +62,10 @@ class Work:
         return cls(spec, operation or operations[0], match["mode"] or "", size, init)
 
 
+def mode_of(mechanism: object) -> str:
+    return type(mechanism).__name__.lower()
+
+
 def takes(profile: Profile, work: Work) -> bool:
     if isinstance(work.spec, cf.AES):
         if work.operation in ("generate", "import"):

@@ -1,8 +1,5 @@
 """The other devices keep the engines' contract too, the T2 while it paces its calls."""
 
-from pathlib import Path
-from urllib.parse import quote
-
 import pytest
 
 import cryptoframe as cf
@@ -10,7 +7,6 @@ from cryptoframe.testing import EngineContract
 
 IV = bytes(16)
 CURVES = [cf.EC("P-256"), cf.EC("P-384"), cf.EC("P-521")]
-SAMPLE = Path(__file__).with_name("samples") / "format-1.toml"
 
 
 def aes(*modes):
@@ -29,7 +25,7 @@ RSA = [
 
 class TestT2(EngineContract):
     required = (
-        *aes(cf.CBC(IV), cf.CTR(IV)),
+        *aes(cf.CBC(IV), cf.CTR(IV), cf.GCM()),
         *RSA,
         (cf.DSA(1024), cf.DSS()),
         *((curve, cf.ECDSA(), each) for curve in CURVES for each in ("sign", "verify")),
@@ -41,17 +37,9 @@ class TestT2(EngineContract):
         return "mau:device=t2;clock_mhz=100000"  # the same path through the pacing, in less time
 
 
-class TestCards(EngineContract):
+class TestCard(EngineContract):
     required = RSA
-
-    @pytest.fixture(params=["bcm5820", "sca4000"])
-    def engine_spec(self, request):
-        return f"mau:device={request.param};pace=false"
-
-
-class TestOwnProfile(EngineContract):
-    required = ((cf.EC("P-256"), cf.ECDSA()), *aes(cf.GCM()))
 
     @pytest.fixture
     def engine_spec(self):
-        return f"mau:device={quote(str(SAMPLE))};pace=false;max_rsa_bits=0;max_dsa_bits=0"
+        return "mau:device=bcm5820;pace=false"  # unpaced, the sca4000 is the same

@@ -55,10 +55,11 @@ def test_private_operations_are_blinded_halves_without_the_gil(mau, monkeypatch)
     assert not gmpy2.get_context().allow_release_gil
 
 
-def test_dsa_parameters_under_which_signing_would_never_end_are_refused(mau):
-    p, q, _ = host_keys.dsa_parameters(1024)
-    with pytest.raises(cf.InvalidInput, match="inconsistent"):
-        mau.import_key(host_keys.dsa_public_key(p, q, 2, 4))
+def test_dsa_parameters_under_which_the_arithmetic_would_fail_are_refused(mau):
+    p, q, g = host_keys.dsa_parameters(1024)
+    for domain in (p, q, 2), (p, 2 * q, g), (p, 2, p - 1), (2**1023, 2**159, 2**864 + 1):
+        with pytest.raises(cf.InvalidInput, match="inconsistent"):
+            mau.import_key(host_keys.dsa_public_key(*domain, 4))
 
 
 @pytest.mark.parametrize(
@@ -81,8 +82,14 @@ def test_the_name_says_what_differs_and_the_concurrency_fills_the_device(spec, n
     assert filled.paced == ("pace=false" not in spec)
 
 
-def test_the_t2_has_no_gcm_and_says_what_it_has():
-    key = cf.open("mau", device="t2").generate_key(cf.AES(128))
+def test_the_t2_takes_the_default_mode(software):
+    raw = bytes(range(16))
+    key = cf.open("mau", device="t2").import_secret(cf.AES(128), raw)
+    assert software.import_secret(key.spec, raw).decrypt(key.encrypt(b"secret")) == b"secret"
+
+
+def test_a_device_without_gcm_says_what_it_has():
+    key = cf.open("mau:device=t2;aes_modes=cbc,ctr").generate_key(cf.AES(128))
     with pytest.raises(cf.Unsupported, match=r"EC up to 521, AES-CBC and AES-CTR\. .*: CBC, CTR"):
         key.encrypt(b"secret")
 

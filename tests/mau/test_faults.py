@@ -97,6 +97,8 @@ def test_an_outage_ends_a_stream():
         ("failed_units=9", "from 0 to 8"),
         ("fault_calls=1-2", "no fault is named"),
         ("outage=true;fault_calls=5-2", "FIRST-LAST"),
+        ("outage=true;fault_calls=0", "whole calls, from 1"),
+        ("outage=true;fault_calls=1.5", "whole calls, from 1"),
         ("outage=true;fault_seconds=soon", "FIRST-LAST"),
         ("outage=true;fault_seconds=2", "must be a span"),
     ],

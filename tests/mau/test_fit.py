@@ -5,9 +5,14 @@ import sys
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import cryptoframe as cf
+from engines.mau import _fit, _virtual_time
+from engines.mau._profile import Profile
 from engines.mau._profile_file import load
+from engines.mau._work import Work
 from support.programs import ROOT, run
 
 # A run of the benchmark on SoftHSM, on two cores, less the fields that a fit does not read.
@@ -33,8 +38,8 @@ def fit(command):
 
 
 def rates(algorithm="rsa2048", /, **by_callers):
-    given = (f"--rate={callers[1:]}={rate}" for callers, rate in by_callers.items())
-    return "--algorithm", algorithm, *given
+    flags = (f"--rate={callers[1:]}={rate}" for callers, rate in by_callers.items())
+    return "--algorithm", algorithm, *flags
 
 
 def predicted(threads, spec=RSA, mechanism=None, operation="sign", device="out.toml", size=0):
@@ -54,8 +59,8 @@ def report(rows=None, cores=2, **changes):
 def test_softhsm_at_1_and_2_threads_predicts_4_and_8(fit, source, operation):
     rows = [row for row in SOFTHSM["results"] if row["operation"] == operation]
     one, two, four, eight = (row["ops_per_second"] for row in rows)
-    given = [report(rows[:2])] if source == "file" else rates(_1=one, _2=two)
-    fit(*given, "--operation", operation)
+    source = [report(rows[:2])] if source == "file" else rates(_1=one, _2=two)
+    fit(*source, "--operation", operation)
     assert predicted(4, operation=operation) == pytest.approx(four, rel=0.2)
     assert predicted(8, operation=operation) == pytest.approx(eight, rel=0.2)
 
@@ -71,6 +76,48 @@ def test_a_token_that_a_second_thread_slows_down(fit):
     assert [predicted(1), predicted(8)] == pytest.approx([one["ops_per_second"], 480], rel=0.01)
 
 
+def test_short_calls_and_simulators_are_warned_of(fit):
+    assert not re.search("GIL|simulator", fit(report()))
+    assert "GIL" in fit(report(), "--operation", "verify")
+    assert "a simulator (Widget)" in fit(report(device="Widget", kept_up=True))
+
+
+def test_rows_of_other_runs_are_not_pooled(fit, command):
+    ours = SOFTHSM["results"][:2]
+    imported = {"clock": "imported", "source_clock": "wall", "ops_per_second": 100}
+    old, older = ([row | imported | {"source": name} for row in ours] for name in "ab")
+    fit(report(old + ours))
+    assert predicted(1) == pytest.approx(ours[0]["ops_per_second"], rel=0.03)
+    fit(report(old))
+    assert predicted(1) == pytest.approx(100, rel=0.03)
+    assert "several files" in command("fit", report(old + older))[2]
+
+
+@settings(max_examples=25)
+@given(
+    st.fixed_dictionaries(
+        {
+            "units": st.integers(1, 12),
+            "product_cycles": st.floats(0.1, 1),
+            "unit_sharing": st.floats(0, 0.3),
+        }
+    ),
+    st.just({"polls": True})
+    | st.fixed_dictionaries(
+        {
+            "host_cores": st.integers(1, 4),
+            "call_cycles": st.floats(0, 2e5),
+            "round_trip_cycles": st.floats(0, 3e6),
+        }
+    ),
+    st.integers(1, 32),
+)
+def test_the_fits_short_cut_agrees_with_the_simulation(device, host, callers):
+    profile, work = Profile(name="", max_rsa_bits=2048, **device, **host), Work(RSA, "sign")
+    simulated = _virtual_time.rate(profile, work, callers)
+    assert _fit._rate(profile, work, callers) == pytest.approx(simulated, rel=0.03)
+
+
 def test_an_offloading_device_is_recovered_from_its_rows(fit):
     card = cf.open("mau", device="sca4000", pace=False)
 
@@ -79,7 +126,7 @@ def test_an_offloading_device_is_recovered_from_its_rows(fit):
         counts = {"ops": model.ops, "cpu_seconds": model.cpu_seconds, "threads": threads}
         return SOFTHSM["results"][0] | counts | {"ops_per_second": model.ops / model.seconds}
 
-    assert "still rising" not in fit(report([row(1), row(24), row(48)]))
+    assert "levelling off" not in fit(report([row(1), row(24), row(48)]))
     for threads in 4, 12, 64:
         assert predicted(threads) == pytest.approx(predicted(threads, device="sca4000"), rel=0.03)
     profile = load("out.toml")
@@ -89,7 +136,7 @@ def test_an_offloading_device_is_recovered_from_its_rows(fit):
 
 
 def test_rates_that_still_rise_give_a_floor_unless_the_units_are_known(fit):
-    assert "still rising" in fit(*rates(_1=100, _2=200))
+    assert "levelling off" in fit(*rates(_1=100, _2=200))
     assert predicted(16) == pytest.approx(200, rel=0.01)
     assert load("out.toml").origins["units"] == "assumed"
     fit(*rates(_1=100, _2=200), "--units", 8)
@@ -100,6 +147,7 @@ def test_a_gradual_knee_is_followed_and_a_collapse_is_owned_up_to(fit):
     assert "do not rely" not in fit(*rates(_1=100, _4=330, _8=500, _16=600))
     assert [predicted(n) for n in (1, 4, 8, 16)] == pytest.approx([100, 330, 500, 600], rel=0.03)
     assert "do not rely" in fit(*rates(_1=100, _2=80, _4=40))
+    assert "do not rely" in fit(*rates(_1=339, _2=0.07, _3=4e6, _8=0.02, _100=9e5))
 
 
 @pytest.mark.parametrize(
@@ -130,6 +178,7 @@ def test_a_name_stays_text_and_standard_output_holds_the_profile_alone(command):
         ({"clock": "imported", "source_clock": None}, "none of its rows"),
         ({"status": "OK"}, "status is 'OK', not one of ok"),
         ({"variant": "batch"}, "none of its rows"),
+        ({"device": "UltraSPARC T1", "kept_up": False}, "none of its rows"),
         ({"algorithm": "ed25519"}, "no algorithm 'ed25519'"),
         ({"ops_per_second": 0}, "a rate is 0.01 to"),
         ({"ops_per_second": "fast"}, "not the benchmark's JSON"),

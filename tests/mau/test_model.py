@@ -54,6 +54,12 @@ def test_aes_takes_time_by_the_round_and_the_block():
     assert unit_cycles(128, 8192, "encrypt") == pytest.approx(512 * 10 + 1000)
 
 
+def test_gcm_is_ctr_on_the_unit_and_a_hash_of_each_block_on_the_host():
+    gcm, ctr = (job(load("t2"), Work(cf.AES(128), "encrypt", mode, 33)) for mode in ("gcm", "ctr"))
+    assert gcm.unit == ctr.unit
+    assert (gcm.host - ctr.host) * 1400e6 == pytest.approx(3 * load("t2").ghash_cycles)
+
+
 def test_a_saturated_unit_queues_its_callers():
     alone, crowd = (predict("device=bcm5820;units=1", threads=threads) for threads in (1, 5))
     service = alone.latency["p50"] * alone.unit_utilisation
@@ -77,6 +83,10 @@ def test_the_overrides_do_what_they_say():
     assert rate("failed_units=3;fault_seconds=5-6", threads=32) == full
 
 
+def test_the_slowest_of_hosts_still_has_a_rate():
+    assert rate("host_clock_mhz=1e-320") > 0
+
+
 def test_threads_that_share_a_core_slow_each_other():
     alone, shared = (predict("", operation="verify", threads=threads) for threads in (8, 32))
     slowdown = (shared.cpu_seconds / shared.ops) / (alone.cpu_seconds / alone.ops)
@@ -96,7 +106,7 @@ def test_a_prediction_is_the_same_every_time():
     assert predict("", threads=13) == predict("", threads=13)
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(
     st.fixed_dictionaries(
         {

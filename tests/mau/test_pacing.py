@@ -13,6 +13,7 @@ import cryptoframe as cf
 from engines.mau import _real_time, _rsa
 from engines.mau._cost import Job
 from engines.mau._profile import Profile
+from support.programs import python
 from support.tokens import wait_until
 
 PKCS1 = cf.PKCS1v15()
@@ -25,24 +26,15 @@ class Clock:
     now = 0.0
     overrun = 70e-6
 
-    def wait(self, seconds):
+    def sleep(self, seconds):
         self.now += max(seconds, 0) + self.overrun
-
-    def notify(self):
-        pass
 
 
 @pytest.fixture
 def clock(monkeypatch):
     clock = Clock()
-
-    class Sleeper(_real_time._Sleeper):
-        def __init__(self, *arguments):
-            super().__init__(*arguments)
-            self.alarm = clock
-
     monkeypatch.setattr(_real_time, "perf_counter", lambda: clock.now)
-    monkeypatch.setattr(_real_time, "_Sleeper", Sleeper)
+    monkeypatch.setattr(_real_time._Sleeper, "sleep", clock.sleep)
     return clock
 
 
@@ -78,19 +70,20 @@ def test_a_call_after_a_pause_takes_its_whole_time_even_to_fail(clock):
     assert expected <= clock.now - started <= expected + clock.overrun
 
 
-def test_a_stream_pays_for_init_once(clock):
+@pytest.mark.parametrize("mode", [CBC, cf.GCM(nonce=bytes(12))], ids=["cbc", "gcm"])
+def test_a_stream_pays_for_init_once(clock, mode):
     clock.overrun = 1e-9
     engine = cf.open("mau", device="t2")
     key, data = engine.generate_key(cf.AES(128)), bytes(8192)
     once, each = (
-        latency(engine, key.spec, CBC, how, size=8192) for how in ("encryptor", "encrypt")
+        latency(engine, key.spec, mode, how, size=8192) for how in ("encryptor", "encrypt")
     )
-    with key.encryptor(CBC) as stream:
+    with key.encryptor(mode) as stream:
         started = clock.now
         stream.update(data)
         assert clock.now - started == pytest.approx(once, rel=0.001)
         stream.finalize()
-    key.encrypt(data, CBC)
+    key.encrypt(data, mode)
     assert clock.now - started == pytest.approx(once + each, rel=0.001)
 
 
@@ -144,7 +137,7 @@ def test_units_work_at_once_while_the_rest_queue_in_order(monkeypatch):
             now[0] = 100
 
 
-@pytest.mark.parametrize("place", [(simpy.Resource, "_do_get"), (threading.Condition, "wait")])
+@pytest.mark.parametrize("place", [(simpy.Resource, "_do_get"), (_real_time._Sleeper, "sleep")])
 def test_ctrl_c_leaves_no_unit_taken(place, monkeypatch):
     ours, original = threading.get_ident(), getattr(*place)
 
@@ -159,6 +152,32 @@ def test_ctrl_c_leaves_no_unit_taken(place, monkeypatch):
         while True:
             key.sign(b"", PKCS1)
     key.public_key().verify(key.sign(b"", PKCS1), b"", PKCS1)
+
+
+def test_ctrl_c_while_another_thread_runs_the_machine_leaves_that_thread_its_lock():
+    source = """
+        import signal, threading, time, cryptoframe as cf
+        engine = cf.open("mau", clock_mhz=5, allow_weak=True)
+        key, main = engine.generate_key(cf.RSA(512)), threading.get_ident()
+        pacer = engine._provider._device._pacers[0]
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+        def interrupt():
+            while not any(pacer._machine._calls_on):
+                time.sleep(0.001)
+            time.sleep(0.02)
+            pacer._lock.acquire()
+            time.sleep(0.2)  # by when the caller has woken, and wants the lock
+            signal.pthread_kill(main, signal.SIGINT)
+
+        threading.Thread(target=interrupt).start()
+        try:
+            while True:
+                key.sign(b"", cf.PKCS1v15())
+        except KeyboardInterrupt:
+            print(pacer._lock.locked())
+    """
+    assert python(source).stdout == "True\n"
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

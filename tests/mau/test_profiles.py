@@ -48,6 +48,12 @@ def test_show_prints_a_file_to_start_from(command, saved):
     assert load(saved(command("show", "bcm5820")[1])) == load("bcm5820")
 
 
+def test_a_path_may_begin_at_home(saved, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    saved("format = 1")
+    assert load("~/my card.toml").name == "my card"
+
+
 def test_what_a_base_lends_is_only_assumed(saved):
     profile = load(saved('format = 1\nbase = "t1"\n[documented]\nunits = 6'))
     assert (profile.name, profile.units, profile.clock_mhz) == ("my card", 6, 1200)

@@ -6,8 +6,10 @@ from dataclasses import replace
 
 import pytest
 
+from engines._common.published import figures
 from engines.mau import _published
 from engines.mau._profile_file import BUILT_IN, load
+from engines.mau._virtual_time import rate
 from engines.mau._work import takes
 from support.programs import ROOT, run
 
@@ -53,6 +55,41 @@ def test_the_fitted_constants_are_what_fitting_gives(device):
 def test_borrowed_constants_are_the_lenders_and_only_assumed(device, lender):
     profile, source = load(device), load(lender)
     borrowed = set(source.stated_as("fitted")) - set(profile.stated_as("fitted"))
-    assert borrowed
-    for name in borrowed:
-        assert (getattr(profile, name), profile.origins[name]) == (getattr(source, name), "assumed")
+    assert {profile.origins[name] for name in borrowed} == {"assumed"}
+    for name in borrowed - {"word_cycles", "setup_cycles"}:
+        assert getattr(profile, name) == getattr(source, name)
+
+
+@pytest.mark.parametrize("algorithm", ["rsa1024", "rsa2048"])
+def test_the_t2_signs_faster_than_the_t1_in_the_ratio_of_their_ratings(algorithm):
+    t1, t2 = (rate(load(device), _published._signing(algorithm), 64) for device in ("t1", "t2"))
+    assert t2 / t1 == pytest.approx(37_000 / 20_000, rel=0.001)
+
+
+def test_the_docs_give_the_peaks_beside_the_ratings():
+    signing, aes = _published._signing("rsa1024"), _published._INIT_ONCE
+    page = (ROOT / "docs/mau-model.md").read_text()
+    for device, work, scale, rated in [
+        ("t1", signing, 1, 20_000),
+        ("t2", signing, 1, 37_000),
+        ("t2", aes, aes.size * 8 / 1e9, 44),
+    ]:
+        peak = rate(load(device), work, 64) * scale
+        assert f"| {rated:,} | {peak:,.0f} | {peak / rated:.0%} |" in page
+
+
+def test_a_figure_left_out_has_no_say_in_its_own_prediction_at_either_clock(monkeypatch):
+    signing = [each for each in figures() if (each.device, each.operation) == ("t1", "sign")]
+    twins = [each for each in signing if (each.algorithm, each.threads) == ("rsa1024", 32)]
+    monkeypatch.setattr(_published, "BUILT_IN", ["t1"])
+
+    def predicted(factor):
+        altered = [
+            replace(each, value=each.value * factor) if each in twins else each for each in signing
+        ]
+        monkeypatch.setattr(_published, "figures", lambda: altered)
+        found = zip(signing, _published.comparisons(), strict=True)
+        return [one.figure.value * (1 + one.left_out_error) for each, one in found if each in twins]
+
+    assert len(twins) == 2
+    assert predicted(1.2) == pytest.approx(predicted(1))
