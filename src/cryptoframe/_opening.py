@@ -117,7 +117,7 @@ def plan(spec: str, keywords: dict[str, Any]) -> Plan:
     if ASK in written:
         raise InvalidInput(f"{name}: {ASK} is a function, so it cannot be in a spec")
     given = written | keywords
-    if name == METASLOT or name in _registry.names():
+    if name == METASLOT or _registry.is_installed(name):
         return Plan(name, name, given, unquotable)
     config = _config()
     if not (entry := config.entries.get(name)):

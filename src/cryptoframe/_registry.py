@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -16,7 +17,10 @@ if TYPE_CHECKING:
 
 Factory = Callable[..., Provider]
 
+_GROUP = "cryptoframe.engines"
+
 _registered: dict[str, Factory] = {}
+_found: dict[tuple[str | None, ...], list[EntryPoint]] = {}
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,17 @@ def names() -> list[str]:
     return sorted({*_registered, *(point.name for point in _entry_points())})
 
 
+def is_installed(name: str) -> bool:
+    return name in _registered or bool(_entry_points(name))
+
+
 def _entry_points(name: str | None = None) -> list[EntryPoint]:
+    """Looking reads every installed package's metadata, so what has been found is remembered."""
     from importlib.metadata import entry_points  # slow to import
 
-    return [each for each in entry_points(group="cryptoframe.engines") if name in (None, each.name)]
+    if found := _found.get(question := (name, *map(str, sys.path))):
+        return found
+    found = [each for each in entry_points(group=_GROUP) if name in (None, each.name)]
+    if name:
+        _found[question] = found
+    return found
