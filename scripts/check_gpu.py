@@ -1,13 +1,14 @@
 """Check the cuda engine on this machine's first GPU: its tests, pyca's bytes, then its targets.
 
-Exits with 0 if every check passes, 1 if one fails, 2 if there is no GPU, and 3 if all that was
-checked passed but the device was the tests' stand-in, for which no figure is printed.
+Exits with 0 if every check passes, 1 if one fails, 2 if none could be made, and 3 if all that
+was checked passed but the device was the tests' stand-in, for which no figure is printed.
 """
 
 import argparse
 import os
 import re
 import resource
+import shutil
 import statistics
 import subprocess
 import sys
@@ -43,6 +44,15 @@ class Check:
         self.failures += passed is False
         verdict = {None: "", True: "ok", False: "FAILED"}[passed]
         print(f"{verdict:7}{what}{': ' + figure if figure and self.real else ''}", flush=True)
+
+    def everything(self) -> None:
+        """A step that fails does not keep the later ones from saying what they can."""
+        checks = self.memory, self.same_bytes, self.targets
+        for step in (*checks, self.other_rates, self.latencies, self.share_of_ceiling):
+            try:
+                step()
+            except (cf.Error, subprocess.CalledProcessError) as error:
+                self.show(f"{step.__name__.replace('_', ' ')} ({error})", passed=False)
 
     def seconds(self, work: Callable[[], object]) -> float:
         """The median of the elapsed times, after a run that warms up."""
@@ -92,15 +102,8 @@ class Check:
         return len(messages) / self.seconds(partial(key.sign_many, messages, mechanism))
 
     def targets(self) -> None:
-        multi = str(self.options.multi)
-        command = "openssl", "speed", "-elapsed", "-mr", "-multi", multi, "-seconds"
-        output = subprocess.run(
-            [*command, str(self.options.runs), "rsa2048"],
-            capture_output=True,
-            text=True,
-            check=True,
-        ).stdout
-        [openssl] = map(float, re.findall(r"^\+F2:\d+:2048:([\d.]+):", output, re.MULTILINE))
+        multi = self.options.multi
+        openssl = openssl_rate(multi, self.options.runs)
         rate = self.rate(self.key, V15)
         self.show(
             f"RSA-2048 PKCS#1 v1.5 by sign_many, at least {LEAST_RATE:,} a second",
@@ -176,26 +179,39 @@ class Check:
         return float(blocks * THREADS * turns * 32 / seconds)
 
 
+def openssl_rate(processes: int, seconds: int) -> float:
+    command = f"openssl speed -elapsed -mr -multi {processes} -seconds {seconds} rsa2048"
+    output = subprocess.run(command.split(), capture_output=True, text=True, check=True).stdout
+    [rate] = re.findall(r"^\+F2:\d+:2048:([\d.]+):", output, re.MULTILINE)
+    return float(rate)
+
+
+def suite_passes() -> bool:
+    # Warnings are errors in the suite, so the machine's other pytest plugins stay out of it.
+    settings = {"CRYPTOFRAME_TEST_GPU": "1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    command = sys.executable, "-m", "pytest", "--quiet", "-p", "pytest_timeout", "tests/cuda"
+    return subprocess.call(command, cwd=HERE.parent, env=os.environ | settings) == 0
+
+
 def positive(text: str) -> int:
     if int(text) < 1:
         raise ValueError
     return int(text)
 
 
-def main() -> int:
+def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--signatures", type=positive, default=1_000_000, help="in a job")
     parser.add_argument("--runs", type=positive, default=5, help="of each measurement")
     parser.add_argument("--multi", type=positive, default=16, help="OpenSSL's processes")
-    options = parser.parse_args()
-    if not (available := cf.available()["cuda"]):
-        print(f"nothing was checked: {available.reason}", file=sys.stderr)
+    options = parser.parse_args(arguments)
+    no_openssl = None if shutil.which("openssl") else "the openssl command is missing"
+    if reason := cf.available()["cuda"].reason or no_openssl:
+        print(f"nothing was checked: {reason}", file=sys.stderr)
         return 2
     from engines.cuda._driver import call
 
-    # Before this process takes the GPU, which may admit only one.
-    command = sys.executable, "-m", "pytest", "--quiet", HERE.parent / "tests/cuda"
-    status = subprocess.call(command, env=os.environ | {"CRYPTOFRAME_TEST_GPU": "1"})
+    passed = suite_passes()  # before this process takes the GPU, which may admit only one
     with cf.open("cuda") as engine:
         check = Check(options, engine)
         device, version = check.pipeline.device, call("cuDriverGetVersion")
@@ -204,17 +220,12 @@ def main() -> int:
             f" {version // 1000}.{version % 1000 // 10}; {os.cpu_count()} host CPUs",
             flush=True,
         )
-        check.show("the contract, known answers, injected faults and zeroing", passed=status == 0)
-        check.memory()
-        check.same_bytes()
-        check.targets()
-        check.other_rates()
-        check.latencies()
-        check.share_of_ceiling()
+        check.show("the contract, known answers, injected faults and zeroing", passed=passed)
+        check.everything()
     if not check.real:
         print("That was no GPU, so there are no figures, and the speed targets were not checked.")
     return 1 if check.failures else 0 if check.real else 3
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(sys.argv[1:]))

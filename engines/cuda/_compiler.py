@@ -73,8 +73,10 @@ def sources() -> dict[str, bytes]:
 
 
 def _options(architecture: int) -> list[str]:
-    # NVRTC's own cache would start the driver, and is not checked to be private.
-    return [f"-arch=sm_{architecture}", "-std=c++17", "--no-cache", "--ptxas-options=-v"]
+    options = [f"-arch=sm_{architecture}", "-std=c++17", "--ptxas-options=-v"]
+    # NVRTC's own cache would start the driver, and is not checked to be private. An older NVRTC,
+    # which another library in the process may have loaded, has none and refuses the option.
+    return [*options, "--no-cache"] if nvrtc.nvrtcVersion()[1:] >= (12, 9) else options
 
 
 @cache

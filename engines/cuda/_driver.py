@@ -28,6 +28,9 @@ class Device:
 
     def __init__(self, number: int) -> None:
         _fork.refuse_child()
+        if driver.cuInit(0)[0] == driver.CUresult.CUDA_ERROR_NOT_INITIALIZED:
+            # As when another library started it in the parent.
+            raise cf.EngineUnavailable(f"CUDA does not start. In a forked child: {_fork.REASON}")
         call("cuInit", 0)
         _fork.note_start()
         if number not in range(count := call("cuDeviceGetCount")):

@@ -12,6 +12,8 @@ from typing import Generic, TypeVar
 
 import cryptoframe as cf
 
+from .._common.gate import PATIENCE_SECONDS
+
 L = TypeVar("L")
 
 
@@ -28,7 +30,7 @@ class Gatherer(Generic[L]):
         self._linger_seconds = linger_seconds
         self._changed = threading.Condition()
         self._idle = list(lanes)  # a stack, so that a light load uses the memory of one lane
-        self._lanes = len(lanes)
+        self._running: dict[_Batch, int] = {}  # with the thread that leads it
         self._open: dict[Hashable, _Batch] = {}
         self._ready: deque[_Batch] = deque()
         self._closed = False
@@ -56,7 +58,12 @@ class Gatherer(Generic[L]):
         with self._changed:
             self._closed = True
             self._changed.notify_all()
-            self._changed.wait_for(lambda: len(self._idle) == self._lanes)
+            # A signal's handler may be calling from inside a batch, which cannot end before it.
+            patience = 0 if threading.get_ident() in self._running.values() else PATIENCE_SECONDS
+            if not self._changed.wait_for(lambda: not self._running, patience):
+                raise cf.EngineUnavailable(
+                    "a batch is still running, and will zero its memory when it ends"
+                )
 
     def _join(self, kind: Hashable, count: int, new: _Batch) -> _Batch:
         batch = self._open.setdefault(kind, new)
@@ -88,11 +95,13 @@ class Gatherer(Generic[L]):
                     raise cf.Closed("the engine is closed")
                 self._ready.popleft()
                 self._fill(kind, batch)
+                self._running[batch] = threading.get_ident()
                 taken.append(self._idle.pop())
             return run(taken[0], batch.items)
         finally:
             with self._changed:
                 self._idle += taken
+                self._running.pop(batch, None)
                 self._changed.notify_all()
 
     def _abandon(self, kind: Hashable, batch: _Batch, error: BaseException) -> None:

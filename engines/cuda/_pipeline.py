@@ -45,17 +45,18 @@ class Pipeline:
         # By default, a block of `halves` for each multiprocessor.
         self.batch_size = batch_size or self.device.multiprocessors * THREADS // 2
         self._gatherer = Gatherer(lanes, self.batch_size, linger_seconds)
-        self._loading = threading.Lock()
+        self._loading = threading.RLock()  # a signal's handler may close the engine meanwhile
 
     def load(self, shape: Shape) -> None:
         """Have the kernels for keys of this shape ready, which takes seconds the first time."""
         _fork.refuse_child()
         with self._loading:
-            if not self._release.alive:
-                raise cf.Closed("the engine is closed")
             if shape not in self._kernels:
                 names = [f"{name}_{shape.words}_{shape.limbs}" for name in _KERNELS]
-                loaded = self.device.load(_compiler.kernels(shape, self.architecture), names)
+                cubin = _compiler.kernels(shape, self.architecture)
+                if not self._release.alive:
+                    raise cf.Closed("the engine is closed")
+                loaded = self.device.load(cubin, names)
                 self._kernels[shape] = dict(zip(_KERNELS, loaded, strict=True))
 
     def submit(

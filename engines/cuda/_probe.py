@@ -8,6 +8,7 @@ import ctypes
 import subprocess
 import sys
 from importlib.util import find_spec
+from pathlib import Path
 
 _DRIVER = "libcuda.so.1"
 _OLDEST_DRIVER = 12_000
@@ -27,6 +28,8 @@ def missing_software() -> str | None:
 
 def missing_gpu() -> str | None:
     """None also if the question could not be put, as where Python is embedded in a server."""
+    if not Path(sys.executable or "").name.startswith("python"):
+        return None  # it is the server, or a frozen application, which would be started again
     try:
         answer = subprocess.run(
             [sys.executable, "-I", "-S", __file__],
@@ -37,7 +40,7 @@ def missing_gpu() -> str | None:
         )
     except subprocess.TimeoutExpired:
         return f"the NVIDIA driver did not answer in {_PATIENCE_SECONDS} s"
-    except (OSError, TypeError):
+    except OSError:
         return None
     return answer.stdout.strip() or None if answer.returncode == 0 else None
 

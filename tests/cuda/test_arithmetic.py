@@ -77,7 +77,7 @@ def test_products_and_squares_modulo_a_prime(shape, scale):
                 assert result % p == a * (a if b is None else b) * inverse % p
 
 
-@pytest.mark.parametrize("shape", [*gpu.SHAPES, _layout.Shape(64, 55)], ids=str)
+@shapes
 def test_exponentiation_modulo_a_prime(shape, scale):
     host, chance, s = build(shape), random.Random(2), 1 << LIMB_BITS * shape.limbs
     largest = (1 << 32 * shape.words) - 1

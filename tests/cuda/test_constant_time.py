@@ -31,11 +31,12 @@ def memcheck(shape, secrets):
     )
 
 
-@shapes
-def test_memcheck_sees_no_use_of_a_secret(shape, expected):
-    result = memcheck(shape, {"primes", "seed"})
-    assert (result.returncode, result.stderr) == (0, "")
-    assert result.stdout == expected([b"message"], gpu.key(16 * shape.words))[0].hex() + "01000000"
+def test_memcheck_sees_no_use_of_a_secret(expected, scale):
+    for shape in scale(gpu.SHAPES[:1], gpu.SHAPES):
+        result = memcheck(shape, {"primes", "seed"})
+        assert (result.returncode, result.stderr) == (0, "")
+        [signature] = expected([b"message"], gpu.key(16 * shape.words))
+        assert result.stdout == signature.hex() + "01000000"
 
 
 def test_memcheck_would_see_one():

@@ -100,6 +100,15 @@ def test_closing_turns_waiting_calls_away_and_lets_running_ones_end(threads):
     assert (jam.first.result(), closing.result()) == ([b"00"], None)
 
 
+def test_closing_does_not_wait_for_ever(threads, monkeypatch):
+    monkeypatch.setattr("engines.cuda._gather.PATIENCE_SECONDS", 0.01)
+    jam = Jam(threads)
+    with pytest.raises(cf.EngineUnavailable, match="still running"):
+        jam.gatherer.close()
+    jam.clear()
+    assert jam.first.result() == [b"00"]
+
+
 def test_every_caller_gets_its_own_results_under_load(threads, scale):
     gatherer = Gatherer([threading.Lock() for _ in range(3)], 7, 0.0001)
 

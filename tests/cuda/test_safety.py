@@ -8,7 +8,7 @@ import pytest
 from cuda.bindings import driver
 
 import cryptoframe as cf
-from engines.cuda import _driver
+from engines.cuda import _compiler, _driver
 from engines.cuda._layout import THREADS
 from support import gpu
 from support.programs import python
@@ -160,6 +160,29 @@ def test_ending_waits_for_the_running_batch_then_erases(launches, engine, key, e
     assert key._key._key is None
 
 
+def test_closing_from_inside_a_batch_as_a_signal_would_does_not_hang(launches, engine, key):
+    lanes = []
+
+    def close(lane, kernel, offsets):
+        if kernel == "halves":
+            lanes.append(lane)
+            with pytest.raises(cf.Error, match="a batch is still running"):
+                engine.close()
+
+    launches.append(close)
+    key.sign(b"m")
+    assert not any(key._key._packed.primes)
+    with engine._provider._pipeline.device.current():
+        assert not any(peek(lanes[0], 0, gpu.SHAPES[0].work_bytes))
+    engine._provider.close()
+
+
+def test_closing_while_the_kernels_compile_does_not_hang(engine, monkeypatch):
+    monkeypatch.setattr(_compiler, "kernels", lambda *_: engine.close())
+    with pytest.raises(cf.Closed):
+        engine.import_key(gpu.key(1024))
+
+
 def test_memory_is_zero_when_closing_frees_it(engine, key, monkeypatch):
     key.sign_many(MESSAGES)
     freed, free = [], _driver.Lane._free_device
@@ -226,7 +249,7 @@ def test_a_lost_device_does_not_keep_keys_alive(stand_in, engine, software, monk
 
 def test_use_after_fork_is_a_clear_error_and_the_parent_goes_on(device):
     program = """
-        import os, sys, cryptoframe as cf
+        import ctypes, os, sys, cryptoframe as cf
 
         def in_child(work):
             sys.stdout.flush()
@@ -236,12 +259,15 @@ def test_use_after_fork_is_a_clear_error_and_the_parent_goes_on(device):
                 work()
                 sys.exit()
 
+        def refuses(use, argument):
+            try:
+                use(argument)
+            except cf.EngineUnavailable as error:
+                print("does not survive fork" in str(error))
+
         def refused():
             for use, argument in ((key.sign, b"m"), (key.sign_many, [b"m"]), (cf.open, "cuda")):
-                try:
-                    use(argument)
-                except cf.EngineUnavailable as error:
-                    print("does not survive fork" in str(error))
+                refuses(use, argument)
             print("does not survive fork" in cf.available()["cuda"].reason)
             spare.public_key().verify(spare.sign(b"m"), b"m")
             key.destroy()
@@ -249,6 +275,8 @@ def test_use_after_fork_is_a_clear_error_and_the_parent_goes_on(device):
 
         assert cf.available()["cuda"]  # which must not start CUDA
         in_child(lambda: print(len(cf.open("cuda").generate_key(cf.RSA(2048)).sign(b"m"))))
+        ctypes.CDLL("libcuda.so.1").cuInit(0)  # as another library might
+        in_child(lambda: refuses(cf.open, "cuda"))
         engine = cf.open("cuda")
         key = engine.generate_key(cf.RSA(2048))
         spare = cf.Metaslot([engine, "software"]).generate_key(cf.RSA(2048))
@@ -256,4 +284,4 @@ def test_use_after_fork_is_a_clear_error_and_the_parent_goes_on(device):
         in_child(refused)
         key.public_key().verify(key.sign(b"m"), b"m")
     """
-    assert python(program).stdout.split() == ["256", *["True"] * 4]
+    assert python(program).stdout.split() == ["256", *["True"] * 5]

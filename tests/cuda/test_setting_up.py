@@ -1,4 +1,4 @@
-"""Availability, options, the cache of compiled code, and the command that checks a GPU."""
+"""Availability, options, and the cache of compiled code."""
 
 import os
 import re
@@ -14,7 +14,7 @@ import cryptoframe as cf
 from engines.cuda import _cache, _compiler, _probe
 from engines.cuda._layout import Shape
 from support import gpu
-from support.programs import ROOT, python, run
+from support.programs import python
 
 NO_NVRTC = mock.Mock(
     **{f"nvrtc{name}.side_effect": RuntimeError for name in ("Version", "GetSupportedArchs")}
@@ -42,6 +42,18 @@ def test_what_is_lacking_is_named(stand_in, monkeypatch, lack, reason):
     assert re.search(reason, cf.available()["cuda"].reason)
     with pytest.raises(cf.EngineUnavailable, match=reason):
         cf.open("cuda")
+
+
+def test_an_application_that_embeds_python_is_not_started_again(stand_in, monkeypatch):
+    monkeypatch.setattr(sys, "executable", "/usr/bin/uwsgi")
+    monkeypatch.setattr(_probe, "subprocess", None)
+    assert cf.available()["cuda"]
+
+
+def test_an_older_nvrtc_is_given_no_option_that_it_lacks(monkeypatch):
+    assert "--no-cache" in _compiler._options(90)
+    monkeypatch.setattr(_compiler, "nvrtc", mock.Mock(nvrtcVersion=lambda: (0, 12, 8)))
+    assert "--no-cache" not in _compiler._options(90)
 
 
 def test_asking_without_a_driver_loads_none_of_nvidias_packages():
@@ -148,28 +160,3 @@ def test_the_cache_is_keyed_on_all_that_goes_into_the_code(monkeypatch):
             patch.setattr(_compiler, part, changed)
             names.append(_compiler.kernels(shape, 90))
     assert len(set(names)) == 6
-
-
-def check_gpu(*arguments, **environment):
-    return run(
-        sys.executable, ROOT / "scripts/check_gpu.py", *arguments, env=environment, check=False
-    )
-
-
-def test_the_check_of_a_gpu_runs_through_and_gives_no_figure_for_the_stand_in(stand_in):
-    for shape in gpu.SHAPES:
-        gpu.kernels(shape, 90)
-    few = "-k 'test_each_batch_zeroes' -p no:cacheprovider"
-    result = check_gpu("--signatures=4", "--runs=1", "--multi=1", PYTEST_ADDOPTS=few)
-    assert (result.returncode, result.stderr) == (3, ""), result.stdout
-    report = result.stdout.partition(" passed")[2]
-    assert "ok     4 PKCS#1 v1.5 signatures equal pyca's\n" in report
-    assert "share of the multiply-add ceiling\nThat was no GPU" in report
-    assert ":" not in report
-
-
-def test_the_check_without_a_gpu_says_so(stand_in, monkeypatch):
-    monkeypatch.delenv("STAND_IN_BUILDS")
-    result = check_gpu()
-    assert (result.returncode, result.stdout) == (2, "")
-    assert "nothing was checked" in result.stderr

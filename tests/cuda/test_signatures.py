@@ -106,11 +106,12 @@ def test_primes_of_unequal_length(engine, expected, p_bits, q_bits, e):
 
 
 def test_a_longer_prime_gets_more_limbs(engine, expected, scale):
-    lengths = (1035, 1013), (510, 1538), (1539, 509), (2070, 1002)
-    shapes = [_layout.PackedKey(gpu.key(*each).private_numbers()).shape for each in lengths]
-    assert [(each.words, each.limbs) for each in shapes] == [(64, 55), (64, 55), (64, 74), (96, 74)]
-    for each in lengths if gpu.ON_GPU else scale((), lengths):  # each shape takes seconds to build
-        private = gpu.key(*each)
+    shapes = {(1035, 1013): (64, 55), (510, 1538): (64, 55), (1539, 509): (64, 74)}
+    shapes |= {(2070, 1002): (96, 74)}
+    for lengths, shape in shapes.items():
+        assert _layout.Shape.of(sum(lengths), max(lengths)) == _layout.Shape(*shape)
+    for lengths in shapes if gpu.ON_GPU else scale((), shapes):  # each takes seconds to build
+        private = gpu.key(*lengths)
         assert [engine.import_key(private).sign(b"m", V15)] == expected([b"m"], private)
 
 

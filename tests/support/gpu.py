@@ -65,7 +65,8 @@ def memcheck_program():
 
 
 def host_build(shape):
-    options = "-O2", "-shared", "-fPIC", f"-I{KERNELS}", f"-I{_CEILING.parent}", *shape.definitions
+    options = "-O1", "-funroll-loops", "-shared", "-fPIC", f"-I{KERNELS}", f"-I{_CEILING.parent}"
+    options += tuple(shape.definitions)
     return _compile(f"host_{shape.words}_{shape.limbs}.so", *options, SOURCES / "host.cpp")
 
 
@@ -108,15 +109,15 @@ def environment():
 @cache
 def key(p_bits, q_bits=None, e=65537):
     """A fixed key whose primes have just these lengths."""
+    return from_primes(_prime(p_bits, b"p", e), _prime(q_bits or p_bits, b"q", e), e)
 
-    def prime(bits, name):
-        number = int.from_bytes(hashlib.shake_128(name).digest(bits)) % (1 << bits) | 3 << bits - 2
-        while gmpy2.gcd((number := gmpy2.next_prime(number)) - 1, e) != 1:
-            pass
-        return int(number)
 
-    p, q = prime(p_bits, b"p"), prime(q_bits or p_bits, b"q")
-    return from_primes(p, q, e)
+@cache
+def _prime(bits, name, e):
+    number = int.from_bytes(hashlib.shake_128(name).digest(bits)) % (1 << bits) | 3 << bits - 2
+    while gmpy2.gcd((number := gmpy2.next_prime(number)) - 1, e) != 1:
+        pass
+    return int(number)
 
 
 def from_primes(p, q, e=65537):
