@@ -21,7 +21,7 @@ from ._attributes import Attributes, read
 from ._connection import Session
 from ._creation import Maker
 from ._keys import AsymmetricKey, SecretKey, TokenKey
-from ._objects import Found, named, stored, stored_keys
+from ._objects import Found, named, stored, stored_certificates, stored_keys
 from ._stored import Examine
 
 # How long another program can go unnoticed after adding a second key under a name already found.
@@ -176,8 +176,7 @@ class _Search:
     def _certified_keys(self) -> list[Any]:
         ignore_deprecation()
         keys = []
-        for each in stored(self._desk, {Attribute.CLASS: ObjectClass.CERTIFICATE}):
-            der = read(each, [Attribute.VALUE]).get(Attribute.VALUE, b"")
+        for der in stored_certificates(self._desk):
             with suppress(ValueError, UnsupportedAlgorithm, x509.InvalidVersion):
                 keys.append(x509.load_der_x509_certificate(der).public_key())
         return keys

@@ -10,7 +10,7 @@ import cryptoframe as cf
 import pkcs11
 from pkcs11 import Attribute, ObjectClass
 
-from ._attributes import Attributes, describe, public_key_from, spec_from
+from ._attributes import Attributes, describe, public_key_from, read, spec_from
 from ._connection import Handle, Session
 
 KEY_CLASSES = (ObjectClass.PRIVATE_KEY, ObjectClass.PUBLIC_KEY, ObjectClass.SECRET_KEY)
@@ -47,6 +47,11 @@ class Found:
 
 def stored(desk: Session, wanted: Attributes) -> list[Any]:
     return desk.functions.search(desk.raw, {Attribute.TOKEN: True} | wanted)
+
+
+def stored_certificates(desk: Session) -> list[bytes]:
+    found = stored(desk, {Attribute.CLASS: ObjectClass.CERTIFICATE})
+    return [der for each in found if (der := read(each, [Attribute.VALUE]).get(Attribute.VALUE))]
 
 
 def stored_keys(desk: Session, wanted: Attributes) -> list[Found]:

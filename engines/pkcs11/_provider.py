@@ -21,6 +21,7 @@ from ._login import Ask, Credentials, Pin
 from ._lookup import Finder
 from ._mechanisms import DIGESTS
 from ._module import Module
+from ._objects import stored_certificates
 from ._token import Token
 
 _RANDOM_BYTES_PER_CALL = 1 << 16
@@ -123,6 +124,9 @@ class TokenProvider(Provider):
 
     def find_keys(self, label: str | None, id: bytes | None) -> Iterable[ProviderKey]:
         return self._finder.find(label, id)
+
+    def stored_certificates(self) -> Iterable[bytes]:
+        return self._maker.store.search(lambda desk, _: stored_certificates(desk))
 
     def digest(self, data: bytes, hash: str) -> bytes:
         if DIGESTS[hash] not in self._maker.offered:

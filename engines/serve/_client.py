@@ -338,7 +338,7 @@ CALLS: list[tuple[int, str, str, Callable[..., Any]]] = [
     (67, "uu", "", Client.session_cancel),
     (_wire.STATS_NUMBER, "", "ay", Client.stats),
 ]
-_SERVED = {number: (Call(number, request, reply), by) for number, request, reply, by in CALLS}
+_SERVED = {number: (_wire.call(number, takes, gives), by) for number, takes, gives, by in CALLS}
 _WRITES = (
     *(9, 88, 14, 15),  # InitToken in two forms, InitPIN, SetPIN
     *(20, 21, 22, 25),  # CreateObject, CopyObject, DestroyObject, SetAttributeValue

@@ -78,7 +78,13 @@ class Connection:
 
     def _next_request(self) -> tuple[int, bytes]:
         received = self._received
-        self._fill(1, None)  # a client may be idle for as long as it likes
+        while not received:  # a client may be idle for as long as it likes
+            chunk = self._receive()
+            if len(chunk) >= FRAME.size:
+                tag, options, size = FRAME.unpack_from(chunk)
+                if len(chunk) == FRAME.size + options + size:  # one whole request, as is usual
+                    return tag, chunk[FRAME.size + options :]
+            received += chunk
         deadline = time.monotonic() + _limits.MESSAGE_SECONDS
         self._fill(FRAME.size, deadline)
         tag, options, size = FRAME.unpack_from(received)
@@ -90,30 +96,36 @@ class Connection:
         del received[: start + size]
         return tag, request
 
-    def _fill(self, size: int, deadline: float | None) -> None:
+    def _fill(self, size: int, deadline: float) -> None:
         while len(self._received) < size:
-            if deadline and time.monotonic() >= deadline:
+            if time.monotonic() >= deadline:
                 raise Dropped(_TOO_SLOW)
-            try:
-                chunk = self._link.recv(_CHUNK_BYTES)
-            except BlockingIOError:
-                continue
-            if not chunk:
-                raise EOFError
-            self._received += chunk
+            self._received += self._receive()
+
+    def _receive(self) -> bytes:
+        """Empty if nothing came for a while."""
+        try:
+            chunk = self._link.recv(_CHUNK_BYTES)
+        except BlockingIOError:
+            return b""
+        if not chunk:
+            raise EOFError
+        return chunk
 
     def _send(self, tag: int, reply: bytes) -> None:
-        frame = FRAME.pack(tag, 0, len(reply)) + reply
+        unsent = FRAME.pack(tag, 0, len(reply)) + reply
         with self._sending:
-            deadline, sent = time.monotonic() + _limits.MESSAGE_SECONDS, 0
-            while sent < len(frame):
+            deadline = time.monotonic() + _limits.MESSAGE_SECONDS
+            while True:
+                try:  # noqa: SIM105 (`suppress` would add three calls to every reply)
+                    unsent = unsent[self._link.send(unsent) :]
+                except BlockingIOError:
+                    pass
+                if not unsent:
+                    return
                 if time.monotonic() >= deadline:
                     self.cut()  # or each reply in the queue would wait as long
                     raise Dropped(_TOO_SLOW)
-                try:
-                    sent += self._link.send(frame[sent:])
-                except BlockingIOError:
-                    continue
 
     def _overlap(self, tag: int, work: Work) -> bool:
         """Start the work on a thread of its own, if one is to be had."""

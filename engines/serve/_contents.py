@@ -1,4 +1,4 @@
-"""Gathering what a token will hold: the engine's keys, key files and certificate files."""
+"""Gathering what a token will hold: the engine's keys and certificates, and those in files."""
 
 from __future__ import annotations
 
@@ -89,10 +89,26 @@ def gather(
         content = _read(path)
         certificates += _certificates(path, _pem_bodies(path, content) or [content])
     owners = {each.public.der(): each for each in reversed(keys) if each.public}
+    certificates += [
+        each for each in _engine_certificates(engine) if not only or _certified_key(each) in owners
+    ]
     objects = [made for each in keys for made in key_objects(each, needs_login)]
     for certificate in {each.dump(): each for each in certificates}.values():
         objects.append(certificate_object(certificate, owners.get(_certified_key(certificate))))
     return objects
+
+
+def _engine_certificates(engine: cf.Engine) -> list[x509.Certificate]:
+    """Neither a damaged one nor a member that is away keeps the keys from being served."""
+    try:
+        stored = engine.certificates()
+    except cf.EngineUnavailable as error:
+        log.info("leaving out the engine's certificates: %s", error)
+        return []
+    sound = [certificate for each in stored if (certificate := _parsed(each))]
+    if damaged := len(stored) - len(sound):
+        log.info("leaving out %d of the engine's certificates: not X.509", damaged)
+    return sound
 
 
 def _read(path: Path) -> bytes:
@@ -119,15 +135,20 @@ def _pem_bodies(path: Path, content: bytes) -> list[bytes]:
 
 
 def _certificates(path: Path, encodings: list[bytes]) -> list[x509.Certificate]:
+    sound = [certificate for each in encodings if (certificate := _parsed(each))]
+    if len(sound) < len(encodings):
+        raise cf.InvalidInput(f"{path} does not hold sound certificates, in PEM or DER")
+    return sound
+
+
+def _parsed(der: bytes) -> x509.Certificate | None:
     try:
-        certificates = [x509.Certificate.load(each) for each in encodings]
-        for each, encoding in zip(certificates, encodings, strict=True):
-            if encoding.removeprefix(each.dump()).strip():  # more than a line's end follows
-                raise ValueError
-            certificate_object(each, None)  # parsing is lazy, and this reads all that is needed
+        certificate = x509.Certificate.load(der)
+        certificate_object(certificate, None)  # parsing is lazy, and this reads all that is needed
     except (ValueError, TypeError, KeyError):
-        raise cf.InvalidInput(f"{path} does not hold sound certificates, in PEM or DER") from None
-    return certificates
+        return None
+    more_than_a_line_end = der.removeprefix(certificate.dump()).strip()
+    return None if more_than_a_line_end else certificate
 
 
 def _certified_key(certificate: x509.Certificate) -> bytes:

@@ -12,5 +12,6 @@ OVERLAPPED_CALLS = 256
 MESSAGE_SECONDS = 10.0
 """To finish sending a request once it is begun, and to take a reply. Checked as often."""
 DRAIN_SECONDS = 5.0
+CLOSE_SECONDS = 5.0
 WRONG_PIN_SECONDS = 1.0
 LOGIN_QUEUE_SECONDS = 10.0

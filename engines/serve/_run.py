@@ -1,14 +1,18 @@
 """`cryptoframe serve`, from its flags to its exit."""
 
 import argparse
+import ctypes
 import grp
 import logging
 import os
+import resource
 import signal
 import socket
-from collections.abc import Iterator
+import sys
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache
 from pathlib import Path
 from urllib.parse import quote
 
@@ -16,6 +20,7 @@ import cryptoframe as cf
 from pkcs11 import Attribute, ObjectClass
 
 from .._common.terminal import open_engine, read_secret, secret
+from . import _limits
 from ._contents import gather
 from ._log import log
 from ._pin import Pin
@@ -23,6 +28,7 @@ from ._server import Server
 from ._socket import listening
 from ._token import LABEL_BYTES, MOST_PIN_BYTES, Token
 
+_PR_SET_DUMPABLE = 4
 _URI_TYPES: dict[object, str] = {
     ObjectClass.PRIVATE_KEY: "private",
     ObjectClass.PUBLIC_KEY: "public",
@@ -33,6 +39,7 @@ _URI_TYPES: dict[object, str] = {
 def run(options: argparse.Namespace) -> None:
     logging.basicConfig(format="cryptoframe serve: %(message)s")
     log.setLevel(logging.INFO)
+    _close_memory()
     label, pin = _label(options.token_label), _pin(options.token_pin_file)
     group, path = _group(options.socket_group), options.socket.absolute()
     if options.max_clients < 1:
@@ -43,7 +50,7 @@ def run(options: argparse.Namespace) -> None:
             only=options.only,
             key_files=options.key,
             certificate_files=options.cert,
-            password=partial(_password, options.password_file),
+            password=_passwords(options.password_file),
             needs_login=pin is not None,
         )
         token = Token(engine, objects, label, pin)
@@ -53,6 +60,22 @@ def run(options: argparse.Namespace) -> None:
                 _announce(token, path)
                 server.admit_until(stop, listener)
             server.drain()
+            _close_or_exit(engine)
+
+
+def _close_or_exit(engine: cf.Engine) -> None:
+    """Closing waits for the device, and one that has hung must not keep the server alive."""
+
+    def give_up() -> None:
+        log.error("%s is not answering; exiting without closing it", engine.name)
+        os._exit(1)
+
+    patience = threading.Timer(_limits.CLOSE_SECONDS, give_up)
+    patience.start()
+    try:
+        engine.close()
+    finally:
+        patience.cancel()
 
 
 def _label(label: str) -> str:
@@ -85,8 +108,18 @@ def _group(name: str | None) -> int | None:
     raise cf.InvalidInput(f"--socket-group: there is no group {name!r}")
 
 
-def _password(file: str | None, key_file: Path) -> str:
-    return secret(f"the password of {key_file}", file, "CRYPTOFRAME_PASSWORD")
+def _passwords(file: str | None) -> Callable[[Path], str]:
+    if file is not None:
+        once = cache(read_secret)  # it may be a pipe
+        return lambda _: once(file)
+    return lambda key_file: secret(f"the password of {key_file}", None, "CRYPTOFRAME_PASSWORD")
+
+
+def _close_memory() -> None:
+    """As ssh-agent does: no core dump, and no reading by a client that runs as the same user."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if sys.platform == "linux" and ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, ctypes.c_ulong(0)):
+        log.warning("this user's other programs may be able to read the server's memory")
 
 
 @contextmanager

@@ -69,8 +69,9 @@ class Token:
         """`use` is sign, verify or decrypt. Only a yes is remembered: a no may be an outage."""
         if (agreed := self._agreed.get((use, handle, wanted))) is None:
             agreed = self._agree(use, self.objects[handle].key, wanted)
-            if len(self._agreed) < _MOST_REMEMBERED:
-                self._agreed[use, handle, wanted] = agreed
+            if len(self._agreed) >= _MOST_REMEMBERED:
+                self._agreed.clear()  # or one client could fill it for good, and slow the rest
+            self._agreed[use, handle, wanted] = agreed
         return Operation(*agreed)
 
     def random(self, size: int) -> bytes:

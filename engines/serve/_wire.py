@@ -166,6 +166,40 @@ class Call:
         return values
 
 
+class _Beginning(Call):
+    """An Init call. A program sends the same one before each signature, so it is read once."""
+
+    _last: tuple[bytes | None, list[Any]] = None, []
+
+    def arguments(self, message: bytes) -> list[Any]:
+        known, values = self._last
+        if message != known:
+            values = super().arguments(message)
+            self._last = message, values
+        return values
+
+
+class _SinglePart(Call):
+    """C_Sign or C_Decrypt. The usual one, with data and a buffer, is read in one step."""
+
+    _HEAD = struct.Struct(">13sQBI")
+
+    def arguments(self, message: bytes) -> list[Any]:
+        start, end = self._HEAD.size, len(message) - _U32.size
+        if start <= end:
+            head, session, has_data, size = self._HEAD.unpack_from(message)
+            room = int.from_bytes(message[end:])
+            if head == self.request_head and has_data and size == end - start and 0 < room < _NULL:
+                return [session, message[start:end], room]
+        return super().arguments(message)
+
+
+def call(number: int, request: str, reply: str) -> Call:
+    """Between two handshakes the server's code leaves the processor's caches, so that each step of
+    a `Reader` is dear. The two calls of a signature have short cuts."""
+    return {"uMu": _Beginning, "uayfy": _SinglePart}.get(request, Call)(number, request, reply)
+
+
 def error(code: CKR) -> bytes:
     return _U32.pack(0) + string(b"u") + _U64.pack(code)
 

@@ -229,6 +229,11 @@ class Engine:
         """Every key that the engine can use. A pair is one `PrivateKey`."""
         return self._matching(None, None)
 
+    def certificates(self) -> list[bytes]:
+        """The X.509 certificates that the engine stores, each once, in DER and unchecked."""
+        stored = self._provider.stored_certificates
+        return self._dispatcher.call("list certificates", lambda: list(dict.fromkeys(stored())))
+
     def digest(self, data: Buffer, hash: str) -> bytes:
         """The digest, computed by the engine itself."""
         route = self._keyless_route("digest", one_of(hash, HASHES, "hash"))

@@ -237,6 +237,10 @@ class Provider(ABC):
         """
         return ()
 
+    def stored_certificates(self) -> Iterable[bytes]:
+        """The X.509 certificates that are kept beside the keys, in DER."""
+        return ()
+
     def digest(self, data: bytes, hash: str) -> bytes:
         raise Unsupported("this engine does not compute digests; the software engine does")
 

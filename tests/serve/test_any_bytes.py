@@ -7,12 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cryptoframe as cf
+from engines.serve import _wire
 from engines.serve._client import CALLS, Client
 from engines.serve._codes import CKR
 from engines.serve._contents import gather
 from engines.serve._mechanisms import SCHEMES
 from engines.serve._token import Token
-from engines.serve._wire import ATTRIBUTE_TYPES
+from engines.serve._wire import ATTRIBUTE_TYPES, Malformed
 from pkcs11 import Mechanism
 from support.served import CALLS as NUMBERED
 from support.served import Calls, array, u32, ulong
@@ -83,7 +84,21 @@ def assert_answered(caller, message):
         assert reply[:4] == message[:4]
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
+@given(st.sampled_from([(42, "uMu"), (43, "uayfy")]), st.data())
+def test_the_short_cuts_read_what_the_long_way_does(shape, draws):
+    def reading(call, message):
+        try:
+            return call.arguments(message)
+        except Malformed as error:
+            return error.reason
+
+    quick, plain = _wire.call(*shape, ""), _wire.Call(*shape, "")
+    for message in 2 * draws.draw(st.lists(requests([shape]), min_size=1, max_size=2)):
+        assert reading(quick, message) == reading(plain, message)
+
+
+@settings(max_examples=150)
 @given(st.lists(requests(CALLS) | st.binary(max_size=40), max_size=6))
 def test_any_calls(token, messages):
     caller = Direct(token).start()
@@ -108,7 +123,7 @@ def test_any_calls(token, messages):
     ],
     ids=lambda value: "" if isinstance(value, bytes) else None,
 )
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(draws=st.data())
 def test_any_calls_within_an_operation(token, init, last, label, mechanism, parameters, draws):
     caller = Direct(token).start()

@@ -2,22 +2,33 @@
 
 import argparse
 import codecs
+import fcntl
 import grp
 import os
 import signal
 import socket
 import stat
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import cryptoframe as cf
-from engines.serve import _stats, add_commands
+from engines.serve import _run, _socket, _stats, add_commands
 from engines.serve._contents import gather
 from engines.serve._socket import listening
 from pkcs11 import Attribute, Mechanism, ObjectClass
-from support.programs import openssl, run
-from support.served import CRYPTOFRAME, PIN, Caller, array, serve, socket_path, u32
+from support.programs import openssl, python, run
+from support.served import CRYPTOFRAME, PIN, Caller, array, frame, request, serve, socket_path, u32
+
+
+@pytest.fixture(autouse=True)
+def pytest_stays_dumpable(monkeypatch):
+    monkeypatch.setattr(_run, "_close_memory", lambda: None)
 
 
 def command(*arguments):
@@ -47,11 +58,78 @@ def test_a_signal_lets_an_operation_finish_and_removes_the_socket(files, stop):
         assert "Traceback" not in server.log.read_text()
 
 
-def test_a_group_can_be_let_in(files):
+def test_a_device_that_has_hung_does_not_keep_the_server_alive(remote):
+    with cf.open(remote.addressed_spec) as engine:
+        engine.generate_key(cf.EC("P-256"), label="key", persistent=True)
+    hasty = (
+        "from engines import cli, serve; serve._limits.DRAIN_SECONDS = 0.1;"
+        " serve._limits.CLOSE_SECONDS = 0.1; raise SystemExit(cli.main())"
+    )
+    variables = {"CRYPTOFRAME_ENGINE": remote.addressed_spec}
+    with (
+        serve(env=variables, program=(sys.executable, "-c", hasty)) as server,
+        Caller(server.socket) as caller,
+    ):
+        caller.start().begin("SignInit", "key", Mechanism.ECDSA)
+        os.killpg(remote._server.pid, signal.SIGSTOP)
+        caller.link.sendall(frame(request("Sign", caller.session, array(bytes(32)), u32(64))))
+        server.process.terminate()
+        assert server.process.wait(30) == 1
+        assert "is not answering" in server.log.read_text()
+        assert not server.socket.exists()
+
+
+def test_the_servers_memory_is_closed_before_it_reads_a_secret(tmp_path):
+    source = """
+        import ctypes, resource
+        from engines import cli
+        dumpable = lambda: ctypes.CDLL(None).prctl(3)
+        print(dumpable())
+        cli.main(["serve", "--socket", "socket", "--token-pin-file", "missing"])
+        print(dumpable(), *resource.getrlimit(resource.RLIMIT_CORE))
+    """
+    assert python(source, cwd=tmp_path).stdout.split() == ["1", "0", "0", "0"]
+
+
+def test_a_group_can_be_let_in_and_a_pipe_can_hold_the_password_of_two_keys(files, tmp_path):
     group = grp.getgrall()[-1].gr_gid if os.geteuid() == 0 else os.getegid()
-    with serve("--key", files / "p256.key", "--socket-group", group) as server:
+    keys = []
+    for name in ("p256", "p384"):
+        encrypting = "-aes128", "-passout", "pass:password", "-out", tmp_path / name
+        openssl("pkey", "-in", files / f"{name}.key", *encrypting)
+        keys += "--key", tmp_path / name
+    piped = "bash", "-c", 'exec "$@" --password-file <(echo password)', "-", *CRYPTOFRAME
+    with serve(*keys, "--socket-group", group, program=piped) as server:
         status = server.socket.stat()
         assert (stat.S_IMODE(status.st_mode), status.st_gid) == (0o660, group)
+        assert server.log.read_text().count("type=private") == 2
+
+
+def test_of_two_servers_that_start_together_one_gets_the_socket(monkeypatch):
+    bound, chown = threading.Event(), os.chown
+
+    def dawdle(*arguments, **options):  # between bind and listen, when a socket looks stale
+        bound.set()
+        time.sleep(0.2)
+        chown(*arguments, **options)
+
+    monkeypatch.setattr(os, "chown", dawdle)
+    monkeypatch.setattr(_socket, "_TURN_SECONDS", 30)
+    with socket_path() as path, ExitStack() as first, ThreadPoolExecutor(1) as thread:
+        starting = thread.submit(first.enter_context, listening(path, os.getegid()))
+        assert bound.wait(30)
+        with pytest.raises(cf.InvalidInput, match="another server"), listening(path):
+            pass
+        starting.result()
+
+
+def test_a_lock_on_the_folder_cannot_keep_a_server_from_starting(monkeypatch):
+    monkeypatch.setattr(_socket, "_TURN_SECONDS", 0.02)
+    with socket_path() as path, ExitStack() as stack:
+        stack.callback(os.close, folder := os.open(path.parent, os.O_RDONLY))
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        with listening(path):
+            assert path.is_socket()
 
 
 def test_only_a_dead_socket_is_replaced():

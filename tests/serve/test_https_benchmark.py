@@ -1,6 +1,7 @@
 """`python -m engines.bench.https`: that it counts truly, and never how fast anything is."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from engines.bench.https import _command, _sites
+from engines.bench.https import _command, _load, _programs, _sites
 from engines.bench.https._contest import Contest, Entrant, Plan
 from support.programs import run
 from support.tokens import wait_until
@@ -39,9 +40,10 @@ def benchmark(scratch, *arguments):
 
 def test_it_measures_and_proves_the_offload(scratch, tmp_path):
     engines = "--engine", "software", "--engine", "mau", "--p11-kit"
-    report = "--html", tmp_path / "report.html"
+    # With this many workers, SoftHSM seldom survives their logging in together.
+    options = "--html", tmp_path / "report.html", "--workers", 8, "--clients", 8
     status, rows, said = benchmark(
-        scratch, "ecdsap256", *engines, "--requests", 41, "--tls", "1.2", *report
+        scratch, "ecdsap256", *engines, "--requests", 41, "--tls", "1.2", *options
     )
     assert status == 0
     assert list(rows) == ["nginx key file", "software", "mau", "p11-kit server on SoftHSM"]
@@ -91,6 +93,31 @@ def test_an_nginx_that_does_not_use_the_engine_is_caught(served):
     [row] = contest.rows
     assert (row.status, row.ops_per_second) == ("error", None)
     assert "5 full handshakes, but the engine made 0 signatures" in row.reason
+
+
+def test_a_site_that_hangs_is_an_error_and_is_stopped(scratch, monkeypatch):
+    @contextmanager
+    def hanging(folder, workers):
+        with _sites.with_key_file(folder, workers) as site:
+            [worker] = wait_until(site.nginx.workers)
+            os.kill(worker, signal.SIGSTOP)
+            yield site
+        wait_until(lambda: is_dead(worker))
+
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    monkeypatch.setattr(_load, "_STALL_SECONDS", 0.2)
+    monkeypatch.setattr(_programs, "_STOP_SECONDS", 0.1)
+    contest = Contest([Entrant("hung", hanging)], Plan(["1.3"], [2], 5, 1))
+    contest.run("ecdsap256")
+    [row] = contest.rows
+    assert (row.status, row.ops_per_second) == ("error", None)
+    assert "no request was answered for 0.2 s" in row.reason
+
+
+def is_dead(pid):
+    with suppress(OSError):
+        return "zombie" in Path(f"/proc/{pid}/status").read_text()
+    return True
 
 
 def test_it_stops_everything_when_it_is_stopped(scratch):

@@ -31,10 +31,6 @@ def handshake(port, certificate, version):
         assert link.recv(1024).startswith(b"HTTP/1.1 200")
 
 
-def workers(master):
-    return set(Path(f"/proc/{master}/task/{master}/children").read_text().split())
-
-
 @pytest.mark.parametrize(
     ("engine", "name"), [("software", "rsa"), ("software", "p256"), ("mau", "rsa")]
 )
@@ -48,9 +44,9 @@ def test_handshakes_are_signed_by_the_engine_before_and_after_a_reload(
         for _ in range(2):
             handshake(web.port, certificate, ssl.TLSVersion.TLSv1_2)
             handshake(web.port, certificate, ssl.TLSVersion.TLSv1_3)
-            old = wait_until(lambda: len(found := workers(web.pid)) == 2 and found)
+            old = wait_until(lambda: len(found := set(web.workers())) == 2 and found)
             os.kill(web.pid, signal.SIGHUP)
-            wait_until(lambda old=old: not old & workers(web.pid))
+            wait_until(lambda old=old: old.isdisjoint(web.workers()))
         assert web.full_handshakes() == {"1.2": 2, "1.3": 2}
         [row] = server.stats()["stats"]
         assert (row["engine"], row["operation"], row["count"], row["errors"]) == (
@@ -59,6 +55,22 @@ def test_handshakes_are_signed_by_the_engine_before_and_after_a_reload(
             4,
             0,
         )
+
+
+def test_new_workers_reach_a_server_that_was_restarted(files, tmp_path):
+    certificate = shutil.copy(files / "p256.crt", tmp_path / "site.crt")
+    key = "--key", files / "p256.key"
+    with serve(*key) as first, nginx(tmp_path, 1, "pkcs11:object=p256", first.address) as web:
+        handshake(web.port, certificate, ssl.TLSVersion.TLSv1_3)
+        first.process.kill()  # which leaves its socket behind
+        first.process.wait()
+        with serve(*key, "--socket", first.socket):
+            with pytest.raises(ssl.SSLError):
+                handshake(web.port, certificate, ssl.TLSVersion.TLSv1_3)
+            [old] = web.workers()
+            os.kill(old, signal.SIGQUIT)
+            wait_until(lambda: old not in web.workers())
+            handshake(web.port, certificate, ssl.TLSVersion.TLSv1_3)
 
 
 @pytest.mark.parametrize(

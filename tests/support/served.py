@@ -3,7 +3,6 @@
 The client is written from p11-kit's protocol and shares no code with the server.
 """
 
-import json
 import os
 import socket
 import struct
@@ -16,7 +15,7 @@ from pathlib import Path
 
 from engines.serve._server import Server
 from engines.serve._socket import listening
-from support.programs import run
+from engines.serve._stats import fetch
 from support.tokens import module
 
 CRYPTOFRAME = sys.executable, "-m", "engines.cli"
@@ -172,13 +171,13 @@ class Served:
         self.environment = {name: self.address, "PKCS11_MODULE_PATH": client, "GNUTLS_PIN": PIN}
 
     def stats(self):
-        return json.loads(run(*CRYPTOFRAME, "stats", "--json", "--socket", self.socket).stdout)
+        return fetch(self.socket)
 
 
 @contextmanager
-def serve(*arguments, env=None):
+def serve(*arguments, env=None, program=CRYPTOFRAME):
     with socket_path() as path, path.with_name("log").open("w") as log:
-        command = [str(part) for part in (*CRYPTOFRAME, "serve", "--socket", path, *arguments)]
+        command = [str(part) for part in (*program, "serve", "--socket", path, *arguments)]
         options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": log}
         with subprocess.Popen(
             command, env=os.environ | (env or {}), text=True, **options

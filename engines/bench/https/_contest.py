@@ -119,8 +119,6 @@ class Contest:
 
 
 def _warm_up(lane: _Lane, site: Site, tls: str, clients: int) -> None:
-    # One first: SoftHSM's processes can fail if they make their first logins at the same moment.
-    site.load(tls, 1, _WARM_UP_PER_CLIENT)
     site.load(tls, clients, _WARM_UP_PER_CLIENT * clients)
     lane.signed.subtract(_signed(site))
 

@@ -7,15 +7,17 @@ and it ends by abandoning connections that have been signed for, which would spo
 import os
 import re
 import subprocess
+import threading
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from ._nginx import Nginx
 from ._programs import Failed, eventually, find
 
-_LOG_SECONDS = 5
+_LOG_SECONDS, _STALL_SECONDS, _REQUEST_SECONDS = 5, 15, 60
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,9 @@ def load(server: Nginx, tls: str, clients: int, requests: int) -> Burst:
     with ExitStack() as stack:
         start = time.perf_counter()
         loaders = [_start(server, tls, *each, stack) for each in zip(shares, files, strict=True)]
-        reports = [each.communicate()[0] for each in loaders]
-        seconds = time.perf_counter() - start
+        with _watched(server, loaders):
+            reports = [each.communicate()[0] for each in loaders]
+            seconds = time.perf_counter() - start
     if failed := requests - sum(map(_successes, reports)):
         said = server.last_error() or min(reports, key=_successes).strip().rpartition("\n")[2]
         raise Failed(f"{failed:,} of {requests:,} requests failed: {said}")
@@ -45,10 +48,43 @@ def load(server: Nginx, tls: str, clients: int, requests: int) -> Burst:
     return Burst(requests, seconds, [latency for each in files for latency in _latencies(each)])
 
 
+@contextmanager
+def _watched(server: Nginx, loaders: list[subprocess.Popen[str]]) -> Iterator[None]:
+    """Kills the loaders and raises `Failed` once no request succeeds, whoever is stuck."""
+    done, stalled = threading.Event(), threading.Event()
+
+    def watch() -> None:
+        size = server.log.stat().st_size
+        while not done.wait(_STALL_SECONDS):
+            if size == (size := server.log.stat().st_size):
+                stalled.set()
+                for each in loaders:
+                    each.kill()
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+    if stalled.is_set():
+        said = server.last_error() or "nginx reports nothing, so it may be waiting for a signature"
+        raise Failed(f"no request was answered for {_STALL_SECONDS} s: {said}")
+
+
 def _start(
     server: Nginx, tls: str, requests: int, file: Path, stack: ExitStack
 ) -> subprocess.Popen[str]:
-    options = "-q", "-n", str(requests), "-f", f"TLS{tls}", "-e", str(file)
+    options = (
+        "-q",
+        "-s",
+        str(_REQUEST_SECONDS),
+        "-n",
+        str(requests),
+        "-f",
+        f"TLS{tls}",
+        "-e",
+        str(file),
+    )
     process = subprocess.Popen(
         [str(find("ab")), *options, f"https://127.0.0.1:{server.port}/"],
         env=os.environ | {"LC_ALL": "C", "OPENSSL_CONF": os.devnull},

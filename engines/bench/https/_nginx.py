@@ -53,11 +53,20 @@ class Nginx:
     port: int
     pid: int
 
+    @property
+    def log(self) -> Path:
+        """It has a line for each request."""
+        return self.folder / "handshakes.log"
+
     def full_handshakes(self) -> Counter[str]:
         """By TLS version, those that led to a request which succeeded."""
-        lines = (self.folder / "handshakes.log").read_text().splitlines()
+        lines = self.log.read_text().splitlines()
         suffix = " . 200"
         return Counter(line[4:].removesuffix(suffix) for line in lines if line.endswith(suffix))
+
+    def workers(self) -> list[int]:
+        children = Path(f"/proc/{self.pid}/task/{self.pid}/children")
+        return [int(each) for each in children.read_text().split()] if children.exists() else []
 
     def last_error(self) -> str:
         return last_line(self.folder / "nginx.log")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
@@ -21,12 +22,13 @@ from ..._common import host_keys
 from ..._common.softhsm import throwaway_token
 from ._load import Burst, load
 from ._nginx import Nginx, nginx
-from ._programs import Failed, find, last_line, running
+from ._programs import Failed, eventually, find, last_line, running
 
 _CRYPTOFRAME = (sys.executable, "-m", "engines.cli")
 _LABEL = "https-benchmark"
 _KEY_FILE = f"{_LABEL}.key"
 _SERVE_LOG = "cryptoframe serve.log"
+_WORKER_SECONDS = 10
 _KEY_URI = f"pkcs11:object={_LABEL};type=private"
 
 
@@ -114,7 +116,25 @@ def behind_p11_kit(folder: Path, workers: int) -> Iterator[Site]:
             running(command, token.environment, folder / "p11-kit.log", socket.exists),
             nginx(folder, workers, f"{_KEY_URI};pin-value={token.pin}", _address(socket)) as server,
         ):
+            _log_in_one_by_one(server, workers)
             yield Site(server)
+
+
+def _log_in_one_by_one(server: Nginx, count: int) -> None:
+    """A worker logs in at its first handshake. SoftHSM's processes fail if they do so together,
+    and libp11 can then wait for ever. So each makes one while the others are stopped."""
+    eventually(lambda: len(server.workers()) == count, _WORKER_SECONDS)
+    workers = server.workers()
+    try:
+        for pid in workers:
+            os.kill(pid, signal.SIGSTOP)
+        for pid in workers:
+            os.kill(pid, signal.SIGCONT)
+            load(server, "1.2", 1, 2)
+            os.kill(pid, signal.SIGSTOP)
+    finally:
+        for pid in server.workers():
+            os.kill(pid, signal.SIGCONT)
 
 
 def _address(socket: Path) -> str:

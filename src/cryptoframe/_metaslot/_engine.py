@@ -72,6 +72,12 @@ class Metaslot(Engine):
         """The members in order, less any that has been away since the metaslot was opened."""
         return tuple(member.opened for member in self._members.all if member.opened)
 
+    def certificates(self) -> list[bytes]:
+        """Those of every member, so `EngineUnavailable` while one is away."""
+        self._dispatcher.require_open()
+        stored = (der for member in self._members.all for der in member.engine.certificates())
+        return list(dict.fromkeys(stored))
+
     def _naming(self, *arguments: Any) -> Naming:
         naming = super()._naming(*arguments)
         _search.require_free(self._members, naming)
