@@ -58,7 +58,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     findings = list(unchecked(rows))
     if options.clock != MODEL and set(specs) & set(_UNCONFIGURED_TOKEN):
         findings.append(_ONLY_SOFTHSM)
-    reported = publish(rows, options, findings, interrupted=interrupted, baseline="software")
+    engines = {row.engine for row in rows}
+    openssl = [name for name in engines if name.startswith("openssl ")]
+    baseline = openssl[0] if openssl and "software" not in engines else "software"
+    reported = publish(rows, options, findings, interrupted=interrupted, baseline=baseline)
     if interrupted:
         return _INTERRUPTED
     return 0 if reported and all(row.status != ERROR for row in rows) else _FAILED

@@ -3,6 +3,7 @@
 import argparse
 import difflib
 import math
+import sys
 import textwrap
 from collections.abc import Sequence
 
@@ -16,6 +17,11 @@ _MOST_THREADS = 1024
 _MOST_PROCESSES = 256
 _MOST_BYTES = 1 << 26
 _MOST_IN_A_BATCH = 1 << 22
+# Scripts may shorten these, so a later flag must not make `--b` or `--c` ambiguous.
+_MAY_BE_SHORTENED = (
+    *("--engine", "--threads", "--multi", "--seconds", "--bytes", "--json", "--csv", "--help"),
+    *("-engine", "-multi", "-seconds", "-bytes", "-evp", "-elapsed"),
+)
 
 
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
@@ -80,7 +86,8 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add_output_options(parser)
     add("-evp", action="append", type=_algorithm, metavar="ALGORITHM", help="names an algorithm")
     add("-elapsed", action="store_true", help="has no effect: time is always elapsed time")
-    options = parser.parse_intermixed_args(arguments)
+    given = sys.argv[1:] if arguments is None else arguments
+    options = parser.parse_intermixed_args([_in_full(word) for word in given])
     options.algorithms += options.evp or []
     if options.clock == MODEL and (options.batch or options.openssl):
         parser.error("--batch and --openssl measure, which --clock model rules out")
@@ -92,6 +99,12 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
         parser.error("--batch times signatures: name an algorithm that makes them, such as rsa2048")
     check_output_options(parser, options)
     return options
+
+
+def _in_full(word: str) -> str:
+    start, equals, value = word.partition("=")
+    flags = [flag for flag in _MAY_BE_SHORTENED if flag.startswith(start)]
+    return flags[0] + equals + value if len(flags) == 1 else word
 
 
 def _algorithm(text: str) -> str:

@@ -7,6 +7,12 @@ from engines.bench import _options
 from support.programs import ROOT, run
 
 
+@pytest.fixture(autouse=True)
+def compiled_once(monkeypatch):
+    """Each run starts several Pythons, and compiling the source would be half of their work."""
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+
+
 @pytest.fixture
 def bench(tmp_path, monkeypatch):
     """Runs the command briefly, in a folder that is also where it keeps temporary files."""

@@ -98,6 +98,13 @@ def test_a_models_rounding_error_is_read_as_nothing(tmp_path, wait):
     assert read(tmp_path, report(queue_wait=wait))[0].queue_wait == 0
 
 
+def test_an_interrupted_run_still_says_so(tmp_path):
+    for interrupted in (False, True):
+        (tmp_path / "f").write_text(json.dumps(FROZEN | {"interrupted": interrupted}))
+        findings = read_file(str(tmp_path / "f"), "f").findings
+        assert ["was interrupted" in each.text for each in findings] == [True] * interrupted
+
+
 def test_fields_of_a_later_release_are_passed_over(tmp_path):
     assert read(tmp_path, report(joules=3)) == read(tmp_path, report())
 

@@ -39,6 +39,7 @@ def findings(*rows):
     ("rates", "fields", "expected"),
     [
         ({1: 100, 8: 700, 16: 950, 32: 1000}, {}, "hsm needs 16 callers to saturate for RSA-2048"),
+        ({1: 100, 32: 990, 64: 1000}, {}, "needs 32 .* nothing between 1 and 32 was tried"),
         ({1: 100, 8: 700}, {}, "needs 8 callers or more to saturate"),
         ({1: 100, 8: 700}, {"cpu_seconds": 3.9}, "8 callers to saturate .* this host's 4 cores"),
         ({1: 100, 8: 700}, MODEL | {"unit_utilisation": 1}, "8 callers to saturate .* 100% busy"),
@@ -66,6 +67,10 @@ def test_against_software_wherever_it_was_named(rate, spread, expected):
     assert re.search(expected, findings(row("hsm", rate, spread=spread), row("software", 1000)))
 
 
+def test_threads_that_fill_a_core_are_not_called_idle():
+    assert "may do more" not in findings(row("software", 1000, threads=8, cpu_seconds=1.0))
+
+
 def test_a_device_that_wins_only_under_load():
     text = findings(
         *sweep("software", {1: 1000, 8: 2000, 32: 2000}, cpu_seconds=1.0),
@@ -79,6 +84,35 @@ def test_one_caller_elsewhere_is_not_set_against_many_here():
     earlier = row("software", 1000, clock="imported", source="old.json", source_clock="wall")
     text = findings(*sweep("software", {1: 1000, 8: 4000}), earlier)
     assert "software in old.json is about as fast as software" in text
+    glance = Page([*sweep("software", {1: 1000, 8: 4000}), earlier]).sections["glance"]
+    assert "About as fast as software with 1 caller: 1.00×" in glance
+
+
+def test_a_rate_that_may_be_over_cpu_time_is_not_quoted_bare():
+    text = findings(row("software", 1000), row("card", 22_960, clock="imported", source="f"))
+    assert "22,960/s (perhaps over CPU time) against 1,000/s" in text
+
+
+def test_what_a_metaslot_did_in_software_is_not_credited_to_its_simulator():
+    fallen = {"served_by": {"software": 1}, "fallback_reason": "too long"}
+    rows = [
+        *(row("both", 200, device="Widget"), row("both", 300, algorithm="rsa4096", **fallen)),
+        *(row("software", 1000), row("software", 300, algorithm="rsa4096")),
+    ]
+    assert "both (simulated Widget) is slower than software for RSA-2048" in findings(*rows)
+    assert "both is about as fast as software for RSA-4096" in findings(*rows)
+    sections = Page(rows).sections
+    assert "both measured 1 caller 300/s" in sections["engines"]
+    assert "rsa4096 sign software 1 1 300 1.00" in sections["rows"]
+
+
+def test_the_hosts_limit_is_not_taken_for_a_simulated_devices_knee():
+    text = findings(
+        row("sim", 200, device="Widget", kept_up=True),
+        *sweep("sim", {2: 390, 32: 200}, device="Widget", kept_up=False),
+    )
+    assert "reaches 390/s (the host's limit, not the device's)" in text
+    assert not re.search("saturate|slows down|quote the modelled", text)
 
 
 def test_long_names_are_shortened_only_as_far_as_stays_clear():
@@ -133,6 +167,11 @@ def test_the_two_aes_variants():
         *sweep("hsm", {16: 5000, 8192: 1000}, "bytes", variant="init-once", **AES),
     )
     assert "gives 5.0 times the rate at 16 B and 1.25 times the rate at 8 KiB" in text
+    assert "is faster than setting it up for each message." in text
+    assert "for each message of 16 B." in findings(
+        *sweep("hsm", {16: 1000, 8192: 990}, "bytes", variant="init-per-op", **AES),
+        *sweep("hsm", {16: 5000, 8192: 1000}, "bytes", variant="init-once", **AES),
+    )
 
 
 class Page(HTMLParser):

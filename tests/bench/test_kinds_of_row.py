@@ -1,12 +1,15 @@
 """Modelled rows, batches, metaslots and the openssl baseline, through the command."""
 
 import json
+import re
+from unittest.mock import Mock
 
 import pytest
 
 import cryptoframe as cf
 from engines.bench._catalogue import BATCH, Case
-from engines.bench._measuring import _workloads
+from engines.bench._measuring import Plan, Run, _run, _workloads
+from engines.bench._results import Result
 
 
 def test_model_rows_are_the_engines_own_predictions(bench, tmp_path):
@@ -55,9 +58,13 @@ def test_a_configured_metaslot_says_who_served_and_is_checked_by_someone_else(be
         *[({"software": 1}, "pkcs11")] * 2,
     ]
     assert [row["device"] for row in found] == ["UltraSPARC T1"] * 3 + [None] * 2
+    with cf.open("mau", allow_weak=True) as mau:
+        model = mau.predict(cf.RSA(1024), cf.PKCS1v15("sha256"), operation="sign", size=32)
+    assert found[0]["kept_up"] is (found[0]["ops_per_second"] >= 0.9 * (model.ops / model.seconds))
+    assert [row["kept_up"] is None for row in found] == [False, True, False, True, True]
     assert found[0]["fallback_reason"] is None
     assert found[-1]["fallback_reason"].startswith("mau: the UltraSPARC T1 does only")
-    assert "fell back to software for AES-128-CTR. Why: mau: the" in result.stderr
+    assert "metaslot fell back to software for AES-128-CTR. Why: mau: the" in result.stderr
 
 
 def test_batches_count_signatures_and_leave_the_other_rows_alone(rows):
@@ -89,9 +96,12 @@ def test_a_batch_out_of_order_or_cut_short_is_noticed(software):
         verdicts(signatures[1:])
 
 
-def test_openssl_is_timed_in_the_same_run(rows):
-    found = rows("hmac", "--openssl", "--threads", "1,2", "--bytes", "64")
-    theirs = [row for row in found if row["engine"].startswith("openssl 3")]
+def test_openssl_is_timed_in_the_same_run_and_is_the_baseline(bench):
+    options = "--engine", "pkcs11", "--threads", "1,2", "--bytes", "64", "--json", "-"
+    result = bench("hmac", "--openssl", *options)
+    assert re.search(r"- pkcs11 is [a-z ]+ openssl \d", result.stderr)
+    found = json.loads(result.stdout)["results"]
+    theirs = [row for row in found if row["engine"].startswith("openssl ")]
     assert [(row["algorithm"], row["bytes"], row["processes"]) for row in theirs] == [
         *[("hmac", 64, 1), ("hmac", 64, 2)]
     ]
@@ -100,6 +110,28 @@ def test_openssl_is_timed_in_the_same_run(rows):
     }
     assert theirs[0]["ops_per_second"] == theirs[0]["ops"] / theirs[0]["seconds"]
     assert len(found) == 4
+
+
+@pytest.mark.parametrize(
+    ("seconds", "order", "rate", "spread"),
+    [(0.5, "eeeoee", 100, None), (2, "eeoeeoe", 200, 1), (5, "eo" * 5, 200, 1)],
+)
+def test_openssls_seconds_are_spread_among_the_repeats(monkeypatch, seconds, order, rate, spread):
+    turns, rates = [], iter([100, 300, 200, 200, 200])
+
+    def time(cases, callers):
+        turns.append("o")
+        ops = next(rates)
+        timed = {"algorithm": "sha256", "operation": "digest"}
+        yield Result(engine="openssl", **timed, ops=ops, seconds=1.0, ops_per_second=ops)
+
+    monkeypatch.setattr(_run, "_measure", lambda *_: turns.append("e"))
+    crew = Mock(size=1, ask_one=lambda method, *_: None if method == "predict" else {})
+    run = Run(Plan([[Case("sha256", "digest")]], [1], 1, ["wall"], seconds, None))
+    run.execute([crew], None, Mock(time=time), Mock())
+    assert "".join(turns) == order
+    [row] = run.rows
+    assert (row.ops_per_second, row.seconds, row.spread) == (rate, order.count("o"), spread)
 
 
 @pytest.mark.parametrize(

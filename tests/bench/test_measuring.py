@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -93,7 +94,9 @@ def test_a_row_from_its_samples():
     [("errs", "wrong, according to software"), ("fails", "gone away"), ("crashes", "died")],
 )
 def test_a_failed_row_has_no_rate_and_fails_the_run(rows, odd_engine, habit, reason):
-    failed, next_one = rows("sha256", "sha1", "--engine", f"odd:habit={habit}", status=1)
+    """It goes wrong after 20 calls, which four callers make however little time they get."""
+    options = "--engine", f"odd:habit={habit}", "--threads", "4"
+    failed, next_one = rows("sha256", "sha1", *options, status=1)
     assert (failed["status"], failed["errors"], failed["ops_per_second"]) == ("error", 1, None)
     assert reason in failed["reason"]
     assert next_one["status"] == "ok"
@@ -155,7 +158,8 @@ def test_a_users_token_is_left_as_it_was_even_beside_a_throwaway(bench, softhsm,
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_prints_what_it_has_and_cleans_up(tmp_path, stop):
-    command = [sys.executable, "-m", "engines.bench", "sha", "aes", "--engine", "pkcs11"]
+    command = [sys.executable, "-m", "engines.bench", "sha", "aes", "rsa", "--engine", "pkcs11"]
+    command += ["--seconds", "0.2"]
     terminal, its_end = os.openpty()
     with subprocess.Popen(
         command,
@@ -167,7 +171,7 @@ def test_an_interrupt_prints_what_it_has_and_cleans_up(tmp_path, stop):
     ) as process:
         os.close(its_end)
         shown = b""
-        while b"sha224" not in shown:  # the progress bar has reached the second algorithm
+        while not re.search(rb"sha\d{3}|aes", shown):  # the progress bar is past the first
             shown += os.read(terminal, 4096)
         os.killpg(process.pid, stop)
         with suppress(OSError):
@@ -179,5 +183,5 @@ def test_an_interrupt_prints_what_it_has_and_cleans_up(tmp_path, stop):
     assert b"Interrupted" in shown
     assert b"Traceback" not in shown
     assert "sha1 " in table
-    assert "aes-256-gcm" not in table
+    assert "rsa4096" not in table
     assert list(tmp_path.iterdir()) == []

@@ -2,6 +2,7 @@
 
 import html
 import quopri
+import re
 import textwrap
 
 import pytest
@@ -309,6 +310,36 @@ def test_pasted_text_reads_like_the_original(paste):
         assert read_speed("f", PASTES[paste](text)) == read_speed("f", text)
 
 
+SIX_SIZES = """\
+Forked child 0
+Forked child 1
+Got: +F:3:md5:1600000.00:6400000.00:25600000.00:102400000.00:819200000.00:1638400000.00 from 0
+type             16 bytes     64 bytes    256 bytes   1024 bytes   8192 bytes  16384 bytes
+md5               3200.00k    12800.00k    51200.00k   204800.00k  1638400.00k  3276800.00k
+sha1              1600.00k     6400.00k    25600.00k   102400.00k   819200.00k  1638400.00k
+"""
+
+
+@pytest.mark.parametrize("text", [CPU_TIME, ONE_ONE, FOUR, MULTI, MACHINE_READABLE, SIX_SIZES])
+def test_lines_broken_at_a_terminals_last_column(text):
+    for width in range(50, 95):
+        fold = each_line(lambda line, width=width: re.sub(f"(.{{{width}}})(?=.)", "\\1\n", line))
+        assert read_speed("f", fold(text)) == read_speed("f", text), width
+
+
+def test_a_machine_readable_row_broken_anywhere_is_mended_or_reported():
+    whole = read_speed("f", MACHINE_READABLE)
+    for row in re.finditer(r"(?m)^\+F\d?:(.*)", MACHINE_READABLE):
+        for at in range(*row.span(1)):
+            source = read_speed("f", f"{MACHINE_READABLE[:at]}\n{MACHINE_READABLE[at:]}")
+            assert source == whole or "could not be read" in source.findings[-1].text, at
+
+
+def test_one_childs_rate_is_never_taken_for_the_total():
+    assert rates(MULTI.replace("20000.000000 from 1", "20000.000000 fr\nom 1")) == rates(MULTI)
+    assert len(read_speed("f", MULTI.replace("from 1", "")).results) == 3
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
 @pytest.mark.parametrize("line_end", ["\r\n", "\r"])
 def test_any_editors_file_reads_the_same(tmp_path, encoding, line_end):
@@ -324,6 +355,9 @@ def test_any_editors_file_reads_the_same(tmp_path, encoding, line_end):
         "rsa 4096 bits 0,010000s 0,000100s    100,0  10000,0",
         "rsa 4096 bits 0.000000s 0.000000s      inf      inf",
         "type 16 bytes 64 bytes\nmd5 1234.50k",
+        "type 16 bytes 64 bytes\nmd5 1234.50k 4321.5",
+        "+F2:2:2048:2000.000000:500",
+        "+F2:2:2048:2000.000000:50000.000000:450",
     ],
 )
 def test_a_damaged_row_is_reported_and_not_guessed_at(row):

@@ -5,6 +5,7 @@ import re
 import pytest
 from rich.console import Console
 
+from engines.bench import _options
 from engines.bench._catalogue import INIT_ONCE, INIT_PER_OP
 from engines.bench._reporting import _table
 from engines.bench._reporting._study import Study
@@ -93,6 +94,12 @@ def test_a_mistake_is_explained_and_costs_no_earlier_result(
     (tmp_path / "earlier.json").write_text("kept")
     assert message in complaint(["--json", "earlier.json", *arguments], status)
     assert (tmp_path / "earlier.json").read_text() == "kept"
+
+
+def test_flags_may_be_shortened_as_in_the_first_release():
+    short = "--e mau --thr=1,2 --m 2 -sec 3 --b 16 --j - --c out.csv -ev sha1 -el"
+    full = "--engine mau --threads 1,2 --multi 2 --seconds 3 --bytes 16 --json - --csv out.csv"
+    assert _options.parse(short.split()) == _options.parse(f"{full} -evp sha1 -elapsed".split())
 
 
 def test_without_softhsm(bench, tmp_path):

@@ -8,7 +8,18 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from .._results import ERROR, FORMAT, IMPORTED, MODEL, OK, UNSUPPORTED, WALL, Result, Source
+from .._results import (
+    ERROR,
+    FORMAT,
+    IMPORTED,
+    MODEL,
+    OK,
+    UNSUPPORTED,
+    WALL,
+    Finding,
+    Result,
+    Source,
+)
 from ._text import Unreadable, printable
 
 _PERCENTILES = ("p50", "p95", "p99")
@@ -30,7 +41,8 @@ def from_json(name: str, text: str, start: int) -> Source:
     facts = [host.get(key) for key in ("time", "cpu", "platform")] if isinstance(host, dict) else []
     description = "; ".join(["an earlier run", *(printable(str(each)) for each in facts if each)])
     results = [_result(name, row, f"result {number}") for number, row in enumerate(rows, 1)]
-    return Source(name, description, results)
+    cut_short = Finding(f"The run in {name} was interrupted, so rows are missing.", IMPORTED, True)
+    return Source(name, description, results, [cut_short] if report.get("interrupted") else [])
 
 
 def from_csv(name: str, text: str, start: int, delimiter: str) -> Source:

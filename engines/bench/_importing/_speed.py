@@ -8,7 +8,7 @@ from dataclasses import replace
 from .._catalogue import INIT_ONCE
 from .._results import IMPORTED, WALL, Finding, Result, Source
 from ._speed_scanner import Count, Printed, Scanner, Timed, Transcript
-from ._text import Unreadable, printable, unpaste
+from ._text import Unreadable, printable, unfold, unpaste
 
 _MOST_CHARACTERS = 2_000_000
 _MOST_RUNS, _MOST_FIGURES_IN_A_RUN = 500, 2000
@@ -25,7 +25,8 @@ def read_speed(name: str, text: str) -> Source:
         raise Unreadable(
             f"it is no JSON or CSV of the benchmark's, and over {_MOST_CHARACTERS:,} characters"
         )
-    scanner = Scanner(unpaste(text))
+    readings = dict.fromkeys([unpaste(text), unpaste(unfold(text))])
+    scanner = max(map(Scanner, readings), key=_sense)
     largest = max(len(run.table) for run in scanner.transcripts)
     if len(scanner.transcripts) > _MOST_RUNS or largest > _MOST_FIGURES_IN_A_RUN:
         raise Unreadable(
@@ -47,6 +48,12 @@ def read_speed(name: str, text: str) -> Source:
     if not results:
         raise Unreadable("it is neither the benchmark's JSON or CSV nor output of openssl speed")
     return Source(name, "output of openssl speed", results, list(_findings(name, results, unread)))
+
+
+def _sense(scanner: Scanner) -> tuple[int, int]:
+    """How much of its text a reading understood. A broken line also tends to split a run."""
+    runs = [run for run in scanner.transcripts if run.table or run.counts]
+    return sum(len(run.table) + len(run.counts) for run in runs) - len(scanner.unread), -len(runs)
 
 
 def _results(run: Transcript, source: str) -> Iterator[Result]:

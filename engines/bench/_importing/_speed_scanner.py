@@ -9,6 +9,7 @@ import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 from . import _speed_names as names
@@ -82,8 +83,9 @@ class Scanner:
         self._operations: Sequence[str] = _KEM
         text = re.sub(r"\n\n+", "\n", text)
         position = 0
-        for found in _ANYTHING.finditer(text):
-            pattern, handle = _PATTERNS[int(str(found.lastgroup)[1:])]
+        anything, patterns = _compiled()
+        for found in anything.finditer(text):
+            pattern, handle = patterns[int(str(found.lastgroup)[1:])]
             gap = text[position : found.start()]
             # Before a command on its line are a prompt, and variables that may be secret.
             self._between(gap.rpartition("\n")[0] if handle is Scanner.command else gap)
@@ -236,9 +238,14 @@ class Scanner:
             sizes = _USUAL_SIZES[: len(cells)]
             note = "the table's heading is missing, so its usual sizes are assumed"
         in_thousands = [cell.endswith("k") for cell in cells]
-        if not (any(in_thousands) or match[0].startswith("+") or len(cells) == len(run.sizes) > 1):
+        machine = match[0].startswith("+")
+        if not (any(in_thousands) or machine or len(cells) == len(run.sizes) > 1):
             return  # a word and a number in the prose
-        if len(cells) != len(sizes) or not all(sizes):
+        # Only a rate under 10,000 bytes goes without its k, and never after one of 100 times that.
+        lost_its_k = not machine and re.search(
+            r"\d{5}\.\d+$|\d{4}\.\d+k \d+\.\d+$", " ".join(cells)
+        )
+        if len(cells) != len(sizes) or not all(sizes) or lost_its_k:
             self.damaged(match)
             return
         values = _decimals(" ".join(cell.removesuffix("k") for cell in cells))
@@ -281,7 +288,10 @@ def _decimals(text: str) -> list[float]:
     return [float(cell) if re.fullmatch(r"[\d.]+", cell) else math.inf for cell in cells]
 
 
-def _patterns() -> Iterator[tuple[str, Callable[[Scanner, re.Match[str]], None]]]:
+Handler = Callable[[Scanner, re.Match[str]], None]
+
+
+def _patterns() -> Iterator[tuple[str, Handler]]:
     """In order of precedence. A space stands for any white space."""
     ops, alarm, took = r"(?P<ops>\d{1,15})", r"(?P<alarm>\d{1,6})", r"(?P<took>\d{1,9}\.\d{1,9})"
     outcome = rf"{ops} (?:(?!Doing)[^:]){{1,60}}? in {took}s"
@@ -305,6 +315,7 @@ def _patterns() -> Iterator[tuple[str, Callable[[Scanner, re.Match[str]], None]]
         r"(?:Forked child|Got: \+[^\s]{1,300}(?: [^\s]{1,300})?? from) (?P<number>\d{1,6})",
         Scanner.child,
     )
+    yield r"Got: \+[^\s]{1,300}", Scanner.child  # cut short, and still not the total
     yield r"\+DTP?:[\w:()/\x20-]{1,60}(?= \+DT)", Scanner.child
     yield r"type(?: \d{1,10} bytes){1,12}|\+H(?::\d{1,10}){1,12}", Scanner.sizes
     yield r"keygens/s (?:encaps|sign)/s", Scanner.columns
@@ -322,12 +333,14 @@ def _patterns() -> Iterator[tuple[str, Callable[[Scanner, re.Match[str]], None]]
         rf"\+DTP:(?P<words>[^+]{{1,50}}):{alarm} \+R\d+:{ops}(?::[\w-]{{1,40}}){{1,2}}:{took}",
         Scanner.key_count,
     )
-    yield rf"\+F:\d+:{name}(?P<values>(?::{_DECIMAL}){{1,12}})", Scanner.bulk_row
+    yield rf"\+F:\d+:{name}(?P<values>(?::{_DECIMAL}){{1,12}})(?![\w:])", Scanner.bulk_row
     yield (
         rf"\+F(?P<table>[2-8]):(?P<index>\d{{1,3}}):{bits}(?::(?P<curve>[A-Z]\w{{1,20}}))?"
-        rf"(?P<values>(?::{_DECIMAL}){{2,4}})",
+        rf"(?P<values>(?::{_DECIMAL}){{2,4}})(?![\w:])",
         Scanner.machine_key_row,
     )
+    # From +F8 up, a table with no size of key is one of the schemes that -mr does not name.
+    yield r"\+F(?:[2-7]?:|8:\d{1,3}:\d{1,6}:)[^\s]{0,80}", Scanner.damaged
     yield rf"(?P<family>(?i:[rd]sa)) {bits} bits{_FIGURES}", Scanner.key_row
     yield rf"{bits} bits? \w{{2,5}} \((?P<curve>[\w-]{{1,30}})\){_FIGURES}", Scanner.key_row
     yield rf"{bits} bits (?P<family>ffdh){_FIGURES}", Scanner.key_row
@@ -336,12 +349,12 @@ def _patterns() -> Iterator[tuple[str, Callable[[Scanner, re.Match[str]], None]]
     yield rf"{name}(?P<values>(?: {_DECIMAL}k?(?![\w.,])){{1,12}})", Scanner.bulk_row
 
 
-_PATTERNS = [(re.compile(text.replace(" ", r"\s")), handle) for text, handle in _patterns()]
-_ANYTHING = re.compile(
-    r"(?<![\w-])(?:"
-    + "|".join(
+@cache  # and not at import, which every worker process would wait for
+def _compiled() -> tuple[re.Pattern[str], list[tuple[re.Pattern[str], Handler]]]:
+    """A pattern that finds any of them, with a numbered group for each, and the patterns."""
+    patterns = [(re.compile(text.replace(" ", r"\s")), handle) for text, handle in _patterns()]
+    anything = "|".join(
         f"(?P<_{number}>{re.sub(r'[(][?]P<[a-z]+>', '(?:', pattern.pattern)})"
-        for number, (pattern, _) in enumerate(_PATTERNS)
+        for number, (pattern, _) in enumerate(patterns)
     )
-    + ")"
-)
+    return re.compile(rf"(?<![\w-])(?:{anything})"), patterns

@@ -13,6 +13,12 @@ _CELL_TAG = re.compile(r"</?t[dh]\b[^<>]*>", re.IGNORECASE)
 _OTHER_TAG = re.compile(r"</?[a-z]+(?:\s[^<>]*)?/?>|\[/?(?:code|quote|[bi])\]", re.IGNORECASE)
 # A reply's quoting, a comment's marker, or the time in a CI log.
 _MARGIN = re.compile(r"^(?: *(?:[A-Za-z]{0,8}>|#|//|\* |\d{4}-\d\d-\d\dT[\d:.]+Z))+", re.MULTILINE)
+_MACHINE_LINE_IN_PIECES = re.compile(
+    r"(?<!\S)\+\S*(?:\n(?:[\d.:]+|[\w()-]*:[\w().:-]*\d)(?=$| from))+", re.MULTILINE
+)
+_OWN_LINE = re.compile(
+    r"Doing |Forked |Got: |\+|(?:rsa|dsa|type) |\d+ bits? |[A-Za-z][\w()/ -]{2,40}? +\d+\.\d\dk"
+)
 _TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2011\u2013\u2212|`\t", "''\"\"----   ")
 
 
@@ -44,7 +50,19 @@ def unpaste(text: str) -> str:
     text = html.unescape(_OTHER_TAG.sub("", text)).replace("**", "")
     text = unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY)
     text = re.sub("[\u200b-\u200d\ufeff]", "", text)
-    return "\n".join(" ".join(line.split()) for line in _MARGIN.sub("", text).splitlines())
+    text = "\n".join(" ".join(line.split()) for line in _MARGIN.sub("", text).splitlines())
+    return _MACHINE_LINE_IN_PIECES.sub(lambda line: line[0].replace("\n", ""), text)
+
+
+def unfold(text: str) -> str:
+    """What the text was, if it is a copy of a terminal that broke lines at its last column."""
+    lines = text.split("\n")
+    width = max(map(len, lines))
+    pieces = []
+    for line, following in zip(lines, [*lines[1:], ""], strict=True):
+        ended = len(line) < width or re.search(r"\dk$", line[-2:]) or _OWN_LINE.match(following)
+        pieces.append(line + "\n" if ended else line)
+    return "".join(pieces)
 
 
 def printable(text: str) -> str:

@@ -18,8 +18,8 @@ class Forecast:
     def __init__(self) -> None:
         self._rows: list[Result] = []
         self._devices: dict[str, str] = {}
-        self._members_devices: dict[str, str] = {}
-        self._paces: dict[tuple[str, Case, int], float] = {}
+        self._simulators: dict[tuple[str, Case], dict[int, dict[str, cf.Prediction]]] = {}
+        """By threads: what each simulator that may serve a case would do, in one process."""
 
     @property
     def rows(self) -> list[Result]:
@@ -31,6 +31,7 @@ class Forecast:
         return [row for row in self._rows if row.status == ERROR]
 
     def add(self, crew: Crew, case: Case, thread_counts: Sequence[int]) -> None:
+        simulators = self._simulators.setdefault((crew.name, case), {})
         for threads in thread_counts:
             row = Result(
                 engine=crew.name, **asdict(case), threads=threads, processes=crew.size, clock=MODEL
@@ -38,8 +39,8 @@ class Forecast:
             try:
                 whole = crew.ask_one("predict", case, row.callers)
                 if whole is None:
-                    self._members_devices |= crew.ask_one("simulators", case)
-                    return
+                    simulators[threads] = crew.ask_one("simulators", case, threads)
+                    continue
                 one_process = whole if crew.size == 1 else crew.ask_one("predict", case, threads)
             except Failed as failed:
                 status, reason = failed.failure.status, failed.failure.reason
@@ -48,25 +49,28 @@ class Forecast:
                 continue
             self._devices[crew.name] = whole.device
             self._rows.append(_modelled(row, whole))
-            if whole.paced:
-                rate = crew.size * one_process.ops / one_process.seconds
-                self._paces[crew.name, case, threads] = rate
+            simulators[threads] = {crew.name: one_process}
 
     def judge(self, case: Case, row: Result) -> Result:
         """A measured row, with what its engine's model says about it."""
+        row = replace(row, device=self._devices.get(row.engine))
         if row.status != OK:
             return row
-        if row.engine not in self._devices:  # but a metaslot's member may simulate one
-            servers = [name for name, share in (row.served_by or {}).items() if share >= _NOTABLE]
-            devices = filter(None, map(self._members_devices.get, servers))
-            return replace(row, device=next(devices, None))
-        pace = self._paces.get((row.engine, case, row.threads))
-        return replace(
-            row,
-            device=self._devices[row.engine],
-            kept_up=(row.ops_per_second or 0) >= _KEPT_UP * pace if pace else None,
-            notes=[_A_DEVICE_EACH] if pace and row.processes > 1 else [],
-        )
+        # No model speaks for a batch, but that of its signatures tells which device it was.
+        one_by_one = replace(case, variant=None, batch=None) if case.batch else case
+        by_threads = self._simulators.get((row.engine, one_by_one), {})
+        simulators = by_threads.get(min(by_threads, default=1) if case.batch else row.threads, {})
+        shares = {row.engine: 1.0} if row.device else row.served_by or {}
+        for name, share in shares.items():  # the busiest first
+            if share >= _NOTABLE and (model := simulators.get(name)):
+                row = replace(row, device=model.device)
+                if case.batch or not model.paced or share <= 1 - _NOTABLE:
+                    break
+                pace = row.processes * model.ops / model.seconds
+                notes = [_A_DEVICE_EACH] if row.processes > 1 else []
+                kept_up = (row.ops_per_second or 0) >= _KEPT_UP * pace
+                return replace(row, kept_up=kept_up, notes=notes)
+        return row
 
 
 def _modelled(row: Result, prediction: cf.Prediction) -> Result:

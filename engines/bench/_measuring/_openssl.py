@@ -8,13 +8,13 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
-from math import ceil
+from statistics import fmean
 
 import cryptoframe as cf
 
 from .._catalogue import INIT_ONCE, Case
 from .._importing import Unreadable, read_speed
-from .._results import ERROR, UNSUPPORTED, Result
+from .._results import ERROR, OK, UNSUPPORTED, Result, spread
 
 _OLDEST = (1, 1, 1)  # the first with -seconds and -bytes
 
@@ -32,17 +32,17 @@ class OpenSSL:
             )
         self.name = f"openssl {found[1]}"
 
-    def time(self, cases: list[Case], callers: Sequence[int], seconds: float) -> Iterator[Result]:
-        """The cases of one algorithm, less the variants that it has no way to time."""
+    def time(self, cases: list[Case], callers: Sequence[int]) -> Iterator[Result]:
+        """A second of each case of one algorithm, less the variants that it cannot time."""
         cases = [case for case in cases if case.variant in (None, INIT_ONCE)]
         for size in dict.fromkeys(case.bytes for case in cases):
             for processes in callers:
                 of_size = [case for case in cases if case.bytes == size]
-                yield from self._time(of_size, processes, ceil(seconds))
+                yield from self._time(of_size, processes)
 
-    def _time(self, cases: list[Case], processes: int, seconds: int) -> Iterator[Result]:
+    def _time(self, cases: list[Case], processes: int) -> Iterator[Result]:
         algorithm, size = cases[0].algorithm, cases[0].bytes
-        arguments = ["-elapsed", "-seconds", str(seconds)]
+        arguments = ["-elapsed", "-seconds", "1"]
         arguments += ["-multi", str(processes)] if processes > 1 else []
         if size:
             named = ["-hmac", "sha256"] if algorithm == "hmac" else ["-evp", algorithm]
@@ -68,6 +68,19 @@ class OpenSSL:
                 )
             else:
                 yield _without_rate(row, output)
+
+
+def combined(repeats: Sequence[Result]) -> Result:
+    """One row from its repeats. With -multi, openssl gives rates but no counts."""
+    if failed := [each for each in repeats if each.status != OK]:
+        return failed[0]
+    rates = [each.ops_per_second or 0 for each in repeats]
+    row = replace(repeats[0], repeats=rates, spread=spread(rates))
+    if not all(each.ops and each.seconds for each in repeats):
+        return replace(row, ops=None, seconds=None, ops_per_second=fmean(rates))
+    ops = sum(each.ops or 0 for each in repeats)
+    seconds = sum(each.seconds or 0 for each in repeats)
+    return replace(row, ops=ops, seconds=seconds, ops_per_second=ops / seconds)
 
 
 def _without_rate(row: Result, output: str) -> Result:

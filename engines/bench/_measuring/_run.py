@@ -14,7 +14,7 @@ from .._catalogue import Case
 from .._results import MODEL, WALL, Result
 from ._crew import Crew, Failed
 from ._forecast import Forecast
-from ._openssl import OpenSSL
+from ._openssl import OpenSSL, combined
 from ._referee import Referee
 from ._tally import Tally
 from ._worker import Failure
@@ -52,16 +52,17 @@ class Run:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._finish_by = plan.budget and time.monotonic() + plan.budget
-        self._measured: list[Tally | Result] = []
+        self._measured: list[Tally | list[Result]] = []
+        """A list is the repeats of one of openssl's rows."""
         self._forecast = Forecast()
 
     @property
     def rows(self) -> list[Result]:
         """The measured ones come first."""
         measured = [
-            row if isinstance(row, Result) else self._forecast.judge(row.case, row.result())
+            combined(row) if isinstance(row, list) else self._forecast.judge(row.case, row.result())
             for row in self._measured
-            if isinstance(row, Result) or row.ops or row.failure
+            if isinstance(row, list) or row.ops or row.failure
         ]
         if MODEL not in self._plan.clocks:
             return measured
@@ -80,15 +81,18 @@ class Run:
             self._predict(crews, cases, entries)
             seconds = self._row_seconds(total - before)
             repeats = max(_FEWEST_REPEATS, ceil(seconds))
+            # openssl takes whole seconds, so it may have fewer turns, spread among the repeats.
+            turns = ceil(seconds) if openssl else 0
+            openssls_turns = {ceil((turn + 0.5) * repeats / turns) for turn in range(turns)}
+            openssls_rows: list[list[Result]] = []
             # Interleaved, so that a noisy moment costs the rows that are compared about the same.
             for repeat in range(1, repeats + 1):
                 for crew, row in entries:
                     if not row.failure and not _has_had_its_time(row, seconds):
                         _measure(crew, row, seconds / repeats, referee)
+                if openssl and repeat in openssls_turns:
+                    self._run_openssl(openssl, cases, openssls_rows)
                 progress(algorithm, (before + weights[done] * repeat / repeats) / total)
-            if openssl:
-                progress("openssl", (before + weights[done]) / total)
-                self._run_openssl(openssl, cases)
 
     def _row_seconds(self, rows_left: int) -> float:
         if not self._finish_by:
@@ -129,11 +133,15 @@ class Run:
                 if not case.batch and (crew, case) not in already_refused:
                     self._forecast.add(crew, case, self._plan.threads)
 
-    def _run_openssl(self, openssl: OpenSSL, cases: list[Case]) -> None:
+    def _run_openssl(self, openssl: OpenSSL, cases: list[Case], rows: list[list[Result]]) -> None:
         start = time.monotonic()
         callers = [threads * self._plan.processes for threads in self._plan.threads]
-        for row in openssl.time(cases, callers, self._plan.seconds):
-            self._measured.append(row)
+        for at, repeat in enumerate(openssl.time(cases, callers)):
+            if at < len(rows):
+                rows[at].append(repeat)
+            else:
+                rows.append([repeat])
+                self._measured.append(rows[at])
         if self._finish_by:  # it takes whole seconds, so it is outside the budget
             self._finish_by += time.monotonic() - start
 

@@ -92,8 +92,8 @@ class Worker:
     def predict(self, case: Case, threads: int) -> cf.Prediction | None:
         return predict(self._engine, case, threads)
 
-    def simulators(self, case: Case) -> dict[str, str]:
-        return simulators(self._engine, case)
+    def simulators(self, case: Case, threads: int) -> dict[str, cf.Prediction]:
+        return simulators(self._engine, case, threads)
 
     def prepare(self, case: Case) -> None:
         if case.algorithm not in self._subjects:

@@ -63,15 +63,15 @@ def predict(engine: cf.Engine, case: Case, threads: int) -> cf.Prediction | None
     )
 
 
-def simulators(engine: cf.Engine, case: Case) -> dict[str, str]:
-    """The device that each of a metaslot's members would simulate for the case."""
-    devices: dict[str, str] = {}
+def simulators(engine: cf.Engine, case: Case, threads: int) -> dict[str, cf.Prediction]:
+    """What each of a metaslot's members that simulates a device would do with all its calls."""
+    predictions: dict[str, cf.Prediction] = {}
     for member in engine.engines if isinstance(engine, cf.Metaslot) else ():
-        devices |= simulators(member, case)
+        predictions |= simulators(member, case, threads)
         with suppress(cf.Error):
-            if prediction := predict(member, case, 1):
-                devices[member.name] = prediction.device
-    return devices
+            if prediction := predict(member, case, threads):
+                predictions[member.name] = prediction
+    return predictions
 
 
 def _method(case: Case) -> str:

@@ -40,19 +40,20 @@ def listings(study: Study) -> Iterator[Listing]:
     for (clock, source), rows in grouped(study.rows, lambda row: (row.clock, row.source)).items():
         rows = _together(rows)
         # An imported rate is there to be compared with this run's. A modelled one stands apart.
-        first = Series.of(study.rows[0] if clock == IMPORTED else rows[0])
-        first = Series.of(rows[0]) if first.modelled else first
-        base = {_load(row): speed(row) for row in study.rows if Series.of(row) == first}
-        compared = any(Series.of(row) != first and _load(row) in base for row in rows)
-        numbered = list(dict.fromkeys(note for row in rows for note in _notes(row, study)))
+        first = _owner(study.rows[0] if clock == IMPORTED else rows[0])
+        first = _owner(rows[0]) if first.modelled else first
+        base = {_load(row): speed(row) for row in study.rows if _owner(row) == first}
+        compared = any(_owner(row) != first and _load(row) in base for row in rows)
+        remarks = dict.fromkeys(note for row in rows for note in _notes(row, study))
+        numbered = {note: number for number, note in enumerate(remarks, 1)}
         lines = [
             _line(row, study, base.get(_load(row)) if compared else None, numbered) for row in rows
         ]
-        legend = list(_aliases(rows, study))
+        legend = list(dict.fromkeys(_aliases(rows, study)))
         if compared:
             where = "" if first.source == source else f" in {first.source or 'this run'}"
             legend.append(f"ratio: to {study.short[first.engine]}{where}")
-        yield Listing(clock, source, lines, [*legend, _LEGENDS[clock]], numbered)
+        yield Listing(clock, source, lines, [*legend, _LEGENDS[clock]], list(numbered))
 
 
 def heading(row: Result, study: Study) -> Line:
@@ -69,7 +70,7 @@ def heading(row: Result, study: Study) -> Line:
     }
 
 
-def _line(row: Result, study: Study, base: float | None, numbered: list[str]) -> Line:
+def _line(row: Result, study: Study, base: float | None, numbered: dict[str, int]) -> Line:
     rate = speed(row)
     cpu = row.cores if row.cpu_utilisation is None else row.cpu_utilisation
     latency = row.latency or {}
@@ -83,7 +84,7 @@ def _line(row: Result, study: Study, base: float | None, numbered: list[str]) ->
         "wait": "" if row.queue_wait is None else duration(row.queue_wait),
         **{rank: duration(latency[rank]) if latency else "" for rank in ("p50", "p95", "p99")},
         "clock": row.clock,
-        "notes": "".join(f"[{1 + numbered.index(note)}]" for note in _notes(row, study)),
+        "notes": "".join(f"[{numbered[note]}]" for note in _notes(row, study)),
     }
 
 
@@ -91,6 +92,11 @@ def _together(rows: list[Result]) -> list[Result]:
     """With those that are to be compared next to one another."""
     groups = grouped(rows, lambda row: (Task.of(row), row.batch))
     return [row for group in groups.values() for row in group]
+
+
+def _owner(row: Result) -> Series:
+    """Whichever of a metaslot's members served the row."""
+    return Series.of(row)._replace(simulated=None)
 
 
 def _load(row: Result) -> tuple[object, ...]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from .._results import IMPORTED, MODEL, OK, Result
 from . import _words
 
-HOST_LIMITED = "this host could not keep up with the simulated device, so see the modelled rate"
+HOST_LIMITED = "the host could not keep up with the simulated device, so this is not its rate"
 MAYBE_CPU_TIME = "as printed, which may be over CPU time"
 
 
@@ -21,7 +21,7 @@ def notes(row: Result) -> Iterator[str]:
         yield HOST_LIMITED
     elif row.kept_up:
         yield f"a simulated {row.device}, paced in real time"
-    elif row.device and MODEL not in (row.clock, row.source_clock):
+    elif row.status == OK and row.device and MODEL not in (row.clock, row.source_clock):
         yield f"a simulator on this host: not the speed of a real {row.device}"
     if row.clock == IMPORTED and row.source_clock == MODEL:
         yield "modelled, not measured"

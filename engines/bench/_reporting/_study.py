@@ -16,7 +16,7 @@ T = TypeVar("T")
 KINDS = {WALL: "measured", MODEL: "modelled", IMPORTED: "imported"}
 SATURATED = 0.9
 """The share of its best rate at which an engine has reached its knee."""
-LEAST_DIFFERENCE = 0.1
+_LEAST_DIFFERENCE = 0.1
 _ALL_BUSY = 0.9
 _LONGEST_NAME = 40
 _BEST_KNOWN = ("rsa2048", "ecdsap256", "aes-128-cbc", "aes-256-gcm")
@@ -29,10 +29,13 @@ class Series(NamedTuple):
     clock: str
     source: str | None
     modelled: bool
+    simulated: str | None
+    """The device, in rows that were timed. A metaslot's other rows are a series of their own."""
 
     @staticmethod
     def of(row: Result) -> Series:
-        return Series(row.engine, row.clock, row.source, MODEL in (row.clock, row.source_clock))
+        modelled = MODEL in (row.clock, row.source_clock)
+        return Series(row.engine, row.clock, row.source, modelled, None if modelled else row.device)
 
 
 class Task(NamedTuple):
@@ -103,9 +106,14 @@ class Study:
         """Of every series, since no model speaks for them."""
         both = self.singles | self.batches
         self.curves = {task: both[task] for task in self.all_curves if task in both}
+        simulators = {(each.engine, each.source) for each in self.devices}
         self.baseline = min(
             self.subjects,
-            key=lambda each: (each.clock != WALL, each in self.devices, each.engine != baseline),
+            key=lambda each: (
+                each.clock != WALL,
+                (each.engine, each.source) in simulators,
+                each.engine != baseline,
+            ),
             default=None,
         )
         """What the others are compared with: a real engine measured here, if there is one."""
@@ -173,8 +181,17 @@ def matched(ours: Sequence[Result], theirs: Sequence[Result]) -> tuple[Result, R
 def verdict(ours: Result, theirs: Result) -> int:
     """1 for faster, -1 for slower, and 0 if the difference is small or within the noise."""
     noise = ((ours.spread or 0) + (theirs.spread or 0)) / 4
-    margin = 1 + max(LEAST_DIFFERENCE, noise)
+    margin = 1 + max(_LEAST_DIFFERENCE, noise)
     return (speed(ours) > speed(theirs) * margin) - (speed(theirs) > speed(ours) * margin)
+
+
+def outcome(ours: Result, theirs: Result) -> str:
+    """The verdict in words, to go between their names."""
+    if sign := verdict(ours, theirs):
+        return "faster than" if sign > 0 else "slower than"
+    slower, faster = sorted([speed(ours), speed(theirs)])
+    close = faster <= slower * (1 + _LEAST_DIFFERENCE)
+    return "about as fast as" if close else "within the noise of"
 
 
 def overtaking(ours: Sequence[Result], theirs: Sequence[Result]) -> Result | None:
@@ -190,10 +207,12 @@ def overtaking(ours: Sequence[Result], theirs: Sequence[Result]) -> Result | Non
 def _short_names(series: Sequence[Series]) -> dict[str, str]:
     """A token's name is a whole URI, so its kind stands for it where that is clear."""
     kinds = {each.engine: re.sub(r"(?s)^([\w.-]+):.*", r"\1", each.engine) for each in series}
-    sources = {name: {each.source for each in series if each.engine == name} for name in kinds}
+    owners = grouped(series, lambda each: each.engine)
+    sources = {name: {each.source for each in own} for name, own in owners.items()}
+    of_kind = grouped(kinds, kinds.__getitem__)
     short = {}
     for number, (name, kind) in enumerate(kinds.items(), 1):
-        alike = [other for other in kinds if other != name and kinds[other] == kind]
+        alike = [other for other in of_kind[kind] if other != name]
         if alike and len(name) <= _LONGEST_NAME:
             short[name] = name
         elif any(sources[name] & sources[other] for other in alike):

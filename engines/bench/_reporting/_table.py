@@ -19,6 +19,7 @@ from ._words import number
 
 _FIRST_TO_GO = ("p95", "MB/s", "p99", "spread", "p50", "wait")
 _WIDEST_PROSE = 100
+_MOST_STYLED_LINES = 1000  # Rich lays out only a few hundred a second
 _TITLES = {
     WALL: "Operations per second of elapsed time",
     MODEL: "Modelled, not measured: what the simulated devices would do",
@@ -99,20 +100,26 @@ def _print_table(console: Console, title: str, lines: list[Line], sections: bool
             > console.width
         ):
             columns.pop(name, None)
-    fancy = console.is_terminal
-    table = Table(
-        box=box.SIMPLE_HEAD if fancy else None,
-        padding=0 if fancy else (0, 1),
-        show_edge=False,
-        pad_edge=False,
-    )
+    console.print(Text(f"{title} ({', '.join(shared)})" if shared else title, style="bold"))
+    if not console.is_terminal or len(lines) > _MOST_STYLED_LINES:
+        console.out(_plain(headings, columns), highlight=False)
+        return
+    table = Table(box=box.SIMPLE_HEAD, padding=0, show_edge=False, pad_edge=False)
     for name in columns:
         justify: JustifyMethod = "left" if name in TEXT_COLUMNS else "right"
         table.add_column(headings[name], justify=justify, overflow="fold", no_wrap=name != "engine")
     for at, line in enumerate(lines):
-        if fancy and sections and at and line["algorithm"] != lines[at - 1]["algorithm"]:
+        if sections and at and line["algorithm"] != lines[at - 1]["algorithm"]:
             table.add_section()
         style = {"error": "bold red", "unsupported": "dim"}.get(line.get("ops/s", ""), "")
         table.add_row(*(Text(line[name]) for name in columns), style=style)
-    console.print(Text(f"{title} ({', '.join(shared)})" if shared else title, style="bold"))
     console.print(table)
+
+
+def _plain(headings: dict[str, str], columns: dict[str, list[str]]) -> str:
+    padded = []
+    for name, cells in columns.items():
+        cells = [headings[name], *cells]
+        width, pad = max(map(len, cells)), str.ljust if name in TEXT_COLUMNS else str.rjust
+        padded.append([pad(cell, width) for cell in cells])
+    return "\n".join("  ".join(line).rstrip() for line in zip(*padded, strict=True))

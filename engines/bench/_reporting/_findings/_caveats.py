@@ -10,6 +10,7 @@ from ._phrases import clock, tasks
 
 _NOISY_SPREAD = 0.2
 _MOST_CAUSES = 3
+_HOW_TO_MODEL = "for that, give the simulator itself to --engine, with --clock model"
 
 
 def draw(study: Study) -> Iterator[Finding]:
@@ -27,11 +28,13 @@ def draw(study: Study) -> Iterator[Finding]:
             why = _why(rows, lambda row: row.fallback_reason or "")
             yield Finding(claim, clock(series), warning=True, evidence=why)
     for series, rows in of_series(lambda row: row.kept_up is False and row.clock == WALL).items():
+        modelled = any(each.modelled and each.engine == series.engine for each in study.subjects)
+        advice = "quote the modelled rates" if modelled else _HOW_TO_MODEL
         yield Finding(
             f"This host could not keep up with {study.name(series)} in {count(len(rows), 'row')}.",
             warning=True,
             evidence=f"The first is {Task.of(rows[0])} with {count(rows[0].callers, 'caller')}. "
-            "Such rows show this host's limit, not the device's: quote the modelled rates.",
+            f"Such rows show this host's limit, not the device's: {advice}.",
         )
     yield from _noise(study)
     for series, rows in of_series(lambda row: row.status == UNSUPPORTED).items():

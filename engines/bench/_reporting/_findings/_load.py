@@ -40,7 +40,8 @@ def _knees(study: Study, series: Series) -> Iterator[Finding]:
         more = " or more" if study.is_still_rising(curve) else ""
         return f"needs {knee(curve).callers} callers{more} to saturate"
 
-    for claim, group in grouped(filter(is_swept, curves.values()), need).items():
+    swept = [each for each in curves.values() if is_swept(each) and not _held_back(each)]
+    for claim, group in grouped(swept, need).items():
         rows, curve = [each[0] for each in group], group[0]
         first, bend = curve[0], knee(curve)
         if bend is first:
@@ -56,6 +57,10 @@ def _knees(study: Study, series: Series) -> Iterator[Finding]:
             evidence += f" That fills this host's {_words.count(study.cores, 'core')}."
         if study.is_still_rising(curve):
             evidence += " No more were tried."
+        elif bend is not first:
+            fewer = curve[curve.index(bend) - 1].callers
+            if bend.callers > 2 * fewer:
+                evidence += f" Fewer may do: nothing between {fewer} and {bend.callers} was tried."
         yield Finding(
             f"{study.name(series)} {claim} for {tasks(rows, curves)}.",
             clock(series),
@@ -63,10 +68,15 @@ def _knees(study: Study, series: Series) -> Iterator[Finding]:
         )
 
 
+def _held_back(curve: list[Result]) -> bool:
+    """If so, its shape is the host's, and says nothing about the simulated device."""
+    return any(row.kept_up is False for row in curve)
+
+
 def _idle(study: Study, series: Series) -> Iterator[Finding]:
     """With one number of callers there is no knee, but idle hardware shows that it lies ahead."""
     curves = study.curves_of(series)
-    rows = [curve[0] for curve in curves.values() if not is_swept(curve)]
+    rows = [curve[0] for curve in curves.values() if not (is_swept(curve) or _held_back(curve))]
     if idle := [(row, why) for row in rows if (why := _idleness(row, study.cores))]:
         rows, (first, why) = [row for row, _ in idle], idle[0]
         yield Finding(
@@ -83,7 +93,8 @@ def _idleness(row: Result, cores: int) -> str | None:
     if row.unit_utilisation is not None:
         if max(row.unit_utilisation, row.cpu_utilisation or 0) < _MOSTLY_IDLE:
             return f"only {row.unit_utilisation:.0%} of its units' time is used"
-    elif row.clock == WALL and row.cores and row.cores < _MOSTLY_IDLE * min(row.callers, cores):
+    # Python's threads mostly take turns, so a process that fills one core is not waiting.
+    elif row.clock == WALL and row.cores and row.cores < _MOSTLY_IDLE * min(row.processes, cores):
         return f"only {row.cores:.0%} of one core is used"
     return None
 
@@ -94,6 +105,7 @@ def _collapses(study: Study, series: Series) -> Iterator[Finding]:
         (best(each), each[-1])
         for each in curves.values()
         if verdict(best(each), each[-1]) and speed(each[-1]) < _COLLAPSED * speed(best(each))
+        if not _held_back(each)
     ]
     if fallen:
         rows, (top, last) = [row for row, _ in fallen], fallen[0]
@@ -137,9 +149,11 @@ def _variants(study: Study, series: Series) -> Iterator[Finding]:
         for size in (min(by_size), max(by_size))
     ]
     outcome = {1: "is faster than", -1: "is slower than", 0: "is much the same as"}
+    small, large = (verdict(*by_size[size]) for size in (min(by_size), max(by_size)))
+    only = "" if small == large else f" of {_words.size(min(by_size))}"
     yield Finding(
         f"On {study.name(series)}, setting {_words.algorithm(algorithm)} up once "
-        f"{outcome[verdict(*by_size[min(by_size)])]} setting it up for each message.",
+        f"{outcome[small]} setting it up for each message{only}.",
         clock(series),
         evidence=f"{INIT_ONCE} gives {_words.listed(gains)}.",
     )

@@ -36,7 +36,13 @@ def sentence(text: str) -> str:
 
 
 def rate(row: Result) -> str:
-    return _words.rate(speed(row), row.bytes)
+    """With its caveat, since a finding gets quoted without the others."""
+    text = _words.rate(speed(row), row.bytes)
+    if row.kept_up is False:
+        return f"{text} (the host's limit, not the device's)"
+    if row.clock == IMPORTED and row.source_clock is None:
+        return f"{text} (perhaps over CPU time)"
+    return text
 
 
 def loaded(row: Result) -> str:

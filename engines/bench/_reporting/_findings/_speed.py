@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from ..._results import WALL, Finding, Result
+from ..._results import WALL, Finding
 from .._study import (
-    LEAST_DIFFERENCE,
     Series,
     Study,
     Task,
     best,
     grouped,
     matched,
+    outcome,
     overtaking,
     speed,
     verdict,
@@ -41,20 +41,11 @@ def _rates(study: Study, series: Series) -> Finding:
     return Finding(claim, clock(series), evidence=rest and f"Also {rest}.")
 
 
-def _outcome(pair: tuple[Result, Result]) -> str:
-    if sign := verdict(*pair):
-        return "faster than" if sign > 0 else "slower than"
-    slower, faster = sorted(map(speed, pair))
-    return (
-        "about as fast as" if faster <= slower * (1 + LEAST_DIFFERENCE) else "within the noise of"
-    )
-
-
 def _against(study: Study, series: Series, baseline: Series) -> Iterator[Finding]:
     ours, theirs = study.curves_of(series), study.curves_of(baseline)
     pairs = {task: matched(ours[task], theirs[task]) for task in ours if task in theirs}
     here = " here" if baseline.clock == WALL != series.clock else ""
-    for outcome, group in grouped(pairs.values(), _outcome).items():
+    for words, group in grouped(pairs.values(), lambda pair: outcome(*pair)).items():
         rows = [one for one, _ in group]
         one, other = group[0]
         evidence = (
@@ -70,7 +61,7 @@ def _against(study: Study, series: Series, baseline: Series) -> Iterator[Finding
         ):
             evidence += f" It is ahead only from {count(ahead.callers, 'caller')}."
         yield Finding(
-            f"{study.name(series)} is {outcome} {study.name(baseline)} for {tasks(rows, pairs)}.",
+            f"{study.name(series)} is {words} {study.name(baseline)} for {tasks(rows, pairs)}.",
             clock(series, baseline),
             evidence=evidence,
         )

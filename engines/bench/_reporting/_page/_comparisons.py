@@ -7,7 +7,7 @@ from ...._common.published import Figure, figures
 from ..._catalogue import BATCH, INIT_ONCE
 from ..._results import Result
 from .. import _words
-from .._study import Series, Study, Task, best, grouped, speed, verdict
+from .._study import Series, Study, Task, best, grouped, matched, outcome, speed
 from ._cards import Bar, Bars, Key, Keys, Section, footnotes, sign
 
 _USUAL_BYTES = 8192
@@ -23,16 +23,24 @@ def at_a_glance(study: Study, keys: Keys) -> tuple[str, list[Bar]]:
     batched = {} if task.variant else tasks.get(task._replace(variant=BATCH), {})
     # An engine that is built for batches is at its best in them.
     curves = {series: [*curve, *batched.get(series, ())] for series, curve in tasks[task].items()}
-    rival = best(curves[study.baseline]) if study.baseline and study.baseline in curves else None
     tiles = []
-    for curve in list(curves.values())[:_MOST_TILES]:
+    for series, curve in list(curves.items())[:_MOST_TILES]:
         row, words = best(curve), ""
-        if rival and row is not rival:
-            outcome = {1: "Faster than", -1: "Slower than", 0: "Close to"}[verdict(row, rival)]
-            words = f"{outcome} {keys.of(rival).name}: {_times(row, rival)}"
+        if study.baseline and study.baseline in curves and series != study.baseline:
+            rivals = curves if series in batched else tasks[task]
+            words = _verdict(curve, rivals[study.baseline], keys)
         cells = _rate(row), words, " ".join(footnotes([row]))
         tiles.append(Bar(keys.of(row), speed(row), cells, _load(row)))
     return str(task), tiles
+
+
+def _verdict(curve: list[Result], rivals: list[Result], keys: Keys) -> str:
+    """As the findings give it: one caller there is not set against many here."""
+    one, other = matched(curve, rivals)
+    words = f"{outcome(one, other).capitalize()} {keys.of(other).name}"
+    if one is not best(curve) or other is not best(rivals):
+        words += f" with {_load(one if other is best(rivals) else other)}"
+    return f"{words}: {_times(one, other)}"
 
 
 def side_by_side(study: Study, keys: Keys) -> Section:
@@ -43,7 +51,8 @@ def side_by_side(study: Study, keys: Keys) -> Section:
     section = Section(
         "engines",
         "Engines side by side",
-        f"The best rate of each; more is better. The ratio is to {study.name(study.baseline)}.",
+        "The best rate of each; more is better. "
+        f"The ratio is to the best of {study.name(study.baseline)}.",
         shown=4,
     )
     for algorithm, its_tasks in grouped(shared, lambda task: task.algorithm).items():

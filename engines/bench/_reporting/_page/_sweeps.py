@@ -34,7 +34,8 @@ def callers(study: Study, keys: Keys) -> Section:
         "callers",
         "Throughput against threads",
         "Each thread, or caller, waits for its answer before it asks again. The knee is the fewest "
-        f"callers that get {SATURATED:.0%} of the best rate: past it, more callers only queue.",
+        f"callers that get {SATURATED:.0%} of the best rate, or come within the noise of it: "
+        "past it, more callers only queue.",
         shown=4,
     )
     for task in study.singles:
@@ -112,8 +113,9 @@ def message_sizes(study: Study, keys: Keys) -> Section:
     section = Section(
         "messages",
         "Message size and AES variants",
-        "init-per-op sets the cipher up for every message. init-once sets it up once and streams, "
-        "as openssl speed does. The gap is the cost of setting up, which weighs on small messages.",
+        "The best rate at each size. init-per-op sets the cipher up for every message. init-once "
+        "sets it up once and streams, as openssl speed does. The gap is the cost of setting up, "
+        "which weighs on small messages.",
     )
     bulk = [task for task in study.singles if task.bytes]
     for algorithm, tasks in grouped(bulk, lambda task: task.algorithm).items():
