@@ -74,19 +74,9 @@ def _watched(server: Nginx, loaders: list[subprocess.Popen[str]]) -> Iterator[No
 def _start(
     server: Nginx, tls: str, requests: int, file: Path, stack: ExitStack
 ) -> subprocess.Popen[str]:
-    options = (
-        "-q",
-        "-s",
-        str(_REQUEST_SECONDS),
-        "-n",
-        str(requests),
-        "-f",
-        f"TLS{tls}",
-        "-e",
-        str(file),
-    )
+    options = ["-q", "-s", str(_REQUEST_SECONDS), "-n", str(requests), "-f", f"TLS{tls}"]
     process = subprocess.Popen(
-        [str(find("ab")), *options, f"https://127.0.0.1:{server.port}/"],
+        [str(find("ab")), *options, "-e", str(file), f"https://127.0.0.1:{server.port}/"],
         env=os.environ | {"LC_ALL": "C", "OPENSSL_CONF": os.devnull},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
