@@ -17,7 +17,8 @@ _MACHINE_LINE_IN_PIECES = re.compile(
     r"(?<!\S)\+\S*(?:\n(?:[\d.:]+|[\w()-]*:[\w().:-]*\d)(?=$| from))+", re.MULTILINE
 )
 _OWN_LINE = re.compile(
-    r"Doing |Forked |Got: |\+|(?:rsa|dsa|type) |\d+ bits? |[A-Za-z][\w()/ -]{2,40}? +\d+\.\d\dk"
+    r"Doing |Forked |Got: |\+|(?:rsa|dsa|type|version:) |(?:Open|Libre)SSL \d|\d+ bits? "
+    r"|[A-Za-z]\w[\w()/ -]{1,40}? +\d+\.\d\dk"
 )
 _TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2011\u2013\u2212|`\t", "''\"\"----   ")
 
