@@ -136,4 +136,4 @@ def comparisons(resources: ExitStack) -> Iterator[Comparison]:
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)  # the fallbacks here are meant
-    sys.exit(main(__doc__, 41, comparisons))
+    sys.exit(main(__doc__, 121, comparisons))

@@ -36,6 +36,10 @@ class Costs:
     def of(self, member: Member) -> float:
         return self._record(member).seconds
 
+    def least(self, member: Member) -> float:
+        """Its quickest call of late, which leaves out the wait for other callers."""
+        return self._record(member).best
+
     def ranking(self, members: Sequence[Member]) -> list[Member]:
         return sorted(members, key=lambda member: (self._is_hopeless(member), self.of(member)))
 

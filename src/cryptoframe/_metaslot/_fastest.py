@@ -25,10 +25,10 @@ _ON_TRIAL = "passed over to time another member"
 class _Lease:
     """The next `left` calls go straight to the winner."""
 
-    __slots__ = ("left", "member", "route", "seconds")
+    __slots__ = ("left", "member", "run", "seconds")
 
     def __init__(self, member: Member, route: Route, left: int, seconds: float) -> None:
-        self.member, self.route, self.left, self.seconds = member, route, left, seconds
+        self.member, self.run, self.left, self.seconds = member, route.run, left, seconds
 
 
 class Fastest(Router):
@@ -50,7 +50,7 @@ class Fastest(Router):
             return self._timed(size_class, arguments)
         lease.left -= 1
         try:
-            return lease.route.run(*arguments)
+            return lease.run(*arguments)
         except MOVES_ON as error:
             passed = self._passing({}, lease.member, error)
         lease.left = 0
@@ -66,7 +66,7 @@ class Fastest(Router):
         ranking = costs.ranking(self._members)
         present = [member for member in ranking if not self._why_out(member)]
         if present and all(costs.of(member) < inf for member in present):
-            winner, seconds = present[0], costs.of(present[0])
+            winner, seconds = present[0], costs.least(present[0])
             if route := self._routes.get((winner, self._reason(winner, {}, _SLOWER))):
                 calls = int(_SAMPLE_EVERY_SECONDS / seconds)
                 self._leases[size_class] = _Lease(winner, route, calls, calls * seconds)
