@@ -4,17 +4,11 @@ import codecs
 import io
 from pathlib import Path
 
-import cryptoframe as cf
+from .._common.small_files import read_small
 
 
 def read_text(path: Path, most_bytes: int) -> str:
-    try:
-        with path.open("rb") as stream:
-            content = stream.read(most_bytes + 1)
-    except OSError as error:
-        raise cf.InvalidInput(f"cannot read {path}: {error.strerror}") from None
-    if len(content) > most_bytes:
-        raise cf.InvalidInput(f"{path} is over the limit of {most_bytes:,} bytes")
+    content = read_small(path, most_bytes)
     wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     # Only names and comments can be other than ASCII, so an unknown code page loses no figure.
     return io.TextIOWrapper(

@@ -18,6 +18,7 @@ from cryptography.hazmat.primitives.serialization import (
 
 import cryptoframe as cf
 
+from .._common.small_files import read_small
 from ._log import log
 from ._objects import (
     ServedKey,
@@ -80,13 +81,13 @@ def gather(
     for path in dict.fromkeys(key_files):
         if path.stem in (each.label for each in keys):
             raise cf.InvalidInput(f"{path}: another key is labelled {path.stem!r}; rename the file")
-        content = _read(path)
+        content = read_small(path, _MOST_FILE_BYTES)
         keys.append(file_key(engine, path, content, password))
         certificates += _certificates(path, _pem_bodies(path, content))
     if not keys:
         raise cf.KeyNotFound(f"{engine.name} has no RSA or EC key to serve; give one with --key")
     for path in certificate_files:
-        content = _read(path)
+        content = read_small(path, _MOST_FILE_BYTES)
         certificates += _certificates(path, _pem_bodies(path, content) or [content])
     owners = {each.public.der(): each for each in reversed(keys) if each.public}
     certificates += [
@@ -109,17 +110,6 @@ def _engine_certificates(engine: cf.Engine) -> list[x509.Certificate]:
     if damaged := len(stored) - len(sound):
         log.info("leaving out %d of the engine's certificates: not X.509", damaged)
     return sound
-
-
-def _read(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            content = file.read(_MOST_FILE_BYTES + 1)
-    except OSError as error:
-        raise cf.InvalidInput(f"cannot read {path}: {error.strerror}") from None
-    if len(content) > _MOST_FILE_BYTES:
-        raise cf.InvalidInput(f"{path} is over {_MOST_FILE_BYTES:,} bytes")
-    return content
 
 
 def _pem_bodies(path: Path, content: bytes) -> list[bytes]:

@@ -152,7 +152,7 @@ def test_only_a_dead_socket_is_replaced():
         ("", "no RSA or EC key to serve; give one with --key"),
         ("--key missing.key", "cannot read missing.key"),
         ("--key pin", "pin: .*not a private key"),
-        ("--key /dev/zero", "over 1,048,576 bytes"),
+        ("--key /dev/zero", "over the limit of 1,048,576 bytes"),
         ("--key rsa.key --key rsa.pub", "another key is labelled 'rsa'"),
         ("--key p256.key --engine mau", "p256.key: .*mau"),
         ("--key p256.key --cert rsa.key", "rsa.key does not hold sound certificates"),
