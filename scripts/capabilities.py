@@ -1,6 +1,6 @@
-"""Print docs/capabilities.md, by asking each engine and each real module what it supports.
+"""Print docs/reference/capabilities.md, by asking each engine and real module what it supports.
 
-python scripts/capabilities.py > docs/capabilities.md
+python scripts/capabilities.py > docs/reference/capabilities.md
 """
 
 import importlib
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import cryptoframe as cf
-from engines._common.softhsm import environment, throwaway_token
+from cryptoframe_engines._common.softhsm import environment, throwaway_token
 
 HEADING = """\
 # What each engine can do

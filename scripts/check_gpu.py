@@ -64,7 +64,7 @@ class Check:
         return statistics.median(times[self.real :])
 
     def memory(self) -> None:
-        from engines.cuda._driver import call
+        from cryptoframe_engines.cuda._driver import call
 
         def used() -> tuple[int, int]:
             with self.pipeline.device.current():
@@ -132,8 +132,8 @@ class Check:
 
     def share_of_ceiling(self) -> None:
         """The time that more runs of the exponentiation kernel add to one large batch."""
-        from engines.cuda._layout import Encoding, PackedKey
-        from engines.cuda._pipeline import SIGN
+        from cryptoframe_engines.cuda._layout import Encoding, PackedKey
+        from cryptoframe_engines.cuda._pipeline import SIGN
 
         packed = PackedKey(self.pyca.private_numbers())
         batch = self.messages[: 6 * self.pipeline.batch_size]
@@ -157,8 +157,8 @@ class Check:
         )
 
     def ceiling(self, definitions: list[str]) -> float:
-        from engines.cuda import _compiler
-        from engines.cuda._layout import THREADS
+        from cryptoframe_engines.cuda import _compiler
+        from cryptoframe_engines.cuda._layout import THREADS
 
         device, source = self.pipeline.device, (HERE / "ceiling.cu").read_bytes()
         cubin = _compiler.build(source, definitions, self.pipeline.architecture).cubin
@@ -209,7 +209,7 @@ def main(arguments: list[str]) -> int:
     if reason := cf.available()["cuda"].reason or no_openssl:
         print(f"nothing was checked: {reason}", file=sys.stderr)
         return 2
-    from engines.cuda._driver import call
+    from cryptoframe_engines.cuda._driver import call
 
     passed = suite_passes()  # before this process takes the GPU, which may admit only one
     with cf.open("cuda") as engine:

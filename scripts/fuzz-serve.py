@@ -21,13 +21,13 @@ from typing import Any
 import atheris
 
 with atheris.instrument_imports(include=["engines"]):
-    from engines.serve import _client, _connection, _limits, _objects, _pin, _token, _wire
+    from cryptoframe_cli.serve import _client, _connection, _limits, _objects, _pin, _token, _wire
 
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 import cryptoframe as cf
-from engines._common.encodings import digest_info
-from engines.serve._wire import FRAME, byte_array, string, ulongs
+from cryptoframe_cli.serve._wire import FRAME, byte_array, string, ulongs
+from cryptoframe_engines._common.encodings import digest_info
 
 PIN = b"a PIN that no mutation will echo"
 CHECK_EVERY, MOST_NEW_BLOCKS = 20_000, 20_000

@@ -24,7 +24,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 import cryptoframe as cf
 import pkcs11
-from engines._common.softhsm import ThrowawayToken, environment, throwaway_token
+from cryptoframe_engines._common.softhsm import ThrowawayToken, environment, throwaway_token
 from ratios import SLICE_SECONDS, Call, Comparison, loop, main
 
 MESSAGE, BLOCK, IV, SECRET = bytes(32), bytes(8192), bytes(16), bytes(range(16))

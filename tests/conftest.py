@@ -4,7 +4,7 @@ import pytest
 from hypothesis import settings
 
 import cryptoframe as cf
-from engines._common.softhsm import throwaway_token
+from cryptoframe_engines._common.softhsm import throwaway_token
 from support.tokens import RemoteToken, nss_database
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)

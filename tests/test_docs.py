@@ -13,8 +13,8 @@ from cryptoframe import _config
 from support.programs import ROOT, python, run
 from support.tokens import add_token
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-TOY_PAGE = ROOT / "docs/writing-an-engine.md"
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+TOY_PAGE = ROOT / "docs/reference/writing-an-engine.md"
 
 
 def blocks(page, language):
@@ -48,10 +48,10 @@ def test_shell_examples(page, tmp_path):
 def test_the_configuration_examples_open(softhsm, tmp_path, monkeypatch):
     (tmp_path / "pin.txt").write_text(add_token(softhsm, "prod").pin)
     monkeypatch.setenv("CRYPTOFRAME_CONFIG", str(file := tmp_path / "config.toml"))
-    file.write_text(*blocks(ROOT / "docs/configuration.md", "toml"))
+    file.write_text(*blocks(ROOT / "docs/guide/configuration.md", "toml"))
     with cf.open() as laptop, cf.open("production") as production:
         assert (laptop.holds_keys, production.holds_keys) == (False, True)
-    file.write_text(*blocks(ROOT / "docs/metaslot.md", "toml"))
+    file.write_text(*blocks(ROOT / "docs/guide/metaslot.md", "toml"))
     assert _config.load().entries.keys() == {"east", "west", "pair"}
 
 
@@ -74,7 +74,7 @@ def test_the_toy_engine_is_found_by_entry_point_and_keeps_the_contract(tmp_path)
 
 def test_the_table_of_capabilities_is_current():
     generated = run(sys.executable, ROOT / "scripts/capabilities.py").stdout
-    assert generated == (ROOT / "docs/capabilities.md").read_text()
+    assert generated == (ROOT / "docs/reference/capabilities.md").read_text()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cryptoframe as cf
-from engines._common import host_keys, rsa_padding
-from engines._common.encodings import digest_info, signature_to_der, signature_to_raw
+from cryptoframe_engines._common import host_keys, rsa_padding
+from cryptoframe_engines._common.encodings import digest_info, signature_to_der, signature_to_raw
 
 BITS, SIZE = 1024, 128
 MESSAGE = b"message"

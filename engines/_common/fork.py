@@ -3,13 +3,8 @@
 import os
 import threading
 import weakref
-from typing import Protocol
 
 from .gate import Gate
-
-
-class Resettable(Protocol):
-    def reset(self) -> None: ...
 
 
 class ForkGate(Gate):
@@ -22,13 +17,7 @@ class ForkGate(Gate):
             _gates.add(self)
 
 
-def reset_in_child(thing: Resettable) -> None:
-    """Have `thing.reset()` called in every forked child, for as long as `thing` exists."""
-    _resettables.add(thing)
-
-
 _gates: weakref.WeakSet[ForkGate] = weakref.WeakSet()
-_resettables: weakref.WeakSet[Resettable] = weakref.WeakSet()
 _forking = threading.RLock()
 _emptied: list[ForkGate] = []
 
@@ -51,8 +40,6 @@ def _in_child() -> None:
         gate.forked_mid_call |= gate not in _emptied
         gate.reset()
     _emptied.clear()
-    for thing in _resettables:
-        thing.reset()
 
 
 if hasattr(os, "register_at_fork"):

@@ -93,7 +93,9 @@ def ignore_deprecation() -> None:
 
     `catch_warnings` is not thread-safe, so this is a lasting filter, for this package alone.
     """
-    warnings.filterwarnings("ignore", category=CryptographyDeprecationWarning, module=r"engines\.")
+    warnings.filterwarnings(
+        "ignore", category=CryptographyDeprecationWarning, module=r"(cryptoframe_)?engines\."
+    )
 
 
 def _small_rsa(bits: int) -> rsa.RSAPrivateKey:

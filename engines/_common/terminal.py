@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import cryptoframe as cf
-
-from . import secret_files
+from cryptoframe import provider
 
 PIN_VARIABLE = "CRYPTOFRAME_PIN"
 
@@ -70,9 +69,7 @@ def secret(what: str, file: str | None, variable: str) -> str:
 
 
 def read_secret(file: str) -> str:
-    return secret_files.read_secret(Path(file), "the secret's file").decode(
-        errors="surrogateescape"
-    )
+    return provider.read_secret(Path(file), "the secret's file").decode(errors="surrogateescape")
 
 
 def _typed_or_set(what: str, variable: str) -> str | None:

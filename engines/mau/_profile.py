@@ -21,7 +21,7 @@ def _number(default: float, least: float = 0, most: float = _MOST_CYCLES) -> Any
 
 @dataclass(frozen=True, kw_only=True)
 class Profile:
-    """The fields after `origins` are the constants. docs/mau-profiles.md says what each means."""
+    """The fields after `origins` are the constants of docs/engines/mau-profiles.md."""
 
     name: str
     origins: Mapping[str, str] = field(default_factory=dict, compare=False)

@@ -11,8 +11,8 @@ from time import perf_counter
 from typing import TypeVar
 
 import cryptoframe as cf
+from cryptoframe.provider import reset_after_fork
 
-from .._common.fork import reset_in_child
 from ._cost import Job
 from ._machine import QUEUE_FULL, Call, Machine
 from ._profile import Profile
@@ -53,7 +53,7 @@ class Pacer:
     def __init__(self, profile: Profile, failed_units: int) -> None:
         self._profile, self._failed_units = profile, failed_units
         self.reset()
-        reset_in_child(self)
+        reset_after_fork(self)
 
     def reset(self) -> None:
         self._lock = threading.Lock()

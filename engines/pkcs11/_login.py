@@ -8,9 +8,9 @@ from collections.abc import Callable, Hashable
 from pathlib import Path
 
 import cryptoframe as cf
+from cryptoframe.provider import read_secret
 from pkcs11 import PKCS11Error, TokenFlag
 
-from .._common.secret_files import read_secret
 from . import _address
 from ._binding import return_code
 from ._connection import Session

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import cryptoframe as cf
+from cryptoframe.provider import reset_after_fork
 from pkcs11 import PKCS11Error
 
-from .._common.fork import ForkGate, reset_in_child
+from .._common.fork import ForkGate
 from .._common.softhsm import environment
 from ._binding import Library, load, return_code, share
 from ._errors import report
@@ -48,7 +49,7 @@ class Module:
         self._loaded = False
         self._inherited = False
         self.init_args: bytes | None = None
-        reset_in_child(self)
+        reset_after_fork(self)
         # A daemon thread that is inside while the module's destructors run would crash the exit.
         atexit.register(self.gate.shut)
 

@@ -10,9 +10,9 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import cryptoframe as cf
+from cryptoframe.provider import reset_after_fork
 from pkcs11 import PKCS11Error, TokenFlag
 
-from .._common.fork import reset_in_child
 from . import _address, _turns
 from ._address import TokenIdentity
 from ._binding import return_code
@@ -38,7 +38,7 @@ class Token:
         """Counts this process's changes to the stored objects."""
         self.connection: Connection | None = None
         self.reset()
-        reset_in_child(self)
+        reset_after_fork(self)
 
     def reset(self) -> None:
         """In a forked child, the parent's sessions must be neither used nor closed."""

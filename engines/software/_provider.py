@@ -14,11 +14,10 @@ from urllib.parse import quote
 from cryptography.hazmat.primitives.hashes import Hash
 
 import cryptoframe as cf
-from cryptoframe.provider import KeyOptions, Provider, ProviderKey, Request, spec_of
+from cryptoframe.provider import KeyOptions, Provider, ProviderKey, Request, read_secret, spec_of
 
 from .._common import host_keys
 from .._common.host_mechanisms import HASHES
-from .._common.secret_files import read_secret
 from ._asymmetric import AsymmetricKey, openssl
 from ._key import HostKey
 from ._secret import secret_key

@@ -1,4 +1,4 @@
-"""One stored key's file: a line of JSON, a MAC and a PEM block. docs/software.md has the format."""
+"""One stored key's file, as docs/engines/software.md specifies it."""
 
 from __future__ import annotations
 

@@ -18,8 +18,8 @@ from pathlib import Path
 from typing import Any
 
 import cryptoframe as cf
-from cryptoframe._files.output import PARTIAL_PREFIX, file_errors, whole_file
 from cryptoframe._files.pbes2 import PasswordKey
+from cryptoframe._util.files import PARTIAL_PREFIX, atomic_write, file_errors
 from cryptoframe.provider import KeyOptions
 
 from .._common.gate import PATIENCE_SECONDS, wait_until
@@ -187,7 +187,7 @@ class Store:
     def _write(self, name: str, content: bytes) -> None:
         for left_by_the_dead in self.folder.glob(f"{PARTIAL_PREFIX}*"):
             left_by_the_dead.unlink()
-        with whole_file(self.folder / name, overwrite=False, private=True) as file:
+        with atomic_write(self.folder / name, overwrite=False, private=True) as file:
             file.write(content)
 
     @contextmanager

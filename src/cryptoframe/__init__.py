@@ -26,6 +26,7 @@ from ._errors import (
     KeyExists,
     KeyNotFound,
     PermissionDenied,
+    Timeout,
     Unsupported,
 )
 from ._files.encryption import decrypt_file, encrypt_file
@@ -80,6 +81,7 @@ __all__ = [
     "PublicKey",
     "SecretKey",
     "Stream",
+    "Timeout",
     "Unsupported",
     "available",
     "decrypt_file",

@@ -10,10 +10,10 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, padding, rsa
 from cryptography.hazmat.primitives.asymmetric.utils import Prehashed
 
 from . import _rules
-from ._arguments import of_type
 from ._errors import DecryptionFailed, PermissionDenied, Unsupported
 from ._mechanisms import ECDSA, HASHES, OAEP, PSS, Mechanism, PKCS1v15
 from ._specs import EC, RSA, Ed25519
+from ._util.arguments import of_type
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer

@@ -10,7 +10,7 @@ from contextlib import suppress
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
-from ._arguments import MAX_CALL_BYTES, as_bytes
+from ._util.arguments import MAX_CALL_BYTES, as_bytes
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor

@@ -7,15 +7,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, Self, overload
 
 from . import _rules
-from ._arguments import (
-    MAX_CALL_BYTES,
-    MAX_NAME_BYTES,
-    as_bytes,
-    as_label,
-    as_password,
-    of_type,
-    one_of,
-)
 from ._dispatch import Dispatcher
 from ._errors import AmbiguousKey, Error, InvalidInput, KeyNotFound, Unsupported, reason_of
 from ._keys import Key, PrivateKey, PublicKey, SecretKey, secret_spec
@@ -26,6 +17,15 @@ from ._pyca import spec_of
 from ._routes import Explanation, Route, key_route, keyless_route
 from ._specs import AES, DH, DSA, EC, RSA, Ed25519, HMACKey, KeySpec
 from ._stats import Referrals, StatsRow
+from ._util.arguments import (
+    MAX_CALL_BYTES,
+    MAX_NAME_BYTES,
+    as_bytes,
+    as_label,
+    as_password,
+    of_type,
+    one_of,
+)
 from .provider import Prediction, ProviderKey, Request
 
 if TYPE_CHECKING:

@@ -1,14 +1,36 @@
 """Every error that the library raises, apart from `TypeError`."""
 
+from collections.abc import Sequence
+
 from cryptography import exceptions
 
 
 class Error(Exception):
-    """The base of all the library's errors. No message holds a PIN or key material."""
+    """The base of all the library's errors. No message holds a PIN or key material.
+
+    The message is the problem, followed by the `hint` if there is one. `needs` names the argument
+    or option that would solve it, so that a command can advise in terms of its own flags.
+    """
+
+    hint: str | None = None
+    needs: str | None = None
+
+    def __init__(self, *arguments: object, hint: str | None = None, needs: str | None = None):
+        super().__init__(*([f"{arguments[0]}; {hint}"] if hint else arguments))
+        self.hint, self.needs = hint, needs
+
+    @property
+    def problem(self) -> str:
+        """The message without its hint."""
+        return str(self).replace(f"; {self.hint}", "") if self.hint else str(self)
 
 
 class EngineUnavailable(Error):
     """The engine cannot be reached, or is too busy. The only error that is worth a retry."""
+
+
+class Timeout(EngineUnavailable):
+    """The engine did not answer within `call_timeout`. The call may yet take effect on it."""
 
 
 class Unsupported(Error):
@@ -37,6 +59,9 @@ class KeyExists(Error):
 
 class InvalidSignature(Error, exceptions.InvalidSignature):
     """The signature or MAC is not this key's for this message."""
+
+    indexes: Sequence[int] = ()
+    """From `verify_many`: the position of every bad signature."""
 
 
 class DecryptionFailed(Error):

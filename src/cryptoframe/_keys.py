@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, NoReturn, cast
 from cryptography.hazmat.primitives import serialization
 
 from . import _modes, _rules
-from ._arguments import MAX_CALL_BYTES, as_bytes, as_password, of_type
 from ._errors import (
     DecryptionFailed,
     InvalidInput,
@@ -25,6 +24,7 @@ from ._pyca import is_public, spec_of
 from ._routes import Route
 from ._specs import AES, DH, RSA, HMACKey, KeySpec
 from ._streams import Stream
+from ._util.arguments import MAX_CALL_BYTES, as_bytes, as_password, of_type
 from .provider import ProviderKey
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from ._arguments import MAX_CALL_BYTES, as_bytes, of_type, one_of
 from ._errors import InvalidInput
+from ._util.arguments import MAX_CALL_BYTES, as_bytes, of_type, one_of
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer

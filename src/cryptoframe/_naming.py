@@ -6,8 +6,8 @@ import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ._arguments import MAX_NAME_BYTES, as_bytes, as_label, of_type
 from ._errors import InvalidInput
+from ._util.arguments import MAX_NAME_BYTES, as_bytes, as_label, of_type
 from .provider import KeyOptions
 
 if TYPE_CHECKING:

@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from . import _options, _registry
-from ._arguments import of_type
 from ._dispatch import Dispatcher
 from ._engine import Engine
 from ._errors import Error, InvalidInput, reworded
 from ._options import ASK, METASLOT, flag
 from ._restrictions import Restrictions, entries
+from ._util.arguments import of_type
 from .provider import Provider
 
 if TYPE_CHECKING:

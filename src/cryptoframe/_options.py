@@ -9,8 +9,8 @@ from itertools import dropwhile
 from typing import Any
 from urllib.parse import unquote
 
-from ._arguments import of_type
 from ._errors import InvalidInput
+from ._util.arguments import of_type
 
 NAME = re.compile(r"[A-Za-z][A-Za-z0-9_.-]*")
 SECRET = r"(pin|pin[-_]value|password)"

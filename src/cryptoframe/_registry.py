@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ._arguments import of_type
 from ._errors import EngineUnavailable, InvalidInput
 from ._options import NAME
+from ._util.arguments import of_type
 from .provider import Provider
 
 if TYPE_CHECKING:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ._arguments import of_type
 from ._errors import Unsupported
 from ._mechanisms import (
     BLOCK_BYTES,
@@ -24,6 +23,7 @@ from ._mechanisms import (
     PKCS1v15,
 )
 from ._specs import AES, DH, DSA, EC, RSA, Ed25519, HMACKey, KeySpec
+from ._util.arguments import of_type
 from .provider import ProviderKey, Request
 
 _Choices = tuple[type[Mechanism], ...]

@@ -3,8 +3,8 @@
 from dataclasses import astuple, dataclass
 from functools import cache
 
-from ._arguments import of_type, one_of
 from ._errors import InvalidInput
+from ._util.arguments import of_type, one_of
 
 CURVES = ("P-256", "P-384", "P-521")
 

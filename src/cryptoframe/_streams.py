@@ -5,10 +5,10 @@ from __future__ import annotations
 from time import perf_counter
 from typing import TYPE_CHECKING, NoReturn, Self
 
-from ._arguments import MAX_CALL_BYTES, as_bytes
 from ._errors import Closed, InvalidInput
 from ._modes import abandon
 from ._stats import Counter
+from ._util.arguments import MAX_CALL_BYTES, as_bytes
 from .provider import ProviderStream
 
 if TYPE_CHECKING:

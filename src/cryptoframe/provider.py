@@ -19,15 +19,19 @@ from __future__ import annotations
 
 import hashlib
 import hmac
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ._errors import InvalidSignature, Unsupported
-from ._mechanisms import Mechanism
+from ._mechanisms import GCM, GCM_NONCE_BYTES, OAEP, Mechanism
 from ._pyca import spec_of
 from ._specs import KeySpec
+from ._util.files import atomic_write
+from ._util.fork import reset_after_fork
+from ._util.text import read_bytes, read_secret, read_text
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
@@ -39,6 +43,11 @@ __all__ = [
     "ProviderKey",
     "ProviderStream",
     "Request",
+    "atomic_write",
+    "read_bytes",
+    "read_secret",
+    "read_text",
+    "reset_after_fork",
     "spec_of",
 ]
 
@@ -48,7 +57,8 @@ class Request:
     """Something that an engine is asked whether it can do."""
 
     operation: str
-    """generate, import, sign, verify, encrypt, decrypt, exchange, wrap or unwrap; more may come."""
+    """generate, import, sign, verify, encrypt, decrypt, exchange, wrap, unwrap, encapsulate or
+    decapsulate; more may come."""
     spec: KeySpec
     mechanism: Mechanism | None = None
     prehashed: bool = False
@@ -57,6 +67,8 @@ class Request:
     """For `encryptor` or `decryptor`."""
     key: ProviderKey | None = None
     """The key to be used, or None when the question is about any key of the spec."""
+    any_nonce: bool = False
+    """For GCM: the caller gave no nonce, so the engine may choose it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +79,11 @@ class KeyOptions:
     id: bytes = b""
     persistent: bool = False
     extractable: bool = False
+    """Whether it may be exported in clear."""
+    wrappable: bool = False
+    """Whether it may leave wrapped. An extractable key may, whatever this says."""
+    usage: frozenset[str] | None = None
+    """The operations that it is limited to, as in `Key.usage`. None is all that its spec has."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +104,8 @@ class Prediction:
     """Like `unit_utilisation`, a share from 0 to 1 of all that the modelled machine has."""
     paced: bool
     """Whether the engine holds real calls to this rate."""
+    extrapolated: bool = False
+    """Whether no measurement of this algorithm and operation supports the model."""
 
 
 class ProviderStream(Protocol):
@@ -143,12 +162,30 @@ class ProviderKey:
         elif not hmac.compare_digest(signature, self.sign(message, mechanism)):
             raise InvalidSignature
 
+    def verify_batch(self, pairs: list[tuple[bytes, bytes]], mechanism: Any) -> list[bool]:
+        """Say whether each `(signature, message)` is valid. Called as `sign_batch` is."""
+        valid = [True] * len(pairs)
+        for index, (signature, message) in enumerate(pairs):
+            try:
+                self.verify(signature, message, mechanism)
+            except InvalidSignature:
+                valid[index] = False
+        return valid
+
     def verify_digest(self, signature: bytes, digest: bytes, mechanism: Any) -> None:
         raise Unsupported("this key does not verify")
 
     def encrypt(self, plaintext: bytes, mechanism: Any) -> bytes:
         """GCM returns the ciphertext followed by the tag."""
         raise Unsupported("this key does not encrypt")
+
+    def encrypt_with_new_nonce(self, plaintext: bytes, aad: bytes) -> bytes:
+        """Return a fresh 12-byte GCM nonce, the ciphertext and the tag.
+
+        A device that insists on choosing the nonce overrides this.
+        """
+        nonce = os.urandom(GCM_NONCE_BYTES)
+        return nonce + self.encrypt(plaintext, GCM(nonce=nonce, aad=aad))
 
     def decrypt(self, ciphertext: bytes, mechanism: Any) -> bytes:
         """Return the plaintext, or raise `DecryptionFailed`."""
@@ -167,11 +204,62 @@ class ProviderKey:
         raise Unsupported("this key does not agree on secrets")
 
     def wrap(self, key: ProviderKey) -> bytes:
-        """RFC 3394. `key` is an extractable secret key of the same provider."""
+        """Wrap a wrappable secret key of the same provider, as RFC 3394 says."""
         raise Unsupported("this key does not wrap")
 
     def unwrap(self, blob: bytes, spec: KeySpec, options: KeyOptions) -> ProviderKey:
         raise Unsupported("this key does not unwrap")
+
+    def wrap_private(self, key: ProviderKey) -> bytes:
+        """Wrap the PKCS#8 form of a wrappable private key of the same provider (RFC 5649)."""
+        raise Unsupported("this engine does not wrap private keys")
+
+    def unwrap_private(
+        self, blob: bytes, spec: KeySpec, options: KeyOptions, public: PublicKeyTypes | None
+    ) -> ProviderKey:
+        """Unwrap a private key, and keep `public`, if it is given, as its public half.
+
+        A blob that holds no key of the spec is `DecryptionFailed`, and leaves nothing behind. The
+        framework then checks that the halves match, and destroys the key if they do not.
+        """
+        raise Unsupported("this engine does not unwrap private keys")
+
+    def wrap_oaep(self, key: ProviderKey, mechanism: OAEP) -> bytes:
+        """Encrypt a wrappable secret key of the same provider under this RSA public key."""
+        raise Unsupported("this engine does not wrap with RSA")
+
+    def unwrap_oaep(
+        self, blob: bytes, spec: KeySpec, options: KeyOptions, mechanism: OAEP
+    ) -> ProviderKey:
+        """Unwrap a secret key. One of another size than the spec's is `DecryptionFailed`."""
+        raise Unsupported("this engine does not unwrap with RSA")
+
+    def encapsulate(self) -> tuple[bytes, bytes]:
+        """Return a new shared secret, and the ciphertext that carries it."""
+        raise Unsupported("this key does not encapsulate")
+
+    def decapsulate(self, ciphertext: bytes) -> bytes:
+        raise Unsupported("this key does not decapsulate")
+
+    def pkcs11_uri(self) -> str | None:
+        """Return the key's RFC 7512 URI, without a PIN or a module, if it is on a token."""
+        return None
+
+    def set_label(self, label: str) -> None:
+        """Rename both halves and the key's certificate, and update `options`.
+
+        For a persistent key, a label that is taken is `KeyExists`.
+        """
+        if self.options.persistent:
+            raise Unsupported("this engine does not rename stored keys")
+
+    def certificate_chain(self) -> list[bytes]:
+        """Return a persistent key's certificates in DER, the leaf first."""
+        return []
+
+    def set_certificate_chain(self, chain: list[bytes]) -> None:
+        """Replace a persistent key's certificates. `destroy` removes them with the key."""
+        raise Unsupported("this engine does not store certificates")
 
     def export(self) -> PrivateKeyTypes | bytes:
         """pyca's private key, or a secret key's value. Called for extractable keys only."""
@@ -195,6 +283,14 @@ class ProviderKey:
 class Provider(ABC):
     """One opened engine."""
 
+    interface_version: int = 1
+    """Set this to 2 in a new engine.
+
+    An engine of version 2 refuses in `check` every spec, mechanism and operation that it does not
+    know, and keeps `usage` and `wrappable` with its persistent keys or refuses them. An engine of
+    version 1 is asked only about what that version had: RSA, DSA, DH, Ed25519, the NIST curves,
+    HMAC, and AES encryption and wrapping.
+    """
     name: str = ""
     """Defaults to the registered name. Tells two devices apart, and never holds a secret."""
     holds_keys: bool = False
@@ -206,7 +302,7 @@ class Provider(ABC):
     concurrency: int = 0
     """How many calls must be in flight to fill the engine. 0 is one for each of the host's CPUs."""
     batch_size: int = 1
-    """The most messages for one `sign_batch`. Over 1, `sign_many` and `sign_async` use it."""
+    """The most messages for one `sign_batch` or `verify_batch`. Over 1, bulk calls use those."""
 
     @classmethod
     def why_unavailable(cls) -> str | None:
@@ -236,6 +332,10 @@ class Provider(ABC):
         The arguments may narrow the search, None matching all. The framework filters again.
         """
         return ()
+
+    def keys_named_in_spec(self) -> Iterable[ProviderKey] | None:
+        """Return what `find_key()` with no argument finds, or None if the spec names no key."""
+        return None
 
     def stored_certificates(self) -> Iterable[bytes]:
         """The X.509 certificates that are kept beside the keys, in DER."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from engines._common.softhsm import ThrowawayToken
+    from cryptoframe_engines._common.softhsm import ThrowawayToken
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def softhsm_token() -> Iterator[ThrowawayToken]:
 
     While the test runs, `cryptoframe.open()` with no spec opens it, in child processes too.
     """
-    from engines._common.softhsm import environment, throwaway_token
+    from cryptoframe_engines._common.softhsm import environment, throwaway_token
 
     with (
         throwaway_token("test") as token,

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from engines.bench import _options
+from cryptoframe_engines.bench import _options
 from support.programs import ROOT, run
 
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from engines.bench._importing import Unreadable, read_file
-from engines.bench._reporting import _files
-from engines.bench._results import Result
+from cryptoframe_engines.bench._importing import Unreadable, read_file
+from cryptoframe_engines.bench._reporting import _files
+from cryptoframe_engines.bench._results import Result
 
 SAMPLES = Path(__file__).with_name("samples")
 FROZEN = json.loads((SAMPLES / "format-1.json").read_text())

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from engines.bench._reporting import _findings, _page
-from engines.bench._reporting._host import describe_host
-from engines.bench._reporting._study import Study
-from engines.bench._results import Finding, Result, Source
+from cryptoframe_engines.bench._reporting import _findings, _page
+from cryptoframe_engines.bench._reporting._host import describe_host
+from cryptoframe_engines.bench._reporting._study import Study
+from cryptoframe_engines.bench._results import Finding, Result, Source
 
 HOST = describe_host()
 MODEL = {"clock": "model", "device": "Widget", "cpu_utilisation": 0.1, "queue_wait": 0.001}

@@ -7,9 +7,9 @@ from unittest.mock import Mock
 import pytest
 
 import cryptoframe as cf
-from engines.bench._catalogue import BATCH, Case
-from engines.bench._measuring import Plan, Run, _run, _workloads
-from engines.bench._results import Result
+from cryptoframe_engines.bench._catalogue import BATCH, Case
+from cryptoframe_engines.bench._measuring import Plan, Run, _run, _workloads
+from cryptoframe_engines.bench._results import Result
 
 
 def test_model_rows_are_the_engines_own_predictions(bench, tmp_path):

@@ -10,11 +10,11 @@ from dataclasses import replace
 import pytest
 
 import cryptoframe as cf
-from engines.bench import _catalogue
-from engines.bench._catalogue import INIT_ONCE, Case
-from engines.bench._measuring import _workloads
-from engines.bench._measuring._tally import Tally
-from engines.bench._measuring._worker import Sample
+from cryptoframe_engines.bench import _catalogue
+from cryptoframe_engines.bench._catalogue import INIT_ONCE, Case
+from cryptoframe_engines.bench._measuring import _workloads
+from cryptoframe_engines.bench._measuring._tally import Tally
+from cryptoframe_engines.bench._measuring._worker import Sample
 from support.tokens import stored_objects
 
 

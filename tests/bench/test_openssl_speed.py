@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engines.bench._importing import Unreadable, read_file, read_speed
+from cryptoframe_engines.bench._importing import Unreadable, read_file, read_speed
 from support.programs import run
 
 CPU_TIME = """\

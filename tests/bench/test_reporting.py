@@ -5,11 +5,11 @@ import re
 import pytest
 from rich.console import Console
 
-from engines.bench import _options
-from engines.bench._catalogue import INIT_ONCE, INIT_PER_OP
-from engines.bench._reporting import _table
-from engines.bench._reporting._study import Study
-from engines.bench._results import Result, percentiles
+from cryptoframe_engines.bench import _options
+from cryptoframe_engines.bench._catalogue import INIT_ONCE, INIT_PER_OP
+from cryptoframe_engines.bench._reporting import _table
+from cryptoframe_engines.bench._reporting._study import Study
+from cryptoframe_engines.bench._results import Result, percentiles
 
 
 def measured(engine, case, ops):

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from engines import cli
+import cryptoframe_cli as cli
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import pytest
 
 import cryptoframe as cf
 from cryptoframe import _registry
-from engines.software import SoftwareProvider
+from cryptoframe_engines.software import SoftwareProvider
 from support.programs import openssl, run
 from support.tokens import stored_objects
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import cryptoframe as cf
-from engines.cuda import _compiler
+from cryptoframe_engines.cuda import _compiler
 from support import gpu
 
 # Before any test can load a real driver. It finds no device until the fixture switches it on.
@@ -63,7 +63,7 @@ def expected(software):
 @pytest.fixture
 def launches(monkeypatch):
     """A list of functions, each called as `f(lane, kernel's name, offsets)` before each launch."""
-    from engines.cuda._driver import Device, Lane
+    from cryptoframe_engines.cuda._driver import Device, Lane
 
     names, watchers, load, launch = {}, [], Device.load, Lane.launch
 

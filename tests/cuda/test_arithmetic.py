@@ -9,8 +9,8 @@ import struct
 import pytest
 from gmpy2 import invert, powmod
 
-from engines.cuda import _layout
-from engines.cuda._layout import LIMB_BITS, THREADS
+from cryptoframe_engines.cuda import _layout
+from cryptoframe_engines.cuda._layout import LIMB_BITS, THREADS
 from support import gpu
 
 shapes = pytest.mark.parametrize("shape", gpu.SHAPES, ids=lambda shape: str(32 * shape.words))

@@ -7,7 +7,7 @@ from argparse import Namespace
 import pytest
 
 import cryptoframe as cf
-from engines._common import host_keys
+from cryptoframe_engines._common import host_keys
 from support import gpu
 from support.programs import ROOT, run
 

@@ -7,8 +7,8 @@ from functools import cache
 import pytest
 
 import cryptoframe as cf
-from engines.cuda import _compiler, _layout
-from engines.cuda._pipeline import SIGN
+from cryptoframe_engines.cuda import _compiler, _layout
+from cryptoframe_engines.cuda._pipeline import SIGN
 from support import gpu
 from support.programs import run
 

@@ -8,8 +8,8 @@ import pytest
 from cuda.bindings import driver
 
 import cryptoframe as cf
-from engines.cuda import _compiler, _driver
-from engines.cuda._layout import THREADS
+from cryptoframe_engines.cuda import _compiler, _driver
+from cryptoframe_engines.cuda._layout import THREADS
 from support import gpu
 from support.programs import python
 

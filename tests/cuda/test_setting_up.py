@@ -11,8 +11,8 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 import cryptoframe as cf
-from engines.cuda import _cache, _compiler, _probe
-from engines.cuda._layout import Shape
+from cryptoframe_engines.cuda import _cache, _compiler, _probe
+from cryptoframe_engines.cuda._layout import Shape
 from support import gpu
 from support.programs import python
 
@@ -59,7 +59,7 @@ def test_an_older_nvrtc_is_given_no_option_that_it_lacks(monkeypatch):
 def test_asking_without_a_driver_loads_none_of_nvidias_packages():
     program = """
         import sys, cryptoframe as cf
-        from engines.cuda import _probe
+        from cryptoframe_engines.cuda import _probe
         _probe._DRIVER = "absent.so"
         print(not cf.available()["cuda"], "cuda.bindings" in sys.modules)
     """
@@ -138,7 +138,7 @@ def test_a_cache_that_is_not_private_is_neither_read_nor_written(cache, monkeypa
     assert "compiled again next time" in caplog.text
 
 
-def test_writers_at_once_leave_one_whole_file(cache):
+def test_writers_at_once_leave_one_atomic_write(cache):
     contents = [bytes([number]) * 100_000 for number in range(16)]
     with ThreadPoolExecutor(16) as threads:
         seen = set(threads.map(lambda each: _cache.cached("name", lambda: each), contents))

@@ -1,4 +1,4 @@
-"""Encrypted files, against a reader written from docs/files.md and the C2SP specification."""
+"""Encrypted files, against a reader written from docs/guide/files.md and the C2SP specification."""
 
 import hashlib
 import hmac

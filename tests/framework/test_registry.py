@@ -23,12 +23,13 @@ def echo(monkeypatch):
 def test_importing_loads_no_engine_and_opening_loads_one():
     source = """
         import sys, cryptoframe
-        watched = "engines.software", "engines.pkcs11", "engines.mau", "pkcs11", "gmpy2", "rich"
+        watched = [f"cryptoframe_engines.{name}" for name in ("software", "pkcs11", "mau")]
+        watched += ["pkcs11", "gmpy2", "rich"]
         print([name for name in ("engines", "pytest", *watched) if name in sys.modules])
         cryptoframe.open().generate_key(cryptoframe.RSA(2048))
         print([name for name in watched if name in sys.modules])
     """
-    assert python(source).stdout.split("\n")[:2] == ["[]", "['engines.software']"]
+    assert python(source).stdout.split("\n")[:2] == ["[]", "['cryptoframe_engines.software']"]
 
 
 @pytest.mark.parametrize(

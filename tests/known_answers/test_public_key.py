@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from cryptography.hazmat.primitives.asymmetric.utils import encode_dss_signature
 
 import cryptoframe as cf
-from engines._common import host_keys
+from cryptoframe_engines._common import host_keys
 from support.programs import openssl
 from support.vectors import hash_name, lines, nist, numbers, octets, rsa_labs
 

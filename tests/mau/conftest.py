@@ -1,6 +1,6 @@
 import pytest
 
-from engines.mau._command import main
+from cryptoframe_engines.mau._command import main
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import gmpy2
 import pytest
 
 import cryptoframe as cf
-from engines._common import host_keys
-from engines.mau import _rsa
+from cryptoframe_engines._common import host_keys
+from cryptoframe_engines.mau import _rsa
 from support.programs import python
 from support.vectors import nist, octets
 

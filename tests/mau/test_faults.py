@@ -1,7 +1,7 @@
 import pytest
 
 import cryptoframe as cf
-from engines.mau import _faults
+from cryptoframe_engines.mau import _faults
 
 CURVE = cf.EC("P-256")
 

@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cryptoframe as cf
-from engines.mau import _fit, _virtual_time
-from engines.mau._profile import Profile
-from engines.mau._profile_file import load
-from engines.mau._work import Work
+from cryptoframe_engines.mau import _fit, _virtual_time
+from cryptoframe_engines.mau._profile import Profile
+from cryptoframe_engines.mau._profile_file import load
+from cryptoframe_engines.mau._work import Work
 from support.programs import ROOT, run
 
 # A run of the benchmark on SoftHSM, on two cores, less the fields that a fit does not read.
@@ -221,7 +221,7 @@ def test_mistakes_are_named_and_lose_nothing(command, arguments, message):
 
 
 def test_the_docs_commands_run_and_print_what_the_page_shows():
-    page = (ROOT / "docs/mau-profiles.md").read_text()
+    page = (ROOT / "docs/engines/mau-profiles.md").read_text()
     blocks = re.findall(r"^```console\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
     output = ""
     for line in "".join(blocks).splitlines():

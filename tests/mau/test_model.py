@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cryptoframe as cf
-from engines.mau import _virtual_time
-from engines.mau._cost import job
-from engines.mau._profile import Profile
-from engines.mau._profile_file import load
-from engines.mau._work import Work
+from cryptoframe_engines.mau import _virtual_time
+from cryptoframe_engines.mau._cost import job
+from cryptoframe_engines.mau._profile import Profile
+from cryptoframe_engines.mau._profile_file import load
+from cryptoframe_engines.mau._work import Work
 
 CBC = cf.CBC(bytes(16), padding=False)
 

@@ -10,9 +10,9 @@ import pytest
 import simpy
 
 import cryptoframe as cf
-from engines.mau import _real_time, _rsa
-from engines.mau._cost import Job
-from engines.mau._profile import Profile
+from cryptoframe_engines.mau import _real_time, _rsa
+from cryptoframe_engines.mau._cost import Job
+from cryptoframe_engines.mau._profile import Profile
 from support.programs import python
 from support.tokens import wait_until
 

@@ -5,12 +5,12 @@ from pathlib import Path
 import pytest
 
 import cryptoframe as cf
-from engines.mau._profile import CONSTANTS, ORIGINS, as_text
-from engines.mau._profile_file import BUILT_IN, as_toml, load
+from cryptoframe_engines.mau._profile import CONSTANTS, ORIGINS, as_text
+from cryptoframe_engines.mau._profile_file import BUILT_IN, as_toml, load
 from support.programs import ROOT
 
 SAMPLE = Path(__file__).with_name("samples") / "format-1.toml"
-PAGE = ROOT / "docs/mau-profiles.md"
+PAGE = ROOT / "docs/engines/mau-profiles.md"
 
 
 @pytest.fixture

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import pytest
 
-from engines._common.published import figures
-from engines.mau import _published
-from engines.mau._profile_file import BUILT_IN, load
-from engines.mau._virtual_time import rate
-from engines.mau._work import takes
+from cryptoframe_engines._common.published import figures
+from cryptoframe_engines.mau import _published
+from cryptoframe_engines.mau._profile_file import BUILT_IN, load
+from cryptoframe_engines.mau._virtual_time import rate
+from cryptoframe_engines.mau._work import takes
 from support.programs import ROOT, run
 
 
@@ -18,7 +18,7 @@ def test_every_figure_is_met_and_the_docs_hold_the_tables():
     *tables, _legend = run(sys.executable, "-m", "engines.mau", "published").stdout.split("\n\n")
     assert len(tables) == 3
     for table in tables:
-        assert table in (ROOT / "docs/mau-model.md").read_text()
+        assert table in (ROOT / "docs/engines/mau-model.md").read_text()
     allowed = re.findall(r"^\| (\w+) .* ([+-][\d.]+)% \| +(\d+)% \|", tables[0], re.MULTILINE)
     assert [
         (device, limit) for device, error, limit in allowed if abs(float(error)) < int(limit)
@@ -68,7 +68,7 @@ def test_the_t2_signs_faster_than_the_t1_in_the_ratio_of_their_ratings(algorithm
 
 def test_the_docs_give_the_peaks_beside_the_ratings():
     signing, aes = _published._signing("rsa1024"), _published._INIT_ONCE
-    page = (ROOT / "docs/mau-model.md").read_text()
+    page = (ROOT / "docs/engines/mau-model.md").read_text()
     for device, work, scale, rated in [
         ("t1", signing, 1, 20_000),
         ("t2", signing, 1, 37_000),

@@ -1,7 +1,7 @@
 import pytest
 
 import cryptoframe as cf
-from engines._common.softhsm import throwaway_token
+from cryptoframe_engines._common.softhsm import throwaway_token
 from support.tokens import RemoteToken, add_token
 
 

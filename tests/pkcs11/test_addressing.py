@@ -5,7 +5,7 @@ from urllib.parse import quote
 import pytest
 
 import cryptoframe as cf
-from engines._common import modules
+from cryptoframe_engines._common import modules
 from support.programs import run
 from support.tokens import add_token
 

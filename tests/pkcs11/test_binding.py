@@ -8,7 +8,7 @@ import pytest
 
 import cryptoframe as cf
 import pkcs11
-from engines.pkcs11._binding import Cursor, Functions, Library, return_code
+from cryptoframe_engines.pkcs11._binding import Cursor, Functions, Library, return_code
 from pkcs11 import KeyType, Mechanism
 from support.programs import python
 from support.tokens import module
@@ -111,7 +111,7 @@ def test_its_parameters_cannot_say_every_nonce_or_counter():
 def test_its_gcm_fails_on_nss(nss):
     source = """
         import sys, pkcs11, cryptoframe as cf
-        from engines._common.modules import find_module
+        from cryptoframe_engines._common.modules import find_module
         engine = cf.open(sys.argv[1])
         token = pkcs11.lib(str(find_module("softokn3"))).get_token(token_label="NSS Certificate DB")
         key = token.open().generate_key(pkcs11.KeyType.AES, 128)

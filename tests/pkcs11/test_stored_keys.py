@@ -14,7 +14,7 @@ from pkcs11.util.ec import encode_named_curve_parameters
 
 import cryptoframe as cf
 import pkcs11
-from engines.pkcs11._attributes import public_key_from
+from cryptoframe_engines.pkcs11._attributes import public_key_from
 from pkcs11 import Attribute, KeyType, MechanismFlag, ObjectClass
 from support.programs import openssl, run
 from support.tokens import pkcs11_tool, stored_objects

@@ -7,13 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cryptoframe as cf
-from engines.serve import _wire
-from engines.serve._client import CALLS, Client
-from engines.serve._codes import CKR
-from engines.serve._contents import gather
-from engines.serve._mechanisms import SCHEMES
-from engines.serve._token import Token
-from engines.serve._wire import ATTRIBUTE_TYPES, Malformed
+from cryptoframe_cli.serve import _wire
+from cryptoframe_cli.serve._client import CALLS, Client
+from cryptoframe_cli.serve._codes import CKR
+from cryptoframe_cli.serve._contents import gather
+from cryptoframe_cli.serve._mechanisms import SCHEMES
+from cryptoframe_cli.serve._token import Token
+from cryptoframe_cli.serve._wire import ATTRIBUTE_TYPES, Malformed
 from pkcs11 import Mechanism
 from support.served import CALLS as NUMBERED
 from support.served import Calls, array, u32, ulong

@@ -13,11 +13,11 @@ from pathlib import Path
 import pytest
 
 import cryptoframe as cf
-from engines.serve import _limits, _stats
-from engines.serve._client import Client, Session
-from engines.serve._objects import ServedKey, key_objects
-from engines.serve._pin import Pin
-from engines.serve._token import Token
+from cryptoframe_cli.serve import _limits, _stats
+from cryptoframe_cli.serve._client import Client, Session
+from cryptoframe_cli.serve._objects import ServedKey, key_objects
+from cryptoframe_cli.serve._pin import Pin
+from cryptoframe_cli.serve._token import Token
 from pkcs11 import Mechanism
 from support.served import PIN, Caller, Refused, array, frame, request, serve_here, u32
 from support.tokens import wait_until

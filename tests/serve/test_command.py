@@ -18,9 +18,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import cryptoframe as cf
-from engines.serve import _run, _socket, _stats, add_commands
-from engines.serve._contents import gather
-from engines.serve._socket import listening
+from cryptoframe_cli.serve import _run, _socket, _stats, add_commands
+from cryptoframe_cli.serve._contents import gather
+from cryptoframe_cli.serve._socket import listening
 from pkcs11 import Attribute, Mechanism, ObjectClass
 from support.programs import openssl, python, run
 from support.served import CRYPTOFRAME, PIN, Caller, array, frame, request, serve, socket_path, u32
@@ -62,7 +62,8 @@ def test_a_device_that_has_hung_does_not_keep_the_server_alive(remote):
     with cf.open(remote.addressed_spec) as engine:
         engine.generate_key(cf.EC("P-256"), label="key", persistent=True)
     hasty = (
-        "from engines import cli, serve; serve._limits.DRAIN_SECONDS = 0.1;"
+        "import cryptoframe_cli as cli; from cryptoframe_cli import serve;"
+        " serve._limits.DRAIN_SECONDS = 0.1;"
         " serve._limits.CLOSE_SECONDS = 0.1; raise SystemExit(cli.main())"
     )
     variables = {"CRYPTOFRAME_ENGINE": remote.addressed_spec}
@@ -82,7 +83,7 @@ def test_a_device_that_has_hung_does_not_keep_the_server_alive(remote):
 def test_the_servers_memory_is_closed_before_it_reads_a_secret(tmp_path):
     source = """
         import ctypes, resource
-        from engines import cli
+        import cryptoframe_cli as cli
         dumpable = lambda: ctypes.CDLL(None).prctl(3)
         print(dumpable())
         cli.main(["serve", "--socket", "socket", "--token-pin-file", "missing"])

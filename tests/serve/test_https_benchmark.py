@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from engines.bench.https import _command, _load, _programs, _sites
-from engines.bench.https._contest import Contest, Entrant, Plan
+from cryptoframe_engines.bench.https import _command, _load, _programs, _sites
+from cryptoframe_engines.bench.https._contest import Contest, Entrant, Plan
 from support.programs import run
 from support.tokens import wait_until
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from engines.bench.https._nginx import nginx
+from cryptoframe_engines.bench.https._nginx import nginx
 from support.programs import ROOT, run
 from support.served import PIN, serve
 from support.tokens import wait_until
@@ -77,7 +77,7 @@ def test_new_workers_reach_a_server_that_was_restarted(files, tmp_path):
     ("page", "expected"), [("nginx.md", "hello\n"), ("serve.md", "Label: signer")]
 )
 def test_the_docs_commands_work(page, expected, tmp_path):
-    text = (ROOT / "docs" / page).read_text()
+    text = (ROOT / "docs/tools" / page).read_text()
     commands = "\n".join(re.findall(r"^```bash\n(.*?)^```", text, re.MULTILINE | re.DOTALL))
     with socket.create_server(("127.0.0.1", 0)) as probe:
         commands = commands.replace("8443", str(probe.getsockname()[1]))

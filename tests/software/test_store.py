@@ -9,8 +9,8 @@ import pytest
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 import cryptoframe as cf
-from engines.software._record import Record
-from engines.software._vault import Vault
+from cryptoframe_engines.software._record import Record
+from cryptoframe_engines.software._vault import Vault
 from support.programs import openssl, python
 from support.samples import rsa_key
 

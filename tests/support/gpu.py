@@ -14,8 +14,8 @@ from unittest import mock
 import gmpy2
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from engines.cuda import _compiler
-from engines.cuda._layout import Shape
+from cryptoframe_engines.cuda import _compiler
+from cryptoframe_engines.cuda._layout import Shape
 
 from .programs import ROOT, run
 

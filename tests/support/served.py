@@ -13,9 +13,9 @@ import threading
 from contextlib import contextmanager
 from pathlib import Path
 
-from engines.serve._server import Server
-from engines.serve._socket import listening
-from engines.serve._stats import fetch
+from cryptoframe_cli.serve._server import Server
+from cryptoframe_cli.serve._socket import listening
+from cryptoframe_cli.serve._stats import fetch
 from support.tokens import module
 
 CRYPTOFRAME = sys.executable, "-m", "engines.cli"

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import quote
 
-from engines._common.modules import find_module
+from cryptoframe_engines._common.modules import find_module
 from support.programs import run
 
 NSS_PIN = "nss-pin-1234"

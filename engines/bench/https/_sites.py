@@ -24,7 +24,7 @@ from ._load import Burst, load
 from ._nginx import Nginx, nginx
 from ._programs import Failed, eventually, find, last_line, running
 
-_CRYPTOFRAME = (sys.executable, "-m", "engines.cli")
+_CRYPTOFRAME = (sys.executable, "-m", "cryptoframe_cli")
 _LABEL = "https-benchmark"
 _KEY_FILE = f"{_LABEL}.key"
 _SERVE_LOG = "cryptoframe serve.log"

@@ -12,12 +12,12 @@ from typing import BinaryIO
 from cryptography.cobblestone import Cobblestone256Decryptor, Cobblestone256Encryptor
 from cryptography.exceptions import InvalidTag
 
-from .._arguments import of_type
 from .._engine import Engine
 from .._errors import decryption_failed
 from .._keys import Key
 from .._mechanisms import OAEP
-from .output import file_errors, output_path, require_writable, whole_file
+from .._util.arguments import of_type
+from .._util.files import atomic_write, file_errors, output_path, require_writable
 
 Location = str | os.PathLike[str]
 Progress = Callable[[int], object]
@@ -44,7 +44,7 @@ def encrypt_file(
     output: AbstractContextManager[BinaryIO]
     if isinstance(destination, str | os.PathLike):
         require_writable(path := output_path(destination), of_type(overwrite, bool, "overwrite"))
-        output = whole_file(path, overwrite=overwrite)
+        output = atomic_write(path, overwrite=overwrite)
     else:
         output = nullcontext(_open_file(destination, "write", "destination"))
     with reading(source, progress) as read:
@@ -81,7 +81,7 @@ def decrypt_file(
         else:
             data_key = envelope.unseal(of_type(key, Key, "key"), header)
         cipher = Cobblestone256Decryptor(data_key, bytes(header))
-        with suppress(InvalidTag), whole_file(output, overwrite=overwrite, private=True) as file:
+        with suppress(InvalidTag), atomic_write(output, overwrite=overwrite, private=True) as file:
             while piece := read(_PIECE_BYTES):
                 file.write(cipher.update(piece))
             file.write(cipher.finalize())

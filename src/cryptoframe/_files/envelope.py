@@ -1,6 +1,6 @@
 """The header of an encrypted file: a fresh data key, wrapped by an engine's key.
 
-docs/files.md specifies the format. It is stored by users, so it changes only with its version.
+docs/guide/files.md specifies the format. Users store it, so it changes only with its version.
 """
 
 from __future__ import annotations
@@ -15,12 +15,12 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from .._arguments import MAX_NAME_BYTES, of_type
 from .._engine import Engine
 from .._errors import DecryptionFailed, InvalidInput, KeyNotFound, Unsupported, decryption_failed
 from .._keys import Key, PrivateKey, PublicKey, SecretKey
 from .._mechanisms import GCM, OAEP
 from .._specs import AES, EC, RSA
+from .._util.arguments import MAX_NAME_BYTES, of_type
 
 MAGIC = b"cryptoframe-file"
 FORMAT = 1

@@ -17,9 +17,9 @@ from cryptography.hazmat.primitives.serialization import pkcs12
 from cryptography.utils import CryptographyDeprecationWarning
 
 from .._adapters import Adapter
-from .._arguments import as_bytes
 from .._errors import AuthenticationFailed, InvalidInput, Unsupported
 from .._pyca import is_private, is_public
+from .._util.arguments import as_bytes
 from . import openssh
 from .pbes2 import PasswordKey
 

@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any, TypeVar
 
 from .. import _rules
-from .._arguments import of_type, one_of
 from .._dispatch import Dispatcher
 from .._engine import Engine
 from .._errors import Error, InvalidInput, PermissionDenied, Unsupported, reason_of
@@ -24,6 +23,7 @@ from .._restrictions import Restrictions
 from .._routes import Explanation, Route
 from .._specs import AES, HMACKey, KeySpec
 from .._stats import Referrals
+from .._util.arguments import of_type, one_of
 from ..provider import ProviderKey, Request
 from . import _search
 from ._costs import CostTable

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ._errors import InvalidInput
+from .._errors import InvalidInput
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer

@@ -17,8 +17,8 @@ from cryptography.hazmat.primitives.serialization import (
 )
 
 import cryptoframe as cf
+from cryptoframe.provider import read_bytes
 
-from .._common.small_files import read_small
 from ._log import log
 from ._objects import (
     ServedKey,
@@ -81,13 +81,13 @@ def gather(
     for path in dict.fromkeys(key_files):
         if path.stem in (each.label for each in keys):
             raise cf.InvalidInput(f"{path}: another key is labelled {path.stem!r}; rename the file")
-        content = read_small(path, _MOST_FILE_BYTES)
+        content = read_bytes(path, _MOST_FILE_BYTES)
         keys.append(file_key(engine, path, content, password))
         certificates += _certificates(path, _pem_bodies(path, content))
     if not keys:
         raise cf.KeyNotFound(f"{engine.name} has no RSA or EC key to serve; give one with --key")
     for path in certificate_files:
-        content = read_small(path, _MOST_FILE_BYTES)
+        content = read_bytes(path, _MOST_FILE_BYTES)
         certificates += _certificates(path, _pem_bodies(path, content) or [content])
     owners = {each.public.der(): each for each in reversed(keys) if each.public}
     certificates += [

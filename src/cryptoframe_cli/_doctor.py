@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass
 
 import cryptoframe as cf
 from cryptoframe import _config
+from cryptoframe_engines._common.terminal import open_engine
 
-from .._common.terminal import open_engine
 from ._catalogue import USES, Use
 from ._options import Commands, command
 from ._output import message_of, printable, report

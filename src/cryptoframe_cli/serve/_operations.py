@@ -6,8 +6,13 @@ import hashlib
 from typing import Any
 
 import cryptoframe as cf
+from cryptoframe_engines._common.encodings import (
+    byte_length,
+    digest_info,
+    signature_to_der,
+    signature_to_raw,
+)
 
-from .._common.encodings import byte_length, digest_info, signature_to_der, signature_to_raw
 from ._codes import CKR, Refusal
 from ._mechanisms import DIGEST_BYTES, Scheme
 

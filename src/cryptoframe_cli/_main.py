@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 import cryptoframe as cf
+from cryptoframe_engines._common.terminal import Parser
 
-from .. import serve
-from .._common.terminal import Parser
-from . import _doctor, _files, _keys, _listing
+from . import _doctor, _files, _keys, _listing, serve
 from ._output import complain
 
 _FAILED, _INTERRUPTED = 1, 130

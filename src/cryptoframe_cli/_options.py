@@ -9,8 +9,7 @@ from typing import Any, BinaryIO
 
 import cryptoframe as cf
 from cryptoframe._files.encryption import reading
-
-from .._common.terminal import add_engine_options
+from cryptoframe_engines._common.terminal import add_engine_options
 
 Commands = Any
 """What argparse's `add_subparsers` returns."""

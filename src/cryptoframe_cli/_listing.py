@@ -6,9 +6,9 @@ from typing import Any
 
 import cryptoframe as cf
 from cryptoframe import _config
+from cryptoframe_engines._common import modules
+from cryptoframe_engines._common.terminal import open_engine
 
-from .._common import modules
-from .._common.terminal import open_engine
 from ._catalogue import USES
 from ._options import Commands, command
 from ._output import described, report, table
@@ -48,7 +48,7 @@ def _engines(options: Namespace) -> int:
 
 
 def _tokens(options: Namespace) -> int:
-    from ..pkcs11 import tokens_of
+    from cryptoframe_engines.pkcs11 import tokens_of
 
     tokens, problems = [], []
     for module in options.module or map(str, modules.token_modules()):

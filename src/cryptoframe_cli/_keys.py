@@ -8,9 +8,9 @@ from functools import partial
 from typing import Any
 
 import cryptoframe as cf
-from cryptoframe._files.output import output_path, require_writable, whole_file
+from cryptoframe._util.files import atomic_write, output_path, require_writable
+from cryptoframe_engines._common.terminal import open_engine, secret
 
-from .._common.terminal import open_engine, secret
 from . import _options
 from ._options import STANDARD_STREAM, Commands, command
 from ._output import described, printable, report
@@ -78,7 +78,7 @@ def _export(options: Namespace) -> int:
             if options.password_file is None and password != _password(options, "it again"):
                 raise cf.AuthenticationFailed("the two passwords differ")
             content = key.export(password=password)
-    with whole_file(path, overwrite=options.force, private=True) as file:
+    with atomic_write(path, overwrite=options.force, private=True) as file:
         file.write(content)
     return _tell(options, "Exported", key)
 
@@ -93,7 +93,7 @@ def _public_key(options: Namespace) -> int:
     result = {"key": described(key), "pem": pem.decode()}
     if options.output in (None, STANDARD_STREAM):
         return report(options, result, *pem.decode().splitlines())
-    with whole_file(output_path(options.output), overwrite=options.force) as file:
+    with atomic_write(output_path(options.output), overwrite=options.force) as file:
         file.write(pem)
     return report(options, result, f"Wrote {options.output}")
 
@@ -118,8 +118,7 @@ def _delete(options: Namespace) -> int:
 def _read(content: bytes, password: bytes | None) -> tuple[Any, Any]:
     """A secret key's spec and value, or None and pyca's key."""
     from cryptoframe._files import keys  # these are slow to import
-
-    from ..software._record import stored_secret
+    from cryptoframe_engines.software._record import stored_secret
 
     return stored_secret(content, password) or (None, keys.load(content, password))
 

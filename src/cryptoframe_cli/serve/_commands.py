@@ -4,7 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from .._common.terminal import add_engine_options
+from cryptoframe_engines._common.terminal import add_engine_options
+
 from . import _limits
 
 

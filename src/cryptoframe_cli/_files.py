@@ -9,9 +9,9 @@ from typing import Any
 
 import cryptoframe as cf
 from cryptoframe._files.encryption import reading
-from cryptoframe._files.output import output_path, require_writable, whole_file
+from cryptoframe._util.files import atomic_write, output_path, require_writable
+from cryptoframe_engines._common.terminal import open_engine
 
-from .._common.terminal import open_engine
 from . import _options
 from ._options import STANDARD_STREAM, Commands, command, source
 from ._output import described, progress, report
@@ -60,7 +60,7 @@ def _sign(options: Namespace) -> int:
         if not options.json:
             sys.stdout.buffer.write(signature)
         return report(options, result)
-    with whole_file(output, overwrite=options.force) as file:
+    with atomic_write(output, overwrite=options.force) as file:
         file.write(signature)
     return report(options, result, f"Wrote {output}")
 

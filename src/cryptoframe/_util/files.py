@@ -15,7 +15,7 @@ _CALLERS_FAULT = (errno.ENOENT, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG,
 
 
 @contextmanager
-def whole_file(path: Path, *, overwrite: bool, private: bool = False) -> Iterator[BinaryIO]:
+def atomic_write(path: Path, *, overwrite: bool, private: bool = False) -> Iterator[BinaryIO]:
     """The file gets its name, durably, only when the block ends without an error.
 
     Where Linux allows, it has no name at all until then, so that even SIGKILL leaves nothing.
@@ -53,7 +53,7 @@ def output_path(name: str | os.PathLike[str]) -> Path:
 
 
 def require_writable(path: Path, overwrite: bool) -> None:
-    """To be asked before any work is done. The last word is `whole_file`'s."""
+    """To be asked before any work is done. The last word is `atomic_write`'s."""
     with file_errors("write", path):
         if not os.path.lexists(path):
             path.parent.stat()
@@ -70,7 +70,9 @@ def file_errors(verb: str, path: object) -> Iterator[None]:
     try:
         yield
     except FileExistsError:
-        raise InvalidInput(f"{path} exists; choose another name, or ask to overwrite it") from None
+        raise InvalidInput(
+            f"{path} exists", hint="choose another name, or ask to overwrite it", needs="overwrite"
+        ) from None
     except OSError as error:
         kind = InvalidInput if error.errno in _CALLERS_FAULT else Error
         kind = PermissionDenied if isinstance(error, PermissionError) else kind

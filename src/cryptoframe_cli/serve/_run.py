@@ -17,9 +17,9 @@ from pathlib import Path
 from urllib.parse import quote
 
 import cryptoframe as cf
+from cryptoframe_engines._common.terminal import open_engine, read_secret, secret
 from pkcs11 import Attribute, ObjectClass
 
-from .._common.terminal import open_engine, read_secret, secret
 from . import _limits
 from ._contents import gather
 from ._log import log
