@@ -13,6 +13,21 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--soak", action="store_true", help="run the load tests at their full size")
+    parser.addoption("--all", action="store_true", help="add the tests that need conda-forge")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--all"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("conda")])
+        items[:] = [item for item in items if not item.get_closest_marker("conda")]
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if not config.getoption("--all"):
+        terminalreporter.write_line(
+            "Left out: the tests on Vault, post-quantum NSS and OpenSSL 4, which come from "
+            "conda-forge. `scripts/test --all` adds them."
+        )
 
 
 @pytest.fixture
