@@ -1,11 +1,16 @@
 import os
+import shutil
+from dataclasses import replace
 
 import pytest
 from hypothesis import settings
 
 import cryptoframe as cf
 from cryptoframe_engines._common.softhsm import throwaway_token
+from support import conda
+from support.programs import run
 from support.tokens import RemoteToken, nss_database
+from support.tpm import software_tpm
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
@@ -57,6 +62,42 @@ def nss(tmp_path_factory, monkeypatch):
     # NSS derives its storage key anew for each use of a stored key, by default in 10,000 rounds.
     monkeypatch.setenv("NSS_MAX_MP_PBE_ITERATION_COUNT", "10")
     return nss_database(tmp_path_factory.mktemp("nss"))
+
+
+@pytest.fixture(scope="session")
+def current_nss_module(tmp_path_factory):
+    return conda.load_nss(tmp_path_factory.mktemp("nss-libraries"))
+
+
+@pytest.fixture
+def current_nss(current_nss_module, tmp_path_factory, monkeypatch):
+    """The spec of a new database on NSS 3.129. It needs the mark `conda`."""
+    monkeypatch.setenv("NSS_MAX_MP_PBE_ITERATION_COUNT", "10")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(current_nss_module.parent))  # for child processes
+    return nss_database(tmp_path_factory.mktemp("nss"), module=current_nss_module)
+
+
+@pytest.fixture(scope="session")
+def openssl4():
+    """Runs OpenSSL 4's command and returns its output. It needs the mark `conda`."""
+    program = conda.prefix("openssl=4.0.1") / "bin" / "openssl"
+    return lambda *arguments, **options: run(program, *arguments, text=False, **options).stdout
+
+
+@pytest.fixture(scope="session")
+def running_tpm():
+    with software_tpm() as token:
+        yield token
+
+
+@pytest.fixture
+def tpm(running_tpm, tmp_path_factory, monkeypatch):
+    """A new, empty tpm2-pkcs11 token, with the same attributes as `softhsm`."""
+    token = replace(running_tpm, directory=tmp_path_factory.mktemp("tpm"))
+    shutil.copytree(running_tpm.directory, token.directory, dirs_exist_ok=True)
+    for name, value in token.environment.items():
+        monkeypatch.setenv(name, value)
+    return token
 
 
 @pytest.fixture

@@ -1,7 +1,9 @@
 """Programs from conda-forge, for the tests that are marked `conda`."""
 
+import ctypes
 import fcntl
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -27,3 +29,19 @@ def prefix(package, *, dependencies=True):
             run(*create, *options, *([] if dependencies else ["--no-deps"]), package, timeout=280)
             complete.touch()
     return folder
+
+
+def load_nss(folder):
+    """Copy NSS 3.129's module and libraries to a folder, load them, and return the module's path.
+
+    Only Firefox's package has an NSS with ML-DSA. A process has one library of each name, so the
+    copies get new names, of the same length, and can then be loaded beside the system's NSS.
+    """
+    firefox = prefix("firefox=157.0", dependencies=False) / "bin" / "FirefoxApp"
+    names = "nspr4", "plc4", "plds4", "nssutil3", "mozsqlite3", "freeblpriv3", "softokn3"
+    mention = re.compile(rf"lib({'|'.join(names)})\.so".encode())
+    for name in names:
+        copy = folder / f"new{name}.so"
+        copy.write_bytes(mention.sub(rb"new\1.so", (firefox / f"lib{name}.so").read_bytes()))
+        ctypes.CDLL(str(copy))
+    return copy

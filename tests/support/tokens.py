@@ -33,13 +33,14 @@ def stored_objects(token):
     return sorted(line for line in listing.splitlines() if "Object" in line)
 
 
-def nss_database(directory, pin=NSS_PIN):
-    """Make a database, and return the spec that opens it."""
+def nss_database(directory, pin=NSS_PIN, module=None):
+    """Make a database, and return the spec that opens it: by default, with the system's NSS."""
     (directory / "pin").write_text(f"{pin}\n")
     password = ("-f", directory / "pin") if pin else ("--empty-password",)
     run("certutil", "-N", "-d", f"sql:{directory}", *password)
     init_args = quote(f"configdir='sql:{directory}' certPrefix='' keyPrefix='' flags=")
-    query = f"module-name=softokn3&init-args={init_args}" + (f"&pin-value={pin}" if pin else "")
+    where = f"module-path={quote(str(module))}" if module else "module-name=softokn3"
+    query = f"{where}&init-args={init_args}" + (f"&pin-value={pin}" if pin else "")
     return f"pkcs11:token=NSS%20Certificate%20DB?{query}"
 
 
