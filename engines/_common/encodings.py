@@ -26,7 +26,7 @@ def byte_length(bits: int) -> int:
 
 
 def signature_numbers(der: bytes, limit: int) -> tuple[int, int]:
-    """The r and s of a DSA or ECDSA signature, which must be strict DER and lie under `limit`."""
+    """Decode a DSA or ECDSA signature. It must be strict DER, with r and s under `limit`."""
     try:
         r, s = decode_dss_signature(der)
     except ValueError:
@@ -37,7 +37,7 @@ def signature_numbers(der: bytes, limit: int) -> tuple[int, int]:
 
 
 def signature_to_raw(der: bytes, size: int) -> bytes:
-    """DER to r followed by s, each of `size` bytes."""
+    """Convert DER to r followed by s, each of `size` bytes."""
     r, s = signature_numbers(der, 1 << 8 * size)
     return r.to_bytes(size) + s.to_bytes(size)
 

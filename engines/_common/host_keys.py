@@ -1,12 +1,13 @@
-"""Making keys and domain parameters on the host, as pyca's objects."""
+"""Making and encoding keys and domain parameters on the host, as pyca's objects."""
 
 import secrets
 import warnings
 from functools import cache
 from typing import Any
 
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import dh, dsa, ec, ed25519, rsa
-from cryptography.hazmat.primitives.serialization import load_der_private_key, load_der_public_key
 from cryptography.utils import CryptographyDeprecationWarning
 
 import cryptoframe as cf
@@ -22,7 +23,7 @@ _SMALL_DSA_ORDER_BITS = 160
 
 
 def generate(spec: cf.KeySpec) -> Any:
-    """A new private key."""
+    """Generate a private key of a family that several engines make on the host."""
     match spec:
         case cf.RSA(bits) if bits >= _SMALLEST_PYCA_BITS:
             return rsa.generate_private_key(RSA_EXPONENT, bits)
@@ -39,12 +40,42 @@ def generate(spec: cf.KeySpec) -> Any:
         case cf.DH():
             ignore_deprecation()
             return dh.DHParameterNumbers(spec.prime, 2).parameters().generate_private_key()
-    return ed25519.Ed25519PrivateKey.generate()
+        case cf.Ed25519():
+            return ed25519.Ed25519PrivateKey.generate()
+    raise cf.Unsupported(f"{spec} keys are not generated on the host")
+
+
+def to_pkcs8(key: Any) -> bytes:
+    plain = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    return bytes(key.private_bytes(serialization.Encoding.DER, *plain))
+
+
+def to_spki(key: Any) -> bytes:
+    spki = serialization.PublicFormat.SubjectPublicKeyInfo
+    return bytes(key.public_bytes(serialization.Encoding.DER, spki))
+
+
+def from_pkcs8(der: bytes, *, validate: bool = True) -> Any:
+    ignore_deprecation()
+    try:
+        return serialization.load_der_private_key(
+            der, None, unsafe_skip_rsa_key_validation=not validate
+        )
+    except UnsupportedAlgorithm as error:
+        raise cf.Unsupported(str(error)) from None
+
+
+def from_spki(der: bytes) -> Any:
+    ignore_deprecation()
+    try:
+        return serialization.load_der_public_key(der)
+    except UnsupportedAlgorithm as error:
+        raise cf.Unsupported(str(error)) from None
 
 
 @cache
 def dsa_parameters(bits: int) -> tuple[int, int, int]:
-    """p, q and g. They are public and take seconds to find, so a process's keys share them."""
+    """Return p, q and g. They are public and slow to find, so a process's keys share them."""
     if bits >= _SMALLEST_PYCA_BITS:
         ignore_deprecation()
         numbers = dsa.generate_parameters(bits).parameter_numbers()
@@ -60,16 +91,14 @@ def dsa_private_key(p: int, q: int, g: int, x: int) -> Any:
 
     algorithm = {"algorithm": "dsa", "parameters": {"p": p, "q": q, "g": g}}
     der = PrivateKeyInfo({"version": 0, "private_key_algorithm": algorithm, "private_key": x})
-    ignore_deprecation()
-    return load_der_private_key(der.dump(), None)
+    return from_pkcs8(der.dump())
 
 
 def dsa_public_key(p: int, q: int, g: int, y: int) -> Any:
     from asn1crypto.keys import PublicKeyInfo
 
     algorithm = {"algorithm": "dsa", "parameters": {"p": p, "q": q, "g": g}}
-    ignore_deprecation()
-    return load_der_public_key(PublicKeyInfo({"algorithm": algorithm, "public_key": y}).dump())
+    return from_spki(PublicKeyInfo({"algorithm": algorithm, "public_key": y}).dump())
 
 
 def dh_public_key(p: int, g: int, y: int) -> Any:
@@ -89,7 +118,7 @@ def rsa_private_key(p: int, q: int, d: int, e: int) -> rsa.RSAPrivateKey:
 
 
 def ignore_deprecation() -> None:
-    """pyca warns about each use of its DSA and DH classes, which our callers never made.
+    """Silence pyca's warnings about its DSA and DH classes, which our callers did not name.
 
     `catch_warnings` is not thread-safe, so this is a lasting filter, for this package alone.
     """
@@ -99,7 +128,7 @@ def ignore_deprecation() -> None:
 
 
 def _small_rsa(bits: int) -> rsa.RSAPrivateKey:
-    """The historic sizes, which pyca will use but not generate."""
+    """Generate a key of a historic size, which pyca will use but not generate."""
     while True:
         p, q = _prime(bits // 2), _prime(bits // 2)
         if p != q and p % RSA_EXPONENT != 1 and q % RSA_EXPONENT != 1:
@@ -108,7 +137,7 @@ def _small_rsa(bits: int) -> rsa.RSAPrivateKey:
 
 
 def _prime(bits: int, one_modulo: int = 2) -> int:
-    """A random prime with its two top bits set, so that a product of two has its full length."""
+    """Draw a prime with its two top bits set, so that a product of two has its full length."""
     import gmpy2  # only the historic sizes need it
 
     while True:

@@ -17,7 +17,7 @@ HASHES: dict[str, hashes.HashAlgorithm] = {
 
 @lru_cache(maxsize=256)
 def signing_arguments(mechanism: Any, prehashed: bool = False) -> tuple[Any, ...]:
-    """What follows the data in a call of `sign` or `verify`."""
+    """Return the arguments that follow the data in pyca's `sign` and `verify`."""
     if isinstance(mechanism, cf.EdDSA):
         return ()
     hash = HASHES[mechanism.hash]

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import logging
 import os
-import weakref
-from collections.abc import Iterable
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from cryptography.hazmat.primitives.hashes import Hash
@@ -16,24 +14,22 @@ from cryptography.hazmat.primitives.hashes import Hash
 import cryptoframe as cf
 from cryptoframe.provider import KeyOptions, Provider, ProviderKey, Request, read_secret, spec_of
 
-from .._common import host_keys
 from .._common.host_mechanisms import HASHES
-from ._asymmetric import AsymmetricKey, openssl
-from ._key import HostKey
-from ._secret import secret_key
+from ._algorithms import key_class
+from ._keys import Material, SoftwareKey, loaded_keys, openssl
 
 if TYPE_CHECKING:
-    from ._store import Ask, Store
+    from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
+
+    from ._store import AskSecret, KeyStore
 
 log = logging.getLogger("cryptoframe.software")
 
 Location = str | os.PathLike[str]
 
-# One object for each stored key in the process, so that destroying it reaches all who use it.
-_loaded: weakref.WeakValueDictionary[tuple[Path, str], HostKey] = weakref.WeakValueDictionary()
-
 
 class SoftwareProvider(Provider):
+    interface_version = 2
     path_options = ("dir", "password_source")
 
     def __init__(
@@ -42,46 +38,44 @@ class SoftwareProvider(Provider):
         dir: Location | None = None,
         password: str | bytes | None = None,
         password_source: Location | None = None,
-        ask_secret: Ask | None = None,
+        ask_secret: AskSecret | None = None,
     ) -> None:
-        self._store: Store | None = None
+        self._store: KeyStore | None = None
         if dir is not None:
-            from ._store import Store  # it loads asn1crypto
+            from ._store import KeyStore  # it is slow to import
 
             folder = _path(dir, "dir").resolve()
-            self._store = Store(folder, _password(password, password_source), ask_secret)
+            self._store = KeyStore(folder, _password(password, password_source), ask_secret)
             self.name, self.stores_keys = f"software:dir={quote(os.fsencode(folder))}", True
         elif password is not None or password_source is not None:
             raise cf.InvalidInput("a password is for a key store; give dir too")
 
     def check(self, request: Request) -> None:
-        """Whatever the framework lets through, pyca can do."""
+        family = key_class(request.spec)
+        if request.operation not in ("generate", "import", *family.operations):
+            raise cf.Unsupported(f"this engine's {request.spec} keys do not {request.operation}")
+        if request.mechanism and type(request.mechanism) not in family.mechanisms:
+            raise cf.Unsupported(f"this engine has no {type(request.mechanism).__name__}")
 
     def generate_key(self, spec: cf.KeySpec, options: KeyOptions) -> ProviderKey:
-        if isinstance(spec, cf.AES | cf.HMACKey):
-            return self._make(spec, os.urandom(spec.bits // 8), options)
         with openssl:
-            key = host_keys.generate(spec)
-        return self._make(spec, key, options)
+            material = key_class(spec).generate(spec)
+        return self._create(spec, material, options)
 
-    def import_key(self, key: Any, options: KeyOptions) -> ProviderKey:
-        return self._make(spec_of(key), key, options)
+    def import_key(self, key: PrivateKeyTypes | PublicKeyTypes, options: KeyOptions) -> ProviderKey:
+        return self._create(spec_of(key), key, options)
 
     def import_secret(self, spec: cf.KeySpec, raw: bytes, options: KeyOptions) -> ProviderKey:
-        return self._make(spec, raw, options)
+        return self._create(spec, raw, options)
 
-    def find_keys(self, label: str | None, id: bytes | None) -> Iterable[ProviderKey]:
-        if not (store := self._store):
-            return
-        for name, record in store.find(label, id).items():
+    def find_keys(self, label: str | None, id: bytes | None) -> Iterator[ProviderKey]:
+        for stored, file in self._store.find(label, id).items() if self._store else ():
             try:
-                yield _loaded.get((store.folder, name)) or self._stored(
-                    name, self._key(*store.material(record), record.options)
-                )
+                yield loaded_keys.get(stored) or self._key(*file.key(), file.options).bind(stored)
             except cf.Unsupported as error:
                 if label is not None or id is not None:
                     raise
-                log.warning("%s is left out: %s", store.folder / name, error)
+                log.warning("%s is left out: %s", stored.path, error)
 
     def digest(self, data: bytes, hash: str) -> bytes:
         digest = Hash(HASHES[hash])
@@ -91,26 +85,14 @@ class SoftwareProvider(Provider):
     def random(self, size: int) -> bytes:
         return os.urandom(size)
 
-    def _make(self, spec: cf.KeySpec, material: Any, options: KeyOptions) -> HostKey:
+    def _create(self, spec: cf.KeySpec, material: Material, options: KeyOptions) -> SoftwareKey:
         key = self._key(spec, material, options)
         if options.persistent and self._store:
-            return self._stored(self._store.add(spec, material, options), key)
+            return key.bind(self._store.add(spec, material, options))
         return key
 
-    def _key(self, spec: cf.KeySpec, material: Any, options: KeyOptions) -> HostKey:
-        if isinstance(material, bytes):
-            return secret_key(spec, material, options, self._make)
-        return AsymmetricKey(material, options)
-
-    def _stored(self, name: str, key: HostKey) -> HostKey:
-        assert self._store
-        key.remove_file = partial(_remove, self._store, name)
-        return _loaded.setdefault((self._store.folder, name), key)
-
-
-def _remove(store: Store, name: str) -> None:
-    store.remove(name)
-    _loaded.pop((store.folder, name), None)  # the file may come back from a backup
+    def _key(self, spec: cf.KeySpec, material: Material, options: KeyOptions) -> SoftwareKey:
+        return key_class(spec)(spec, material, options, self._create)
 
 
 def _path(path: Location, option: str) -> Path:
@@ -118,7 +100,7 @@ def _path(path: Location, option: str) -> Path:
         raise TypeError(f"{option} must be a path, not {type(path).__name__}")
     # An empty one is usually a failed substitution, and would mean the working directory.
     if not os.fspath(path).strip() or "\0" in os.fspath(path):
-        raise cf.InvalidInput(f"{option} is empty, or is no path")
+        raise cf.InvalidInput(f"{option} is empty, or is not a valid path")
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 

@@ -9,8 +9,8 @@ import pytest
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 import cryptoframe as cf
-from cryptoframe_engines.software._record import Record
-from cryptoframe_engines.software._vault import Vault
+from cryptoframe_engines.software._store.encryption import Encryption
+from cryptoframe_engines.software._store.key_file import KeyFile
 from support.programs import openssl, python
 from support.samples import rsa_key
 
@@ -145,8 +145,9 @@ def test_lost_or_newer_settings_and_a_lost_folder(folder):
 def test_a_key_from_a_later_release_is_not_used_and_hides_no_other(folder):
     add(store(folder), "later")
     [file] = folder.glob("*.pem")
-    record = Record.parse(file.read_bytes(), Vault())
-    file.write_bytes(Record(record.fields | {"expires": 0}, record.body).text(Vault()))
+    parsed = KeyFile.parse(file.read_bytes(), Encryption())
+    parsed.fields["expires"] = 0
+    file.write_bytes(parsed.dump())
     add(store(folder), "k")
     assert labels(folder) == ["k"]
     with pytest.raises(cf.Unsupported, match="later release"):

@@ -17,8 +17,8 @@ from cryptoframe._files.pbes2 import PasswordKey
 _KDF = "pbkdf2-hmac-sha256"
 
 
-class Vault:
-    """With no key, nothing is encrypted, and the MAC only shows damage."""
+class Encryption:
+    """A store's keys for encryption and the MAC. Without them, the MAC only detects damage."""
 
     def __init__(self, key: PasswordKey | None = None) -> None:
         self.key = key
@@ -26,17 +26,17 @@ class Vault:
         self._mac_key = kdf.derive(key.value) if key else b""
 
     @staticmethod
-    def opened(password: bytes, settings: dict[str, Any]) -> Vault:
-        """Raises `ValueError`, `KeyError` or `TypeError` if the settings are damaged."""
+    def from_settings(settings: dict[str, Any], password: bytes) -> Encryption:
         if settings["kdf"] != _KDF:
             raise cf.Unsupported("the store's password needs a later release of cryptoframe")
-        vault = Vault(PasswordKey(password, bytes.fromhex(settings["salt"]), settings["rounds"]))
-        if not hmac.compare_digest(vault.mac(b""), settings["check"]):
+        key = PasswordKey(password, bytes.fromhex(settings["salt"]), settings["rounds"])
+        encryption = Encryption(key)
+        if not hmac.compare_digest(encryption.mac(b""), settings["check"]):
             raise cf.AuthenticationFailed("wrong password for the key store")
-        return vault
+        return encryption
 
     @property
-    def settings(self) -> dict[str, Any] | None:
+    def settings(self) -> dict[str, object] | None:
         if not (key := self.key):
             return None
         return {"kdf": _KDF, "rounds": key.rounds, "salt": key.salt.hex(), "check": self.mac(b"")}
@@ -44,9 +44,9 @@ class Vault:
     def mac(self, data: bytes) -> str:
         return hmac.digest(self._mac_key, data, "sha256").hex()
 
-    def lock(self, plaintext: bytes) -> bytes:
+    def encrypt(self, plaintext: bytes) -> bytes:
         return self.key.encrypt(plaintext) if self.key else plaintext
 
-    def unlock(self, stored: bytes) -> bytes:
-        """Only for what has passed its MAC."""
+    def decrypt(self, stored: bytes) -> bytes:
+        """Decrypt data whose MAC has been checked."""
         return self.key.decrypt(stored) if self.key else stored

@@ -1,7 +1,6 @@
-"""The key store: a folder with a file for each key.
+"""The store's folder: its settings, its key files, and the lock that writers share.
 
-A file is written once, whole, under a random name, and is never changed. Readers therefore need no
-lock, and a writer that dies takes no other key with it.
+Each file is written atomically, so readers need no lock, and a writer that dies loses no key.
 """
 
 from __future__ import annotations
@@ -14,55 +13,71 @@ import re
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import cryptoframe as cf
 from cryptoframe._files.pbes2 import PasswordKey
 from cryptoframe._util.files import PARTIAL_PREFIX, atomic_write, file_errors
 from cryptoframe.provider import KeyOptions
 
-from .._common.gate import PATIENCE_SECONDS, wait_until
-from ._record import DAMAGE, Record
-from ._vault import Vault
+from ..._common.gate import PATIENCE_SECONDS, wait_until
+from .encryption import Encryption
+from .key_file import PARSE_ERRORS, KeyFile
 
 FORMAT = 1
 SETTINGS_FILE = "cryptoframe-store.json"
 
 _KEY_FILE = re.compile(r"[0-9a-f]{32}\.pem")
-_MOST_FILE_BYTES = 1 << 16
+_MAX_FILE_BYTES = 1 << 16
 
 log = logging.getLogger("cryptoframe.software")
 
-Ask = Callable[[str], str | bytes | None]
+AskSecret = Callable[[str], str | bytes | None]
 
 
-class Store:
-    """Nothing is created until the first key is stored."""
+@dataclass(frozen=True)
+class StoredKey:
+    """Where a key is stored."""
 
-    def __init__(self, folder: Path, password: bytes | None, ask: Ask | None) -> None:
+    path: Path
+
+    def remove(self) -> None:
+        with _locked(self.path.parent) as folder:
+            try:
+                self.path.unlink()
+            except FileNotFoundError:
+                raise cf.KeyNotFound("another process has destroyed the key") from None
+            with suppress(OSError):
+                os.fsync(folder)
+
+
+class KeyStore:
+    """A folder of keys, which is created when the first one is stored."""
+
+    def __init__(self, folder: Path, password: bytes | None, ask: AskSecret | None) -> None:
         self.folder = folder
         self._password, self._ask = password, ask
-        self._vault: Vault | None = None
+        self._encryption: Encryption | None = None
         self._settings = b""
-        self._opened()
+        self._open()
 
-    def find(self, label: str | None, id: bytes | None) -> dict[str, Record]:
-        """By file name. A damaged file might be the key that is wanted, so it is never a no."""
-        vault = self._opened()
-        if vault is None:
+    def find(self, label: str | None, id: bytes | None) -> dict[StoredKey, KeyFile]:
+        """Return the matching keys. A damaged file may be the wanted one, so a miss then fails."""
+        encryption = self._open()
+        if encryption is None:
             return {}
         found, damaged = {}, []
         for name in self._key_files():
             try:
-                record = Record.parse(self._read(name), vault)
+                file = KeyFile.parse(self._read(name), encryption)
             except FileNotFoundError:  # destroyed just now
                 continue
-            except (OSError, *DAMAGE) as error:
+            except (OSError, *PARSE_ERRORS) as error:
                 damaged.append(f"{name} ({getattr(error, 'strerror', 'damaged or altered')})")
                 continue
-            if label in (None, record.options.label) and id in (None, record.options.id):
-                found[name] = record
+            if label in (None, file.options.label) and id in (None, file.options.id):
+                found[StoredKey(self.folder / name)] = file
         if damaged:
             problem = f"{self.folder} has key files that cannot be read: {', '.join(damaged[:5])}"
             if not found or (label is None and id is None):
@@ -70,100 +85,91 @@ class Store:
             log.warning("%s", problem)
         return found
 
-    def material(self, record: Record) -> tuple[cf.KeySpec, Any]:
-        assert self._vault
-        return record.material(self._vault)
-
-    def add(self, spec: cf.KeySpec, material: Any, options: KeyOptions) -> str:
-        vault = self._opened() or self._create()
-        record = Record.of(spec, material, options, vault)
+    def add(self, spec: cf.KeySpec, material: object, options: KeyOptions) -> StoredKey:
+        encryption = self._open() or self._create()
+        file = KeyFile.of(spec, material, options, encryption)
         name = f"{os.urandom(16).hex()}.pem"
-        with self._locked():
+        with _locked(self.folder):
             for other in self.find(None, None).values():
                 if options.label is not None and other.options.label == options.label:
                     raise cf.KeyExists(f"a stored key already has the label {options.label!r}")
                 if other.options.id == options.id:
                     raise cf.KeyExists(f"a stored key already has the id {options.id.hex()}")
-            self._write(name, record.text(vault))
-        # Whoever offers to ask for a password may think that it is being used.
-        if self._ask and not vault.key and record.fields["kind"] != "public":
+            self._write(name, file.dump())
+        # A caller that offers to ask for a password may assume that the key is encrypted.
+        if self._ask and not encryption.key and file.fields["kind"] != "public":
             log.warning("the key is not encrypted: %s was made without a password", self.folder)
-        return name
+        return StoredKey(self.folder / name)
 
-    def remove(self, name: str) -> None:
-        with self._locked() as folder:
-            try:
-                (self.folder / name).unlink()
-            except FileNotFoundError:
-                raise cf.KeyNotFound("another process has destroyed the key") from None
-            with suppress(OSError):
-                os.fsync(folder)
-
-    def _opened(self) -> Vault | None:
-        """None until some process has created the store."""
+    def _open(self) -> Encryption | None:
+        """Return the store's encryption, or None if no process has created the store yet."""
         with file_errors("read", self.folder):
-            has_keys = self._vault is None and self._key_files()  # settings are written before keys
+            has_keys = (
+                self._encryption is None and self._key_files()
+            )  # settings are written before keys
             try:
                 settings = self._read(SETTINGS_FILE)
             except FileNotFoundError:
                 settings = None
-        if self._vault:
-            # As when a mount is lost. Finding no key there would have the caller make a new one.
+        if self._encryption:
+            # A mount may have been lost. Finding no key would make the caller generate another.
             if settings != self._settings:
                 raise cf.EngineUnavailable(f"the store in {self.folder} has gone, or been replaced")
         elif settings is not None:
-            self._settings, self._vault = settings, self._unlock(settings)
+            self._settings, self._encryption = settings, self._unlock(settings)
             if self.folder.stat().st_mode & stat.S_IWOTH:
                 log.warning("any user can delete or replace the keys in %s", self.folder)
         elif has_keys:
             raise cf.Error(f"{self.folder} has keys but no {SETTINGS_FILE}; restore that file")
-        return self._vault
+        return self._encryption
 
-    def _unlock(self, content: bytes) -> Vault:
+    def _unlock(self, content: bytes) -> Encryption:
         try:
             settings = json.loads(content)
             if (version := settings["format"]) != FORMAT:
                 raise cf.Unsupported(
                     f"{self.folder} is in format {version}; this release reads format {FORMAT}"
                 )
-            encryption = settings["encryption"]
-        except DAMAGE:
+            parameters = settings["encryption"]
+        except PARSE_ERRORS:
             raise self._damaged_settings() from None
-        if encryption is None:
+        if parameters is None:
             if self._password:
                 raise cf.AuthenticationFailed(
                     f"{self.folder} was made without a password, so its keys are not encrypted;"
                     " open it without one, or import the keys into a new store"
                 )
-            return Vault()
-        password = self._password or self._asked(f"the password of the key store {self.folder}")
+            return Encryption()
+        password = self._password or self._ask_for(f"the password of the key store {self.folder}")
         if not password:
             raise cf.AuthenticationFailed(
-                f"{self.folder} needs its password; give password-source=FILE, or password="
+                f"{self.folder} needs its password",
+                hint="give password-source=FILE, or password=",
+                needs="password",
             )
         try:
-            return Vault.opened(password, encryption)
-        except DAMAGE:
+            return Encryption.from_settings(parameters, password)
+        except PARSE_ERRORS:
             raise self._damaged_settings() from None
 
-    def _create(self) -> Vault:
+    def _create(self) -> Encryption:
         if self._password is None:
-            self._password = self._asked("a password for the new key store (empty for none)")
-            if self._password and self._password != self._asked("the same password again"):
+            self._password = self._ask_for("a password for the new key store (empty for none)")
+            if self._password and self._password != self._ask_for("the same password again"):
                 self._password = None
                 raise cf.AuthenticationFailed("the two passwords differ")
-        vault = Vault(PasswordKey(self._password) if self._password else None)
+        encryption = Encryption(PasswordKey(self._password) if self._password else None)
         with file_errors("write", self.folder):
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with self._locked():
-            if another_process_did := self._opened():
-                return another_process_did
-            settings = {"format": FORMAT, "encryption": vault.settings}
+        with _locked(self.folder):
+            if existing := self._open():
+                return existing
+            settings = {"format": FORMAT, "encryption": encryption.settings}
             self._write(SETTINGS_FILE, text := json.dumps(settings, indent=2).encode() + b"\n")
-            self._settings, self._vault = text, vault
-        return vault
+            self._settings, self._encryption = text, encryption
+        return encryption
 
-    def _asked(self, what: str) -> bytes | None:
+    def _ask_for(self, what: str) -> bytes | None:
         answer = self._ask(what) if self._ask else None
         if isinstance(answer, str):
             answer = answer.encode(errors="surrogateescape")
@@ -176,36 +182,37 @@ class Store:
         try:
             return sorted(filter(_KEY_FILE.fullmatch, os.listdir(self.folder)))  # noqa: PTH208
         except FileNotFoundError:
-            if self._vault is None:
+            if self._encryption is None:
                 return []
             raise cf.EngineUnavailable(f"{self.folder} has gone") from None
 
     def _read(self, name: str) -> bytes:
         with (self.folder / name).open("rb") as file:
-            return file.read(_MOST_FILE_BYTES)
+            return file.read(_MAX_FILE_BYTES)
 
     def _write(self, name: str, content: bytes) -> None:
-        for left_by_the_dead in self.folder.glob(f"{PARTIAL_PREFIX}*"):
-            left_by_the_dead.unlink()
+        for abandoned in self.folder.glob(f"{PARTIAL_PREFIX}*"):
+            abandoned.unlink()
         with atomic_write(self.folder / name, overwrite=False, private=True) as file:
             file.write(content)
 
-    @contextmanager
-    def _locked(self) -> Iterator[int]:
-        """Keeps out other writers, in any thread or process. The kernel frees a dead one's lock."""
-        with file_errors("write", self.folder):
-            folder = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
+
+@contextmanager
+def _locked(path: Path) -> Iterator[int]:
+    """Exclude other writers, in any thread or process."""
+    with file_errors("write", path):
+        folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+        try:
             try:
-                try:
-                    wait_until(lambda: _try_lock(folder))
-                except cf.EngineUnavailable:
-                    raise cf.EngineUnavailable(
-                        f"another process has had {self.folder} locked for {PATIENCE_SECONDS:.0f} s"
-                    ) from None
-                yield folder
-            finally:
-                fcntl.flock(folder, fcntl.LOCK_UN)  # a forked child may share the descriptor
-                os.close(folder)
+                wait_until(lambda: _try_lock(folder))
+            except cf.EngineUnavailable:
+                raise cf.EngineUnavailable(
+                    f"another process has had {path} locked for {PATIENCE_SECONDS:.0f} s"
+                ) from None
+            yield folder
+        finally:
+            fcntl.flock(folder, fcntl.LOCK_UN)  # a forked child may share the descriptor
+            os.close(folder)
 
 
 def _try_lock(descriptor: int) -> bool:

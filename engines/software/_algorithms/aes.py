@@ -1,0 +1,90 @@
+"""AES encryption and key wrapping."""
+
+from collections.abc import Callable
+from typing import Any
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives import keywrap
+from cryptography.hazmat.primitives.ciphers import AEADEncryptionContext, Cipher, algorithms, modes
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+import cryptoframe as cf
+from cryptoframe.provider import KeyOptions, ProviderKey, ProviderStream
+
+from .._keys import SecretKey
+
+Mode = cf.GCM | cf.CBC | cf.CTR
+
+
+class AesKey(SecretKey):
+    specs = (cf.AES,)
+    operations = "encrypt", "decrypt", "wrap", "unwrap"
+    mechanisms = cf.GCM, cf.CBC, cf.CTR
+
+    def _load(self, material: bytes) -> None:
+        super()._load(material)
+        self._aes, self._gcm = algorithms.AES(material), AESGCM(material)
+        self._idle_ciphers: list[Cipher[Any]] = []
+
+    def encrypt(self, plaintext: bytes, mechanism: Mode) -> bytes:
+        if isinstance(mechanism, cf.GCM):
+            return self._gcm.encrypt(mechanism.nonce or b"", plaintext, mechanism.aad)
+        # Whole CBC blocks, like any CTR input, leave nothing for finalize.
+        return self._context(mechanism, Cipher.encryptor).update(plaintext)
+
+    def decrypt(self, ciphertext: bytes, mechanism: Mode) -> bytes:
+        if not isinstance(mechanism, cf.GCM):
+            return self._context(mechanism, Cipher.decryptor).update(ciphertext)
+        try:
+            return self._gcm.decrypt(mechanism.nonce or b"", ciphertext, mechanism.aad)
+        except InvalidTag:
+            raise cf.DecryptionFailed from None
+
+    def encryptor(self, mechanism: Mode) -> ProviderStream:
+        if not isinstance(mechanism, cf.GCM):
+            return self._context(mechanism, Cipher.encryptor)
+        context = Cipher(self._aes, modes.GCM(mechanism.nonce or b"")).encryptor()
+        context.authenticate_additional_data(mechanism.aad)
+        return _GcmEncryptor(context)
+
+    def decryptor(self, mechanism: cf.CBC | cf.CTR) -> ProviderStream:
+        return self._context(mechanism, Cipher.decryptor)
+
+    def wrap(self, key: ProviderKey) -> bytes:
+        assert isinstance(key, SecretKey)
+        return keywrap.aes_key_wrap(self._value, key.export())
+
+    def unwrap(self, blob: bytes, spec: cf.KeySpec, options: KeyOptions) -> ProviderKey:
+        try:
+            return self._create(spec, keywrap.aes_key_unwrap(self._value, blob), options)
+        except keywrap.InvalidUnwrap:
+            raise cf.DecryptionFailed from None
+
+    def _context(
+        self, mechanism: cf.CBC | cf.CTR, begin: Callable[[Cipher[Any]], ProviderStream]
+    ) -> ProviderStream:
+        """Start a cipher. `Cipher` objects are reused, since making one is slow."""
+        try:
+            cipher = self._idle_ciphers.pop()
+        except IndexError:
+            cipher = Cipher(self._aes, None)
+        if isinstance(mechanism, cf.CBC):
+            cipher.mode = modes.CBC(mechanism.iv)
+        else:
+            cipher.mode = modes.CTR(mechanism.counter_block)
+        context = begin(cipher)
+        self._idle_ciphers.append(cipher)
+        return context
+
+
+class _GcmEncryptor:
+    """A stream that ends with the tag."""
+
+    def __init__(self, context: AEADEncryptionContext) -> None:
+        self._context = context
+
+    def update(self, data: bytes) -> bytes:
+        return self._context.update(data)
+
+    def finalize(self) -> bytes:
+        return self._context.finalize() + self._context.tag

@@ -1,0 +1,136 @@
+"""The base classes of the engine's keys. Each family subclasses one of them in `_algorithms`."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+
+from cryptography.exceptions import InvalidSignature
+
+import cryptoframe as cf
+from cryptoframe.provider import KeyOptions, ProviderKey
+
+from .._common import host_keys
+from .._common.fork import ForkGate
+from .._common.host_mechanisms import signing_arguments
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
+
+    from ._store import StoredKey
+
+Material: TypeAlias = "PrivateKeyTypes | PublicKeyTypes | bytes"
+KeyFactory = Callable[[cf.KeySpec, Material, KeyOptions], ProviderKey]
+
+# With the GIL released, OpenSSL holds locks for RSA's blinding and for its random generator.
+openssl = ForkGate()
+
+# A process has one object for each stored key, so that destroying it reaches all who use it.
+loaded_keys: weakref.WeakValueDictionary[StoredKey, SoftwareKey] = weakref.WeakValueDictionary()
+
+
+class SoftwareKey(ProviderKey):
+    """A key in this process's memory. The class attributes say what its family can do."""
+
+    specs: ClassVar[tuple[type[cf.KeySpec], ...]] = ()
+    operations: ClassVar[tuple[str, ...]] = ()
+    mechanisms: ClassVar[tuple[type[cf.Mechanism], ...]] = ()
+
+    stored: StoredKey | None = None
+
+    def __init__(
+        self, spec: cf.KeySpec, material: Material, options: KeyOptions, create: KeyFactory
+    ) -> None:
+        super().__init__(spec, options)
+        self._create = create  # adds a key that this one has unwrapped to the same engine
+        self._load(material)
+
+    @staticmethod
+    def generate(spec: Any) -> Material:
+        raise NotImplementedError
+
+    def _load(self, material: Any) -> None:
+        raise NotImplementedError
+
+    def bind(self, stored: StoredKey) -> SoftwareKey:
+        """Tie the key to its file, and return the process's one object for that file."""
+        self.stored = stored
+        return loaded_keys.setdefault(stored, self)
+
+    def host_copy(self) -> PrivateKeyTypes | bytes:
+        return self.export()
+
+    def destroy(self) -> None:
+        if self.stored:
+            self.stored.remove()
+            loaded_keys.pop(self.stored, None)  # the file may come back from a backup
+
+
+class SecretKey(SoftwareKey):
+    @staticmethod
+    def generate(spec: cf.AES | cf.HMACKey) -> bytes:
+        return os.urandom(spec.bits // 8)
+
+    def _load(self, material: bytes) -> None:
+        self._value = material
+
+    def export(self) -> bytes:
+        return self._value
+
+
+class KeyPair(SoftwareKey):
+    """pyca's private and public keys, or a public key alone."""
+
+    public: Any
+    exchange_arguments: ClassVar[tuple[object, ...]] = ()
+    """What comes before the peer's key in pyca's `exchange`."""
+
+    @staticmethod
+    def generate(spec: Any) -> Any:
+        return host_keys.generate(spec)
+
+    def _load(self, material: Any) -> None:
+        self.public_only = not hasattr(material, "private_bytes")
+        self._private: Any = None if self.public_only else material
+        self.public = material if self.public_only else material.public_key()
+
+    def exchange(self, peer: PublicKeyTypes) -> bytes:
+        try:
+            with openssl:
+                return bytes(self._private.exchange(*self.exchange_arguments, peer))
+        except ValueError:
+            raise cf.InvalidInput("the peer's key is not a member of the group") from None
+
+    def export(self) -> Any:
+        return self._private
+
+    def destroy(self) -> None:
+        super().destroy()
+        self._private = None
+
+
+class SigningKeyPair(KeyPair):
+    """A pair whose mechanisms `signing_arguments` turns into pyca's."""
+
+    operations: ClassVar[tuple[str, ...]] = "sign", "verify"
+
+    def sign(self, message: bytes, mechanism: cf.Mechanism, prehashed: bool = False) -> bytes:
+        with openssl:
+            signature: bytes = self._private.sign(message, *signing_arguments(mechanism, prehashed))
+        return signature
+
+    def sign_digest(self, digest: bytes, mechanism: cf.Mechanism) -> bytes:
+        return self.sign(digest, mechanism, prehashed=True)
+
+    def verify(
+        self, signature: bytes, message: bytes, mechanism: cf.Mechanism, prehashed: bool = False
+    ) -> None:
+        try:
+            self.public.verify(signature, message, *signing_arguments(mechanism, prehashed))
+        except InvalidSignature:
+            raise cf.InvalidSignature from None
+
+    def verify_digest(self, signature: bytes, digest: bytes, mechanism: cf.Mechanism) -> None:
+        self.verify(signature, digest, mechanism, prehashed=True)

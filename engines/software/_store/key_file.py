@@ -1,0 +1,110 @@
+"""One stored key's file: a line of JSON, a MAC and a PEM block."""
+
+from __future__ import annotations
+
+import hmac
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from asn1crypto import pem
+
+import cryptoframe as cf
+from cryptoframe._files.pbes2 import PasswordKey
+from cryptoframe.provider import KeyOptions, spec_of
+
+from ..._common import host_keys
+from .encryption import Encryption
+
+PARSE_ERRORS = (ValueError, KeyError, TypeError, RecursionError)
+
+_SECRET_BLOCK = "CRYPTOFRAME SECRET KEY"
+_SECRET_SPECS: dict[str, type[cf.AES | cf.HMACKey]] = {"aes": cf.AES, "hmac": cf.HMACKey}
+_SECRET_KINDS = {spec: kind for kind, spec in _SECRET_SPECS.items()}
+_FIELDS = {"label", "id", "kind", "extractable"}
+
+
+@dataclass(frozen=True)
+class KeyFile:
+    encryption: Encryption
+    fields: dict[str, Any]
+    body: bytes
+
+    @staticmethod
+    def of(spec: Any, material: Any, options: KeyOptions, encryption: Encryption) -> KeyFile:
+        if isinstance(material, bytes):
+            kind, body = _SECRET_KINDS[type(spec)], encryption.encrypt(material)
+        elif hasattr(material, "private_bytes"):
+            kind, body = "private", encryption.encrypt(host_keys.to_pkcs8(material))
+        else:
+            kind, body = "public", host_keys.to_spki(material)
+        fields = {"label": options.label, "id": options.id.hex(), "kind": kind}
+        return KeyFile(encryption, fields | {"extractable": options.extractable}, body)
+
+    @staticmethod
+    def parse(content: bytes, encryption: Encryption) -> KeyFile:
+        """Read a file, or raise one of `PARSE_ERRORS` if it is not as the store wrote it."""
+        first_line, mac, body = _split(content)
+        if not hmac.compare_digest(mac, encryption.mac(first_line + body)):
+            raise ValueError
+        return KeyFile(encryption, json.loads(first_line), body)
+
+    def dump(self) -> bytes:
+        # No label may look like the start of a PEM block to another program.
+        first_line = json.dumps(self.fields).replace("--", r"-\u002d").encode()
+        kind = self.fields["kind"]
+        name = _SECRET_BLOCK if kind in _SECRET_SPECS else f"{kind.upper()} KEY"
+        if self.encryption.key and kind != "public":
+            name = f"ENCRYPTED {name}"
+        mac = self.encryption.mac(first_line + self.body)
+        return b"\n".join([first_line, mac.encode(), pem.armor(name, self.body)])
+
+    @property
+    def options(self) -> KeyOptions:
+        return KeyOptions(
+            label=self.fields["label"],
+            id=bytes.fromhex(self.fields["id"]),
+            persistent=True,
+            extractable=self.fields["extractable"],
+        )
+
+    def key(self) -> tuple[cf.KeySpec, Any]:
+        """Return the spec, and pyca's key or a secret's value."""
+        kind = self.fields["kind"]
+        # An unknown field may be a restriction, so it cannot be ignored.
+        if self.fields.keys() != _FIELDS or kind not in ("private", "public", *_SECRET_SPECS):
+            raise cf.Unsupported("the stored key needs a later release of cryptoframe")
+        if kind == "public":
+            public = host_keys.from_spki(self.body)
+            return spec_of(public), public
+        value = self.encryption.decrypt(self.body)
+        if kind in _SECRET_SPECS:
+            return _SECRET_SPECS[kind](8 * len(value)), value
+        # The key was validated when it was stored, and testing RSA's primes is slow.
+        private = host_keys.from_pkcs8(value, validate=False)
+        return spec_of(private), private
+
+
+def stored_secret(content: bytes, password: bytes | None) -> tuple[Any, bytes] | None:
+    """Read a secret key's spec and value, away from its store. Any other file gives None."""
+    if f"{_SECRET_BLOCK}-----".encode() not in content:
+        return None
+    encrypted = f"BEGIN ENCRYPTED {_SECRET_BLOCK}".encode() in content
+    if encrypted and not password:
+        raise cf.AuthenticationFailed(
+            "the key is encrypted", hint="pass its store's password", needs="password"
+        )
+    try:
+        body = _split(content)[2]
+        key = PasswordKey.for_envelope(password, body) if encrypted and password else None
+        return KeyFile.parse(content, Encryption(key)).key()
+    except PARSE_ERRORS:
+        if encrypted:
+            raise cf.AuthenticationFailed("wrong password, or the key is damaged") from None
+        raise cf.InvalidInput("the stored key's file is damaged") from None
+
+
+def _split(content: bytes) -> tuple[bytes, str, bytes]:
+    lines = map(str.strip, content.decode("utf-8-sig").splitlines())
+    first_line, mac, *block = filter(None, lines)
+    return first_line.encode(), mac, pem.unarmor("\n".join(block).encode())[2]
