@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from cryptography.exceptions import InvalidSignature
@@ -61,6 +62,18 @@ class SoftwareKey(ProviderKey):
 
     def host_copy(self) -> PrivateKeyTypes | bytes:
         return self.export()
+
+    def set_label(self, label: str) -> None:
+        if self.stored:
+            self.stored.rename(label)
+        self.options = replace(self.options, label=label)
+
+    def certificate_chain(self) -> list[bytes]:
+        return self.stored.chain() if self.stored else []
+
+    def set_certificate_chain(self, chain: list[bytes]) -> None:
+        assert self.stored
+        self.stored.set_chain(chain)
 
     def destroy(self) -> None:
         if self.stored:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
@@ -71,11 +73,20 @@ class SoftwareProvider(Provider):
     def find_keys(self, label: str | None, id: bytes | None) -> Iterator[ProviderKey]:
         for stored, file in self._store.find(label, id).items() if self._store else ():
             try:
-                yield loaded_keys.get(stored) or self._key(*file.key(), file.options).bind(stored)
+                key = loaded_keys.get(stored) or self._key(*file.key(), file.options).bind(stored)
             except cf.Unsupported as error:
                 if label is not None or id is not None:
                     raise
                 log.warning("%s is left out: %s", stored.path, error)
+                continue
+            if key.options.label != file.options.label:  # another process has renamed it
+                key.options = replace(key.options, label=file.options.label)
+            yield key
+
+    def stored_certificates(self) -> Iterator[bytes]:
+        for stored in self._store.find(None, None) if self._store else ():
+            with suppress(cf.KeyNotFound):
+                yield from stored.chain()
 
     def digest(self, data: bytes, hash: str) -> bytes:
         digest = Hash(HASHES[hash])

@@ -9,8 +9,9 @@ from cryptography.hazmat.primitives.ciphers import AEADEncryptionContext, Cipher
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 import cryptoframe as cf
-from cryptoframe.provider import KeyOptions, ProviderKey, ProviderStream
+from cryptoframe.provider import KeyOptions, ProviderKey, ProviderStream, spec_of
 
+from ..._common import host_keys
 from .._keys import SecretKey
 
 Mode = cf.GCM | cf.CBC | cf.CTR
@@ -59,6 +60,27 @@ class AesKey(SecretKey):
             return self._create(spec, keywrap.aes_key_unwrap(self._value, blob), options)
         except keywrap.InvalidUnwrap:
             raise cf.DecryptionFailed from None
+
+    def wrap_private(self, key: ProviderKey) -> bytes:
+        return keywrap.aes_key_wrap_with_padding(self._value, host_keys.to_pkcs8(key.export()))
+
+    def unwrap_private(
+        self, blob: bytes, spec: cf.KeySpec, options: KeyOptions, public: object
+    ) -> ProviderKey:
+        from asn1crypto import parser  # it is slow to import
+
+        try:
+            padded = keywrap.aes_key_unwrap_with_padding(self._value, blob)
+            der = padded[: parser.peek(padded)]  # SoftHSM adds zeros up to a multiple of 8 bytes
+            # Validating a key of another size could take any length of time.
+            if spec_of(host_keys.from_pkcs8(der, validate=False)) != spec:
+                raise cf.DecryptionFailed
+            private = host_keys.from_pkcs8(der)
+        except (keywrap.InvalidUnwrap, ValueError, TypeError, cf.Unsupported):
+            raise cf.DecryptionFailed from None
+        if public is not None and public != private.public_key():
+            raise cf.InvalidInput("public_key is not the public half of the wrapped key")
+        return self._create(spec, private, options)
 
     def _context(
         self, mechanism: cf.CBC | cf.CTR, begin: Callable[[Cipher[Any]], ProviderStream]

@@ -1,14 +1,15 @@
-"""RSA signatures and encryption."""
+"""RSA signatures, encryption and key transport."""
 
 import cryptoframe as cf
+from cryptoframe.provider import KeyOptions, ProviderKey
 
 from ..._common.host_mechanisms import encryption_padding
-from .._keys import SigningKeyPair, openssl
+from .._keys import SecretKey, SigningKeyPair, openssl
 
 
 class RsaKey(SigningKeyPair):
     specs = (cf.RSA,)
-    operations = "sign", "verify", "encrypt", "decrypt"
+    operations = "sign", "verify", "encrypt", "decrypt", "wrap", "unwrap"
     mechanisms = cf.PSS, cf.PKCS1v15, cf.OAEP
 
     def encrypt(self, plaintext: bytes, mechanism: cf.OAEP | cf.PKCS1v15) -> bytes:
@@ -21,3 +22,16 @@ class RsaKey(SigningKeyPair):
                 return bytes(self._private.decrypt(ciphertext, encryption_padding(mechanism)))
         except ValueError:
             raise cf.DecryptionFailed from None
+
+    def wrap_oaep(self, key: ProviderKey, mechanism: cf.OAEP) -> bytes:
+        assert isinstance(key, SecretKey)
+        return self.encrypt(key.export(), mechanism)
+
+    def unwrap_oaep(
+        self, blob: bytes, spec: cf.KeySpec, options: KeyOptions, mechanism: cf.OAEP
+    ) -> ProviderKey:
+        assert isinstance(spec, cf.AES | cf.HMACKey)
+        value = self.decrypt(blob, mechanism)
+        if 8 * len(value) != spec.bits:
+            raise cf.DecryptionFailed
+        return self._create(spec, value, options)

@@ -31,7 +31,7 @@ class Encryption:
             raise cf.Unsupported("the store's password needs a later release of cryptoframe")
         key = PasswordKey(password, bytes.fromhex(settings["salt"]), settings["rounds"])
         encryption = Encryption(key)
-        if not hmac.compare_digest(encryption.mac(b""), settings["check"]):
+        if not hmac.compare_digest(encryption.mac(b"").decode(), settings["check"]):
             raise cf.AuthenticationFailed("wrong password for the key store")
         return encryption
 
@@ -39,10 +39,12 @@ class Encryption:
     def settings(self) -> dict[str, object] | None:
         if not (key := self.key):
             return None
-        return {"kdf": _KDF, "rounds": key.rounds, "salt": key.salt.hex(), "check": self.mac(b"")}
+        check = self.mac(b"").decode()
+        return {"kdf": _KDF, "rounds": key.rounds, "salt": key.salt.hex(), "check": check}
 
-    def mac(self, data: bytes) -> str:
-        return hmac.digest(self._mac_key, data, "sha256").hex()
+    def mac(self, data: bytes) -> bytes:
+        """Return the MAC in hexadecimal."""
+        return hmac.digest(self._mac_key, data, "sha256").hex().encode()
 
     def encrypt(self, plaintext: bytes) -> bytes:
         return self.key.encrypt(plaintext) if self.key else plaintext

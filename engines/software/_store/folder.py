@@ -13,7 +13,7 @@ import re
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import cryptoframe as cf
@@ -29,27 +29,12 @@ FORMAT = 1
 SETTINGS_FILE = "cryptoframe-store.json"
 
 _KEY_FILE = re.compile(r"[0-9a-f]{32}\.pem")
-_MAX_FILE_BYTES = 1 << 16
+_MAX_FILE_BYTES = 1 << 21
+_DESTROYED = "another process has destroyed the key"
 
 log = logging.getLogger("cryptoframe.software")
 
 AskSecret = Callable[[str], str | bytes | None]
-
-
-@dataclass(frozen=True)
-class StoredKey:
-    """Where a key is stored."""
-
-    path: Path
-
-    def remove(self) -> None:
-        with _locked(self.path.parent) as folder:
-            try:
-                self.path.unlink()
-            except FileNotFoundError:
-                raise cf.KeyNotFound("another process has destroyed the key") from None
-            with suppress(OSError):
-                os.fsync(folder)
 
 
 class KeyStore:
@@ -60,24 +45,24 @@ class KeyStore:
         self._password, self._ask = password, ask
         self._encryption: Encryption | None = None
         self._settings = b""
-        self._open()
+        self.open()
 
     def find(self, label: str | None, id: bytes | None) -> dict[StoredKey, KeyFile]:
         """Return the matching keys. A damaged file may be the wanted one, so a miss then fails."""
-        encryption = self._open()
+        encryption = self.open()
         if encryption is None:
             return {}
         found, damaged = {}, []
         for name in self._key_files():
             try:
-                file = KeyFile.parse(self._read(name), encryption)
+                file = KeyFile.parse(_read(self.folder / name), encryption)
             except FileNotFoundError:  # destroyed just now
                 continue
             except (OSError, *PARSE_ERRORS) as error:
                 damaged.append(f"{name} ({getattr(error, 'strerror', 'damaged or altered')})")
                 continue
             if label in (None, file.options.label) and id in (None, file.options.id):
-                found[StoredKey(self.folder / name)] = file
+                found[StoredKey(self.folder / name, self)] = file
         if damaged:
             problem = f"{self.folder} has key files that cannot be read: {', '.join(damaged[:5])}"
             if not found or (label is None and id is None):
@@ -86,29 +71,34 @@ class KeyStore:
         return found
 
     def add(self, spec: cf.KeySpec, material: object, options: KeyOptions) -> StoredKey:
-        encryption = self._open() or self._create()
+        encryption = self.open() or self._create()
         file = KeyFile.of(spec, material, options, encryption)
-        name = f"{os.urandom(16).hex()}.pem"
+        stored = StoredKey(self.folder / f"{os.urandom(16).hex()}.pem", self)
         with _locked(self.folder):
-            for other in self.find(None, None).values():
-                if options.label is not None and other.options.label == options.label:
-                    raise cf.KeyExists(f"a stored key already has the label {options.label!r}")
-                if other.options.id == options.id:
-                    raise cf.KeyExists(f"a stored key already has the id {options.id.hex()}")
-            self._write(name, file.dump())
+            self.require_free(options.label, options.id)
+            _write(stored.path, file.dump())
         # A caller that offers to ask for a password may assume that the key is encrypted.
         if self._ask and not encryption.key and file.fields["kind"] != "public":
             log.warning("the key is not encrypted: %s was made without a password", self.folder)
-        return StoredKey(self.folder / name)
+        return stored
 
-    def _open(self) -> Encryption | None:
+    def require_free(
+        self, label: str | None, id: bytes | None, apart_from: StoredKey | None = None
+    ) -> None:
+        """Raise `KeyExists` if the label or id is taken. The caller holds the lock."""
+        others = [file for key, file in self.find(None, None).items() if key != apart_from]
+        if label is not None and any(file.options.label == label for file in others):
+            raise cf.KeyExists(f"a stored key already has the label {label!r}")
+        if id is not None and any(file.options.id == id for file in others):
+            raise cf.KeyExists(f"a stored key already has the id {id.hex()}")
+
+    def open(self) -> Encryption | None:
         """Return the store's encryption, or None if no process has created the store yet."""
         with file_errors("read", self.folder):
-            has_keys = (
-                self._encryption is None and self._key_files()
-            )  # settings are written before keys
+            # The settings are written before any key, so they are read after the listing.
+            has_keys = self._encryption is None and self._key_files()
             try:
-                settings = self._read(SETTINGS_FILE)
+                settings = _read(self.folder / SETTINGS_FILE)
             except FileNotFoundError:
                 settings = None
         if self._encryption:
@@ -162,10 +152,11 @@ class KeyStore:
         with file_errors("write", self.folder):
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with _locked(self.folder):
-            if existing := self._open():
+            if existing := self.open():
                 return existing
             settings = {"format": FORMAT, "encryption": encryption.settings}
-            self._write(SETTINGS_FILE, text := json.dumps(settings, indent=2).encode() + b"\n")
+            text = json.dumps(settings, indent=2).encode() + b"\n"
+            _write(self.folder / SETTINGS_FILE, text)
             self._settings, self._encryption = text, encryption
         return encryption
 
@@ -186,15 +177,67 @@ class KeyStore:
                 return []
             raise cf.EngineUnavailable(f"{self.folder} has gone") from None
 
-    def _read(self, name: str) -> bytes:
-        with (self.folder / name).open("rb") as file:
-            return file.read(_MAX_FILE_BYTES)
 
-    def _write(self, name: str, content: bytes) -> None:
-        for abandoned in self.folder.glob(f"{PARTIAL_PREFIX}*"):
-            abandoned.unlink()
-        with atomic_write(self.folder / name, overwrite=False, private=True) as file:
-            file.write(content)
+@dataclass(frozen=True)
+class StoredKey:
+    """One key's file. Another process may change or remove it, so each method reads it anew."""
+
+    path: Path
+    store: KeyStore = field(compare=False)
+
+    def chain(self) -> list[bytes]:
+        file = self._read()
+        try:
+            return file.chain()
+        except PARSE_ERRORS:
+            problem = f"the certificates in {self.path} are damaged or altered"
+            raise cf.Error(problem, hint="store them again") from None
+
+    def set_chain(self, chain: list[bytes]) -> None:
+        with _locked(self.path.parent):
+            _write(self.path, self._read().with_chain(chain).dump(), overwrite=True)
+
+    def rename(self, label: str) -> None:
+        with _locked(self.path.parent):
+            file = self._read()
+            self.store.require_free(label, None, apart_from=self)
+            file.fields["label"] = label
+            _write(self.path, file.dump(), overwrite=True)
+
+    def remove(self) -> None:
+        with _locked(self.path.parent) as folder:
+            try:
+                self.path.unlink()
+            except FileNotFoundError:
+                raise cf.KeyNotFound(_DESTROYED) from None
+            with suppress(OSError):
+                os.fsync(folder)
+
+    def _read(self) -> KeyFile:
+        encryption = self.store.open()
+        assert encryption
+        with file_errors("read", self.path):
+            try:
+                return KeyFile.parse(_read(self.path), encryption)
+            except FileNotFoundError:
+                raise cf.KeyNotFound(_DESTROYED) from None
+            except PARSE_ERRORS:
+                raise cf.Error(f"{self.path} is damaged or altered", hint="restore it") from None
+
+
+def _read(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(_MAX_FILE_BYTES)
+
+
+def _write(path: Path, content: bytes, *, overwrite: bool = False) -> None:
+    """Write a file while holding the lock, and remove what killed writers have left."""
+    if len(content) > _MAX_FILE_BYTES:
+        raise cf.InvalidInput(f"a key and its certificates can take {_MAX_FILE_BYTES:,} bytes")
+    for abandoned in path.parent.glob(f"{PARTIAL_PREFIX}*"):
+        abandoned.unlink()
+    with atomic_write(path, overwrite=overwrite, private=True) as file:
+        file.write(content)
 
 
 @contextmanager

@@ -1,10 +1,11 @@
-"""One stored key's file: a line of JSON, a MAC and a PEM block."""
+"""One stored key's file: a line of JSON, a MAC, a PEM block, and perhaps a certificate chain."""
 
 from __future__ import annotations
 
 import hmac
 import json
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from typing import Any
 
 from asn1crypto import pem
@@ -21,7 +22,8 @@ PARSE_ERRORS = (ValueError, KeyError, TypeError, RecursionError)
 _SECRET_BLOCK = "CRYPTOFRAME SECRET KEY"
 _SECRET_SPECS: dict[str, type[cf.AES | cf.HMACKey]] = {"aes": cf.AES, "hmac": cf.HMACKey}
 _SECRET_KINDS = {spec: kind for kind, spec in _SECRET_SPECS.items()}
-_FIELDS = {"label", "id", "kind", "extractable"}
+_FIELDS = {"label", "id", "kind", "extractable", "wrappable", "usage"}
+_END_OF_KEY = re.compile(rb"-----END [A-Z ]+-----\n")
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class KeyFile:
     encryption: Encryption
     fields: dict[str, Any]
     body: bytes
+    trailer: bytes = b""
+    """The chain's MAC and certificates, unchecked. Damage there does not stop the key's use."""
 
     @staticmethod
     def of(spec: Any, material: Any, options: KeyOptions, encryption: Encryption) -> KeyFile:
@@ -38,16 +42,22 @@ class KeyFile:
             kind, body = "private", encryption.encrypt(host_keys.to_pkcs8(material))
         else:
             kind, body = "public", host_keys.to_spki(material)
-        fields = {"label": options.label, "id": options.id.hex(), "kind": kind}
-        return KeyFile(encryption, fields | {"extractable": options.extractable}, body)
+        fields: dict[str, object] = {"label": options.label, "id": options.id.hex(), "kind": kind}
+        fields["extractable"] = options.extractable
+        # These appear only when needed, since a release that does not know them refuses the key.
+        if options.wrappable and not options.extractable:
+            fields["wrappable"] = True
+        if options.usage is not None:
+            fields["usage"] = sorted(options.usage)
+        return KeyFile(encryption, fields, body)
 
     @staticmethod
     def parse(content: bytes, encryption: Encryption) -> KeyFile:
         """Read a file, or raise one of `PARSE_ERRORS` if it is not as the store wrote it."""
-        first_line, mac, body = _split(content)
+        first_line, mac, body, trailer = _split(content)
         if not hmac.compare_digest(mac, encryption.mac(first_line + body)):
             raise ValueError
-        return KeyFile(encryption, json.loads(first_line), body)
+        return KeyFile(encryption, json.loads(first_line), body, trailer)
 
     def dump(self) -> bytes:
         # No label may look like the start of a PEM block to another program.
@@ -57,7 +67,7 @@ class KeyFile:
         if self.encryption.key and kind != "public":
             name = f"ENCRYPTED {name}"
         mac = self.encryption.mac(first_line + self.body)
-        return b"\n".join([first_line, mac.encode(), pem.armor(name, self.body)])
+        return b"\n".join([first_line, mac, pem.armor(name, self.body)]) + self.trailer
 
     @property
     def options(self) -> KeyOptions:
@@ -66,13 +76,32 @@ class KeyFile:
             id=bytes.fromhex(self.fields["id"]),
             persistent=True,
             extractable=self.fields["extractable"],
+            wrappable=self.fields.get("wrappable", self.fields["extractable"]),
+            usage=frozenset(self.fields["usage"]) if "usage" in self.fields else None,
         )
+
+    def chain(self) -> list[bytes]:
+        """Return the certificates, or raise one of `PARSE_ERRORS`."""
+        if not self.trailer:
+            return []
+        mac, blocks = self.trailer.split(b"\n", 1)
+        chain = [der for _, _, der in pem.unarmor(blocks, multiple=True)]
+        if not hmac.compare_digest(mac, self._chain_mac(chain)):
+            raise ValueError
+        return chain
+
+    def with_chain(self, chain: list[bytes]) -> KeyFile:
+        blocks = b"".join(pem.armor("CERTIFICATE", der) for der in chain)
+        return replace(self, trailer=blocks and self._chain_mac(chain) + b"\n" + blocks)
+
+    def _chain_mac(self, chain: list[bytes]) -> bytes:
+        return self.encryption.mac(b"".join([b"chain", self.body, *chain]))
 
     def key(self) -> tuple[cf.KeySpec, Any]:
         """Return the spec, and pyca's key or a secret's value."""
         kind = self.fields["kind"]
         # An unknown field may be a restriction, so it cannot be ignored.
-        if self.fields.keys() != _FIELDS or kind not in ("private", "public", *_SECRET_SPECS):
+        if self.fields.keys() - _FIELDS or kind not in ("private", "public", *_SECRET_SPECS):
             raise cf.Unsupported("the stored key needs a later release of cryptoframe")
         if kind == "public":
             public = host_keys.from_spki(self.body)
@@ -104,7 +133,9 @@ def stored_secret(content: bytes, password: bytes | None) -> tuple[Any, bytes] |
         raise cf.InvalidInput("the stored key's file is damaged") from None
 
 
-def _split(content: bytes) -> tuple[bytes, str, bytes]:
-    lines = map(str.strip, content.decode("utf-8-sig").splitlines())
-    first_line, mac, *block = filter(None, lines)
-    return first_line.encode(), mac, pem.unarmor("\n".join(block).encode())[2]
+def _split(content: bytes) -> tuple[bytes, bytes, bytes, bytes]:
+    """Return the first line, its MAC, the key's DER and the trailer, however they were saved."""
+    lines = map(str.strip, content.decode("utf-8-sig", errors="replace").splitlines())
+    first_line, mac, rest = "".join(f"{line}\n" for line in lines if line).encode().split(b"\n", 2)
+    _, trailer = _END_OF_KEY.split(rest, 1)
+    return first_line, mac, pem.unarmor(rest)[2], trailer
