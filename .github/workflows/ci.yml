@@ -12,12 +12,17 @@ jobs:
   ci:
     runs-on: ubuntu-latest
     timeout-minutes: 20
-    # The tests pin what this release's SoftHSM, NSS and p11-kit can do.
-    container: python:${{ matrix.python }}-bookworm
+    # A bare system, so that .ci/run has to install all that it needs, Python included.
+    container: debian:${{ matrix.debian }}
     strategy:
+      fail-fast: false
       matrix:
-        python: ["3.11", "3.13"]
+        debian: ["12", "13"]  # Python 3.11 and 3.13
     steps:
+      - run: apt-get update -qq && apt-get install -qq --no-install-recommends bzip2 ca-certificates git
       - uses: actions/checkout@v4
       - run: git config --global --add safe.directory '*'
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
       - run: .ci/run
