@@ -1,45 +1,58 @@
-"""Surviving `fork`, which copies every lock but only one thread."""
+"""Keeping threads out of native code during `fork`, which copies every lock but only one thread."""
 
 import os
 import threading
+import time
 import weakref
 
-from .gate import Gate
+from .locks import ReadWriteLock
+
+FORK_TIMEOUT_SECONDS = 3.0
 
 
-class ForkGate(Gate):
-    """A gate that is emptied for `fork`: a native lock that was held would hang the child."""
+class ForkLock(ReadWriteLock):
+    """A lock that `fork` holds exclusively, as a native lock that is held would hang the child."""
 
     def __init__(self) -> None:
         super().__init__()
         self.forked_mid_call = False
-        with _forking:
-            _gates.add(self)
+        """True in a child whose parent had a call that did not return in time."""
+        _locks.append(weakref.ref(self, _locks.remove))
 
 
-_gates: weakref.WeakSet[ForkGate] = weakref.WeakSet()
-_forking = threading.RLock()
-_emptied: list[ForkGate] = []
+class _Fork(threading.local):
+    """What the forking thread holds. Two threads may fork at once."""
+
+    def __init__(self) -> None:
+        self.held: list[threading.RLock] = []
+        self.drained: list[ForkLock] = []
+
+
+_locks: list[weakref.ref[ForkLock]] = []
+_fork = _Fork()
+
+
+def _live_locks() -> list[ForkLock]:
+    return [lock for each in _locks.copy() if (lock := each())]
 
 
 def _before() -> None:
-    _forking.acquire()
-    _emptied.extend(gate for gate in _gates if gate.shut())
+    for lock in _live_locks():
+        if lock.acquire_all(_fork.held, time.monotonic() + FORK_TIMEOUT_SECONDS):
+            _fork.drained.append(lock)
 
 
 def _in_parent() -> None:
-    while _emptied:
-        _emptied.pop().reopen()
-    _forking.release()
+    _fork.drained.clear()
+    while _fork.held:
+        _fork.held.pop().release()
 
 
 def _in_child() -> None:
-    global _forking
-    _forking = threading.RLock()
-    for gate in _gates:
-        gate.forked_mid_call |= gate not in _emptied
-        gate.reset()
-    _emptied.clear()
+    for lock in _live_locks():
+        lock.forked_mid_call |= lock not in _fork.drained
+        lock.reset()
+    _fork.held, _fork.drained = [], []
 
 
 if hasattr(os, "register_at_fork"):

@@ -12,7 +12,7 @@ from typing import Generic, TypeVar
 
 import cryptoframe as cf
 
-from .._common.gate import PATIENCE_SECONDS
+from .._common.locks import LOCK_TIMEOUT_SECONDS
 
 L = TypeVar("L")
 
@@ -59,7 +59,9 @@ class Gatherer(Generic[L]):
             self._closed = True
             self._changed.notify_all()
             # A signal's handler may be calling from inside a batch, which cannot end before it.
-            patience = 0 if threading.get_ident() in self._running.values() else PATIENCE_SECONDS
+            patience = (
+                0 if threading.get_ident() in self._running.values() else LOCK_TIMEOUT_SECONDS
+            )
             if not self._changed.wait_for(lambda: not self._running, patience):
                 raise cf.EngineUnavailable(
                     "a batch is still running, and will zero its memory when it ends"

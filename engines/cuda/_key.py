@@ -8,7 +8,7 @@ import cryptoframe as cf
 from cryptoframe.provider import KeyOptions, ProviderKey, spec_of
 
 from .._common import rsa_padding
-from .._common.gate import Gate
+from .._common.locks import ReadWriteLock
 from . import _fork
 from ._driver import Lane
 from ._layout import Encoding, PackedKey
@@ -26,7 +26,7 @@ class CudaKey(ProviderKey):
         self._pipeline = pipeline
         self._key = key
         self._packed = PackedKey(key.public_numbers() if public_only else key.private_numbers())
-        self._running = Gate()
+        self._running = ReadWriteLock()
         pipeline.load(self._packed.shape)
 
     def sign(self, message: bytes, mechanism: Any) -> bytes:
@@ -59,8 +59,8 @@ class CudaKey(ProviderKey):
         if _fork.in_child():
             self._packed.erase()
             return
-        with self._running.alone():  # until its batches have ended, and so wiped their memory
-            self._packed.erase()
+        # This waits until its batches have ended, and so wiped their memory.
+        self._running.exclusive(self._packed.erase)
         if not self.public_only:
             self._pipeline.scrub(self._packed.shape)
 
@@ -71,7 +71,7 @@ class CudaKey(ProviderKey):
 
     def _submit(self, steps: Sequence[str], items: list[bytes], encoding: Encoding) -> list[bytes]:
         def run(lane: Lane, batch: list[bytes]) -> list[bytes]:
-            with self._running:
+            with self._running.shared():
                 if self._key is None:
                     raise cf.KeyNotFound("the key was destroyed during the call")
                 return self._pipeline.run(steps, self._packed, encoding, lane, batch)

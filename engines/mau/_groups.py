@@ -8,13 +8,13 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 import cryptoframe as cf
 
-from .._common.fork import ForkGate
+from .._common.fork import ForkLock
 from .._common.host_mechanisms import signing_arguments
 from ._key import DeviceKey
 from ._work import Work
 
 # With the GIL released, OpenSSL holds a lock for its random generator.
-openssl = ForkGate()
+openssl = ForkLock()
 
 
 class GroupKey(DeviceKey):
@@ -26,13 +26,13 @@ class GroupKey(DeviceKey):
     def _exchange(self, peer: Any) -> bytes:
         arguments = (ec.ECDH(), peer) if isinstance(self.spec, cf.EC) else (peer,)
         try:
-            with openssl:
+            with openssl.shared():
                 return bytes(self._private.exchange(*arguments))
         except ValueError:
             raise cf.InvalidInput("the peer's key is not a member of the group") from None
 
     def _sign(self, digest: bytes, mechanism: Any, flipped_bit: int) -> bytes:
-        with openssl:
+        with openssl.shared():
             signature = bytearray(self._private.sign(digest, *signing_arguments(mechanism, True)))
         signature[-1] ^= flipped_bit
         return self._checked(bytes(signature), digest, mechanism)

@@ -86,7 +86,7 @@ class MauProvider(Provider):
         """As with the real devices, keys are made on the host."""
         if isinstance(spec, cf.AES):
             return self.import_secret(spec, os.urandom(spec.bits // 8), options)
-        with openssl:
+        with openssl.shared():
             key = host_keys.generate(spec)
         return self.import_key(key, options)
 

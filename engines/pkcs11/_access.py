@@ -11,10 +11,10 @@ from typing import Any, Protocol, TypeVar
 import cryptoframe as cf
 from pkcs11 import PKCS11Error
 
-from .._common.gate import PATIENCE_SECONDS
 from ._binding import return_code
 from ._connection import Connection, Handle, Session
 from ._errors import Disconnected, Stale, refusal, report
+from ._gate import PATIENCE_SECONDS
 from ._login import Credentials
 from ._token import Token
 

@@ -14,10 +14,10 @@ from typing import Any, TypeVar
 import pkcs11
 from pkcs11 import Attribute, PKCS11Error, TokenFlag
 
-from .._common.gate import wait_until
 from ._attributes import MAPPER
 from ._binding import Cursor, Operation, return_code
 from ._errors import STALE_HANDLE_CODES, Disconnected, Stale
+from ._gate import wait_until
 from ._module import Module
 from ._pool import Pool
 

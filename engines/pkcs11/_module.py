@@ -13,10 +13,10 @@ import cryptoframe as cf
 from cryptoframe.provider import reset_after_fork
 from pkcs11 import PKCS11Error
 
-from .._common.fork import ForkGate
 from .._common.softhsm import environment
 from ._binding import Library, load, return_code, share
 from ._errors import report
+from ._fork import ForkGate
 
 if TYPE_CHECKING:
     from ._address import TokenIdentity

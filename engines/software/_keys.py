@@ -14,7 +14,7 @@ import cryptoframe as cf
 from cryptoframe.provider import KeyOptions, ProviderKey
 
 from .._common import host_keys
-from .._common.fork import ForkGate
+from .._common.fork import ForkLock
 from .._common.host_mechanisms import signing_arguments
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ Material: TypeAlias = "PrivateKeyTypes | PublicKeyTypes | bytes"
 KeyFactory = Callable[[cf.KeySpec, Material, KeyOptions], ProviderKey]
 
 # With the GIL released, OpenSSL holds locks for RSA's blinding and for its random generator.
-openssl = ForkGate()
+openssl = ForkLock()
 
 # A process has one object for each stored key, so that destroying it reaches all who use it.
 loaded_keys: weakref.WeakValueDictionary[StoredKey, SoftwareKey] = weakref.WeakValueDictionary()
@@ -111,7 +111,7 @@ class KeyPair(SoftwareKey):
 
     def exchange(self, peer: PublicKeyTypes) -> bytes:
         try:
-            with openssl:
+            with openssl.shared():
                 return bytes(self._private.exchange(*self.exchange_arguments, peer))
         except ValueError:
             raise cf.InvalidInput("the peer's key is not a member of the group") from None
@@ -130,7 +130,7 @@ class SigningKeyPair(KeyPair):
     operations: ClassVar[tuple[str, ...]] = "sign", "verify"
 
     def sign(self, message: bytes, mechanism: cf.Mechanism, prehashed: bool = False) -> bytes:
-        with openssl:
+        with openssl.shared():
             signature: bytes = self._private.sign(message, *signing_arguments(mechanism, prehashed))
         return signature
 

@@ -60,7 +60,7 @@ class SoftwareProvider(Provider):
             raise cf.Unsupported(f"this engine has no {type(request.mechanism).__name__}")
 
     def generate_key(self, spec: cf.KeySpec, options: KeyOptions) -> ProviderKey:
-        with openssl:
+        with openssl.shared():
             material = key_class(spec).generate(spec)
         return self._create(spec, material, options)
 

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import cryptoframe as cf
-from cryptoframe_engines._common.gate import wait_until
+from cryptoframe_engines._common.locks import wait_until
 from cryptoframe_engines.cuda._gather import Gatherer
 from cryptoframe_engines.cuda._pipeline import LANES
 from support import gpu
@@ -101,7 +101,7 @@ def test_closing_turns_waiting_calls_away_and_lets_running_ones_end(threads):
 
 
 def test_closing_does_not_wait_for_ever(threads, monkeypatch):
-    monkeypatch.setattr("cryptoframe_engines.cuda._gather.PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr("cryptoframe_engines.cuda._gather.LOCK_TIMEOUT_SECONDS", 0.01)
     jam = Jam(threads)
     with pytest.raises(cf.EngineUnavailable, match="still running"):
         jam.gatherer.close()

@@ -13,12 +13,12 @@ class RsaKey(SigningKeyPair):
     mechanisms = cf.PSS, cf.PKCS1v15, cf.OAEP
 
     def encrypt(self, plaintext: bytes, mechanism: cf.OAEP | cf.PKCS1v15) -> bytes:
-        with openssl:
+        with openssl.shared():
             return bytes(self.public.encrypt(plaintext, encryption_padding(mechanism)))
 
     def decrypt(self, ciphertext: bytes, mechanism: cf.OAEP | cf.PKCS1v15) -> bytes:
         try:
-            with openssl:
+            with openssl.shared():
                 return bytes(self._private.decrypt(ciphertext, encryption_padding(mechanism)))
         except ValueError:
             raise cf.DecryptionFailed from None

@@ -21,7 +21,7 @@ from cryptoframe._files.pbes2 import PasswordKey
 from cryptoframe._util.files import PARTIAL_PREFIX, atomic_write, file_errors
 from cryptoframe.provider import KeyOptions
 
-from ..._common.gate import PATIENCE_SECONDS, wait_until
+from ..._common.locks import LOCK_TIMEOUT_SECONDS, wait_until
 from .encryption import Encryption
 from .key_file import PARSE_ERRORS, KeyFile
 
@@ -250,7 +250,7 @@ def _locked(path: Path) -> Iterator[int]:
                 wait_until(lambda: _try_lock(folder))
             except cf.EngineUnavailable:
                 raise cf.EngineUnavailable(
-                    f"another process has had {path} locked for {PATIENCE_SECONDS:.0f} s"
+                    f"another process has had {path} locked for {LOCK_TIMEOUT_SECONDS:.0f} s"
                 ) from None
             yield folder
         finally:

@@ -1,0 +1,48 @@
+"""Running several steps to their end, whatever a signal handler raises meanwhile."""
+
+import _thread
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_GRACE_SECONDS = 2.0
+
+
+def uninterrupted(work: Callable[[], T]) -> T:
+    """Run `work` where Ctrl-C cannot split it, which is on any thread but the main one.
+
+    An interrupted caller gets its exception when the work has ended, or after two seconds.
+    """
+    main = threading.main_thread()
+    if threading.get_ident() != main.ident or not main.is_alive():
+        return work()
+    return in_background(work, None)[0]
+
+
+def in_background(work: Callable[[], T], timeout: float | None) -> list[T]:
+    """Run `work` on a daemon thread. Return its result in a list, which is empty if it is late."""
+    results: list[T] = []
+    errors: list[BaseException] = []
+    running = threading.Lock()
+    running.acquire()
+
+    def run() -> None:
+        try:
+            results.append(work())
+        except BaseException as error:
+            errors.append(error)
+        finally:
+            running.release()
+
+    try:
+        _thread.start_new_thread(run, ())  # an interrupt can break `Thread.start` midway
+        running.acquire(timeout=-1 if timeout is None else timeout)
+    except BaseException:
+        if not (results or errors):
+            running.acquire(timeout=_GRACE_SECONDS)
+        raise
+    if errors:
+        raise errors.pop()
+    return results
