@@ -13,6 +13,16 @@ A `Metaslot` is an engine that then moves on to another, and says so.
 To write an engine, see `cryptoframe.provider` and `cryptoframe.testing`.
 """
 
+from ._algorithms.aes import AES, CBC, CMAC, CTR, GCM
+from ._algorithms.dh import DH
+from ._algorithms.dsa import DSA, DSS
+from ._algorithms.ec import EC, ECDSA
+from ._algorithms.edwards import Ed448, Ed25519, EdDSA
+from ._algorithms.hmac import HMAC, HMACKey
+from ._algorithms.mldsa import MLDSA, PureMLDSA
+from ._algorithms.mlkem import MLKEM
+from ._algorithms.rsa import OAEP, PSS, RSA, PKCS1v15
+from ._algorithms.values import KeySpec, Mechanism
 from ._engine import Engine
 from ._errors import (
     AmbiguousKey,
@@ -31,18 +41,17 @@ from ._errors import (
 )
 from ._files.encryption import decrypt_file, encrypt_file
 from ._keys import Key, PrivateKey, PublicKey, SecretKey
-from ._mechanisms import CBC, CTR, DSS, ECDSA, GCM, HMAC, OAEP, PSS, EdDSA, Mechanism, PKCS1v15
 from ._metaslot import Metaslot
 from ._opening import open
 from ._registry import Availability, available, register
 from ._routes import Explanation
-from ._specs import AES, DH, DSA, EC, RSA, Ed25519, HMACKey, KeySpec
 from ._streams import Stream
 from .provider import Prediction
 
 __all__ = [
     "AES",
     "CBC",
+    "CMAC",
     "CTR",
     "DH",
     "DSA",
@@ -51,6 +60,8 @@ __all__ = [
     "ECDSA",
     "GCM",
     "HMAC",
+    "MLDSA",
+    "MLKEM",
     "OAEP",
     "PSS",
     "RSA",
@@ -59,6 +70,7 @@ __all__ = [
     "Availability",
     "Closed",
     "DecryptionFailed",
+    "Ed448",
     "Ed25519",
     "EdDSA",
     "Engine",
@@ -79,6 +91,7 @@ __all__ = [
     "Prediction",
     "PrivateKey",
     "PublicKey",
+    "PureMLDSA",
     "SecretKey",
     "Stream",
     "Timeout",

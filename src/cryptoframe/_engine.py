@@ -7,15 +7,21 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, Self, overload
 
 from . import _rules
+from ._algorithms.aes import AES
+from ._algorithms.catalogue import spec_of
+from ._algorithms.dh import DH
+from ._algorithms.dsa import DSA
+from ._algorithms.ec import EC
+from ._algorithms.edwards import Ed25519
+from ._algorithms.hmac import HMACKey
+from ._algorithms.rsa import RSA
+from ._algorithms.values import HASHES, KeySpec, Mechanism
 from ._dispatch import Dispatcher
 from ._errors import AmbiguousKey, Error, InvalidInput, KeyNotFound, Unsupported, reason_of
 from ._keys import Key, PrivateKey, PublicKey, SecretKey, secret_spec
 from ._loans import bury
-from ._mechanisms import HASHES, Mechanism
 from ._naming import Naming
-from ._pyca import spec_of
 from ._routes import Explanation, Route, key_route, keyless_route
-from ._specs import AES, DH, DSA, EC, RSA, Ed25519, HMACKey, KeySpec
 from ._stats import Referrals, StatsRow
 from ._util.arguments import (
     MAX_CALL_BYTES,
@@ -181,7 +187,7 @@ class Engine:
         extractable: bool = False,
     ) -> Any:
         """A `PrivateKey` or `PublicKey` from a key file's content or from pyca's object."""
-        from ._files import keys  # it loads pyca's X.509, which would double the import time
+        from ._formats import keys  # it loads pyca's X.509, which would double the import time
 
         self._dispatcher.require_open()
         if isinstance(data, PublicKey):

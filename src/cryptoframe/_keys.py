@@ -11,6 +11,14 @@ from typing import TYPE_CHECKING, Any, NoReturn, cast
 from cryptography.hazmat.primitives import serialization
 
 from . import _modes, _rules
+from ._algorithms import family_of
+from ._algorithms.aes import AES, GCM
+from ._algorithms.catalogue import spec_of
+from ._algorithms.dh import DH
+from ._algorithms.hmac import HMACKey
+from ._algorithms.pyca_adapter import is_public_key
+from ._algorithms.rsa import RSA
+from ._algorithms.values import DIGEST_BYTES, KeySpec, Mechanism
 from ._errors import (
     DecryptionFailed,
     InvalidInput,
@@ -19,10 +27,7 @@ from ._errors import (
     PermissionDenied,
     Unsupported,
 )
-from ._mechanisms import DIGEST_BYTES, GCM, Mechanism
-from ._pyca import is_public, spec_of
 from ._routes import Route
-from ._specs import AES, DH, RSA, HMACKey, KeySpec
 from ._streams import Stream
 from ._util.arguments import MAX_CALL_BYTES, as_bytes, as_password, of_type
 from .provider import ProviderKey
@@ -103,11 +108,11 @@ class Key:
         if self._dispatcher.closed or self._key._cryptoframe_obituary:
             self._require_usable()
         try:
-            return self._routes[method, None if mechanism is None else mechanism._shape]
+            return self._routes[method, None if mechanism is None else mechanism._cache_key]
         except (KeyError, AttributeError):
             pass
         route = self._engine._route(self._key, method, mechanism, ())
-        self._routes[method, mechanism._shape if mechanism else None] = route
+        self._routes[method, mechanism._cache_key if mechanism else None] = route
         return route
 
     def _in_range(self, block: bytes) -> bool:
@@ -171,7 +176,7 @@ class PrivateKey(_Signer):
         import asyncio
 
         data = as_bytes(message, "message", MAX_CALL_BYTES)
-        if ("sign_many", getattr(mechanism, "_shape", None)) not in self._routes:
+        if ("sign_many", getattr(mechanism, "_cache_key", None)) not in self._routes:
             await asyncio.to_thread(self._route, "sign_many", mechanism)  # it may ask a token
         route = self._route("sign_many", mechanism)
         return await asyncio.wrap_future(route.workers.sign_soon(route, data))
@@ -193,9 +198,8 @@ class PrivateKey(_Signer):
 
         It works on this key's engine, and never gives out the private key.
         """
-        from . import _adapters
-
-        return _adapters.adapt(self)
+        self._require_usable()
+        return family_of(self.spec).adapter_type(self.spec)(self)  # type: ignore[arg-type]
 
     def public_key(self) -> PublicKey:
         """The public half, which works on the same engine for as long as the pair exists."""
@@ -215,7 +219,7 @@ class PrivateKey(_Signer):
             raise InvalidInput("a password has 1 to 1023 bytes")
         self._require_extractable()
         key: Any = self._dispatcher.call("export a key", self._key.export)
-        from ._files import keys
+        from ._formats import keys
 
         return keys.dump(key, secret)
 
@@ -356,7 +360,7 @@ def _as_digest(digest: Buffer, mechanism: Any) -> bytes:
 def _as_peer(peer: Any, spec: KeySpec) -> PublicKeyTypes:
     if isinstance(peer, PublicKey):
         peer = peer._pyca()
-    elif not is_public(peer):
+    elif not is_public_key(peer):
         raise TypeError(f"peer_public_key must be a public key, not {type(peer).__name__}")
     try:
         peer_spec: object = spec_of(peer)

@@ -7,9 +7,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from . import _rules
+from ._algorithms.dh import DH
+from ._algorithms.dsa import DSA
+from ._algorithms.rsa import RSA
+from ._algorithms.values import HASHES, KeySpec, Mechanism
 from ._errors import InvalidInput, Unsupported
-from ._mechanisms import HASHES, Mechanism
-from ._specs import DH, DSA, RSA, KeySpec
 from .provider import Request
 
 Entry = frozenset[str]

@@ -10,8 +10,9 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from . import _bulk, _modes, _rules
+from ._algorithms.aes import AES
+from ._algorithms.values import KeySpec
 from ._errors import Error, KeyNotFound, Unsupported
-from ._specs import AES, KeySpec
 from ._stats import Referrals, reasons
 from .provider import ProviderKey, Request
 

@@ -5,44 +5,23 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ._algorithms import FAMILIES
+from ._algorithms.aes import AES, BLOCK_BYTES, CBC, CTR, GCM, GCM_NONCE_BYTES
+from ._algorithms.dh import DH
+from ._algorithms.dsa import DSA, DSS
+from ._algorithms.ec import EC, ECDSA
+from ._algorithms.edwards import Ed25519
+from ._algorithms.hmac import HMAC, HMACKey
+from ._algorithms.rsa import OAEP, PSS, RSA, PKCS1v15
+from ._algorithms.values import DIGEST_BYTES, KeySpec, Mechanism
 from ._errors import Unsupported
-from ._mechanisms import (
-    BLOCK_BYTES,
-    CBC,
-    CTR,
-    DIGEST_BYTES,
-    DSS,
-    ECDSA,
-    GCM,
-    GCM_NONCE_BYTES,
-    HMAC,
-    OAEP,
-    PSS,
-    EdDSA,
-    Mechanism,
-    PKCS1v15,
-)
-from ._specs import AES, DH, DSA, EC, RSA, Ed25519, HMACKey, KeySpec
 from ._util.arguments import of_type
 from .provider import ProviderKey, Request
 
 _Choices = tuple[type[Mechanism], ...]
 
 # What each kind of key does, and under which mechanisms. The first is the default.
-USES: dict[type[KeySpec], dict[str, _Choices]] = {
-    RSA: {
-        "sign": (PSS, PKCS1v15),
-        "verify": (PSS, PKCS1v15),
-        "decrypt": (OAEP, PKCS1v15),
-        "encrypt": (OAEP, PKCS1v15),
-    },
-    DSA: {"sign": (DSS,), "verify": (DSS,)},
-    EC: {"sign": (ECDSA,), "verify": (ECDSA,), "exchange": ()},
-    Ed25519: {"sign": (EdDSA,), "verify": (EdDSA,)},
-    DH: {"exchange": ()},
-    AES: {"encrypt": (GCM, CBC, CTR), "decrypt": (GCM, CBC, CTR), "wrap": (), "unwrap": ()},
-    HMACKey: {"sign": (HMAC,), "verify": (HMAC,)},
-}
+USES = {kind: family.operations for kind, family in FAMILIES.items()}
 _PREHASHED = {"sign_digest": "sign", "verify_digest": "verify"}
 _STREAMED = {"encryptor": "encrypt", "decryptor": "decrypt"}
 _BULK = {"sign_many": "sign"}

@@ -22,28 +22,38 @@ import hmac
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
+from ._algorithms import Algorithm, algorithms
+from ._algorithms.aes import GCM, GCM_NONCE_BYTES
+from ._algorithms.catalogue import spec_of
+from ._algorithms.rsa import OAEP
+from ._algorithms.values import KeySpec, Mechanism
 from ._errors import InvalidSignature, Unsupported
-from ._mechanisms import GCM, GCM_NONCE_BYTES, OAEP, Mechanism
-from ._pyca import spec_of
-from ._specs import KeySpec
-from ._util.files import atomic_write
+from ._formats.pbes2 import PasswordKey
+from ._util.files import atomic_write, file_errors
 from ._util.fork import reset_after_fork
 from ._util.text import read_bytes, read_secret, read_text
+from ._util.threads import call_abandoned
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
 
 __all__ = [
+    "Algorithm",
     "KeyOptions",
+    "PasswordKey",
     "Prediction",
     "Provider",
     "ProviderKey",
     "ProviderStream",
     "Request",
+    "algorithms",
     "atomic_write",
+    "call_abandoned",
+    "file_errors",
     "read_bytes",
     "read_secret",
     "read_text",
@@ -67,6 +77,8 @@ class Request:
     """For `encryptor` or `decryptor`."""
     key: ProviderKey | None = None
     """The key to be used, or None when the question is about any key of the spec."""
+    options: KeyOptions | None = None
+    """For generate and import: set when a key is about to be made, and None for a question."""
     any_nonce: bool = False
     """For GCM: the caller gave no nonce, so the engine may choose it."""
 
@@ -308,6 +320,15 @@ class Provider(ABC):
     def why_unavailable(cls) -> str | None:
         """What this machine lacks for the engine to be opened, if anything."""
         return None
+
+    @staticmethod
+    def metered(request: Request) -> AbstractContextManager[None]:
+        """Enclose a use of a key that no caller asked for, such as one that pairs two halves.
+
+        The framework replaces this with a function that raises `Unsupported` if the allow and deny
+        lists forbid the request, and otherwise counts it in `stats`.
+        """
+        return nullcontext()
 
     @abstractmethod
     def check(self, request: Request) -> None:

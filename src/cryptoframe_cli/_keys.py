@@ -117,7 +117,7 @@ def _delete(options: Namespace) -> int:
 
 def _read(content: bytes, password: bytes | None) -> tuple[Any, Any]:
     """A secret key's spec and value, or None and pyca's key."""
-    from cryptoframe._files import keys  # these are slow to import
+    from cryptoframe._formats import keys  # these are slow to import
     from cryptoframe_engines.software._store import stored_secret
 
     return stored_secret(content, password) or (None, keys.load(content, password))

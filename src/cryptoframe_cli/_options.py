@@ -67,7 +67,7 @@ def named_key(engine: cf.Engine, options: argparse.Namespace) -> Any:
 
 
 def key_file(name: str) -> bytes:
-    from cryptoframe._files.keys import MAX_FILE_BYTES  # it loads pyca's X.509
+    from cryptoframe._formats.keys import MAX_FILE_BYTES  # it loads pyca's X.509
 
     return small_file(name, MAX_FILE_BYTES, "a key file")
 

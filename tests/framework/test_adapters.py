@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
 from cryptography.hazmat.primitives.asymmetric.utils import Prehashed
 
 import cryptoframe as cf
-from cryptoframe import _adapters
+from cryptoframe._algorithms.pyca_adapter import Adapter
 from support.programs import openssl, run
 from support.samples import rsa_key, served
 
@@ -104,10 +104,9 @@ def test_nothing_is_exported_or_done_otherwise_than_asked(software):
 
 
 def test_a_method_that_pyca_adds_breaks_nothing_else(software):
-    class Incomplete(_adapters.Adapter, rsa.RSAPrivateKey):
+    class Incomplete(Adapter, rsa.RSAPrivateKey):
         pass
 
-    _adapters._allow_for_later_methods(Incomplete)
     key = Incomplete(software.import_key(rsa_key()))
     assert key.public_key() == rsa_key().public_key()
     with pytest.raises(cf.Unsupported):

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 import cryptoframe as cf
-from cryptoframe._files.pbes2 import PasswordKey
+from cryptoframe.provider import PasswordKey
 
 _KDF = "pbkdf2-hmac-sha256"
 

@@ -17,9 +17,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import cryptoframe as cf
-from cryptoframe._files.pbes2 import PasswordKey
 from cryptoframe._util.files import PARTIAL_PREFIX, atomic_write, file_errors
-from cryptoframe.provider import KeyOptions
+from cryptoframe.provider import KeyOptions, PasswordKey
 
 from ..._common.locks import LOCK_TIMEOUT_SECONDS, wait_until
 from .encryption import Encryption

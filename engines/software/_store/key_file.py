@@ -11,8 +11,7 @@ from typing import Any
 from asn1crypto import pem
 
 import cryptoframe as cf
-from cryptoframe._files.pbes2 import PasswordKey
-from cryptoframe.provider import KeyOptions, spec_of
+from cryptoframe.provider import KeyOptions, PasswordKey, spec_of
 
 from ..._common import host_keys
 from .encryption import Encryption

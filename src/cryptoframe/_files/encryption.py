@@ -12,10 +12,10 @@ from typing import BinaryIO
 from cryptography.cobblestone import Cobblestone256Decryptor, Cobblestone256Encryptor
 from cryptography.exceptions import InvalidTag
 
+from .._algorithms.rsa import OAEP
 from .._engine import Engine
 from .._errors import decryption_failed
 from .._keys import Key
-from .._mechanisms import OAEP
 from .._util.arguments import of_type
 from .._util.files import atomic_write, file_errors, output_path, require_writable
 

@@ -15,11 +15,12 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
+from .._algorithms.aes import AES, GCM
+from .._algorithms.ec import EC
+from .._algorithms.rsa import OAEP, RSA
 from .._engine import Engine
 from .._errors import DecryptionFailed, InvalidInput, KeyNotFound, Unsupported, decryption_failed
 from .._keys import Key, PrivateKey, PublicKey, SecretKey
-from .._mechanisms import GCM, OAEP
-from .._specs import AES, EC, RSA
 from .._util.arguments import MAX_NAME_BYTES, of_type
 
 MAGIC = b"cryptoframe-file"

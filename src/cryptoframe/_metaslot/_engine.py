@@ -9,19 +9,20 @@ from functools import partial
 from typing import Any, TypeVar
 
 from .. import _rules
+from .._algorithms.aes import AES
+from .._algorithms.hmac import HMACKey
+from .._algorithms.pyca_adapter import is_public_key
+from .._algorithms.values import KeySpec, Mechanism
 from .._dispatch import Dispatcher
 from .._engine import Engine
 from .._errors import Error, InvalidInput, PermissionDenied, Unsupported, reason_of
 from .._keys import Key
 from .._loans import loans_of
-from .._mechanisms import Mechanism
 from .._naming import Naming
 from .._opening import Plan, plan
 from .._options import POLICIES
-from .._pyca import is_public
 from .._restrictions import Restrictions
 from .._routes import Explanation, Route
-from .._specs import AES, HMACKey, KeySpec
 from .._stats import Referrals
 from .._util.arguments import of_type, one_of
 from ..provider import ProviderKey, Request
@@ -105,7 +106,7 @@ class Metaslot(Engine):
 
     def _import(self, spec: KeySpec, material: Any, naming: Naming) -> Any:
         self._dispatcher.require(_rules.request("import", spec, None))
-        must_stay = self._members.holds_keys and not is_public(material)
+        must_stay = self._members.holds_keys and not is_public_key(material)
         members = self._places(self._members.holders if must_stay else self._members.all, naming)
 
         def store(engine: Engine) -> Any:

@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
+from .._algorithms.aes import AES, BLOCK_BYTES, CBC, GCM, GCM_NONCE_BYTES
+from .._algorithms.hmac import HMAC
+from .._algorithms.values import Mechanism
 from .._errors import KeyNotFound, PermissionDenied, Unsupported, reason_of
 from .._keys import Key, SecretKey
 from .._loans import loans_of
-from .._mechanisms import BLOCK_BYTES, CBC, GCM, GCM_NONCE_BYTES, HMAC, Mechanism
 from .._naming import Naming
-from .._specs import AES
 from ..provider import ProviderKey
 from ._members import Member
 

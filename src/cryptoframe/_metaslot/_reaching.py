@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn
 
+from .._algorithms.values import Mechanism
 from .._errors import Error, KeyNotFound, PermissionDenied, Unsupported, reason_of
-from .._mechanisms import Mechanism
 from .._routes import Explanation, Route
 from .._stats import Referrals
 from ._keys import Absent, SharedKey

@@ -16,9 +16,8 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.serialization import pkcs12
 from cryptography.utils import CryptographyDeprecationWarning
 
-from .._adapters import Adapter
+from .._algorithms.pyca_adapter import Adapter, is_private_key, is_public_key
 from .._errors import AuthenticationFailed, InvalidInput, Unsupported
-from .._pyca import is_private, is_public
 from .._util.arguments import as_bytes
 from . import openssh
 from .pbes2 import PasswordKey
@@ -60,7 +59,7 @@ def _load(data: Any, password: bytes | None) -> PrivateKeyTypes | PublicKeyTypes
         data.private_numbers()  # which refuses
     if isinstance(data, x509.Certificate):
         return data.public_key()
-    if is_private(data) or is_public(data):
+    if is_private_key(data) or is_public_key(data):
         key: PrivateKeyTypes | PublicKeyTypes = data
         return key
     content = as_bytes(data, "a key that is not one of pyca's objects", MAX_FILE_BYTES)

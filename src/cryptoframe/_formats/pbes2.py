@@ -8,10 +8,8 @@ from __future__ import annotations
 
 import hashlib
 import os
+from typing import Any
 
-from asn1crypto.algos import Pbkdf2Salt
-from asn1crypto.core import Null
-from asn1crypto.keys import EncryptedPrivateKeyInfo
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.padding import PKCS7
 
@@ -31,16 +29,16 @@ class PasswordKey:
 
     @staticmethod
     def for_envelope(password: bytes, der: bytes) -> PasswordKey:
-        algorithm = EncryptedPrivateKeyInfo.load(der)["encryption_algorithm"]
+        algorithm = _envelope_type().load(der)["encryption_algorithm"]
         return PasswordKey(password, algorithm.kdf_salt, algorithm.kdf_iterations)
 
     def encrypt(self, plaintext: bytes) -> bytes:
         iv, padder = os.urandom(16), _PKCS7.padder()
         encryptor = Cipher(algorithms.AES(self.value), modes.CBC(iv)).encryptor()
         pbkdf2 = {
-            "salt": Pbkdf2Salt(name="specified", value=self.salt),
+            "salt": {"specified": self.salt},
             "iteration_count": self.rounds,
-            "prf": {"algorithm": "sha256", "parameters": Null()},
+            "prf": {"algorithm": "sha256"},
         }
         pbes2 = {
             "key_derivation_func": {"algorithm": "pbkdf2", "parameters": pbkdf2},
@@ -50,11 +48,17 @@ class PasswordKey:
             "encryption_algorithm": {"algorithm": "pbes2", "parameters": pbes2},
             "encrypted_data": encryptor.update(padder.update(plaintext) + padder.finalize()),
         }
-        return bytes(EncryptedPrivateKeyInfo(envelope).dump())
+        return bytes(_envelope_type()(envelope).dump())
 
     def decrypt(self, der: bytes) -> bytes:
-        envelope, unpadder = EncryptedPrivateKeyInfo.load(der), _PKCS7.unpadder()
+        envelope, unpadder = _envelope_type().load(der), _PKCS7.unpadder()
         mode = modes.CBC(envelope["encryption_algorithm"].encryption_iv)
         decryptor = Cipher(algorithms.AES(self.value), mode).decryptor()
         padded = decryptor.update(envelope["encrypted_data"].native)
         return unpadder.update(padded) + unpadder.finalize()
+
+
+def _envelope_type() -> Any:
+    from asn1crypto.keys import EncryptedPrivateKeyInfo  # slow to import
+
+    return EncryptedPrivateKeyInfo

@@ -1,0 +1,121 @@
+"""AES: its modes of encryption, key wrapping and CMAC."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+from .._errors import InvalidInput
+from .._util.arguments import MAX_CALL_BYTES, as_bytes, of_type
+from .family import Family
+from .values import KeySpec, Mechanism, check_size, set_field
+
+if TYPE_CHECKING:
+    from typing_extensions import Buffer
+
+BLOCK_BYTES = 16
+GCM_NONCE_BYTES = 12
+GCM_TAG_BYTES = 16
+
+
+@dataclass(frozen=True, repr=False)
+class AES(KeySpec):
+    """An AES key."""
+
+    bits: int
+
+    def __post_init__(self) -> None:
+        check_size(self, "bits", (128, 192, 256), "128, 192 or 256 bits")
+
+
+@dataclass(frozen=True, init=False)
+class CBC(Mechanism):
+    """AES-CBC, with PKCS#7 padding unless that is turned off. It does not detect tampering."""
+
+    iv: bytes
+    padding: bool
+    _cache_key = "CBC"
+    _has_call_data = True
+
+    def __init__(self, iv: Buffer, padding: bool = True) -> None:
+        set_field(self, "iv", _as_block(iv, "iv"))
+        set_field(self, "padding", of_type(padding, bool, "padding"))
+
+    @classmethod
+    def _examples(cls) -> tuple[Self, ...]:
+        return (cls(bytes(BLOCK_BYTES)),)
+
+
+@dataclass(frozen=True, init=False)
+class CTR(Mechanism):
+    """AES-CTR. All 128 bits count up, and wrap. It does not detect tampering."""
+
+    counter_block: bytes
+    _cache_key = "CTR"
+    _has_call_data = True
+
+    def __init__(self, counter_block: Buffer) -> None:
+        set_field(self, "counter_block", _as_block(counter_block, "counter_block"))
+
+    @classmethod
+    def _examples(cls) -> tuple[Self, ...]:
+        return (cls(bytes(BLOCK_BYTES)),)
+
+
+@dataclass(frozen=True, init=False)
+class GCM(Mechanism):
+    """AES-GCM with a 16-byte tag. With no nonce, one is drawn and leads the ciphertext."""
+
+    nonce: bytes | None
+    aad: bytes
+    _has_call_data = True
+
+    def __init__(self, *, nonce: Buffer | None = None, aad: Buffer = b"") -> None:
+        given = None if nonce is None else as_bytes(nonce, "nonce")
+        if given is not None and not 8 <= len(given) <= 128:
+            raise InvalidInput(f"a GCM nonce has 8 to 128 bytes (12 is usual), not {len(given)}")
+        set_field(self, "nonce", given)
+        set_field(self, "aad", as_bytes(aad, "aad", MAX_CALL_BYTES))
+        set_field(self, "_cache_key", f"GCM {len(given or b'')}")
+
+
+@dataclass(frozen=True)
+class CMAC(Mechanism):
+    """AES-CMAC (NIST SP 800-38B), with a 16-byte tag."""
+
+
+class AESFamily(Family[AES]):
+    name = "aes"
+    spec_type = AES
+    usual_specs = tuple(map(AES, (128, 192, 256)))
+    operations = {
+        "encrypt": (GCM, CBC, CTR),
+        "decrypt": (GCM, CBC, CTR),
+        "wrap": (),
+        "unwrap": (),
+        "sign": (CMAC,),
+        "verify": (CMAC,),
+    }
+    secret = True
+    streams = True
+
+    def key_type(self, spec: AES) -> str:
+        return f"aes{spec.bits}"
+
+    def algorithm(self, spec: AES, operation: str, mechanism: Mechanism | None) -> str:
+        if isinstance(mechanism, CMAC):
+            return "cmac"
+        return f"aes-{spec.bits}-{type(mechanism).__name__.lower() if mechanism else 'wrap'}"
+
+    def group(self, spec: AES, operation: str) -> str:
+        return "cmac" if operation in ("sign", "verify") else "aes"
+
+    def spec_of_size(self, bits: int) -> AES:
+        return AES(bits)
+
+
+def _as_block(value: Buffer, name: str) -> bytes:
+    block = as_bytes(value, name)
+    if len(block) != BLOCK_BYTES:
+        raise InvalidInput(f"{name} must have {BLOCK_BYTES} bytes, not {len(block)}")
+    return block

@@ -1,0 +1,103 @@
+"""Questions about all the families at once."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from .._errors import InvalidInput, Unsupported
+from .family import FAMILIES, family_of
+from .values import KeySpec, Mechanism
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Algorithm:
+    """One entry of `algorithms()`."""
+
+    name: str
+    """As in `Engine.stats`: rsa2048, ecdhp256, aes-128-gcm."""
+    group: str
+    """The name for it and its relatives: rsa, ecdh, aes."""
+    spec: KeySpec
+    key_type: str
+    """The command's name for the spec: rsa2048, p256, aes128."""
+    secret: bool
+    weak: bool
+    """Whether making a key of the spec needs `allow_weak`."""
+    operations: tuple[str, ...]
+
+    def mechanisms(self, operation: str) -> tuple[Mechanism | None, ...]:
+        """Return an example of each mechanism, the default first. Their IVs are all zeros."""
+        family = family_of(self.spec)
+        return tuple(
+            mechanism
+            for mechanism in family.mechanisms(self.spec, operation)
+            if family.algorithm(self.spec, operation, mechanism) == self.name
+        )
+
+
+def algorithms() -> tuple[Algorithm, ...]:
+    """Return every algorithm that the library knows, in the usual key sizes."""
+    operations: dict[tuple[KeySpec, str], dict[str, None]] = {}
+    for family in FAMILIES.values():
+        for spec in family.usual_specs:
+            for operation in family.operations:
+                for mechanism in family.mechanisms(spec, operation):
+                    name = family.algorithm(spec, operation, mechanism)
+                    operations.setdefault((spec, name), {})[operation] = None
+    return tuple(_algorithm(*key, tuple(found)) for key, found in operations.items())
+
+
+def key_type(spec: KeySpec) -> str:
+    return family_of(spec).key_type(spec)
+
+
+def spec_named(text: str) -> KeySpec:
+    """Return the spec that a key type or an algorithm names, in any case and punctuation."""
+    name = _letters_and_digits(text)
+    for each in algorithms():
+        aliases = each.key_type, each.name, repr(each.spec), repr(each.spec).partition("(")[2]
+        if name and not name.isdigit() and name in map(_letters_and_digits, aliases):
+            return each.spec
+    for family in FAMILIES.values():
+        sized = re.fullmatch(rf"{family.name}([0-9]{{1,5}})", name)
+        spec: KeySpec | None = family.spec_of_size(int(sized[1])) if sized else None
+        if spec:
+            return spec
+    usual = dict.fromkeys(each.key_type for each in algorithms() if not each.weak)
+    raise InvalidInput(f"{text!r} is no type of key", hint=f"use one such as {', '.join(usual)}")
+
+
+def spec_of(key: PrivateKeyTypes | PublicKeyTypes) -> KeySpec:
+    """Return the spec of one of pyca's keys, private or public, or raise `Unsupported`."""
+    public = key.public_key() if hasattr(key, "public_key") else key
+    for family in FAMILIES.values():
+        try:
+            spec: KeySpec | None = family.spec_of(public)
+        except InvalidInput as error:  # the right family, but a size that it does not have
+            raise Unsupported(str(error)) from None
+        if spec:
+            return spec
+    known = (family.spec_type.__name__ for family in FAMILIES.values() if not family.secret)
+    raise Unsupported(f"{type(public).__name__} is none of these kinds: {', '.join(known)}")
+
+
+def _algorithm(spec: KeySpec, name: str, operations: tuple[str, ...]) -> Algorithm:
+    family = family_of(spec)
+    return Algorithm(
+        name=name,
+        group=family.group(spec, operations[0]),
+        spec=spec,
+        key_type=family.key_type(spec),
+        secret=family.secret,
+        weak=family.weakness(spec) is not None,
+        operations=operations,
+    )
+
+
+def _letters_and_digits(text: str) -> str:
+    return re.sub(r"[-_: ()']", "", text.lower())

@@ -1,0 +1,43 @@
+"""DSA signatures (FIPS 186-4)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from .family import Family
+from .values import HashedMechanism, KeySpec, check_size
+
+
+@dataclass(frozen=True, repr=False)
+class DSA(KeySpec):
+    """A DSA key, by the size of its prime p."""
+
+    bits: int
+
+    def __post_init__(self) -> None:
+        sizes = (*range(512, 1025, 64), 2048, 3072)
+        check_size(self, "bits", sizes, "512 to 1024 bits in steps of 64, 2048 or 3072")
+
+
+class DSS(HashedMechanism):
+    """DER-encoded DSA signatures."""
+
+
+class DSAFamily(Family[DSA]):
+    name = "dsa"
+    spec_type = DSA
+    usual_specs = tuple(map(DSA, (512, 1024, 2048)))
+    operations = {"sign": (DSS,), "verify": (DSS,)}
+    signs_digests = True
+
+    def key_type(self, spec: DSA) -> str:
+        return f"dsa{spec.bits}"
+
+    def spec_of_size(self, bits: int) -> DSA:
+        return DSA(bits)
+
+    def weakness(self, spec: DSA) -> str | None:
+        return f"{spec} is under 2048 bits" if spec.bits < 2048 else None
+
+    def spec_of(self, public: Any) -> DSA | None:
+        # pyca warns whenever its DSA classes are named.
+        return DSA(public.key_size) if type(public).__name__ == "DSAPublicKey" else None

@@ -1,0 +1,129 @@
+"""ECDSA and ECDH, on the NIST curves and secp256k1."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+
+from .._errors import Unsupported
+from .._util.arguments import of_type, one_of
+from .family import Family
+from .pyca_adapter import Adapter, hash_name
+from .values import HASHES, KeySpec, Mechanism, set_field, signature_weakness
+
+if TYPE_CHECKING:
+    from typing_extensions import Buffer
+
+_CURVES: dict[str, ec.EllipticCurve] = {
+    "P-256": ec.SECP256R1(),
+    "P-384": ec.SECP384R1(),
+    "P-521": ec.SECP521R1(),
+    "secp256k1": ec.SECP256K1(),
+}
+_HASH_FOR_BITS = {256: "sha256", 384: "sha384", 521: "sha512"}
+
+
+@dataclass(frozen=True, repr=False)
+class EC(KeySpec):
+    """A key for ECDSA and ECDH, on P-256, P-384, P-521 or secp256k1."""
+
+    curve: str
+
+    def __post_init__(self) -> None:
+        one_of(self.curve, tuple(_CURVES), "curve")
+
+    @property
+    def bits(self) -> int:
+        return _CURVES[self.curve].key_size
+
+
+@dataclass(frozen=True)
+class ECDSA(Mechanism):
+    """DER-encoded signatures. With no hash, it uses the one that matches the key's curve."""
+
+    hash: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.hash is not None:
+            one_of(self.hash, HASHES, "hash")
+        set_field(self, "_cache_key", f"ECDSA {self.hash}")
+
+    @classmethod
+    def _examples(cls) -> tuple[Self, ...]:
+        return tuple(map(cls, HASHES))
+
+    def _describe(self) -> str:
+        return f"ECDSA({self.hash!r})" if self.hash else "ECDSA"
+
+    def _weakness(self, operation: str) -> str | None:
+        return signature_weakness(operation, self.hash)
+
+
+class ECFamily(Family[EC]):
+    name = "ec"
+    spec_type = EC
+    usual_specs = tuple(map(EC, _CURVES))
+    operations = {"sign": (ECDSA,), "verify": (ECDSA,), "exchange": ()}
+    signs_digests = True
+    file_method = 2
+
+    def key_type(self, spec: EC) -> str:
+        return spec.curve.lower().replace("-", "")
+
+    def algorithm(self, spec: EC, operation: str, mechanism: Mechanism | None) -> str:
+        prefix = self.group(spec, operation) if spec.curve.startswith("P-") else ""
+        return prefix + self.key_type(spec)
+
+    def group(self, spec: EC, operation: str) -> str:
+        if not spec.curve.startswith("P-"):  # `openssl speed` does not have it
+            return spec.curve
+        return "ecdh" if operation == "exchange" else "ecdsa"
+
+    def complete(self, spec: EC, mechanism: Mechanism) -> Mechanism:
+        return ECDSA(_HASH_FOR_BITS[spec.bits]) if mechanism == ECDSA() else mechanism
+
+    def spec_of(self, public: object) -> EC | None:
+        if not isinstance(public, ec.EllipticCurvePublicKey):
+            return None
+        for name, curve in _CURVES.items():
+            if curve.name == public.curve.name:
+                return EC(name)
+        raise Unsupported(f"curve {public.curve.name} is not one of {', '.join(_CURVES)}")
+
+    def adapter_type(self, spec: EC) -> type[Adapter]:
+        return _ECPrivateKey
+
+    def ephemeral_exchange(
+        self, peer: ec.EllipticCurvePublicKey
+    ) -> tuple[bytes, ec.EllipticCurvePublicKey]:
+        ephemeral = ec.generate_private_key(peer.curve)
+        return ephemeral.exchange(ec.ECDH(), peer), ephemeral.public_key()
+
+    def encode_ephemeral(self, public: ec.EllipticCurvePublicKey) -> bytes:
+        return public.public_bytes(Encoding.X962, PublicFormat.UncompressedPoint)
+
+    def decode_ephemeral(self, spec: EC, encoded: bytes) -> ec.EllipticCurvePublicKey:
+        return ec.EllipticCurvePublicKey.from_encoded_point(_CURVES[spec.curve], encoded)
+
+
+class _ECPrivateKey(Adapter, ec.EllipticCurvePrivateKey):
+    @property
+    def curve(self) -> ec.EllipticCurve:
+        return _CURVES[of_type(self._key.spec, EC, "spec").curve]
+
+    @property
+    def key_size(self) -> int:
+        return self.curve.key_size
+
+    def sign(self, data: Buffer, signature_algorithm: Any) -> bytes:
+        ecdsa = of_type(signature_algorithm, ec.ECDSA, "signature_algorithm")
+        if ecdsa.deterministic_signing:
+            raise Unsupported("deterministic ECDSA is not something that every engine can do")
+        return self._sign(data, ecdsa.algorithm, ECDSA(hash_name(ecdsa.algorithm)))
+
+    def exchange(self, algorithm: Any, peer_public_key: Any) -> bytes:
+        of_type(algorithm, ec.ECDH, "algorithm")
+        return self._key.exchange(peer_public_key)

@@ -1,0 +1,81 @@
+"""Ed25519 and Ed448 signatures (RFC 8032)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from cryptography.hazmat.primitives.asymmetric import ed448, ed25519
+
+from .family import Family
+from .pyca_adapter import Adapter
+from .values import KeySpec, Mechanism
+
+if TYPE_CHECKING:
+    from typing_extensions import Buffer
+
+
+@dataclass(frozen=True, repr=False)
+class Ed25519(KeySpec):
+    """An Ed25519 key."""
+
+
+@dataclass(frozen=True, repr=False)
+class Ed448(KeySpec):
+    """An Ed448 key."""
+
+
+@dataclass(frozen=True)
+class EdDSA(Mechanism):
+    """Pure EdDSA with no context, which signs whole messages only."""
+
+
+class Ed25519Family(Family[Ed25519]):
+    name = "ed25519"
+    spec_type = Ed25519
+    usual_specs = (Ed25519(),)
+    operations = {"sign": (EdDSA,), "verify": (EdDSA,)}
+
+    def group(self, spec: Ed25519, operation: str) -> str:
+        return "eddsa"
+
+    def spec_of(self, public: object) -> Ed25519 | None:
+        return Ed25519() if isinstance(public, ed25519.Ed25519PublicKey) else None
+
+    def adapter_type(self, spec: Ed25519) -> type[Adapter]:
+        return _Ed25519PrivateKey
+
+    def from_seed(self, spec: Ed25519, seed: bytes) -> ed25519.Ed25519PrivateKey:
+        return ed25519.Ed25519PrivateKey.from_private_bytes(seed)
+
+
+class Ed448Family(Family[Ed448]):
+    name = "ed448"
+    spec_type = Ed448
+    usual_specs = (Ed448(),)
+    operations = Ed25519Family.operations
+
+    def group(self, spec: Ed448, operation: str) -> str:
+        return "eddsa"
+
+    def spec_of(self, public: object) -> Ed448 | None:
+        return Ed448() if isinstance(public, ed448.Ed448PublicKey) else None
+
+    def adapter_type(self, spec: Ed448) -> type[Adapter]:
+        return _Ed448PrivateKey
+
+    def from_seed(self, spec: Ed448, seed: bytes) -> ed448.Ed448PrivateKey:
+        return ed448.Ed448PrivateKey.from_private_bytes(seed)
+
+
+class _EdwardsAdapter(Adapter):
+    def sign(self, data: Buffer) -> bytes:
+        return self._key.sign(data)
+
+
+class _Ed25519PrivateKey(_EdwardsAdapter, ed25519.Ed25519PrivateKey):
+    pass
+
+
+class _Ed448PrivateKey(_EdwardsAdapter, ed448.Ed448PrivateKey):
+    pass

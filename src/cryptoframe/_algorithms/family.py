@@ -1,0 +1,156 @@
+"""What the framework needs to know about a family of keys."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+
+from .._errors import Unsupported
+from .pyca_adapter import Adapter
+from .values import KeySpec, Mechanism, hash_of
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
+
+S = TypeVar("S", bound=KeySpec)
+
+PRIVATE_COUNTERPART = {
+    "verify": "sign",
+    "encrypt": "decrypt",
+    "wrap": "unwrap",
+    "encapsulate": "decapsulate",
+}
+"""The operations of a public key, each with the operation of the private key that it goes with."""
+
+FAMILIES: dict[type[KeySpec], Family[Any]] = {}
+
+
+class Family(Generic[S]):
+    """Subclass this to add a family. The first four attributes are required."""
+
+    name: ClassVar[str]
+    """The family's word in allow and deny lists."""
+    spec_type: type[S]
+    usual_specs: Sequence[S]
+    """The specs that the catalogue lists."""
+    operations: ClassVar[Mapping[str, tuple[type[Mechanism], ...]]]
+    """Each operation with its mechanisms, the default first."""
+    secret: ClassVar[bool] = False
+    signs_digests: ClassVar[bool] = False
+    signs_external_mu: ClassVar[bool] = False
+    """Whether an engine may sign a hash that depends on the key, which only `digest` can make."""
+    streams: ClassVar[bool] = False
+    file_method: ClassVar[int | None] = None
+    """For key agreement and encapsulation: the method's number in an encrypted file's header."""
+
+    def __init_subclass__(cls) -> None:
+        family = cls()
+        FAMILIES[family.spec_type] = family
+
+    # Names
+
+    def key_type(self, spec: S) -> str:
+        """Return the command's name for the spec."""
+        return self.name
+
+    def algorithm(self, spec: S, operation: str, mechanism: Mechanism | None) -> str:
+        """Return the name that `stats` and the benchmark use: `openssl speed`'s, if it has one."""
+        return self.key_type(spec)
+
+    def group(self, spec: S, operation: str) -> str:
+        """Return the name under which the benchmark runs this algorithm with its relatives."""
+        return self.name
+
+    def spec_of_size(self, bits: int) -> S | None:
+        """Return the spec that the family's name with this number means, as in rsa1536."""
+        return None
+
+    # Rules
+
+    def complete(self, spec: S, mechanism: Mechanism) -> Mechanism:
+        """Fill in whatever the mechanism leaves to the key."""
+        return mechanism
+
+    def check(self, spec: S, operation: str, mechanism: Mechanism | None) -> None:
+        """Raise `Unsupported` if no engine could do this."""
+
+    def weakness(self, spec: S) -> str | None:
+        """Say why making such a key needs `allow_weak`, if it does."""
+        return None
+
+    def generation_warning(self, spec: S) -> str | None:
+        """Say why generating such a key is probably a mistake, if it is."""
+        return None
+
+    def input_check(self, spec: S, public: Any) -> Callable[[bytes], bool] | None:
+        """Return a test that a signature or ciphertext must pass before an engine sees it."""
+        return None
+
+    def plaintext_limit(self, spec: S, mechanism: Mechanism | None) -> int | None:
+        """Return the most bytes that the public key can encrypt."""
+        return None
+
+    def check_peer(self, spec: S, peer: Any) -> None:
+        """Raise `InvalidInput` if a public key of the right spec is unsafe for key agreement."""
+
+    # pyca's keys, and work that is done on the host
+
+    def spec_of(self, public: object) -> S | None:
+        """Return the spec of pyca's public key, or None if it is of another family."""
+        return None
+
+    def adapter_type(self, spec: S) -> type[Adapter]:
+        """Return the class that `PrivateKey.as_cryptography` instantiates."""
+        raise Unsupported(f"as_cryptography() is not available for {spec} keys")
+
+    def from_seed(self, spec: S, seed: bytes) -> PrivateKeyTypes:
+        raise Unsupported(f"{spec} keys are not made from a seed")
+
+    def digest(self, public: Any, mechanism: Any, pieces: Iterable[bytes]) -> bytes:
+        """Return what the engine's `sign_digest` takes for the message in `pieces`."""
+        digest = hashlib.new(hash_of(mechanism) or "")
+        for piece in pieces:
+            digest.update(piece)
+        return digest.digest()
+
+    def ephemeral_exchange(self, peer: Any) -> tuple[bytes, PublicKeyTypes]:
+        """Agree with `peer` under a new key. Return the secret and the new key's public half."""
+        raise NotImplementedError
+
+    def encode_ephemeral(self, public: Any) -> bytes:
+        """Encode a public key for an encrypted file's header."""
+        raise NotImplementedError
+
+    def decode_ephemeral(self, spec: S, encoded: bytes) -> PublicKeyTypes:
+        """Reverse `encode_ephemeral`, or raise `ValueError`."""
+        raise NotImplementedError
+
+    # Derived from the above
+
+    def is_public(self, operation: str) -> bool:
+        """Say whether the public key is enough for the operation."""
+        return not self.secret and operation in PRIVATE_COUNTERPART
+
+    def usage_for(self, operation: str) -> str:
+        """Return the word of `Key.usage` that permits the operation."""
+        paired = self.is_public(operation) or operation == "verify"
+        return PRIVATE_COUNTERPART[operation] if paired else operation
+
+    @property
+    def full_usage(self) -> frozenset[str]:
+        return frozenset(map(self.usage_for, self.operations))
+
+    def mechanisms(self, spec: S, operation: str) -> tuple[Mechanism | None, ...]:
+        """Return an example of each variant of the operation's mechanisms, the default first."""
+        if not (choices := self.operations.get(operation)):
+            return (None,)
+        examples = (example for choice in choices for example in choice._examples())
+        return tuple(dict.fromkeys([self.complete(spec, choices[0]()), *examples]))
+
+
+def family_of(spec: S) -> Family[S]:
+    try:
+        return FAMILIES[type(spec)]
+    except KeyError:
+        raise Unsupported(f"{spec} is of no known family of keys") from None

@@ -1,0 +1,50 @@
+"""HMAC (RFC 2104)."""
+
+from dataclasses import dataclass
+
+from .family import Family
+from .values import HashedMechanism, KeySpec, Mechanism, check_size
+
+_MIN_SECURE_BITS = 112  # NIST SP 800-131A
+
+
+@dataclass(frozen=True, repr=False)
+class HMACKey(KeySpec):
+    """An HMAC key, for any hash."""
+
+    bits: int
+
+    def __post_init__(self) -> None:
+        check_size(self, "bits", range(8, 4097, 8), "8 to 4096 bits, in whole bytes")
+
+
+class HMAC(HashedMechanism):
+    """A MAC as long as the digest."""
+
+    def _weakness(self, operation: str) -> None:
+        """SHA-1's collisions do not weaken HMAC."""
+
+
+class HMACFamily(Family[HMACKey]):
+    name = "hmac"
+    spec_type = HMACKey
+    usual_specs = (HMACKey(256),)
+    operations = {"sign": (HMAC,), "verify": (HMAC,)}
+    secret = True
+
+    def key_type(self, spec: HMACKey) -> str:
+        return f"hmac{spec.bits}"
+
+    def algorithm(self, spec: HMACKey, operation: str, mechanism: Mechanism | None) -> str:
+        return "hmac"
+
+    def spec_of_size(self, bits: int) -> HMACKey:
+        return HMACKey(bits)
+
+    def generation_warning(self, spec: HMACKey) -> str | None:
+        if spec.bits >= _MIN_SECURE_BITS:
+            return None
+        return (
+            f"{spec} is under {_MIN_SECURE_BITS} bits, so it can be guessed. The size is in bits:"
+            f" for {spec.bits} bytes, use HMACKey({8 * spec.bits})"
+        )

@@ -1,0 +1,102 @@
+"""ML-DSA signatures (FIPS 204)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from cryptography.hazmat.primitives.asymmetric import mldsa
+
+from .._errors import Unsupported
+from .._util.arguments import as_bytes
+from .family import Family
+from .pyca_adapter import Adapter
+from .values import KeySpec, Mechanism, check_size, set_field
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
+    from typing_extensions import Buffer
+
+_MAX_CONTEXT_BYTES = 255
+
+
+@dataclass(frozen=True, repr=False)
+class MLDSA(KeySpec):
+    """An ML-DSA key of the parameter set 44, 65 or 87."""
+
+    parameter_set: int
+
+    def __post_init__(self) -> None:
+        check_size(self, "parameter_set", (44, 65, 87), "44, 65 or 87")
+
+
+@dataclass(frozen=True, init=False)
+class PureMLDSA(Mechanism):
+    """ML-DSA of the whole message. A signature verifies under the same context only."""
+
+    context: bytes
+    _has_call_data = True
+
+    def __init__(self, context: Buffer = b"") -> None:
+        set_field(self, "context", as_bytes(context, "context", _MAX_CONTEXT_BYTES))
+        set_field(self, "_cache_key", f"PureMLDSA {bool(self.context)}")
+
+    def _describe(self) -> str:
+        return "PureMLDSA(context)" if self.context else "PureMLDSA"
+
+
+class MLDSAFamily(Family[MLDSA]):
+    name = "ml-dsa"
+    spec_type = MLDSA
+    usual_specs = tuple(map(MLDSA, (44, 65, 87)))
+    operations = {"sign": (PureMLDSA,), "verify": (PureMLDSA,)}
+    signs_external_mu = True
+
+    def key_type(self, spec: MLDSA) -> str:
+        return f"ml-dsa-{spec.parameter_set}"
+
+    def spec_of(self, public: object) -> MLDSA | None:
+        found = (size for size, (kind, _) in _TYPES.items() if isinstance(public, kind))
+        return next(map(MLDSA, found), None)
+
+    def adapter_type(self, spec: MLDSA) -> type[Adapter]:
+        adapter: type[Adapter] = _TYPES[spec.parameter_set][1]
+        return adapter
+
+    def from_seed(self, spec: MLDSA, seed: bytes) -> PrivateKeyTypes:
+        key: PrivateKeyTypes = _TYPES[spec.parameter_set][1].from_seed_bytes(seed)
+        return key
+
+    def digest(self, public: Any, mechanism: PureMLDSA, pieces: Iterable[bytes]) -> bytes:
+        mu = mldsa.MLDSAMuHasher(public, mechanism.context)
+        for piece in pieces:
+            mu.update(piece)
+        return mu.finalize()
+
+
+class _MLDSAAdapter(Adapter):
+    def sign(self, data: Buffer, context: Buffer | None = None) -> bytes:
+        return self._key.sign(data, PureMLDSA(context or b""))
+
+    def sign_mu(self, mu: Buffer) -> NoReturn:
+        raise Unsupported(f"{self!r} signs whole messages", hint="use sign()")
+
+
+class _MLDSA44PrivateKey(_MLDSAAdapter, mldsa.MLDSA44PrivateKey):
+    pass
+
+
+class _MLDSA65PrivateKey(_MLDSAAdapter, mldsa.MLDSA65PrivateKey):
+    pass
+
+
+class _MLDSA87PrivateKey(_MLDSAAdapter, mldsa.MLDSA87PrivateKey):
+    pass
+
+
+_TYPES: dict[int, tuple[type, Any]] = {
+    44: (mldsa.MLDSA44PublicKey, _MLDSA44PrivateKey),
+    65: (mldsa.MLDSA65PublicKey, _MLDSA65PrivateKey),
+    87: (mldsa.MLDSA87PublicKey, _MLDSA87PrivateKey),
+}

@@ -1,0 +1,186 @@
+"""RSA signatures, encryption and key transport (RFC 8017)."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from cryptography.hazmat.primitives.asymmetric import padding, rsa
+
+from .._errors import DecryptionFailed, InvalidInput, Unsupported
+from .._util.arguments import MAX_CALL_BYTES, as_bytes, of_type
+from .family import Family
+from .pyca_adapter import Adapter, hash_name
+from .values import DIGEST_BYTES, HashedMechanism, KeySpec, Mechanism, check_size, set_field
+
+if TYPE_CHECKING:
+    from typing_extensions import Buffer
+
+_DIGEST_INFO_BYTES = {"sha1": 35, "sha224": 47, "sha256": 51, "sha384": 67, "sha512": 83}
+_PKCS1_PADDING_BYTES = 11
+
+
+@dataclass(frozen=True, repr=False)
+class RSA(KeySpec):
+    """An RSA key of 512 to 16384 bits. New keys have the exponent 65537."""
+
+    bits: int
+
+    def __post_init__(self) -> None:
+        check_size(self, "bits", range(512, 16385), "512 to 16384 bits")
+
+
+class PKCS1v15(HashedMechanism):
+    """RSA signatures or, under `allow_weak`, encryption, which has no use for the hash."""
+
+    def _weakness(self, operation: str) -> str | None:
+        if operation in ("encrypt", "decrypt"):
+            return "PKCS#1 v1.5 encryption invites padding oracles"
+        return super()._weakness(operation)
+
+
+@dataclass(frozen=True, init=False)
+class PSS(HashedMechanism):
+    """RSA signatures, with MGF1 over the same hash. The salt defaults to the digest's length."""
+
+    salt_length: int
+
+    def __init__(self, hash: str | None = None, salt_length: int | None = None) -> None:
+        super().__init__(hash)
+        if salt_length is None:
+            salt_length = DIGEST_BYTES[self.hash]
+        if of_type(salt_length, int, "salt_length") < 0:
+            raise InvalidInput(f"salt_length cannot be negative, got {salt_length}")
+        set_field(self, "salt_length", salt_length)
+        set_field(self, "_cache_key", f"{self._cache_key} {salt_length}")
+
+    def _describe(self) -> str:
+        is_default = self.salt_length == DIGEST_BYTES[self.hash]
+        return super()._describe() if is_default else f"PSS({self.hash!r}, {self.salt_length})"
+
+
+@dataclass(frozen=True, init=False)
+class OAEP(HashedMechanism):
+    """RSA encryption, with MGF1 over the same hash."""
+
+    label: bytes
+    _has_call_data = True
+
+    def __init__(self, hash: str | None = None, label: Buffer = b"") -> None:
+        super().__init__(hash)
+        set_field(self, "label", as_bytes(label, "label", MAX_CALL_BYTES))
+        set_field(self, "_cache_key", f"{self._cache_key} {bool(self.label)}")
+
+    def _describe(self) -> str:
+        return f"OAEP({self.hash!r}, label)" if self.label else super()._describe()
+
+
+class RSAFamily(Family[RSA]):
+    name = "rsa"
+    spec_type = RSA
+    usual_specs = tuple(map(RSA, (512, 1024, 2048, 3072, 4096)))
+    operations = {
+        "sign": (PSS, PKCS1v15),
+        "verify": (PSS, PKCS1v15),
+        "decrypt": (OAEP, PKCS1v15),
+        "encrypt": (OAEP, PKCS1v15),
+        "unwrap": (OAEP,),
+        "wrap": (OAEP,),
+    }
+    signs_digests = True
+
+    def key_type(self, spec: RSA) -> str:
+        return f"rsa{spec.bits}"
+
+    def spec_of_size(self, bits: int) -> RSA:
+        return RSA(bits)
+
+    def check(self, spec: RSA, operation: str, mechanism: Mechanism | None) -> None:
+        if operation == "generate" and spec.bits % 64:
+            raise Unsupported("new RSA keys have a multiple of 64 bits")
+        if mechanism and _spare_bytes(spec, operation, mechanism) < 0:
+            raise Unsupported(f"{spec} is too small for {mechanism._describe()}")
+
+    def weakness(self, spec: RSA) -> str | None:
+        return f"{spec} is under 2048 bits" if spec.bits < 2048 else None
+
+    def input_check(self, spec: RSA, public: Any) -> Callable[[bytes], bool]:
+        """A block is as long as the modulus, and below it. Some tokens are not so strict."""
+        size = (spec.bits + 7) // 8
+        modulus = (public.public_numbers().n if public else (1 << spec.bits) - 1).to_bytes(size)
+        return lambda block: len(block) == size and block < modulus
+
+    def plaintext_limit(self, spec: RSA, mechanism: Mechanism | None) -> int:
+        return _spare_bytes(spec, "encrypt", mechanism)
+
+    def spec_of(self, public: object) -> RSA | None:
+        return RSA(public.key_size) if isinstance(public, rsa.RSAPublicKey) else None
+
+    def adapter_type(self, spec: RSA) -> type[Adapter]:
+        return _RSAPrivateKey
+
+
+def _spare_bytes(spec: RSA, operation: str, mechanism: Mechanism | None) -> int:
+    """Return the bytes of a block that the mechanism leaves over (RFC 8017, sections 7 and 9)."""
+    block = (spec.bits + 7) // 8
+    if isinstance(mechanism, OAEP):
+        return block - 2 * DIGEST_BYTES[mechanism.hash] - 2
+    if isinstance(mechanism, PSS):
+        return (spec.bits + 6) // 8 - DIGEST_BYTES[mechanism.hash] - mechanism.salt_length - 2
+    if isinstance(mechanism, PKCS1v15) and operation in ("sign", "verify"):
+        return block - _PKCS1_PADDING_BYTES - _DIGEST_INFO_BYTES[mechanism.hash]
+    return block - _PKCS1_PADDING_BYTES
+
+
+class _ValueDecryptionFailed(DecryptionFailed, ValueError):
+    """Callers of pyca's `decrypt` expect a `ValueError`."""
+
+
+class _RSAPrivateKey(Adapter, rsa.RSAPrivateKey):
+    @property
+    def key_size(self) -> int:
+        return of_type(self._key.spec, RSA, "spec").bits
+
+    def sign(self, data: Buffer, padding: Any, algorithm: Any) -> bytes:
+        mechanism = _signing_mechanism(RSA(self.key_size), padding, hash_name(algorithm))
+        return self._sign(data, algorithm, mechanism)
+
+    def decrypt(self, ciphertext: Buffer, padding: Any) -> bytes:
+        try:
+            return self._key.decrypt(ciphertext, _encryption_mechanism(padding))
+        except DecryptionFailed as error:
+            raise _ValueDecryptionFailed(str(error)) from None
+
+
+# pyca's paddings keep their salt length, label and hashes in attributes that are not public.
+
+
+def _signing_mechanism(spec: RSA, scheme: object, hash: str) -> Mechanism:
+    if isinstance(scheme, padding.PKCS1v15):
+        return PKCS1v15(hash)
+    if not isinstance(scheme, padding.PSS):
+        raise Unsupported(f"RSA signs with PSS or PKCS1v15, not {type(scheme).__name__}")
+    _require_mgf1(scheme.mgf, hash)
+    salt = scheme._salt_length
+    if salt is padding.PSS.MAX_LENGTH:
+        return PSS(hash, max(0, _spare_bytes(spec, "sign", PSS(hash, 0))))
+    if salt is padding.PSS.DIGEST_LENGTH:
+        return PSS(hash)
+    if not isinstance(salt, int):
+        raise Unsupported("PSS.AUTO is for verifying", hint="sign with DIGEST_LENGTH")
+    return PSS(hash, salt)
+
+
+def _encryption_mechanism(scheme: object) -> Mechanism:
+    if isinstance(scheme, padding.PKCS1v15):
+        return PKCS1v15()
+    if not isinstance(scheme, padding.OAEP):
+        raise Unsupported(f"RSA decrypts with OAEP or PKCS1v15, not {type(scheme).__name__}")
+    _require_mgf1(scheme.mgf, hash := hash_name(scheme.algorithm))
+    return OAEP(hash, scheme._label or b"")
+
+
+def _require_mgf1(mgf: padding.MGF, hash: str) -> None:
+    if not isinstance(mgf, padding.MGF1) or hash_name(mgf._algorithm) != hash:
+        raise Unsupported(f"the mask must be MGF1 with the message's own hash, {hash}")

@@ -1,0 +1,97 @@
+"""The base classes of key specs and mechanisms, and the hashes."""
+
+from collections.abc import Container
+from dataclasses import astuple, dataclass, field
+from typing import ClassVar, Self
+
+from .._errors import InvalidInput
+from .._util.arguments import of_type, one_of
+
+DIGEST_BYTES = {"sha1": 20, "sha224": 28, "sha256": 32, "sha384": 48, "sha512": 64}
+HASHES = tuple(DIGEST_BYTES)
+DEFAULT_HASH = "sha256"
+
+set_field = object.__setattr__
+"""Sets a field of a frozen value, from its constructor."""
+
+
+def _refuse_outside_subclass(cls: type, kind: str) -> None:
+    if cls.__module__.rpartition(".")[0] != __package__:
+        raise TypeError(f"{kind} cannot be subclassed: engines go by the exact type")
+
+
+@dataclass(frozen=True, repr=False)
+class KeySpec:
+    """The base of all specs, which say what kind of key and how large. They are hashable values."""
+
+    def __init_subclass__(cls) -> None:
+        _refuse_outside_subclass(cls, "specs")
+
+    def __post_init__(self) -> None:
+        if type(self) is KeySpec:
+            raise TypeError("KeySpec is only a base class; use RSA, EC, AES and so on")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(repr, astuple(self)))})"
+
+
+@dataclass(frozen=True)
+class Mechanism:
+    """The base of all mechanisms, which say how a key is used. They are hashable values."""
+
+    _cache_key: str = field(init=False, repr=False, compare=False)
+    """Everything that decides whether an engine supports the mechanism."""
+    _has_call_data: ClassVar[bool] = False
+    """Whether it also holds data that varies from call to call, such as an IV."""
+
+    def __init_subclass__(cls) -> None:
+        _refuse_outside_subclass(cls, "mechanisms")
+
+    def __post_init__(self) -> None:
+        set_field(self, "_cache_key", type(self).__name__)
+
+    @classmethod
+    def _examples(cls) -> tuple[Self, ...]:
+        """Return one value for each variant of the mechanism."""
+        return (cls(),)
+
+    def _describe(self) -> str:
+        """Name the mechanism for a message, without the caller's IV, label or AAD."""
+        return type(self).__name__
+
+    def _weakness(self, operation: str) -> str | None:
+        """Say why this use of the mechanism needs `allow_weak`, if it does."""
+        return None
+
+
+@dataclass(frozen=True, init=False)
+class HashedMechanism(Mechanism):
+    hash: str
+
+    def __init__(self, hash: str | None = None) -> None:
+        set_field(self, "hash", DEFAULT_HASH if hash is None else one_of(hash, HASHES, "hash"))
+        set_field(self, "_cache_key", f"{type(self).__name__} {self.hash}")
+
+    @classmethod
+    def _examples(cls) -> tuple[Self, ...]:
+        return tuple(map(cls, HASHES))
+
+    def _describe(self) -> str:
+        return f"{type(self).__name__}({self.hash!r})"
+
+    def _weakness(self, operation: str) -> str | None:
+        return signature_weakness(operation, self.hash)
+
+
+def signature_weakness(operation: str, hash: str | None) -> str | None:
+    return "SHA-1 signatures can be forged" if (operation, hash) == ("sign", "sha1") else None
+
+
+def hash_of(mechanism: Mechanism | None) -> str | None:
+    return getattr(mechanism, "hash", None)
+
+
+def check_size(spec: KeySpec, name: str, sizes: Container[int], described: str) -> None:
+    """Refuse a spec whose field `name` is not one of `sizes`."""
+    if (size := of_type(getattr(spec, name), int, name)) not in sizes:
+        raise InvalidInput(f"{type(spec).__name__} takes {described}, not {size}")

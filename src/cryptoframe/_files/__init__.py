@@ -1,1 +1,0 @@
-"""Files: reading keys as people have them, writing outputs whole, and encrypting."""

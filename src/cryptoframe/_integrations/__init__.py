@@ -1,0 +1,1 @@
+"""What stands on the keys: encrypting and signing files, and TLS."""
