@@ -23,6 +23,7 @@ from ._algorithms.mldsa import MLDSA, PureMLDSA
 from ._algorithms.mlkem import MLKEM
 from ._algorithms.rsa import OAEP, PSS, RSA, PKCS1v15
 from ._algorithms.values import KeySpec, Mechanism
+from ._algorithms.x25519 import X25519
 from ._engine import Engine
 from ._errors import (
     AmbiguousKey,
@@ -65,6 +66,7 @@ __all__ = [
     "OAEP",
     "PSS",
     "RSA",
+    "X25519",
     "AmbiguousKey",
     "AuthenticationFailed",
     "Availability",

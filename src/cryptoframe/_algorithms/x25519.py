@@ -1,0 +1,65 @@
+"""X25519 key agreement (RFC 7748)."""
+
+from dataclasses import dataclass
+
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+
+from .._errors import InvalidInput
+from .family import Family
+from .pyca_adapter import Adapter
+from .values import KeySpec
+
+_PRIME = 2**255 - 19
+# The u-coordinates of the points of order 8 or less, on the curve and on its twist.
+_LOW_ORDER = {
+    0,
+    1,
+    _PRIME - 1,
+    0x00B8495F16056286FDB1329CEB8D09DA6AC49FF1FAE35616AEB8413B7C7AEBE0,
+    0x57119FD0DD4E22D8868E1C58C45C44045BEF839C55B1D0B1248C50A3BC959C5F,
+}
+
+
+@dataclass(frozen=True, repr=False)
+class X25519(KeySpec):
+    """An X25519 key."""
+
+
+class X25519Family(Family[X25519]):
+    name = "x25519"
+    spec_type = X25519
+    usual_specs = (X25519(),)
+    operations = {"exchange": ()}
+    file_method = 8
+
+    def group(self, spec: X25519, operation: str) -> str:
+        return "ecdh"
+
+    def check_peer(self, spec: X25519, peer: X25519PublicKey) -> None:
+        """Such a peer forces a secret of all zeros, which some tokens would hand back."""
+        if int.from_bytes(peer.public_bytes_raw(), "little") % 2**255 % _PRIME in _LOW_ORDER:
+            raise InvalidInput("the peer's key is a point of low order")
+
+    def spec_of(self, public: object) -> X25519 | None:
+        return X25519() if isinstance(public, X25519PublicKey) else None
+
+    def adapter_type(self, spec: X25519) -> type[Adapter]:
+        return _X25519PrivateKey
+
+    def from_seed(self, spec: X25519, seed: bytes) -> X25519PrivateKey:
+        return X25519PrivateKey.from_private_bytes(seed)
+
+    def ephemeral_exchange(self, peer: X25519PublicKey) -> tuple[bytes, X25519PublicKey]:
+        ephemeral = X25519PrivateKey.generate()
+        return ephemeral.exchange(peer), ephemeral.public_key()
+
+    def encode_ephemeral(self, public: X25519PublicKey) -> bytes:
+        return public.public_bytes_raw()
+
+    def decode_ephemeral(self, spec: X25519, encoded: bytes) -> X25519PublicKey:
+        return X25519PublicKey.from_public_bytes(encoded)
+
+
+class _X25519PrivateKey(Adapter, X25519PrivateKey):
+    def exchange(self, peer_public_key: X25519PublicKey) -> bytes:
+        return self._key.exchange(peer_public_key)
