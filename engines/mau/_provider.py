@@ -1,7 +1,8 @@
-"""The engine's options, what the device takes, and loading keys into it."""
+"""The engine: its options, what it accepts, and loading keys into the device."""
 
 import os
 from dataclasses import replace
+from math import ceil
 from typing import Any
 from urllib.parse import quote
 
@@ -9,21 +10,23 @@ import cryptoframe as cf
 from cryptoframe.provider import KeyOptions, Prediction, Provider, ProviderKey, Request, spec_of
 
 from .._common import host_keys
-from ._aes import AesKey
-from ._cost import callers_to_fill
+from ._algorithms import ASYMMETRIC, FAMILIES, accepts, job, unsupported
+from ._algorithms.aes import AesKey, mode_name
+from ._algorithms.base import openssl_lock
 from ._device import Device
-from ._dsa import DsaKey
-from ._faults import Faults
-from ._groups import GroupKey, openssl
-from ._profile import CONSTANTS, as_text
-from ._profile_file import load
-from ._rsa import RsaKey
-from ._work import Work, mode_of, require
+from ._device.faults import Faults
+from ._model.profile import CONSTANTS, Profile, as_text
+from ._model.profile_file import load
+from ._model.work import Spec, Work
 
+_CREATION = ("generate", "import")
+_MAX_CONCURRENCY = 1024
+_TYPICAL_KEYS = cf.RSA(1024), cf.RSA(512), cf.EC("P-256"), cf.DSA(1024), cf.DSA(512)
 _DEFAULT_DEVICE = "t1"
 
 
 class MauProvider(Provider):
+    interface_version = 2
     path_options = ("fault_file",)
 
     def __init__(
@@ -48,65 +51,71 @@ class MauProvider(Provider):
                 f" profile's constants: {', '.join(CONSTANTS)}"
             )
         device = os.fspath(device)
-        self._profile = profile = load(device).stating("overridden", overrides)
+        self._profile = profile = load(device).with_constants("overridden", overrides)
         self._pace = pace
-        self._faults = Faults(
-            profile.units,
-            busy=busy,
-            corrupt=corrupt,
-            failed_units=failed_units,
-            outage=outage,
-            calls=str(fault_calls),
-            seconds=str(fault_seconds),
-            file=os.fspath(fault_file),
-            seed=seed,
-        )
+        when = str(fault_calls), str(fault_seconds), os.fspath(fault_file)
+        self._faults = Faults(profile.units, busy, corrupt, failed_units, outage, *when, seed)
         self._device = Device(profile, self._faults, pace)
         self.concurrency = callers_to_fill(profile)
-        faults = {"busy": busy, "corrupt": corrupt, "failed_units": failed_units, "outage": outage}
-        self.name = _name(
-            device,
-            {name: getattr(profile, name) for name in sorted(overrides)}
-            | {name: value for name, value in faults.items() if value},
-        )
+        changes = {name: getattr(profile, name) for name in sorted(overrides)}
+        self.name = _name(device, changes | self._faults.chosen)
 
     def check(self, request: Request) -> None:
-        require(self._profile, _work(request))
+        self._work(request)
 
     def predict(self, request: Request, size: int, threads: int) -> Prediction:
-        from ._virtual_time import simulate  # SimPy is slow to import
+        from ._model.simulation import simulate  # SimPy is slow to import
 
-        if request.operation in ("generate", "import"):
+        if request.operation in _CREATION:
             raise cf.Unsupported("keys are made and loaded by the host, which is not modelled")
-        work, failed_units = _work(request, size), self._faults.lasting().failed_units
-        prediction = simulate(self._profile, work, threads, failed_units=failed_units)
+        profile, work = self._profile, self._work(request, size)
+        failed_units = self._faults.steady_state().failed_units
+        prediction = simulate(profile, job(profile, work), threads, failed_units=failed_units)
         return replace(prediction, paced=self._pace)
 
     def generate_key(self, spec: cf.KeySpec, options: KeyOptions) -> ProviderKey:
-        """As with the real devices, keys are made on the host."""
+        """Make the key on the host, as the real devices' drivers do."""
         if isinstance(spec, cf.AES):
             return self.import_secret(spec, os.urandom(spec.bits // 8), options)
-        with openssl.shared():
+        with openssl_lock.shared():
             key = host_keys.generate(spec)
         return self.import_key(key, options)
 
     def import_key(self, key: Any, options: KeyOptions) -> ProviderKey:
-        spec = spec_of(key)
-        if isinstance(spec, cf.RSA):
-            return RsaKey(self._device, key, options)
-        return (DsaKey if isinstance(spec, cf.DSA) else GroupKey)(self._device, key, options)
+        return ASYMMETRIC[type(spec_of(key))](self._device, key, options)
 
     def import_secret(self, spec: cf.KeySpec, raw: bytes, options: KeyOptions) -> ProviderKey:
         return AesKey(self._device, spec, raw, options)
 
+    def _work(self, request: Request, size: int = 0) -> Work:
+        """Return the work that a request stands for, or raise `Unsupported`."""
+        spec, operation, mechanism = request.spec, request.operation, request.mechanism
+        if not isinstance(spec, Spec):
+            raise unsupported(self._profile)
+        work, family = Work(spec, operation), FAMILIES[type(spec)]
+        if isinstance(spec, cf.AES):
+            work = Work(spec, operation, mode_name(mechanism), size, init=not request.streamed)
+        if not accepts(self._profile, work):
+            raise unsupported(self._profile)
+        if operation not in (*_CREATION, *family.operations):
+            raise cf.Unsupported(f"the {self._profile.name} does not {operation} with {spec} keys")
+        if mechanism and type(mechanism) not in family.mechanisms:
+            raise cf.Unsupported(f"the {self._profile.name} has no {type(mechanism).__name__}")
+        return work
 
-def _work(request: Request, size: int = 0) -> Work:
-    mode = mode_of(request.mechanism)
-    return Work(request.spec, request.operation, mode, size, init=not request.streamed)
+
+def callers_to_fill(profile: Profile) -> int:
+    """Return a chip's hardware threads, or enough callers to keep each unit of a card busy."""
+    callers = profile.hardware_threads
+    if not (profile.on_chip or profile.polls):
+        signing = [Work(spec, "sign") for spec in _TYPICAL_KEYS]
+        typical = job(profile, max(signing, key=lambda work: accepts(profile, work)))
+        callers = profile.units * ceil(typical.seconds / typical.unit)
+    return min(callers, profile.units * (1 + profile.queue_length), _MAX_CONCURRENCY)
 
 
 def _name(device: str, changes: dict[str, object]) -> str:
-    """A spec that says what differs from the default device."""
+    """Return a spec that says what differs from the default device."""
     options = [f"{name}={as_text(value)}" for name, value in changes.items()]
     if device != _DEFAULT_DEVICE:
         options.insert(0, f"device={quote(os.fsencode(device))}")

@@ -5,7 +5,7 @@ import pytest
 
 import cryptoframe as cf
 from cryptoframe_engines._common import host_keys
-from cryptoframe_engines.mau import _rsa
+from cryptoframe_engines.mau._algorithms import rsa
 from support.programs import python
 from support.vectors import nist, octets
 
@@ -33,7 +33,7 @@ def test_an_unknown_device_is_refused():
 
 def test_a_faulty_crt_half_is_never_released(mau, monkeypatch):
     key, faults = mau.generate_key(cf.RSA(1024)), iter([1, 0])
-    monkeypatch.setattr(_rsa, "powmod_sec", lambda *args: gmpy2.powmod_sec(*args) + next(faults, 0))
+    monkeypatch.setattr(rsa, "powmod_sec", lambda *args: gmpy2.powmod_sec(*args) + next(faults, 0))
     with pytest.raises(cf.EngineUnavailable, match="withheld"):
         key.sign(b"message")
     key.public_key().verify(key.sign(b"message"), b"message")
@@ -46,7 +46,7 @@ def test_private_operations_are_blinded_halves_without_the_gil(mau, monkeypatch)
         calls.append((base, modulus.bit_length(), gmpy2.get_context().allow_release_gil))
         return gmpy2.powmod_sec(base, exponent, modulus)
 
-    monkeypatch.setattr(_rsa, "powmod_sec", watched)
+    monkeypatch.setattr(rsa, "powmod_sec", watched)
     with ThreadPoolExecutor(1) as thread:
         first, second = thread.map(key.sign, [b"same"] * 2, [cf.PKCS1v15()] * 2)
     assert first == second

@@ -1,7 +1,7 @@
 import pytest
 
 import cryptoframe as cf
-from cryptoframe_engines.mau import _faults
+from cryptoframe_engines.mau._device import faults
 
 CURVE = cf.EC("P-256")
 
@@ -48,7 +48,7 @@ def test_a_share_of_calls_is_refused_and_the_seed_says_which():
 
 def test_an_outage_lasts_its_seconds(monkeypatch):
     moments = iter([100, 101.9, 102, 104.5, 104.6])
-    monkeypatch.setattr(_faults, "monotonic", moments.__next__)
+    monkeypatch.setattr(faults, "monotonic", moments.__next__)
     assert outcomes(key_on("outage=true;fault_seconds=2-4.5"), 4) == ".xx."
 
 

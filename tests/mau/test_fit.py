@@ -9,10 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cryptoframe as cf
-from cryptoframe_engines.mau import _fit, _virtual_time
-from cryptoframe_engines.mau._profile import Profile
-from cryptoframe_engines.mau._profile_file import load
-from cryptoframe_engines.mau._work import Work
+from cryptoframe_engines.mau._command import fit as fitting
+from cryptoframe_engines.mau._command.published import rate as simulated_rate
+from cryptoframe_engines.mau._model.profile import Profile
+from cryptoframe_engines.mau._model.profile_file import load
+from cryptoframe_engines.mau._model.work import Work
 from support.programs import ROOT, run
 
 # A run of the benchmark on SoftHSM, on two cores, less the fields that a fit does not read.
@@ -114,8 +115,8 @@ def test_rows_of_other_runs_are_not_pooled(fit, command):
 )
 def test_the_fits_short_cut_agrees_with_the_simulation(device, host, callers):
     profile, work = Profile(name="", max_rsa_bits=2048, **device, **host), Work(RSA, "sign")
-    simulated = _virtual_time.rate(profile, work, callers)
-    assert _fit._rate(profile, work, callers) == pytest.approx(simulated, rel=0.03)
+    simulated = simulated_rate(profile, work, callers)
+    assert fitting._rate(profile, work, callers) == pytest.approx(simulated, rel=0.03)
 
 
 def test_an_offloading_device_is_recovered_from_its_rows(fit):

@@ -7,11 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cryptoframe as cf
-from cryptoframe_engines.mau import _virtual_time
-from cryptoframe_engines.mau._cost import job
-from cryptoframe_engines.mau._profile import Profile
-from cryptoframe_engines.mau._profile_file import load
-from cryptoframe_engines.mau._work import Work
+from cryptoframe_engines.mau._algorithms import job
+from cryptoframe_engines.mau._command import published
+from cryptoframe_engines.mau._model import simulation
+from cryptoframe_engines.mau._model.profile import Profile
+from cryptoframe_engines.mau._model.profile_file import load
+from cryptoframe_engines.mau._model.work import Work
 
 CBC = cf.CBC(bytes(16), padding=False)
 
@@ -95,7 +96,7 @@ def test_threads_that_share_a_core_slow_each_other():
 
 def test_one_core_stands_for_all_without_changing_the_answer(monkeypatch):
     short_cut = predict("", threads=24)
-    monkeypatch.setattr(_virtual_time, "gcd", lambda *_: 1)
+    monkeypatch.setattr(simulation, "gcd", lambda *_: 1)
     whole = predict("", threads=24)
     assert whole.ops / whole.seconds == pytest.approx(short_cut.ops / short_cut.seconds)
     assert whole.latency == pytest.approx(short_cut.latency)
@@ -128,7 +129,7 @@ def test_no_machine_beats_its_bottleneck(constants, threads):
     bound = min(
         threads / each.seconds, profile.units / each.unit, profile.hardware_threads / on_thread
     )
-    assert 0 < _virtual_time.rate(profile, work, threads) <= bound * 1.02
+    assert 0 < published.rate(profile, work, threads) <= bound * 1.02
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,10 @@ import pytest
 import simpy
 
 import cryptoframe as cf
-from cryptoframe_engines.mau import _real_time, _rsa
-from cryptoframe_engines.mau._cost import Job
-from cryptoframe_engines.mau._profile import Profile
+from cryptoframe_engines.mau._algorithms import rsa
+from cryptoframe_engines.mau._device import pacing
+from cryptoframe_engines.mau._model.cost import Job
+from cryptoframe_engines.mau._model.profile import Profile
 from support.programs import python
 from support.tokens import wait_until
 
@@ -33,8 +34,8 @@ class Clock:
 @pytest.fixture
 def clock(monkeypatch):
     clock = Clock()
-    monkeypatch.setattr(_real_time, "perf_counter", lambda: clock.now)
-    monkeypatch.setattr(_real_time._Sleeper, "sleep", clock.sleep)
+    monkeypatch.setattr(pacing, "perf_counter", lambda: clock.now)
+    monkeypatch.setattr(pacing._PacedCall, "sleep", clock.sleep)
     return clock
 
 
@@ -109,9 +110,9 @@ def test_threads_never_outrun_two_units(options):
 
 def test_units_work_at_once_while_the_rest_queue_in_order(monkeypatch):
     now, ended, came = [0.0], [], threading.Semaphore(0)
-    monkeypatch.setattr(_real_time, "perf_counter", lambda: now[0])
-    monkeypatch.setattr(_real_time, "_LONGEST_SLEEP_SECONDS", 0.001)
-    pacer = _real_time.Pacer(Profile(name="card", host_cores=1, units=2, queue_length=1), 0)
+    monkeypatch.setattr(pacing, "perf_counter", lambda: now[0])
+    monkeypatch.setattr(pacing, "_MAX_SLEEP_SECONDS", 0.001)
+    pacer = pacing.Pacer(Profile(name="card", host_cores=1, units=2, queue_length=1), 0)
     one_second = Job(host=0, round_trip=0, unit=1, cipher=False)
 
     def call(number, job=one_second):
@@ -137,7 +138,7 @@ def test_units_work_at_once_while_the_rest_queue_in_order(monkeypatch):
             now[0] = 100
 
 
-@pytest.mark.parametrize("place", [(simpy.Resource, "_do_get"), (_real_time._Sleeper, "sleep")])
+@pytest.mark.parametrize("place", [(simpy.Resource, "_do_get"), (pacing._PacedCall, "sleep")])
 def test_ctrl_c_leaves_no_unit_taken(place, monkeypatch):
     ours, original = threading.get_ident(), getattr(*place)
 
@@ -197,12 +198,12 @@ def test_a_forked_child_starts_with_an_idle_device():
 
 def test_sign_many_fills_the_device(monkeypatch):
     """No signature is finished until 32 have been begun."""
-    all_in, sign = threading.Barrier(32, timeout=60), _rsa.RsaKey._sign
+    all_in, sign = threading.Barrier(32, timeout=60), rsa.RsaKey._sign
 
     def sign_together(*arguments):
         all_in.wait()
         return sign(*arguments)
 
-    monkeypatch.setattr(_rsa.RsaKey, "_sign", sign_together)
+    monkeypatch.setattr(rsa.RsaKey, "_sign", sign_together)
     key = cf.open("mau", allow_weak=True).generate_key(cf.RSA(512))
     assert len(set(key.sign_many([bytes([number]) for number in range(32)], PKCS1))) == 32

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 import cryptoframe as cf
-from cryptoframe_engines.mau._profile import CONSTANTS, ORIGINS, as_text
-from cryptoframe_engines.mau._profile_file import BUILT_IN, as_toml, load
+from cryptoframe_engines.mau._model.profile import CONSTANTS, ORIGINS, as_text
+from cryptoframe_engines.mau._model.profile_file import BUILT_IN, as_toml, load
 from support.programs import ROOT
 
 SAMPLE = Path(__file__).with_name("samples") / "format-1.toml"
@@ -57,7 +57,7 @@ def test_a_path_may_begin_at_home(saved, tmp_path, monkeypatch):
 def test_what_a_base_lends_is_only_assumed(saved):
     profile = load(saved('format = 1\nbase = "t1"\n[documented]\nunits = 6'))
     assert (profile.name, profile.units, profile.clock_mhz) == ("my card", 6, 1200)
-    assert (profile.stated_as("documented"), profile.stated_as("fitted")) == (["units"], [])
+    assert (profile.names_from("documented"), profile.names_from("fitted")) == (["units"], [])
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])

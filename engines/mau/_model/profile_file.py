@@ -7,20 +7,20 @@ from pathlib import Path
 from typing import Any
 
 import cryptoframe as cf
+from cryptoframe.provider import read_text
 
-from ._profile import ORIGINS, Profile
-from ._text import read_text
+from .profile import ORIGINS, Profile
 
 FORMAT = 1
 BUILT_IN = ("t1", "t2", "bcm5820", "sca4000")
 
-_MOST_NAME_CHARACTERS = 200
-_MOST_BYTES = 1 << 16
+_MAX_NAME_CHARACTERS = 200
+_MAX_BYTES = 1 << 16
 _KEYS = ("format", "name", "base", *ORIGINS)
 
 
 def load(device: str) -> Profile:
-    """A built-in device, or else a file."""
+    """Load a built-in device's profile, or else the file of that name."""
     if device in BUILT_IN:
         path = built_in_file(device)
     else:
@@ -29,7 +29,8 @@ def load(device: str) -> Profile:
             raise cf.InvalidInput(
                 f"there is no device {device!r}; there is {', '.join(BUILT_IN)}, or a file's path"
             )
-    text = read_text(path, _MOST_BYTES)
+    # Only names and comments can be other than ASCII, so an unknown code page loses no figure.
+    text = read_text(path, _MAX_BYTES, errors="replace")
     try:
         return _from_tables(tomllib.loads(text), path.stem)
     except (ValueError, RecursionError) as error:
@@ -37,25 +38,25 @@ def load(device: str) -> Profile:
 
 
 def built_in_file(device: str) -> Path:
-    return Path(__file__).with_name("profiles") / f"{device}.toml"
+    return Path(__file__).parents[1] / "profiles" / f"{device}.toml"
 
 
 def as_name(text: str, default: str = "device") -> str:
-    """One short line, fit for a terminal and for error messages."""
+    """Reduce text to one short line that is safe in a terminal and in messages."""
     line = "".join(filter(str.isprintable, " ".join(text.split())))
-    return line[:_MOST_NAME_CHARACTERS] or default
+    return line[:_MAX_NAME_CHARACTERS] or default
 
 
 def as_toml(profile: Profile) -> str:
     lines = [f"format = {FORMAT}", f"name = {json.dumps(profile.name, ensure_ascii=False)}"]
     for origin in ORIGINS:
-        if names := profile.stated_as(origin):
+        if names := profile.names_from(origin):
             lines += ["", f"[{origin}]"]
             lines += [f"{name} = {json.dumps(getattr(profile, name))}" for name in names]
     return "\n".join(lines) + "\n"
 
 
-def _from_tables(tables: dict[str, Any], file_name: str) -> Profile:
+def _from_tables(tables: dict[str, Any], default_name: str) -> Profile:
     version = tables.get("format")
     if type(version) is not int or version < 1:
         raise ValueError(f"it must begin with format = {FORMAT}")
@@ -66,7 +67,7 @@ def _from_tables(tables: dict[str, Any], file_name: str) -> Profile:
             f"{unknown[0]!r} is not one of {', '.join(_KEYS)}; a constant goes under one of the"
             " last three, to say where it came from"
         )
-    name = tables.get("name") or file_name
+    name = tables.get("name") or default_name
     if not isinstance(name, str):
         raise ValueError("name must be text, in quotes")
     profile = Profile(name=as_name(name))
@@ -75,7 +76,9 @@ def _from_tables(tables: dict[str, Any], file_name: str) -> Profile:
             raise ValueError(f"base must be one of {', '.join(BUILT_IN)}")
         # What is known of one device is only assumed of another.
         base = load(tables["base"])
-        profile = profile.stating("assumed", {key: getattr(base, key) for key in base.origins})
+        profile = profile.with_constants(
+            "assumed", {key: getattr(base, key) for key in base.origins}
+        )
     stated: set[str] = set()
     for origin in ORIGINS:
         constants = tables.get(origin, {})
@@ -84,5 +87,5 @@ def _from_tables(tables: dict[str, Any], file_name: str) -> Profile:
         if twice := sorted(stated & constants.keys()):
             raise ValueError(f"{twice[0]} is stated twice")
         stated |= constants.keys()
-        profile = profile.stating(origin, constants)
+        profile = profile.with_constants(origin, constants)
     return profile

@@ -1,4 +1,4 @@
-"""A device's constants: what they are called, what they may be, and where each came from."""
+"""A device's constants, with their allowed values and where each came from."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -8,14 +8,13 @@ from typing import Any, Self
 import cryptoframe as cf
 
 ORIGINS = ("documented", "fitted", "assumed")
-MODES = ("cbc", "ctr", "gcm")
-MOST_CALLERS = 4096
+MAX_CALLERS = 4096
 
-_MOST_CYCLES = 1e12
+_MAX_CYCLES = 1e12
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
-def _number(default: float, least: float = 0, most: float = _MOST_CYCLES) -> Any:
+def _number(default: float, least: float = 0, most: float = _MAX_CYCLES) -> Any:
     return field(default=default, metadata={"range": (least, most)})
 
 
@@ -29,7 +28,7 @@ class Profile:
 
     clock_mhz: float = _number(1000.0, 0.001, 1e6)
     units: int = _number(1, 1, 1024)
-    queue_length: int = _number(MOST_CALLERS, 0, 1 << 20)
+    queue_length: int = _number(MAX_CALLERS, 0, 1 << 20)
     unit_sharing: float = _number(0.0, 0, 100)
     round_trip_cycles: float = _number(0.0)
 
@@ -44,7 +43,7 @@ class Profile:
     max_dsa_bits: int = _number(0, 0, 16384)
     max_dh_bits: int = _number(0, 0, 16384)
     max_ec_bits: int = _number(0, 0, 16384)
-    aes_modes: tuple[str, ...] = field(default=(), metadata={"choices": MODES})
+    aes_modes: tuple[str, ...] = field(default=(), metadata={"choices": ("cbc", "ctr", "gcm")})
 
     crt: bool = True
     word_bits: int = _number(64, 1, 16384)
@@ -74,11 +73,11 @@ class Profile:
     def hardware_threads(self) -> int:
         return self.cores * self.threads_per_core
 
-    def stated_as(self, origin: str) -> list[str]:
+    def names_from(self, origin: str) -> list[str]:
         return [name for name, each in self.origins.items() if each == origin]
 
-    def stating(self, origin: str, constants: Mapping[str, object]) -> Self:
-        """A copy with these constants, which are checked. Text is read as in an engine's spec."""
+    def with_constants(self, origin: str, constants: Mapping[str, object]) -> Self:
+        """Return a copy with these constants, checked. Text is parsed as in an engine's spec."""
         checked = {name: _checked(name, value) for name, value in constants.items()}
         return replace(self, origins={**self.origins, **dict.fromkeys(checked, origin)}, **checked)
 
@@ -87,7 +86,7 @@ CONSTANTS = {each.name: each for each in fields(Profile)[2:]}
 
 
 def as_text(value: object) -> str:
-    """A constant as it is written in an engine's spec."""
+    """Format a constant as it is written in an engine's spec."""
     if isinstance(value, tuple):
         return ",".join(value)
     return f"{value:.12g}" if isinstance(value, float) else str(value).lower()

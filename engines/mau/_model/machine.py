@@ -1,6 +1,6 @@
 """The machine, in SimPy: cores and their hardware threads, units and their queues.
 
-It knows nothing of which clock drives it: `_virtual_time` and `_real_time` each do.
+`simulation` drives it in virtual time, and `_device.pacing` by the wall clock.
 """
 
 from collections.abc import Generator
@@ -9,8 +9,8 @@ from typing import Any
 
 import simpy
 
-from ._cost import Job
-from ._profile import Profile
+from .cost import Job
+from .profile import Profile
 
 Steps = Generator[simpy.Event, Any, None]
 QUEUE_FULL = "the device's queue is full; try again"
@@ -18,11 +18,11 @@ QUEUE_FULL = "the device's queue is full; try again"
 
 @dataclass
 class Call:
-    """A job on its way through the machine, and the seconds that it has spent where."""
+    """A job on its way through the machine, and the seconds that it has spent at each stage."""
 
     job: Job
-    head_start: float = 0.0
-    """How much of its time on the host it had already spent when it came."""
+    host_time_spent: float = 0.0
+    """The part of its time on the host that had passed before it reached the machine."""
     cpu: float = 0.0
     waited: float = 0.0
     served: float = 0.0
@@ -30,8 +30,8 @@ class Call:
     busy_until: float = 0.0
     ended: float | None = None
 
-    def moved_on(self) -> None:
-        """It has ended, or has a new `busy_until`. A hook for a thread that sleeps for it."""
+    def notify(self) -> None:
+        """Called when it has ended or has a new `busy_until`, to wake a thread that waits."""
 
 
 class Machine:
@@ -48,27 +48,27 @@ class Machine:
         }
 
     def serve(self, call: Call, delay: float = 0.0) -> Steps:
-        """Host work, then the device. A caller that polls keeps its hardware thread throughout."""
+        """Run a call on the host, then on the device. Polling holds the hardware thread."""
         if delay:
             yield self._spend(call, delay)
         profile, core = self._profile, self._choose_core()
         self._calls_on[core] += 1
-        came = self.clock.now
+        arrived = self.clock.now
         with self._cores[core].request() as hardware_thread:
             yield hardware_thread
             started = self.clock.now
             neighbours = min(self._calls_on[core], profile.threads_per_core) - 1
             host = call.job.host * (1 + profile.core_sharing * neighbours)
-            yield self._spend(call, max(0.0, host - call.head_start))
+            yield self._spend(call, max(0.0, host - call.host_time_spent))
             if profile.polls:
-                call.waited = started - came  # the threads were held by callers ahead of it
+                call.waited = started - arrived  # the threads were held by callers ahead of it
                 yield from self._use_device(call, core)
             call.cpu = self.clock.now - started
         if not profile.polls:
             yield from self._use_device(call, core)
         self._calls_on[core] -= 1
         call.ended = self.clock.now
-        call.moved_on()
+        call.notify()
 
     def _choose_core(self) -> int:
         """Floating callers go to the emptiest core. Bound ones fill each before the next."""
@@ -95,5 +95,5 @@ class Machine:
 
     def _spend(self, call: Call, seconds: float) -> simpy.Event:
         call.busy_until = self.clock.now + seconds
-        call.moved_on()
+        call.notify()
         return self.clock.timeout(seconds)

@@ -1,4 +1,4 @@
-"""The rates that a profile is fitted to, picked out of the benchmark's JSON."""
+"""The rates that a profile is fitted to, read from the benchmark's JSON."""
 
 import json
 from collections.abc import Mapping
@@ -7,20 +7,20 @@ from pathlib import Path
 from typing import Any
 
 import cryptoframe as cf
+from cryptoframe.provider import read_text
 
-from ._profile_file import as_name
-from ._text import read_text
-from ._work import Work
+from .._model.profile_file import as_name
+from .._model.work import Work
 
-MOST_CALLERS = 1024
-MOST_RATES = 32
+MAX_CALLERS = 1024
 
+_MAX_RATES = 32
 _FORMAT = 1
-_MOST_BYTES = 32 << 20
+_MAX_BYTES = 32 << 20
 _SLOWEST, _FASTEST = 0.01, 1e8
 _KNOWN = {"clock": ("wall", "model", "imported"), "status": ("ok", "unsupported", "error")}
 # A profile describes one device under one load, so the rows must agree in all of these.
-CHOICES = ("engine", "algorithm", "operation", "bytes", "variant")
+_FILTERS = ("engine", "algorithm", "operation", "bytes", "variant")
 
 
 @dataclass(frozen=True)
@@ -28,33 +28,38 @@ class Rate:
     callers: int
     per_second: float
     cpu_seconds: float | None = None
-    """For each operation."""
+    """The CPU time of one operation."""
 
     def __post_init__(self) -> None:
-        if type(self.callers) is not int or not 1 <= self.callers <= MOST_CALLERS:
-            raise cf.InvalidInput(f"a fit takes 1 to {MOST_CALLERS} callers, not {self.callers}")
+        if type(self.callers) is not int or not 1 <= self.callers <= MAX_CALLERS:
+            raise cf.InvalidInput(f"a fit takes 1 to {MAX_CALLERS} callers, not {self.callers}")
         if not _SLOWEST <= self.per_second <= _FASTEST:
-            raise cf.InvalidInput(
-                f"a rate is {_SLOWEST} to {_FASTEST:,.0f} operations a second,"
-                f" not {self.per_second}"
-            )
+            limits = f"{_SLOWEST} to {_FASTEST:,.0f} operations a second"
+            raise cf.InvalidInput(f"a rate is {limits}, not {self.per_second}")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Measurements:
     engine: str
     algorithm: str
     work: Work
     rates: list[Rate]
-    cores: int | None = None
-    """Of the machine that measured."""
+    cores: int = 0
+    """The cores of the machine that measured, or 0 if they are not known."""
     simulated: str = ""
     """The device, if the rates are a simulator's."""
 
+    def __post_init__(self) -> None:
+        if len(self.rates) > _MAX_RATES:
+            raise cf.InvalidInput(f"a fit takes at most {_MAX_RATES} rates")
+        self.rates.sort(key=lambda each: each.callers)
+        self.callers = sorted({each.callers for each in self.rates})
+        self.best = max(self.rates, key=lambda each: each.per_second)
+
 
 def from_benchmark(path: Path, wanted: Mapping[str, object]) -> Measurements:
-    """`wanted` has a value, or None, for each of `CHOICES`."""
-    text = read_text(path, _MOST_BYTES)
+    """Read the rows that match `wanted`, which has a value or None for each of `_FILTERS`."""
+    text = read_text(path, _MAX_BYTES, errors="replace")
     try:
         return _from_report(json.loads(text), wanted)
     except cf.InvalidInput as error:
@@ -66,27 +71,22 @@ def from_benchmark(path: Path, wanted: Mapping[str, object]) -> Measurements:
 
 
 def _from_report(report: Any, wanted: Mapping[str, object]) -> Measurements:
-    if report["format"] > _FORMAT:
-        raise cf.InvalidInput(
-            f"it is of format {report['format']}, and this release reads {_FORMAT}; upgrade"
-        )
+    if (version := report["format"]) > _FORMAT:
+        raise cf.InvalidInput(f"it is of format {version}, and this release reads {_FORMAT}")
     rows = [row for row in report["results"] if _is_measurement(row)]
     if not rows:
         raise cf.InvalidInput("none of its rows is a device's rate, measured over elapsed time")
-    for field in CHOICES:
-        rows = _narrowed(rows, field, wanted[field])
+    for field in _FILTERS:
+        rows = _filtered(rows, field, wanted[field])
     # Rows from --compare are of another day or machine, however the engine is named.
     rows = [row for row in rows if row["clock"] == "wall"] or rows
     if len({row.get("source") for row in rows}) > 1:
         raise cf.InvalidInput("its rows were imported from several files; fit one of those")
-    first, cores = rows[0], (report.get("host") or {}).get("cores")
-    once = first.get("variant") == "init-once"
-    work = Work.named(first["algorithm"], first["operation"], first.get("bytes") or 0, not once)
-    known_cores = int(cores) if cores and cores >= 1 else None
+    first, cores = rows[0], (report.get("host") or {}).get("cores") or 0
+    algorithm, init = first["algorithm"], first.get("variant") != "init-once"
+    work = Work.named(algorithm, first["operation"], first.get("bytes") or 0, init)
     rates, simulated = list(map(_rate, rows)), as_name(first.get("device") or "", default="")
-    return Measurements(
-        str(first["engine"]), first["algorithm"], work, rates, known_cores, simulated
-    )
+    return Measurements(str(first["engine"]), algorithm, work, rates, max(0, int(cores)), simulated)
 
 
 def _is_measurement(row: Any) -> bool:
@@ -99,7 +99,7 @@ def _is_measurement(row: Any) -> bool:
     return bool(clock == "wall" and row["status"] == "ok" and of_device)
 
 
-def _narrowed(rows: list[Any], field: str, wanted: object) -> list[Any]:
+def _filtered(rows: list[Any], field: str, wanted: object) -> list[Any]:
     values = list(dict.fromkeys(row.get(field) for row in rows))
     listed = ", ".join(map(repr, values))
     if wanted is None:

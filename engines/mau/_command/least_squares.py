@@ -1,22 +1,22 @@
-"""Choosing a profile's constants so that the model gives the rates that were seen."""
+"""Choosing a profile's constants so that the model gives the rates that were measured."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ._profile import CONSTANTS, Profile
+from .._model.profile import CONSTANTS, Profile
 
 Vector = list[float]
 
-_MOST_STEPS = 40
-_NUDGE = 1e-4
-_SETTLED = 1e-3
+_MAX_STEPS = 40
+_DELTA = 1e-4
+_MIN_IMPROVEMENT = 1e-3
 
 
 def fit(
     profile: Profile, scales: Mapping[str, float], errors: Callable[[Profile], Vector]
 ) -> Profile:
-    """Vary the constants in `scales`, which gives a likely size for each, from their values now."""
+    """Vary the constants in `scales`, which gives each one's likely size, to minimise `errors`."""
 
     def candidate(point: Vector) -> Profile:
         values: dict[str, Any] = {
@@ -30,13 +30,13 @@ def fit(
 
 
 def _minimise(errors: Callable[[Vector], Vector], point: Vector) -> Vector:
-    """Levenberg-Marquardt, with no coordinate under zero. SciPy would be 100 MB for this alone."""
+    """Run Levenberg-Marquardt with no coordinate under zero. SciPy would add 100 MB for this."""
     now, damping = errors(point), 1e-3
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MAX_STEPS):
         slopes = []
         for axis in range(len(point)):
-            nudged = errors([x + _NUDGE * (at == axis) for at, x in enumerate(point)])
-            slope = [(after - before) / _NUDGE for after, before in zip(nudged, now, strict=True)]
+            shifted = errors([x + _DELTA * (at == axis) for at, x in enumerate(point)])
+            slope = [(after - before) / _DELTA for after, before in zip(shifted, now, strict=True)]
             pinned = not point[axis] and _dot(slope, now) > 0
             slopes.append([0.0] * len(slope) if pinned else slope)
         while True:
@@ -46,20 +46,20 @@ def _minimise(errors: Callable[[Vector], Vector], point: Vector) -> Vector:
                 for row in slopes
             ]
             moved = [max(0.0, x + step) for x, step in zip(point, _solve(equations), strict=True)]
-            if max(abs(a - b) for a, b in zip(moved, point, strict=True)) < _NUDGE:
+            if max(abs(a - b) for a, b in zip(moved, point, strict=True)) < _DELTA:
                 return point
             then = errors(moved)
             if _dot(then, then) < _dot(now, now):
                 break
             damping *= 10
-        if _dot(then, then) > _dot(now, now) * (1 - _SETTLED):
+        if _dot(then, then) > _dot(now, now) * (1 - _MIN_IMPROVEMENT):
             return moved
         point, now, damping = moved, then, max(damping / 10, 1e-9)
     return point
 
 
 def _solve(rows: list[Vector]) -> Vector:
-    """Gauss-Jordan elimination. The matrix is positive definite, so no pivot is zero."""
+    """Solve by Gauss-Jordan elimination. The matrix is positive definite, so no pivot is zero."""
     for at in range(len(rows)):
         pivot = [x / rows[at][at] for x in rows[at]]
         rows = [[x - row[at] * p for x, p in zip(row, pivot, strict=True)] for row in rows]

@@ -6,37 +6,35 @@ from math import ceil, gcd
 import cryptoframe as cf
 from cryptoframe.provider import Prediction
 
-from ._cost import Job, job
-from ._machine import QUEUE_FULL, Call, Machine, Steps
-from ._profile import MOST_CALLERS, Profile
-from ._work import Work, require
+from .cost import Job
+from .machine import QUEUE_FULL, Call, Machine, Steps
+from .profile import MAX_CALLERS, Profile
 
 # Calls for each caller. Without noise, the queues have settled by the second.
 _WARM_UP_ROUNDS = 2
 _ROUNDS = 4
-# Under an uneven load, four rounds can be 2% off: near enough only for the trials of a fit.
-_LEAST_CALLS = 600
+# Under an uneven load, four rounds can be 2% off: good enough only while fitting.
+_MIN_CALLS = 600
 _DIGITS = 9
 
 
 def simulate(
-    profile: Profile, work: Work, threads: int, *, failed_units: int = 0, rough: bool = False
+    profile: Profile, job: Job, threads: int, *, failed_units: int = 0, rough: bool = False
 ) -> Prediction:
-    """`threads` callers, each of which calls again as soon as it is answered."""
-    require(profile, work)
-    if threads > MOST_CALLERS:
-        raise cf.Unsupported(f"the model takes at most {MOST_CALLERS} callers")
+    """Simulate `threads` callers, each of which calls again as soon as it is answered."""
+    if threads > MAX_CALLERS:
+        raise cf.Unsupported(f"the model takes at most {MAX_CALLERS} callers")
     # Cores that have their own units and like loads behave alike, so one stands for several.
     independent = profile.on_chip and not (failed_units or profile.unit_sharing)
     copies = gcd(threads, profile.units) if independent and profile.placement == "floating" else 1
     part = replace(profile, units=profile.units // copies)
     callers = threads // copies
-    rounds = _ROUNDS if rough else max(_ROUNDS, _LEAST_CALLS // threads)
-    timed = _run(Machine(part, failed_units), job(part, work), callers, rounds * callers)
+    rounds = _ROUNDS if rough else max(_ROUNDS, _MIN_CALLS // threads)
+    timed = _run(Machine(part, failed_units), job, callers, rounds * callers)
 
     calls = [call for call, _ in timed]
     latencies = sorted(latency for _, latency in timed)
-    # By Little's law, which unlike a stopwatch loses no part of a call at either end.
+    # Little's law gives the duration without losing part of a call at either end.
     seconds = sum(latencies) / callers
     cpu_share = _share(sum(call.cpu for call in calls), part.hardware_threads * seconds)
     return Prediction(
@@ -52,13 +50,8 @@ def simulate(
     )
 
 
-def rate(profile: Profile, work: Work, threads: int, *, rough: bool = False) -> float:
-    prediction = simulate(profile, work, threads, rough=rough)
-    return prediction.ops / prediction.seconds
-
-
-def _run(machine: Machine, each_job: Job, threads: int, calls: int) -> list[tuple[Call, float]]:
-    """Each timed call, with its latency."""
+def _run(machine: Machine, job: Job, threads: int, calls: int) -> list[tuple[Call, float]]:
+    """Return the calls after the warm-up, each with its latency."""
     clock, timed = machine.clock, []
     warming_up = threads
 
@@ -66,7 +59,7 @@ def _run(machine: Machine, each_job: Job, threads: int, calls: int) -> list[tupl
         nonlocal warming_up
         rounds = 0
         while True:
-            call, started = Call(each_job), clock.now
+            call, started = Call(job), clock.now
             yield from machine.serve(call)
             if call.refused:
                 raise cf.EngineUnavailable(QUEUE_FULL)

@@ -1,4 +1,4 @@
-"""The machine, driven by the wall clock, so that real calls last as long as modelled ones.
+"""Pacing: the wall clock drives the machine, so that real calls last as long as modelled ones.
 
 It has no thread of its own. Each caller sleeps until its call's next event, then runs all that are
 due. The real work is done meanwhile, so it costs nothing unless it outlasts the modelled call.
@@ -13,36 +13,36 @@ from typing import TypeVar
 import cryptoframe as cf
 from cryptoframe.provider import reset_after_fork
 
-from ._cost import Job
-from ._machine import QUEUE_FULL, Call, Machine
-from ._profile import Profile
+from .._model.cost import Job
+from .._model.machine import QUEUE_FULL, Call, Machine
+from .._model.profile import Profile
 
 T = TypeVar("T")
 
-# A sleep overruns by about as long as a short call takes. So a caller that comes straight back is
-# taken to have come when its last call should have ended, though never very long ago.
-_STRAIGHT_BACK_SECONDS = 0.0001
-_MOST_CREDIT_SECONDS = 0.005
+# A sleep overruns by about as long as a short call takes. So a caller that calls again at once is
+# treated as having arrived when its last call should have ended, up to a limit.
+_BACK_TO_BACK_SECONDS = 0.0001
+_MAX_CREDIT_SECONDS = 0.005
 # A queued caller is woken by the one ahead of it, unless that one was interrupted.
-_LONGEST_SLEEP_SECONDS = 0.25
+_MAX_SLEEP_SECONDS = 0.25
 
 
-class _Sleeper(Call):
-    """Ctrl-C in a `Condition`'s wait can release another thread's lock, so it uses a bare one."""
+class _PacedCall(Call):
+    """It sleeps on a bare lock: Ctrl-C in `Condition.wait` can release another thread's lock."""
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self._alarm = threading.Lock()
+        self._wakeup = threading.Lock()
 
-    def set_alarm(self) -> None:
-        self._alarm.acquire(blocking=False)
+    def prepare_to_sleep(self) -> None:
+        self._wakeup.acquire(blocking=False)
 
     def sleep(self, seconds: float) -> None:
-        self._alarm.acquire(timeout=max(0.0, seconds))
+        self._wakeup.acquire(timeout=max(0.0, seconds))
 
-    def moved_on(self) -> None:
-        if self._alarm.locked():
-            self._alarm.release()
+    def notify(self) -> None:
+        if self._wakeup.locked():
+            self._wakeup.release()
 
 
 class _LastCall(threading.local):
@@ -62,13 +62,13 @@ class Pacer:
         self._last = _LastCall()
 
     def run(self, job: Job, compute: Callable[[], T]) -> T:
-        last, came = self._last, self._now()
-        if came - last.returned < _STRAIGHT_BACK_SECONDS:
-            came = max(last.due, came - _MOST_CREDIT_SECONDS)
-        call = _Sleeper(job)
+        last, arrived = self._last, self._now()
+        if arrived - last.returned < _BACK_TO_BACK_SECONDS:
+            arrived = max(last.due, arrived - _MAX_CREDIT_SECONDS)
+        call = _PacedCall(job)
         with self._lock:
             machine = self._machine
-            self._advance(came, call)
+            self._advance(arrived, call)
         try:
             result = compute()
         except cf.Error:  # a bad signature takes the device as long as a good one
@@ -77,35 +77,33 @@ class Pacer:
         self._wait(machine, call)
         return result
 
-    def _wait(self, machine: Machine, call: _Sleeper) -> None:
+    def _wait(self, machine: Machine, call: _PacedCall) -> None:
         while True:
             with self._lock:
                 if call.ended is None:
                     self._advance(self._now(), wanted=call)
                 if call.ended is not None or machine is not self._machine:
                     break
-                call.set_alarm()
+                call.prepare_to_sleep()
                 in_queue = call.busy_until <= machine.clock.now
                 due = inf if in_queue else call.busy_until
-            call.sleep(min(due - self._now(), _LONGEST_SLEEP_SECONDS))
+            call.sleep(min(due - self._now(), _MAX_SLEEP_SECONDS))
         self._last.due, self._last.returned = call.ended or 0.0, self._now()
         if call.refused:
             raise cf.EngineUnavailable(QUEUE_FULL)
 
-    def _advance(
-        self, until: float, new: Call | None = None, *, wanted: Call | None = None
-    ) -> None:
-        """Run the events up to `until`, when `new` comes, or until `wanted` has ended."""
+    def _advance(self, until: float, new: Call | None = None, wanted: Call | None = None) -> None:
+        """Run the events up to `until`, when `new` arrives, or until `wanted` has ended."""
         machine = self._machine
         clock = machine.clock
         try:
             if new:
-                new.head_start = max(0.0, clock.now - until)
+                new.host_time_spent = max(0.0, clock.now - until)
                 until = max(until, clock.now)
                 clock.process(machine.serve(new, delay=until - clock.now))
             while clock.peek() <= until:
                 if wanted and wanted.ended is not None and clock.peek() > clock.now:
-                    break  # going further would leave its caller no earlier time to come back at
+                    break  # later events would use up its caller's credit for the next call
                 clock.step()
         except BaseException:  # Ctrl-C amid an event could leave a unit taken for ever
             self._machine = Machine(self._profile, self._failed_units)

@@ -1,0 +1,1 @@
+"""The model of a device. `machine` and `simulation` load SimPy, so import them only when needed."""

@@ -1,0 +1,57 @@
+"""What one call asks of a device, and the benchmark's names for it."""
+
+import re
+from dataclasses import dataclass
+from typing import Self
+
+import cryptoframe as cf
+
+_ALGORITHM = re.compile(r"(rsa|dsa|ecdsap|ecdhp|ffdh|aes-)(\d{3,5})(?:-(cbc|ctr|gcm))?")
+_OPERATIONS = {
+    "rsa": ("sign", "verify", "encrypt", "decrypt"),
+    "dsa": ("sign", "verify"),
+    "ecdsap": ("sign", "verify"),
+    "ecdhp": ("exchange",),
+    "ffdh": ("exchange",),
+    "aes-": ("encrypt", "decrypt"),
+}
+_MAX_BYTES = 1 << 30
+
+Spec = cf.RSA | cf.DSA | cf.EC | cf.DH | cf.AES
+
+
+@dataclass(frozen=True)
+class Work:
+    """An operation with a kind of key. The last three fields apply to AES alone."""
+
+    spec: Spec
+    operation: str
+    mode: str = ""
+    size: int = 0
+    init: bool = True
+    """False for an Update of a stream."""
+
+    @classmethod
+    def named(
+        cls, algorithm: str, operation: str | None = None, size: int = 0, init: bool = True
+    ) -> Self:
+        """Parse the benchmark's spelling. The operation defaults to the algorithm's first."""
+        match = _ALGORITHM.fullmatch(algorithm)
+        if not match or (match[1] == "aes-") != bool(match[3]):
+            raise cf.InvalidInput(
+                f"the model has no algorithm {algorithm!r:.40}; it has, for example, rsa2048,"
+                " dsa1024, ecdsap256, ecdhp256, ffdh2048 and aes-128-cbc"
+            )
+        prefix, bits, mode = match[1], int(match[2]), match[3]
+        operations = _OPERATIONS[prefix]
+        if (operation := operation or operations[0]) not in operations:
+            raise cf.InvalidInput(f"the operation of {algorithm} is {' or '.join(operations)}")
+        if mode:
+            if not 1 <= size <= _MAX_BYTES:
+                raise cf.InvalidInput(f"an AES operation is of 1 to {_MAX_BYTES:,} bytes")
+            return cls(cf.AES(bits), operation, mode, size, init)
+        if prefix.startswith("ec"):
+            return cls(cf.EC(f"P-{bits}"), operation)
+        if prefix == "ffdh":
+            return cls(cf.DH(f"ffdhe{bits}"), operation)
+        return cls(cf.RSA(bits) if prefix == "rsa" else cf.DSA(bits), operation)
