@@ -51,7 +51,9 @@ class MauProvider(Provider):
                 f" profile's constants: {', '.join(CONSTANTS)}"
             )
         device = os.fspath(device)
-        self._profile = profile = load(device).with_constants("overridden", overrides)
+        original = load(device)
+        self._profile = profile = original.with_constants("overridden", overrides)
+        self._measured = original.measured if profile == original else ()
         self._pace = pace
         when = str(fault_calls), str(fault_seconds), os.fspath(fault_file)
         self._faults = Faults(profile.units, busy, corrupt, failed_units, outage, *when, seed)
@@ -71,7 +73,8 @@ class MauProvider(Provider):
         profile, work = self._profile, self._work(request, size)
         failed_units = self._faults.steady_state().failed_units
         prediction = simulate(profile, job(profile, work), threads, failed_units=failed_units)
-        return replace(prediction, paced=self._pace)
+        measured = work in self._measured and not failed_units
+        return replace(prediction, paced=self._pace, extrapolated=not measured)
 
     def generate_key(self, spec: cf.KeySpec, options: KeyOptions) -> ProviderKey:
         """Make the key on the host, as the real devices' drivers do."""

@@ -4,7 +4,9 @@ import gmpy2
 import pytest
 
 import cryptoframe as cf
+from cryptoframe.provider import Request
 from cryptoframe_engines._common import host_keys
+from cryptoframe_engines.mau import MauProvider
 from cryptoframe_engines.mau._algorithms import rsa
 from support.programs import python
 from support.vectors import nist, octets
@@ -24,6 +26,20 @@ def test_declines_what_the_t1_cannot_do(mau, spec):
     with pytest.raises(cf.Unsupported, match="RSA up to 2048 bits and DSA up to 1024"):
         mau.generate_key(spec)
     assert mau.stats() == []
+
+
+def test_what_the_engine_does_not_know_is_refused():
+    t2 = MauProvider(device="t2", pace=False)
+    t2.check(Request(operation="sign", spec=cf.RSA(2048), mechanism=cf.PSS()))
+    for operation, spec, mechanism in [
+        ("generate", cf.Ed25519(), None),
+        ("unwrap", cf.RSA(2048), cf.OAEP()),
+        ("wrap", cf.AES(128), None),
+        ("encapsulate", cf.EC("P-256"), None),
+        ("sign", cf.RSA(2048), cf.EdDSA()),
+    ]:
+        with pytest.raises(cf.Unsupported):
+            t2.check(Request(operation=operation, spec=spec, mechanism=mechanism))
 
 
 def test_an_unknown_device_is_refused():

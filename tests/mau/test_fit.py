@@ -1,4 +1,6 @@
+import errno
 import json
+import os
 import re
 import shlex
 import sys
@@ -162,6 +164,28 @@ def test_a_gradual_knee_is_followed_and_a_collapse_is_owned_up_to(fit):
 def test_other_algorithms(fit, algorithm, work):
     fit(*rates(algorithm, _1=1000, _8=2500))
     assert [predicted(n, *work, size=8192) for n in (1, 8)] == pytest.approx([1000, 2500], rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "spec", "fitted", "other"),
+    [("rsa2048", RSA, "sign", "verify"), ("ecdhp256", cf.EC("P-256"), "exchange", "sign")],
+)
+def test_only_the_fitted_operation_is_not_extrapolated(fit, algorithm, spec, fitted, other):
+    fit(*rates(algorithm, _1=2310, _72=65901))
+    engine = cf.open("mau", device="out.toml")
+    assert not engine.predict(spec, operation=fitted).extrapolated
+    assert engine.predict(spec, operation=other).extrapolated
+
+
+def test_a_failed_write_leaves_the_earlier_profile(fit, command, monkeypatch):
+    def disk_full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    fit(*rates(_1=100))
+    monkeypatch.setattr(os, "fsync", disk_full)
+    status, _, errors = command("fit", *rates(_1=200), "--output", "out.toml")
+    assert (status, "No space left" in errors) == (2, True)
+    assert predicted(1) == pytest.approx(100, rel=0.01)
 
 
 def test_a_name_stays_text_and_standard_output_holds_the_profile_alone(command):

@@ -15,6 +15,7 @@ from cryptoframe_engines.mau._model.profile_file import load
 from cryptoframe_engines.mau._model.work import Work
 
 CBC = cf.CBC(bytes(16), padding=False)
+AES = {"spec": cf.AES(128), "mechanism": CBC}
 
 
 def predict(options, spec=None, mechanism=None, operation="sign", **load):
@@ -101,6 +102,27 @@ def test_one_core_stands_for_all_without_changing_the_answer(monkeypatch):
     assert whole.ops / whole.seconds == pytest.approx(short_cut.ops / short_cut.seconds)
     assert whole.latency == pytest.approx(short_cut.latency)
     assert whole.cpu_utilisation == pytest.approx(short_cut.cpu_utilisation)
+
+
+@pytest.mark.parametrize(
+    ("options", "load", "extrapolated"),
+    [
+        ("", {"threads": 32}, False),
+        ("units=8", {"operation": "verify_digest", "size": 32}, False),
+        ("", {"operation": "decrypt"}, True),
+        ("", {"spec": cf.RSA(1536)}, True),
+        ("", {"spec": cf.DSA(1024)}, True),
+        ("units=4", {}, True),
+        ("failed_units=1", {}, True),
+        ("device=t2", {}, True),
+        ("device=sca4000", {}, True),
+        ("device=t2", AES | {"operation": "encryptor", "size": 8192}, False),
+        ("device=t2", AES | {"operation": "encryptor", "size": 16}, True),
+        ("device=t2", AES | {"operation": "encrypt", "size": 8192}, True),
+    ],
+)
+def test_what_was_not_measured_on_that_very_device_is_extrapolated(options, load, extrapolated):
+    assert predict(options, **load).extrapolated == extrapolated
 
 
 def test_a_prediction_is_the_same_every_time():

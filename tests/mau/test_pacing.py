@@ -1,13 +1,14 @@
 """Real time. Load can only make a call late, so real clocks are checked for earliness alone."""
 
+import gc
 import os
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from itertools import count
 
 import pytest
-import simpy
 
 import cryptoframe as cf
 from cryptoframe_engines.mau._algorithms import rsa
@@ -130,29 +131,52 @@ def test_units_work_at_once_while_the_rest_queue_in_order(monkeypatch):
             came.acquire()
             threads.submit(call, "cipher", Job(host=0, round_trip=0, unit=0.25, cipher=True))
             came.acquire()
-            for count, moment in enumerate([0.75, 1, 1.125, 2, 2.125], 1):
+            for number, moment in enumerate([0.75, 1, 1.125, 2, 2.125], 1):
                 now[0] = moment
-                wait_until(lambda count=count: len(ended) >= count)
-                assert ended == ["cipher", 0, 1, 2, 3][:count]
+                wait_until(lambda number=number: len(ended) >= number)
+                assert ended == ["cipher", 0, 1, 2, 3][:number]
         finally:
             now[0] = 100
 
 
-@pytest.mark.parametrize("place", [(simpy.Resource, "_do_get"), (pacing._PacedCall, "sleep")])
-def test_ctrl_c_leaves_no_unit_taken(place, monkeypatch):
-    ours, original = threading.get_ident(), getattr(*place)
+class Interrupt(BaseException):
+    def __init__(self, *, step):  # so that a copy made from its arguments fails
+        self.steps_left = step
 
-    def interrupt(*arguments, **options):
-        if threading.get_ident() == ours:
-            raise KeyboardInterrupt
-        return original(*arguments, **options)
+    def at_its_step(self, frame, event, argument):
+        """A profiler, which sees the places where Python runs a signal handler."""
+        if event in ("call", "c_return"):
+            self.steps_left -= 1
+            if self.steps_left < 0:
+                raise self
 
-    key = cf.open("mau", units=1, clock_mhz=5, allow_weak=True).generate_key(cf.RSA(512))
-    with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
-        patch.setattr(*place, interrupt)
-        while True:
-            key.sign(b"", PKCS1)
-    key.public_key().verify(key.sign(b"", PKCS1), b"", PKCS1)
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_ctrl_c_at_every_step_reaches_the_caller_and_leaves_the_device_working(clock):
+    pacer = pacing.Pacer(Profile(name="one unit"), 0)
+    job = Job(host=1, round_trip=1, unit=1)
+
+    def is_interrupted(interrupt):
+        try:
+            sys.setprofile(interrupt.at_its_step)
+            pacer.run(job, bytes)
+        except Interrupt as raised:
+            return raised is interrupt
+        finally:
+            sys.setprofile(None)
+
+    for step in count():
+        gc.disable()  # an exception in a finaliser is lost, in any program
+        interrupted = is_interrupted(interrupt := Interrupt(step=step))
+        gc.enable()
+        if interrupt.steps_left >= 0:
+            break
+        assert interrupted, step
+        assert not pacer._lock.locked()
+        clock.now = started = clock.now + 10
+        pacer.run(job, bytes)
+        assert clock.now - started == pytest.approx(3, abs=0.001)
+    assert step > 100
 
 
 def test_ctrl_c_while_another_thread_runs_the_machine_leaves_that_thread_its_lock():

@@ -33,7 +33,7 @@ def test_format_1_is_read_whole_and_keeps_its_meaning():
     host = (20000 + 10 * 64**2) / 2000e6
     unit = 1000 + 0.25 * (16 * 6240 + 8256) + 3 * 17 * 64 * 2**2
     prediction = engine.predict(cf.RSA(2048), operation="verify")
-    assert prediction.device == "Frozen sample"
+    assert (prediction.device, prediction.extrapolated) == ("Frozen sample", True)
     assert prediction.latency["p50"] == pytest.approx(host + (5000 + unit) / 500e6)
 
 
@@ -70,8 +70,12 @@ def test_files_as_editors_save_them(saved, encoding, newline):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "must begin with format = 1"),
-        ("format = 2\n[new]", "format 2, and this release reads 1"),
+        ("", "must begin with format = 2"),
+        ("format = 3\n[new]", "format 3, and this release reads 2"),
+        ("format = 2\nmeasured = 'rsa2048 sign'", "measured must be a list"),
+        ("format = 2\nmeasured = ['rsa2048']", "not like 'rsa2048 sign'"),
+        ("format = 2\nmeasured = ['rsa2048 exchange']", "the operation of rsa2048 is"),
+        pytest.param("a." * 30_000 + "a = 1", "more than 200 dots", id="dotted"),
         ("format = 1\nunits = 2", "'units' is not one of .* where it came from"),
         ("format = 1\nunits 2", "line 2"),
         ("format = 1\nassumed = 2", "must be a table"),
@@ -86,7 +90,7 @@ def test_files_as_editors_save_them(saved, encoding, newline):
         ("format = 1\n[fitted]\ncrt = 'maybe'", "crt must be true or false"),
         ("format = 1\n[fitted]\naes_modes = ['ecb']", "a list from cbc, ctr, gcm"),
         pytest.param("#" * 70_000, "over the limit of 65,536 bytes", id="long"),
-        pytest.param("format = " + "[" * 5000, "recursion", id="deep"),
+        pytest.param("format = " + "[" * 5000, "nested too deeply", id="deep"),
     ],
 )
 def test_a_bad_profile_is_refused_with_its_name_and_the_cause(saved, text, message):

@@ -67,6 +67,12 @@ def test_the_fitted_constants_are_what_fitting_gives(device, comparisons):
         assert getattr(profile, name) == pytest.approx(getattr(again, name), rel=0.002), name
 
 
+@pytest.mark.parametrize("device", BUILT_IN)
+def test_a_profile_claims_only_the_measurements_that_it_meets(device, comparisons):
+    met = [each for each in comparisons if each.figure.device == device and each.holds]
+    assert set(load(device).measured) == {each.work for each in met if each.figure.kind != "rated"}
+
+
 @pytest.mark.parametrize(("device", "lender"), [("t2", "t1"), ("sca4000", "bcm5820")])
 def test_borrowed_constants_are_the_lenders_and_only_assumed(device, lender):
     profile, source = load(device), load(lender)

@@ -98,7 +98,7 @@ def _measurements(options: argparse.Namespace) -> Measurements:
         raise cf.InvalidInput("say what the rates are of, as in --algorithm rsa2048")
     size = _DEFAULT_BYTES if options.bytes is None else options.bytes
     work = Work.named(options.algorithm, options.operation, size, options.variant != "init-once")
-    return Measurements(options.engine or "", options.algorithm, work, options.rate)
+    return Measurements(options.engine or "", work, options.rate)
 
 
 def _save(path: Path, text: str, source: Path | None) -> None:

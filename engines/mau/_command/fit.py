@@ -27,7 +27,8 @@ def fit_profile(data: Measurements, name: str, units: int | None = None) -> Prof
     work = data.work
     family = ASYMMETRIC.get(type(work.spec))
     limit = {family.size_limit: work.spec.bits} if family else {"aes_modes": [work.mode]}
-    base = Profile(name=name).with_constants("assumed", {"clock_mhz": _HERTZ / 1e6, **limit})
+    base = Profile(name=name, measured=(work,))
+    base = base.with_constants("assumed", {"clock_mhz": _HERTZ / 1e6, **limit})
     chosen, least_error = base, inf
     for candidate, sharing in _candidates(base, data, units):
         profile = _with_times(candidate, data, sharing)
@@ -40,7 +41,7 @@ def fit_profile(data: Measurements, name: str, units: int | None = None) -> Prof
 
 def caveats(profile: Profile, data: Measurements) -> Iterator[str]:
     """Say what the measurements could not determine."""
-    yield f"Fitted to {data.algorithm} {data.work.operation}. Any other work is extrapolated."
+    yield f"Fitted to {data.work}. Any other work is extrapolated."
     if data.simulated:
         yield f"The rates are those of a simulator ({data.simulated}), not of a real device."
     if profile.polls:

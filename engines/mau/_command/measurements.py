@@ -41,7 +41,6 @@ class Rate:
 @dataclass
 class Measurements:
     engine: str
-    algorithm: str
     work: Work
     rates: list[Rate]
     cores: int = 0
@@ -86,7 +85,7 @@ def _from_report(report: Any, wanted: Mapping[str, object]) -> Measurements:
     algorithm, init = first["algorithm"], first.get("variant") != "init-once"
     work = Work.named(algorithm, first["operation"], first.get("bytes") or 0, init)
     rates, simulated = list(map(_rate, rows)), as_name(first.get("device") or "", default="")
-    return Measurements(str(first["engine"]), algorithm, work, rates, max(0, int(cores)), simulated)
+    return Measurements(str(first["engine"]), work, rates, max(0, int(cores)), simulated)
 
 
 def _is_measurement(row: Any) -> bool:

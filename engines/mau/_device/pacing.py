@@ -10,6 +10,8 @@ from math import inf
 from time import perf_counter
 from typing import TypeVar
 
+import simpy
+
 import cryptoframe as cf
 from cryptoframe.provider import reset_after_fork
 
@@ -58,6 +60,7 @@ class Pacer:
     def reset(self) -> None:
         self._lock = threading.Lock()
         self._machine = Machine(self._profile, self._failed_units)
+        self._interrupted = False
         self._epoch = perf_counter()
         self._last = _LastCall()
 
@@ -67,8 +70,8 @@ class Pacer:
             arrived = max(last.due, arrived - _MAX_CREDIT_SECONDS)
         call = _PacedCall(job)
         with self._lock:
-            machine = self._machine
             self._advance(arrived, call)
+            machine = self._machine
         try:
             result = compute()
         except cf.Error:  # a bad signature takes the device as long as a good one
@@ -94,20 +97,26 @@ class Pacer:
 
     def _advance(self, until: float, new: Call | None = None, wanted: Call | None = None) -> None:
         """Run the events up to `until`, when `new` arrives, or until `wanted` has ended."""
-        machine = self._machine
-        clock = machine.clock
-        try:
-            if new:
-                new.host_time_spent = max(0.0, clock.now - until)
-                until = max(until, clock.now)
-                clock.process(machine.serve(new, delay=until - clock.now))
-            while clock.peek() <= until:
-                if wanted and wanted.ended is not None and clock.peek() > clock.now:
-                    break  # later events would use up its caller's credit for the next call
-                clock.step()
-        except BaseException:  # Ctrl-C amid an event could leave a unit taken for ever
+        if self._interrupted:  # Ctrl-C in the middle of an event may have left a unit taken
             self._machine = Machine(self._profile, self._failed_units)
-            raise
+        self._interrupted = True
+        clock = self._machine.clock
+        if new:
+            new.host_time_spent = max(0.0, clock.now - until)
+            until = max(until, clock.now)
+            process = clock.process(self._machine.serve(new, delay=until - clock.now))
+            process.callbacks.append(_raise_failure)
+        while clock.peek() <= until:
+            if wanted and wanted.ended is not None and clock.peek() > clock.now:
+                break  # later events would use up its caller's credit for the next call
+            clock.step()
+        self._interrupted = False
 
     def _now(self) -> float:
         return perf_counter() - self._epoch
+
+
+def _raise_failure(process: simpy.Event) -> None:
+    """Raise the very exception that interrupted a process, where SimPy would raise a copy."""
+    if isinstance(process.value, BaseException):
+        raise process.value

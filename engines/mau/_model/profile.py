@@ -7,6 +7,8 @@ from typing import Any, Self
 
 import cryptoframe as cf
 
+from .work import Work
+
 ORIGINS = ("documented", "fitted", "assumed")
 MAX_CALLERS = 4096
 
@@ -23,6 +25,8 @@ class Profile:
     """The fields after `origins` are the constants of docs/engines/mau-profiles.md."""
 
     name: str
+    measured: tuple[Work, ...] = ()
+    """The work that was measured on this very device. The rest is extrapolated."""
     origins: Mapping[str, str] = field(default_factory=dict, compare=False)
     """For each constant that was stated, one of `ORIGINS`, or "overridden"."""
 
@@ -82,7 +86,7 @@ class Profile:
         return replace(self, origins={**self.origins, **dict.fromkeys(checked, origin)}, **checked)
 
 
-CONSTANTS = {each.name: each for each in fields(Profile)[2:]}
+CONSTANTS = {each.name: each for each in fields(Profile)[3:]}
 
 
 def as_text(value: object) -> str:

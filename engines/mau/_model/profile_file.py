@@ -1,4 +1,7 @@
-"""Profiles as TOML, format 1: constants under [documented], [fitted] and [assumed]."""
+"""Profiles as TOML, with constants under [documented], [fitted] and [assumed].
+
+Format 2 added `measured`.
+"""
 
 import json
 import os
@@ -10,13 +13,15 @@ import cryptoframe as cf
 from cryptoframe.provider import read_text
 
 from .profile import ORIGINS, Profile
+from .work import Work
 
-FORMAT = 1
+FORMAT = 2
 BUILT_IN = ("t1", "t2", "bcm5820", "sca4000")
 
 _MAX_NAME_CHARACTERS = 200
 _MAX_BYTES = 1 << 16
-_KEYS = ("format", "name", "base", *ORIGINS)
+_MAX_DOTS_IN_A_LINE = 200  # tomllib's time and memory grow with the square of a dotted key's length
+_KEYS = ("format", "name", "base", "measured", *ORIGINS)
 
 
 def load(device: str) -> Profile:
@@ -32,8 +37,12 @@ def load(device: str) -> Profile:
     # Only names and comments can be other than ASCII, so an unknown code page loses no figure.
     text = read_text(path, _MAX_BYTES, errors="replace")
     try:
+        if any(line.count(".") > _MAX_DOTS_IN_A_LINE for line in text.split("\n")):
+            raise ValueError(f"a line has more than {_MAX_DOTS_IN_A_LINE} dots")
         return _from_tables(tomllib.loads(text), path.stem)
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise cf.InvalidInput(f"the profile {path}: its values are nested too deeply") from None
+    except ValueError as error:
         raise cf.InvalidInput(f"the profile {path}: {error}") from None
 
 
@@ -49,6 +58,7 @@ def as_name(text: str, default: str = "device") -> str:
 
 def as_toml(profile: Profile) -> str:
     lines = [f"format = {FORMAT}", f"name = {json.dumps(profile.name, ensure_ascii=False)}"]
+    lines += [f"measured = {json.dumps(list(map(str, profile.measured)))}"]
     for origin in ORIGINS:
         if names := profile.names_from(origin):
             lines += ["", f"[{origin}]"]
@@ -70,7 +80,10 @@ def _from_tables(tables: dict[str, Any], default_name: str) -> Profile:
     name = tables.get("name") or default_name
     if not isinstance(name, str):
         raise ValueError("name must be text, in quotes")
-    profile = Profile(name=as_name(name))
+    measured = tables.get("measured", [])
+    if not (isinstance(measured, list) and all(isinstance(each, str) for each in measured)):
+        raise ValueError('measured must be a list, such as ["rsa2048 sign"]')
+    profile = Profile(name=as_name(name), measured=tuple(map(Work.parse, measured)))
     if "base" in tables:
         if tables["base"] not in BUILT_IN:
             raise ValueError(f"base must be one of {', '.join(BUILT_IN)}")

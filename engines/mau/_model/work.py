@@ -55,3 +55,23 @@ class Work:
         if prefix == "ffdh":
             return cls(cf.DH(f"ffdhe{bits}"), operation)
         return cls(cf.RSA(bits) if prefix == "rsa" else cf.DSA(bits), operation)
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Read what `str` writes."""
+        match text.split():
+            case [algorithm, operation]:
+                return cls.named(algorithm, operation)
+            case [algorithm, operation, size, "init-per-op" | "init-once" as variant]:
+                return cls.named(algorithm, operation, int(size), variant == "init-per-op")
+        raise cf.InvalidInput(
+            f"{text!r:.40} is not like 'rsa2048 sign' or 'aes-128-cbc encrypt 8192 init-once'"
+        )
+
+    def __str__(self) -> str:
+        if self.mode:
+            variant = "init-per-op" if self.init else "init-once"
+            return f"aes-{self.spec.bits}-{self.mode} {self.operation} {self.size} {variant}"
+        on_curve = "ecdhp" if self.operation == "exchange" else "ecdsap"
+        prefix = {cf.RSA: "rsa", cf.DSA: "dsa", cf.DH: "ffdh"}.get(type(self.spec), on_curve)
+        return f"{prefix}{self.spec.bits} {self.operation}"
