@@ -46,7 +46,7 @@ class Check:
         print(f"{verdict:7}{what}{': ' + figure if figure and self.real else ''}", flush=True)
 
     def everything(self) -> None:
-        """A step that fails does not keep the later ones from saying what they can."""
+        """Run every step, even after one has failed."""
         checks = self.memory, self.same_bytes, self.targets
         for step in (*checks, self.other_rates, self.latencies, self.share_of_ceiling):
             try:
@@ -55,7 +55,7 @@ class Check:
                 self.show(f"{step.__name__.replace('_', ' ')} ({error})", passed=False)
 
     def seconds(self, work: Callable[[], object]) -> float:
-        """The median of the elapsed times, after a run that warms up."""
+        """Return the median of the elapsed times, after a run that warms up."""
         times = []
         for _ in range(self.options.runs + self.real):
             start = time.perf_counter()
@@ -131,19 +131,19 @@ class Check:
                 self.show(f"latency of {size:,}", f"{gpu:,.1f} ms, and {host:,.1f} in software")
 
     def share_of_ceiling(self) -> None:
-        """The time that more runs of the exponentiation kernel add to one large batch."""
-        from cryptoframe_engines.cuda._layout import Encoding, PackedKey
+        """Measure the time that more runs of the exponentiation kernel add to one large batch."""
+        from cryptoframe_engines.cuda._layout import PackedKey
         from cryptoframe_engines.cuda._pipeline import SIGN
 
         packed = PackedKey(self.pyca.private_numbers())
-        batch = self.messages[: 6 * self.pipeline.batch_size]
+        batch = self.messages[: 6 * self.pipeline.batcher.size]
         more = 4 if self.real else 1
 
         def batch_seconds(extra: int) -> float:
             at = SIGN.index("halves")
             steps = (*SIGN[:at], *["halves"] * extra, *SIGN[at:])
-            run = partial(self.pipeline.run, steps, packed, Encoding(V15))
-            return self.seconds(partial(self.pipeline.submit, object(), batch, run))
+            run = partial(self.pipeline.run, steps, packed, batch, V15)
+            return self.seconds(run)
 
         # With a perfect square. The 17 products bring the base in, and make its table of powers.
         limbs, windows = packed.shape.limbs, 1024 // 4
@@ -165,17 +165,15 @@ class Check:
         [kernel] = device.load(cubin, ["ceiling"])
         blocks, turns = 120 * device.multiprocessors, 1 << 14 if self.real else 1
 
-        def run(lane: Any, _: list[bytes]) -> list[bytes]:
-            with device.current():
-                lane.reserve(4, 256 + 8 * THREADS)
-                lane.host[:4] = turns.to_bytes(4, "little")
-                lane.send(4)
-                lane.launch(kernel, blocks, 1, [0, 256, 0, 0, 0, 0])
-                lane.wait()
-            return []
+        def run() -> None:
+            with self.pipeline.stream() as stream:
+                stream.reserve(4, 256 + 8 * THREADS)
+                stream.host[:4] = turns.to_bytes(4, "little")
+                stream.send(4)
+                stream.launch(kernel, blocks, 1, [0, 256, 0, 0, 0, 0])
+                stream.wait()
 
-        full = [b""] * self.pipeline.batch_size  # so that it waits for no company
-        seconds = self.seconds(partial(self.pipeline.submit, object(), full, run))
+        seconds = self.seconds(run)
         return float(blocks * THREADS * turns * 32 / seconds)
 
 

@@ -8,17 +8,38 @@ import hashlib
 import hmac
 import os
 import secrets
+from collections.abc import Callable
+from functools import lru_cache
+
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
 
 import cryptoframe as cf
 
 from .encodings import byte_length, digest_info
 
 _MIN_PKCS1_FILLER = 8
+# These constructors take half the time of `hashlib.new`.
+_HASHES = {
+    "sha1": hashlib.sha1,
+    "sha224": hashlib.sha224,
+    "sha256": hashlib.sha256,
+    "sha384": hashlib.sha384,
+    "sha512": hashlib.sha512,
+}
+
+
+def modulus_bytes(public: object) -> bytes:
+    """Return the modulus of pyca's RSA public key as a block."""
+    assert isinstance(public, RSAPublicKey)
+    return public.public_numbers().n.to_bytes(byte_length(public.key_size))
 
 
 def encode_signature(digest: bytes, mechanism: cf.PKCS1v15 | cf.PSS, bits: int) -> bytes:
     if isinstance(mechanism, cf.PSS):
-        return _pss_block(digest, mechanism.hash, os.urandom(mechanism.salt_length), bits)
+        seed = _pss_seed(digest, salt := os.urandom(mechanism.salt_length), mechanism.hash)
+        data = (b"\1" + salt).rjust(byte_length(bits - 1) - len(seed) - 1, b"\0")
+        encoded = int.from_bytes(_mask(data, seed, mechanism.hash) + seed + b"\xbc")
+        return (encoded & (1 << bits - 1) - 1).to_bytes(byte_length(bits))
     info = digest_info(mechanism.hash, digest)
     return b"\0\1" + b"\xff" * (byte_length(bits) - len(info) - 3) + b"\0" + info
 
@@ -26,16 +47,27 @@ def encode_signature(digest: bytes, mechanism: cf.PKCS1v15 | cf.PSS, bits: int) 
 def check_signature(
     block: bytes, digest: bytes, mechanism: cf.PKCS1v15 | cf.PSS, bits: int
 ) -> None:
-    """Encode again and compare, which leaves no parser for a forger to slip past."""
-    if isinstance(mechanism, cf.PSS):
-        encoded = block[-byte_length(bits - 1) :]
-        masked, seed = encoded[: -len(digest) - 1], encoded[-len(digest) - 1 : -1]
-        salt = _mask(masked, seed, mechanism.hash)[len(masked) - mechanism.salt_length :]
-        expected = _pss_block(digest, mechanism.hash, salt, bits)
-    else:
-        expected = encode_signature(digest, mechanism, bits)
-    if not hmac.compare_digest(block, expected):
+    """Raise `InvalidSignature` unless the block is an encoding of the digest."""
+    if not _matcher(mechanism, bits)(block, digest):
         raise cf.InvalidSignature
+
+
+def verify_signatures(
+    pairs: list[tuple[bytes, bytes]],
+    mechanism: cf.PKCS1v15 | cf.PSS,
+    modulus: bytes,
+    recover: Callable[[list[bytes]], list[bytes]],
+) -> list[bool]:
+    """Say whether each `(signature, digest)` is valid. `recover` is the public operation.
+
+    It gets only signatures as long as the modulus and below it. Any other is replaced by 0, which
+    gives a block that encodes nothing.
+    """
+    size, matches = len(modulus), _matcher(mechanism, int.from_bytes(modulus).bit_length())
+    signatures = [
+        each if len(each) == size and each < modulus else bytes(size) for each, _ in pairs
+    ]
+    return list(map(matches, recover(signatures), [digest for _, digest in pairs]))
 
 
 def encode_message(message: bytes, mechanism: cf.PKCS1v15 | cf.OAEP, bits: int) -> bytes:
@@ -67,15 +99,40 @@ def decode_message(block: bytes, mechanism: cf.PKCS1v15 | cf.OAEP) -> bytes:
     return message
 
 
-def _pss_block(digest: bytes, hash: str, salt: bytes, bits: int) -> bytes:
-    seed = hashlib.new(hash, bytes(8) + digest + salt).digest()
-    data = (b"\1" + salt).rjust(byte_length(bits - 1) - len(seed) - 1, b"\0")
-    encoded = int.from_bytes(_mask(data, seed, hash) + seed + b"\xbc")
-    return (encoded % (1 << bits - 1)).to_bytes(byte_length(bits))
+@lru_cache(maxsize=256)
+def _matcher(mechanism: cf.PKCS1v15 | cf.PSS, bits: int) -> Callable[[bytes, bytes], bool]:
+    """Return a function that says whether a block encodes a digest.
+
+    It compares every byte at a fixed position, which leaves no parser for a forger to slip past.
+    """
+    hash, size = mechanism.hash, hashlib.new(mechanism.hash).digest_size
+    if isinstance(mechanism, cf.PKCS1v15):
+        prefix = encode_signature(bytes(size), mechanism, bits)[:-size]
+        return lambda block, digest: block == prefix + digest
+    salt_length, data_bits = mechanism.salt_length, bits - 1 - 8 * (size + 1)
+    data_length = byte_length(data_bits)
+
+    def matches(block: bytes, digest: bytes) -> bool:
+        masked, seed = int.from_bytes(block[: -size - 1]), block[-size - 1 : -1]
+        data = masked ^ _mgf1(seed, data_length, hash) & (1 << data_bits) - 1
+        if block[-1] != 0xBC or data >> 8 * salt_length != 1:
+            return False
+        return seed == _pss_seed(digest, data.to_bytes(salt_length + 1)[1:], hash)
+
+    return matches
+
+
+def _pss_seed(digest: bytes, salt: bytes, hash: str) -> bytes:
+    return _HASHES[hash](bytes(8) + digest + salt).digest()
 
 
 def _mask(data: bytes, seed: bytes, hash: str) -> bytes:
-    """`data` XOR MGF1(seed)."""
-    blocks = range(-(-len(data) // hashlib.new(hash).digest_size))
-    mask = b"".join(hashlib.new(hash, seed + counter.to_bytes(4)).digest() for counter in blocks)
-    return (int.from_bytes(data) ^ int.from_bytes(mask[: len(data)])).to_bytes(len(data))
+    return (int.from_bytes(data) ^ _mgf1(seed, len(data), hash)).to_bytes(len(data))
+
+
+def _mgf1(seed: bytes, length: int, hash: str) -> int:
+    new, mask, counter = _HASHES[hash], b"", 0
+    while len(mask) < length:
+        mask += new(seed + counter.to_bytes(4)).digest()
+        counter += 1
+    return int.from_bytes(mask[:length])

@@ -19,7 +19,7 @@ class Compiled:
     cubin: bytes
     ptx: str
     log: str
-    """With each kernel's registers and local memory."""
+    """The compiler's report, which includes each kernel's registers and local memory."""
 
 
 def why_unavailable() -> str | None:
@@ -31,7 +31,7 @@ def why_unavailable() -> str | None:
 
 
 def architecture(major: int, minor: int) -> int:
-    """What to compile for. Code also runs on the later chips of its generation."""
+    """Choose the architecture to compile for. Code also runs on later chips of its generation."""
     known = _call("nvrtcGetSupportedArchs")
     if fitting := [each for each in known if each // 10 == major and each % 10 <= minor]:
         return int(max(fitting))
@@ -42,7 +42,7 @@ def architecture(major: int, minor: int) -> int:
 
 
 def kernels(shape: Shape, architecture: int) -> bytes:
-    """The cubin of kernels/rsa.cu, from the cache if it is there."""
+    """Return the cubin of kernels/rsa.cu, from the cache if it is there."""
     inputs = sorted(sources().items()), shape.definitions, _options(architecture), _identity()
     name = f"sm_{architecture}-{hashlib.sha256(repr(inputs).encode()).hexdigest()}"
     return cached(name, lambda: build(sources()["rsa.cu"], shape.definitions, architecture).cubin)
@@ -81,7 +81,7 @@ def _options(architecture: int) -> list[str]:
 
 @cache
 def _identity() -> str:
-    """The compiler's exact build, which it states only at the head of its output."""
+    """Identify the compiler's exact build, which it states only at the head of its output."""
     return build(b"", [], max(_call("nvrtcGetSupportedArchs"))).ptx
 
 
@@ -96,8 +96,8 @@ def _call(name: str, *arguments: Any) -> Any:
         status, *results = getattr(nvrtc, name)(*arguments)
     except RuntimeError as error:
         raise cf.EngineUnavailable(
-            f"NVRTC does not load; install cryptoframe's extra [cuda]: {str(error).strip()}"
+            f"NVRTC does not load: {str(error).strip()}", hint="install cryptoframe's extra [cuda]"
         ) from error
     if status:
-        raise cf.Error(f"{name} gave {status.name}")
+        raise cf.Error(f"{name} failed with {status.name}")
     return results[0] if results else None

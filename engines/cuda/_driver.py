@@ -1,6 +1,7 @@
-"""The CUDA driver: a device with its loaded code, and lanes on which to run it."""
+"""The CUDA driver: a device with its loaded code, and streams on which to run it."""
 
 import ctypes
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -9,7 +10,7 @@ from cuda.bindings import driver
 
 import cryptoframe as cf
 
-from . import _fork
+from . import _availability
 from ._layout import THREADS
 
 _ATTRIBUTE = driver.CUdevice_attribute
@@ -19,35 +20,40 @@ def call(name: str, *arguments: Any) -> Any:
     status, *results = getattr(driver, name)(*arguments)
     if status:
         text = driver.cuGetErrorString(status)[1] or b"unknown error"
-        raise cf.EngineUnavailable(f"{name} gave {status.name}: {text.decode()}")
+        raise cf.EngineUnavailable(f"{name} failed with {status.name}: {text.decode()}")
     return results[0] if results else None
+
+
+def refuse_forked_child() -> None:
+    if _availability.is_forked_child():
+        raise cf.EngineUnavailable(_availability.FORKED)
 
 
 class Device:
     """A GPU's primary context, which other CUDA libraries in the process share."""
 
     def __init__(self, number: int) -> None:
-        _fork.refuse_child()
+        refuse_forked_child()
         if driver.cuInit(0)[0] == driver.CUresult.CUDA_ERROR_NOT_INITIALIZED:
-            # As when another library started it in the parent.
-            raise cf.EngineUnavailable(f"CUDA does not start. In a forked child: {_fork.REASON}")
+            # This happens when another library started it in the parent.
+            raise cf.EngineUnavailable("CUDA does not start", hint=_availability.FORKED)
         call("cuInit", 0)
-        _fork.note_start()
+        _availability.started_in = os.getpid()
         if number not in range(count := call("cuDeviceGetCount")):
             raise cf.InvalidInput(f"there is no device {number}; the last is {count - 1}")
         self._device = call("cuDeviceGet", number)
         self.name: str = call("cuDeviceGetName", 256, self._device).partition(b"\0")[0].decode()
-        self.multiprocessors = self._ask("MULTIPROCESSOR_COUNT")
+        self.multiprocessors = self._attribute("MULTIPROCESSOR_COUNT")
         self.capability = (
-            self._ask("COMPUTE_CAPABILITY_MAJOR"),
-            self._ask("COMPUTE_CAPABILITY_MINOR"),
+            self._attribute("COMPUTE_CAPABILITY_MAJOR"),
+            self._attribute("COMPUTE_CAPABILITY_MINOR"),
         )
         self._modules: list[Any] = []
         self._context = call("cuDevicePrimaryCtxRetain", self._device)
 
     @contextmanager
     def current(self) -> Iterator[None]:
-        """Lanes are used only in here. The thread gets back whatever context it had."""
+        """Make the context current for a block. Every use of a stream needs that."""
         call("cuCtxPushCurrent", self._context)
         try:
             yield
@@ -55,7 +61,7 @@ class Device:
             driver.cuCtxPopCurrent()
 
     def load(self, cubin: bytes, names: Sequence[str]) -> list[Any]:
-        """The kernels of these names."""
+        """Load a module, and return its kernels of these names."""
         with self.current():
             module = call("cuModuleLoadData", cubin)
             self._modules.append(module)
@@ -69,13 +75,13 @@ class Device:
         finally:
             call("cuDevicePrimaryCtxRelease", self._device)
 
-    def _ask(self, attribute: str) -> int:
-        which = getattr(_ATTRIBUTE, f"CU_DEVICE_ATTRIBUTE_{attribute}")
+    def _attribute(self, name: str) -> int:
+        which = getattr(_ATTRIBUTE, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(call("cuDeviceGetAttribute", which, self._device))
 
 
-class Lane:
-    """A stream with its own memory, for one thread at a time. Its work overlaps other lanes'.
+class Stream:
+    """A CUDA stream with its own memory, for one thread at a time.
 
     `host` is pinned, so copies do not block, and mirrors the start of the memory at `address`.
     Copies, launches and wipes are only queued; `wait` returns when they are done.
@@ -84,19 +90,19 @@ class Lane:
     def __init__(self) -> None:
         self.host = memoryview(bytearray())
         self.address = self._size = self._host_address = 0
-        self._stream = self._done = None
+        self._handle = self._done = None
         self._busy = False
 
     def reserve(self, host_bytes: int, device_bytes: int) -> None:
-        """Make room. Freeing stalls the whole device, so the sizes only grow, and in big steps."""
-        if self._stream is None:
-            self._stream = call("cuStreamCreate", driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
+        """Allocate enough memory. Freeing stalls the device, so sizes grow in powers of two."""
+        if self._handle is None:
+            self._handle = call("cuStreamCreate", driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
         if self._done is None:
-            # Waiting for the stream itself would spin, and take a CPU for each lane.
+            # Waiting for the stream itself would spin, and take a CPU for each stream.
             flags = driver.CUevent_flags
             sleeping = flags.CU_EVENT_BLOCKING_SYNC.value | flags.CU_EVENT_DISABLE_TIMING.value
             self._done = call("cuEventCreate", sleeping)
-        if self._busy:  # an interrupt cut the last batch short, and its copies may yet land
+        if self._busy:  # the last batch failed, and its copies may still be queued
             self.wipe(self._size)
             self.wait()
         if host_bytes > len(self.host):
@@ -112,25 +118,25 @@ class Lane:
 
     def send(self, size: int) -> None:
         self._busy = True
-        call("cuMemcpyHtoDAsync", self.address, self._host_address, size, self._stream)
+        call("cuMemcpyHtoDAsync", self.address, self._host_address, size, self._handle)
 
     def fetch(self, start: int, size: int) -> None:
         source, target = self.address + start, self._host_address + start
-        call("cuMemcpyDtoHAsync", target, source, size, self._stream)
+        call("cuMemcpyDtoHAsync", target, source, size, self._handle)
 
     def launch(self, kernel: Any, blocks: int, rows: int, offsets: Sequence[int]) -> None:
-        """The kernel's arguments are pointers, to these places in the lane's memory."""
+        """Queue a kernel, whose arguments are pointers to these offsets in the stream's memory."""
         pointers = tuple(self.address + offset for offset in offsets)
         arguments = pointers, (ctypes.c_void_p,) * len(pointers)
         call(
-            "cuLaunchKernel", kernel, blocks, rows, 1, THREADS, 1, 1, 0, self._stream, arguments, 0
+            "cuLaunchKernel", kernel, blocks, rows, 1, THREADS, 1, 1, 0, self._handle, arguments, 0
         )
 
     def wipe(self, size: int) -> None:
-        call("cuMemsetD8Async", self.address, 0, size, self._stream)
+        call("cuMemsetD8Async", self.address, 0, size, self._handle)
 
     def wait(self) -> None:
-        call("cuEventRecord", self._done, self._stream)
+        call("cuEventRecord", self._done, self._handle)
         call("cuEventSynchronize", self._done)
         self._busy = False
 
@@ -142,8 +148,8 @@ class Lane:
         self._free_host()
         if self._done is not None:
             call("cuEventDestroy", self._done)
-        if self._stream is not None:
-            call("cuStreamDestroy", self._stream)
+        if self._handle is not None:
+            call("cuStreamDestroy", self._handle)
 
     def _free_host(self) -> None:
         address, self._host_address = self._host_address, 0

@@ -17,11 +17,8 @@ from .._common.encodings import digest_info
 THREADS = 128
 LIMB_BITS = 28
 WINDOW_BITS = 4
-LIMB_COUNTS = (
-    37,
-    55,
-    74,
-)  # for primes of 1024, 1536 and 2048 bits; more would not fit in registers
+# For primes of 1024, 1536 and 2048 bits. More would not fit in registers.
+LIMB_COUNTS = 37, 55, 74
 _SHORTEST_PRIME_BITS = 256  # so that no blinding factor is ever a multiple of one
 _LONGEST_PRIME_BITS = LIMB_BITS * LIMB_COUNTS[-1] - 2
 
@@ -47,12 +44,12 @@ class Shape:
 
     @property
     def work_bytes(self) -> int:
-        """For one block of threads."""
+        """The size of the intermediate values of one block of threads."""
         return 4 * THREADS * (5 * self.words + (2 << WINDOW_BITS) * self.padded_limbs)
 
     @property
     def definitions(self) -> list[str]:
-        """For the compiler, which refuses any size that differs from its own."""
+        """The compiler's -D options. Compiling fails if a size differs from the structure's."""
         values = {
             "WORDS": self.words,
             "LIMBS": self.limbs,
@@ -66,11 +63,13 @@ class Shape:
 
 
 class PackedKey:
+    """An RSA key as the structures `PublicKey` and, for a private key, two of `Prime`."""
+
     def __init__(self, numbers: RSAPrivateNumbers | RSAPublicNumbers) -> None:
         private = numbers if isinstance(numbers, RSAPrivateNumbers) else None
         public = numbers.public_numbers if isinstance(numbers, RSAPrivateNumbers) else numbers
         if not (public.n % 2 and 3 <= public.e < public.n):
-            raise cf.InvalidInput("this is no RSA key: its modulus is even, or its exponent unfit")
+            raise cf.InvalidInput("the RSA key's modulus is even, or its exponent is out of range")
         bits = public.n.bit_length()
         longer = max(private.p, private.q).bit_length() if private else bits // 2
         if longer > min(_LONGEST_PRIME_BITS, bits - _SHORTEST_PRIME_BITS):
@@ -85,17 +84,6 @@ class PackedKey:
             self.primes += prime(self.shape, p, q, private.dmp1 - 1)
             self.primes += prime(self.shape, q, p, private.dmq1 - 1)
 
-    def erase(self) -> None:
-        self.primes[:] = bytes(len(self.primes))
-
-
-@dataclass(frozen=True)
-class Encoding:
-    """How a request's messages become blocks. Signatures to be verified are blocks already."""
-
-    mechanism: cf.PKCS1v15 | cf.PSS | None = None
-    prehashed: bool = False
-
 
 def public_key(shape: Shape, n: int, e: int, prime_bits: int) -> bytes:
     size = 4 * shape.words
@@ -106,7 +94,7 @@ def public_key(shape: Shape, n: int, e: int, prime_bits: int) -> bytes:
 
 def prime(shape: Shape, p: int, other: int, exponent: int) -> bytes:
     r, s = 1 << 32 * shape.words, 1 << LIMB_BITS * shape.limbs
-    # Fermat's inverse, because the steps of Euclid's would trace the primes.
+    # Fermat's inverse, because the steps of Euclid's would leak the primes.
     coefficient = other * (r * r * int(powmod_sec(other * s % p, p - 2, p)) % p)
     limbs = [
         number >> LIMB_BITS * limb & (1 << LIMB_BITS) - 1
@@ -120,9 +108,10 @@ def prime(shape: Shape, p: int, other: int, exponent: int) -> bytes:
     )
 
 
-def request(messages: list[bytes], tag: int, encoding: Encoding) -> bytes:
-    """This is all the host's work on a message, so no Python runs for each one."""
-    mechanism = encoding.mechanism or cf.PKCS1v15()
+def request(
+    messages: list[bytes], tag: int, mechanism: cf.PKCS1v15 | cf.PSS, prehashed: bool
+) -> bytes:
+    """Pack a batch. This is the host's only work for each message, so it has no Python loop."""
     digest_bytes, prefix = _digest_info(mechanism.hash)
     salt_bytes = mechanism.salt_length if isinstance(mechanism, cf.PSS) else 0
     header = _REQUEST.pack(
@@ -130,7 +119,7 @@ def request(messages: list[bytes], tag: int, encoding: Encoding) -> bytes:
         tag,
         HASHES.index(mechanism.hash),
         digest_bytes,
-        encoding.prehashed,
+        prehashed,
         isinstance(mechanism, cf.PSS),
         salt_bytes,
         len(prefix),
@@ -151,5 +140,5 @@ def _digest_info(hash: str) -> tuple[int, bytes]:
 
 
 def _inverse(odd: int, bits: int) -> int:
-    """-1/odd modulo 2^bits, by Euler's theorem."""
+    """Return -1/odd modulo 2^bits, by Euler's theorem."""
     return -pow(odd, (1 << bits - 1) - 1, 1 << bits) % (1 << bits)

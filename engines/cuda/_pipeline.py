@@ -1,29 +1,29 @@
-"""A batch's way through the device.
+"""Running one batch on the device.
 
-No key stays there. Each batch takes its key along, which costs a few kilobytes, and the last step
-of each zeroes all the memory that it used.
+No key is kept there. Each batch carries its key, which costs a few kilobytes, and ends by zeroing
+all the memory that it used. Everything that uses a stream runs on the batcher's workers.
 """
 
 import logging
 import os
 import secrets
 import struct
-import threading
 import weakref
-from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import accumulate
 from typing import Any
 
 import cryptoframe as cf
 
-from . import _compiler, _fork, _layout
-from ._driver import Device, Lane
-from ._gather import Gatherer
+from .._common.batching import Batcher
+from . import _compiler, _layout
+from ._availability import is_forked_child
+from ._driver import Device, Stream, refuse_forked_child
 from ._layout import THREADS, Shape
 
 # Three batches fill the device. The others are being prepared or collected meanwhile.
-LANES = 6
+STREAMS = 6
 SIGN = ("encode", "blind", "halves", "combine", "encode", "release")
 RECOVER = ("recover",)
 
@@ -35,110 +35,110 @@ _log = logging.getLogger("cryptoframe.cuda")
 
 
 class Pipeline:
-    def __init__(self, device: int, batch_size: int, linger_seconds: float) -> None:
+    def __init__(self, device: int, batch_size: int, gather_seconds: float) -> None:
         self.device = Device(device)
-        lanes = [Lane() for _ in range(LANES)]
+        self._idle = [
+            Stream() for _ in range(STREAMS)
+        ]  # a stack, so a light load allocates for one
         self._kernels: dict[Shape, dict[str, Any]] = {}
-        self._release = weakref.finalize(self, _release, self.device, lanes, self._kernels)
-        self._release.atexit = False  # a daemon thread may still be signing then
+        self.release = weakref.finalize(self, _release, self.device, self._idle, self._kernels)
+        self.release.atexit = False  # a worker may still be signing then
         self.architecture = _compiler.architecture(*self.device.capability)
         # By default, a block of `halves` for each multiprocessor.
-        self.batch_size = batch_size or self.device.multiprocessors * THREADS // 2
-        self._gatherer = Gatherer(lanes, self.batch_size, linger_seconds)
-        self._loading = threading.RLock()  # a signal's handler may close the engine meanwhile
+        batch_size = batch_size or self.device.multiprocessors * THREADS // 2
+        self.batcher = Batcher(STREAMS, batch_size, gather_seconds)
+
+    @contextmanager
+    def stream(self) -> Iterator[Stream]:
+        """Borrow a stream. There is one for each worker."""
+        refuse_forked_child()
+        stream = self._idle.pop()
+        try:
+            with self.device.current():
+                yield stream
+        finally:
+            self._idle.append(stream)
 
     def load(self, shape: Shape) -> None:
-        """Have the kernels for keys of this shape ready, which takes seconds the first time."""
-        _fork.refuse_child()
-        with self._loading:
-            if shape not in self._kernels:
-                names = [f"{name}_{shape.words}_{shape.limbs}" for name in _KERNELS]
-                cubin = _compiler.kernels(shape, self.architecture)
-                if not self._release.alive:
-                    raise cf.Closed("the engine is closed")
-                loaded = self.device.load(cubin, names)
-                self._kernels[shape] = dict(zip(_KERNELS, loaded, strict=True))
-
-    def submit(
-        self, kind: Hashable, items: list[bytes], run: Callable[[Lane, list[bytes]], list[bytes]]
-    ) -> list[bytes]:
-        _fork.refuse_child()  # before any lock, which the fork may have copied while held
-        return self._gatherer.submit(kind, items, run)
+        """Load the kernels for keys of this shape. Compiling them takes seconds the first time."""
+        refuse_forked_child()
+        if shape not in self._kernels:
+            names = [f"{name}_{shape.words}_{shape.limbs}" for name in _KERNELS]
+            cubin = _compiler.kernels(shape, self.architecture)
+            loaded = self.batcher.run_alone(lambda: self.device.load(cubin, names))
+            self._kernels[shape] = dict(zip(_KERNELS, loaded, strict=True))
 
     def run(
         self,
         steps: Sequence[str],
         key: _layout.PackedKey,
-        encoding: _layout.Encoding,
-        lane: Lane,
         items: list[bytes],
+        mechanism: cf.PKCS1v15 | cf.PSS,
+        prehashed: bool = False,
     ) -> list[bytes]:
-        """A block for each item, or an error if the device did not vouch for every one."""
+        """Return a block for each item, or raise if any of them failed the device's own check."""
         count, size, blocks = len(items), 4 * key.shape.words, -(-len(items) // THREADS)
         tag = 1 + secrets.randbelow(2**32 - 1)
         primes = key.primes if "halves" in steps else b""
-        sent = os.urandom(_SEED_BYTES), primes, key.public, _layout.request(items, tag, encoding)
+        request = _layout.request(items, tag, mechanism, prehashed)
+        sent = os.urandom(_SEED_BYTES), primes, key.public, request
         sizes = *map(len, sent), count * (size + 4), blocks * key.shape.work_bytes
         starts = list(accumulate((each + -each % _ALIGNMENT for each in sizes), initial=0))
         at_seed, at_primes, at_key, at_request, at_output, at_work, end = starts
-        with self.device.current():
-            lane.reserve(at_work, end)
+        with self.stream() as stream:
+            stream.reserve(at_work, end)
             try:
                 for start, part in zip(starts, sent, strict=False):
-                    lane.host[start : start + len(part)] = part
-                lane.send(at_output)
+                    stream.host[start : start + len(part)] = part
+                stream.send(at_output)
                 arguments = at_key, at_request, at_primes, at_seed, at_work, at_output
                 for step in steps:
                     rows = 2 if step == "halves" else 1
-                    lane.launch(self._kernels[key.shape][step], blocks, rows, arguments)
-                lane.fetch(at_output, at_work - at_output)
+                    stream.launch(self._kernels[key.shape][step], blocks, rows, arguments)
+                stream.fetch(at_output, at_work - at_output)
             finally:
                 try:
-                    lane.wipe(end)
-                    lane.wait()
+                    stream.wipe(end)
+                    stream.wait()
                 finally:
-                    lane.host[:at_key] = bytes(at_key)
-        verdicts = struct.unpack_from(f"{4 * count}s", lane.host, at_output + count * size)[0]
+                    stream.host[:at_key] = bytes(at_key)
+            layout = struct.Struct(f"{size}s" * count + f"{4 * count}s")
+            *results, verdicts = layout.unpack_from(stream.host, at_output)
         if verdicts != tag.to_bytes(4, "little") * count:
             raise cf.EngineUnavailable(
                 "the device computed a wrong result, so the whole batch was withheld"
             )
-        return list(struct.Struct(f"{size}s" * count).unpack_from(lane.host, at_output))
+        return results
 
     def scrub(self, shape: Shape) -> None:
         """Overwrite what the kernels may have left in local memory."""
+
+        def work() -> None:
+            with self.stream() as stream:
+                _scrub(self.device, stream, self._kernels[shape])
+
         try:
-            self.submit(object(), [], partial(self._scrub, shape))
+            if not is_forked_child():
+                self.batcher.run_alone(work)
         except cf.EngineUnavailable as error:
-            # A lost device stays lost. An error would keep a metaslot's copies of the key alive.
+            # Retrying cannot help, and an error would keep a metaslot's copies of the key alive.
             _log.warning("the GPU's local memory could not be overwritten: %s", error)
 
-    def close(self) -> None:
-        if not _fork.in_child():
-            self._gatherer.close()
-            with self._loading:
-                self._release()
 
-    def _scrub(self, shape: Shape, lane: Lane, _: list[bytes]) -> list[bytes]:
-        with self.device.current():
-            _scrub(self.device, lane, self._kernels[shape])
-        return []
+def _scrub(device: Device, stream: Stream, kernels: dict[str, Any]) -> None:
+    stream.reserve(0, 0)
+    stream.launch(kernels["scrub"], _SCRUB_BLOCKS * device.multiprocessors, 1, [0] * 6)
+    stream.wait()
 
 
-def _scrub(device: Device, lane: Lane, kernels: dict[str, Any]) -> None:
-    lane.reserve(0, 0)
-    lane.launch(kernels["scrub"], _SCRUB_BLOCKS * device.multiprocessors, 1, [0] * 6)
-    lane.wait()
-
-
-def _release(device: Device, lanes: list[Lane], loaded: dict[Shape, dict[str, Any]]) -> None:
-    if _fork.in_child():
+def _release(device: Device, streams: list[Stream], loaded: dict[Shape, dict[str, Any]]) -> None:
+    if is_forked_child():
         return
     try:
         with device.current():
             if loaded:
-                _scrub(device, lanes[0], next(iter(loaded.values())))
-            for lane in lanes:
-                lane.close()
+                _scrub(device, streams[-1], next(iter(loaded.values())))
+            for stream in streams:
+                stream.close()
     finally:
         device.close()

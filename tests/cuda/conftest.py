@@ -62,10 +62,10 @@ def expected(software):
 
 @pytest.fixture
 def launches(monkeypatch):
-    """A list of functions, each called as `f(lane, kernel's name, offsets)` before each launch."""
-    from cryptoframe_engines.cuda._driver import Device, Lane
+    """Functions to call as `f(stream, kernel's name, offsets)` before each launch."""
+    from cryptoframe_engines.cuda._driver import Device, Stream
 
-    names, watchers, load, launch = {}, [], Device.load, Lane.launch
+    names, watchers, load, launch = {}, [], Device.load, Stream.launch
 
     def named(self, cubin, wanted):
         kernels = load(self, cubin, wanted)
@@ -78,5 +78,5 @@ def launches(monkeypatch):
         launch(self, kernel, blocks, rows, offsets)
 
     monkeypatch.setattr(Device, "load", named)
-    monkeypatch.setattr(Lane, "launch", watched)
+    monkeypatch.setattr(Stream, "launch", watched)
     return watchers

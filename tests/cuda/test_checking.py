@@ -67,7 +67,7 @@ def test_a_failing_device_fails_each_step(script, check, monkeypatch, capsys):
     with monkeypatch.context() as patch:
         patch.setenv("STAND_IN_FAILING_CALL", "cuLaunchKernel")
         check.everything()
-    assert check.failures == capsys.readouterr().out.count("cuLaunchKernel gave") == 6
+    assert check.failures == capsys.readouterr().out.count("cuLaunchKernel failed") == 6
 
 
 def test_without_a_gpu_it_says_so_and_needs_no_network(stand_in, monkeypatch):

@@ -20,7 +20,7 @@ registers = cache(re.compile(r"%\w+").findall)
 
 def memcheck(shape, secrets):
     key = _layout.PackedKey(gpu.key(16 * shape.words).private_numbers())
-    request = _layout.request([b"message"], 1, _layout.Encoding(cf.PKCS1v15()))
+    request = _layout.request([b"message"], 1, cf.PKCS1v15(), False)
     inputs = {"key": key.public, "request": request, "primes": key.primes, "seed": b"s" * 32}
     return run(
         *("valgrind", "--quiet", "--error-exitcode=9", "--exit-on-first-error=yes"),

@@ -1,6 +1,7 @@
 """Faults, blinding, zeroing and fork. Those that use `launches` name it before any key."""
 
 import gc
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -19,26 +20,26 @@ KEY, REQUEST, PRIMES, SEED, WORK, OUTPUT = range(6)
 ENCODED, UNBLINDER, VALUE, HALF_P, HALF_Q = (4 * 64 * THREADS * number for number in range(5))
 
 
-def peek(lane, offset, size):
+def peek(stream, offset, size):
     """Device memory, once all that is queued has run."""
-    lane.wait()
+    stream.wait()
     content = bytearray(size)
-    _driver.call("cuMemcpyDtoH", content, lane.address + offset, size)
+    _driver.call("cuMemcpyDtoH", content, stream.address + offset, size)
     return bytes(content)
 
 
-def flip(lane, offset):
-    [byte] = peek(lane, offset, 1)
-    _driver.call("cuMemsetD8Async", lane.address + offset, byte ^ 1, 1, lane._stream)
+def flip(stream, offset):
+    [byte] = peek(stream, offset, 1)
+    _driver.call("cuMemsetD8Async", stream.address + offset, byte ^ 1, 1, stream._handle)
 
 
-def numbers_at(lane, offset, count):
-    words = memoryview(peek(lane, offset, 4 * 64 * THREADS)).cast("I")
+def numbers_at(stream, offset, count):
+    words = memoryview(peek(stream, offset, 4 * 64 * THREADS)).cast("I")
     return [int.from_bytes(words[thread::THREADS].tobytes(), "little") for thread in range(count)]
 
 
 @pytest.mark.parametrize(
-    ("before", "area", "offset", "spoilt"),
+    ("before", "area", "offset", "corrupted"),
     [
         ("combine", WORK, HALF_P + 4, [1]),
         ("combine", WORK, HALF_Q + 8, [2]),
@@ -50,28 +51,30 @@ def numbers_at(lane, offset, count):
     ],
 )
 def test_a_fault_is_caught_on_the_device(
-    launches, engine, key, expected, before, area, offset, spoilt
+    launches, engine, key, expected, before, area, offset, corrupted
 ):
     seen = []
 
-    def inject(lane, kernel, offsets):
+    def inject(stream, kernel, offsets):
         if kernel == before:
-            flip(lane, offsets[area] + offset)
-            seen.append((lane, offsets[OUTPUT]))
+            flip(stream, offsets[area] + offset)
+            seen.append((stream, offsets[OUTPUT]))
 
     launches.append(inject)
     with pytest.raises(cf.EngineUnavailable, match="wrong result, so the whole batch was withheld"):
         key.sign_many(MESSAGES, V15)
-    [(lane, output)] = seen
+    [(stream, output)] = seen
     for index, signature in enumerate(expected(MESSAGES)):
-        arrived = bytes(lane.host[output + 256 * index :][:256])
-        assert arrived == (bytes(256) if index in spoilt else signature)
+        arrived = bytes(stream.host[output + 256 * index :][:256])
+        assert arrived == (bytes(256) if index in corrupted else signature)
     launches.clear()
     assert key.sign_many(MESSAGES, V15) == expected(MESSAGES)
 
 
 def test_a_metaslot_signs_a_withheld_batch_in_software(launches, engine, software, expected):
-    launches.append(lambda lane, kernel, at: kernel == "combine" and flip(lane, at[WORK] + HALF_P))
+    launches.append(
+        lambda stream, kernel, at: kernel == "combine" and flip(stream, at[WORK] + HALF_P)
+    )
     with cf.Metaslot([engine, software]) as both:
         assert both.import_key(gpu.key(1024)).sign_many(MESSAGES, V15) == expected(MESSAGES)
         [reason] = [row["fallback_reason"] for row in both.stats() if row["engine"] == "software"]
@@ -80,7 +83,7 @@ def test_a_metaslot_signs_a_withheld_batch_in_software(launches, engine, softwar
 
 def test_an_earlier_batchs_results_cannot_pass_for_this_ones(key, monkeypatch):
     key.sign(b"earlier")
-    monkeypatch.setattr(_driver.Lane, "fetch", lambda *_: None)
+    monkeypatch.setattr(_driver.Stream, "fetch", lambda *_: None)
     with pytest.raises(cf.EngineUnavailable, match="withheld"):
         key.sign(b"later")
 
@@ -88,58 +91,58 @@ def test_an_earlier_batchs_results_cannot_pass_for_this_ones(key, monkeypatch):
 def test_the_primes_meet_another_value_for_each_signature(launches, key):
     encoded, blinded = set(), set()
 
-    def look(lane, kernel, offsets):
+    def look(stream, kernel, offsets):
         if kernel == "halves":
-            encoded.update(numbers_at(lane, offsets[WORK] + ENCODED, 3))
-            blinded.update(numbers_at(lane, offsets[WORK] + VALUE, 3))
+            encoded.update(numbers_at(stream, offsets[WORK] + ENCODED, 3))
+            blinded.update(numbers_at(stream, offsets[WORK] + VALUE, 3))
 
     launches.append(look)
     assert len({*key.sign_many([b"same"] * 3, V15), *key.sign_many([b"same"] * 3, V15)}) == 1
     assert (len(encoded), len(blinded - encoded)) == (1, 6)
 
 
-@pytest.mark.parametrize("interrupted", [False, True])
-def test_each_batch_zeroes_its_key_and_all_its_work(launches, engine, key, interrupted):
+@pytest.mark.parametrize("failing", [False, True])
+def test_each_batch_zeroes_its_key_and_all_its_work(launches, engine, key, failing):
     primes, seen = bytes(key._key._packed.primes), []
 
-    def look(lane, kernel, offsets):
+    def look(stream, kernel, offsets):
         if kernel == "combine":
-            assert peek(lane, offsets[PRIMES], len(primes)) == primes
-            seen.append((lane, offsets[WORK] + gpu.SHAPES[0].work_bytes, bytes(lane.host[:32])))
-            if interrupted:
-                raise KeyboardInterrupt
+            assert peek(stream, offsets[PRIMES], len(primes)) == primes
+            seen.append((stream, offsets[WORK] + gpu.SHAPES[0].work_bytes, bytes(stream.host[:32])))
+            if failing:
+                raise cf.EngineUnavailable("injected")
 
     launches.append(look)
-    if interrupted:
-        with pytest.raises(KeyboardInterrupt):
+    if failing:
+        with pytest.raises(cf.EngineUnavailable, match="injected"):
             key.sign(b"m")
     else:
         key.sign(b"m")
     launches.clear()
-    [(lane, used, seed)] = seen
+    [(stream, used, seed)] = seen
     with engine._provider._pipeline.device.current():
-        assert peek(lane, 0, used) == bytes(used)
-    assert seed not in bytes(lane.host)
-    assert primes[:16] not in bytes(lane.host)
+        assert peek(stream, 0, used) == bytes(used)
+    assert seed not in bytes(stream.host)
+    assert primes[:16] not in bytes(stream.host)
 
 
-def test_a_batch_whose_ending_was_interrupted_does_not_spoil_the_next(key, expected, monkeypatch):
-    def interrupt(_):
-        raise KeyboardInterrupt
+def test_a_batch_that_failed_to_end_does_not_spoil_the_next(key, expected, monkeypatch):
+    def fail(_):
+        raise cf.EngineUnavailable("injected")
 
-    key.sign(bytes(2000))  # so that the lane need not grow
+    key.sign_many([bytes(2000)])  # so that the stream need not grow
     with monkeypatch.context() as patch:
-        patch.setattr(_driver.Lane, "wait", interrupt)
-        with pytest.raises(KeyboardInterrupt):
+        patch.setattr(_driver.Stream, "wait", fail)
+        with pytest.raises(cf.EngineUnavailable, match="injected"):
             key.sign(b"")
-    assert [key.sign(b"x" * 900, V15)] == expected([b"x" * 900])
+    assert key.sign_many([b"x" * 900], V15) == expected([b"x" * 900])
 
 
 @pytest.mark.parametrize("ending", ["destroy", "close"])
 def test_ending_waits_for_the_running_batch_then_erases(launches, engine, key, expected, ending):
     running, proceed, kernels = threading.Event(), threading.Event(), []
 
-    def hold(lane, kernel, offsets):
+    def hold(stream, kernel, offsets):
         kernels.append(kernel)
         running.set()
         assert proceed.wait(60)
@@ -157,24 +160,29 @@ def test_ending_waits_for_the_running_batch_then_erases(launches, engine, key, e
         ended.result()
     assert kernels[-2:] == ["release", "scrub"]
     assert packed.primes == bytes(len(packed.primes))
-    assert key._key._key is None
+    assert key._key._original is None
 
 
-def test_closing_from_inside_a_batch_as_a_signal_would_does_not_hang(launches, engine, key):
-    lanes = []
+def test_a_signal_handler_may_close_the_engine_during_a_batch(launches, engine, key, expected):
+    main, closing, primes = threading.get_ident(), threading.Event(), key._key.secret
 
-    def close(lane, kernel, offsets):
+    def interrupt(stream, kernel, offsets):
         if kernel == "halves":
-            lanes.append(lane)
-            with pytest.raises(cf.Error, match="a batch is still running"):
-                engine.close()
+            while not closing.wait(0.05):
+                signal.pthread_kill(main, signal.SIGUSR1)
 
-    launches.append(close)
-    key.sign(b"m")
-    assert not any(key._key._packed.primes)
-    with engine._provider._pipeline.device.current():
-        assert not any(peek(lanes[0], 0, gpu.SHAPES[0].work_bytes))
-    engine._provider.close()
+    def close(*_):
+        if not closing.is_set():
+            closing.set()
+            engine.close()
+
+    launches.append(interrupt)
+    previous = signal.signal(signal.SIGUSR1, close)
+    try:
+        assert [key.sign(b"m", V15)] == expected([b"m"])
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+    assert not any(primes)
 
 
 def test_closing_while_the_kernels_compile_does_not_hang(engine, monkeypatch):
@@ -185,14 +193,14 @@ def test_closing_while_the_kernels_compile_does_not_hang(engine, monkeypatch):
 
 def test_memory_is_zero_when_closing_frees_it(engine, key, monkeypatch):
     key.sign_many(MESSAGES)
-    freed, free = [], _driver.Lane._free_device
+    freed, free = [], _driver.Stream._free_device
 
-    def look(lane):
-        if lane.address:
-            freed.append(set(peek(lane, 0, lane._size)))
-        free(lane)
+    def look(stream):
+        if stream.address:
+            freed.append(set(peek(stream, 0, stream._size)))
+        free(stream)
 
-    monkeypatch.setattr(_driver.Lane, "_free_device", look)
+    monkeypatch.setattr(_driver.Stream, "_free_device", look)
     engine.close()
     assert freed == [{0}]
 
@@ -227,7 +235,9 @@ def test_the_callers_context_is_left_as_it_was(key):
 )
 def test_a_failed_call_is_named_and_the_engine_goes_on(stand_in, key, expected, monkeypatch, call):
     monkeypatch.setenv("STAND_IN_FAILING_CALL", call)
-    with pytest.raises(cf.EngineUnavailable, match=f"on cuda: {call} gave CUDA_ERROR_ECC_UNCORR"):
+    with pytest.raises(
+        cf.EngineUnavailable, match=f"on cuda: {call} failed with CUDA_ERROR_ECC_UNCORR"
+    ):
         key.sign(b"m")
     monkeypatch.delenv("STAND_IN_FAILING_CALL")
     assert key.sign_many(MESSAGES, V15) == expected(MESSAGES)

@@ -11,7 +11,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 import cryptoframe as cf
-from cryptoframe_engines.cuda import _cache, _compiler, _probe
+from cryptoframe_engines.cuda import _availability, _cache, _compiler
 from cryptoframe_engines.cuda._layout import Shape
 from support import gpu
 from support.programs import python
@@ -30,8 +30,11 @@ def test_it_is_available_and_still_never_the_default(device):
 @pytest.mark.parametrize(
     ("lack", "reason"),
     [
-        (lambda patch: patch.setattr(_probe, "_DRIVER", "absent.so"), "no NVIDIA driver"),
-        (lambda patch: patch.setattr(_probe, "find_spec", lambda _: None), r"extra \[cuda\]"),
+        (lambda patch: patch.setattr(_availability, "_DRIVER", "absent.so"), "no NVIDIA driver"),
+        (
+            lambda patch: patch.setattr(_availability, "find_spec", lambda _: None),
+            r"extra \[cuda\]",
+        ),
         (lambda patch: patch.delenv("STAND_IN_BUILDS"), "no CUDA-capable device"),
         (lambda patch: patch.setattr(_compiler, "nvrtc", NO_NVRTC), "NVRTC does not load"),
         (lambda patch: patch.setenv("STAND_IN_VERSION", "11080"), "older than CUDA 12"),
@@ -46,7 +49,7 @@ def test_what_is_lacking_is_named(stand_in, monkeypatch, lack, reason):
 
 def test_an_application_that_embeds_python_is_not_started_again(stand_in, monkeypatch):
     monkeypatch.setattr(sys, "executable", "/usr/bin/uwsgi")
-    monkeypatch.setattr(_probe, "subprocess", None)
+    monkeypatch.setattr(_availability, "subprocess", None)
     assert cf.available()["cuda"]
 
 
@@ -59,8 +62,8 @@ def test_an_older_nvrtc_is_given_no_option_that_it_lacks(monkeypatch):
 def test_asking_without_a_driver_loads_none_of_nvidias_packages():
     program = """
         import sys, cryptoframe as cf
-        from cryptoframe_engines.cuda import _probe
-        _probe._DRIVER = "absent.so"
+        from cryptoframe_engines.cuda import _availability
+        _availability._DRIVER = "absent.so"
         print(not cf.available()["cuda"], "cuda.bindings" in sys.modules)
     """
     assert python(program).stdout == "True False\n"

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 import cryptoframe as cf
 from cryptoframe.testing import EngineContract
 from cryptoframe_engines.cuda import _layout
-from cryptoframe_engines.cuda._key import LONGEST_DEVICE_MESSAGE
+from cryptoframe_engines.cuda._rsa import LONGEST_DEVICE_MESSAGE
 from support import gpu
 from support.vectors import hash_name, nist, numbers, octets
 

@@ -86,9 +86,9 @@ INLINE u32 opaque(u32 value) {
 // All ones if `value` is 0, else 0.
 INLINE u32 mask_if_zero(u32 value) { return opaque((u32)(((u64)value - 1) >> 32)); }
 
-// The same place in every turn, since no grid has depth, but the compiler cannot know that. It then
-// loads from there in each turn, where hoisting the loads would overflow the registers.
-template <class T> INLINE T *afresh(T *place, u32 turn) { return place + turn * blockIdx.z; }
+// The same address in every iteration, since no grid has depth, but the compiler cannot know that. It
+// then loads from it each time, where hoisting the loads would overflow the registers.
+template <class T> INLINE T *unhoisted(T *place, u32 i) { return place + i * blockIdx.z; }
 
 // Limb j of a number in quads, for j = 0, 1 and so on in an unrolled loop.
 struct InOrder {
@@ -100,6 +100,6 @@ struct InOrder {
     }
 };
 
-// a b + c, in one instruction. If the compiler saw that `a` is the same in every turn of a loop, it
+// a b + c, in one instruction. If the compiler saw that `a` is the same throughout a loop, it
 // would widen it beforehand and multiply 64 bits by 64.
 INLINE u64 multiply_add(u32 a, u32 b, u64 c) { return (u64)opaque(a) * b + c; }

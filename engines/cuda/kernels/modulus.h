@@ -36,8 +36,8 @@ static __device__ __noinline__ void multiply(
     u32 t[WORDS + 1] = {};
 #pragma unroll 1
     for (int i = 0; i < WORDS; i++) {
-        InOrder n = {afresh(key.n, i)};
-        Number row = {afresh(a.first, i)};
+        InOrder n = {unhoisted(key.n, i)};
+        Number row = {unhoisted(a.first, i)};
         u32 digit = b[i * stride];
         u64 product = multiply_add(row[0], digit, t[0]);
         u32 m = (u32)product * key.inverse;

@@ -7,7 +7,7 @@
 #include "layout.h"
 
 constexpr u32 LIMB_MASK = (1u << LIMB_BITS) - 1;
-constexpr bool CROWDED = LIMBS > 55;    // the registers hold an operand and the columns, but not p
+constexpr bool RELOAD_P = LIMBS > 55;   // the registers hold an operand and the columns, but not p
 constexpr int BAND = (LIMBS + 9) / 10;  // the rows of a square that share one loop
 
 static_assert(2 * LIMBS < 1 << (64 - 2 * LIMB_BITS), "a column would overflow");
@@ -33,7 +33,7 @@ INLINE void row(Columns &t, const Limbs &a, u32 digit, const Prime &prime) {
 }
 
 INLINE const Prime &in_row(const Prime &prime, int i) {
-    return CROWDED ? *afresh(&prime, i) : prime;
+    return RELOAD_P ? *unhoisted(&prime, i) : prime;
 }
 
 INLINE void carry_out(Limbs &out, const Columns &t) {
@@ -119,7 +119,7 @@ INLINE void look_up(Limbs &a, const Powers &powers, int window, const Prime &pri
     u32 wanted = prime.exponent[bit / LIMB_BITS] >> (bit % LIMB_BITS) & ((1 << WINDOW_BITS) - 1);
 #pragma unroll
     for (int j = 0; j < LIMBS; j++) a[j] = 0;
-#pragma unroll(CROWDED ? 1 : 2)
+#pragma unroll(RELOAD_P ? 1 : 2)
     for (u32 power = 0; power < 1 << WINDOW_BITS; power++) {
         u32 mask = mask_if_zero(opaque(power) ^ wanted);
 #pragma unroll

@@ -41,8 +41,8 @@ INLINE void read_big_endian(Number out, const u8 *bytes) {
         out[word] = (u32)bytes[0] << 24 | bytes[1] << 16 | bytes[2] << 8 | bytes[3];
 }
 
-// Gives out the value and the request's tag if `mask` is all ones, and zeros if it is 0.
-INLINE void answer(u32 *output, const Request *request, Number value, u32 mask) {
+// Writes the value and the request's tag if `mask` is all ones, and zeros if it is 0.
+INLINE void write_result(u32 *output, const Request *request, Number value, u32 mask) {
 #pragma unroll 4
     for (int word = 0; word < WORDS; word++) {
         u32 x = value[WORDS - 1 - word] & mask;
@@ -102,12 +102,12 @@ KERNEL(combine) {
 KERNEL(release) {
     if (position() >= request->count) return;
     Work &work = works[blockIdx.x];
-    Number opened = work.halves[0].mine(), encoded = work.encoded.mine();
-    public_operation(opened, work.value.mine(), work.halves[1].mine(), *key);
+    Number recovered = work.halves[0].mine(), encoded = work.encoded.mine();
+    public_operation(recovered, work.value.mine(), work.halves[1].mine(), *key);
     u32 difference = 1 ^ below_n(work.value.mine(), *key);
 #pragma unroll 4
-    for (int word = 0; word < WORDS; word++) difference |= opened[word] ^ encoded[word];
-    answer(output, request, work.value.mine(), mask_if_zero(difference));
+    for (int word = 0; word < WORDS; word++) difference |= recovered[word] ^ encoded[word];
+    write_result(output, request, work.value.mine(), mask_if_zero(difference));
 }
 
 // For verifying: each message is a signature, and its result is the block that was signed.
@@ -116,7 +116,7 @@ KERNEL(recover) {
     Work &work = works[blockIdx.x];
     read_big_endian(work.value.mine(), message(request, position()));
     public_operation(work.encoded.mine(), work.value.mine(), work.unblinder.mine(), *key);
-    answer(output, request, work.encoded.mine(), ~0u);
+    write_result(output, request, work.encoded.mine(), ~0u);
 }
 
 // The compiler may spill registers into local memory, which only a thread in the same place on the

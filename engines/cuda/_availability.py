@@ -1,10 +1,11 @@
-"""Whether the engine could be opened, found out without starting CUDA in this process.
+"""Whether CUDA can be used in this process.
 
-A process that has started CUDA cannot hand it on to a forked child, and a server may well ask
-`cf.available()` before it forks its workers. So the driver is asked by running this file.
+CUDA does not work in the forked child of a process that has started it, and a server may call
+`cf.available()` before it forks. So the driver is probed by running this file as a subprocess.
 """
 
 import ctypes
+import os
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -12,34 +13,45 @@ from pathlib import Path
 
 _DRIVER = "libcuda.so.1"
 _OLDEST_DRIVER = 12_000
-_PATIENCE_SECONDS = 30
+_PROBE_TIMEOUT_SECONDS = 30
+
+FORKED = (
+    "CUDA does not survive fork; open the engine only after forking, or start the process with"
+    " multiprocessing's spawn method"
+)
+started_in: int | None = None
+"""The id of the process in which an engine started CUDA."""
+
+
+def is_forked_child() -> bool:
+    return started_in not in (None, os.getpid())
 
 
 def missing_software() -> str | None:
     if sys.platform != "linux":
         return "the cuda engine runs on Linux only"
-    lacks = []
+    missing = []
     if reason := _missing_driver():
-        lacks.append(reason)
+        missing.append(reason)
     if not (find_spec("cuda") and find_spec("cuda.bindings")):
-        lacks.append("NVIDIA's Python packages are missing: install cryptoframe's extra [cuda]")
-    return ", and ".join(lacks) or None
+        missing.append("NVIDIA's Python packages are missing: install cryptoframe's extra [cuda]")
+    return ", and ".join(missing) or None
 
 
 def missing_gpu() -> str | None:
-    """None also if the question could not be put, as where Python is embedded in a server."""
+    """Say why no GPU is usable. Returns None if one is, or if the probe cannot be run."""
     if not Path(sys.executable or "").name.startswith("python"):
-        return None  # it is the server, or a frozen application, which would be started again
+        return None  # Python is embedded or frozen, and this would start the application again
     try:
         answer = subprocess.run(
             [sys.executable, "-I", "-S", __file__],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            timeout=_PATIENCE_SECONDS,
+            timeout=_PROBE_TIMEOUT_SECONDS,
         )
     except subprocess.TimeoutExpired:
-        return f"the NVIDIA driver did not answer in {_PATIENCE_SECONDS} s"
+        return f"the NVIDIA driver did not answer in {_PROBE_TIMEOUT_SECONDS} s"
     except OSError:
         return None
     return answer.stdout.strip() or None if answer.returncode == 0 else None

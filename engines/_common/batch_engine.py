@@ -1,0 +1,151 @@
+"""What the engines that sign and verify in batches have in common."""
+
+import hashlib
+import weakref
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
+
+import cryptoframe as cf
+from cryptoframe.provider import KeyOptions, Provider, ProviderKey, spec_of
+
+from . import host_keys
+from .batching import Batcher, Item, Result
+from .fork import ForkLock
+
+OPERATIONS = ("generate", "import", "sign", "verify")
+_LONGEST_GATHER_MS = 1000
+
+# With the GIL released, OpenSSL holds a lock for its random generator.
+openssl = ForkLock()
+
+
+class BatchKey(ProviderKey):
+    """A key in host memory, whose operations run in batches on the engine's workers.
+
+    A subclass implements `sign_digests` and `verify_digests`, and keeps the private numbers that
+    native code reads in `secret`, which `destroy` and closing the engine zero.
+    """
+
+    sign_split = verify_split = 0
+    """How many items of one call go to each worker, if not the batcher's `size`."""
+
+    def __init__(self, batcher: Batcher, key: Any, options: KeyOptions) -> None:
+        public_only = not hasattr(key, "private_bytes")
+        public = key if public_only else key.public_key()
+        super().__init__(spec_of(key), options, public, public_only=public_only)
+        self.secret = bytearray()
+        self._batcher = batcher
+        self._original: PrivateKeyTypes | None = key
+        self._erased = False
+
+    def sign_digests(self, digests: list[bytes], mechanism: Any) -> list[bytes]:
+        """Sign one batch. Runs on a worker."""
+        raise NotImplementedError
+
+    def verify_digests(self, pairs: list[tuple[bytes, bytes]], mechanism: Any) -> list[bool]:
+        """Verify one batch of `(signature, digest)`, with signatures of any length."""
+        raise NotImplementedError
+
+    def digests(self, messages: list[bytes], mechanism: Any) -> list[bytes]:
+        """Hash the messages. Runs on the caller's thread, so a long one delays no other call."""
+        hash = getattr(hashlib, mechanism.hash)
+        return [hash(message).digest() for message in messages]
+
+    def sign(self, message: bytes, mechanism: Any) -> bytes:
+        return self.sign_digest(self.digests([message], mechanism)[0], mechanism)
+
+    def sign_digest(self, digest: bytes, mechanism: Any) -> bytes:
+        return self._submit(self.sign_digests, [digest], mechanism)[0]
+
+    def sign_batch(self, messages: list[bytes], mechanism: Any) -> list[bytes]:
+        digests = self.digests(messages, mechanism)
+        return self._submit(self.sign_digests, digests, mechanism, self.sign_split)
+
+    def verify(self, signature: bytes, message: bytes, mechanism: Any) -> None:
+        self.verify_digest(signature, self.digests([message], mechanism)[0], mechanism)
+
+    def verify_digest(self, signature: bytes, digest: bytes, mechanism: Any) -> None:
+        if not self._submit(self.verify_digests, [(signature, digest)], mechanism)[0]:
+            raise cf.InvalidSignature
+
+    def verify_batch(self, pairs: list[tuple[bytes, bytes]], mechanism: Any) -> list[bool]:
+        digests = self.digests([message for _, message in pairs], mechanism)
+        hashed = list(zip([signature for signature, _ in pairs], digests, strict=True))
+        return self._submit(self.verify_digests, hashed, mechanism, self.verify_split)
+
+    def export(self) -> PrivateKeyTypes:
+        if (key := self._original) is None:
+            raise cf.KeyNotFound("the key has been destroyed")
+        return key
+
+    def host_copy(self) -> PrivateKeyTypes:
+        return self.export()
+
+    def destroy(self) -> None:
+        try:
+            self._original = None
+            self._batcher.wait_for_running()
+        finally:
+            self.erase()
+
+    def erase(self) -> None:
+        self._original, self._erased = None, True
+        self.secret[:] = bytes(len(self.secret))
+
+    def _submit(
+        self,
+        operation: Callable[[list[Item], Any], list[Result]],
+        items: list[Item],
+        mechanism: Hashable,
+        split: int = 0,
+    ) -> list[Result]:
+        def work(batch: list[Item]) -> list[Result]:
+            if self._original is not None:
+                results = operation(batch, mechanism)
+                # A signature that was made with half of a zeroed key can reveal the other half.
+                if not self._erased:
+                    return results
+            raise cf.KeyNotFound("the key was destroyed during the call")
+
+        return self._batcher.run((operation, mechanism), items, work, split)
+
+
+class BatchProvider(Provider):
+    """An engine of `BatchKey`s, which are generated on the host and never stored."""
+
+    interface_version = 2
+    holds_keys = False
+
+    def __init__(self, batcher: Batcher) -> None:
+        self._batcher = batcher
+        self._keys: weakref.WeakValueDictionary[int, BatchKey] = weakref.WeakValueDictionary()
+
+    def load_key(self, key: PrivateKeyTypes | PublicKeyTypes, options: KeyOptions) -> BatchKey:
+        raise NotImplementedError
+
+    def generate_key(self, spec: cf.KeySpec, options: KeyOptions) -> ProviderKey:
+        with openssl.shared():
+            key = host_keys.generate(spec)
+        return self.import_key(key, options)
+
+    def import_key(self, key: PrivateKeyTypes | PublicKeyTypes, options: KeyOptions) -> ProviderKey:
+        loaded = self.load_key(key, options)
+        self._keys[id(loaded)] = loaded
+        return loaded
+
+    def close(self) -> None:
+        try:
+            self._batcher.close()
+        finally:
+            for reference in self._keys.valuerefs():
+                if key := reference():
+                    key.erase()
+
+
+def gather_seconds(gather_ms: float) -> float:
+    """Check the option `gather_ms`, and convert it."""
+    if not 0 <= gather_ms <= _LONGEST_GATHER_MS:
+        raise cf.InvalidInput(f"gather_ms must be from 0 to {_LONGEST_GATHER_MS:,}")
+    return gather_ms / 1000

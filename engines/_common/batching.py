@@ -1,0 +1,193 @@
+"""Gathering concurrent calls into batches, and running the batches on worker threads.
+
+A caller takes no lock: it puts its call on one `SimpleQueue` and waits on another. An exception
+from a signal handler, such as Ctrl-C, therefore cannot leave anything locked or half done, and it
+never interrupts a batch, since handlers run on the main thread only. The interrupted call's result
+is dropped. The workers are daemon threads, so a stuck batch does not keep the process alive.
+"""
+
+import _thread
+import itertools
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable, Hashable
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
+
+import cryptoframe as cf
+from cryptoframe.provider import reset_after_fork
+
+from .locks import wait_until
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+STUCK_AFTER_SECONDS = 4.0
+
+
+class Batcher:
+    """Runs calls on `workers` threads, which start at the first call in each process.
+
+    A batch is ready when it has `size` items, or `gather_seconds` after its first call. Free
+    workers take the ready batches in order of arrival, and a batch goes on filling until then.
+    """
+
+    def __init__(self, workers: int, size: int, gather_seconds: float) -> None:
+        self.workers, self.size, self._gather_seconds = workers, size, gather_seconds
+        self._closed = False
+        self.reset()
+        reset_after_fork(self)
+
+    def reset(self) -> None:
+        self._queue = _BatchQueue(self.workers, self.size, self._gather_seconds)
+        self._unfinished: set[_Call] = set()
+        self._started = False
+        # The workers refer to the queue alone, so that an engine that is never closed is collected.
+        weakref.finalize(self, self._queue.calls.put, None).atexit = False
+
+    def run(
+        self,
+        kind: Hashable,
+        items: list[Item],
+        work: Callable[[list[Item]], list[Result]],
+        split: int = 0,
+    ) -> list[Result]:
+        """Return `work`'s result for each item.
+
+        Calls of the same `kind` may share a batch, which uses the `work` of any one of them. A call
+        with more than `split` items (by default, `size`) is spread over several workers.
+        """
+        split = split or self.size
+        calls = [_Call(kind, items[at : at + split], work) for at in range(0, len(items), split)]
+        return self._submit(calls)
+
+    def run_alone(self, work: Callable[[], Result]) -> Result:
+        """Run a function on a worker, as a batch that waits for no other call."""
+        result: Result = self._submit([_Call(object(), [None] * self.size, lambda _: [work()])])[0]
+        return result
+
+    def wait_for_running(self) -> None:
+        """Wait until the batches that are running now have ended."""
+        running = self._queue.running.copy()
+        wait_until(lambda: not running & self._queue.running, STUCK_AFTER_SECONDS)
+
+    def close(self) -> None:
+        """Start no more batches, wait for the running ones, and fail the calls that are left."""
+        self._closed = self._queue.closed = True
+        try:
+            self._queue.calls.put(None)
+            self.wait_for_running()
+        finally:
+            for call in self._unfinished.copy():
+                call.outcome.put(cf.Closed("the engine is closed"))
+
+    def _submit(self, calls: list["_Call"]) -> list[Any]:
+        try:
+            self._unfinished.update(calls)  # before the check, so that `close` cannot miss them
+            if self._closed:
+                raise cf.Closed("the engine is closed")
+            self._start_workers()
+            for call in calls:
+                self._queue.calls.put(call)
+            results = []
+            for call in calls:
+                if isinstance(outcome := call.outcome.get(), BaseException):
+                    raise outcome
+                results += outcome
+            return results
+        finally:
+            self._unfinished.difference_update(calls)
+
+    def _start_workers(self) -> None:
+        if sys.is_finalizing():
+            raise cf.EngineUnavailable("Python is exiting, and has stopped the engine's threads")
+        if not self._started:
+            try:
+                for _ in range(self.workers):
+                    # `Thread.start` waits on an `Event`, which an interrupt can leave locked.
+                    _thread.start_new_thread(self._queue.serve, ())
+            except RuntimeError as error:
+                raise cf.EngineUnavailable(f"the engine's threads do not start: {error}") from None
+            self._started = True
+
+
+class _Call:
+    def __init__(self, kind: Hashable, items: list[Any], work: Callable[..., list[Any]]) -> None:
+        self.kind, self.items, self.work = kind, items, work
+        self.arrival = time.monotonic()
+        self.outcome: SimpleQueue[list[Any] | BaseException] = SimpleQueue()
+
+
+class _Batch:
+    def __init__(self, first: _Call, gather_seconds: float) -> None:
+        self.calls, self.count = [first], len(first.items)
+        self.ready_at = first.arrival + gather_seconds
+
+    def run(self) -> None:
+        try:
+            items = list(itertools.chain.from_iterable(call.items for call in self.calls))
+            results, start = self.calls[0].work(items), 0
+        except BaseException as error:
+            for call in self.calls:
+                call.outcome.put(error)
+        else:
+            for call in self.calls:
+                call.outcome.put(results[start : (start := start + len(call.items))])
+        self.calls.clear()  # or an idle worker would keep the key alive
+
+
+class _BatchQueue:
+    """The workers' side of a `Batcher`. A None among the calls makes them all end."""
+
+    def __init__(self, workers: int, size: int, gather_seconds: float) -> None:
+        self.calls: SimpleQueue[_Call | None] = SimpleQueue()
+        self.running: set[_Batch] = set()
+        self.closed = False
+        self._size, self._gather_seconds = size, gather_seconds
+        self._waiting: list[_Batch] = []
+        self._gathering = threading.Lock()
+        self._vacancies = iter(range(workers))
+
+    def serve(self) -> None:
+        if next(self._vacancies, None) is None:
+            return  # two callers started the workers at once, or one was interrupted
+        while batch := self._next_batch():
+            self.running.add(batch)  # before the check, so that `close` cannot miss it
+            if not self.closed:
+                batch.run()
+            self.running.remove(batch)
+
+    def _next_batch(self) -> _Batch | None:
+        with self._gathering:
+            while True:
+                first = min((batch.ready_at for batch in self._waiting), default=None)
+                timeout = None if first is None else max(0, first - time.monotonic())
+                try:
+                    call = self.calls.get(timeout=timeout)
+                except Empty:
+                    now = time.monotonic()
+                    for index, batch in enumerate(self._waiting):
+                        if batch.ready_at <= now:
+                            return self._waiting.pop(index)
+                    continue
+                if call is None:
+                    self._waiting.clear()
+                    self.calls.put(None)
+                    return None
+                self._add(call)
+
+    def _add(self, call: _Call) -> None:
+        batch = next(
+            (each for each in self._waiting[::-1] if each.calls[0].kind == call.kind), None
+        )
+        if batch and batch.count + len(call.items) <= self._size:
+            batch.calls.append(call)
+            batch.count += len(call.items)
+        else:
+            if batch:
+                batch.ready_at = 0  # later calls will join the new one
+            self._waiting.append(batch := _Batch(call, self._gather_seconds))
+        if batch.count >= self._size:
+            batch.ready_at = 0
