@@ -32,6 +32,7 @@ Location = str | os.PathLike[str]
 
 class SoftwareProvider(Provider):
     interface_version = 2
+    holds_keys = False
     path_options = ("dir", "password_source")
 
     def __init__(

@@ -5,22 +5,22 @@ Each file is written atomically, so readers need no lock, and a writer that dies
 
 from __future__ import annotations
 
-import fcntl
 import json
 import logging
 import os
 import re
 import stat
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TypeVar
 
 import cryptoframe as cf
-from cryptoframe._util.files import PARTIAL_PREFIX, atomic_write, file_errors
-from cryptoframe.provider import KeyOptions, PasswordKey
+from cryptoframe.provider import KeyOptions, PasswordKey, atomic_write, file_errors
 
-from ..._common.locks import LOCK_TIMEOUT_SECONDS, wait_until
+from ..._common.file_lock import file_lock
+from ..._common.locks import LOCK_TIMEOUT_SECONDS
 from .encryption import Encryption
 from .key_file import PARSE_ERRORS, KeyFile
 
@@ -28,12 +28,14 @@ FORMAT = 1
 SETTINGS_FILE = "cryptoframe-store.json"
 
 _KEY_FILE = re.compile(r"[0-9a-f]{32}\.pem")
+_PARTIAL_FILES = ".cryptoframe-partial-*"  # as `atomic_write` names them
 _MAX_FILE_BYTES = 1 << 21
 _DESTROYED = "another process has destroyed the key"
 
 log = logging.getLogger("cryptoframe.software")
 
 AskSecret = Callable[[str], str | bytes | None]
+T = TypeVar("T")
 
 
 class KeyStore:
@@ -73,9 +75,12 @@ class KeyStore:
         encryption = self.open() or self._create()
         file = KeyFile.of(spec, material, options, encryption)
         stored = StoredKey(self.folder / f"{os.urandom(16).hex()}.pem", self)
-        with _locked(self.folder):
+
+        def write() -> None:
             self.require_free(options.label, options.id)
             _write(stored.path, file.dump())
+
+        _exclusively(self.folder, write)
         # A caller that offers to ask for a password may assume that the key is encrypted.
         if self._ask and not encryption.key and file.fields["kind"] != "public":
             log.warning("the key is not encrypted: %s was made without a password", self.folder)
@@ -150,14 +155,15 @@ class KeyStore:
         encryption = Encryption(PasswordKey(self._password) if self._password else None)
         with file_errors("write", self.folder):
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with _locked(self.folder):
-            if existing := self.open():
-                return existing
+
+        def write_settings() -> Encryption:
             settings = {"format": FORMAT, "encryption": encryption.settings}
             text = json.dumps(settings, indent=2).encode() + b"\n"
             _write(self.folder / SETTINGS_FILE, text)
             self._settings, self._encryption = text, encryption
-        return encryption
+            return encryption
+
+        return _exclusively(self.folder, lambda: self.open() or write_settings())
 
     def _ask_for(self, what: str) -> bytes | None:
         answer = self._ask(what) if self._ask else None
@@ -193,24 +199,34 @@ class StoredKey:
             raise cf.Error(problem, hint="store them again") from None
 
     def set_chain(self, chain: list[bytes]) -> None:
-        with _locked(self.path.parent):
-            _write(self.path, self._read().with_chain(chain).dump(), overwrite=True)
+        self._rewrite(lambda file: file.with_chain(chain))
 
     def rename(self, label: str) -> None:
-        with _locked(self.path.parent):
-            file = self._read()
+        def renamed(file: KeyFile) -> KeyFile:
             self.store.require_free(label, None, apart_from=self)
-            file.fields["label"] = label
-            _write(self.path, file.dump(), overwrite=True)
+            return replace(file, fields=file.fields | {"label": label})
+
+        self._rewrite(renamed)
 
     def remove(self) -> None:
-        with _locked(self.path.parent) as folder:
+        _exclusively(self.path.parent, self._unlink)
+        with suppress(OSError):  # not every folder can be synced
+            folder = os.open(self.path.parent, os.O_RDONLY)
             try:
-                self.path.unlink()
-            except FileNotFoundError:
-                raise cf.KeyNotFound(_DESTROYED) from None
-            with suppress(OSError):
                 os.fsync(folder)
+            finally:
+                os.close(folder)
+
+    def _unlink(self) -> None:
+        try:
+            self.path.unlink()
+        except FileNotFoundError:
+            raise cf.KeyNotFound(_DESTROYED) from None
+
+    def _rewrite(self, change: Callable[[KeyFile], KeyFile]) -> None:
+        _exclusively(
+            self.path.parent, lambda: _write(self.path, change(self._read()).dump(), overwrite=True)
+        )
 
     def _read(self) -> KeyFile:
         encryption = self.store.open()
@@ -233,33 +249,17 @@ def _write(path: Path, content: bytes, *, overwrite: bool = False) -> None:
     """Write a file while holding the lock, and remove what killed writers have left."""
     if len(content) > _MAX_FILE_BYTES:
         raise cf.InvalidInput(f"a key and its certificates can take {_MAX_FILE_BYTES:,} bytes")
-    for abandoned in path.parent.glob(f"{PARTIAL_PREFIX}*"):
+    for abandoned in path.parent.glob(_PARTIAL_FILES):
         abandoned.unlink()
     with atomic_write(path, overwrite=overwrite, private=True) as file:
         file.write(content)
 
 
-@contextmanager
-def _locked(path: Path) -> Iterator[int]:
-    """Exclude other writers, in any thread or process."""
-    with file_errors("write", path):
-        folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            try:
-                wait_until(lambda: _try_lock(folder))
-            except cf.EngineUnavailable:
-                raise cf.EngineUnavailable(
-                    f"another process has had {path} locked for {LOCK_TIMEOUT_SECONDS:.0f} s"
-                ) from None
-            yield folder
-        finally:
-            fcntl.flock(folder, fcntl.LOCK_UN)  # a forked child may share the descriptor
-            os.close(folder)
-
-
-def _try_lock(descriptor: int) -> bool:
+def _exclusively(folder: Path, work: Callable[[], T]) -> T:
+    """Run `work` while other writers, in any thread or process, are kept out."""
+    lock = file_lock(folder, LOCK_TIMEOUT_SECONDS)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+        with file_errors("write", folder), lock:
+            return work()
+    finally:
+        lock.gen.close()  # Ctrl-C can strike before `__exit__` has begun
