@@ -16,6 +16,7 @@ CURVES: dict[str, ec.EllipticCurve] = {
     "P-256": ec.SECP256R1(),
     "P-384": ec.SECP384R1(),
     "P-521": ec.SECP521R1(),
+    "secp256k1": ec.SECP256K1(),
 }
 RSA_EXPONENT = 65537
 _SMALLEST_PYCA_BITS = 1024

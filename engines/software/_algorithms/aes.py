@@ -1,4 +1,4 @@
-"""AES encryption and key wrapping."""
+"""AES encryption, key wrapping and CMAC."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,6 +7,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives import keywrap
 from cryptography.hazmat.primitives.ciphers import AEADEncryptionContext, Cipher, algorithms, modes
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.cmac import CMAC
 
 import cryptoframe as cf
 from cryptoframe.provider import KeyOptions, ProviderKey, ProviderStream, spec_of
@@ -19,12 +20,13 @@ Mode = cf.GCM | cf.CBC | cf.CTR
 
 class AesKey(SecretKey):
     specs = (cf.AES,)
-    operations = "encrypt", "decrypt", "wrap", "unwrap"
-    mechanisms = cf.GCM, cf.CBC, cf.CTR
+    operations = "encrypt", "decrypt", "wrap", "unwrap", "sign", "verify"
+    mechanisms = cf.GCM, cf.CBC, cf.CTR, cf.CMAC
 
     def _load(self, material: bytes) -> None:
         super()._load(material)
         self._aes, self._gcm = algorithms.AES(material), AESGCM(material)
+        self._cmac = CMAC(self._aes)
         self._idle_ciphers: list[Cipher[Any]] = []
 
     def encrypt(self, plaintext: bytes, mechanism: Mode) -> bytes:
@@ -50,6 +52,11 @@ class AesKey(SecretKey):
 
     def decryptor(self, mechanism: cf.CBC | cf.CTR) -> ProviderStream:
         return self._context(mechanism, Cipher.decryptor)
+
+    def sign(self, message: bytes, mechanism: cf.CMAC) -> bytes:
+        mac = self._cmac.copy()  # faster than setting the key again
+        mac.update(message)
+        return mac.finalize()
 
     def wrap(self, key: ProviderKey) -> bytes:
         assert isinstance(key, SecretKey)

@@ -1,0 +1,46 @@
+"""ML-DSA signatures, of a message or of its external mu."""
+
+from collections.abc import Callable
+
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric import mldsa
+
+import cryptoframe as cf
+
+from .._keys import KeyPair, Material, openssl
+
+_GENERATORS: dict[int, Callable[[], Material]] = {
+    44: mldsa.MLDSA44PrivateKey.generate,
+    65: mldsa.MLDSA65PrivateKey.generate,
+    87: mldsa.MLDSA87PrivateKey.generate,
+}
+
+
+class MlDsaKey(KeyPair):
+    specs = (cf.MLDSA,)
+    operations = "sign", "verify"
+    mechanisms = (cf.PureMLDSA,)
+
+    @staticmethod
+    def generate(spec: cf.MLDSA) -> Material:
+        return _GENERATORS[spec.parameter_set]()
+
+    def sign(self, message: bytes, mechanism: cf.PureMLDSA) -> bytes:
+        with openssl.shared():
+            return bytes(self._private.sign(message, mechanism.context))
+
+    def sign_digest(self, digest: bytes, mechanism: cf.PureMLDSA) -> bytes:
+        with openssl.shared():
+            return bytes(self._private.sign_mu(digest))
+
+    def verify(self, signature: bytes, message: bytes, mechanism: cf.PureMLDSA) -> None:
+        try:
+            self.public.verify(signature, message, mechanism.context)
+        except InvalidSignature:
+            raise cf.InvalidSignature from None
+
+    def verify_digest(self, signature: bytes, digest: bytes, mechanism: cf.PureMLDSA) -> None:
+        try:
+            self.public.verify_mu(signature, digest)
+        except InvalidSignature:
+            raise cf.InvalidSignature from None
