@@ -15,6 +15,10 @@ from support.tokens import add_token
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 TOY_PAGE = ROOT / "docs/reference/writing-an-engine.md"
+TESTED_ELSEWHERE = {  # each page whose examples need more than these tests set up, and its test
+    "writing-an-engine.md": "tests/test_docs.py",
+}
+EXPECTED_OUTPUT = {"engines.bench": " wall", "cryptoframe verify": "Verified OK"}
 
 
 def blocks(page, language):
@@ -22,7 +26,7 @@ def blocks(page, language):
 
 
 def pages_with(language):
-    found = [page for page in PAGES if blocks(page, language) and page != TOY_PAGE]
+    found = [page for page in PAGES if blocks(page, language) and page.name not in TESTED_ELSEWHERE]
     assert found
     return pytest.mark.parametrize("page", found, ids=lambda page: page.name)
 
@@ -42,7 +46,13 @@ def test_shell_examples(page, tmp_path):
     path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     script = "\n".join(blocks(page, "sh"))
     output = run("bash", "-ec", briefly + script, cwd=folder, env=path).stdout
-    assert re.search(r" wall" if "engines.bench" in script else "Verified OK", output)
+    for command, expected in EXPECTED_OUTPUT.items():
+        assert command not in script or expected in output
+
+
+@pytest.mark.parametrize(("page", "test"), TESTED_ELSEWHERE.items())
+def test_the_other_pages_have_their_own_tests(page, test):
+    assert Path(page).stem in (ROOT / test).read_text()
 
 
 def test_the_configuration_examples_open(softhsm, tmp_path, monkeypatch):
