@@ -20,23 +20,26 @@ from typing import Any
 
 import atheris
 
-with atheris.instrument_imports(include=["engines"]):
-    from cryptoframe_cli.serve import _client, _connection, _limits, _objects, _pin, _token, _wire
+with atheris.instrument_imports(include=["cryptoframe_cli"]):
+    from cryptoframe_cli.serve import _calls, _limits, _token
+    from cryptoframe_cli.serve._calls.client import Client
+    from cryptoframe_cli.serve._calls.sessions import HANDSHAKE
+    from cryptoframe_cli.serve._protocol.wire import FRAME, Call, byte_array, string, ulongs
+    from cryptoframe_cli.serve._server.connection import Connection, LimitExceeded
+    from cryptoframe_cli.serve._token.objects import ServedKey, key_objects
+    from cryptoframe_cli.serve._token.pin import Pin
 
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 import cryptoframe as cf
-from cryptoframe_cli.serve._wire import FRAME, byte_array, string, ulongs
 from cryptoframe_engines._common.encodings import digest_info
 
 PIN = b"a PIN that no mutation will echo"
-CHECK_EVERY, MOST_NEW_BLOCKS = 20_000, 20_000
-HEADS = {
-    number: _wire.Call(number, request, "").request_head for number, request, *_ in _client.CALLS
-}
+CHECK_EVERY, MAX_NEW_BLOCKS = 20_000, 20_000
+HEADS = {number: Call(number, request, "").request_head for number, request, *_ in _calls.CALLS}
 NUMBERS = list(HEADS)
 OPENING = [
-    HEADS[1] + byte_array(_client._HANDSHAKE) + b"\0" + byte_array(b"\0"),
+    HEADS[1] + byte_array(HANDSHAKE) + b"\0" + byte_array(b"\0"),
     HEADS[10] + ulongs(_token.SLOT, 4),
     HEADS[18] + ulongs(1, 1) + byte_array(PIN),
 ]
@@ -68,11 +71,9 @@ class Link:
         chunk, self._incoming = self._incoming[:size], self._incoming[size:]
         return chunk
 
-    def send(self, data: bytes) -> int:
+    def sendall(self, data: bytes) -> None:
         self.outgoing += data
-        return len(data)
 
-    sendall = send
     setblocking = setsockopt = shutdown = lambda *_: None
 
 
@@ -83,9 +84,9 @@ class Target:
         secrets = numbers.d, numbers.p, numbers.q, keys[1].private_numbers().private_value
         self._secrets = [PIN, *((each % (1 << 128)).to_bytes(16) for each in secrets)]
         engine = cf.open("software", allow_weak=True)
-        served = [_objects.ServedKey(engine.import_key(key), "key", b"id") for key in keys]
-        objects = [made for each in served for made in _objects.key_objects(each, True)]
-        self._token = _token.Token(engine, objects, "fuzz", _pin.Pin(PIN))
+        served = [ServedKey(engine.import_key(key), "key", b"id") for key in keys]
+        objects = [made for each in served for made in key_objects(each, True)]
+        self._token = _token.Token(engine, objects, "fuzz", Pin(PIN))
         self._runs = self._blocks = 0
 
     def __call__(self, data: bytes) -> None:
@@ -94,9 +95,9 @@ class Target:
         frames = (FRAME.pack(tag, 0, len(each)) + each for tag, each in enumerate(requests))
         stream = b"\2" + b"".join(frames) if style else data
         link: Any = Link(stream, 8 * int.from_bytes(piece) or 1)
-        client = _client.Client(self._token, lambda: b"{}")
-        with suppress(_connection.Dropped):
-            _connection.Connection(link, client, threading.Semaphore(0)).serve()
+        client = Client(self._token, lambda: b"{}")
+        with suppress(LimitExceeded):
+            Connection(link, client, threading.Semaphore(0)).serve()
         assert not any(secret in link.outgoing for secret in self._secrets)
         assert not style or _tags(link.outgoing) == list(range(len(requests)))
         self._check_memory()
@@ -110,7 +111,7 @@ class Target:
             print(
                 f"after {self._runs:,} inputs, {blocks - self._blocks:+,} blocks", file=sys.stderr
             )
-            assert blocks < self._blocks + MOST_NEW_BLOCKS
+            assert blocks < self._blocks + MAX_NEW_BLOCKS
 
 
 def _requests(style: int, data: bytes) -> list[bytes]:
@@ -137,7 +138,7 @@ def _seeds() -> Iterator[bytes]:
     }
     blobs = bytes(32), bytes(64), bytes(128), digest_info("sha256", bytes(32))
     for beginning, blob, index in product(range(len(BEGINNINGS)), blobs, range(len(NUMBERS))):
-        parts = re.findall("[af]?.", _client.CALLS[index][1])
+        parts = re.findall("[af]?.", _calls.CALLS[index][1])
         arguments = b"".join(values.get(part, byte_array(blob)) for part in parts)
         yield bytes([4 * beginning + 3, 255, index]) + arguments
 

@@ -7,13 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cryptoframe as cf
-from cryptoframe_cli.serve import _wire
-from cryptoframe_cli.serve._client import CALLS, Client
-from cryptoframe_cli.serve._codes import CKR
-from cryptoframe_cli.serve._contents import gather
-from cryptoframe_cli.serve._mechanisms import SCHEMES
+from cryptoframe_cli.serve._algorithms import MECHANISMS
+from cryptoframe_cli.serve._calls import CALLS, answer
+from cryptoframe_cli.serve._calls.client import Client
+from cryptoframe_cli.serve._protocol.codes import CKR
+from cryptoframe_cli.serve._protocol.wire import ATTRIBUTE_TYPES
 from cryptoframe_cli.serve._token import Token
-from cryptoframe_cli.serve._wire import ATTRIBUTE_TYPES, Malformed
+from cryptoframe_cli.serve._token.contents import gather
 from pkcs11 import Mechanism
 from support.served import CALLS as NUMBERED
 from support.served import Calls, array, u32, ulong
@@ -37,7 +37,9 @@ VALUES = {
     "ay": data.map(array),
     "fy": sizes.map(u32),
     "fu": sizes.map(u32),
-    "M": st.builds(lambda kind, rest: u32(kind) + rest, st.sampled_from(list(SCHEMES)), parameters),
+    "M": st.builds(
+        lambda kind, rest: u32(kind) + rest, st.sampled_from(list(MECHANISMS)), parameters
+    ),
     "aA": st.lists(described, max_size=3).map(lambda each: u32(len(each)) + b"".join(each)),
     "fA": st.lists(st.builds(u32, attributes, sizes), max_size=3).map(
         lambda each: u32(len(each)) + b"".join(each)
@@ -63,7 +65,7 @@ class Direct(Calls):
         self._client = Client(token, lambda: b"{}")
 
     def exchange(self, message):
-        reply = self._client.answer(message)
+        reply = answer(self._client, message)
         return reply if isinstance(reply, bytes) else reply()
 
 
@@ -82,20 +84,6 @@ def assert_answered(caller, message):
         assert CKR(int.from_bytes(reply[9:])) != CKR.OK
     else:
         assert reply[:4] == message[:4]
-
-
-@settings(max_examples=150)
-@given(st.sampled_from([(42, "uMu"), (43, "uayfy")]), st.data())
-def test_the_short_cuts_read_what_the_long_way_does(shape, draws):
-    def reading(call, message):
-        try:
-            return call.arguments(message)
-        except Malformed as error:
-            return error.reason
-
-    quick, plain = _wire.call(*shape, ""), _wire.Call(*shape, "")
-    for message in 2 * draws.draw(st.lists(requests([shape]), min_size=1, max_size=2)):
-        assert reading(quick, message) == reading(plain, message)
 
 
 @settings(max_examples=150)

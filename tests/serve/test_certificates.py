@@ -3,7 +3,7 @@
 import pytest
 
 import cryptoframe as cf
-from cryptoframe_cli.serve._contents import gather
+from cryptoframe_cli.serve._token.contents import gather
 from pkcs11 import Attribute, ObjectClass
 from support.programs import openssl, run
 

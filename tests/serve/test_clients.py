@@ -14,10 +14,10 @@ import pytest
 
 import cryptoframe as cf
 from cryptoframe_cli.serve import _limits, _stats
-from cryptoframe_cli.serve._client import Client, Session
-from cryptoframe_cli.serve._objects import ServedKey, key_objects
-from cryptoframe_cli.serve._pin import Pin
+from cryptoframe_cli.serve._calls.client import Client, Session
 from cryptoframe_cli.serve._token import Token
+from cryptoframe_cli.serve._token.objects import ServedKey, key_objects
+from cryptoframe_cli.serve._token.pin import Pin
 from pkcs11 import Mechanism
 from support.served import PIN, Caller, Refused, array, frame, request, serve_here, u32
 from support.tokens import wait_until
@@ -157,7 +157,7 @@ def test_even_the_right_pin_waits_behind_a_wrong_one(token, path, monkeypatch):
     monkeypatch.setattr(_limits, "LOGIN_QUEUE_SECONDS", 0.05)
     with Caller(path) as member, Caller(path) as newcomer:
         member.start(PIN)
-        with token.pin._turn:
+        with token.pin._lock:
             with pytest.raises(Refused, match="0x6"):
                 newcomer.start(PIN)
             assert len(member.sign("key", Mechanism.ECDSA, DIGEST)) == 64

@@ -18,9 +18,10 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import cryptoframe as cf
-from cryptoframe_cli.serve import _run, _socket, _stats, add_commands
-from cryptoframe_cli.serve._contents import gather
-from cryptoframe_cli.serve._socket import listening
+from cryptoframe_cli.serve import _run, _stats, add_commands
+from cryptoframe_cli.serve._server import listener
+from cryptoframe_cli.serve._server.listener import listening
+from cryptoframe_cli.serve._token.contents import gather
 from pkcs11 import Attribute, Mechanism, ObjectClass
 from support.programs import openssl, python, run
 from support.served import CRYPTOFRAME, PIN, Caller, array, frame, request, serve, socket_path, u32
@@ -28,7 +29,7 @@ from support.served import CRYPTOFRAME, PIN, Caller, array, frame, request, serv
 
 @pytest.fixture(autouse=True)
 def pytest_stays_dumpable(monkeypatch):
-    monkeypatch.setattr(_run, "_close_memory", lambda: None)
+    monkeypatch.setattr(_run, "_protect_memory", lambda: None)
 
 
 def command(*arguments):
@@ -115,7 +116,7 @@ def test_of_two_servers_that_start_together_one_gets_the_socket(monkeypatch):
         chown(*arguments, **options)
 
     monkeypatch.setattr(os, "chown", dawdle)
-    monkeypatch.setattr(_socket, "_TURN_SECONDS", 30)
+    monkeypatch.setattr(listener, "_LOCK_SECONDS", 30)
     with socket_path() as path, ExitStack() as first, ThreadPoolExecutor(1) as thread:
         starting = thread.submit(first.enter_context, listening(path, os.getegid()))
         assert bound.wait(30)
@@ -125,7 +126,7 @@ def test_of_two_servers_that_start_together_one_gets_the_socket(monkeypatch):
 
 
 def test_a_lock_on_the_folder_cannot_keep_a_server_from_starting(monkeypatch):
-    monkeypatch.setattr(_socket, "_TURN_SECONDS", 0.02)
+    monkeypatch.setattr(listener, "_LOCK_SECONDS", 0.02)
     with socket_path() as path, ExitStack() as stack:
         stack.callback(os.close, folder := os.open(path.parent, os.O_RDONLY))
         fcntl.flock(folder, fcntl.LOCK_EX)
@@ -156,7 +157,7 @@ def test_only_a_dead_socket_is_replaced():
         ("--key /dev/zero", "over the limit of 1,048,576 bytes"),
         ("--key rsa.key --key rsa.pub", "another key is labelled 'rsa'"),
         ("--key p256.key --engine mau", "p256.key: .*mau"),
-        ("--key p256.key --cert rsa.key", "rsa.key does not hold sound certificates"),
+        ("--key p256.key --cert rsa.key", "rsa.key does not hold valid certificates"),
         ("--key p256.key --only other", "no key with label 'other'"),
         (f"--token-label {'é' * 17}", "1 to 32 bytes"),
         ("--socket-group no-such-group", "no group 'no-such-group'"),
@@ -210,7 +211,7 @@ def test_a_chain_that_is_cut_short_is_refused(software, files, tmp_path):
 def test_der_certificates_are_not_read_by_halves(software, files, tmp_path):
     der = openssl("x509", "-in", files / "rsa.crt", "-outform", "DER")
     (tmp_path / "two").write_bytes(der * 2)
-    with pytest.raises(cf.InvalidInput, match="does not hold sound certificates"):
+    with pytest.raises(cf.InvalidInput, match="does not hold valid certificates"):
         contents(software, key_files=[files / "p256.key"], certificate_files=[tmp_path / "two"])
 
 

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from cryptoframe_cli.serve._server import Server
-from cryptoframe_cli.serve._socket import listening
+from cryptoframe_cli.serve._server.listener import listening
 from cryptoframe_cli.serve._stats import fetch
 from support.tokens import module
 
@@ -193,7 +193,7 @@ def serve_here(token, **options):
     """On a thread, for tests that change a limit or hold the engine still."""
     server, (stop, stopper) = Server(token, **options), socket.socketpair()
     with stop, stopper, socket_path() as path, listening(path) as listener:
-        thread = threading.Thread(target=server.admit_until, args=(stop, listener))
+        thread = threading.Thread(target=server.accept_until, args=(stop, listener))
         thread.start()
         try:
             yield path

@@ -1,7 +1,12 @@
 """Any engine as a read-only PKCS#11 token, on a Unix socket that p11-kit-client.so connects to.
 
-A request travels `_server` (the socket), `_connection` (frames), `_wire` (values), `_client` (the
-PKCS#11 calls and sessions), `_operations` (the engine). `_token` is what all clients share.
+Each folder uses only those above it:
+
+    _protocol/    p11-kit's messages, and PKCS#11's return codes
+    _algorithms/  a file for each family: its keys' attributes, and its mechanisms
+    _token/       what all clients share: objects, mechanisms and the PIN
+    _calls/       PKCS#11's functions, and one client's sessions
+    _server/      the socket and its connections
 """
 
 from ._commands import add_commands

@@ -1,4 +1,4 @@
-"""What one client may cost the others."""
+"""The limits that keep one client from starving the others."""
 
 CLIENTS = 512
 SESSIONS_PER_CLIENT = 256
@@ -6,11 +6,11 @@ MESSAGE_BYTES = 1 << 20
 TEMPLATE_ATTRIBUTES = 128
 OAEP_LABEL_BYTES = 4096
 
-OVERLAPPED_CALLS_PER_CLIENT = 64
-OVERLAPPED_CALLS = 256
+CONCURRENT_CALLS_PER_CLIENT = 64
+CONCURRENT_CALLS = 256
 
 MESSAGE_SECONDS = 10.0
-"""To finish sending a request once it is begun, and to take a reply. Checked as often."""
+"""The time in which to finish sending a request, and to take any of a reply."""
 DRAIN_SECONDS = 5.0
 CLOSE_SECONDS = 5.0
 WRONG_PIN_SECONDS = 1.0

@@ -21,12 +21,12 @@ from cryptoframe_engines._common.terminal import open_engine, read_secret, secre
 from pkcs11 import Attribute, ObjectClass
 
 from . import _limits
-from ._contents import gather
 from ._log import log
-from ._pin import Pin
 from ._server import Server
-from ._socket import listening
-from ._token import LABEL_BYTES, MOST_PIN_BYTES, Token
+from ._server.listener import listening
+from ._token import LABEL_BYTES, MAX_PIN_BYTES, Token
+from ._token.contents import gather
+from ._token.pin import Pin
 
 _PR_SET_DUMPABLE = 4
 _URI_TYPES: dict[object, str] = {
@@ -39,7 +39,7 @@ _URI_TYPES: dict[object, str] = {
 def run(options: argparse.Namespace) -> None:
     logging.basicConfig(format="cryptoframe serve: %(message)s")
     log.setLevel(logging.INFO)
-    _close_memory()
+    _protect_memory()
     label, pin = _label(options.token_label), _pin(options.token_pin_file)
     group, path = _group(options.socket_group), options.socket.absolute()
     if options.max_clients < 1:
@@ -58,24 +58,24 @@ def run(options: argparse.Namespace) -> None:
         with _stop_signal() as stop:
             with listening(path, group) as listener:
                 _announce(token, path)
-                server.admit_until(stop, listener)
+                server.accept_until(stop, listener)
             server.drain()
             _close_or_exit(engine)
 
 
 def _close_or_exit(engine: cf.Engine) -> None:
-    """Closing waits for the device, and one that has hung must not keep the server alive."""
+    """Close the engine. That waits for the device, so exit without it if the device has hung."""
 
     def give_up() -> None:
         log.error("%s is not answering; exiting without closing it", engine.name)
         os._exit(1)
 
-    patience = threading.Timer(_limits.CLOSE_SECONDS, give_up)
-    patience.start()
+    timer = threading.Timer(_limits.CLOSE_SECONDS, give_up)
+    timer.start()
     try:
         engine.close()
     finally:
-        patience.cancel()
+        timer.cancel()
 
 
 def _label(label: str) -> str:
@@ -92,8 +92,8 @@ def _pin(file: str | None) -> Pin | None:
     if file is None:
         return None
     pin = read_secret(file).encode(errors="surrogateescape")
-    if len(pin) > MOST_PIN_BYTES:
-        raise cf.InvalidInput(f"the PIN in {file} is over {MOST_PIN_BYTES} bytes")
+    if len(pin) > MAX_PIN_BYTES:
+        raise cf.InvalidInput(f"the PIN in {file} is over {MAX_PIN_BYTES} bytes")
     return Pin(pin)
 
 
@@ -115,8 +115,8 @@ def _passwords(file: str | None) -> Callable[[Path], str]:
     return lambda key_file: secret(f"the password of {key_file}", None, "CRYPTOFRAME_PASSWORD")
 
 
-def _close_memory() -> None:
-    """As ssh-agent does: no core dump, and no reading by a client that runs as the same user."""
+def _protect_memory() -> None:
+    """Forbid core dumps, and reading by programs of the same user, as ssh-agent does."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if sys.platform == "linux" and ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, ctypes.c_ulong(0)):
         log.warning("this user's other programs may be able to read the server's memory")
@@ -124,17 +124,17 @@ def _close_memory() -> None:
 
 @contextmanager
 def _stop_signal() -> Iterator[socket.socket]:
-    """A socket that becomes readable at the first signal. Later ones change nothing."""
-    heard, said = socket.socketpair()
-    with heard, said:
-        said.setblocking(False)
+    """Give a socket that becomes readable at the first signal. Later ones change nothing."""
+    reader, writer = socket.socketpair()
+    with reader, writer:
+        writer.setblocking(False)
         numbers = [signal.SIGTERM, signal.SIGINT]
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
             numbers.append(signal.SIGHUP)
         before = {number: signal.signal(number, lambda *_: None) for number in numbers}
-        signal.set_wakeup_fd(said.fileno())  # written to whichever thread the signal lands on
+        signal.set_wakeup_fd(writer.fileno())  # written to whichever thread the signal lands on
         try:
-            yield heard
+            yield reader
         finally:
             signal.set_wakeup_fd(-1)
             for number, handler in before.items():
@@ -142,7 +142,7 @@ def _stop_signal() -> Iterator[socket.socket]:
 
 
 def _announce(token: Token, path: Path) -> None:
-    """The one line on standard output also tells a script that the server is ready."""
+    """Log the objects, and print the address, which tells a script that the server is ready."""
     guard = "behind a PIN" if token.pin else "with no PIN"
     log.info("serving %s, %s:", token.engine.name, guard)
     for each in token.objects.values():

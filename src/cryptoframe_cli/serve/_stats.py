@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import cryptoframe as cf
+from cryptoframe_engines._common.tables import table
 
-from ._codes import Refusal
 from ._limits import MESSAGE_BYTES, MESSAGE_SECONDS
-from ._wire import FRAME, STATS, Reader
+from ._protocol.codes import CallError
+from ._protocol.wire import FRAME, STATS, Reader
 
 FORMAT = 1
 
@@ -48,7 +49,7 @@ def fetch(path: Path) -> dict[str, Any]:
         if not reply.startswith(STATS.reply_head):
             raise ValueError
         stats: dict[str, Any] = json.loads(Reader(reply, len(STATS.reply_head)).byte_array())
-    except (ValueError, Refusal):
+    except (ValueError, CallError):
         raise cf.InvalidInput(f"the server at {path} is not `cryptoframe serve`") from None
     if stats["format"] > FORMAT:
         raise cf.Unsupported(f"the server's statistics are of format {stats['format']}; upgrade")
@@ -60,7 +61,7 @@ def as_json(stats: dict[str, Any]) -> str:
 
 
 def as_prometheus(stats: dict[str, Any]) -> str:
-    """Text format 0.0.4. The token's label tells several servers on one machine apart."""
+    """Write text format 0.0.4. The token's label tells several servers on one machine apart."""
     lines, token = [], {"token": stats["token"]}
     for field, (name, meaning) in _ENGINE_METRICS.items():
         samples = [
@@ -82,16 +83,13 @@ def as_text(stats: dict[str, Any]) -> str:
     ]
     if not stats["stats"]:
         return "\n".join([*lines, "The engine has served nothing."])
-    table = [["engine", "operation", "algorithm", "count", "errors", "mean ms", "fallback reason"]]
+    figures, rows = ("count", "errors", "mean ms"), []
     for row in stats["stats"]:
         mean = 1000 * row["seconds"] / row["count"]
-        figures = f"{row['count']:,}", f"{row['errors']:,}", f"{mean:.3f}"
-        table.append([*(row[name] for name in _LABELS[:3]), *figures, row["fallback_reason"] or ""])
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for cells in table:
-        aligned = map("{:{}{}}".format, cells, "<<<>>><", widths)
-        lines.append("  ".join(aligned).rstrip())
-    return "\n".join(lines)
+        counts = f"{row['count']:,}", f"{row['errors']:,}", f"{mean:.3f}"
+        rows.append([*(row[name] for name in _LABELS[:3]), *counts, row["fallback_reason"]])
+    headings = *_LABELS[:3], *figures, "fallback reason"
+    return "\n".join(lines + table(headings, rows, right=figures))
 
 
 def _metric(name: str, meaning: str, samples: list[tuple[dict[str, str], float]]) -> list[str]:

@@ -43,19 +43,16 @@ class CKR(IntEnum):
     CRYPTOKI_ALREADY_INITIALIZED = 0x191
 
 
-class Refusal(Exception):
-    """Ends a call with this code. A code says little, so `reason` is for the server's log."""
+class CallError(Exception):
+    """Ends a call with this code. A code says little, so `reason` goes to the server's log."""
 
     def __init__(self, code: CKR, reason: str | None = None) -> None:
         self.code, self.reason = code, reason
 
 
-# The caller's own data is at fault, and the code says all that may be said.
-_VERDICTS = {
+_CODES = {
     cf.InvalidSignature: CKR.SIGNATURE_INVALID,
     cf.DecryptionFailed: CKR.ENCRYPTED_DATA_INVALID,
-}
-_FAILURES = {
     cf.Unsupported: CKR.MECHANISM_INVALID,
     cf.InvalidInput: CKR.DATA_INVALID,
     cf.PermissionDenied: CKR.KEY_FUNCTION_NOT_PERMITTED,
@@ -64,8 +61,9 @@ _FAILURES = {
 }
 
 
-def refusal_for(error: cf.Error) -> Refusal:
-    for kind, code in (_VERDICTS | _FAILURES).items():
-        if isinstance(error, kind):
-            return Refusal(code, None if kind in _VERDICTS else str(error))
-    return Refusal(CKR.FUNCTION_FAILED, str(error))
+def call_error(error: CallError | cf.Error) -> CallError:
+    if isinstance(error, CallError):
+        return error
+    code = next((_CODES[kind] for kind in _CODES if isinstance(error, kind)), CKR.FUNCTION_FAILED)
+    bad_data = isinstance(error, cf.InvalidSignature | cf.DecryptionFailed)  # the code says it all
+    return CallError(code, None if bad_data else str(error))

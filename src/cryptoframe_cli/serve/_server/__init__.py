@@ -1,6 +1,4 @@
-"""Admitting clients, counting them, and seeing them out."""
-
-from __future__ import annotations
+"""Accepting clients, counting them, and closing their connections at the end."""
 
 import json
 import selectors
@@ -10,11 +8,11 @@ import time
 import traceback
 from collections import Counter
 
-from . import _limits, _stats
-from ._client import Client
-from ._connection import Connection, Dropped
-from ._log import complain
-from ._token import Token
+from .. import _limits, _stats
+from .._calls.client import Client
+from .._log import warn
+from .._token import Token
+from .connection import Connection, LimitExceeded
 
 _POLL_SECONDS = 0.02
 
@@ -22,25 +20,25 @@ _POLL_SECONDS = 0.02
 class Server:
     def __init__(self, token: Token, max_clients: int = _limits.CLIENTS) -> None:
         self._token, self._max_clients = token, max_clients
-        self._helpers = threading.Semaphore(_limits.OVERLAPPED_CALLS)
+        self._workers = threading.Semaphore(_limits.CONCURRENT_CALLS)
         self._lock = threading.Lock()
         self._connections: set[Connection] = set()
         self._counts: Counter[str] = Counter()
         self._started = time.monotonic()
 
-    def admit_until(self, stop: socket.socket, listener: socket.socket) -> None:
-        """Until `stop` has something to read."""
+    def accept_until(self, stop: socket.socket, listener: socket.socket) -> None:
+        """Accept clients until `stop` has something to read."""
         listener.setblocking(False)
         with selectors.DefaultSelector() as selector:
             for each in (stop, listener):
                 selector.register(each, selectors.EVENT_READ)
             while all(ready.fileobj is listener for ready, _ in selector.select()):
                 try:
-                    self._admit(listener.accept()[0])
+                    self._accept(listener.accept()[0])
                 except (BlockingIOError, ConnectionError):
                     pass
                 except OSError as error:  # out of descriptors, until a client leaves
-                    complain(f"cannot accept a client: {error.strerror}")
+                    warn(f"cannot accept a client: {error.strerror}")
                     time.sleep(_POLL_SECONDS)
 
     def drain(self) -> None:
@@ -53,14 +51,14 @@ class Server:
             time.sleep(_POLL_SECONDS)
         with self._lock:
             for connection in self._connections:
-                connection.cut()
+                connection.abort()
 
     def stats(self) -> bytes:
         token = self._token
         with self._lock:
             figures = {
                 "uptime_seconds": time.monotonic() - self._started,
-                "clients": len(self._connections) - 1,  # less the one who asks
+                "clients": len(self._connections) - 1,  # without the one that asks
                 "sessions": sum(len(each.client.sessions) for each in self._connections),
                 **{name: self._counts[name] for name in ("accepted", "refused", "dropped")},
                 "wrong_pins": token.pin.wrong_guesses if token.pin else 0,
@@ -68,38 +66,36 @@ class Server:
         names = {"format": _stats.FORMAT, "token": token.label, "engine": token.engine.name}
         return json.dumps(names | {"server": figures, "stats": token.engine.stats()}).encode()
 
-    def _admit(self, link: socket.socket) -> None:
-        connection = Connection(link, Client(self._token, self.stats), self._helpers)
+    def _accept(self, peer: socket.socket) -> None:
+        connection = Connection(peer, Client(self._token, self.stats), self._workers)
         with self._lock:
             try:
                 if len(self._connections) >= self._max_clients:
                     raise RuntimeError(f"there are {self._max_clients}; see --max-clients")
-                threading.Thread(target=self._serve, args=(connection, link), daemon=True).start()
+                threading.Thread(target=self._serve, args=(connection, peer), daemon=True).start()
             except RuntimeError as error:
                 self._counts["refused"] += 1
-                link.close()
-                why = str(error)
+                peer.close()
+                reason = str(error)
             else:
                 self._counts["accepted"] += 1
                 self._connections.add(connection)
                 return
-        complain(f"refused a client: {why}")
+        warn(f"refused a client: {reason}")
 
-    def _serve(self, connection: Connection, link: socket.socket) -> None:
-        why = None
+    def _serve(self, connection: Connection, peer: socket.socket) -> None:
+        reason = None
         try:
             connection.serve()
-        except Dropped as error:
-            why = str(error)
+        except LimitExceeded as error:
+            reason = str(error)
         except Exception as error:  # without its text, which might quote a PIN
             place = traceback.extract_tb(error.__traceback__)[-1]
-            why = (
-                f"the server failed with {type(error).__name__} at {place.filename}:{place.lineno}"
-            )
+            reason = f"{type(error).__name__} in the server, at {place.filename}:{place.lineno}"
         finally:
             with self._lock:  # so that nobody shuts down a descriptor that has been used again
-                self._counts["dropped"] += why is not None
+                self._counts["dropped"] += reason is not None
                 self._connections.remove(connection)
-                link.close()
-        if why:
-            complain(f"dropped a client: {why}")
+                peer.close()
+        if reason:
+            warn(f"dropped a client: {reason}")

@@ -1,28 +1,29 @@
 """The listening socket, and its file."""
 
 import errno
-import fcntl
 import os
 import socket
 import stat
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import cryptoframe as cf
+from cryptoframe_engines._common.file_lock import file_lock
 
-_MOST_PATH_BYTES = 107
-_TURN_SECONDS = 3
+_MAX_PATH_BYTES = 107
+_LOCK_SECONDS = 3  # short, since anyone who can read the folder can hold its lock
 
 
 @contextmanager
 def listening(path: Path, group: int | None = None) -> Iterator[socket.socket]:
-    """Open to its owner and to `group` alone, from the first instant. Removed afterwards."""
-    if len(os.fsencode(path)) > _MOST_PATH_BYTES:
-        raise cf.InvalidInput(f"{path} is too long for a socket: at most {_MOST_PATH_BYTES} bytes")
+    """Listen on a socket that only its owner and `group` can ever open, and remove it after."""
+    if len(os.fsencode(path)) > _MAX_PATH_BYTES:
+        raise cf.InvalidInput(f"{path} is too long for a socket: at most {_MAX_PATH_BYTES} bytes")
     with socket.socket(socket.AF_UNIX) as listener, ExitStack() as afterwards:
-        with _turn_in(path.parent), _explained(f"cannot listen on {path}"):
+        # Of two servers that start together, each could take the other's socket for a stale one.
+        lock = file_lock(path.parent, _LOCK_SECONDS, required=False)
+        with lock, _as_invalid_input(f"cannot listen on {path}"):
             _remove_stale(path)
             umask = os.umask(0o177 if group is None else 0o117)
             try:
@@ -31,29 +32,10 @@ def listening(path: Path, group: int | None = None) -> Iterator[socket.socket]:
                 os.umask(umask)
             afterwards.callback(_remove_ours, path, path.lstat())
             if group is not None:
-                with _explained(f"cannot give {path} to that group"):
+                with _as_invalid_input(f"cannot give {path} to that group"):
                     os.chown(path, -1, group, follow_symlinks=False)
             listener.listen(socket.SOMAXCONN)
         yield listener
-
-
-@contextmanager
-def _turn_in(folder: Path) -> Iterator[None]:
-    """Of two servers that start together, each could take the other's new socket for a stale one.
-
-    Anyone who can read the folder can hold its lock, so the wait for it is short.
-    """
-    with ExitStack() as held:
-        with suppress(OSError):
-            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-            held.callback(os.close, descriptor)
-            deadline = time.monotonic() + _TURN_SECONDS
-            while time.monotonic() < deadline:
-                with suppress(BlockingIOError):
-                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
-                time.sleep(0.005)
-        yield
 
 
 def _remove_ours(path: Path, ours: os.stat_result) -> None:
@@ -63,7 +45,7 @@ def _remove_ours(path: Path, ours: os.stat_result) -> None:
 
 
 def _remove_stale(path: Path) -> None:
-    """What a killed server left, and nothing else."""
+    """Remove a socket that a killed server left, and nothing else."""
     try:
         mode = path.lstat().st_mode
     except FileNotFoundError:
@@ -83,7 +65,7 @@ def _remove_stale(path: Path) -> None:
 
 
 @contextmanager
-def _explained(what: str) -> Iterator[None]:
+def _as_invalid_input(what: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:

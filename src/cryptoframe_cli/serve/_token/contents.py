@@ -1,46 +1,32 @@
 """Gathering what a token will hold: the engine's keys and certificates, and those in files."""
 
-from __future__ import annotations
-
 import base64
-import codecs
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from asn1crypto import x509
 from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives.serialization import (
-    Encoding,
-    PublicFormat,
-    load_der_public_key,
-)
+from cryptography.hazmat.primitives import serialization
 
 import cryptoframe as cf
+from cryptoframe._util.text import decode_text
 from cryptoframe.provider import read_bytes
 
-from ._log import log
-from ._objects import (
-    ServedKey,
-    TokenObject,
-    certificate_object,
-    key_identifier,
-    key_objects,
-    public_half,
-)
+from .._algorithms import FAMILIES
+from .._log import log
+from .objects import ServedKey, TokenObject, certificate_object, key_objects
 
-_MOST_FILE_BYTES = 1 << 20
-_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----([^-]*)(-----END CERTIFICATE-----)?")
+_MAX_FILE_BYTES = 1 << 20
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----([^-]*)(-----END CERTIFICATE-----)?")
 
 
 def engine_keys(engine: cf.Engine, only: Sequence[str] | None) -> list[ServedKey]:
-    """Those with these labels, or with None all that can be served."""
+    """Return the keys with these labels, or for None all that can be served."""
     served = []
     for key in engine.keys() if only is None else [engine.find_key(label=each) for each in only]:
-        if isinstance(key, cf.PrivateKey | cf.PublicKey) and isinstance(key.spec, cf.RSA | cf.EC):
-            public = public_half(key)
-            id = key.id or (key_identifier(public.der()) if public else b"")
-            served.append(ServedKey(key, key.label or "", id))
+        if isinstance(key, cf.PrivateKey | cf.PublicKey) and type(key.spec) in FAMILIES:
+            served.append(ServedKey(key, key.label or "", key.id))
         elif only:
             raise cf.Unsupported(f"{key.label!r} is {key.spec}; only RSA and EC keys are served")
         else:
@@ -59,11 +45,9 @@ def file_key(
             key = engine.import_key(content, password=password(path))
     except cf.Error as error:
         raise cf.InvalidInput(f"{path}: {error}") from None
-    if not isinstance(key.spec, cf.RSA | cf.EC):
+    if type(key.spec) not in FAMILIES:
         raise cf.Unsupported(f"{path} is {key.spec}; only RSA and EC keys are served")
-    public = public_half(key)
-    assert public is not None
-    return ServedKey(key, path.stem, key_identifier(public.der()))
+    return ServedKey(key, path.stem)
 
 
 def gather(
@@ -81,13 +65,13 @@ def gather(
     for path in dict.fromkeys(key_files):
         if path.stem in (each.label for each in keys):
             raise cf.InvalidInput(f"{path}: another key is labelled {path.stem!r}; rename the file")
-        content = read_bytes(path, _MOST_FILE_BYTES)
+        content = read_bytes(path, _MAX_FILE_BYTES)
         keys.append(file_key(engine, path, content, password))
         certificates += _certificates(path, _pem_bodies(path, content))
     if not keys:
         raise cf.KeyNotFound(f"{engine.name} has no RSA or EC key to serve; give one with --key")
     for path in certificate_files:
-        content = read_bytes(path, _MOST_FILE_BYTES)
+        content = read_bytes(path, _MAX_FILE_BYTES)
         certificates += _certificates(path, _pem_bodies(path, content) or [content])
     owners = {each.public.der(): each for each in reversed(keys) if each.public}
     certificates += [
@@ -100,22 +84,20 @@ def gather(
 
 
 def _engine_certificates(engine: cf.Engine) -> list[x509.Certificate]:
-    """Neither a damaged one nor a member that is away keeps the keys from being served."""
+    """Return the valid ones. Neither damage nor an outage keeps the keys from being served."""
     try:
         stored = engine.certificates()
     except cf.EngineUnavailable as error:
         log.info("leaving out the engine's certificates: %s", error)
         return []
-    sound = [certificate for each in stored if (certificate := _parsed(each))]
-    if damaged := len(stored) - len(sound):
+    valid = [certificate for each in stored if (certificate := _parsed(each))]
+    if damaged := len(stored) - len(valid):
         log.info("leaving out %d of the engine's certificates: not X.509", damaged)
-    return sound
+    return valid
 
 
 def _pem_bodies(path: Path, content: bytes) -> list[bytes]:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        content = content.decode("utf-16", errors="replace").encode()
-    blocks = _CERTIFICATE.findall(content)
+    blocks = _CERTIFICATE.findall(decode_text(content, errors="replace"))
     if not all(end for _, end in blocks):
         raise cf.InvalidInput(f"{path}: a certificate has no END line, so it is cut short")
     try:
@@ -125,10 +107,10 @@ def _pem_bodies(path: Path, content: bytes) -> list[bytes]:
 
 
 def _certificates(path: Path, encodings: list[bytes]) -> list[x509.Certificate]:
-    sound = [certificate for each in encodings if (certificate := _parsed(each))]
-    if len(sound) < len(encodings):
-        raise cf.InvalidInput(f"{path} does not hold sound certificates, in PEM or DER")
-    return sound
+    valid = [certificate for each in encodings if (certificate := _parsed(each))]
+    if len(valid) < len(encodings):
+        raise cf.InvalidInput(f"{path} does not hold valid certificates, in PEM or DER")
+    return valid
 
 
 def _parsed(der: bytes) -> x509.Certificate | None:
@@ -142,12 +124,14 @@ def _parsed(der: bytes) -> x509.Certificate | None:
 
 
 def _certified_key(certificate: x509.Certificate) -> bytes:
-    """Encoded as a served key is, since a certificate may compress its point."""
+    """Return its key encoded as a served key is, since a certificate may compress its point."""
     der: bytes = certificate.public_key.dump()
     if certificate.public_key.algorithm != "ec":
         return der
     try:
-        key = load_der_public_key(der)
+        key = serialization.load_der_public_key(der)
     except (ValueError, UnsupportedAlgorithm):
         return der
-    return key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
+    return key.public_bytes(
+        serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
+    )

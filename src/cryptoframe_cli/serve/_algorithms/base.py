@@ -1,0 +1,95 @@
+"""What each family provides. In an operation, `data` is None for the call that ends in Final."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any, ClassVar
+
+from asn1crypto.keys import PublicKeyInfo
+
+import cryptoframe as cf
+from cryptoframe._algorithms.values import DIGEST_BYTES
+from cryptoframe_engines._common.encodings import byte_length
+from pkcs11 import Mechanism
+
+from .._protocol.codes import CKR, CallError
+from .._protocol.wire import Attributes
+
+HASHES: dict[int, str] = {
+    Mechanism["SHA_1" if hash == "sha1" else hash.upper()]: hash for hash in DIGEST_BYTES
+}
+
+
+class Operation:
+    """One use of a key, from its Init to the engine's answer."""
+
+    kind: ClassVar[Callable[..., cf.Mechanism]]
+    uses: ClassVar[tuple[str, ...]] = ("sign", "verify")
+
+    def __init__(self, key: Any, hash: str | None, mechanism: Any) -> None:
+        """`hash` is what the token hashes its input with, or None if the caller did any hashing."""
+        self.key, self.hash, self.mechanism = key, hash, mechanism
+        self._hasher: Any = None
+
+    @classmethod
+    def parse(cls, hash: str | None, parameters: bytes) -> cf.Mechanism | None:
+        """Return the library's mechanism, or None if only the data will tell its hash."""
+        if parameters:
+            raise CallError(CKR.MECHANISM_PARAM_INVALID)
+        return cls.kind(hash) if hash else None
+
+    @property
+    def output_bytes(self) -> int:
+        """The size of a signature, which is also a bound on that of a plaintext."""
+        return byte_length(self.key.spec.bits)
+
+    def update(self, data: bytes) -> None:
+        if self.hash is None:
+            raise CallError(CKR.FUNCTION_NOT_SUPPORTED)
+        self._hasher = self._hasher or hashlib.new(self.hash)
+        self._hasher.update(data)
+
+    def sign(self, data: bytes | None) -> bytes:
+        if self._is_message(data):
+            return bytes(self.key.sign(data, self.mechanism))
+        return bytes(self.key.sign_digest(*self._digest(data)))
+
+    def verify(self, data: bytes | None, signature: bytes) -> None:
+        if self._is_message(data):
+            self.key.verify(signature, data, self.mechanism)
+        else:
+            self.key.verify_digest(signature, *self._digest(data))
+
+    def decrypt(self, ciphertext: bytes) -> bytes:
+        if len(ciphertext) != self.output_bytes:
+            raise CallError(CKR.ENCRYPTED_DATA_LEN_RANGE)
+        return bytes(self.key.decrypt(ciphertext, self.mechanism))
+
+    def _is_message(self, data: bytes | None) -> bool:
+        if data is not None and self._hasher:
+            raise CallError(CKR.OPERATION_ACTIVE)  # what began in parts must end with Final
+        return data is not None and self.hash is not None
+
+    def _digest(self, data: bytes | None) -> tuple[bytes, cf.Mechanism]:
+        if data is not None:
+            return self._raw(data)
+        self.update(b"")
+        return self._hasher.digest(), self.mechanism
+
+    def _raw(self, data: bytes) -> tuple[bytes, cf.Mechanism]:
+        """Return the digest and mechanism that the input of an unhashed mechanism stands for."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Family:
+    spec: type[cf.KeySpec]
+    mechanisms: Mapping[int, tuple[type[Operation], str | None]]
+    """For each CKM_ number, the operation and the hash that the token applies."""
+    attributes: Callable[[Any, PublicKeyInfo | None], Attributes]
+    """Describes a key, from its spec and its public half if it has one."""
+    secrets: tuple[int, ...]
+    """The attributes that a private key has and never gives."""
+    bits: Callable[[cf.KeySpec], int] = attrgetter("bits")
+    mechanism_flags: int = 0

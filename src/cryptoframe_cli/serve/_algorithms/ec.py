@@ -1,0 +1,61 @@
+"""ECDSA. PKCS#11's signatures are r followed by s, and the library's are DER."""
+
+from asn1crypto.core import OctetString
+from asn1crypto.keys import NamedCurve, PublicKeyInfo
+
+import cryptoframe as cf
+from cryptoframe._algorithms.values import DIGEST_BYTES
+from cryptoframe_engines._common.encodings import signature_to_der, signature_to_raw
+from cryptoframe_engines._common.host_keys import CURVES
+from pkcs11 import Attribute, KeyType, Mechanism, MechanismFlag
+
+from .._protocol.codes import CKR, CallError
+from .._protocol.wire import Attributes
+from .base import Family, Operation
+
+_BY_DIGEST_BYTES = {size: cf.ECDSA(hash) for hash, size in DIGEST_BYTES.items()}
+
+
+class Ecdsa(Operation):
+    kind = cf.ECDSA
+
+    @property
+    def output_bytes(self) -> int:
+        return 2 * super().output_bytes
+
+    def sign(self, data: bytes | None) -> bytes:
+        return signature_to_raw(super().sign(data), self.output_bytes // 2)
+
+    def verify(self, data: bytes | None, signature: bytes) -> None:
+        super().verify(data, signature_to_der(signature))
+
+    def _raw(self, data: bytes) -> tuple[bytes, cf.Mechanism]:
+        """CKM_ECDSA signs any input's leading bytes as a number, and an engine wants a digest."""
+        if len(data) not in _BY_DIGEST_BYTES:
+            order_bytes = self.output_bytes // 2
+            data = data[:order_bytes].rjust(min(order_bytes, DIGEST_BYTES["sha512"]), b"\0")
+            if len(data) > DIGEST_BYTES["sha512"]:
+                raise CallError(CKR.DATA_LEN_RANGE, "CKM_ECDSA on P-521 takes at most 64 bytes")
+        return data, _BY_DIGEST_BYTES[len(data)]
+
+
+def _attributes(spec: cf.EC, public: PublicKeyInfo | None) -> Attributes:
+    curve = NamedCurve(CURVES[spec.curve].name).dump()
+    values: Attributes = {Attribute.KEY_TYPE: KeyType.EC, Attribute.EC_PARAMS: curve}
+    if public:
+        values[Attribute.EC_POINT] = OctetString(public["public_key"].native).dump()
+    return values
+
+
+FAMILY = Family(
+    spec=cf.EC,
+    mechanisms={
+        Mechanism.ECDSA: (Ecdsa, None),
+        **{Mechanism[f"ECDSA_{hash.upper()}"]: (Ecdsa, hash) for hash in DIGEST_BYTES},
+    },
+    attributes=_attributes,
+    secrets=(Attribute.VALUE,),
+    mechanism_flags=MechanismFlag.EC_F_P
+    | MechanismFlag.EC_NAMEDCURVE
+    | MechanismFlag.EC_UNCOMPRESS,
+)

@@ -1,0 +1,1 @@
+"""The RPC protocol that p11-kit-client.so speaks."""
