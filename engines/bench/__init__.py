@@ -1,5 +1,10 @@
-"""`python -m engines.bench`: times engines through the public API alone.
+"""`python -m engines.bench` times engines through the library's public API.
 
-`_catalogue` says what can be timed. `_measuring` and `_importing` both give rows (`_results`),
-and `_reporting` turns those into tables, findings and files.
+The files in this folder are the driver; start at `_driver.py`. It turns cases into rows of results,
+and knows nothing of the folders that stand on it:
+
+- `compare/` gets more rows from `openssl speed` and from saved files;
+- `report/` turns rows into tables, findings and files;
+- `command/` is the command line, which joins those two to the driver;
+- `https/` is a second command, which times nginx's handshakes.
 """

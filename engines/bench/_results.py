@@ -1,18 +1,29 @@
-"""What every benchmark hands to `_reporting`: plain values, however they were obtained."""
+"""The rows that a benchmark gives, however they were obtained, and the conclusions from them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from math import ceil
-from statistics import median
+from dataclasses import dataclass, replace
+from typing import Self
 
 FORMAT = 1
 WALL, MODEL, IMPORTED = "wall", "model", "imported"
 OK, UNSUPPORTED, ERROR = "ok", "unsupported", "error"
+PERCENTILES = ("p50", "p95", "p99")
+
+
+class Failure(Exception):
+    """The reason why a row has no rate."""
+
+    def __init__(self, reason: str, status: str = ERROR) -> None:
+        super().__init__(reason)
+        self.status = status
 
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """A row. These are its fields in JSON and CSV too, so add at the end and change none."""
+    """One row. These are its fields in JSON and CSV too, so add at the end and change none.
+
+    docs/tools/benchmark-files.md describes each field.
+    """
 
     engine: str
     algorithm: str
@@ -29,59 +40,57 @@ class Result:
     seconds: float | None = 0.0
     ops_per_second: float | None = None
     cpu_seconds: float | None = 0.0
-    """None if it is not known."""
     latency: Mapping[str, float] | None = None
     repeats: Sequence[float] = ()
     spread: float | None = None
     checked_by: str | None = None
     batch: int | None = None
     served_by: Mapping[str, float] | None = None
-    """Each engine's share of the calls."""
     fallback_reason: str | None = None
     device: str | None = None
-    """What the engine simulates."""
     kept_up: bool | None = None
-    """Whether a paced simulator reached its model's rate on this host."""
     queue_wait: float | None = None
     unit_utilisation: float | None = None
     cpu_utilisation: float | None = None
     source: str | None = None
-    """The file that an imported row came from."""
     source_clock: str | None = None
-    """Its clock there, or None if it may have been CPU time."""
     printed_ops_per_second: float | None = None
-    """What `openssl speed` made of the same count, by dividing by CPU time."""
     notes: Sequence[str] = ()
+
+    @property
+    def rate(self) -> float:
+        return self.ops_per_second or 0.0
 
     @property
     def callers(self) -> int:
         return self.threads * self.processes
 
     @property
-    def cores(self) -> float | None:
-        """How many were kept busy."""
+    def busy_cores(self) -> float | None:
         return self.cpu_seconds / self.seconds if self.cpu_seconds and self.seconds else None
 
     @property
     def cpu_per_op(self) -> float | None:
         return self.cpu_seconds / self.ops if self.cpu_seconds and self.ops else None
 
+    def failed(self, failure: Failure) -> Self:
+        errors = int(failure.status == ERROR)
+        return replace(self, status=failure.status, reason=str(failure), errors=errors)
+
 
 @dataclass(frozen=True)
 class Finding:
-    """A conclusion in plain words."""
+    """A conclusion in plain words. `clock` is that of the figures which `evidence` gives."""
 
     text: str
     clock: str = WALL
-    """Of the figures that it is drawn from."""
     warning: bool = False
     evidence: str = ""
-    """The figures that bear it out, or the reason."""
 
 
 @dataclass(frozen=True)
 class Source:
-    """A file that was given to `--compare`."""
+    """A file of rows that were measured elsewhere or earlier."""
 
     name: str
     description: str
@@ -89,13 +98,6 @@ class Source:
     findings: Sequence[Finding] = ()
 
 
-def percentiles(latencies: Sequence[float]) -> dict[str, float] | None:
-    """For `Result.latency`, by nearest rank."""
-    if not (ordered := sorted(latencies)):
-        return None
-    return {f"p{rank}": ordered[ceil(len(ordered) * rank / 100) - 1] for rank in (50, 95, 99)}
-
-
-def spread(rates: Sequence[float]) -> float | None:
-    """For `Result.spread`: the range of the repeats' rates over their median."""
-    return (max(rates) - min(rates)) / median(rates) if len(rates) > 1 else None
+def engine_kind(name: str) -> str:
+    """Return `pkcs11` for `pkcs11:token=a` or `pkcs11#2`."""
+    return name.partition(":")[0].partition("#")[0]

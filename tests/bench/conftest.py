@@ -3,7 +3,8 @@ import sys
 
 import pytest
 
-from cryptoframe_engines.bench import _options
+from cryptoframe_engines.bench._workloads import Workload, make_key
+from cryptoframe_engines.bench.command import _options
 from support.programs import ROOT, run
 
 
@@ -49,6 +50,11 @@ def complaint(bench, tmp_path, monkeypatch, capsys):
         return capsys.readouterr().err
 
     return complaint
+
+
+@pytest.fixture
+def workload_of(software):
+    return lambda case: Workload(software, make_key(software, case.spec), case)
 
 
 @pytest.fixture

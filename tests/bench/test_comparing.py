@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from cryptoframe_engines.bench._importing import Unreadable, read_file
-from cryptoframe_engines.bench._reporting import _files
+import cryptoframe as cf
 from cryptoframe_engines.bench._results import Result
+from cryptoframe_engines.bench.compare import read_file
+from cryptoframe_engines.bench.report import Report
 
 SAMPLES = Path(__file__).with_name("samples")
 FROZEN = json.loads((SAMPLES / "format-1.json").read_text())
@@ -72,15 +73,15 @@ def test_fields_and_columns_are_only_ever_added_at_the_end():
     then = list(FROZEN["results"][0])
     assert [field.name for field in fields(Result)][: len(then)] == then
     [then, *_] = csv.reader((SAMPLES / "format-1.csv").read_text().splitlines())
-    assert _files.as_csv([]).strip().split(",")[: len(then)] == then
+    assert Report([]).csv().strip().split(",")[: len(then)] == then
 
 
-@pytest.mark.parametrize("write", [_files.as_csv, lambda rows: _files.as_json(rows, [], {}, False)])
+@pytest.mark.parametrize("write", [Report.csv, Report.json])
 def test_every_field_comes_back_and_a_model_stays_a_model(tmp_path, write):
-    [row] = read(tmp_path, write([EVERYTHING]))
+    [row] = read(tmp_path, write(Report([EVERYTHING])))
     expected = replace(EVERYTHING, clock="imported", source="f", source_clock="model")
     assert replace(row, repeats=[]) == expected
-    assert read(tmp_path, write([row])) == [replace(row, source="f, in f")]
+    assert read(tmp_path, write(Report([row]))) == [replace(row, source="f, in f")]
 
 
 def test_a_spreadsheets_copy_of_the_csv(tmp_path):
@@ -105,6 +106,15 @@ def test_an_interrupted_run_still_says_so(tmp_path):
         assert ["was interrupted" in each.text for each in findings] == [True] * interrupted
 
 
+@pytest.mark.parametrize("stray", [",#N/A,", ",0,0,", "\n"])
+def test_a_stray_cell_costs_only_its_row(tmp_path, stray):
+    header, first, *others = (SAMPLES / "format-1.csv").read_text().splitlines()
+    (tmp_path / "f").write_text("\n".join([header, first.replace(",0,", stray, 1), *others]))
+    source = read_file(str(tmp_path / "f"), "f")
+    assert source.results == read_file(str(SAMPLES / "format-1.csv"), "f").results[1:]
+    assert "is left out: line 2" in source.findings[0].text
+
+
 def test_fields_of_a_later_release_are_passed_over(tmp_path):
     assert read(tmp_path, report(joules=3)) == read(tmp_path, report())
 
@@ -123,14 +133,14 @@ def test_fields_of_a_later_release_are_passed_over(tmp_path):
         (report(ops_per_second=None), "result 1 has no ops_per_second"),
         (report(engine=None), "result 1 has no engine"),
         (report(latency={"p50": 1}), "not an object with p50, p95 and p99"),
-        (_files.as_csv([EVERYTHING])[:-40], "line 2 does not have one cell for each column"),
+        (Report([EVERYTHING]).csv()[:-40], "line 2 does not have one cell for each column"),
         ("rsa 512 bits 0.1s 0.1s 10.0 10.0\n" * 501, "over 500 runs"),
-        (" " * (17 << 20), "over 16 MiB"),
+        (" " * (17 << 20), "over the limit of 16,777,216 bytes"),
     ],
     ids=lambda value: value[:20],
 )
 def test_a_file_that_cannot_be_read_says_why(tmp_path, text, message):
-    with pytest.raises(Unreadable, match=message):
+    with pytest.raises(cf.InvalidInput, match=message):
         read(tmp_path, text)
 
 

@@ -2,14 +2,17 @@
 
 import json
 import re
+from dataclasses import replace
 from unittest.mock import Mock
 
 import pytest
 
 import cryptoframe as cf
-from cryptoframe_engines.bench._catalogue import BATCH, Case
-from cryptoframe_engines.bench._measuring import Plan, Run, _run, _workloads
-from cryptoframe_engines.bench._results import Result
+from cryptoframe_engines.bench._cases import BATCH, Case
+from cryptoframe_engines.bench._checker import is_correct
+from cryptoframe_engines.bench._driver import Benchmark, Plan
+from cryptoframe_engines.bench._results import Failure
+from cryptoframe_engines.bench.compare import OpenSSL, _openssl
 
 
 def test_model_rows_are_the_engines_own_predictions(bench, tmp_path):
@@ -81,18 +84,18 @@ def test_batches_count_signatures_and_leave_the_other_rows_alone(rows):
     assert batch["checked_by"] == "pkcs11"
 
 
-def test_a_batch_out_of_order_or_cut_short_is_noticed(software):
+def test_a_batch_out_of_order_or_cut_short_is_noticed(software, workload_of):
     case = Case("rsa512", "sign", BATCH, batch=20)
-    workload = _workloads.Workload(software, _workloads.make_subject(software, case.spec), case)
+    workload = workload_of(case)
     with workload.caller() as call:
         signatures = call()
 
     def verdicts(output):
-        return {_workloads.is_right(software, case, each) for each in workload.evidence(1, output)}
+        return {is_correct(software, case, each) for each in workload.evidence(1, output)}
 
     assert verdicts(signatures) == {True}
     assert verdicts(signatures[::-1]) == {False}
-    with pytest.raises(_workloads.WrongOutput, match="20 messages were given 19"):
+    with pytest.raises(Failure, match="20 messages were given 19"):
         verdicts(signatures[1:])
 
 
@@ -119,18 +122,18 @@ def test_openssl_is_timed_in_the_same_run_and_is_the_baseline(bench):
 def test_openssls_seconds_are_spread_among_the_repeats(monkeypatch, seconds, order, rate, spread):
     turns, rates = [], iter([100, 300, 200, 200, 200])
 
-    def time(cases, callers):
+    def speed(*_):
         turns.append("o")
         ops = next(rates)
-        timed = {"algorithm": "sha256", "operation": "digest"}
-        yield Result(engine="openssl", **timed, ops=ops, seconds=1.0, ops_per_second=ops)
+        return {"digest": replace(case.row(""), ops=ops, seconds=1.0, ops_per_second=ops)}, None
 
-    monkeypatch.setattr(_run, "_measure", lambda *_: turns.append("e"))
-    crew = Mock(size=1, ask_one=lambda method, *_: None if method == "predict" else {})
-    run = Run(Plan([[Case("sha256", "digest")]], [1], 1, ["wall"], seconds, None))
-    run.execute([crew], None, Mock(time=time), Mock())
+    monkeypatch.setattr(_openssl, "_speed", speed)
+    monkeypatch.setattr(Benchmark, "_measure", lambda *_: turns.append("e"))
+    case, openssl = Case("sha256", "digest"), OpenSSL([1])
+    plan = Plan([[case]], seconds=seconds, baseline=openssl.time)
+    Benchmark(plan).run([Mock(size=1, call_one=lambda *_: {})], Mock())
     assert "".join(turns) == order
-    [row] = run.rows
+    [row] = openssl.rows
     assert (row.ops_per_second, row.seconds, row.spread) == (rate, order.count("o"), spread)
 
 

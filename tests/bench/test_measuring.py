@@ -5,28 +5,28 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
-from dataclasses import replace
 
 import pytest
 
 import cryptoframe as cf
-from cryptoframe_engines.bench import _catalogue
-from cryptoframe_engines.bench._catalogue import INIT_ONCE, Case
-from cryptoframe_engines.bench._measuring import _workloads
-from cryptoframe_engines.bench._measuring._tally import Tally
-from cryptoframe_engines.bench._measuring._worker import Sample
+from cryptoframe_engines.bench import _cases, _workloads
+from cryptoframe_engines.bench._cases import INIT_ONCE, Case
+from cryptoframe_engines.bench._checker import is_correct
+from cryptoframe_engines.bench._measurement import Measurement, Sample
 from support.tokens import stored_objects
+
+ALGORITHMS = sorted({each for names in _cases.NAMES.values() for each in names})
 
 
 def test_every_algorithm_on_every_engine_is_checked_by_another(bench, tmp_path):
     engines = "--engine", "software", "--engine", "pkcs11", "--engine", "mau"
-    result = bench(*_catalogue.ALGORITHMS, *engines, "--seconds", "0.005", "--json", "out.json")
+    result = bench(*ALGORITHMS, *engines, "--seconds", "0.005", "--json", "out.json")
     assert "throwaway SoftHSM token" in result.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["out.json"]
     report = json.loads((tmp_path / "out.json").read_text())
     assert report["format"] == 1
     assert report["host"]["cores"] >= 1
-    assert {row["algorithm"] for row in report["results"]} == set(_catalogue.ALGORITHMS)
+    assert {row["algorithm"] for row in report["results"]} == set(ALGORITHMS)
     for row in report["results"]:
         if row["clock"] == "model":
             assert (row["engine"], row["status"]) == ("mau", "ok")
@@ -77,13 +77,11 @@ def test_waiting_for_a_device_counts_as_time(rows, odd_engine):
 
 
 def test_a_row_from_its_samples():
-    tally = Tally("engine", Case("sha256", "digest"), threads=1, processes=2)
+    measurement = Measurement(Case("sha256", "digest").row("engine", processes=2))
     latencies = [n / 1000 for n in range(100, 0, -1)]
-    tally.add(
-        [Sample(30, 10.0, 11.5, 0.25, latencies, set()), Sample(70, 10.5, 12.0, 0.25, [], set())]
-    )
-    tally.add([Sample(300, 20.0, 22.0, 1.0, [], set())])
-    row = tally.result()
+    measurement.add([Sample(30, 10.0, 11.5, latencies, 0.25), Sample(70, 10.5, 12.0, [], 0.25)])
+    measurement.add([Sample(300, 20.0, 22.0, [], 1.0)])
+    row = measurement.result()
     assert (row.ops_per_second, row.seconds, row.cpu_seconds) == (100, 4, 1.5)
     assert (row.repeats, row.spread) == ([50, 150], 1)
     assert row.latency == {"p50": 0.05, "p95": 0.095, "p99": 0.099}
@@ -103,27 +101,27 @@ def test_a_failed_row_has_no_rate_and_fails_the_run(rows, odd_engine, habit, rea
 
 
 @pytest.mark.parametrize("algorithm", ["rsa512", "ecdhp256", "aes-128-gcm", "hmac", "sha1"])
-def test_the_check_notices_a_wrong_output_of_any_kind(software, algorithm):
-    for case in _catalogue.cases(algorithm, [64]):
-        workload = _workloads.Workload(software, _workloads.make_subject(software, case.spec), case)
+def test_the_check_notices_a_wrong_output_of_any_kind(software, workload_of, algorithm):
+    for case in _cases.cases(algorithm, [64]):
+        workload = workload_of(case)
         with workload.caller() as call:
             [right] = workload.evidence(1, call())
-        wrong = replace(right, output=right.output[:-1] + bytes([right.output[-1] ^ 1]))
-        assert _workloads.is_right(software, case, right)
-        assert not _workloads.is_right(software, case, wrong)
+        wrong = right._replace(output=right.output[:-1] + bytes([right.output[-1] ^ 1]))
+        assert is_correct(software, case, right)
+        assert not is_correct(software, case, wrong)
 
 
 @pytest.mark.parametrize("algorithm", ["aes-128-cbc", "aes-128-ctr", "aes-128-gcm"])
 @pytest.mark.parametrize("size", [64, 100, 8192])
-def test_the_timed_stream_itself_is_checked(software, algorithm, size):
+def test_the_timed_stream_itself_is_checked(software, workload_of, algorithm, size):
     case = Case(algorithm, "encrypt", INIT_ONCE, size)
-    workload = _workloads.Workload(software, _workloads.make_subject(software, case.spec), case)
+    workload = workload_of(case)
     with workload.caller() as call:
         outputs = [call() for _ in range(9)]
     for calls, output in enumerate(outputs, 1):
-        assert _workloads.is_right(software, case, *workload.evidence(calls, output))
+        assert is_correct(software, case, *workload.evidence(calls, output))
     for wrong in (b"", output[:-32], bytes(size)):
-        assert not _workloads.is_right(software, case, *workload.evidence(9, wrong))
+        assert not is_correct(software, case, *workload.evidence(9, wrong))
 
 
 def test_an_engine_that_gives_no_secret_away_is_timed_all_the_same(bench, odd_engine):
@@ -133,13 +131,13 @@ def test_an_engine_that_gives_no_secret_away_is_timed_all_the_same(bench, odd_en
     assert "Not checked, as the key could be known nowhere else: hmac" in result.stderr
 
 
-def test_a_gcm_stream_begins_again_at_its_limit(software, monkeypatch):
+def test_a_gcm_stream_begins_again_at_its_limit(software, workload_of, monkeypatch):
     monkeypatch.setattr(_workloads, "_GCM_MESSAGE_LIMIT", 128)
     case = Case("aes-128-gcm", "encrypt", INIT_ONCE, 64)
-    workload = _workloads.Workload(software, _workloads.make_subject(software, case.spec), case)
+    workload = workload_of(case)
     with workload.caller() as call:
         outputs = [call() for _ in range(4)]
-    assert _workloads.is_right(software, case, *workload.evidence(4, outputs[-1]))
+    assert is_correct(software, case, *workload.evidence(4, outputs[-1]))
     assert outputs[:2] == outputs[2:]
     assert outputs[0] != outputs[1]
 

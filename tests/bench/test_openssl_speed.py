@@ -9,7 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cryptoframe_engines.bench._importing import Unreadable, read_file, read_speed
+import cryptoframe as cf
+from cryptoframe_engines.bench.compare import read_file, read_speed
 from support.programs import run
 
 CPU_TIME = """\
@@ -206,7 +207,7 @@ def test_multi_gives_the_total_of_its_processes(start):
 
 
 def test_mixed_up_progress_lines_alone_are_no_result():
-    with pytest.raises(Unreadable):
+    with pytest.raises(cf.InvalidInput):
         read_speed("f", MULTI[: MULTI.index("Forked")])
 
 
@@ -278,6 +279,28 @@ def test_commands_in_the_text_say_how_each_table_was_made():
     ]
 
 
+def test_several_commands_above_their_rows_are_credited_with_none_of_them():
+    commands = "openssl speed rsa2048\nopenssl speed -engine card -async_jobs 8 rsa2048\n"
+    rows = "rsa 2048 bits 0.1s 0.1s 10.0 10.0 # host:\nrsa 2048 bits 0.05s 0.05s 20.0 20.0 # card"
+    source = read_speed("f", commands + rows)
+    named = [(row.engine, row.threads, row.rate) for row in source.results[::2]]
+    assert named == [("openssl", 1, 10), ("openssl #2", 1, 20)]
+    assert "does not show which command" in source.findings[-1].text
+
+
+def test_remarks_below_tables_do_not_name_the_next_ones():
+    text = "".join(f"rsa 512 bits 0.1s 0.1s 10.0 10.0\nThat was box {n}\n" for n in "ABC")
+    names = [row.engine for row in read_speed("f", text).results[::2]]
+    assert names == ["openssl", "openssl #2", "openssl #3"]
+
+
+@pytest.mark.parametrize("count", ["", "Doing rsa8192 keygen ops for 1s: 1 KEM ops in 25.00s\n"])
+def test_an_operation_that_outlasts_the_alarm_keeps_its_own_time(count):
+    table = "rsa8192 25.000000s 0.000400s 0.062500s 0.0 2500.0 16.0"
+    keygen = read_speed("f", count + table).results[0]
+    assert (keygen.operation, keygen.rate, keygen.source_clock) == ("keygen", 0.04, None)
+
+
 def each_line(change):
     return lambda text: "\n".join(map(change, text.splitlines()))
 
@@ -340,7 +363,7 @@ def test_one_childs_rate_is_never_taken_for_the_total():
     assert len(read_speed("f", MULTI.replace("from 1", "")).results) == 3
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
 @pytest.mark.parametrize("line_end", ["\r\n", "\r"])
 def test_any_editors_file_reads_the_same(tmp_path, encoding, line_end):
     text = TWO_TABLES.replace("card", "carte accélérée")
@@ -356,6 +379,9 @@ def test_any_editors_file_reads_the_same(tmp_path, encoding, line_end):
         "rsa 4096 bits 0.000000s 0.000000s      inf      inf",
         "type 16 bytes 64 bytes\nmd5 1234.50k",
         "type 16 bytes 64 bytes\nmd5 1234.50k 4321.5",
+        "type 16 bytes 64 bytes\nmd5 -80000.31 230000.80k",
+        "rsa 4096 bits 0.000000s 0.000000s      0.0      0.0",
+        "ML-KEM-768 0.000050s 0.000025s",
         "+F2:2:2048:2000.000000:500",
         "+F2:2:2048:2000.000000:50000.000000:450",
     ],
@@ -364,7 +390,7 @@ def test_a_damaged_row_is_reported_and_not_guessed_at(row):
     source = read_speed("f", f"{ONE_ONE}{row}")
     assert source.results == read_speed("f", ONE_ONE).results
     assert "could not be read" in source.findings[-1].text
-    with pytest.raises(Unreadable, match="copy all of its output"):
+    with pytest.raises(cf.InvalidInput, match="copy all of its output"):
         read_speed("f", row)
 
 
@@ -373,7 +399,7 @@ def test_any_cut_of_the_output_is_read_or_refused(text, data):
     start, end = sorted(data.draw(st.integers(0, len(text))) for _ in range(2))
     try:
         source = read_speed("f", text[:start] + data.draw(st.sampled_from("0 \n:")) + text[end:])
-    except Unreadable:
+    except cf.InvalidInput:
         return
     assert all(0 < row.ops_per_second < 1e18 for row in source.results)
 

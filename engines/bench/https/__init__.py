@@ -1,5 +1,5 @@
 """`python -m engines.bench.https`: nginx's TLS handshakes, with its key behind `cryptoframe serve`.
 
-A `_site` is an `_nginx` and whatever holds its key. `_load` drives one with ab, and `_contest`
-takes the sites in turn and checks each engine's signatures against nginx's handshakes.
+A site is an nginx and whatever holds its key. `_benchmark.py` loads each site in turn with ab, and
+checks the engine's count of signatures against nginx's count of handshakes.
 """

@@ -11,26 +11,23 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
+from .._measurement import Sample
+from .._results import Failure
 from ._nginx import Nginx
-from ._programs import Failed, eventually, find
+from ._programs import eventually, find
 
 _LOG_SECONDS, _STALL_SECONDS, _REQUEST_SECONDS = 5, 15, 60
 
 
-@dataclass(frozen=True)
-class Burst:
-    handshakes: int
-    seconds: float
-    latencies: list[float]
-    """Every percentile of each client's, and so a fair sample of them all."""
+def split(total: int, parts: int) -> list[int]:
+    return [total // parts + (part < total % parts) for part in range(parts)]
 
 
-def load(server: Nginx, tls: str, clients: int, requests: int) -> Burst:
-    """A new connection for each request. Raises `Failed` unless ab and nginx agree on success."""
-    shares = [requests // clients + (number < requests % clients) for number in range(clients)]
+def load(server: Nginx, tls: str, clients: int, requests: int) -> Sample:
+    """Make each request on a new connection. Raises `Failure` unless ab and nginx both succeed."""
+    shares = split(requests, clients)
     files = [server.folder / f"percentiles-{number}.csv" for number in range(clients)]
     before = server.full_handshakes()[tls]
     with ExitStack() as stack:
@@ -38,19 +35,21 @@ def load(server: Nginx, tls: str, clients: int, requests: int) -> Burst:
         loaders = [_start(server, tls, *each, stack) for each in zip(shares, files, strict=True)]
         with _watched(server, loaders):
             reports = [each.communicate()[0] for each in loaders]
-            seconds = time.perf_counter() - start
+            end = time.perf_counter()
     if failed := requests - sum(map(_successes, reports)):
         said = server.last_error() or min(reports, key=_successes).strip().rpartition("\n")[2]
-        raise Failed(f"{failed:,} of {requests:,} requests failed: {said}")
+        raise Failure(f"{failed:,} of {requests:,} requests failed: {said}")
     eventually(lambda: server.full_handshakes()[tls] - before >= requests, _LOG_SECONDS)
     if (logged := server.full_handshakes()[tls] - before) != requests:
-        raise Failed(f"ab made {requests:,} requests, but nginx logged {logged:,} full handshakes")
-    return Burst(requests, seconds, [latency for each in files for latency in _latencies(each)])
+        raise Failure(f"ab made {requests:,} requests, but nginx logged {logged:,} full handshakes")
+    # Each file has every percentile of one client, so together they are a fair sample.
+    lines = [line for each in files for line in each.read_text().splitlines()[1:]]
+    return Sample(requests, start, end, [float(line.split(",")[1]) / 1000 for line in lines])
 
 
 @contextmanager
 def _watched(server: Nginx, loaders: list[subprocess.Popen[str]]) -> Iterator[None]:
-    """Kills the loaders and raises `Failed` once no request succeeds, whoever is stuck."""
+    """Kill the loaders and raise `Failure` if requests stop being answered."""
     done, stalled = threading.Event(), threading.Event()
 
     def watch() -> None:
@@ -68,7 +67,7 @@ def _watched(server: Nginx, loaders: list[subprocess.Popen[str]]) -> Iterator[No
         done.set()
     if stalled.is_set():
         said = server.last_error() or "nginx reports nothing, so it may be waiting for a signature"
-        raise Failed(f"no request was answered for {_STALL_SECONDS} s: {said}")
+        raise Failure(f"no request was answered for {_STALL_SECONDS} s: {said}")
 
 
 def _start(
@@ -95,10 +94,5 @@ def _successes(report: str) -> int:
         found = re.search(rf"^{name}: +(\d+)", report, re.MULTILINE)
         return int(found[1]) if found else 0
 
-    sound = figure("Complete requests") - figure("Failed requests") - figure("Non-2xx responses")
-    return max(0, min(sound, figure("HTML transferred") // len("ok")))
-
-
-def _latencies(file: Path) -> list[float]:
-    rows = file.read_text().splitlines()[1:]
-    return [float(row.partition(",")[2]) / 1000 for row in rows]
+    good = figure("Complete requests") - figure("Failed requests") - figure("Non-2xx responses")
+    return max(0, min(good, figure("HTML transferred") // len("ok")))

@@ -55,11 +55,10 @@ class Nginx:
 
     @property
     def log(self) -> Path:
-        """It has a line for each request."""
         return self.folder / "handshakes.log"
 
     def full_handshakes(self) -> Counter[str]:
-        """By TLS version, those that led to a request which succeeded."""
+        """Count, by TLS version, the full handshakes whose request succeeded."""
         lines = self.log.read_text().splitlines()
         suffix = " . 200"
         return Counter(line[4:].removesuffix(suffix) for line in lines if line.endswith(suffix))
@@ -76,7 +75,7 @@ class Nginx:
 def nginx(
     folder: Path, workers: int, key: str, token_address: str | None = None
 ) -> Iterator[Nginx]:
-    """`folder` holds site.crt. `key` is a file there, or the URI of a key on the token."""
+    """Run nginx in `folder`, which holds site.crt. `key` is a file there, or a key's URI."""
     port, variables = _free_port(), _token_variables(folder, token_address)
     configuration = _CONFIGURATION.format(
         # Root's workers would otherwise become nobody, who cannot reach the token's socket.
@@ -93,7 +92,7 @@ def nginx(
 
 
 def _token_variables(folder: Path, address: str | None) -> Mapping[str, str]:
-    """Every nginx gets an OpenSSL configuration of ours, so that the system's favours none."""
+    """Give nginx an OpenSSL configuration of ours, so that the system's cannot skew a result."""
     (folder / "openssl.cnf").write_text(_LOAD_LIBP11 if address else "")
     variables = {"OPENSSL_CONF": str(folder / "openssl.cnf")}
     if address:

@@ -1,4 +1,4 @@
-"""Finding the programs that the benchmark needs, and running those that stay."""
+"""Finding the programs that the benchmark needs, and running its servers."""
 
 import os
 import shutil
@@ -12,6 +12,7 @@ from pathlib import Path
 import cryptoframe as cf
 
 from ..._common.modules import find_module, module_directories
+from .._results import Failure
 
 LIBP11, CLIENT = "libp11's OpenSSL engine", "p11-kit-client.so"
 
@@ -23,10 +24,6 @@ _PACKAGES = {  # on Debian, and on Fedora
     CLIENT: ("p11-kit-modules", "p11-kit-server"),
 }
 _START_SECONDS, _STOP_SECONDS = 60, 10
-
-
-class Failed(Exception):
-    """A row has no rate, for this reason."""
 
 
 def find(name: str) -> Path | None:
@@ -62,7 +59,7 @@ def running(
     log: Path,
     ready: Callable[[], bool],
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """A server that is ready, and that is gone afterwards with all its children."""
+    """Start a server and wait until it is ready. Afterwards, stop it and all its children."""
     with log.open("wb") as output:
         process = subprocess.Popen(
             [str(part) for part in command],
@@ -75,7 +72,7 @@ def running(
     try:
         eventually(lambda: process.poll() is not None or ready(), _START_SECONDS)
         if process.poll() is not None or not ready():
-            raise Failed(f"{log.stem} did not start: {last_line(log) or 'it said nothing'}")
+            raise Failure(f"{log.stem} did not start: {last_line(log) or 'it said nothing'}")
         yield process
     finally:
         try:
@@ -88,8 +85,8 @@ def running(
             process.wait()
 
 
-def eventually(condition: Callable[[], bool], patience: float) -> None:
-    deadline = time.monotonic() + patience
+def eventually(condition: Callable[[], bool], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.01)
 

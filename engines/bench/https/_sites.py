@@ -1,4 +1,4 @@
-"""The contestants: nginx with its key in a file, behind `cryptoframe serve`, or behind p11-kit."""
+"""The sites: nginx with its key in a file, behind `cryptoframe serve`, or behind p11-kit."""
 
 import json
 import os
@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
 from cryptography import x509
@@ -18,11 +17,12 @@ from cryptography.hazmat.primitives import hashes, serialization
 
 import cryptoframe as cf
 
-from ..._common import host_keys
 from ..._common.softhsm import throwaway_token
-from ._load import Burst, load
+from .._measurement import Sample, Served, count_served
+from .._results import Failure
+from ._load import load
 from ._nginx import Nginx, nginx
-from ._programs import Failed, eventually, find, last_line, running
+from ._programs import eventually, find, last_line, running
 
 _CRYPTOFRAME = (sys.executable, "-m", "cryptoframe_cli")
 _LABEL = "https-benchmark"
@@ -32,48 +32,44 @@ _WORKER_SECONDS = 10
 _KEY_URI = f"pkcs11:object={_LABEL};type=private"
 
 
-class Identity:
-    """A throwaway key and its certificate, the same at every site."""
-
-    def __init__(self, spec: cf.KeySpec) -> None:
-        key, now = host_keys.generate(spec), datetime.now(UTC)
+def new_identity(spec: cf.KeySpec) -> dict[str, bytes]:
+    """Make a throwaway key and its certificate, and return the files that every site gets."""
+    with cf.open("software") as software:
+        key = software.generate_key(spec, extractable=True)
+        assert isinstance(key, cf.PrivateKey)
+        signer, now = key.as_cryptography(), datetime.now(UTC)
         name = x509.Name.from_rfc4514_string("CN=localhost")
         days = now - timedelta(days=1), now + timedelta(days=1)
-        draft = x509.CertificateBuilder(name, name, key.public_key(), 1, *days)
-        pem, pkcs8 = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
-        self._files = {
-            "site.crt": draft.sign(key, hashes.SHA256()).public_bytes(pem),
-            _KEY_FILE: key.private_bytes(pem, pkcs8, serialization.NoEncryption()),
-        }
-
-    def write(self, folder: Path) -> None:
-        for name, content in self._files.items():
-            (folder / name).write_bytes(content)
+        draft = x509.CertificateBuilder(name, name, signer.public_key(), 1, *days)
+        certificate = draft.sign(signer, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
+        return {"site.crt": certificate, _KEY_FILE: key.export()}
 
 
 @dataclass(frozen=True)
 class Site:
     nginx: Nginx
     socket: Path | None = None
-    """Of `cryptoframe serve`, the only one that counts its signatures."""
+    """The socket of `cryptoframe serve`. No other holder of the key counts its signatures."""
 
-    def load(self, tls: str, clients: int, requests: int) -> Burst:
+    def load(self, tls: str, clients: int, requests: int) -> Sample:
         try:
             return load(self.nginx, tls, clients, requests)
-        except Failed as failure:
+        except Failure as failure:
             log = self.nginx.folder / _SERVE_LOG
             # libp11 retries a failed signature as raw RSA, and nginx reports only how that ended.
             if self.socket and "CKR_" in (said := last_line(log)):
-                raise Failed(f"{failure}; {said}") from None
+                raise Failure(f"{failure}; {said}") from None
             raise
 
-    def signatures(self) -> list[dict[str, Any]]:
-        """The engine's rows of `stats()` for signing."""
+    def signatures(self) -> Served:
+        if not self.socket:
+            return Served()
         command = [*_CRYPTOFRAME, "stats", "--json", "--socket", str(self.socket)]
         answer = subprocess.run(command, capture_output=True, text=True, check=False)
         if answer.returncode:
-            raise Failed(answer.stderr.strip())
-        return [row for row in json.loads(answer.stdout)["stats"] if row["operation"] == "sign"]
+            raise Failure(answer.stderr.strip())
+        stats = json.loads(answer.stdout)["stats"]
+        return count_served(row for row in stats if row["operation"] == "sign")
 
 
 @contextmanager
@@ -107,7 +103,7 @@ def behind_p11_kit(folder: Path, workers: int) -> Iterator[Site]:
         if subprocess.run(
             importing, env=os.environ | token.environment, capture_output=True, check=False
         ).returncode:
-            raise Failed("softhsm2-util did not import the key")
+            raise Failure("softhsm2-util did not import the key")
         command = [
             *(find("p11-kit"), "server", "--foreground", "--provider", token.module),
             *("--name", socket, f"pkcs11:token={token.label}"),
@@ -121,8 +117,10 @@ def behind_p11_kit(folder: Path, workers: int) -> Iterator[Site]:
 
 
 def _log_in_one_by_one(server: Nginx, count: int) -> None:
-    """A worker logs in at its first handshake. SoftHSM's processes fail if they do so together,
-    and libp11 can then wait for ever. So each makes one while the others are stopped."""
+    """Have each worker make its first handshake, and so log in, while the others are stopped.
+
+    SoftHSM's processes fail if they log in together, and libp11 can then wait for ever.
+    """
     eventually(lambda: len(server.workers()) == count, _WORKER_SECONDS)
     workers = server.workers()
     try:

@@ -1,0 +1,87 @@
+"""What can be timed: the library's algorithms and the hashes, and the cases of each."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+import cryptoframe as cf
+from cryptoframe.provider import algorithms
+
+from ._results import Result
+
+INIT_PER_OP, INIT_ONCE, BATCH = "init-per-op", "init-once", "batch"
+DEFAULT = (
+    *("rsa512", "rsa1024", "rsa2048", "rsa3072", "rsa4096", "dsa512", "dsa1024", "dsa2048"),
+    *("ecdsap256", "ecdsap384", "ed25519", "ecdhp256", "ffdh2048"),
+    *("aes-128-cbc", "aes-128-ctr", "aes-256-gcm", "hmac", "sha256"),
+)
+
+_HASHES = ("sha1", "sha224", "sha256", "sha384", "sha512")
+_SECRET_KEY_OPERATIONS = ("sign", "encrypt")
+_KEY_PAIR_OPERATIONS = ("sign", "verify", "exchange")
+# cmac is in the catalogue once for each size of key. Like openssl speed, this keeps the smallest.
+_CATALOGUE = {each.name: each for each in reversed(algorithms())}
+
+
+@dataclass(frozen=True)
+class Case:
+    """What a row measures, less the engine and the load."""
+
+    algorithm: str
+    operation: str
+    variant: str | None = None
+    bytes: int | None = None
+    batch: int | None = None
+
+    @property
+    def spec(self) -> cf.KeySpec | str:
+        """The spec of the key, or the name of a hash."""
+        return self.algorithm if self.algorithm in _HASHES else _CATALOGUE[self.algorithm].spec
+
+    @property
+    def method(self) -> str:
+        """The operation as `Engine.supports` names it."""
+        return "encryptor" if self.variant == INIT_ONCE else self.operation
+
+    @property
+    def mechanism(self) -> cf.Mechanism | None:
+        """The library's default, unless `openssl speed` does something else."""
+        entry = _CATALOGUE.get(self.algorithm)
+        match default := entry.mechanisms(self.operation)[0] if entry else None:
+            case cf.PSS():
+                return cf.PKCS1v15("sha256")
+            case cf.GCM():
+                return cf.GCM(nonce=bytes(12))
+            case cf.CBC():
+                return cf.CBC(bytes(16), padding=bool((self.bytes or 0) % 16))
+        return default
+
+    def row(self, engine: str, threads: int = 1, processes: int = 1) -> Result:
+        return Result(engine=engine, **asdict(self), threads=threads, processes=processes)
+
+
+def cases(algorithm: str, sizes: Sequence[int], batches: Sequence[int] = ()) -> list[Case]:
+    if algorithm in _HASHES:
+        return [Case(algorithm, "digest", bytes=size) for size in sizes]
+    entry, found = _CATALOGUE[algorithm], []
+    timed = _SECRET_KEY_OPERATIONS if entry.secret else _KEY_PAIR_OPERATIONS
+    for operation in (each for each in timed if each in entry.operations):
+        variants = (INIT_PER_OP, INIT_ONCE) if operation == "encrypt" else (None,)
+        for size in sizes if entry.secret else [None]:
+            found += [Case(algorithm, operation, variant, size) for variant in variants]
+        if operation == "sign" and not entry.secret:
+            found += [Case(algorithm, operation, BATCH, batch=batch) for batch in batches]
+    return found
+
+
+def _names() -> dict[str, list[str]]:
+    names: dict[str, list[str]] = {}
+    groups = {each.name: each.group for each in algorithms()} | dict.fromkeys(_HASHES, "sha")
+    for name, group in groups.items():
+        if cases(name, [1]):
+            names.setdefault(group, []).append(name)
+            names[name] = [name]
+    return names
+
+
+NAMES = _names()
+"""Each name that the command takes, with the algorithms that it stands for."""

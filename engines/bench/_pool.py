@@ -1,0 +1,100 @@
+"""The worker processes of one engine.
+
+Even one caller runs in a process of its own. The progress bar then takes none of its time, each
+token gets its own environment, and a module that crashes or hangs cannot take the run with it.
+"""
+
+import multiprocessing
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from typing import Concatenate, ParamSpec, TypeVar
+
+from .._common.softhsm import environment
+from ._results import Failure
+from ._worker import Worker, serve
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_CLOSE_SECONDS = 3.0
+
+
+class WorkerPool:
+    def __init__(self, spec: str | None, variables: dict[str, str], size: int) -> None:
+        self.name, self.size = "", size
+        self._spec, self._variables = spec, variables
+        self._workers: dict[Connection, BaseProcess] = {}
+
+    def start(self) -> None:
+        context = multiprocessing.get_context("spawn")
+        for _ in range(self.size):
+            ours, theirs = context.Pipe()
+            process = context.Process(target=serve, args=(theirs, self._spec), daemon=True)
+            # The worker inherits this: Ctrl-C is for the parent, which then closes it in order.
+            handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+            try:
+                with environment(self._variables), theirs:
+                    process.start()
+            finally:
+                signal.signal(signal.SIGINT, handler)
+            self._workers[ours] = process
+
+    def open(self) -> None:
+        """Open the engine in one worker at a time, so that a wrong PIN is tried only once."""
+        for pipe in self._workers:
+            [name] = self._call([pipe], Worker.open)
+            self.name = self.name or name
+
+    def call(
+        self, method: Callable[Concatenate[Worker, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> list[T]:
+        """Run a method of `Worker` in every process at once. Raises `Failure`."""
+        return self._call(list(self._workers), method, *args)
+
+    def call_one(
+        self, method: Callable[Concatenate[Worker, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Run a method in one process, for a question that all would answer alike."""
+        return self._call(list(self._workers)[:1], method, *args)[0]
+
+    def restart_if_crashed(self) -> None:
+        if not all(process.is_alive() for process in self._workers.values()):
+            self.close()
+            self.start()
+            self.open()
+
+    def close(self) -> None:
+        """Let the workers close their engines, and kill those that take too long."""
+        workers, self._workers = self._workers, {}
+        for pipe in workers:
+            pipe.close()
+        deadline = time.monotonic() + _CLOSE_SECONDS
+        for process in workers.values():
+            process.join(max(0, deadline - time.monotonic()))
+            process.kill()
+            process.join()
+
+    def _call(self, pipes: list[Connection], method: Callable[..., T], *args: object) -> list[T]:
+        for pipe in pipes:
+            with suppress(OSError):  # a dead worker shows when it does not reply
+                pipe.send((method, args))
+        replies: list[T | Failure] = []
+        for pipe in pipes:
+            try:
+                replies.append(pipe.recv())
+            except (EOFError, OSError):
+                replies.append(_cause_of_death(self._workers[pipe]))
+        if failure := next((each for each in replies if isinstance(each, Failure)), None):
+            raise failure
+        return [each for each in replies if not isinstance(each, Failure)]
+
+
+def _cause_of_death(process: BaseProcess) -> Failure:
+    process.join(_CLOSE_SECONDS)
+    code = process.exitcode or 0
+    how = signal.strsignal(-code) if code < 0 else f"exit status {code}"
+    return Failure(f"the worker process died ({how})")

@@ -1,0 +1,106 @@
+"""A worker process, which opens one engine and does what its `WorkerPool` asks."""
+
+import logging
+from contextlib import suppress
+from multiprocessing.connection import Connection
+
+import cryptoframe as cf
+
+from ._callers import Callers
+from ._cases import Case
+from ._measurement import Sample, Served, count_served
+from ._results import UNSUPPORTED, Failure
+from ._workloads import MESSAGE_BYTES, Evidence, TimedKey, Workload, make_key
+
+
+class Worker:
+    _engine: cf.Engine
+    _callers: Callers
+
+    def __init__(self, spec: str | None) -> None:
+        self._spec = spec
+        self._keys: dict[str, TimedKey] = {}
+        self._workloads: dict[Case, Workload] = {}
+
+    def open(self) -> str:
+        self._engine = cf.open(self._spec, allow_weak=True)
+        return self._engine.name
+
+    def supports(self, case: Case) -> bool:
+        return self._engine.supports(case.spec, case.mechanism, operation=case.method)
+
+    def predict(self, case: Case, threads: int) -> cf.Prediction | None:
+        return _predict(self._engine, case, threads)
+
+    def predict_members(self, case: Case, threads: int) -> dict[str, cf.Prediction]:
+        return _predict_members(self._engine, case, threads)
+
+    def prepare(self, case: Case) -> None:
+        if case.algorithm not in self._keys:
+            self._workloads, self._keys = {}, {}  # this releases the last algorithm's key
+            self._keys[case.algorithm] = make_key(self._engine, case.spec)
+        self._workloads[case] = Workload(self._engine, self._keys[case.algorithm], case)
+
+    def warm_up(self, case: Case, threads: int, seconds: float) -> None:
+        """Start the callers, and return when all of them are ready for `measure`."""
+        self._cancel()
+        self._served_before = count_served(self._engine.stats())
+        self._callers = Callers(self._workloads[case], threads, seconds)
+
+    def measure(self, seconds: float) -> tuple[Sample, Served, set[Evidence]]:
+        sample, evidence = self._callers.run(seconds)
+        return sample, count_served(self._engine.stats()) - self._served_before, evidence
+
+    def close(self) -> None:
+        self._cancel()
+        if hasattr(self, "_engine"):
+            self._engine.close()
+
+    def _cancel(self) -> None:
+        """Release callers that still wait because another worker's warm-up failed."""
+        if hasattr(self, "_callers"):
+            self._callers.cancel()
+
+
+def serve(parent: Connection, spec: str | None) -> None:
+    """Answer the parent's calls of `Worker`'s methods until it hangs up."""
+    # A metaslot would log its fallbacks across the progress bar. The rows report them.
+    logging.getLogger(cf.__name__).addHandler(logging.NullHandler())
+    worker = Worker(spec)
+    with suppress(EOFError, OSError):
+        while True:
+            method, arguments = parent.recv()
+            try:
+                reply = method(worker, *arguments)
+            except Exception as error:
+                reply = _as_failure(error)
+            parent.send(reply)
+    with suppress(cf.Error):  # the rows already say what is wrong with the engine
+        worker.close()
+
+
+def _as_failure(error: Exception) -> Failure:
+    if isinstance(error, cf.Unsupported):
+        return Failure(str(error), UNSUPPORTED)
+    expected = isinstance(error, cf.Error | Failure)
+    return Failure(str(error) if expected else f"{type(error).__name__}: {error}")
+
+
+def _predict(engine: cf.Engine, case: Case, threads: int) -> cf.Prediction | None:
+    if isinstance(case.spec, str):
+        return None
+    size = case.bytes or MESSAGE_BYTES
+    return engine.predict(
+        case.spec, case.mechanism, operation=case.method, size=size, threads=threads
+    )
+
+
+def _predict_members(engine: cf.Engine, case: Case, threads: int) -> dict[str, cf.Prediction]:
+    """Say what each simulator in a metaslot would do if it had all the calls."""
+    predictions: dict[str, cf.Prediction] = {}
+    for member in engine.engines if isinstance(engine, cf.Metaslot) else ():
+        predictions |= _predict_members(member, case, threads)
+        with suppress(cf.Error):
+            if prediction := _predict(member, case, threads):
+                predictions[member.name] = prediction
+    return predictions

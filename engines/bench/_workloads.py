@@ -1,0 +1,145 @@
+"""Each case as a call to be timed, and the evidence by which its output is checked."""
+
+import os
+import random
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+import cryptoframe as cf
+
+from ._cases import INIT_ONCE, Case
+from ._results import Failure
+
+MESSAGE_BYTES = 32
+CHECKED_UPDATES = 2
+_CHECKED_IN_A_BATCH = 8
+_GCM_MESSAGE_LIMIT = 1 << 30
+
+
+class TimedKey(NamedTuple):
+    key: Any = None
+    """The private or secret key, which has the methods that its cases name. A hash has none."""
+    known: bytes | None = b""
+    """The public key or the secret's value, or None if no other engine can know it."""
+
+
+class Evidence(NamedTuple):
+    """What another engine needs in order to check one output."""
+
+    output: bytes
+    key: bytes
+    peer: bytes = b""
+    """The other party's private key, in a key agreement."""
+    position: int | None = None
+    """The message's place in its batch."""
+    updates: int = 0
+    tail: bytes = b""
+    """What the timed stream gave for the last of its `updates`."""
+
+
+def make_key(engine: cf.Engine, spec: cf.KeySpec | str) -> TimedKey:
+    """Make a temporary key. Some engines can only generate one, and others only import it."""
+    if isinstance(spec, str):
+        return TimedKey()
+    if isinstance(spec, cf.AES | cf.HMACKey):
+        with suppress(cf.Unsupported, cf.PermissionDenied):
+            value = os.urandom(spec.bits // 8)
+            return TimedKey(engine.import_secret(spec, value), value)
+        with suppress(cf.Unsupported, cf.PermissionDenied):
+            secret = engine.generate_key(spec, extractable=True)
+            return TimedKey(secret, secret.export())
+        return TimedKey(engine.generate_key(spec), None)
+    key: Any
+    if engine.supports(spec, operation="generate") or not engine.supports(spec, operation="import"):
+        key = engine.generate_key(spec)
+    else:
+        with cf.open("software", allow_weak=True) as software:
+            key = engine.import_key(software.generate_key(spec, extractable=True).export())
+    return TimedKey(key, key.public_key().der())
+
+
+def message(case: Case, position: int | None = None) -> bytes:
+    """Return the input. Those of a batch differ, so that signatures out of order are noticed."""
+    if position is not None:
+        return position.to_bytes(MESSAGE_BYTES)
+    size = case.bytes or MESSAGE_BYTES
+    return (bytes(range(251)) * (size // 251 + 1))[:size]
+
+
+class Workload:
+    """One case on one key. It is tried once, so that a refusal comes before the timing."""
+
+    def __init__(self, engine: cf.Engine, timed: TimedKey, case: Case) -> None:
+        self.case, self._timed = case, timed
+        self._peer = self._known_output = b""
+        self._data = data = message(case)
+        key, mechanism = timed.key, case.mechanism
+        self._call: Callable[[], object]
+        if isinstance(case.spec, str):
+            self._call = partial(engine.digest, data, case.spec)
+        elif case.operation == "exchange":
+            with cf.open("software") as software:
+                peer: Any = software.generate_key(case.spec, extractable=True)
+                self._peer, self._call = peer.export(), partial(key.exchange, peer.public_key())
+        elif case.operation == "verify":
+            self._known_output = signature = key.sign(data, mechanism)
+            self._call = partial(key.public_key().verify, signature, data, mechanism)
+            _require_refused(partial(key.public_key().verify, signature, data + b"!", mechanism))
+        elif case.batch:
+            messages = [message(case, position) for position in range(case.batch)]
+            self._call = partial(key.sign_many, messages, mechanism)
+            key.sign_many(messages[:1], mechanism)
+        elif case.variant == INIT_ONCE:
+            with key.encryptor(mechanism) as stream:
+                pieces = [stream.update(data) for _ in range(CHECKED_UPDATES)]
+                self._known_output = b"".join(pieces) + stream.finalize()
+        else:
+            self._call = partial(getattr(key, case.operation), data, mechanism)
+        if not case.batch and case.variant != INIT_ONCE:
+            self._call()
+
+    @contextmanager
+    def caller(self) -> Iterator[Callable[[], object]]:
+        """Give one thread the call that it is to time."""
+        key, data, mechanism = self._timed.key, self._data, self.case.mechanism
+        if self.case.variant != INIT_ONCE:
+            yield self._call
+        elif isinstance(mechanism, cf.GCM):
+            with closing(_gcm_updates(key, data, mechanism)) as updates:
+                yield updates.__next__
+        else:
+            with closing(key.encryptor(mechanism)) as stream:
+                yield partial(stream.update, data)
+
+    def evidence(self, calls: int, output: Any) -> set[Evidence]:
+        """Describe a caller's last output. For a verification, its signature is checked."""
+        case, key = self.case, self._timed.known
+        if key is None:
+            return set()
+        if case.batch:
+            if len(output) != case.batch:
+                raise Failure(f"{case.batch} messages were given {len(output)} signatures")
+            others = random.choices(range(case.batch), k=_CHECKED_IN_A_BATCH - 2)
+            return {Evidence(output[at], key, position=at) for at in (0, case.batch - 1, *others)}
+        if case.variant != INIT_ONCE:
+            return {Evidence(self._known_output or output, key, self._peer)}
+        if isinstance(case.mechanism, cf.GCM):
+            calls = 1 + (calls - 1) % (_GCM_MESSAGE_LIMIT // len(self._data))
+        return {Evidence(self._known_output, key, updates=calls, tail=output)}
+
+
+def _require_refused(verify_forgery: Callable[[], object]) -> None:
+    with suppress(cf.InvalidSignature):
+        verify_forgery()
+        raise Failure("the engine accepted a signature for another message")
+
+
+def _gcm_updates(key: cf.SecretKey, data: bytes, gcm: cf.GCM) -> Generator[bytes, None, None]:
+    """Update a stream without end. A GCM message has a limit, at which the next one begins."""
+    while True:
+        with closing(key.encryptor(gcm)) as stream:
+            for _ in range(_GCM_MESSAGE_LIMIT // len(data)):
+                yield stream.update(data)
+            stream.finalize()

@@ -1,0 +1,82 @@
+"""`python -m engines.bench`: from the options to a run, its reports and its exit status."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
+
+from .._cases import DEFAULT, cases
+from .._checker import unchecked
+from .._driver import Benchmark, Plan
+from .._pool import WorkerPool
+from .._results import MODEL, WALL, Finding, Result
+from ..compare import OpenSSL
+from ..report import Report
+from ._options import parse
+from .shared import FAILED, THROWAWAY_SPECS, distinct, publish, resolve, run, say
+
+_DEFAULT_RUN_SECONDS = 28.0
+_ONLY_SOFTHSM = Finding(
+    "The throwaway pkcs11 token is SoftHSM, which runs on this host's CPU.",
+    evidence="It shows what going through PKCS#11 costs, not what a hardware HSM does.",
+)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = parse(arguments)
+    rows: list[Result] = []
+    status = run(lambda resources: _measure(options, rows, resources))
+    if status == FAILED:
+        return status
+    if not rows and not any(source.results for source in options.sources):
+        if not status:
+            lack = (
+                "no engine has a model of"
+                if options.engine
+                else "the files to compare have none of"
+            )
+            say(f"error: {lack} these algorithms")
+        return status or FAILED
+    findings = list(unchecked(rows))
+    if options.clock != MODEL and set(options.engine) & set(THROWAWAY_SPECS):
+        findings.append(_ONLY_SOFTHSM)
+    engines = {row.engine for row in rows}
+    openssl = [name for name in engines if name.startswith("openssl ")]
+    baseline = openssl[0] if openssl and "software" not in engines else "software"
+    report = Report(rows, findings, options.sources, baseline, interrupted=bool(status))
+    return publish(report, options, status)
+
+
+def _measure(options: argparse.Namespace, rows: list[Result], resources: ExitStack) -> None:
+    """Run the benchmark, and add its rows to `rows` even if it is interrupted."""
+    callers = [threads * options.multi for threads in options.threads]
+    openssl = OpenSSL(callers) if options.openssl else None
+    pools = [WorkerPool(*resolve(spec, resources), options.multi) for spec in options.engine]
+    for pool in pools:
+        resources.callback(pool.close)
+        pool.start()
+    for pool in pools:
+        pool.open()
+    for pool, name in zip(pools, distinct([pool.name for pool in pools]), strict=True):
+        pool.name = name
+    plan = Plan(
+        cases=[cases(name, options.bytes, options.batch) for name in options.algorithms or DEFAULT],
+        threads=options.threads,
+        clocks=[options.clock] if options.clock else [WALL, MODEL],
+        seconds=options.seconds or 1.0,
+        budget=None if options.algorithms or options.seconds else _DEFAULT_RUN_SECONDS,
+        baseline=openssl.time if openssl else None,
+    )
+    benchmark = Benchmark(plan)
+    columns = "{task.description:12}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    console = Console(stderr=True)
+    bar = Progress(*columns, console=console, transient=True, disable=not sys.stderr.isatty())
+    task = resources.enter_context(bar).add_task("starting", total=1)
+    try:
+        benchmark.run(pools, lambda name, done: bar.update(task, description=name, completed=done))
+    finally:
+        everything = benchmark.rows + (openssl.rows if openssl else [])
+        rows += sorted(everything, key=lambda row: row.clock == MODEL)

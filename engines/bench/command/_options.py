@@ -1,0 +1,89 @@
+"""The command line."""
+
+import argparse
+import difflib
+import math
+import sys
+import textwrap
+from collections.abc import Sequence
+from contextlib import suppress
+
+from ..._common.terminal import Parser
+from .._cases import DEFAULT, NAMES, cases
+from .._results import MODEL, WALL
+from .shared import add_output_options, count, list_of, read_sources
+
+# Scripts may shorten these, so a later flag must not make `--b` or `--c` ambiguous.
+_MAY_BE_SHORTENED = (
+    *("--engine", "--threads", "--multi", "--seconds", "--bytes", "--json", "--csv", "--help"),
+    *("-engine", "-multi", "-seconds", "-bytes", "-evp", "-elapsed"),
+)
+
+
+def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    parser = _parser()
+    given = sys.argv[1:] if arguments is None else arguments
+    options = parser.parse_intermixed_args([_in_full(word) for word in given])
+    named = options.algorithms + options.evp
+    options.algorithms = list(dict.fromkeys(each for name in named for each in NAMES[name]))
+    if options.clock == MODEL and (options.batch or options.openssl):
+        parser.error("--batch and --openssl measure, which --clock model rules out")
+    batches = (case for name in options.algorithms or DEFAULT for case in cases(name, [], [1]))
+    if options.batch and not any(case.batch for case in batches):
+        parser.error("--batch times signatures: name an algorithm that makes them, such as rsa2048")
+    options.sources = read_sources(parser, options, options.algorithms)
+    # Files to compare are enough by themselves. None is the default engine.
+    options.engine = list(dict.fromkeys(options.engine or ([] if options.sources else [None])))
+    return options
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = Parser(
+        prog="python -m engines.bench",
+        description="Time cryptoframe's engines, over elapsed time, and check what they compute.",
+        epilog=textwrap.fill(f"algorithms: {' '.join(NAMES)}", break_on_hyphens=False),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    help = "as openssl speed spells it; with none, a selection that takes about 30 s"
+    add("algorithms", nargs="*", type=_algorithm, metavar="ALGORITHM", help=help)
+    help = "a spec or a configured name; repeat to compare; plain pkcs11 is a throwaway token"
+    add("--engine", "-engine", action="append", metavar="SPEC", help=help)
+    help = "callers in each process, a row for each number (default 1)"
+    add("--threads", type=list_of(count(1024)), default=[1], metavar="N,...", help=help)
+    add("--multi", "-multi", type=count(256), default=1, metavar="N", help="processes (default 1)")
+    add("--seconds", "-seconds", type=_positive, metavar="S", help="timed for each row (default 1)")
+    help = "of one AES, MAC or digest operation (default 8192)"
+    sizes = list_of(count(1 << 26))
+    add("--bytes", "-bytes", type=sizes, default=[8192], metavar="N,...", help=help)
+    help = "also time sign_many, with a row for each size of batch"
+    add("--batch", type=list_of(count(1 << 22)), default=[], metavar="N,...", help=help)
+    help = "only measure, or only ask simulated devices' models (default: both)"
+    add("--clock", choices=(WALL, MODEL), help=help)
+    add("--openssl", action="store_true", help="also run openssl speed -elapsed, as a baseline")
+    add_output_options(parser)
+    help = "names an algorithm"
+    add("-evp", action="append", type=_algorithm, default=[], metavar="ALGORITHM", help=help)
+    add("-elapsed", action="store_true", help="has no effect: time is always elapsed time")
+    return parser
+
+
+def _in_full(word: str) -> str:
+    start, equals, value = word.partition("=")
+    flags = [flag for flag in _MAY_BE_SHORTENED if flag.startswith(start)]
+    return flags[0] + equals + value if len(flags) == 1 else word
+
+
+def _algorithm(text: str) -> str:
+    if text.lower() in NAMES:
+        return text.lower()
+    close = difflib.get_close_matches(text.lower(), NAMES)
+    advice = f"did you mean {' or '.join(close)}?" if close else "--help lists them"
+    raise argparse.ArgumentTypeError(f"there is no algorithm {text!r}; {advice}")
+
+
+def _positive(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number, such as 0.5")

@@ -1,0 +1,119 @@
+"""Measuring the sites in turn, and proving who signed."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from itertools import product
+from pathlib import Path
+
+import cryptoframe as cf
+
+from .._cases import Case
+from .._measurement import Measurement, by_engine, fallback_reasons
+from .._results import UNSUPPORTED, Failure, Finding, Result
+from ._load import split
+from ._sites import Site, new_identity
+
+ALGORITHMS: dict[str, cf.KeySpec] = {
+    **{f"rsa{bits}": cf.RSA(bits) for bits in (2048, 3072, 4096)},
+    **{f"ecdsap{bits}": cf.EC(f"P-{bits}") for bits in (256, 384)},
+}
+_MAX_REPEATS = 10
+_WARM_UP_PER_CLIENT = 3
+
+
+@dataclass(frozen=True)
+class Target:
+    """A way of holding nginx's key. `refusals` says why it cannot use some algorithms."""
+
+    name: str
+    start: Callable[[Path, int], AbstractContextManager[Site]]
+    refusals: dict[str, str] = field(default_factory=dict)
+    device: str | None = None
+
+
+class HandshakeBenchmark:
+    def __init__(self, tls: Sequence[str], clients: Sequence[int], requests: int, workers: int):
+        self._tls, self._clients, self._requests, self._workers = tls, clients, requests, workers
+        self.rows: list[Result] = []
+        why = "A worker waits for its signature, so no engine saw more callers at once."
+        self.findings = [Finding(f"Each nginx had worker_processes {workers}.", evidence=why)]
+
+    def run(self, targets: Sequence[Target], algorithm: str) -> None:
+        files = new_identity(ALGORITHMS[algorithm])
+        with ExitStack() as stack:
+            sites = [(each, self._start(each, algorithm, files, stack)) for each in targets]
+            for tls, clients in product(self._tls, self._clients):
+                case = Case(algorithm, "handshake", f"tls{tls}")
+                running, measurements = [], []
+                for target, site in sites:
+                    row = case.row(target.name, clients)
+                    measurement = Measurement(replace(row, cpu_seconds=None, device=target.device))
+                    measurements.append(measurement)
+                    if isinstance(site, Failure):
+                        measurement.failure = site
+                    else:
+                        running.append((site, measurement))
+                self._measure(running, tls, clients)
+                self.rows += [each.result() for each in measurements]
+
+    def _start(
+        self, target: Target, algorithm: str, files: dict[str, bytes], stack: ExitStack
+    ) -> Site | Failure:
+        if reason := target.refusals.get(algorithm):
+            return Failure(reason, UNSUPPORTED)
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cryptoframe-")))
+        for name, content in files.items():
+            (folder / name).write_bytes(content)
+        try:
+            return stack.enter_context(target.start(folder, self._workers))
+        except Failure as failure:
+            return failure
+
+    def _measure(self, sites: list[tuple[Site, Measurement]], tls: str, clients: int) -> None:
+        """Load the sites in short turns, so that noise falls on all alike."""
+        repeats = max(1, min(_MAX_REPEATS, self._requests // (50 * clients)))
+        for site, measurement in sites:
+            with _recording_failure(measurement):
+                site.load(tls, clients, _WARM_UP_PER_CLIENT * clients)
+                measurement.served.subtract(site.signatures())
+        for repeat, requests in enumerate(split(self._requests, repeats)):
+            for site, measurement in sites[:: -1 if repeat % 2 else 1]:
+                if not measurement.failure:
+                    with _recording_failure(measurement):
+                        measurement.add([site.load(tls, clients, requests)])
+        for site, measurement in sites:
+            if not measurement.failure:
+                with _recording_failure(measurement):
+                    measurement.served += site.signatures()
+                    self.findings += _prove_offload(measurement) if site.socket else []
+                    measurement.row = replace(measurement.row, checked_by="ab")
+
+
+@contextmanager
+def _recording_failure(measurement: Measurement) -> Iterator[None]:
+    try:
+        yield
+    except Failure as failure:
+        measurement.failure = failure
+
+
+def _prove_offload(measurement: Measurement) -> Iterator[Finding]:
+    row, signers, total = measurement.row, by_engine(measurement.served), measurement.ops
+    if signers.total() != total:
+        raise Failure(
+            f"the offload is not proved: nginx made {total:,} full handshakes, but the engine"
+            f" made {signers.total():,} signatures"
+        )
+    case = f"{row.algorithm} {row.variant} on {row.engine}, {row.threads} at once"
+    counts = " and ".join(f"{name} made {count:,}" for name, count in signers.items())
+    yield Finding(
+        f"{case}: every handshake was signed through cryptoframe serve.",
+        evidence=f"nginx logged {total:,} full handshakes, and {counts} signatures.",
+    )
+    for reason in fallback_reasons(measurement.served):
+        skipped, _, why = reason.partition(": ")
+        served = f"only {signers[skipped]:,}" if signers[skipped] else "none"
+        text = f"{case}: {skipped} served {served} of the {total:,} handshakes, because {why}."
+        yield Finding(text, warning=True)

@@ -1,0 +1,104 @@
+"""From rows to everything that a benchmark writes: tables, findings, JSON, CSV and HTML."""
+
+import csv
+import io
+import json
+import os
+import platform
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict, fields
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+
+from cryptography.hazmat.backends.openssl import backend
+from rich.console import Console
+
+from .._results import ERROR, FORMAT, PERCENTILES, Finding, Result, Source
+from . import _terminal, html
+from ._analysis import Analysis
+from ._findings import draw_findings
+
+_PACKAGES = ("cryptoframe", "cryptography", "python-pkcs11", "gmpy2")
+
+
+class Report:
+    """`findings` are added to those drawn from the rows, which compare engines with `baseline`."""
+
+    def __init__(
+        self,
+        rows: Sequence[Result],
+        findings: Sequence[Finding] = (),
+        sources: Sequence[Source] = (),
+        baseline: str | None = None,
+        interrupted: bool = False,
+    ) -> None:
+        self._sources, self._interrupted, self._host = sources, interrupted, _describe_host()
+        self._rows = [*rows, *(row for source in sources for row in source.results)]
+        self._analysis = Analysis(self._rows, usable_cores(), baseline)
+        given = [*findings, *(each for source in sources for each in source.findings)]
+        if interrupted:
+            given.append(Finding("The run was interrupted, so rows are missing.", warning=True))
+        self.has_errors = any(row.status == ERROR for row in rows)
+        self.topics = draw_findings(self._analysis, given)
+
+    def json(self) -> str:
+        report = {
+            "format": FORMAT,
+            "host": self._host,
+            "interrupted": self._interrupted,
+            "results": [asdict(row) for row in self._rows],
+            "findings": [asdict(each) for topic in self.topics.values() for each in topic],
+        }
+        return json.dumps(report, indent=2) + "\n"
+
+    def csv(self) -> str:
+        replaced = {"latency": PERCENTILES, "repeats": ()}
+        columns = [each for f in fields(Result) for each in replaced.get(f.name, [f.name])]
+        text = io.StringIO()
+        writer = csv.DictWriter(text, ["format", *columns], extrasaction="ignore")
+        writer.writeheader()
+        for row in self._rows:
+            values = {"format": FORMAT} | asdict(row) | dict(row.latency or {})
+            writer.writerow({name: _csv_cell(value) for name, value in values.items()})
+        return text.getvalue()
+
+    def html(self) -> str:
+        return html.render(self._analysis, self.topics, self._host, self._sources)
+
+    def text(self, console: Console) -> str:
+        """Return the tables and findings, in the console's width and colours."""
+        with console.capture() as capture:
+            _terminal.show(self._analysis, self.topics, console)
+        return capture.get()
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _describe_host() -> dict[str, object]:
+    model = None
+    with suppress(OSError):
+        model = re.search(r"(?m)^model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return {
+        "time": datetime.now(UTC).isoformat(timespec="seconds"),
+        "cpu": model[1].strip() if model else platform.processor() or platform.machine(),
+        "cores": usable_cores(),
+        "platform": platform.platform(),
+        "python": platform.python_version(),
+        "openssl": backend.openssl_version_text(),
+        "packages": {name: version(name) for name in _PACKAGES},
+    }
+
+
+def _csv_cell(value: object) -> object:
+    if isinstance(value, bool):
+        return json.dumps(value)
+    if isinstance(value, dict | list | tuple):
+        return json.dumps(value, ensure_ascii=False) if value else None
+    # A spreadsheet would run text that begins like a formula, and a token chooses some of ours.
+    formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{value}" if formula else value

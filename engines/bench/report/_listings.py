@@ -1,0 +1,124 @@
+"""Every row as a line of text cells with its notes, for the terminal and the page alike."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from .._cases import BATCH, INIT_ONCE, INIT_PER_OP
+from .._results import IMPORTED, MODEL, OK, PERCENTILES, WALL, Result
+from ._analysis import Analysis, Series, Task, grouped
+from ._words import cause, caveat, duration, fell_back, number, servers
+
+Line = dict[str, str]
+
+TEXT_COLUMNS = ("algorithm", "operation", "engine", "clock", "notes")
+_LEGENDS = {
+    WALL: "clock wall: measured here. CPU: 100% is one core. Latency: p50 to p99.",
+    MODEL: "clock model: virtual time. units, CPU: how busy, of all that the modelled machine has. "
+    "wait: for a unit.",
+    IMPORTED: "clock imported: read from the file.",
+}
+
+
+class Listing(NamedTuple):
+    """The rows of one clock, or of one imported file."""
+
+    clock: str
+    source: str | None
+    lines: list[Line]
+    footnotes: list[str]
+
+
+def listings(analysis: Analysis) -> Iterator[Listing]:
+    for (clock, source), rows in grouped(analysis.rows, lambda r: (r.clock, r.source)).items():
+        rows = [row for group in grouped(rows, lambda r: _load(r)[:2]).values() for row in group]
+        # An imported rate is there to be compared with this run's. A modelled one stands apart.
+        first = _owner(analysis.rows[0] if clock == IMPORTED else rows[0])
+        first = _owner(rows[0]) if first.modelled else first
+        bases = {_load(row): row.rate for row in analysis.rows if _owner(row) == first}
+        footnotes = list(dict.fromkeys(each for row in rows for each in _aliases(row, analysis)))
+        if any(_owner(row) != first and _load(row) in bases for row in rows):
+            where = "" if first.source == source else f" in {first.source or 'this run'}"
+            footnotes.append(f"ratio: to {analysis.short[first.engine]}{where}")
+        else:
+            bases = {}
+        marks: dict[str, str] = {}
+        lines = [_line(row, analysis, bases.get(_load(row)), marks) for row in rows]
+        footnotes += [_LEGENDS[clock], *(f"{mark} {note}" for note, mark in marks.items())]
+        yield Listing(clock, source, without_empty_columns(lines), footnotes)
+
+
+def without_empty_columns(lines: list[Line]) -> list[Line]:
+    columns = [name for name in lines[0] if any(line[name] for line in lines)]
+    return [{name: line[name] for name in columns} for line in lines]
+
+
+def heading(row: Result, analysis: Analysis) -> Line:
+    implied = row.variant in (INIT_PER_OP, INIT_ONCE) and row.operation == "encrypt"
+    words = [None if implied else row.operation, None if row.variant == BATCH else row.variant]
+    return {
+        "algorithm": row.algorithm,
+        "operation": " ".join(filter(None, words)),
+        "bytes": str(row.bytes or ""),
+        "batch": str(row.batch or ""),
+        "engine": analysis.short[row.engine],
+        "processes": str(row.processes),
+        "threads": str(row.threads),
+    }
+
+
+def _line(row: Result, analysis: Analysis, base: float | None, marks: dict[str, str]) -> Line:
+    """Return the row's cells. Notes that are new are numbered and added to `marks`."""
+    ratio = row.rate / base if base else 0
+    whose = "" if row.rate else f"{analysis.short[row.engine]}: "
+    notes = [marks.setdefault(whose + note, f"[{len(marks) + 1}]") for note in _notes(row)]
+    return heading(row, analysis) | {
+        "ops/s": number(row.rate) if row.rate else row.status,
+        "MB/s": number(row.rate * row.bytes / 1e6) if row.rate and row.bytes else "",
+        "ratio": f"{ratio:.2f}" if ratio >= 0.01 else f"{ratio:.1g}" if ratio else "",
+        "spread": _percent(row.spread),
+        "units": _percent(row.unit_utilisation),
+        "CPU": _percent(row.busy_cores if row.cpu_utilisation is None else row.cpu_utilisation),
+        "wait": "" if row.queue_wait is None else duration(row.queue_wait),
+        **{rank: duration(row.latency[rank]) if row.latency else "" for rank in PERCENTILES},
+        "clock": row.clock,
+        "notes": "".join(notes),
+    }
+
+
+def _notes(row: Result) -> Iterator[str]:
+    """Leave out what the row itself shows, so that rows with one cause share a note."""
+    if row.status != OK:
+        yield cause(row)
+    if row.fallback_reason:
+        yield f"{fell_back(row)}: {row.fallback_reason}"
+    elif row.served_by and not all(row.engine.startswith(each) for each in row.served_by):
+        yield f"served by {servers(row)}"
+    if doubt := caveat(row):
+        yield doubt.note
+    if row.source_clock == MODEL:
+        yield "modelled, not measured"
+    elif row.kept_up:
+        yield f"a simulated {row.device}, paced in real time"
+    elif row.status == OK and row.device and row.clock != MODEL and row.kept_up is None:
+        yield f"a simulator on this host: not the speed of a real {row.device}"
+    yield from row.notes
+
+
+def _aliases(row: Result, analysis: Analysis) -> Iterator[str]:
+    if (short := analysis.short[row.engine]) != row.engine:
+        yield f"{short} is {row.engine}"
+    if row.device and Series.of(row).modelled:
+        yield f"{short} models the {row.device}"
+
+
+def _owner(row: Result) -> Series:
+    """Return the row's series, whichever of a metaslot's members served it."""
+    return Series.of(row)._replace(simulated=None)
+
+
+def _load(row: Result) -> tuple[object, ...]:
+    return Task.of(row), row.batch, row.callers
+
+
+def _percent(value: float | None) -> str:
+    return "" if value is None else f"{value:.0%}"
