@@ -154,8 +154,8 @@ def test_what_cannot_be_read_says_why(software, files):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        (("genpkey", "-algorithm", "x25519"), "X25519"),
-        (("ecparam", "-genkey", "-name", "secp256k1"), "secp256k1"),
+        (("genpkey", "-algorithm", "x448"), "X448"),
+        (("ecparam", "-genkey", "-name", "brainpoolP256r1"), "brainpoolP256r1"),
         (("genpkey", "-algorithm", "DH", "-pkeyopt", "group:modp_2048"), "ffdhe2048"),
     ],
 )

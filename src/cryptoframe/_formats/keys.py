@@ -1,181 +1,138 @@
-"""Reading keys and certificates, as people save them, and writing keys."""
+"""Reading key files, as people save them, and writing them."""
 
 from __future__ import annotations
 
-import codecs
+import logging
 import re
-import warnings
 from collections.abc import Callable
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from asn1crypto import parser, pem
+from asn1crypto.pem import armor
 from cryptography import x509
-from cryptography.exceptions import InternalError, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.serialization import pkcs12
-from cryptography.utils import CryptographyDeprecationWarning
 
 from .._algorithms.pyca_adapter import Adapter, is_private_key, is_public_key
-from .._errors import AuthenticationFailed, InvalidInput, Unsupported
+from .._errors import InvalidInput, Unsupported
 from .._util.arguments import as_bytes
-from . import openssh
+from . import certificates, der, encrypted_keys, openssh, pem, pkcs12
+from .limits import MAX_FILE_BYTES, ignore_warnings, parsing
 from .pbes2 import PasswordKey
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
 
-MAX_FILE_BYTES = 1 << 20
+    AnyKey = PrivateKeyTypes | PublicKeyTypes
+    ReadChain = Callable[[], list[x509.Certificate]]
 
-_BOUNDARY = re.compile(rb"-----(BEGIN|END) ([A-Z0-9 ]{1,40})-----")
-# A SEQUENCE that begins with version 3, as no other form of a key does.
+__all__ = ["MAX_FILE_BYTES", "dump", "load", "load_with_chain"]
+
+log = logging.getLogger("cryptoframe")
+
+# A SEQUENCE that begins with version 3, as no other form does. It matches a cut file too.
 _PKCS12 = re.compile(rb"\x30[\x00-\x83].{0,3}?\x02\x01\x03\x30", re.DOTALL)
-_UNREADABLE = (ValueError, NotImplementedError, InternalError, x509.InvalidVersion)
+_PRIVATE = *der.PRIVATE_FORMS, "encrypted"
+_PUBLIC = "public", "RSA public"
 
 
-def load(data: Any, password: bytes | None) -> PrivateKeyTypes | PublicKeyTypes:
-    """The key in a file or pyca's object: a private key first, else a public or certified one."""
-    # pyca warns about DSA and DH keys. `catch_warnings` is not thread-safe; this filter is narrow.
-    warnings.filterwarnings("ignore", category=CryptographyDeprecationWarning, module=__name__)
-    warnings.filterwarnings("ignore", "PKCS#12 bundle could not be parsed as DER", module=__name__)
-    warnings.filterwarnings("ignore", "SSH DSA key", CryptographyDeprecationWarning)
-    try:
-        return _load(data, password)
-    except UnsupportedAlgorithm as error:
-        raise Unsupported(f"the key cannot be used: {error}") from None
+def load(data: object, password: bytes | None) -> AnyKey:
+    """Return the key in a file or pyca's object: private first, else public, else certified."""
+    return _load(data, password)[0]
+
+
+def load_with_chain(data: object, password: bytes | None) -> tuple[AnyKey, list[x509.Certificate]]:
+    """Return the key as `load` does, and the file's certificates in issuing order."""
+    key, read_chain = _load(data, password)
+    found = read_chain()
+    public = key.public_key() if hasattr(key, "public_key") else key
+    chain = certificates.in_issuing_order(found, public)
+    if found and not chain:
+        log.warning("the file's certificates are left out, since none of them is for its key")
+    return key, chain
 
 
 def dump(key: PrivateKeyTypes, password: bytes | None) -> bytes:
-    """PKCS#8 PEM."""
+    """Return the key as PKCS#8 in PEM."""
     plain = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    der = key.private_bytes(serialization.Encoding.DER, *plain)
+    encoded = key.private_bytes(serialization.Encoding.DER, *plain)
     if password is None:
-        return bytes(pem.armor("PRIVATE KEY", der))
-    return bytes(pem.armor("ENCRYPTED PRIVATE KEY", PasswordKey(password).encrypt(der)))
+        return bytes(armor("PRIVATE KEY", encoded))
+    return bytes(armor("ENCRYPTED PRIVATE KEY", PasswordKey(password).encrypt(encoded)))
 
 
-def _load(data: Any, password: bytes | None) -> PrivateKeyTypes | PublicKeyTypes:
+def _load(data: Any, password: bytes | None) -> tuple[AnyKey, ReadChain]:
+    """The certificates are read only on request, so that a damaged one does not hide the key."""
+    ignore_warnings()
     if isinstance(data, Adapter):
         data.private_numbers()  # which refuses
     if isinstance(data, x509.Certificate):
-        return data.public_key()
+        return _certified([data])
     if is_private_key(data) or is_public_key(data):
-        key: PrivateKeyTypes | PublicKeyTypes = data
-        return key
+        return data, list
     content = as_bytes(data, "a key that is not one of pyca's objects", MAX_FILE_BYTES)
     if _PKCS12.match(content):
-        return _from_pkcs12(_without_line_end(content), password)
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        content = content.decode("utf-16", errors="replace").encode()
-    if blocks := _pem_blocks(content):
+        key, found = pkcs12.load(content, password)
+        return (key, found.copy) if key else _certified(certificates.in_issuing_order(found))
+    if blocks := pem.blocks(content):
         return _from_pem(blocks, password)
-    ssh_key: PublicKeyTypes | None = openssh.public_key(content)
-    return ssh_key or _from_der(_without_line_end(content), password)
-
-
-def _without_line_end(content: bytes) -> bytes:
-    """DER may end in a byte that looks like one, so its stated length decides."""
-    with suppress(ValueError):
-        if not content[(end := parser.peek(content)) :].strip():
-            return content[:end]
-    return content
-
-
-def _pem_blocks(content: bytes) -> list[tuple[str, bytes]]:
-    """Each block's label, and the block freed of indentation and foreign line ends."""
-    blocks, begin = [], None
-    for boundary in _BOUNDARY.finditer(content):
-        if boundary[1] == b"BEGIN":
-            if begin:
-                break
-            begin = boundary
-        elif begin and begin[2] == boundary[2]:
-            body = content[begin.end() : boundary.start()].decode(errors="replace")
-            # In JSON and in environment files, line ends are often left escaped.
-            lines = [line.strip() for line in re.sub(r"(\\r)?\\n", "\n", body).splitlines()]
-            headers = "".join(f"{line}\n" for line in lines if ":" in line)
-            base64 = "".join("".join(line.split()) for line in lines if ":" not in line)
-            text = f"{headers}\n{base64}" if headers else base64
-            blocks.append((begin[2].decode(), b"\n".join([begin[0], text.encode(), boundary[0]])))
-            begin = None
-    if begin:
-        raise InvalidInput(f"the PEM block {begin[2].decode()} has no END line: it is cut short")
-    return blocks
-
-
-def _from_pem(
-    blocks: list[tuple[str, bytes]], password: bytes | None
-) -> PrivateKeyTypes | PublicKeyTypes:
-    for kind in ("PRIVATE KEY", "PUBLIC KEY", "CERTIFICATE"):
-        found = list(dict.fromkeys(block for block in blocks if block[0].endswith(kind)))
-        if not found:
-            continue
-        # Certificates come in chains, the subject's own first.
-        if len(found) > 1 and kind != "CERTIFICATE":
-            raise InvalidInput(f"the file has {len(found)} {kind.lower()}s; pass one at a time")
-        label, block = found[0]
-        try:
-            if label == "OPENSSH PRIVATE KEY":
-                key: PrivateKeyTypes = openssh.private_key(block + b"\n", password)
-                return key
-            if kind == "PRIVATE KEY":
-                return _private(serialization.load_pem_private_key, block, password)
-            if kind == "PUBLIC KEY":
-                return serialization.load_pem_public_key(block)
-            der = pem.unarmor(block)[2]  # OpenSSL's trust settings may follow the certificate
-            return x509.load_der_x509_certificate(der[: parser.peek(der)]).public_key()
-        except _UNREADABLE:
-            raise InvalidInput(f"the PEM block {label} is damaged, or of a rare kind") from None
-    labels = ", ".join(dict.fromkeys(label for label, _ in blocks))
-    raise InvalidInput(f"the file has no key or certificate, only {labels}")
-
-
-def _from_der(content: bytes, password: bytes | None) -> PrivateKeyTypes | PublicKeyTypes:
-    with suppress(*_UNREADABLE):
-        return _private(serialization.load_der_private_key, content, password)
-    with suppress(*_UNREADABLE):
-        return serialization.load_der_public_key(content)
-    with suppress(*_UNREADABLE):
-        return x509.load_der_x509_certificate(content).public_key()
+    form = der.form_of(content)
+    if form in ("signed", "PKCS#7"):
+        return _certified(certificates.load_chain(content))
+    if form in (*_PRIVATE, *_PUBLIC):
+        with parsing(InvalidInput("the key is damaged")):
+            return _from_der(content, password), list
+    if ssh_key := openssh.public_key(content):
+        return ssh_key, list
+    if b"PuTTY-User-Key-File" in content:
+        raise Unsupported("PuTTY's own format cannot be read", hint="export an OpenSSH key from it")
     what = "the data is" if content else "the data is empty, so it is"
     raise InvalidInput(
         f"{what} not a private key, public key or certificate: PEM, DER, PKCS#12 or OpenSSH"
     )
 
 
-def _from_pkcs12(content: bytes, password: bytes | None) -> PrivateKeyTypes | PublicKeyTypes:
-    try:
-        parser.parse(content, strict=True)
-    except ValueError:
-        raise InvalidInput("the PKCS#12 file is damaged or cut short") from None
-    for guess in dict.fromkeys([password or None, None]):
-        try:
-            key, certificate, others = pkcs12.load_key_and_certificates(content, guess)
-        except _UNREADABLE:
-            continue
-        if key:
-            return key
-        if subject := certificate or next(iter(others), None):
-            return subject.public_key()
-        raise InvalidInput("the PKCS#12 file has no key or certificate")
-    if not password:
-        raise AuthenticationFailed("the key is encrypted; pass its password")
-    raise AuthenticationFailed("wrong password for the key, or the key is damaged")
+def _certified(chain: list[x509.Certificate]) -> tuple[PublicKeyTypes, ReadChain]:
+    if not chain:
+        raise InvalidInput("the file has no key or certificate")
+    return certificates.public_key(chain[0]), chain.copy
 
 
-def _private(
-    loader: Callable[[bytes, bytes | None], PrivateKeyTypes], data: bytes, password: bytes | None
-) -> PrivateKeyTypes:
-    with suppress(TypeError):  # pyca's way to say that the key is encrypted
-        return loader(data, None)
-    if not password:
-        raise AuthenticationFailed("the key is encrypted; pass its password")
-    try:
-        return loader(data, password)
-    except _UNREADABLE as error:
-        if re.search("unknown (cipher|key encryption|key derivation)", str(error), re.IGNORECASE):
-            raise Unsupported(
-                "the key's cipher is not one that can be read; encrypt it again with"
-                " `openssl pkcs8 -topk8 -v2 aes-256-cbc`"
-            ) from None
-        raise AuthenticationFailed("wrong password for the key, or the key is damaged") from None
+def _from_pem(blocks: list[pem.Block], password: bytes | None) -> tuple[AnyKey, ReadChain]:
+    for kind in ("private", "public"):
+        found = [block for block in blocks if _kind_of(block) == kind]
+        if len(found) > 1:
+            raise InvalidInput(f"the file has {len(found)} {kind} keys", hint="pass one at a time")
+        if found:
+            with parsing(found[0].damaged()):
+                return _from_block(found[0], password), lambda: certificates.from_blocks(blocks)
+    # Certificates come in chains, the subject's own first.
+    for block in blocks:
+        if first := certificates.from_blocks([block]):
+            return certificates.public_key(first[0]), lambda: certificates.from_blocks(blocks)
+    labels = ", ".join(dict.fromkeys(block.label for block in blocks))
+    raise InvalidInput(f"the file has no key or certificate, only {labels}")
+
+
+def _kind_of(block: pem.Block) -> str | None:
+    """Say whether a block is a private or a public key. Tools mislabel, so its content decides."""
+    if not block.label.endswith(("PRIVATE KEY", "PUBLIC KEY")):
+        return None
+    form = None if block.cipher else der.form_of(block.der())
+    if form in _PUBLIC or (form not in _PRIVATE and block.label.endswith("PUBLIC KEY")):
+        return "public"
+    return "private"
+
+
+def _from_block(block: pem.Block, password: bytes | None) -> AnyKey:
+    encoded = block.der()
+    if block.cipher:
+        return encrypted_keys.traditional_key(block.cipher, encoded, password)
+    if encoded.startswith(openssh.MAGIC):
+        return openssh.private_key(encoded, password)
+    return _from_der(encoded, password)
+
+
+def _from_der(encoded: bytes, password: bytes | None) -> AnyKey:
+    form = der.form_of(encoded)
+    if form == "encrypted":
+        return encrypted_keys.pkcs8_key(encoded, password)
+    return der.public_key(encoded) if form in _PUBLIC else der.private_key(encoded)

@@ -5,44 +5,65 @@ from __future__ import annotations
 import base64
 import re
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
+from asn1crypto.pem import armor
+from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives import serialization
 
-from .._errors import AuthenticationFailed, InvalidInput, Unsupported
+from .._errors import InvalidInput, Unsupported
+from .._util.text import decode_text
+from . import der
+from .encrypted_keys import password_error
+from .limits import MAX_BCRYPT_ROUNDS, MAX_KEY_BYTES, parsing, require_within
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
+
+MAGIC = b"openssh-key-v1\0"
 
 _TYPE = rb"(?:sk-)?(?:ssh-(?:rsa|dss|ed25519)|ecdsa-sha2-nistp\d{3})[\w@.-]{0,30}"
 _PUBLIC_LINE = re.compile(rb"(?<![\w-])(%s)[ \t]+(AAAA[A-Za-z0-9+/]+=*)" % _TYPE)
 _BEGIN_4716, _END_4716 = b"---- BEGIN SSH2 PUBLIC KEY ----", b"---- END SSH2 PUBLIC KEY ----"
 
 
-def private_key(block: bytes, password: bytes | None) -> Any:
+def private_key(blob: bytes, password: bytes | None) -> PrivateKeyTypes:
+    require_within(len(blob), MAX_KEY_BYTES, "bytes in one key")
+    _, rest = _string(blob.removeprefix(MAGIC))  # the cipher
+    _, rest = _string(rest)  # the KDF
+    _, rounds = _string(_string(rest)[0])  # its options are a salt and the rounds
+    require_within(int.from_bytes(rounds[:4]), MAX_BCRYPT_ROUNDS, "rounds of bcrypt")
+    text = armor("OPENSSH PRIVATE KEY", blob)
+    load = partial(serialization.load_ssh_private_key, text, unsafe_skip_rsa_key_validation=True)
     with suppress(TypeError):  # pyca's way to say that the key is encrypted
-        return serialization.load_ssh_private_key(block, None)
-    if not password:
-        raise AuthenticationFailed("the key is encrypted; pass its password")
+        return der.validated(load(None))
     try:
-        return serialization.load_ssh_private_key(block, password)
-    except ValueError:
-        raise AuthenticationFailed("wrong password for the key, or the key is damaged") from None
+        key = load(password)
+    except (TypeError, ValueError, InvalidTag):
+        raise password_error(password) from None
+    return der.validated(key)
 
 
 def public_key(content: bytes) -> Any:
-    """The key on a line like those of `authorized_keys`, or None if there is no such line."""
-    lines = [line.strip().encode() for line in content.decode(errors="replace").splitlines()]
+    """Return the key on a line like those of `authorized_keys`, or None if there is none."""
+    lines = [line.strip().encode() for line in decode_text(content, "replace").splitlines()]
     text = b"\n".join(line for line in lines if not line.startswith(b"#"))
-    try:
+    with parsing(InvalidInput("the OpenSSH public key is damaged")):
         found = list(dict.fromkeys(_PUBLIC_LINE.findall(_from_rfc_4716(text) or text)))
+        if not found:
+            return None
         if len(found) > 1:
-            raise InvalidInput(f"the file has {len(found)} public keys; pass one at a time")
-        if found and found[0][0].startswith(b"sk-"):
-            raise Unsupported("a security key's signatures are not plain ones")
-        key: Any = found and serialization.load_ssh_public_identity(b" ".join(found[0]))
-    except InvalidInput:
-        raise
-    except (ValueError, NotImplementedError):
-        raise InvalidInput("the OpenSSH public key is damaged") from None
-    return key.public_key() if isinstance(key, serialization.SSHCertificate) else key or None
+            raise InvalidInput(f"the file has {len(found)} public keys", hint="pass one at a time")
+        kind, line = found[0][0], b" ".join(found[0])
+        require_within(len(line), 4 * MAX_KEY_BYTES, "characters in one key")
+        if kind.startswith(b"sk-"):
+            raise Unsupported("a FIDO security key's signatures are not plain ones")
+        if b"-cert-" not in kind:  # the loader below refuses DSA keys, even plain ones
+            return serialization.load_ssh_public_key(line)
+        identity = serialization.load_ssh_public_identity(line)
+        assert isinstance(identity, serialization.SSHCertificate)
+        return identity.public_key()
 
 
 def _from_rfc_4716(text: bytes) -> bytes | None:
@@ -50,5 +71,10 @@ def _from_rfc_4716(text: bytes) -> bytes | None:
         return None
     body = text.partition(_BEGIN_4716)[2].partition(_END_4716)[0].replace(b"\\\n", b"")
     encoded = b"".join(line for line in body.splitlines() if b":" not in line)
-    blob = base64.b64decode(encoded)
-    return blob[4 : 4 + int.from_bytes(blob[:4])] + b" " + encoded
+    return _string(base64.b64decode(encoded))[0] + b" " + encoded
+
+
+def _string(data: bytes) -> tuple[bytes, bytes]:
+    """Split off a string that begins with its length (RFC 4251, section 5)."""
+    end = 4 + int.from_bytes(data[:4])
+    return data[4:end], data[end:]

@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.padding import PKCS7
 
 _ROUNDS = 600_000  # OWASP's Password Storage Cheat Sheet
-_MOST_ROUNDS = 20_000_000
+_MAX_ROUNDS = 20_000_000
 _PKCS7 = PKCS7(128)
 
 
@@ -22,7 +22,7 @@ class PasswordKey:
     """PBKDF2-HMAC-SHA-256's output, for AES-256-CBC. Nothing here detects tampering."""
 
     def __init__(self, password: bytes, salt: bytes | None = None, rounds: int = _ROUNDS) -> None:
-        if not 1 <= rounds <= _MOST_ROUNDS:
+        if not 1 <= rounds <= _MAX_ROUNDS:
             raise ValueError("too many rounds")
         self.salt, self.rounds = salt or os.urandom(16), rounds
         self.value = hashlib.pbkdf2_hmac("sha256", password, self.salt, rounds)
