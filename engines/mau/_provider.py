@@ -27,6 +27,7 @@ _DEFAULT_DEVICE = "t1"
 
 class MauProvider(Provider):
     interface_version = 2
+    holds_keys = False
     path_options = ("fault_file",)
 
     def __init__(

@@ -9,7 +9,7 @@ and choose a safe one when none is named:
         key.public_key().verify(key.sign(b"message"), b"message")
 
 An engine that cannot do exactly what was asked raises `Unsupported`; it never does something else.
-A `Metaslot` is an engine that then moves on to another, and says so.
+A `Metaslot` is an engine that then fails over to another, and says so.
 To write an engine, see `cryptoframe.provider` and `cryptoframe.testing`.
 """
 
@@ -24,7 +24,13 @@ from ._algorithms.mlkem import MLKEM
 from ._algorithms.rsa import OAEP, PSS, RSA, PKCS1v15
 from ._algorithms.values import KeySpec, Mechanism
 from ._algorithms.x25519 import X25519
-from ._engine import Engine
+from ._config.registry import Availability, available, register
+from ._core.base_key import Key
+from ._core.engine import Engine
+from ._core.events import Event
+from ._core.keys import PrivateKey, PublicKey, SecretKey
+from ._core.routes import Explanation
+from ._core.streams import Stream
 from ._errors import (
     AmbiguousKey,
     AuthenticationFailed,
@@ -40,13 +46,8 @@ from ._errors import (
     Timeout,
     Unsupported,
 )
-from ._files.encryption import decrypt_file, encrypt_file
-from ._keys import Key, PrivateKey, PublicKey, SecretKey
-from ._metaslot import Metaslot
-from ._opening import open
-from ._registry import Availability, available, register
-from ._routes import Explanation
-from ._streams import Stream
+from ._integrations.file_encryption import decrypt_file, encrypt_file
+from ._opening import Metaslot, open
 from .provider import Prediction
 
 __all__ = [
@@ -78,6 +79,7 @@ __all__ = [
     "Engine",
     "EngineUnavailable",
     "Error",
+    "Event",
     "Explanation",
     "HMACKey",
     "InvalidInput",

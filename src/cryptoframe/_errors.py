@@ -1,5 +1,8 @@
 """Every error that the library raises, apart from `TypeError`."""
 
+import functools
+import signal
+import traceback
 from collections.abc import Sequence
 
 from cryptography import exceptions
@@ -14,6 +17,7 @@ class Error(Exception):
 
     hint: str | None = None
     needs: str | None = None
+    _reason: str | None = None
 
     def __init__(self, *arguments: object, hint: str | None = None, needs: str | None = None):
         super().__init__(*([f"{arguments[0]}; {hint}"] if hint else arguments))
@@ -81,13 +85,36 @@ def decryption_failed() -> DecryptionFailed:
 
 
 def reason_of(error: Error) -> str:
-    """The message as it was first raised, before the operation and the engine were added."""
-    return str(error.__dict__.get("_reason", error))
+    """Return the message as it was first raised, before the operation and the engine were added."""
+    return error._reason or str(error)
 
 
-def reworded(error: Error, message: str) -> Error:
-    """A copy with another message, since a provider may raise the same object again."""
-    copy = type(error).__new__(type(error), message)
-    copy.__dict__.update(error.__dict__, _reason=reason_of(error))
+def reworded(error: Error, message: str, needs: str | None = None) -> Error:
+    """Return a copy with another message, since a provider may raise the same object again."""
+    copy = type(error).__new__(type(error), message)  # a subclass may have its own constructor
+    copy.__dict__.update(error.__dict__)
+    copy._reason, copy.needs = reason_of(error), needs or error.needs
     copy.__cause__ = error.__cause__
     return copy.with_traceback(error.__traceback__)
+
+
+def foreign_error(context: str, error: Exception) -> Exception:
+    """Return what the caller gets for an exception that is not one of ours."""
+    if raised_by_signal_handler(error):
+        return error
+    failure = Error(f"{context}: {type(error).__name__}: {error}")
+    failure.__cause__ = error
+    return failure
+
+
+def raised_by_signal_handler(error: BaseException) -> bool:
+    """Say whether the exception is the application's own, which it must get back unchanged."""
+    handlers = (signal.getsignal(number) for number in signal.valid_signals())
+    codes = {_code_of(handler) for handler in handlers if callable(handler)}
+    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
+
+
+def _code_of(handler: object) -> object:
+    while isinstance(handler, functools.partial):
+        handler = handler.func
+    return getattr(handler, "__code__", None) or getattr(type(handler).__call__, "__code__", None)

@@ -1,168 +1,191 @@
-"""From a spec, or a name in the configuration file, to an open engine."""
+"""Opening engines. `open` and `Metaslot` share a file, because each can open the other."""
 
 from __future__ import annotations
 
 import inspect
-import os
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
-from . import _options, _registry
-from ._dispatch import Dispatcher
-from ._engine import Engine
-from ._errors import Error, InvalidInput, reworded
-from ._options import ASK, METASLOT, flag
-from ._restrictions import Restrictions, entries
-from ._util.arguments import of_type
+from ._config import registry, specs
+from ._config.resolution import ResolvedSpec, resolve
+from ._config.specs import METASLOT, as_flag
+from ._core.backend import Settings
+from ._core.deadline import Deadline, deadline_of
+from ._core.engine import Engine
+from ._core.events import Event
+from ._core.provider_backend import ProviderBackend
+from ._core.restrictions import Restrictions, parse_list
+from ._errors import Error, InvalidInput, foreign_error, reworded
+from ._metaslot.backend import MetaslotBackend
+from ._metaslot.policies import POLICIES
+from ._util.arguments import of_type, one_of
 from .provider import Provider
-
-if TYPE_CHECKING:
-    from ._config import Config
-
-_WAYS_TO_GIVE_A_SECRET = {"pin", "pin_value", "pin_source"}, {"password", "password_source"}
 
 
 def open(spec: str | None = None, **options: Any) -> Engine:
-    """Open the engine `name` or `name:key=value;key=value`; options may be keywords too.
+    """Open the engine `name` or `name:key=value;key=value`. Options may be keywords too.
 
-    The name may be one from the configuration file. With no spec: the environment's
+    The name may be one from the configuration file. With no spec, this opens the environment's
     CRYPTOFRAME_ENGINE, else the configuration file's default, else `software`.
 
-    Every engine takes `allow_weak=True`, for RSA and DSA under 2048 bits, SHA-1 signatures and
-    PKCS#1 v1.5 encryption, and the lists `allow_mechanisms` and `deny_mechanisms`. `ask_secret` is
-    called with a description of any PIN or password that is needed and was not given.
+    Every engine takes these options:
+
+    - `allow_weak=True`, for RSA and DSA under 2048 bits, SHA-1 signatures and PKCS#1 v1.5
+      encryption;
+    - `allow_mechanisms` and `deny_mechanisms`, two lists;
+    - `call_timeout`, the seconds after which opening, closing or any call raises `Timeout`;
+    - `on_event`, which is called with an `Event` after each operation and each change to a key;
+    - `ask_secret`, which is called with a description of a PIN or password that was not given.
     """
-    return plan(_default_spec() if spec is None else of_type(spec, str, "spec"), options).open()
+    return _UnopenedEngine(resolve(spec, options)).open()
 
 
-@dataclass(frozen=True, repr=False)
-class Plan:
-    """An engine that is ready to be opened, now or later."""
+class Metaslot(Engine):
+    """An engine that routes over others, and says in `stats` and `explain` which one serves.
 
-    name: str
-    kind: str
-    """The engine's registered name, or "metaslot"."""
-    options: dict[str, Any]
-    unquotable: tuple[str, ...] = ()
-    origin: str | None = None
-    """The place in the configuration file, for errors."""
+    If any member holds keys, private and secret keys are made only there and never move. Otherwise
+    an operation goes to the first member that supports it. `Unsupported` fails over to the next
+    member, and `EngineUnavailable` to one with the same key, unless `fallback` is False.
+
+    `policy` is "order", "balance" (least work in flight) or "fastest" (least measured time).
+    Members are engines or specs; those that it opens from specs, it also closes. `call_timeout`
+    applies to each member.
+    """
+
+    _backend: MetaslotBackend
+
+    def __init__(
+        self,
+        engines: Iterable[Engine | str],
+        *,
+        fallback: bool = True,
+        policy: str = "order",
+        call_timeout: float | None = None,
+        on_event: Callable[[Event], object] | None = None,
+    ) -> None:
+        settings = _take_settings({"call_timeout": call_timeout, "on_event": on_event})
+        super().__init__(_metaslot_backend(settings, {}, engines, fallback, policy))
+
+    @property
+    def engines(self) -> tuple[Engine, ...]:
+        """The members in order, less any that has been away since the metaslot was opened."""
+        return tuple(member.engine for member in self._backend.members.all if member.engine)
+
+
+class _UnopenedEngine:
+    def __init__(self, resolved: ResolvedSpec) -> None:
+        self._resolved, self.name = resolved, resolved.name
 
     @property
     def holds_keys(self) -> bool:
         """As far as can be told without opening it."""
-        return self.kind != METASLOT and getattr(self._factory(), "holds_keys", False) is True
+        if self._resolved.kind == METASLOT:
+            return False
+        with self._naming_origin():
+            return getattr(registry.factory_of(self._resolved.kind), "holds_keys", False) is True
 
     def open(self) -> Engine:
-        options = dict(self.options)
-        ask = options.pop(ASK, None)
-        if not (ask is None or callable(ask)):
-            raise TypeError(f"{ASK} must be a function, not {type(ask).__name__}")
-        with self._blamed():
-            restrictions = _restrictions(options, self._own_options())
-            if self.kind != METASLOT:
-                provider = self._provider(options, ask)
-                return Engine(Dispatcher(provider, provider.name or self.kind, restrictions))
-            arguments = _options.fit(METASLOT, _metaslot, options, list(self.unquotable))
-        handed_down = {ASK: ask} | ({"allow_weak": True} if restrictions.allow_weak else {})
-        arguments["engines"] = _members(arguments["engines"], handed_down)
-        engine = _metaslot(**arguments)
-        engine._dispatcher.restrictions = replace(restrictions, allow_weak=True)
-        return engine
+        options = dict(self._resolved.options)
+        ask = _take_callback(options, "ask_secret")
+        if self._resolved.kind == METASLOT:
+            return self._open_metaslot(options, ask)
+        with self._naming_origin():
+            factory = registry.factory_of(kind := self._resolved.kind)
+            own_options = inspect.signature(factory).parameters
+            settings = _take_settings(options, own_options)
+            arguments = specs.fit(self._resolved.spec, factory, options)
+            if ask and "ask_secret" in own_options:
+                deadline = settings.deadline
+                arguments["ask_secret"] = deadline.excluding(ask) if deadline else ask
+            provider = self._construct(partial(factory, **arguments), settings.deadline)
+        if not isinstance(provider, Provider):
+            raise TypeError(f"the factory of {kind} must return a Provider, not {provider!r}")
+        return Engine(ProviderBackend(provider, provider.name or kind, settings))
 
-    def _own_options(self) -> Collection[str]:
-        if self.kind == METASLOT:
-            return ()
-        return inspect.signature(_registry.factory_of(self.kind)).parameters
+    def _open_metaslot(self, options: dict[str, Any], ask: object) -> Metaslot:
+        with self._naming_origin():
+            settings = _take_settings(options)
+            arguments = specs.fit(self._resolved.spec, _metaslot_options, options)
+        for_members = {"ask_secret": ask}
+        if settings.restrictions.allow_weak:
+            for_members["allow_weak"] = True
+        metaslot = Metaslot.__new__(Metaslot)  # its constructor does not take all these options
+        backend = _metaslot_backend(settings, for_members, *_metaslot_options(**arguments))
+        Engine.__init__(metaslot, backend)
+        return metaslot
 
-    def _factory(self) -> _registry.Factory:
-        with self._blamed():
-            return _registry.factory_of(self.kind)
-
-    def _provider(self, options: dict[str, Any], ask: Any) -> Provider:
-        factory = _registry.factory_of(self.kind)
-        arguments = _options.fit(self.kind, factory, options, list(self.unquotable))
-        if ask and ASK in self._own_options():
-            arguments[ASK] = ask
+    def _construct(self, factory: Callable[[], Provider], deadline: Deadline | None) -> Provider:
         try:
-            provider = factory(**arguments)
+            return deadline.call(factory, lambda late: late.close()) if deadline else factory()
         except Error as error:
             raise reworded(error, f"cannot open {self.name}: {error}") from error.__cause__
         except TypeError:
             raise
         except Exception as error:
-            raise Error(f"cannot open {self.name}: {type(error).__name__}: {error}") from error
-        return of_type(provider, Provider, f"what the factory of {self.kind} returns")  # type: ignore[type-abstract]
+            failure = foreign_error(f"cannot open {self.name}", error)
+        raise failure
 
     @contextmanager
-    def _blamed(self) -> Iterator[None]:
+    def _naming_origin(self) -> Iterator[None]:
         try:
             yield
         except InvalidInput as error:
-            if self.origin is None:
+            if self._resolved.origin is None:
                 raise
-            raise InvalidInput(f"{self.origin}: {error}") from None
+            raise reworded(error, f"{self._resolved.origin}: {error}") from None
 
 
-def plan(spec: str, keywords: dict[str, Any]) -> Plan:
-    """What the caller says overrides the configuration file."""
-    name, written = _options.parse(spec)
-    unquotable = tuple(_options.maybe_secret(written))
-    for key in sorted(written.keys() & keywords.keys()):
-        if key != "allow_weak":
-            raise InvalidInput(f"{name}: {key} is given both in the spec and as a keyword")
-        if flag(key, written[key]) != flag(key, keywords[key]):
-            raise InvalidInput(f"{name}: the spec and the keyword disagree about allow_weak")
-    if ASK in written:
-        raise InvalidInput(f"{name}: {ASK} is a function, so it cannot be in a spec")
-    given = written | keywords
-    if name == METASLOT or _registry.is_installed(name):
-        return Plan(name, name, given, unquotable)
-    config = _config()
-    if not (entry := config.entries.get(name)):
-        known = ", ".join([*_registry.names(), *config.entries])
-        raise InvalidInput(f"there is no engine named {name}; there are {known}")
-    configured = entry.options()
-    for rivals in _WAYS_TO_GIVE_A_SECRET:
-        if given.keys() & rivals:
-            configured = {key: value for key, value in configured.items() if key not in rivals}
-    return Plan(name, entry.kind, configured | given, unquotable + entry.unquotable, entry.origin)
+def _metaslot_options(
+    *, engines: Any, fallback: bool = True, policy: str = "order"
+) -> tuple[Any, bool, str]:
+    members = engines.strip().rstrip(",").split(",") if isinstance(engines, str) else engines
+    return members, fallback, policy
 
 
-def _default_spec() -> str:
-    spec = os.environ.get("CRYPTOFRAME_ENGINE")
-    if spec is None:
-        return _config().default or "software"
-    # An empty value is usually a failed substitution, and must not turn an HSM into software.
-    if not spec.strip():
-        raise InvalidInput("CRYPTOFRAME_ENGINE is set but empty; name an engine, or unset it")
-    return spec
+def _metaslot_backend(
+    settings: Settings,
+    for_members: dict[str, Any],
+    engines: Iterable[Engine | str],
+    fallback: bool,
+    policy: str,
+) -> MetaslotBackend:
+    def source(member: Engine | str) -> Engine | _UnopenedEngine:
+        if isinstance(member, Engine):
+            return member
+        if not isinstance(member, str):
+            raise TypeError(f"a member must be an engine or a spec, not {type(member).__name__}")
+        resolved = resolve(member, for_members)
+        inherited = {"call_timeout": settings.deadline.seconds} if settings.deadline else {}
+        return _UnopenedEngine(replace(resolved, options=inherited | resolved.options))
+
+    if isinstance(engines, str | Engine):
+        raise TypeError("engines must be a list of engines or specs, not a single one")
+    if not (sources := [source(member) for member in engines]):
+        raise InvalidInput("a metaslot needs at least one engine")
+    policy = one_of(policy, tuple(POLICIES), "policy")
+    return MetaslotBackend(sources, of_type(fallback, bool, "fallback"), policy, settings)
 
 
-def _config() -> Config:
-    from . import _config
-
-    return _config.load()
-
-
-def _restrictions(options: dict[str, Any], own: Collection[str]) -> Restrictions:
-    """Takes the options that every engine has out of `options`, unless it has its own so named."""
-    lists = "allow_mechanisms", "deny_mechanisms"
-    allowed, denied = (None if name in own else options.pop(name, None) for name in lists)
-    return Restrictions(
-        allow_weak=flag("allow_weak", options.pop("allow_weak", False)),
-        allowed=None if allowed is None else entries("allow_mechanisms", allowed),
-        denied=() if denied is None else entries("deny_mechanisms", denied),
+def _take_settings(options: dict[str, Any], own: Collection[str] = ()) -> Settings:
+    """Take out the options that every engine has, unless this one has its own of that name."""
+    allow_weak = as_flag("allow_weak", options.pop("allow_weak", False))
+    names = "allow_mechanisms", "deny_mechanisms", "call_timeout", "on_event"
+    common = {name: options.pop(name, None) for name in names if name not in own}
+    allowed, denied = common.get("allow_mechanisms"), common.get("deny_mechanisms")
+    restrictions = Restrictions(
+        allow_weak,
+        None if allowed is None else parse_list("allow_mechanisms", allowed),
+        () if denied is None else parse_list("deny_mechanisms", denied),
     )
+    observer = _take_callback(common, "on_event")
+    return Settings(restrictions, deadline_of(common.get("call_timeout")), observer)
 
 
-def _members(engines: Any, handed_down: dict[str, Any]) -> list[Any]:
-    listed = engines.strip().rstrip(",").split(",") if isinstance(engines, str) else engines
-    return [plan(each, handed_down) if isinstance(each, str) else each for each in listed]
-
-
-def _metaslot(*, engines: Any, fallback: bool = True, policy: str = "order") -> Engine:
-    from ._metaslot import Metaslot  # which opens its members through this module
-
-    return Metaslot(engines, fallback=fallback, policy=policy)
+def _take_callback(options: dict[str, Any], name: str) -> Callable[[Any], Any] | None:
+    callback: Callable[[Any], Any] | None = options.pop(name, None)
+    if callback is not None and (not callable(callback) or inspect.iscoroutinefunction(callback)):
+        raise TypeError(f"{name} must be a plain function, not {type(callback).__name__}")
+    return callback

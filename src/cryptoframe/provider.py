@@ -23,7 +23,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ._algorithms import Algorithm, algorithms
@@ -54,6 +54,7 @@ __all__ = [
     "atomic_write",
     "call_abandoned",
     "file_errors",
+    "load_key",
     "read_bytes",
     "read_secret",
     "read_text",
@@ -96,6 +97,8 @@ class KeyOptions:
     """Whether it may leave wrapped. An extractable key may, whatever this says."""
     usage: frozenset[str] | None = None
     """The operations that it is limited to, as in `Key.usage`. None is all that its spec has."""
+    any_id: bool = field(default=False, compare=False)
+    """The caller gave no id, so an engine that cannot keep `id` may choose another."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,6 +121,13 @@ class Prediction:
     """Whether the engine holds real calls to this rate."""
     extrapolated: bool = False
     """Whether no measurement of this algorithm and operation supports the model."""
+
+
+def load_key(data: bytes) -> PrivateKeyTypes | PublicKeyTypes:
+    """Parse an unencrypted key as `Engine.import_key` does, with the same limits."""
+    from ._formats import keys  # slow to import
+
+    return keys.load(data, None)
 
 
 class ProviderStream(Protocol):

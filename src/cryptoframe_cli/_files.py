@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import cryptoframe as cf
-from cryptoframe._files.encryption import reading
+from cryptoframe._integrations.user_files import reading
 from cryptoframe._util.files import atomic_write, output_path, require_writable
 from cryptoframe_engines._common.terminal import open_engine
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import cryptoframe as cf
-from cryptoframe._files.encryption import reading
+from cryptoframe._integrations.user_files import reading
 from cryptoframe_engines._common.terminal import add_engine_options
 
 Commands = Any

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import cryptoframe as cf
-from cryptoframe import _registry
+from cryptoframe._config import registry as _registry
 from cryptoframe_engines.software import SoftwareProvider
 from support.programs import openssl, run
 from support.tokens import stored_objects

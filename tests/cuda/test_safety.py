@@ -103,7 +103,7 @@ def test_the_primes_meet_another_value_for_each_signature(launches, key):
 
 @pytest.mark.parametrize("failing", [False, True])
 def test_each_batch_zeroes_its_key_and_all_its_work(launches, engine, key, failing):
-    primes, seen = bytes(key._key._packed.primes), []
+    primes, seen = bytes(key._key.provider_key._packed.primes), []
 
     def look(stream, kernel, offsets):
         if kernel == "combine":
@@ -120,7 +120,7 @@ def test_each_batch_zeroes_its_key_and_all_its_work(launches, engine, key, faili
         key.sign(b"m")
     launches.clear()
     [(stream, used, seed)] = seen
-    with engine._provider._pipeline.device.current():
+    with engine._backend.provider._pipeline.device.current():
         assert peek(stream, 0, used) == bytes(used)
     assert seed not in bytes(stream.host)
     assert primes[:16] not in bytes(stream.host)
@@ -148,7 +148,7 @@ def test_ending_waits_for_the_running_batch_then_erases(launches, engine, key, e
         assert proceed.wait(60)
 
     launches.append(hold)
-    packed = key._key._packed
+    packed = key._key.provider_key._packed
     with ThreadPoolExecutor(2) as threads:
         signing = threads.submit(key.sign, b"m", V15)
         assert running.wait(60)
@@ -160,7 +160,7 @@ def test_ending_waits_for_the_running_batch_then_erases(launches, engine, key, e
         ended.result()
     assert kernels[-2:] == ["release", "scrub"]
     assert packed.primes == bytes(len(packed.primes))
-    assert key._key._original is None
+    assert key._key.provider_key._original is None
 
 
 def test_a_signal_handler_may_close_the_engine_during_a_batch(launches, engine, key, expected):
@@ -254,7 +254,7 @@ def test_a_lost_device_does_not_keep_keys_alive(stand_in, engine, software, monk
             destroyed.sign(b"m")
     with pytest.raises(cf.Error, match="did not close cleanly"):
         engine.close()
-    assert not any(kept._key._packed.primes)
+    assert not any(kept._key.provider_key._packed.primes)
 
 
 def test_use_after_fork_is_a_clear_error_and_the_parent_goes_on(device):

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding
 
 import cryptoframe as cf
-from cryptoframe import _registry
+from cryptoframe._config import registry as _registry
 from cryptoframe.provider import Provider, ProviderKey
 from support.programs import python
 from support.samples import rsa_key, served

@@ -5,7 +5,7 @@ import mmap
 import pytest
 
 import cryptoframe as cf
-from cryptoframe import _modes
+from cryptoframe._core import aes_modes
 from support.programs import python
 
 IV = bytes(16)
@@ -110,8 +110,8 @@ def test_data_past_the_limit_is_refused_without_being_read(software):
 
 
 def test_a_gcm_stream_writes_no_more_than_can_be_read_back(software, monkeypatch):
-    monkeypatch.setattr(_modes, "MAX_CALL_BYTES", 32)
-    monkeypatch.setattr(_modes, "MAX_CIPHERTEXT_BYTES", 60)
+    monkeypatch.setattr(aes_modes, "MAX_CALL_BYTES", 32)
+    monkeypatch.setattr(aes_modes, "MAX_CIPHERTEXT_BYTES", 60)
     key = software.generate_key(cf.AES(128))
     for stream, fits in ((key.encryptor(), 32), (key.decryptor(), 60)):
         stream.update(bytes(fits))

@@ -1,7 +1,7 @@
 import pytest
 
 import cryptoframe as cf
-from cryptoframe import _registry
+from cryptoframe._config import registry as _registry
 from cryptoframe.provider import Provider
 from support.programs import python
 

@@ -92,7 +92,7 @@ def test_dsa_parameters_under_which_the_arithmetic_would_fail_are_refused(mau):
 )
 def test_the_name_says_what_differs_and_the_concurrency_fills_the_device(spec, name, concurrency):
     engine = cf.open(spec, allow_weak=True)
-    assert (engine.name, engine._provider.concurrency) == (name, concurrency)
+    assert (engine.name, engine._backend.provider.concurrency) == (name, concurrency)
     filled = engine.predict(cf.RSA(1024), operation="sign", threads=concurrency)
     assert filled.unit_utilisation > 0.99
     assert filled.paced == ("pace=false" not in spec)

@@ -101,7 +101,9 @@ def test_threads_never_outrun_two_units(options):
     engine = cf.open(f"mau:{options};clock_mhz=50", allow_weak=True)
     key = engine.generate_key(cf.RSA(512))
     alone = engine.predict(key.spec, PKCS1, operation="sign")
-    unit_seconds = alone.latency["p50"] * alone.unit_utilisation * engine._provider._profile.units
+    unit_seconds = (
+        alone.latency["p50"] * alone.unit_utilisation * engine._backend.provider._profile.units
+    )
     with ThreadPoolExecutor(8) as threads:
         started = time.perf_counter()
         signatures = set(threads.map(key.sign, [b""] * 80, [PKCS1] * 80))
@@ -184,7 +186,7 @@ def test_ctrl_c_while_another_thread_runs_the_machine_leaves_that_thread_its_loc
         import signal, threading, time, cryptoframe as cf
         engine = cf.open("mau", clock_mhz=5, allow_weak=True)
         key, main = engine.generate_key(cf.RSA(512)), threading.get_ident()
-        pacer = engine._provider._device._pacers[0]
+        pacer = engine._backend.provider._device._pacers[0]
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
         def interrupt():
@@ -209,7 +211,7 @@ def test_ctrl_c_while_another_thread_runs_the_machine_leaves_that_thread_its_loc
 def test_a_forked_child_starts_with_an_idle_device():
     engine = cf.open("mau", allow_weak=True)
     key = engine.generate_key(cf.RSA(512))
-    with engine._provider._device._pacers[0]._lock:
+    with engine._backend.provider._device._pacers[0]._lock:
         if not (child := os.fork()):
             threading.Timer(20, os._exit, [2]).start()
             try:

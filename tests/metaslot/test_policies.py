@@ -10,8 +10,8 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding
 
 import cryptoframe as cf
-from cryptoframe import _registry
-from cryptoframe._metaslot import _fastest
+from cryptoframe._config import registry as _registry
+from cryptoframe._metaslot.policies import fastest
 from cryptoframe.provider import Provider, ProviderKey
 from support.load import under_load
 from support.samples import rsa_key, served
@@ -122,8 +122,8 @@ class Clock:
 def clock(monkeypatch):
     clock = Clock()
     monkeypatch.setattr(_registry, "_registered", {})
-    monkeypatch.setattr(_fastest, "perf_counter", lambda: clock.now)
-    monkeypatch.setattr(_fastest, "thread_time", lambda: 0.0)
+    monkeypatch.setattr(fastest, "perf_counter", lambda: clock.now)
+    monkeypatch.setattr(fastest, "thread_time", lambda: 0.0)
     return clock
 
 

@@ -32,7 +32,10 @@ def test_uris_as_p11tool_prints_them(softhsm):
 
 def test_every_way_to_name_the_module_and_the_token(softhsm):
     with cf.open(softhsm.spec) as engine:
-        name, slot = engine.name, engine._provider._access.token.connection.device.slot.slot_id
+        name, slot = (
+            engine.name,
+            engine._backend.provider._access.token.connection.device.slot.slot_id,
+        )
     assert softhsm.pin not in name
     for spec, options in [
         (name, {"module": "softhsm2"}),

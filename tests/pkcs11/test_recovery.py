@@ -19,7 +19,7 @@ IV = bytes(16)
 
 
 def connection_of(engine):
-    return engine._provider._access.token.connection
+    return engine._backend.provider._access.token.connection
 
 
 def disturb(engine, how):
@@ -90,7 +90,7 @@ def test_a_desk_with_a_search_left_open_is_replaced(softhsm, sessions):
 def test_a_destruction_that_was_cut_short_can_be_finished(remote, monkeypatch):
     with cf.open(remote.spec) as engine:
         key = engine.generate_key(cf.EC("P-256"), persistent=True)
-        private = key._key.main.reference
+        private = key._key.provider_key.main.reference
         with monkeypatch.context() as patch:
             patch.setattr(private, "destroy", lambda real=private.destroy: (real(), remote.kill()))
             with pytest.raises(cf.EngineUnavailable):
@@ -171,7 +171,7 @@ def test_a_number_reused_behind_our_back_is_never_used(softhsm, first):
         library.reinitialize()
         session = library.get_token(token_label="test").open(user_pin=softhsm.pin)
         theirs = session.generate_key(pkcs11.KeyType.AES, 128), session.token.open()
-        assert theirs[0].handle == key._key.main.reference._handle.number
+        assert theirs[0].handle == key._key.provider_key.main.reference._handle.number
         with pytest.raises(cf.KeyNotFound):
             key.encrypt(b"")
 

@@ -125,7 +125,10 @@ def test_closing_from_a_signal_handler(softhsm):
 
 
 def test_opening_and_closing_an_engine_hold_up_no_other(softhsm, token):
-    with token._provider._access.gate, ThreadPoolExecutor(1) as elsewhere:  # as in a long call
+    with (
+        token._backend.provider._access.gate,
+        ThreadPoolExecutor(1) as elsewhere,
+    ):  # as in a long call
         elsewhere.submit(lambda: cf.open(softhsm.spec).close()).result(timeout=20)
     assert len(token.random(8)) == 8
 
@@ -196,7 +199,7 @@ def test_only_a_module_that_cannot_lock_is_called_one_at_a_time(faulty, caplog, 
 
 def visible_objects(engine):
     """Session objects too, which only this process can see."""
-    device = engine._provider._access.token.connection.device
+    device = engine._backend.provider._access.token.connection.device
     with device.open() as session:
         return list(session.get_objects())
 
@@ -264,7 +267,7 @@ def test_nothing_grows(softhsm, scale):
         engine, iv = cf.open(sys.argv[1]), bytes(16)
         ec = engine.generate_key(cf.EC("P-256"), persistent=True)
         aes, mac = engine.generate_key(cf.AES(128)), engine.generate_key(cf.HMACKey(256))
-        connection = engine._provider._access.token.connection
+        connection = engine._backend.provider._access.token.connection
 
         def ten_operations():
             ec.public_key().verify(ec.sign(iv), iv)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 from .._errors import InvalidInput
 from .._util.arguments import MAX_CALL_BYTES, as_bytes, of_type
 from .family import Family
-from .values import KeySpec, Mechanism, check_size, set_field
+from .values import Mechanism, SecretKeySpec, check_size, set_field
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
@@ -19,10 +19,8 @@ GCM_TAG_BYTES = 16
 
 
 @dataclass(frozen=True, repr=False)
-class AES(KeySpec):
+class AES(SecretKeySpec):
     """An AES key."""
-
-    bits: int
 
     def __post_init__(self) -> None:
         check_size(self, "bits", (128, 192, 256), "128, 192 or 256 bits")
@@ -34,12 +32,12 @@ class CBC(Mechanism):
 
     iv: bytes
     padding: bool
-    _cache_key = "CBC"
     _has_call_data = True
 
     def __init__(self, iv: Buffer, padding: bool = True) -> None:
         set_field(self, "iv", _as_block(iv, "iv"))
         set_field(self, "padding", of_type(padding, bool, "padding"))
+        set_field(self, "_cache_key", "CBC")
 
     @classmethod
     def _examples(cls) -> tuple[Self, ...]:
@@ -51,11 +49,11 @@ class CTR(Mechanism):
     """AES-CTR. All 128 bits count up, and wrap. It does not detect tampering."""
 
     counter_block: bytes
-    _cache_key = "CTR"
     _has_call_data = True
 
     def __init__(self, counter_block: Buffer) -> None:
         set_field(self, "counter_block", _as_block(counter_block, "counter_block"))
+        set_field(self, "_cache_key", "CTR")
 
     @classmethod
     def _examples(cls) -> tuple[Self, ...]:
@@ -96,7 +94,6 @@ class AESFamily(Family[AES]):
         "sign": (CMAC,),
         "verify": (CMAC,),
     }
-    secret = True
     streams = True
 
     def key_type(self, spec: AES) -> str:

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from .family import Family
-from .values import HashedMechanism, KeySpec, check_size
+from .values import HashedMechanism, KeyPairSpec, check_size
 
 
 @dataclass(frozen=True, repr=False)
-class DSA(KeySpec):
+class DSA(KeyPairSpec):
     """A DSA key, by the size of its prime p."""
 
     bits: int

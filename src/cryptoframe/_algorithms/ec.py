@@ -12,7 +12,7 @@ from .._errors import Unsupported
 from .._util.arguments import of_type, one_of
 from .family import Family
 from .pyca_adapter import Adapter, hash_name
-from .values import HASHES, KeySpec, Mechanism, set_field, signature_weakness
+from .values import HASHES, KeyPairSpec, Mechanism, set_field, signature_weakness
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
@@ -27,7 +27,7 @@ _HASH_FOR_BITS = {256: "sha256", 384: "sha384", 521: "sha512"}
 
 
 @dataclass(frozen=True, repr=False)
-class EC(KeySpec):
+class EC(KeyPairSpec):
     """A key for ECDSA and ECDH, on P-256, P-384, P-521 or secp256k1."""
 
     curve: str

@@ -9,19 +9,19 @@ from cryptography.hazmat.primitives.asymmetric import ed448, ed25519
 
 from .family import Family
 from .pyca_adapter import Adapter
-from .values import KeySpec, Mechanism
+from .values import KeyPairSpec, Mechanism
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
 
 
 @dataclass(frozen=True, repr=False)
-class Ed25519(KeySpec):
+class Ed25519(KeyPairSpec):
     """An Ed25519 key."""
 
 
 @dataclass(frozen=True, repr=False)
-class Ed448(KeySpec):
+class Ed448(KeyPairSpec):
     """An Ed448 key."""
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from .._errors import Unsupported
 from .pyca_adapter import Adapter
-from .values import KeySpec, Mechanism, hash_of
+from .values import KeySpec, Mechanism, SecretKeySpec, hash_of
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
@@ -36,13 +36,15 @@ class Family(Generic[S]):
     """The specs that the catalogue lists."""
     operations: ClassVar[Mapping[str, tuple[type[Mechanism], ...]]]
     """Each operation with its mechanisms, the default first."""
-    secret: ClassVar[bool] = False
     signs_digests: ClassVar[bool] = False
     signs_external_mu: ClassVar[bool] = False
     """Whether an engine may sign a hash that depends on the key, which only `digest` can make."""
     streams: ClassVar[bool] = False
     file_method: ClassVar[int | None] = None
     """For key agreement and encapsulation: the method's number in an encrypted file's header."""
+
+    def __init__(self) -> None:
+        self.secret = issubclass(self.spec_type, SecretKeySpec)
 
     def __init_subclass__(cls) -> None:
         family = cls()

@@ -3,16 +3,14 @@
 from dataclasses import dataclass
 
 from .family import Family
-from .values import HashedMechanism, KeySpec, Mechanism, check_size
+from .values import HashedMechanism, Mechanism, SecretKeySpec, check_size
 
 _MIN_SECURE_BITS = 112  # NIST SP 800-131A
 
 
 @dataclass(frozen=True, repr=False)
-class HMACKey(KeySpec):
+class HMACKey(SecretKeySpec):
     """An HMAC key, for any hash."""
-
-    bits: int
 
     def __post_init__(self) -> None:
         check_size(self, "bits", range(8, 4097, 8), "8 to 4096 bits, in whole bytes")
@@ -30,7 +28,6 @@ class HMACFamily(Family[HMACKey]):
     spec_type = HMACKey
     usual_specs = (HMACKey(256),)
     operations = {"sign": (HMAC,), "verify": (HMAC,)}
-    secret = True
 
     def key_type(self, spec: HMACKey) -> str:
         return f"hmac{spec.bits}"

@@ -12,7 +12,7 @@ from .._errors import Unsupported
 from .._util.arguments import as_bytes
 from .family import Family
 from .pyca_adapter import Adapter
-from .values import KeySpec, Mechanism, check_size, set_field
+from .values import KeyPairSpec, Mechanism, check_size, set_field
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
@@ -22,7 +22,7 @@ _MAX_CONTEXT_BYTES = 255
 
 
 @dataclass(frozen=True, repr=False)
-class MLDSA(KeySpec):
+class MLDSA(KeyPairSpec):
     """An ML-DSA key of the parameter set 44, 65 or 87."""
 
     parameter_set: int

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric import mlkem
 
 from .family import Family
 from .pyca_adapter import Adapter
-from .values import KeySpec, check_size
+from .values import KeyPairSpec, check_size
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
@@ -20,7 +20,7 @@ _CIPHERTEXT_BYTES = {768: 1088, 1024: 1568}
 
 
 @dataclass(frozen=True, repr=False)
-class MLKEM(KeySpec):
+class MLKEM(KeyPairSpec):
     """An ML-KEM key of the parameter set 768 or 1024."""
 
     parameter_set: int

@@ -12,7 +12,7 @@ from .._errors import DecryptionFailed, InvalidInput, Unsupported
 from .._util.arguments import MAX_CALL_BYTES, as_bytes, of_type
 from .family import Family
 from .pyca_adapter import Adapter, hash_name
-from .values import DIGEST_BYTES, HashedMechanism, KeySpec, Mechanism, check_size, set_field
+from .values import DIGEST_BYTES, HashedMechanism, KeyPairSpec, Mechanism, check_size, set_field
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
@@ -22,7 +22,7 @@ _PKCS1_PADDING_BYTES = 11
 
 
 @dataclass(frozen=True, repr=False)
-class RSA(KeySpec):
+class RSA(KeyPairSpec):
     """An RSA key of 512 to 16384 bits. New keys have the exponent 65537."""
 
     bits: int

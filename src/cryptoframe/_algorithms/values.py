@@ -35,6 +35,18 @@ class KeySpec:
         return f"{type(self).__name__}({', '.join(map(repr, astuple(self)))})"
 
 
+@dataclass(frozen=True, repr=False)
+class KeyPairSpec(KeySpec):
+    """The base of the specs of key pairs."""
+
+
+@dataclass(frozen=True, repr=False)
+class SecretKeySpec(KeySpec):
+    """The base of the specs of secret keys."""
+
+    bits: int
+
+
 @dataclass(frozen=True)
 class Mechanism:
     """The base of all mechanisms, which say how a key is used. They are hashable values."""

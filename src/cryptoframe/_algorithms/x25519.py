@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 from .._errors import InvalidInput
 from .family import Family
 from .pyca_adapter import Adapter
-from .values import KeySpec
+from .values import KeyPairSpec
 
 _PRIME = 2**255 - 19
 # The u-coordinates of the points of order 8 or less, on the curve and on its twist.
@@ -21,7 +21,7 @@ _LOW_ORDER = {
 
 
 @dataclass(frozen=True, repr=False)
-class X25519(KeySpec):
+class X25519(KeyPairSpec):
     """An X25519 key."""
 
 

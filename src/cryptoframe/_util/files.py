@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from .._errors import Error, InvalidInput, PermissionDenied
+from .._errors import Error, InvalidInput, PermissionDenied, raised_by_signal_handler
 
 PARTIAL_PREFIX = ".cryptoframe-partial-"
 _CALLERS_FAULT = (errno.ENOENT, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
@@ -74,6 +74,8 @@ def file_errors(verb: str, path: object) -> Iterator[None]:
             f"{path} exists", hint="choose another name, or ask to overwrite it", needs="overwrite"
         ) from None
     except OSError as error:
+        if raised_by_signal_handler(error):  # such as an alarm's TimeoutError
+            raise
         kind = InvalidInput if error.errno in _CALLERS_FAULT else Error
         kind = PermissionDenied if isinstance(error, PermissionError) else kind
         raise kind(f"cannot {verb} {path}: {error.strerror or error}") from error

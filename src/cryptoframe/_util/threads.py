@@ -152,6 +152,12 @@ def start_thread(function: Callable[[], object]) -> bool:
     return True
 
 
+def host_cpus() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
 def call_abandoned() -> bool:
     """Say whether the caller of the running call has given up, as it does at `call_timeout`.
 

@@ -1,0 +1,229 @@
+"""The configuration file: named engines, metaslots and a default, in TOML."""
+
+from __future__ import annotations
+
+import difflib
+import json
+import os
+import re
+import tomllib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NoReturn
+
+from .._core.restrictions import parse_list
+from .._errors import InvalidInput
+from .._metaslot.policies import POLICIES
+from .._util.text import read_text
+from . import registry, specs
+from .specs import CALLBACKS, COMMON_OPTIONS, METASLOT, NAME, SECRET, Spec
+
+FORMAT = 1
+VARIABLE = "CRYPTOFRAME_CONFIG"
+SYSTEM_FILE = Path("/etc/cryptoframe/config.toml")
+_MAX_BYTES = 1 << 20
+_LISTS = ("allow_mechanisms", "deny_mechanisms")
+_METASLOT_KEYS = ("engines", "policy", "fallback", *COMMON_OPTIONS)
+
+
+@dataclass(frozen=True, repr=False)
+class Entry:
+    spec: Spec
+    origin: str
+    folder: Path
+
+    @property
+    def kind(self) -> str:
+        return self.spec.name
+
+    @property
+    def written(self) -> dict[str, Any]:
+        return self.spec.options
+
+    def options(self) -> dict[str, Any]:
+        """Return them with absolute paths, so that the working directory cannot matter."""
+        if self.kind == METASLOT:
+            return dict(self.written)
+        try:
+            paths = getattr(registry.factory_of(self.kind), "path_options", ())
+        except InvalidInput as error:
+            raise InvalidInput(f"{self.origin}.spec: {error}") from None
+        return {
+            key: str(self.folder / value) if _is_relative_path(key, value, paths) else value
+            for key, value in self.written.items()
+        }
+
+
+@dataclass(frozen=True)
+class Config:
+    path: Path | None = None
+    default: str | None = None
+    entries: dict[str, Entry] = field(default_factory=dict)
+
+
+def load() -> Config:
+    """Read the file that is in force. If there is none, return an empty configuration."""
+    path = _locate()
+    return Config() if path is None else _Reader(path.absolute()).read()
+
+
+def _locate() -> Path | None:
+    """The working directory is never searched, because the file names native code to load."""
+    if (named := os.environ.get(VARIABLE)) is not None:
+        if not named.strip():
+            raise InvalidInput(f"{VARIABLE} is set but empty; name a file, or unset it")
+        return Path(os.path.expanduser(named))  # noqa: PTH111
+    home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")  # noqa: PTH111
+    places = Path(home, "cryptoframe", "config.toml"), SYSTEM_FILE
+    return next((each for each in places if each.is_absolute() and _may_exist(each)), None)
+
+
+def _may_exist(path: Path) -> bool:
+    """A file that we are not allowed to see must not turn an HSM into software."""
+    try:
+        path.lstat()
+    except PermissionError:
+        return os.path.lexists(path.parent)
+    except OSError:
+        return False
+    return True
+
+
+class _Reader:
+    """No value is quoted in an error unless it is known not to be a PIN."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def read(self) -> Config:
+        document = self._document()
+        version = document.get("format", FORMAT)
+        if type(version) is not int or version != FORMAT:
+            self._fail("format", f"this release reads format {FORMAT} only")
+        self._only(document, "", ("format", "default", "engines", "metaslots"))
+        found: dict[str, Entry] = {}
+        installed = [*registry.names(), METASLOT]
+        for section, read in (("engines", self._engine), ("metaslots", self._metaslot)):
+            for name, value in self._typed(section, document.get(section, {}), dict).items():
+                key = f"{section}.{name if NAME.fullmatch(name) else json.dumps(name)}"
+                if name == "default" or (isinstance(value, dict) and "default" in value):
+                    self._fail(key, "default must come above the first [table]")
+                if not NAME.fullmatch(name):
+                    self._fail(key, "a name is a letter, then letters, digits, '_', '.' and '-'")
+                if name in installed or name in found:
+                    self._fail(key, f"there is already an engine named {name}; choose another name")
+                found[name] = read(key, value)
+        for name in found:
+            self._check_members(found, [*installed, *found], [name])
+        default = document.get("default")
+        if default is not None:
+            self._check_name("default", default, [*installed, *found])
+        return Config(self._path, default, found)
+
+    def _document(self) -> dict[str, Any]:
+        text = read_text(self._path, _MAX_BYTES)
+        try:
+            return tomllib.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise InvalidInput(f"{self._path} is not valid TOML: {error}") from None
+
+    def _engine(self, key: str, value: object) -> Entry:
+        table = {"spec": value} if isinstance(value, str) else self._table(key, value)
+        if "spec" not in table:
+            self._fail(key, 'it needs a spec, such as spec = "pkcs11" or spec = "software"')
+        spec = self._parse(f"{key}.spec", table.pop("spec"))
+        options = spec.options
+        if spec.name == METASLOT:
+            self._fail(f"{key}.spec", "a metaslot belongs under [metaslots]")
+        for name, given in table.items():
+            if name in options:
+                self._fail(f"{key}.{name}", "the spec gives it too")
+            options[name] = self._option(f"{key}.{name}", name, given)
+        for name in options.keys() & CALLBACKS:
+            self._fail(f"{key}.{name}", "only a program can give it")
+        return Entry(spec, f"{self._path}: {key}", self._path.parent)
+
+    def _metaslot(self, key: str, value: object) -> Entry:
+        table = self._table(key, value)
+        self._only(table, f"{key}.", _METASLOT_KEYS)
+        if not self._typed(f"{key}.engines", table.get("engines", []), list):
+            self._fail(f"{key}.engines", 'it must list the members, as in ["hsm", "software"]')
+        if table.get("policy", "order") not in tuple(POLICIES):
+            self._fail(f"{key}.policy", f"it must be one of {', '.join(POLICIES)}")
+        self._typed(f"{key}.fallback", table.get("fallback", True), bool)
+        for name in table.keys() & COMMON_OPTIONS:
+            table[name] = self._option(f"{key}.{name}", name, table[name])
+        return Entry(Spec(METASLOT, table), f"{self._path}: {key}", self._path.parent)
+
+    def _option(self, key: str, name: str, value: object) -> object:
+        """Check an option, and return it as a spec would give it."""
+        if name in _LISTS:
+            try:
+                parse_list(name, value if isinstance(value, str) else self._typed(key, value, list))
+            except (InvalidInput, TypeError) as error:
+                self._fail(key, str(error).removeprefix(f"{self._path}: {key}: "))
+            return value
+        if name == "allow_weak":
+            return self._typed(key, value, bool)
+        if re.fullmatch(SECRET, name) or not isinstance(value, int | float):
+            return self._typed(key, value, str)
+        return str(value).lower()
+
+    def _check_members(self, found: dict[str, Entry], known: list[str], trail: list[str]) -> None:
+        entry = found.get(trail[-1])
+        for spec in entry.written["engines"] if entry and entry.kind == METASLOT else ():
+            key = f"metaslots.{trail[-1]}.engines"
+            member = self._check_name(key, spec, known)
+            if member in trail:
+                self._fail(key, f"it contains itself: {' > '.join([*trail, member])}")
+            self._check_members(found, known, [*trail, member])
+
+    def _check_name(self, key: str, spec: object, known: list[str]) -> str:
+        parsed = self._parse(key, spec)
+        name, options = parsed.name, parsed.options
+        if name not in known:
+            self._fail(key, f"there is no engine named {name}{_suggestion(name, known)}")
+        if options or name == METASLOT:
+            self._fail(key, f"it takes names only; give {name} with its options a table of its own")
+        return name
+
+    def _parse(self, key: str, spec: object) -> Spec:
+        text = self._typed(key, spec, str)
+        try:
+            return specs.parse(text)
+        except InvalidInput as error:
+            self._fail(key, str(error))
+
+    def _table(self, key: str, value: object) -> dict[str, Any]:
+        written = self._typed(key, value, dict)
+        table = {name.replace("-", "_"): given for name, given in written.items()}
+        if len(table) < len(written):
+            self._fail(key, "an option is given twice, with - and with _")
+        return table
+
+    def _only(self, table: dict[str, Any], prefix: str, known: Iterable[str]) -> None:
+        for name in table:
+            if name not in known:
+                self._fail(f"{prefix}{name}", f"unknown key{_suggestion(name, list(known))}")
+
+    def _typed(self, key: str, value: Any, kind: type) -> Any:
+        if not isinstance(value, kind):
+            names = {str: "text in quotes", bool: "true or false", list: "a list", dict: "a table"}
+            self._fail(key, f"it must be {names[kind]}")
+        return value
+
+    def _fail(self, key: str, problem: str) -> NoReturn:
+        raise InvalidInput(f"{self._path}: {key}: {problem}") from None
+
+
+def _is_relative_path(key: str, value: object, paths: Iterable[str]) -> bool:
+    if not isinstance(value, str) or re.fullmatch(SECRET, key):
+        return False
+    is_plain = bool(value) and not value.startswith(("~", "|", "file:"))
+    return (key in paths and is_plain) or value.startswith(("./", "../"))
+
+
+def _suggestion(name: str, known: list[str]) -> str:
+    close = difflib.get_close_matches(name, known, 1)
+    return f"; did you mean {close[0]}?" if close else f"; there are {', '.join(known)}"

@@ -1,0 +1,92 @@
+"""Finding engines by name."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from .._errors import EngineUnavailable, InvalidInput
+from .._util.arguments import of_type
+from ..provider import Provider
+from .specs import NAME
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+Factory = Callable[..., Provider]
+
+_GROUP = "cryptoframe.engines"
+
+_registered: dict[str, Factory] = {}
+_found: dict[tuple[str | None, ...], list[EntryPoint]] = {}
+
+
+@dataclass(frozen=True)
+class Availability:
+    """Whether an engine can be used on this machine, and if not why. True when it can."""
+
+    name: str
+    usable: bool
+    reason: str | None
+
+    def __bool__(self) -> bool:
+        return self.usable
+
+
+def available() -> dict[str, Availability]:
+    """Every known engine, by name. This loads each engine's code, and opens none."""
+    found = {}
+    for name in names():
+        try:
+            reason = getattr(factory_of(name), "why_unavailable", lambda: None)()
+        except Exception as error:
+            reason = str(error)
+        found[name] = Availability(name, reason is None, reason)
+    return found
+
+
+def register(name: str, factory: Factory) -> None:
+    """Add an engine without an entry point. `factory(**options)` returns its `Provider`."""
+    if not NAME.fullmatch(of_type(name, str, "name")):
+        raise InvalidInput(f"{name!r} is no engine name: use letters, digits, '_', '.' and '-'")
+    if not callable(factory):
+        raise TypeError(f"factory must be callable, not {type(factory).__name__}")
+    if _entry_points(name) or _registered.setdefault(name, factory) is not factory:
+        raise InvalidInput(f"there is already an engine named {name}")
+
+
+def factory_of(name: str) -> Factory:
+    if name in _registered:
+        return _registered[name]
+    points = {point.value: point for point in _entry_points(name)}
+    if not points:
+        raise InvalidInput(f"there is no engine named {name}; there are {', '.join(names())}")
+    if len(points) > 1:
+        raise InvalidInput(f"{' and '.join(points)} both claim the name {name}; uninstall one")
+    try:
+        factory: Factory = points.popitem()[1].load()
+    except Exception as error:
+        raise EngineUnavailable(f"the {name} engine does not load: {error}") from error
+    return factory
+
+
+def names() -> list[str]:
+    return sorted({*_registered, *(point.name for point in _entry_points())})
+
+
+def is_installed(name: str) -> bool:
+    return name in _registered or bool(_entry_points(name))
+
+
+def _entry_points(name: str | None = None) -> list[EntryPoint]:
+    """A search reads every installed package's metadata, so its result is cached."""
+    from importlib.metadata import entry_points  # slow to import
+
+    if found := _found.get(question := (name, *map(str, sys.path))):
+        return found
+    found = [each for each in entry_points(group=_GROUP) if name in (None, each.name)]
+    if name:
+        _found[question] = found
+    return found

@@ -1,0 +1,247 @@
+"""The interface through which an `Engine` and its keys work, and a metaslot uses its members."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Generic, TypeVar, TypeVarTuple
+
+from .._algorithms import family_of
+from .._algorithms.values import Mechanism
+from .._errors import (
+    Closed,
+    DecryptionFailed,
+    Error,
+    InvalidSignature,
+    Unsupported,
+    decryption_failed,
+    foreign_error,
+    reworded,
+)
+from .._util.threads import ThreadPool
+from ..provider import Prediction, Request
+from .asynchronous import AsyncCalls
+from .deadline import Deadline
+from .events import Observer
+from .key_state import KeyState, KeyTemplate, Material
+from .operations import AnyOperation, Operation, choose_mechanism, describe, key_request
+from .restrictions import Restrictions
+from .routes import Explanation, Hops, Route
+from .statistics import Statistics
+
+K = TypeVar("K", bound=KeyState)
+R = TypeVar("R")
+Args = TypeVarTuple("Args")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options that every engine has."""
+
+    restrictions: Restrictions = field(default_factory=Restrictions)
+    deadline: Deadline | None = None
+    observer: Observer | None = None
+
+
+class Backend(ABC, Generic[K]):
+    """`K` is the state of its keys. Arguments have been checked, and errors are the library's."""
+
+    holds_keys: bool
+    stores_keys: bool
+    states_where_keys_live = True
+    """False for a provider that left `holds_keys` at its default."""
+
+    def __init__(self, name: str, settings: Settings, concurrency: int) -> None:
+        self.name = name
+        self.restrictions = settings.restrictions
+        self.deadline = settings.deadline
+        self.observer = settings.observer
+        self.closed = False
+        self.statistics = Statistics()
+        self.workers = ThreadPool(concurrency)
+        self.async_calls = AsyncCalls(self.workers, self.deadline)
+
+    # Operations
+
+    def route(
+        self, operation: Operation[R, *Args], key: K, mechanism: Mechanism | None, hops: Hops = ()
+    ) -> Route[R, *Args]:
+        """Return the route for an operation, or raise why the key or the engine will not do it."""
+        self.require_open()
+        key.require_undestroyed()
+        try:
+            request = key_request(operation, key.spec, mechanism)
+        except Unsupported as error:
+            raise self.translate(operation.name, error) from None
+        # What the engine cannot do with any key is `Unsupported`, whatever this key's usage.
+        if not key.may(operation.name):
+            if not self._accepted_mechanisms(operation, request):
+                self.check(request)
+            key.require_usage(operation.name)
+        mechanism = choose_mechanism(operation.name, key.spec, mechanism)
+        return self._route(operation, key, request, mechanism, hops)
+
+    @abstractmethod
+    def _route(
+        self,
+        operation: Operation[R, *Args],
+        key: K,
+        request: Request,
+        mechanism: Mechanism | None,
+        hops: Hops,
+    ) -> Route[R, *Args]: ...
+
+    @abstractmethod
+    def digest_route(self, hash: str, hops: Hops = ()) -> Route[bytes, bytes, str]: ...
+
+    @abstractmethod
+    def random_route(self, hops: Hops = ()) -> Route[bytes, int]: ...
+
+    @abstractmethod
+    def explain(self, request: Request) -> Explanation:
+        """Say where the request would run with any key of its spec, or raise why it would not."""
+
+    def predict(self, request: Request, size: int, threads: int) -> Prediction | None:
+        return None
+
+    # Keys
+
+    @abstractmethod
+    def create(self, template: KeyTemplate, material: Material | None = None) -> K:
+        """Import the material or, if there is none, generate a key."""
+
+    @abstractmethod
+    def find(self, label: str | None, id: bytes | None) -> list[K]:
+        """Return the keys with this label and id. None matches any."""
+
+    def find_named_in_spec(self) -> list[K] | None:
+        return None
+
+    @abstractmethod
+    def export(self, key: K) -> Material: ...
+
+    @abstractmethod
+    def host_copy(self, key: K) -> Material:
+        """As `ProviderKey.host_copy`."""
+
+    @abstractmethod
+    def rename(self, key: K, label: str) -> None: ...
+
+    @abstractmethod
+    def destroy(self, key: K) -> None: ...
+
+    @abstractmethod
+    def uri(self, key: K) -> str | None: ...
+
+    def locate(self, key: K) -> tuple[Backend[Any], KeyState]:
+        """Return the backend of a single provider that has the key, and its state there."""
+        return self, key
+
+    # Certificates, in DER
+
+    @abstractmethod
+    def chain(self, key: K) -> list[bytes]: ...
+
+    @abstractmethod
+    def set_chain(self, key: K, chain: list[bytes]) -> None: ...
+
+    @abstractmethod
+    def certificates(self) -> list[bytes]: ...
+
+    # What all backends share
+
+    def close(self) -> None:
+        self.closed = True
+        try:
+            self._release()
+        finally:
+            self.workers.release_idle_threads()
+            if self.deadline:
+                self.deadline.close()
+
+    @abstractmethod
+    def _release(self) -> None:
+        """Release what `close` should. It may be called more than once, from several threads."""
+
+    def require_open(self) -> None:
+        if self.closed:
+            raise Closed(f"{self.name} is closed", hint="open the engine again")
+
+    def require_storage(self, template: KeyTemplate) -> None:
+        self.require_open()
+        if template.options.persistent and not self.stores_keys:
+            raise Unsupported(
+                f"{self.name} cannot store keys",
+                hint="use a token, software:dir=PATH or persistent=False",
+                needs="store",
+            )
+
+    def check(self, request: Request) -> None:
+        """Raise `Unsupported` unless the request is accepted."""
+        self.call(describe(request), self._check, request)
+
+    def _check(self, request: Request) -> None:
+        family_of(request.spec).check(request.spec, request.operation, request.mechanism)
+        self.restrictions.check(request)
+
+    def require(self, request: Request, operation: AnyOperation | None = None) -> None:
+        """As `check`, but the error names the mechanisms that would work for the operation."""
+        try:
+            self.check(request)
+        except Unsupported as refusal:
+            accepted = self._accepted_mechanisms(operation, request) if operation else []
+            working = [mechanism._describe() for mechanism in accepted if mechanism]
+            if not working:
+                raise
+            advice = f"{refusal}. These would work: {', '.join(working)}"
+            raise reworded(refusal, advice, needs=refusal.needs or "mechanism") from None
+
+    def _accepted_mechanisms(
+        self, operation: AnyOperation, like: Request
+    ) -> list[Mechanism | None]:
+        accepted = []
+        for mechanism in family_of(like.spec).mechanisms(like.spec, like.operation):
+            with suppress(Unsupported):
+                self.check(replace(key_request(operation, like.spec, mechanism), key=like.key))
+                accepted.append(mechanism)
+        return accepted
+
+    def call(
+        self,
+        action: str,
+        function: Callable[..., R],
+        *arguments: object,
+        discard: Callable[[R], object] | None = None,
+    ) -> R:
+        """Make a call that `stats` does not count, under the deadline, and translate its errors."""
+        self.require_open()
+        try:
+            if self.deadline:
+                return self.deadline.call(partial(function, *arguments), discard)
+            return function(*arguments)
+        except Exception as error:
+            failure = self.translate(action, error)
+        try:
+            raise failure
+        finally:
+            del failure  # its traceback holds this frame, and so the caller's keys
+
+    def translate(self, action: str, error: Exception) -> Exception:
+        """Return the error that the caller gets for a provider's exception."""
+        if self.closed:
+            return Closed(f"{self.name} was closed during the call", hint="open the engine again")
+        if isinstance(error, DecryptionFailed):
+            return decryption_failed()
+        if isinstance(error, InvalidSignature):
+            return InvalidSignature(
+                f"{self.name}: the signature does not match this key, message and mechanism"
+            )
+        if isinstance(error, Error):
+            return reworded(error, f"cannot {action} on {self.name}: {error}")
+        return foreign_error(f"cannot {action} on {self.name}", error)
+
+
+AnyBackend = Backend[Any]

@@ -1,0 +1,123 @@
+"""`call_timeout`: a call runs on a worker thread, which the caller abandons if it is late.
+
+Nothing can interrupt a call into a PKCS#11 module, so that is the only way to stop waiting for one.
+"""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Callable
+from functools import partial
+from time import monotonic
+from typing import Any, TypeVar
+
+from .._errors import InvalidInput, Timeout
+from .._util.fork import reset_after_fork
+from .._util.threads import Task, ThreadPool
+from ..provider import ProviderStream
+from .aes_modes import close_cipher
+
+R = TypeVar("R")
+
+MAX_STUCK_CALLS = 32
+_MAX_CALLERS = 4096
+_MAX_SECONDS = 1_000_000
+
+
+class Deadline:
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        self._pool = ThreadPool(_MAX_CALLERS)
+        self._prompt_ended = -math.inf
+        self.reset()
+        reset_after_fork(self)
+
+    def reset(self) -> None:
+        self._abandoned: set[Task[Any]] = set()
+
+    def call(self, function: Callable[[], R], discard: Callable[[R], object] | None = None) -> R:
+        """Return the function's result in time, or raise `Timeout`. `discard` gets a late one."""
+        if self._abandoned and self.stuck_calls() >= MAX_STUCK_CALLS:
+            raise Timeout(f"{MAX_STUCK_CALLS} earlier calls have timed out and still not returned")
+        task, wait = Task(function, discard), self.seconds
+        try:
+            self._pool.start(task)
+            while not task.wait(wait):
+                wait = min(self.seconds, self._prompt_ended + self.seconds - monotonic())
+                if wait <= 0:
+                    raise self.timeout()
+        except BaseException:
+            task.abandon()
+            self._abandoned.add(task)
+            raise
+        return task.result()
+
+    def start(self, function: Callable[[], object]) -> None:
+        """Run the function without waiting for it."""
+        self._pool.submit(function)
+
+    def stuck_calls(self) -> int:
+        self._abandoned -= {task for task in self._abandoned.copy() if task.finished}
+        return len(self._abandoned)
+
+    def timeout(self) -> Timeout:
+        return Timeout(f"there was no answer within the call_timeout of {self.seconds:g} s")
+
+    def excluding(self, prompt: Callable[[str], R]) -> Callable[[str], R]:
+        """Wrap `ask_secret`, so that the time that a person takes to answer does not count."""
+
+        def ask(what: str) -> R:
+            self._prompt_ended = math.inf
+            try:
+                return prompt(what)
+            finally:
+                self._prompt_ended = monotonic()
+
+        return ask
+
+    def close(self) -> None:
+        self._pool.release_idle_threads()
+
+
+def deadline_of(call_timeout: object) -> Deadline | None:
+    """Check the option, which is text if it comes from a spec."""
+    if call_timeout is None:
+        return None
+    if isinstance(call_timeout, bool) or not isinstance(call_timeout, int | float | str):
+        raise TypeError(f"call_timeout must be a number, not {type(call_timeout).__name__}")
+    try:
+        seconds = float(call_timeout)
+    except (ValueError, OverflowError):
+        seconds = math.nan
+    if not 0 < seconds <= _MAX_SECONDS:
+        raise InvalidInput(
+            f"call_timeout must be a number of seconds, over 0 and at most {_MAX_SECONDS:,}"
+        )
+    return Deadline(seconds)
+
+
+def shortest(*deadlines: Deadline | None) -> Deadline | None:
+    return min(filter(None, deadlines), key=lambda deadline: deadline.seconds, default=None)
+
+
+class TimedCipher:
+    """A provider's stream, with a deadline on each call."""
+
+    def __init__(self, cipher: ProviderStream, deadline: Deadline) -> None:
+        self._cipher, self._deadline = cipher, deadline
+        self._in_use = threading.Lock()
+
+    def update(self, data: bytes) -> bytes:
+        return self._deadline.call(partial(self._alone, self._cipher.update, data))
+
+    def finalize(self) -> bytes:
+        return self._deadline.call(partial(self._alone, self._cipher.finalize))
+
+    def close(self) -> None:
+        """Close it in the background, once any abandoned call has returned."""
+        self._deadline.start(partial(self._alone, close_cipher, self._cipher))
+
+    def _alone(self, function: Callable[..., R], *arguments: object) -> R:
+        with self._in_use:
+            return function(*arguments)

@@ -1,0 +1,184 @@
+"""`on_event`, and the audit log."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import time
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+
+from .._algorithms import key_type
+from .._errors import Error
+from .key_state import KeyState, KeyTemplate
+
+audit_log = logging.getLogger("cryptoframe.audit")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    """One operation, or one change to a key. It never holds data or a secret."""
+
+    time: float
+    """When the call began, in seconds since the epoch."""
+    engine: str
+    """Through a metaslot, the member that served."""
+    operation: str
+    algorithm: str | None
+    label: str | None
+    id: bytes | None
+    count: int
+    """How many messages the call had."""
+    seconds: float
+    error: str | None
+    """The name of the exception's class, if the call failed."""
+    fallback_reason: str | None
+
+
+Observer = Callable[[Event], object]
+
+
+class Call:
+    """A call in progress. The layers below fill in what they learn, through `note`."""
+
+    def __init__(
+        self,
+        observer: Observer | None,
+        engine: str,
+        operation: str,
+        key: KeyState | KeyTemplate | None,
+    ) -> None:
+        self.observer, self.engine, self.operation = observer, engine, operation
+        self.fallback_reason: str | None = None
+        self.algorithm: str | None = None
+        self.key = key
+        self.count = 1
+        self.audit: str | None = None
+        """If the call is for the audit log, what its line adds to the event."""
+        self.undo: Callable[[], object] | None = None
+        """Destroys the key that the call made, should the observer fail."""
+        self._began, self._start = time.time(), time.perf_counter()
+
+    @contextmanager
+    def running(self, *, report_success: bool = True) -> Iterator[Call]:
+        outer = current_call.get()
+        try:
+            try:
+                current_call.set(self)
+                yield self
+            finally:
+                current_call.set(outer)
+        except BaseException as error:
+            self.report(error)
+            raise
+        if report_success:
+            self.report(None)
+
+    def served_like(self, other: Call) -> None:
+        self.engine, self.algorithm = other.engine, other.algorithm
+        self.fallback_reason = other.fallback_reason
+
+    def report(self, error: BaseException | None) -> None:
+        key = self.key
+        event = Event(
+            time=self._began,
+            engine=self.engine,
+            operation=self.operation,
+            algorithm=self.algorithm or (key_type(key.spec) if key else None),
+            label=key.options.label if key else None,
+            id=key.options.id if key else None,
+            count=self.count,
+            seconds=time.perf_counter() - self._start,
+            error=None if error is None else type(error).__name__,
+            fallback_reason=self.fallback_reason,
+        )
+        if self.audit is not None:
+            _log(event, self.audit)
+        try:
+            if self.observer:
+                self.observer(event)
+        except Exception as failure:
+            if self.undo:
+                with suppress(Error):
+                    self.undo()
+            if isinstance(error, Exception | None):  # an interrupt goes on as it is
+                problem = f"{type(failure).__name__}: {failure}"
+                raise Error(f"on_event failed after {self.operation}: {problem}") from failure
+
+
+current_call: ContextVar[Call | None] = ContextVar("call", default=None)
+
+
+def note(**facts: object) -> None:
+    """Set attributes of the call that is being observed, if there is one."""
+    if call := current_call.get():
+        for name, value in facts.items():
+            setattr(call, name, value)
+
+
+class Observed(Protocol):
+    """An engine or a key."""
+
+    _observer: Observer | None
+
+    def _begin(self, operation: str) -> Call: ...
+
+
+S = TypeVar("S", bound=Observed)
+P = ParamSpec("P")
+R = TypeVar("R")
+Method = Callable[Concatenate[S, P], R]
+
+
+def reported(
+    operation: str, *, audited: bool = False
+) -> Callable[[Method[S, P, R]], Method[S, P, R]]:
+    """Make each call of a method one event and, if `audited`, one line of the audit log."""
+
+    def decorate(method: Method[S, P, R]) -> Method[S, P, R]:
+        @functools.wraps(method)
+        def report(self: S, /, *arguments: P.args, **keywords: P.kwargs) -> R:
+            if self._observer is None and not audited:
+                return method(self, *arguments, **keywords)
+            with self._begin(operation).running() as call:
+                call.audit = "" if audited else None
+                return method(self, *arguments, **keywords)
+
+        return report
+
+    return decorate
+
+
+def reported_async(
+    operation: str,
+) -> Callable[[Method[S, P, Coroutine[Any, Any, R]]], Method[S, P, Coroutine[Any, Any, R]]]:
+    def decorate(
+        method: Method[S, P, Coroutine[Any, Any, R]],
+    ) -> Method[S, P, Coroutine[Any, Any, R]]:
+        @functools.wraps(method)
+        async def report(self: S, /, *arguments: P.args, **keywords: P.kwargs) -> R:
+            if self._observer is None:
+                return await method(self, *arguments, **keywords)
+            with self._begin(operation).running():
+                return await method(self, *arguments, **keywords)
+
+        return report
+
+    return decorate
+
+
+def _log(event: Event, detail: str) -> None:
+    audit_log.info(
+        "%s %s label=%r id=%s on %s%s: %s",
+        event.operation,
+        event.algorithm,
+        event.label,
+        event.id and event.id.hex(),
+        event.engine,
+        detail and f", {detail}",
+        event.error or "done",
+        extra={"event": event},
+    )

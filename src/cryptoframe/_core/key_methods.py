@@ -1,0 +1,157 @@
+"""The methods that two kinds of key share: private and secret keys both sign, for example."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from .._algorithms.values import Mechanism
+from .._errors import InvalidSignature
+from .._util.arguments import MAX_CALL_BYTES, as_bytes
+from . import operations as ops
+from .aes_modes import MAX_CIPHERTEXT_BYTES
+from .base_key import Key
+from .events import current_call, reported, reported_async
+from .routes import Route
+
+if TYPE_CHECKING:
+    from typing_extensions import Buffer
+
+
+class Signer(Key):
+    @reported("sign")
+    def sign(self, message: Buffer, mechanism: Mechanism | None = None) -> bytes:
+        """Return a signature or MAC that every engine, and OpenSSL, accepts."""
+        route = self._route(ops.SIGN, mechanism)
+        return route.run(_as_message(message), route.mechanism_for(mechanism))
+
+    @reported("sign")
+    def sign_many(
+        self, messages: Iterable[Buffer], mechanism: Mechanism | None = None
+    ) -> list[bytes]:
+        """Return the signatures in order, made with as many in flight as the engine needs.
+
+        `messages` is read a little at a time, by the calling thread. The first error ends the job.
+        """
+        route = self._route(ops.SIGN_MANY, mechanism)
+        if isinstance(messages, str | bytes | bytearray | memoryview):
+            raise TypeError("messages must be several, as in a list; sign() takes a single one")
+        # Each is copied as it is read, since a generator may fill one buffer again and again.
+        checked = _counted(self, map(_as_message, messages))
+        return route.run_all(checked, route.mechanism_for(mechanism))
+
+    @reported_async("sign")
+    async def sign_async(self, message: Buffer, mechanism: Mechanism | None = None) -> bytes:
+        """As `sign`, without blocking asyncio's loop. Calls that overlap fill the engine."""
+        data = _as_message(message)
+        route = await self._route_async(ops.SIGN_MANY, mechanism)
+        return await self._backend.async_calls.batched(route, data, route.mechanism_for(mechanism))
+
+
+class Verifier(Key):
+    @reported("verify")
+    def verify(
+        self, signature: Buffer, message: Buffer, mechanism: Mechanism | None = None
+    ) -> None:
+        """Return None, or raise `InvalidSignature`. A truncated MAC is invalid."""
+        route = self._route(ops.VERIFY, mechanism)
+        signature = as_bytes(signature, "signature")
+        route.run(signature, _as_message(message), route.mechanism_for(mechanism))
+
+    @reported("verify")
+    def verify_many(
+        self, pairs: Iterable[tuple[Buffer, Buffer]], mechanism: Mechanism | None = None
+    ) -> None:
+        """Verify every `(signature, message)`, as `sign_many` signs.
+
+        If any is bad, this raises `InvalidSignature`, whose `indexes` lists all the bad ones.
+        """
+        route = self._route(ops.VERIFY_MANY, mechanism)
+        checked = _counted(self, map(_as_signed_message, pairs))
+        valid = route.run_all(checked, route.mechanism_for(mechanism))
+        if not all(valid):
+            bad = [index for index, is_valid in enumerate(valid) if not is_valid]
+            error = InvalidSignature(
+                f"{self._backend.name}: {len(bad)} of {len(valid)} signatures do not match this"
+                f" key, their messages and the mechanism; the first is at index {bad[0]}"
+            )
+            error.indexes = bad
+            raise error
+
+    @reported_async("verify")
+    async def verify_async(
+        self, signature: Buffer, message: Buffer, mechanism: Mechanism | None = None
+    ) -> None:
+        """As `verify`, without blocking asyncio's loop."""
+        pair = _as_signed_message((signature, message))
+        route = await self._route_async(ops.VERIFY_MANY, mechanism)
+        if not await self._backend.async_calls.batched(route, pair, route.mechanism_for(mechanism)):
+            raise self._backend.translate("verify", InvalidSignature())
+
+
+class Encrypter(Key):
+    @reported("encrypt")
+    def encrypt(self, plaintext: Buffer, mechanism: Mechanism | None = None) -> bytes:
+        """Encrypt in one call. By default AES gives a fresh nonce, GCM's ciphertext and its tag.
+
+        RSA encrypts one block, so its plaintext must be short: a key, not a document.
+        """
+        route = self._route(ops.ENCRYPT, mechanism)
+        return route.run(self._as_plaintext(plaintext, route), route.mechanism_for(mechanism))
+
+    @reported_async("encrypt")
+    async def encrypt_async(self, plaintext: Buffer, mechanism: Mechanism | None = None) -> bytes:
+        """As `encrypt`, without blocking asyncio's loop."""
+        data = as_bytes(plaintext, "plaintext", MAX_CALL_BYTES)
+        route = await self._route_async(ops.ENCRYPT, mechanism)
+        return await self._run_async(ops.ENCRYPT, self._as_plaintext(data, route), mechanism)
+
+    def _as_plaintext(self, plaintext: Buffer, route: Route[bytes, bytes, Any]) -> bytes:
+        key = self._key
+        if key.family.secret:
+            return as_bytes(plaintext, "plaintext", MAX_CALL_BYTES)
+        limit = key.family.plaintext_limit(key.spec, route.mechanism)
+        return as_bytes(plaintext, f"plaintext for {key.spec}", limit)
+
+
+class Decrypter(Key):
+    @reported("decrypt")
+    def decrypt(self, ciphertext: Buffer, mechanism: Mechanism | None = None) -> bytes:
+        """Return the plaintext, or raise `DecryptionFailed`.
+
+        RSA with PKCS#1 v1.5 may return unrelated bytes instead of raising.
+        """
+        route = self._route(ops.DECRYPT, mechanism)
+        data = as_bytes(ciphertext, "ciphertext", MAX_CIPHERTEXT_BYTES)
+        return route.run(data, route.mechanism_for(mechanism))
+
+    @reported_async("decrypt")
+    async def decrypt_async(self, ciphertext: Buffer, mechanism: Mechanism | None = None) -> bytes:
+        """As `decrypt`, without blocking asyncio's loop."""
+        data = as_bytes(ciphertext, "ciphertext", MAX_CIPHERTEXT_BYTES)
+        return await self._run_async(ops.DECRYPT, data, mechanism)
+
+
+def _as_message(message: Buffer) -> bytes:
+    if type(message) is bytes and len(message) <= MAX_CALL_BYTES:
+        return message
+    return as_bytes(message, "message", MAX_CALL_BYTES)
+
+
+def _as_signed_message(pair: tuple[Buffer, Buffer]) -> ops.SignedMessage:
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise TypeError("pairs must hold (signature, message) pairs")
+    return as_bytes(pair[0], "signature"), _as_message(pair[1])
+
+
+def _counted(key: Key, items: Iterator[Any]) -> Iterator[Any]:
+    """Count the items into the call's event, if there is to be one."""
+    if key._observer is None or not (call := current_call.get()):
+        return items
+
+    def count() -> Iterator[Any]:
+        for call.count, item in enumerate(items, 1):
+            yield item
+
+    call.count = 0
+    return count()

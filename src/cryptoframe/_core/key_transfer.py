@@ -1,0 +1,232 @@
+"""Wrapping, unwrapping and copying keys, and confirming that the right key arrived."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from .._algorithms.aes import AES, BLOCK_BYTES, CBC, CTR, GCM, GCM_NONCE_BYTES
+from .._algorithms.rsa import RSA
+from .._algorithms.values import KeySpec, Mechanism, SecretKeySpec
+from .._errors import (
+    DecryptionFailed,
+    Error,
+    InvalidInput,
+    InvalidSignature,
+    PermissionDenied,
+    Unsupported,
+)
+from . import operations as ops
+from .aes_modes import require_key_wrap_size
+from .backend import AnyBackend
+from .key_state import KeyState, KeyTemplate, Material
+
+_TRANSPORT_PAIR, _TRANSPORT_SECRET = RSA(3072), AES(256)
+
+KeyMatcher = Callable[[AnyBackend, KeyState], bool]
+
+
+def wrap(
+    backend: AnyBackend, wrapping: KeyState, key: KeyState, mechanism: Mechanism | None = None
+) -> bytes:
+    route = backend.route(ops.WRAP, wrapping, mechanism)
+    mechanism = route.mechanism_for(mechanism)
+    key.require_wrappable()
+    _require_fit(wrapping, key.spec, mechanism)
+    return route.run(key, mechanism)
+
+
+def unwrap(
+    backend: AnyBackend,
+    unwrapping: KeyState,
+    wrapped: ops.WrappedKey,
+    mechanism: Mechanism | None = None,
+) -> KeyState:
+    route, spec = backend.route(ops.UNWRAP, unwrapping, mechanism), wrapped.template.spec
+    _require_fit(unwrapping, spec, route.mechanism)
+    backend.require_storage(wrapped.template)
+    key = route.run(wrapped, route.mechanism_for(mechanism))
+    with destroyed_on_error(backend, key):
+        if wrapped.public and not (key.public == wrapped.public and _halves_match(backend, key)):
+            raise InvalidInput("public_key is not the public half of the wrapped key")
+    return key
+
+
+def copy(source: AnyBackend, key: KeyState, target: AnyBackend, *, public_only: bool) -> KeyState:
+    """Give `target` the key, with its names, usage, protection and certificates."""
+    options = replace(key.options, id=key.options.id or os.urandom(16))
+    template = KeyTemplate(key.spec, options, named=True)
+    target.require_storage(template)
+    chain = source.chain(key)
+    if public_only:
+        made: KeyState = target.create(template, key.public)
+    elif options.extractable and not (source.holds_keys and target.holds_keys):
+        made = target.create(template, source.export(key))
+    else:
+        key.require_wrappable()
+        source.check(ops.key_request(ops.WRAP, _TRANSPORT_SECRET, None))
+        made = _transport(*source.locate(key), target, template)
+    with destroyed_on_error(target, made):
+        is_same = secret_matcher(source, key) if key.family.secret else None
+        if is_same and not is_same(target, made):
+            raise Error(f"{target.name} did not keep {key} as it was given")
+        if chain:
+            target.set_chain(made, chain)
+    return made
+
+
+def secret_matcher(backend: AnyBackend, key: KeyState) -> KeyMatcher | None:
+    """Return a test of whether another secret key has this one's value, by using each once.
+
+    If this key may do nothing that shows its value, there is no such test.
+    """
+    data, block = os.urandom(BLOCK_BYTES), os.urandom(BLOCK_BYTES)
+    gcm, cbc = GCM(nonce=block[:GCM_NONCE_BYTES]), CBC(block, padding=False)
+    uses = [(ops.ENCRYPT, gcm), (ops.ENCRYPT, cbc), (ops.DECRYPT, cbc), (ops.DECRYPT, CTR(block))]
+    probes: list[Callable[[AnyBackend, KeyState], bytes]] = [
+        *(partial(_run, operation, mechanism, data) for operation, mechanism in uses),
+        partial(_run, ops.SIGN, None, data),
+        partial(_wrap_value, data),
+    ]
+
+    def output(backend: AnyBackend, key: KeyState) -> bytes | None:
+        with suppress(Unsupported, PermissionDenied):
+            return probe(backend, key)
+        return None
+
+    for probe in probes:  # noqa: B007
+        if expected := output(backend, key):
+            break
+    else:
+        return None
+    return lambda backend, other: other.spec == key.spec and output(backend, other) == expected
+
+
+@contextmanager
+def temporary_key(
+    backend: AnyBackend, spec: KeySpec, material: Material | None = None, **options: Any
+) -> Iterator[KeyState]:
+    key = backend.create(KeyTemplate.unlisted(spec, **options), material)
+    try:
+        yield key
+    finally:
+        _discard(backend, key)
+
+
+@contextmanager
+def destroyed_on_error(backend: AnyBackend, key: KeyState) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        _discard(backend, key)
+        raise
+
+
+def _discard(backend: AnyBackend, key: KeyState) -> None:
+    with suppress(Error):
+        backend.destroy(key)
+
+
+def _transport(
+    source: AnyBackend, key: KeyState, target: AnyBackend, template: KeyTemplate
+) -> KeyState:
+    """Move a key under an RSA key that the target makes, so that the host never sees it."""
+    unwraps = frozenset({"unwrap"})
+    with ExitStack() as stack:
+        receiver = stack.enter_context(temporary_key(target, _TRANSPORT_PAIR, usage=unwraps))
+        sender = stack.enter_context(
+            temporary_key(source, _TRANSPORT_PAIR, receiver.public, usage=unwraps)
+        )
+        oaep = _usable((source, ops.WRAP, sender), (target, ops.UNWRAP, receiver))
+
+        def send(secret: KeyState, template: KeyTemplate) -> KeyState:
+            wrapped = ops.WrappedKey(wrap(source, sender, secret, oaep), template, None)
+            return unwrap(target, receiver, wrapped, oaep)
+
+        if key.family.secret:
+            return send(key, template)
+        wrapping = stack.enter_context(
+            temporary_key(source, _TRANSPORT_SECRET, wrappable=True, usage=frozenset({"wrap"}))
+        )
+        blob = wrap(source, wrapping, key)
+        unwrapping = send(wrapping, KeyTemplate.unlisted(_TRANSPORT_SECRET, usage=unwraps))
+        stack.callback(_discard, target, unwrapping)
+        return unwrap(target, unwrapping, ops.WrappedKey(blob, template, key.public))
+
+
+def _halves_match(backend: AnyBackend, key: KeyState) -> bool:
+    """Use the private key once, and check the result with its public half."""
+    data = os.urandom(BLOCK_BYTES)
+    try:
+        if "sign" in key.usage:
+            mechanism = _usable((backend, ops.SIGN, key), (backend, ops.VERIFY, key))
+            signature = _run(ops.SIGN, mechanism, data, backend, key)
+            backend.route(ops.VERIFY, key, mechanism).run(signature, data, mechanism)
+            return True
+        if "exchange" in key.usage:
+            secret, ephemeral = key.family.ephemeral_exchange(key.public)
+            return backend.route(ops.EXCHANGE, key, None).run(ephemeral) == secret
+        if "decapsulate" in key.usage:
+            secret, ciphertext = backend.route(ops.ENCAPSULATE, key, None).run()
+            return backend.route(ops.DECAPSULATE, key, None).run(ciphertext) == secret
+        if "decrypt" in key.usage:
+            oaep = _usable((backend, ops.DECRYPT, key), (backend, ops.ENCRYPT, key))
+            ciphertext = _run(ops.ENCRYPT, oaep, data, backend, key)
+            return _run(ops.DECRYPT, oaep, ciphertext, backend, key) == data
+        oaep = _usable((backend, ops.UNWRAP, key), (backend, ops.WRAP, key))
+        with temporary_key(backend, _TRANSPORT_SECRET, wrappable=True) as secret_key:
+            blob = wrap(backend, key, secret_key, oaep)
+        wrapped = ops.WrappedKey(blob, KeyTemplate.unlisted(_TRANSPORT_SECRET), None)
+        _discard(backend, unwrap(backend, key, wrapped, oaep))
+    except (InvalidSignature, DecryptionFailed):
+        return False
+    return True
+
+
+_Use = tuple[AnyBackend, ops.AnyOperation, KeyState]
+
+
+def _usable(*uses: _Use) -> Mechanism | None:
+    """Return the first mechanism with which all these uses of a key are possible."""
+    _, operation, key = uses[0]
+    refusals = []
+    for mechanism in key.family.mechanisms(key.spec, operation.name):
+        try:
+            for backend, operation, key in uses:
+                backend.route(operation, key, mechanism)
+        except Unsupported as refusal:
+            refusals.append(refusal)
+        else:
+            return mechanism
+    raise refusals[0]
+
+
+def _run(
+    operation: ops.Operation[bytes, bytes, Mechanism | None],
+    mechanism: Mechanism | None,
+    data: bytes,
+    backend: AnyBackend,
+    key: KeyState,
+) -> bytes:
+    route = backend.route(operation, key, mechanism)
+    return route.run(data, route.mechanism_for(mechanism))
+
+
+def _wrap_value(value: bytes, backend: AnyBackend, key: KeyState) -> bytes:
+    backend.route(ops.WRAP, key, None)
+    with temporary_key(backend, AES(8 * len(value)), value, extractable=True) as known:
+        return wrap(backend, key, known)
+
+
+def _require_fit(wrapping: KeyState, spec: KeySpec, mechanism: Mechanism | None) -> None:
+    limit = wrapping.family.plaintext_limit(wrapping.spec, mechanism)
+    if limit is None:
+        require_key_wrap_size(spec)
+    elif not isinstance(spec, SecretKeySpec):
+        raise Unsupported(f"RSA wraps secret keys only, not {spec}", hint="wrap it with an AES key")
+    elif spec.bits > 8 * limit:
+        raise InvalidInput(f"{spec} is too long for {wrapping.spec} to wrap")

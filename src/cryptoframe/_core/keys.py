@@ -1,0 +1,255 @@
+"""The keys that applications hold."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+
+from .._algorithms import family_of, spec_of
+from .._algorithms.pyca_adapter import is_public_key
+from .._algorithms.values import DIGEST_BYTES, KeySpec, Mechanism, hash_of
+from .._errors import InvalidInput, KeyNotFound, Unsupported
+from .._util.arguments import as_bytes, as_password, of_type
+from . import key_transfer
+from . import operations as ops
+from .base_key import Key
+from .events import note, reported
+from .key_methods import Decrypter, Encrypter, Signer, Verifier
+from .key_state import KeyTemplate
+from .streams import Stream
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
+    from typing_extensions import Buffer
+
+
+class PrivateKey(Signer, Decrypter):
+    """A key pair."""
+
+    @reported("sign")
+    def sign_digest(self, digest: Buffer, mechanism: Mechanism | None = None) -> bytes:
+        """As `sign`, for a message that the caller hashed with the mechanism's hash."""
+        ops.require_digests(self.spec, "sign")
+        route = self._route(ops.SIGN_DIGEST, mechanism)
+        return route.run(_as_digest(digest, route.mechanism), route.mechanism)
+
+    @reported("exchange")
+    def exchange(self, peer_public_key: PublicKey | PublicKeyTypes) -> bytes:
+        """Return the raw shared secret, to be put through a KDF. The peer may be of any engine."""
+        route = self._route(ops.EXCHANGE)
+        peer = _as_public_key(peer_public_key, "peer_public_key", "the peer's key", self.spec)
+        self._key.family.check_peer(self.spec, peer)
+        return route.run(peer)
+
+    @reported("decapsulate")
+    def decapsulate(self, ciphertext: Buffer) -> bytes:
+        """Return the secret in a ciphertext from `PublicKey.encapsulate`.
+
+        A wrong ciphertext of the right length gives an unrelated secret, as FIPS 203 says.
+        """
+        return self._route(ops.DECAPSULATE).run(as_bytes(ciphertext, "ciphertext"))
+
+    @reported("unwrap", audited=True)
+    def unwrap(
+        self,
+        blob: Buffer,
+        spec: KeySpec,
+        mechanism: Mechanism | None = None,
+        *,
+        label: str | None = None,
+        id: Buffer | None = None,
+        persistent: bool = False,
+        extractable: bool = False,
+        wrappable: bool = False,
+        usage: Iterable[str] | None = None,
+    ) -> SecretKey:
+        """Return the secret key in a blob from `PublicKey.wrap`, or raise `DecryptionFailed`."""
+        options = label, id, persistent, extractable, wrappable, usage
+        template = KeyTemplate.from_arguments(of_type(spec, KeySpec, "spec"), *options)
+        key: SecretKey = _unwrap(self, blob, template, None, mechanism)
+        return key
+
+    def public_key(self) -> PublicKey:
+        """Return the public half, which works on the same engine for as long as the pair exists."""
+        self._require_usable()
+        if self._key.public is None:
+            raise KeyNotFound(
+                f"{self!r} has no public half", hint="store its public key or certificate beside it"
+            )
+        public = PublicKey(self._engine, self._key)
+        public._pair, public._routes = self, self._routes
+        return public
+
+    def as_cryptography(self) -> Any:
+        """Return this key as one of pyca's, for X.509 builders, PyJWT and the like.
+
+        It works on this key's engine, and never gives out the private key.
+        """
+        self._require_usable()
+        return self._key.family.adapter_type(self.spec)(self)
+
+    @reported("export", audited=True)
+    def export(self, *, password: Buffer | str | None = None) -> bytes:
+        """Return an extractable key as PKCS#8 PEM, encrypted if there is a password."""
+        from .._formats import keys
+
+        secret = as_password(password)
+        if secret is not None and not 1 <= len(secret) <= 1023:
+            raise InvalidInput("a password has 1 to 1023 bytes")
+        self._require_usable()
+        key: Any = self._backend.export(self._key)
+        return keys.dump(key, secret)
+
+
+class PublicKey(Verifier, Encrypter):
+    """The public half of a pair, or a public key on its own."""
+
+    @reported("verify")
+    def verify_digest(
+        self, signature: Buffer, digest: Buffer, mechanism: Mechanism | None = None
+    ) -> None:
+        """As `verify`, for a message that the caller hashed with the mechanism's hash."""
+        ops.require_digests(self.spec, "verify")
+        route = self._route(ops.VERIFY_DIGEST, mechanism)
+        signature = as_bytes(signature, "signature")
+        route.run(signature, _as_digest(digest, route.mechanism), route.mechanism)
+
+    @reported("encapsulate")
+    def encapsulate(self) -> tuple[bytes, bytes]:
+        """Return a new shared secret, and the ciphertext that takes it to the private key."""
+        return self._route(ops.ENCAPSULATE).run()
+
+    @reported("wrap", audited=True)
+    def wrap(self, key: SecretKey, mechanism: Mechanism | None = None) -> bytes:
+        """Encrypt a wrappable secret key with RSA-OAEP, on the secret key's own engine."""
+        _note_wrapping(self, key)
+        if key._engine is self._engine:
+            return key_transfer.wrap(self._backend, self._key, key._key, mechanism)
+        ops.choose_mechanism("wrap", self.spec, mechanism)
+        self._key.require_usage("wrap")
+        with key_transfer.temporary_key(key._backend, self.spec, self._pyca()) as here:
+            return key_transfer.wrap(key._backend, here, key._key, mechanism)
+
+    def as_cryptography(self) -> Any:
+        """Return pyca's own public key, which works on the host and outlives the engine."""
+        return self._pyca()
+
+    def pem(self) -> bytes:
+        """Return the SubjectPublicKeyInfo, as PEM."""
+        return self._pyca().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+
+    def der(self) -> bytes:
+        """Return the SubjectPublicKeyInfo, as DER."""
+        return self._pyca().public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
+
+    def export(self) -> bytes:
+        """The same as `pem`: a public key is always extractable."""
+        return self.pem()
+
+    def _pyca(self) -> PublicKeyTypes:
+        self._key.require_undestroyed()
+        assert self._key.public is not None
+        return self._key.public
+
+
+class SecretKey(Signer, Verifier, Encrypter, Decrypter):
+    """An AES or HMAC key."""
+
+    def encryptor(self, mechanism: Mechanism | None = None) -> Stream:
+        """Return a stream whose outputs, joined, are what `encrypt` would give."""
+        return self._open_stream(ops.ENCRYPTOR, mechanism)
+
+    def decryptor(self, mechanism: Mechanism | None = None) -> Stream:
+        """Return a stream for `decrypt`. With GCM, all plaintext comes from `finalize`."""
+        return self._open_stream(ops.DECRYPTOR, mechanism)
+
+    @reported("wrap", audited=True)
+    def wrap(self, key: SecretKey | PrivateKey) -> bytes:
+        """Encrypt a wrappable key of the same engine.
+
+        A secret key is wrapped as RFC 3394 says, and a private key's PKCS#8 as RFC 5649 does.
+        """
+        _note_wrapping(self, key)
+        if key._engine is not self._engine:
+            raise InvalidInput(f"{key!r} belongs to another engine than the key that wraps it")
+        return key_transfer.wrap(self._backend, self._key, key._key)
+
+    @reported("unwrap", audited=True)
+    def unwrap(
+        self,
+        blob: Buffer,
+        spec: KeySpec,
+        public_key: PublicKey | PublicKeyTypes | None = None,
+        *,
+        label: str | None = None,
+        id: Buffer | None = None,
+        persistent: bool = False,
+        extractable: bool = False,
+        wrappable: bool = False,
+        usage: Iterable[str] | None = None,
+    ) -> Any:
+        """Return the `SecretKey` or `PrivateKey` in a blob from `wrap`, on this engine.
+
+        A token cannot always work out a private key's public half, so give `public_key`. The key is
+        then confirmed to be its other half. A blob that does not unwrap is `DecryptionFailed`.
+        """
+        options = label, id, persistent, extractable, wrappable, usage
+        template = KeyTemplate.from_arguments(of_type(spec, KeySpec, "spec"), *options)
+        if public_key is not None:
+            public_key = _as_public_key(public_key, "public_key", "public_key", spec)
+        return _unwrap(self, blob, template, public_key, None)
+
+    def _open_stream(
+        self, operation: ops.Operation[Any, Mechanism | None], mechanism: Mechanism | None
+    ) -> Stream:
+        """A stream is one event, which it reports when it ends."""
+        with self._begin(operation.name).running(report_success=False) as call:
+            route = self._route(operation, mechanism)
+            stream: Stream = route.run(route.mechanism_for(mechanism))
+            stream._belong_to(self._backend, self._key, call)
+            return stream
+
+
+def _note_wrapping(wrapping: Key, key: Key) -> None:
+    wrapping._require_usable()
+    note(key=of_type(key, Key, "key")._key, audit=f"under {wrapping._key}")
+    if isinstance(key, PublicKey):
+        raise Unsupported(f"{key!r} is public, so it needs no wrapping", hint="see export()")
+
+
+def _unwrap(
+    key: Key,
+    blob: Buffer,
+    template: KeyTemplate,
+    public: PublicKeyTypes | None,
+    mechanism: Mechanism | None,
+) -> Any:
+    note(key=template, audit=f"under {key._key}")
+    wrapped = ops.WrappedKey(as_bytes(blob, "blob"), template, public)
+    return key._engine._new_key(key_transfer.unwrap(key._backend, key._key, wrapped, mechanism))
+
+
+def _as_digest(digest: Buffer, mechanism: Mechanism | None) -> bytes:
+    data, hash = as_bytes(digest, "digest"), hash_of(mechanism) or ""
+    if len(data) != DIGEST_BYTES[hash]:
+        raise InvalidInput(f"a {hash} digest has {DIGEST_BYTES[hash]} bytes, not {len(data)}")
+    return data
+
+
+def _as_public_key(key: Any, argument: str, described: str, expected: KeySpec) -> PublicKeyTypes:
+    if isinstance(key, PublicKey):
+        spec: object = key.spec
+        key = key._pyca()
+    elif not is_public_key(key):
+        raise TypeError(f"{argument} must be a public key, not {type(key).__name__}")
+    else:
+        try:
+            spec = family_of(expected).spec_of(key) or spec_of(key)
+        except (Unsupported, InvalidInput):
+            spec = "of another kind"
+    if spec != expected:
+        raise InvalidInput(f"{described} is {spec}, and this one is {expected}")
+    public: PublicKeyTypes = key
+    return public

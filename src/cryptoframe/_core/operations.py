@@ -1,0 +1,264 @@
+"""The operations of a key: their arguments and results, and how each reaches a provider."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from types import MethodType
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, TypeVarTuple
+
+from .._algorithms import family_of
+from .._algorithms.aes import GCM, GCM_NONCE_BYTES
+from .._algorithms.rsa import OAEP
+from .._algorithms.values import KeySpec, Mechanism
+from .._errors import DecryptionFailed, InvalidSignature, Unsupported
+from .._util.arguments import of_type
+from ..provider import KeyOptions, Request
+from . import aes_modes
+from .key_state import KeyState, KeyTemplate, ProviderKeyState
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
+
+R = TypeVar("R")
+Args = TypeVarTuple("Args")
+
+SignedMessage = tuple[bytes, bytes]
+"""A signature and its message."""
+
+CREATION = ("generate", "import")
+
+
+@dataclass(frozen=True, eq=False)
+class Operation(Generic[R, *Args]):
+    """A call that takes `Args` and returns `R`."""
+
+    name: str
+    """As in `Request.operation` and `stats`."""
+    function: Callable[[ProviderKeyState], Callable[[*Args], R]]
+    """Returns the function that does it with a provider's key."""
+    prehashed: bool = False
+    streamed: bool = False
+    each: Callable[[ProviderKeyState], Callable[[Any, Any], Any]] | None = None
+    """For a bulk operation: what is called for each item, on an engine without batches."""
+    data_position: int = 0
+    """Which argument's size decides what a call costs."""
+
+
+@dataclass(frozen=True)
+class WrappedKey:
+    blob: bytes
+    template: KeyTemplate
+    public: PublicKeyTypes | None
+
+
+def _verify(key: ProviderKeyState) -> Callable[[bytes, bytes, Mechanism | None], None]:
+    return _screened(key, key.provider_key.verify)
+
+
+def _verify_digest(key: ProviderKeyState) -> Callable[[bytes, bytes, Mechanism | None], None]:
+    return _screened(key, key.provider_key.verify_digest)
+
+
+def _screened(
+    key: ProviderKeyState, verify: Callable[[bytes, bytes, Mechanism | None], None]
+) -> Callable[[bytes, bytes, Mechanism | None], None]:
+    if not (is_well_formed := key.family.input_check(key.spec, key.public)):
+        return verify
+
+    def screen_and_verify(signature: bytes, data: bytes, mechanism: Mechanism | None) -> None:
+        if not is_well_formed(signature):
+            raise InvalidSignature
+        verify(signature, data, mechanism)
+
+    return screen_and_verify
+
+
+def _is_valid(key: ProviderKeyState) -> Callable[[SignedMessage, Mechanism | None], bool]:
+    verify = _verify(key)
+
+    def is_valid(pair: SignedMessage, mechanism: Mechanism | None) -> bool:
+        try:
+            verify(*pair, mechanism)
+        except InvalidSignature:
+            return False
+        return True
+
+    return is_valid
+
+
+def _verify_batch(
+    key: ProviderKeyState,
+) -> Callable[[list[SignedMessage], Mechanism | None], list[bool]]:
+    verify = key.provider_key.verify_batch
+    if not (is_well_formed := key.family.input_check(key.spec, key.public)):
+        return verify
+
+    def screen_and_verify(pairs: list[SignedMessage], mechanism: Mechanism | None) -> list[bool]:
+        passed = [is_well_formed(signature) for signature, _ in pairs]
+        if all(passed):
+            return verify(pairs, mechanism)
+        rest = [pair for pair, ok in zip(pairs, passed, strict=True) if ok]
+        valid = iter(verify(rest, mechanism) if rest else ())
+        return [ok and next(valid) for ok in passed]
+
+    return screen_and_verify
+
+
+def _encrypt(key: ProviderKeyState) -> Callable[[bytes, Mechanism | None], bytes]:
+    if key.family.secret:
+        return MethodType(aes_modes.encrypt, key.provider_key)
+    return key.provider_key.encrypt
+
+
+def _decrypt(key: ProviderKeyState) -> Callable[[bytes, Mechanism | None], bytes]:
+    if key.family.secret:
+        return MethodType(aes_modes.decrypt, key.provider_key)
+    screen = _ciphertext_screen(key)
+    return lambda ciphertext, mechanism: key.provider_key.decrypt(screen(ciphertext), mechanism)
+
+
+def _decapsulate(key: ProviderKeyState) -> Callable[[bytes], bytes]:
+    screen = _ciphertext_screen(key)
+    return lambda ciphertext: key.provider_key.decapsulate(screen(ciphertext))
+
+
+def _ciphertext_screen(key: ProviderKeyState) -> Callable[[bytes], bytes]:
+    is_well_formed = key.family.input_check(key.spec, key.public)
+
+    def screen(ciphertext: bytes) -> bytes:
+        if is_well_formed and not is_well_formed(ciphertext):
+            raise DecryptionFailed
+        return ciphertext
+
+    return screen
+
+
+def _wrap(key: ProviderKeyState) -> Callable[[KeyState, Mechanism | None], bytes]:
+    def wrap(other: KeyState, mechanism: Mechanism | None) -> bytes:
+        wrapping, wrapped = key.provider_key, of_type(other, ProviderKeyState, "key").provider_key
+        if isinstance(mechanism, OAEP):
+            return wrapping.wrap_oaep(wrapped, mechanism)
+        return wrapping.wrap(wrapped) if other.family.secret else wrapping.wrap_private(wrapped)
+
+    return wrap
+
+
+def _unwrap(key: ProviderKeyState) -> Callable[[WrappedKey, Mechanism | None], KeyState]:
+    def unwrap(wrapped: WrappedKey, mechanism: Mechanism | None) -> KeyState:
+        blob, spec, options = wrapped.blob, wrapped.template.spec, wrapped.template.options
+        if isinstance(mechanism, OAEP):
+            blob = _ciphertext_screen(key)(blob)
+            made = key.provider_key.unwrap_oaep(blob, spec, options, mechanism)
+        elif not aes_modes.could_hold(blob, spec):
+            raise DecryptionFailed
+        elif family_of(spec).secret:
+            made = key.provider_key.unwrap(blob, spec, options)
+        else:
+            made = key.provider_key.unwrap_private(blob, spec, options, wrapped.public)
+        return ProviderKeyState.of(made)
+
+    return unwrap
+
+
+SIGN = Operation[bytes, bytes, Mechanism | None]("sign", lambda key: key.provider_key.sign)
+SIGN_DIGEST = replace(SIGN, function=lambda key: key.provider_key.sign_digest, prehashed=True)
+SIGN_MANY = Operation[list[bytes], list[bytes], Mechanism | None](
+    "sign", lambda key: key.provider_key.sign_batch, each=SIGN.function
+)
+VERIFY = Operation("verify", _verify, data_position=1)
+VERIFY_DIGEST = replace(VERIFY, function=_verify_digest, prehashed=True)
+VERIFY_MANY = Operation("verify", _verify_batch, each=_is_valid)
+ENCRYPT = Operation("encrypt", _encrypt)
+DECRYPT = Operation("decrypt", _decrypt)
+# A provider's cipher becomes a `Stream` on its way through the route.
+ENCRYPTOR = Operation[Any, Mechanism | None](
+    "encrypt", lambda key: MethodType(aes_modes.encryptor, key.provider_key), streamed=True
+)
+DECRYPTOR = Operation[Any, Mechanism | None](
+    "decrypt", lambda key: MethodType(aes_modes.decryptor, key.provider_key), streamed=True
+)
+EXCHANGE = Operation[bytes, "PublicKeyTypes"]("exchange", lambda key: key.provider_key.exchange)
+ENCAPSULATE: Operation[tuple[bytes, bytes]] = Operation(
+    "encapsulate", lambda key: key.provider_key.encapsulate
+)
+DECAPSULATE = Operation("decapsulate", _decapsulate)
+WRAP = Operation("wrap", _wrap)
+UNWRAP = Operation("unwrap", _unwrap)
+
+AnyOperation = Operation[Any, *tuple[Any, ...]]
+
+BY_METHOD: dict[str, AnyOperation] = {
+    "sign": SIGN,
+    "sign_digest": SIGN_DIGEST,
+    "sign_many": SIGN_MANY,
+    "sign_async": SIGN_MANY,
+    "verify": VERIFY,
+    "verify_digest": VERIFY_DIGEST,
+    "verify_many": VERIFY_MANY,
+    "verify_async": VERIFY_MANY,
+    "encrypt": ENCRYPT,
+    "encrypt_async": ENCRYPT,
+    "encryptor": ENCRYPTOR,
+    "decrypt": DECRYPT,
+    "decrypt_async": DECRYPT,
+    "decryptor": DECRYPTOR,
+    "exchange": EXCHANGE,
+    "encapsulate": ENCAPSULATE,
+    "decapsulate": DECAPSULATE,
+    "wrap": WRAP,
+    "unwrap": UNWRAP,
+}
+"""The names by which `Engine.supports` and `Engine.explain` know them."""
+
+
+def choose_mechanism(name: str, spec: KeySpec, given: Mechanism | None) -> Mechanism | None:
+    """Return the mechanism with its defaults filled in, or raise if it does not fit the key."""
+    if given is not None:
+        of_type(given, Mechanism, "mechanism")
+    family = family_of(spec)
+    choices = () if name in CREATION else family.operations.get(name)
+    if choices is None:
+        raise Unsupported(f"{spec} keys cannot {name}; they {', '.join(family.operations)}")
+    if given is not None and type(given) not in choices:
+        names = " or ".join(choice.__name__ for choice in choices) or "no mechanism"
+        raise Unsupported(f"{spec} keys {name} with {names}, not {type(given).__name__}")
+    return family.complete(spec, given or choices[0]()) if choices else None
+
+
+def creation_request(name: str, spec: KeySpec, options: KeyOptions | None = None) -> Request:
+    return Request(operation=name, spec=spec, options=options)
+
+
+def key_request(operation: AnyOperation, spec: KeySpec, given: Mechanism | None) -> Request:
+    """Return what an engine is asked before the operation."""
+    family, name = family_of(spec), operation.name
+    mechanism = choose_mechanism(name, spec, given)
+    if operation.streamed and not family.streams:
+        raise Unsupported(f"{spec} keys do not stream", hint=f"use {name}()")
+    is_gcm = isinstance(mechanism, GCM)
+    any_nonce = isinstance(mechanism, GCM) and mechanism.nonce is None
+    return Request(
+        operation=name,
+        spec=spec,
+        mechanism=GCM(nonce=bytes(GCM_NONCE_BYTES)) if any_nonce else mechanism,
+        prehashed=operation.prehashed,
+        # A GCM decryptor gathers its message, so the provider sees a single call.
+        streamed=operation.streamed and not (is_gcm and name == "decrypt"),
+        any_nonce=any_nonce and operation is ENCRYPT,
+    )
+
+
+def require_digests(spec: KeySpec, name: str) -> None:
+    if not family_of(spec).signs_digests:
+        raise Unsupported(f"{spec} keys work on whole messages", hint=f"use {name}()")
+
+
+def describe(request: Request) -> str:
+    """Describe the request for a message that begins with "cannot"."""
+    how = f" with {request.mechanism._describe()}" if request.mechanism else ""
+    return f"{request.operation} {request.spec}{how}"
+
+
+def algorithm_of(request: Request) -> str:
+    return family_of(request.spec).algorithm(request.spec, request.operation, request.mechanism)

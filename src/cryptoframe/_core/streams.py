@@ -1,0 +1,144 @@
+"""Encryption and decryption piece by piece."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from time import perf_counter
+from typing import TYPE_CHECKING, NoReturn, Self
+
+from .._algorithms.values import Mechanism
+from .._errors import Closed, Error, InvalidInput
+from .._util.arguments import MAX_CALL_BYTES, as_bytes
+from ..provider import ProviderStream
+from .aes_modes import close_cipher
+from .backend import AnyBackend
+from .deadline import Deadline, TimedCipher
+from .events import Call
+from .provider_routes import Endpoint, ProviderRoute
+
+if TYPE_CHECKING:
+    from typing_extensions import Buffer
+
+    from .key_state import KeyState
+
+
+class Stream:
+    """A cipher that is set up once and then fed. Use it from one thread at a time, any thread.
+
+    It ends at `finalize`, at `close`, when the engine fails, or when it is collected. Leaving its
+    `with` block cleanly before one of those is an error, since the last output would be lost.
+    """
+
+    _cipher: ProviderStream | None = None
+    _call: Call | None = None
+
+    def __init__(self, cipher: ProviderStream, endpoint: Endpoint) -> None:
+        assert endpoint.key
+        self._endpoint, self._backend = endpoint, endpoint.backend
+        self._key: KeyState = endpoint.key
+        self._seconds = 0.0
+        self._cipher = cipher
+
+    def update(self, data: Buffer) -> bytes:
+        """Return the output that is ready so far, which may be less than the input, or more."""
+        cipher = self._cipher
+        if cipher is None or self._backend.closed or self._key.destroyed:
+            self._refuse()
+        data = as_bytes(data, "data", MAX_CALL_BYTES)
+        start = perf_counter()
+        try:
+            output = cipher.update(data)
+        except BaseException as error:
+            failure = error
+        else:
+            self._seconds += perf_counter() - start
+            return output
+        raise self._failed(failure)
+
+    def finalize(self) -> bytes:
+        """Return the rest of the output. A decryptor raises `DecryptionFailed` here."""
+        cipher = self._cipher
+        if cipher is None or self._backend.closed or self._key.destroyed:
+            self._refuse()
+        start = perf_counter()
+        try:
+            output = cipher.finalize()
+        except BaseException as error:
+            failure = error
+        else:
+            self._seconds += perf_counter() - start
+            self._end(None)
+            return output
+        raise self._failed(failure)
+
+    def close(self) -> None:
+        """Give the stream up without finishing it. This does nothing if it has already ended."""
+        self._end(None)
+
+    def __del__(self) -> None:
+        with suppress(Error):
+            self._end(None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, exception: object, *_: object) -> None:
+        unfinished = self._cipher is not None
+        self.close()
+        if unfinished and exception is None:
+            raise InvalidInput(
+                "the stream was left without finalize(), so its output is incomplete",
+                hint="call finalize(), or close() to give it up",
+            )
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a stream cannot be pickled or copied")
+
+    def _belong_to(self, backend: AnyBackend, key: KeyState, call: Call) -> None:
+        """Tie the stream to the application's engine and key, which may be a metaslot's."""
+        self._backend, self._key, self._call = backend, key, call if call.observer else None
+
+    def _end(self, error: BaseException | None) -> None:
+        cipher, self._cipher = self._cipher, None
+        if cipher is not None:
+            self._endpoint.counter.add(self._seconds, errors=error is not None)
+            close_cipher(cipher)
+            if self._call:
+                self._call.report(error)
+
+    def _failed(self, error: BaseException) -> BaseException:
+        """End the stream, even after an interrupt: whether the data went in is unknown."""
+        if isinstance(error, Exception):
+            error = self._backend.translate(self._endpoint.counter.operation, error)
+        self._end(error)
+        return error
+
+    def _refuse(self) -> NoReturn:
+        try:
+            self._backend.require_open()
+            self._key.require_undestroyed()
+        except Error as error:
+            self._end(error)
+            raise
+        raise Closed("the stream has ended", hint="start another")
+
+
+class StreamRoute(ProviderRoute[Stream, Mechanism | None]):
+    """Opens a stream, which is counted when it ends."""
+
+    def __init__(
+        self, endpoint: Endpoint, function: Callable[..., ProviderStream], deadline: Deadline | None
+    ) -> None:
+        def open_stream(mechanism: Mechanism | None) -> Stream:
+            cipher = function(mechanism)
+            return Stream(TimedCipher(cipher, deadline) if deadline else cipher, endpoint)
+
+        super().__init__(endpoint, open_stream)
+
+    def run(self, mechanism: Mechanism | None, /) -> Stream:
+        self._endpoint.require_usable()
+        try:
+            return self._function(mechanism)
+        except Exception as error:
+            raise self._backend.translate(self._counter.operation, error) from error.__cause__

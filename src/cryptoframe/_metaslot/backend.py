@@ -1,0 +1,346 @@
+"""The metaslot's backend: where keys are made, and which members an operation may use."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar, TypeVarTuple
+
+from .._algorithms import family_of
+from .._algorithms.pyca_adapter import is_public_key
+from .._algorithms.values import Mechanism
+from .._core import operations as ops
+from .._core.backend import AnyBackend, Backend, Settings
+from .._core.engine import Engine
+from .._core.events import note
+from .._core.key_state import KeyState, KeyTemplate, Material
+from .._core.routes import AnyRoute, Explanation, Hops, Route, WrappedRoute
+from .._errors import Error, KeyNotFound, PermissionDenied, Unsupported, reason_of
+from ..provider import Request
+from . import member_routes, search
+from .members import Member, Members, UnopenedEngine
+from .policies import POLICIES
+from .replicated_key import ReplicatedKey
+from .router import RoutingRequest
+
+R = TypeVar("R")
+Args = TypeVarTuple("Args")
+
+Replicas = dict[Member, KeyState]
+
+
+class MetaslotBackend(Backend[ReplicatedKey]):
+    def __init__(
+        self,
+        sources: Sequence[Engine | UnopenedEngine],
+        fallback: bool,
+        policy: str,
+        settings: Settings,
+    ) -> None:
+        self.members = members = Members(
+            sources, fallback, settings.deadline.seconds if settings.deadline else None
+        )
+        self.holds_keys = bool(members.holders)
+        self.stores_keys = any(member.stores_keys for member in members.all)
+        self._policy, self._replicates = POLICIES[policy](), policy == "balance"
+        self._temporary: weakref.WeakKeyDictionary[KeyState, Member] = weakref.WeakKeyDictionary()
+        # What is weak, and how long a call may take, is decided for each member.
+        restrictions = replace(settings.restrictions, allow_weak=True)
+        super().__init__(
+            "metaslot:" + ",".join(member.name for member in members.all),
+            Settings(restrictions, None, settings.observer),
+            sum(member.concurrency for member in members.all),
+        )
+
+    # Operations
+
+    def _route(
+        self,
+        operation: ops.Operation[R, *Args],
+        key: ReplicatedKey,
+        request: Request,
+        mechanism: Mechanism | None,
+        hops: Hops,
+    ) -> Route[R, *Args]:
+        self.require(request, operation)
+        member_route: Callable[[Member, Hops], AnyRoute]
+        member_route = partial(member_routes.key_route, operation, key, mechanism)
+        candidates = self.members.all
+        if makes_key := operation.name == "unwrap":
+            member_route, candidates = partial(self._unwrapping_route, member_route), self._keepers
+        return self._resolve(
+            RoutingRequest(
+                action=ops.describe(request),
+                candidates=candidates,
+                member_route=member_route,
+                hops=hops,
+                mechanism=mechanism,
+                operation=operation,
+                cost_name=_cost_name(request),
+                is_symmetric=key.family.secret,
+                repeatable=not makes_key,
+            )
+        )
+
+    def digest_route(self, hash: str, hops: Hops = ()) -> Route[bytes, bytes, str]:
+        self.call("digest", self.restrictions.check_words, "digest", hash)
+        return self._resolve(
+            RoutingRequest(
+                action=f"give {hash} digests",
+                candidates=self.members.all,
+                member_route=partial(
+                    _keyless_route, "digest", lambda b, h: b.digest_route(hash, h)
+                ),
+                hops=hops,
+                cost_name=("digest", hash),
+            )
+        )
+
+    def random_route(self, hops: Hops = ()) -> Route[bytes, int]:
+        self.call("random", self.restrictions.check_words, "random")
+        return self._resolve(
+            RoutingRequest(
+                action="give random bytes",
+                candidates=self.members.all,
+                member_route=partial(_keyless_route, "random", lambda b, h: b.random_route(h)),
+                hops=hops,
+            )
+        )
+
+    def explain(self, request: Request) -> Explanation:
+        self.check(request)
+        is_public = family_of(request.spec).is_public(request.operation)
+        question = RoutingRequest(
+            action=ops.describe(request),
+            candidates=self.members.all if is_public else self._keepers,
+            member_route=partial(_Answer, request),
+            cost_name=_cost_name(request),
+        )
+        return self._resolve(question, quietly=True).explain()
+
+    # Keys
+
+    def create(self, template: KeyTemplate, material: Material | None = None) -> ReplicatedKey:
+        name = "generate" if material is None else "import"
+        self._require_template(template)
+        self.require(ops.creation_request(name, template.spec))
+        if material is None and not self.holds_keys:
+            # Its material is taken out and imported, so that it can be copied to the other members.
+            with suppress(Unsupported, PermissionDenied):
+                scratch = KeyTemplate.unlisted(template.spec, extractable=True)
+                made = self._create_on_first(self.members.all, scratch, None, log=False)
+                return self.create(template, _take_out(*made))
+        must_stay = self.holds_keys and not is_public_key(material)
+        members = self._able_to_keep(self._keepers if must_stay else self.members.all, template)
+        log = must_stay or material is None
+        first, key = self._create_on_first(members, template, material, log=log)
+        replicas = {first: key}
+        if not self.holds_keys:
+            key.material = material
+        elif must_stay and self._replicates and material is not None:
+            _replicate(replicas, members[members.index(first) + 1 :], template, material)
+        return self._adopt(replicas, template)
+
+    def find(self, label: str | None, id: bytes | None) -> list[ReplicatedKey]:
+        self.require_open()
+        return search.find(self.members, label, id)
+
+    def export(self, key: ReplicatedKey) -> Material:
+        key.require_extractable()
+        return key.home.change("export", key, lambda backend: backend.export(key.first))
+
+    def host_copy(self, key: ReplicatedKey) -> Material:
+        return key.host_copy()
+
+    def rename(self, key: ReplicatedKey, label: str) -> None:
+        """Rename every replica, or none."""
+        replicas, old = key.all_replicas(), key.options.label
+        if key.options.persistent:
+            search.require_free(self.members, label, None)
+        with ExitStack() as undo:
+            for member, replica in replicas.items():
+                _rename(member, replica, label)
+                if old:
+                    undo.callback(_rename, member, replica, old)
+            undo.pop_all()
+        key.options = replace(key.options, label=label)
+
+    def destroy(self, key: ReplicatedKey) -> None:
+        """Destroy every replica. After an outage, calling again finishes the job."""
+        gone = []
+        for member, replica in key.all_replicas().items():
+            try:
+                _destroy(member, replica)
+            except KeyNotFound as error:
+                gone.append(error)
+        if len(gone) == len(key.replicas):
+            raise gone[0]
+        key.mark_destroyed()
+
+    def uri(self, key: ReplicatedKey) -> str | None:
+        return key.home.ask(lambda backend: backend.uri(key.first))
+
+    def locate(self, key: ReplicatedKey) -> tuple[AnyBackend, KeyState]:
+        return key.home.backend.locate(key.first)
+
+    def chain(self, key: ReplicatedKey) -> list[bytes]:
+        # A replica that is answering comes first.
+        member = min(key.replicas, key=lambda member: member.outage is not None)
+        return member.ask(lambda backend: backend.chain(key.replicas[member]))
+
+    def set_chain(self, key: ReplicatedKey, chain: list[bytes]) -> None:
+        for member, replica in key.all_replicas().items():
+            member.change("store_certificates", replica, partial(_set_chain, replica, chain))
+
+    def certificates(self) -> list[bytes]:
+        """Return those of every member, so this raises while one is away."""
+        self.require_open()
+        stored = (member.ask(lambda backend: backend.certificates()) for member in self.members.all)
+        return [der for each in stored for der in each]
+
+    def _release(self) -> None:
+        try:
+            for key, member in list(self._temporary.items()):
+                if not (member.outage and member.outage.timed_out):
+                    with suppress(Error):
+                        _destroy(member, key)
+        finally:
+            self.members.close()
+
+    @property
+    def _keepers(self) -> list[Member]:
+        """The members on which a private or secret key may be made."""
+        return self.members.holders or self.members.all
+
+    def _resolve(
+        self, request: RoutingRequest[R, *Args], *, quietly: bool = False
+    ) -> Route[R, *Args]:
+        return self._policy(self, self.members, request).resolve(quietly=quietly)
+
+    def _require_template(self, template: KeyTemplate) -> None:
+        self.require_storage(template)
+        if template.options.persistent and template.named:
+            search.require_free(self.members, template.options.label, template.options.id)
+
+    def _able_to_keep(self, members: list[Member], template: KeyTemplate) -> list[Member]:
+        return [each for each in members if each.stores_keys or not template.options.persistent]
+
+    def _create_on_first(
+        self,
+        members: Sequence[Member],
+        template: KeyTemplate,
+        material: Material | None,
+        *,
+        log: bool,
+    ) -> tuple[Member, KeyState]:
+        """An outage does not fail over: the key would be made somewhere that was not meant."""
+        action = f"{'generate' if material is None else 'import'} {template.spec}"
+        refusals: dict[Member, Unsupported] = {}
+        for member in members:
+            reason = "; ".join(f"{each.name}: {reason_of(why)}" for each, why in refusals.items())
+            note(engine=member.name, fallback_reason=reason or None)
+            try:
+                key = member.create(template, material)
+            except Unsupported as refusal:
+                if not self.members.fallback:
+                    raise
+                refusals[member] = refusal
+                continue
+            if reason and log:
+                self.members.log_fallback(action, member, reason)
+            return member, key
+        why = "; ".join(map(str, refusals.values())) or "none that may have the key stores keys"
+        needs = next((refusal.needs for refusal in refusals.values()), None)
+        raise Unsupported(f"no member of the metaslot can {action}: {why}", needs=needs)
+
+    def _adopt(self, replicas: Replicas, template: KeyTemplate) -> ReplicatedKey:
+        if not template.options.persistent:
+            self._temporary.update({key: member for member, key in replicas.items()})
+        return ReplicatedKey(replicas, may_copy=not self.holds_keys)
+
+    def _unwrapping_route(
+        self, member_route: Callable[[Member, Hops], AnyRoute], member: Member, hops: Hops
+    ) -> AnyRoute:
+        route = member_route(member, hops)
+
+        def unwrap(wrapped: ops.WrappedKey, mechanism: Mechanism | None) -> ReplicatedKey:
+            template = wrapped.template
+            self._require_template(template)
+            if not self.holds_keys:
+                scratch = KeyTemplate.unlisted(template.spec, extractable=True)
+                key = route.run(replace(wrapped, template=scratch), mechanism)
+                return self.create(template, _take_out(member, key))
+            if not self._able_to_keep([member], template):
+                raise Unsupported("it cannot store keys")
+            return self._adopt({member: route.run(wrapped, mechanism)}, template)
+
+        return WrappedRoute(route, unwrap)
+
+
+class _Answer(Route[None]):
+    """Stands for the route that a member would have for a key of some spec."""
+
+    def __init__(self, request: Request, member: Member, hops: Hops) -> None:
+        inner = member.ask(lambda backend: backend.explain(request))
+        reason = "; ".join(filter(None, [hops[-1].fallback_reason, inner.fallback_reason]))
+        name = inner.engine if isinstance(member.backend, MetaslotBackend) else member.name
+        self._explanation = Explanation(name, reason or None)
+
+    def run(self) -> None:
+        raise NotImplementedError
+
+    def explain(self) -> Explanation:
+        return self._explanation
+
+
+def _keyless_route(
+    name: str, make: Callable[[AnyBackend, Hops], AnyRoute], member: Member, hops: Hops
+) -> AnyRoute:
+    route = member.ask(lambda backend: make(backend, hops))
+    # A member that will never do it says so now, and is not asked at each call.
+    member.ask(lambda _: route.explain())
+    return member_routes.observed(route, member, name, None)
+
+
+def _cost_name(request: Request) -> tuple[str, str] | None:
+    if request.operation in ("wrap", "unwrap", *ops.CREATION):
+        return None
+    return request.operation, ops.algorithm_of(request)
+
+
+def _take_out(member: Member, scratch: KeyState) -> Material:
+    try:
+        return member.ask(lambda backend: backend.export(scratch))
+    finally:
+        _destroy(member, scratch)
+
+
+def _replicate(
+    replicas: Replicas, members: Sequence[Member], template: KeyTemplate, material: Material
+) -> None:
+    """Put the key on all the members that take it, or on none."""
+    try:
+        for member in members:
+            with suppress(Unsupported):
+                replicas[member] = member.create(template, material)
+    except BaseException:
+        for member, key in replicas.items():
+            with suppress(Error):
+                _destroy(member, key)
+        raise
+
+
+def _destroy(member: Member, key: KeyState) -> None:
+    key.require_undestroyed()
+    member.change("destroy", key, lambda backend: backend.destroy(key))
+
+
+def _rename(member: Member, key: KeyState, label: str) -> None:
+    member.change("rename", key, lambda backend: backend.rename(key, label))
+
+
+def _set_chain(key: KeyState, chain: list[bytes], backend: AnyBackend) -> None:
+    backend.set_chain(key, chain)

@@ -1,0 +1,109 @@
+"""One member's route for one of the metaslot's keys."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._algorithms.values import Mechanism
+from .._core import operations as ops
+from .._core.events import current_call
+from .._core.key_state import KeyState
+from .._core.routes import AnyRoute, Hops, WrappedRoute
+from .._errors import KeyNotFound, PermissionDenied, Unsupported, reason_of
+from .members import Member
+from .replicated_key import NotOnMember, ReplicatedKey
+
+
+def key_route(
+    operation: ops.AnyOperation,
+    key: ReplicatedKey,
+    mechanism: Mechanism | None,
+    member: Member,
+    hops: Hops,
+) -> AnyRoute:
+    make = _public_route if key.family.is_public(operation.name) else _private_route
+    route = make(operation, key, mechanism, member, hops)
+    if operation is ops.WRAP:
+        route = _wrapping_route(route, member)
+    return observed(route, member, operation.name, key, bulk=operation.each is not None)
+
+
+def observed(
+    route: AnyRoute, member: Member, name: str, key: KeyState | None, *, bulk: bool = False
+) -> AnyRoute:
+    """Tell the member's own `on_event`, if it has one, of each call."""
+    if member.backend.observer is None:
+        return route
+
+    def run(*arguments: Any) -> Any:
+        outer = current_call.get()
+        with member.observed(name, key) as call:
+            assert call
+            call.count = len(arguments[0]) if bulk else 1
+            try:
+                return route.run(*arguments)
+            finally:
+                if outer:
+                    outer.served_like(call)
+
+    return WrappedRoute(route, run)
+
+
+def _private_route(
+    operation: ops.AnyOperation,
+    key: ReplicatedKey,
+    mechanism: Mechanism | None,
+    member: Member,
+    hops: Hops,
+) -> AnyRoute:
+    try:
+        held = key.on(member)
+    except NotOnMember:
+        # Going past a token to a key in memory is a fallback, and has to show as one.
+        if member.holds_keys and not any(each.holds_keys for each in key.replicas):
+            raise Unsupported("does not have the key") from None
+        raise
+    return member.ask(lambda backend: backend.route(operation, held, mechanism, hops))
+
+
+def _public_route(
+    operation: ops.AnyOperation,
+    key: ReplicatedKey,
+    mechanism: Mechanism | None,
+    member: Member,
+    hops: Hops,
+) -> AnyRoute:
+    def make() -> AnyRoute:
+        try:
+            held = key.public_on(member)
+            return member.ask(lambda backend: backend.route(operation, held, mechanism, hops))
+        except PermissionDenied as error:  # the key is public, so another member may do it
+            raise Unsupported(reason_of(error)) from None
+
+    route = make()
+    if member in key.replicas or not member.holds_keys:
+        return route
+
+    def run_with_copy(*arguments: Any) -> Any:
+        """A token loses our copy whenever it loses its sessions."""
+        nonlocal route
+        try:
+            return route.run(*arguments)
+        except KeyNotFound:
+            key.forget_public_on(member)
+        route = make()
+        return route.run(*arguments)
+
+    return WrappedRoute(route, run_with_copy)
+
+
+def _wrapping_route(route: AnyRoute, member: Member) -> AnyRoute:
+    def wrap(other: ReplicatedKey, mechanism: Mechanism | None) -> Any:
+        try:
+            return route.run(other.on(member), mechanism)
+        except NotOnMember:
+            raise Unsupported(
+                "the key to be wrapped is on another member, and never moves"
+            ) from None
+
+    return WrappedRoute(route, wrap)

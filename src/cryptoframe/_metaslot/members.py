@@ -1,0 +1,262 @@
+"""A metaslot's members, and what it knows of their health."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from dataclasses import dataclass
+from functools import partial
+from time import monotonic
+from typing import Protocol, TypeVar
+
+from .._algorithms.pyca_adapter import is_public_key
+from .._core.backend import AnyBackend
+from .._core.deadline import Deadline, shortest
+from .._core.engine import Engine
+from .._core.events import Call, note
+from .._core.key_state import KeyState, KeyTemplate, Material
+from .._core.routes import Hop
+from .._core.statistics import Statistics
+from .._errors import Closed, EngineUnavailable, Error, InvalidInput, Timeout, reason_of
+from .._util.fork import reset_after_fork
+from .._util.threads import start_thread
+
+R = TypeVar("R")
+
+log = logging.getLogger("cryptoframe.metaslot")
+
+# A busy device is asked again almost at once, and a dead one about once a second.
+_MIN_BACKOFF_SECONDS, _MAX_BACKOFF_SECONDS = 0.005, 1.0
+# A probe of a hung device leaves a thread stuck, so those become rare while any is.
+_MAX_HUNG_BACKOFF_SECONDS = 30.0
+_PROBE_SECONDS = 30.0
+_UNKNOWN_CONCURRENCY = 32
+
+
+class UnopenedEngine(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def holds_keys(self) -> bool: ...
+    def open(self) -> Engine: ...
+
+
+@dataclass
+class Outage:
+    cause: str
+    timed_out: bool
+    backoff: float
+    until: float
+    """When the member is to be probed."""
+
+
+class Member:
+    def __init__(
+        self, position: int, source: Engine | UnopenedEngine, call_timeout: float | None
+    ) -> None:
+        self.position, self.name = position, source.name
+        self.holds_keys = self.stores_keys = source.holds_keys
+        self.concurrency = _UNKNOWN_CONCURRENCY
+        self.engine: Engine | None = None
+        self.outage: Outage | None = None
+        self._call_timeout = call_timeout
+        self._deadline: Deadline | None = None
+        """The metaslot's, unless the member's own is as short."""
+        self._unopened = None if isinstance(source, Engine) else source
+        self._failure_to_open: Error | None = None
+        self._closed = self._warned = False
+        self.reset()
+        reset_after_fork(self)
+        if isinstance(source, Engine):
+            self._adopt(source)
+
+    def reset(self) -> None:
+        self.in_flight: set[object] = set()
+        self._opening = threading.Lock()
+        self._probing = threading.Lock()
+
+    @property
+    def backend(self) -> AnyBackend:
+        return (self.engine or self.open())._backend
+
+    def open(self) -> Engine:
+        """Open it, which is late if it was away when the metaslot was opened."""
+        earlier_failure = self._failure_to_open
+        with self._opening:
+            if self.engine is None and self._unopened:
+                if self._closed:
+                    raise Closed(f"{self.name} is closed")
+                if self._failure_to_open and self._failure_to_open is not earlier_failure:
+                    raise self._failure_to_open  # of the attempt that this caller waited for
+                try:
+                    self._adopt(self._unopened.open())
+                except Error as error:
+                    self._failure_to_open = error
+                    raise
+        assert self.engine
+        return self.engine
+
+    def close(self) -> None:
+        """Close the engine if the metaslot opened it."""
+        with self._opening:
+            self._closed = True
+        if self._unopened and self.engine:
+            self.engine.close()
+
+    def hop(self, statistics: Statistics, reason: str | None, observed: bool) -> Hop:
+        observed = observed or self.backend.observer is not None
+        return Hop(statistics, self.name, reason, self._deadline, observed)
+
+    def ask(
+        self, function: Callable[[AnyBackend], R], discard: Callable[[R], object] | None = None
+    ) -> R:
+        """Call the member's backend, under the metaslot's deadline."""
+        call = partial(function, self.backend)
+        try:
+            return self._deadline.call(call, discard) if self._deadline else call()
+        except Timeout as error:
+            self.note_outage(error)
+            raise
+
+    def change(self, operation: str, key: KeyState, function: Callable[[AnyBackend], R]) -> R:
+        """As `ask`, for what the member's own `on_event` must hear of."""
+        note(engine=self.name)
+        with self.observed(operation, key):
+            return self.ask(function)
+
+    def create(self, template: KeyTemplate, material: Material | None) -> KeyState:
+        backend = self.backend
+        with self.observed("generate" if material is None else "import", template):
+            key: KeyState = self.ask(lambda _: backend.create(template, material), backend.destroy)
+        is_private = material is not None and not is_public_key(material)
+        if is_private and not (backend.states_where_keys_live or self._warned):
+            self._warned = True
+            log.warning(
+                "%s was given a private or secret key, and is taken to keep it in this process"
+                " because its provider does not set holds_keys",
+                self.name,
+            )
+        return key
+
+    def observed(
+        self, operation: str, key: KeyState | KeyTemplate | None
+    ) -> AbstractContextManager[Call | None]:
+        observer = self.backend.observer
+        return Call(observer, self.name, operation, key).running() if observer else nullcontext()
+
+    # Health
+
+    def note_outage(self, error: Error) -> None:
+        backoff = outage.backoff if (outage := self.outage) else _MIN_BACKOFF_SECONDS
+        timed_out = isinstance(error, Timeout)
+        if timed_out:
+            backoff = max(backoff, _MAX_BACKOFF_SECONDS)
+        self.outage = Outage(reason_of(error), timed_out, backoff, monotonic() + backoff)
+
+    def is_due_for_probe(self) -> bool:
+        if not (outage := self.outage):
+            return False
+        if outage.timed_out and not self._has_stuck_calls():
+            return monotonic() >= outage.until - outage.backoff + _MAX_BACKOFF_SECONDS
+        return monotonic() >= outage.until
+
+    def begin_probe(self) -> None:
+        """Have the other callers go on passing the member over while one tries it."""
+        if outage := self.outage:
+            limit = _MAX_HUNG_BACKOFF_SECONDS if outage.timed_out else _MAX_BACKOFF_SECONDS
+            outage.backoff = min(2 * outage.backoff, limit)
+            outage.until = monotonic() + _PROBE_SECONDS
+
+    def probe_in_background(self, call: Callable[[], object]) -> None:
+        """Try a member that timed out, without making a caller wait for it again."""
+        probing = self._probing
+
+        def probe() -> None:
+            if not probing.acquire(blocking=False):
+                return
+            try:
+                self.begin_probe()
+                with suppress(Exception):  # any other error is an answer too
+                    try:
+                        call()
+                    except EngineUnavailable as error:
+                        self.note_outage(error)
+                        return
+                self.outage = None
+            finally:
+                probing.release()
+
+        if not probing.locked():
+            start_thread(probe)
+
+    def _has_stuck_calls(self) -> bool:
+        deadline = self._deadline or (self.engine and self.engine._backend.deadline)
+        return bool(deadline and deadline.stuck_calls())
+
+    def _adopt(self, engine: Engine) -> None:
+        backend = engine._backend
+        self.name, self.concurrency = backend.name, backend.workers.limit
+        self.holds_keys, self.stores_keys = backend.holds_keys, backend.stores_keys
+        ours = Deadline(self._call_timeout) if self._call_timeout else None
+        self._deadline = ours if shortest(backend.deadline, ours) is ours else None
+        self.engine = engine
+
+
+class Members:
+    """All of a metaslot's members, in order."""
+
+    def __init__(
+        self,
+        sources: Sequence[Engine | UnopenedEngine],
+        fallback: bool,
+        call_timeout: float | None,
+    ) -> None:
+        self.fallback = fallback
+        self.all = [Member(position, each, call_timeout) for position, each in enumerate(sources)]
+        self._logged: dict[str, object] = {}
+        try:
+            self._open()
+        except BaseException:
+            self.close()
+            raise
+        self.holders = [member for member in self.all if member.holds_keys]
+
+    def log_fallback(
+        self, action: str, member: Member, reason: str, *, chosen: bool = False
+    ) -> None:
+        """Log a fallback, the first time that there is one for this reason."""
+        mine = object()
+        if self._logged.setdefault(reason, mine) is mine:
+            causes = "".join(f" ({out.cause})" for each in self.all if (out := each.outage))
+            level = logging.INFO if chosen else logging.WARNING
+            log.log(level, "%s: falling back to %s; %s%s", action, member.name, reason, causes)
+
+    def close(self) -> None:
+        with ExitStack() as closing:
+            for member in self.all:
+                closing.callback(member.close)
+
+    def _open(self) -> None:
+        """A token may be away if another can stand in for it. Anything else must open now."""
+        away: dict[Member, EngineUnavailable] = {}
+        for member in self.all:
+            try:
+                member.open()
+            except EngineUnavailable as error:
+                if not (self.fallback and member.holds_keys):
+                    raise
+                away[member] = error
+        present = [member for member in self.all if member not in away]
+        if len({id(member.engine) for member in present}) < len(present):
+            raise InvalidInput("the same engine is in the metaslot twice")
+        for member, cause in away.items():
+            if not any(each.holds_keys for each in present):
+                raise cause
+            member.note_outage(cause)
+            log.warning("starting without %s, which joins when it answers: %s", member.name, cause)
+        names = [member.name for member in self.all]
+        for member in self.all:
+            if earlier := names[: member.position].count(member.name):
+                member.name += f"#{earlier + 1}"

@@ -1,0 +1,43 @@
+"""The policy `balance`: the member with the least work in flight, and in turn among equals."""
+
+from collections.abc import Sequence
+from itertools import count
+
+from ..._core.backend import AnyBackend
+from ..._core.routes import AnyRoute, Route
+from ..members import Member, Members
+from ..router import Args, R, Router, RoutingRequest
+
+
+class BalanceRouter(Router[R, *Args]):
+    uses_every_member = True
+
+    def __init__(
+        self, metaslot: AnyBackend, members: Members, request: RoutingRequest[R, *Args]
+    ) -> None:
+        super().__init__(metaslot, members, request)
+        self._calls = count()
+
+    def run(self, *arguments: *Args) -> R:
+        members = self._candidates
+        start = next(self._calls) % (len(members) or 1)
+        return self._try_in_turn(sorted(members[start:] + members[:start], key=_load), arguments)
+
+    def _ranking(self) -> Sequence[Member]:
+        return sorted(self._candidates, key=_load)
+
+    def _attempt(self, member: Member, route: Route[R, *Args], arguments: tuple[*Args]) -> R:
+        call = object()
+        try:
+            member.in_flight.add(call)
+            return route.run(*arguments)
+        finally:
+            member.in_flight.discard(call)
+
+    def _size_batches(self, routes: Sequence[AnyRoute]) -> None:
+        self.batch_size = min(route.batch_size for route in routes)
+        self.concurrency = sum(route.concurrency for route in routes)
+
+
+def _load(member: Member) -> int:
+    return len(member.in_flight)

@@ -1,0 +1,88 @@
+"""What operations have lately taken on each member."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Sequence
+from math import inf
+from statistics import median_low
+
+from ..members import Member
+
+_MIN_SAMPLES, _MAX_SAMPLES = 3, 7
+_SAMPLING_SHARE = 0.005
+"""Of the working time, for calls that see whether a slower member has become the faster."""
+_BEST_TIME_DRIFT = 1.02
+
+
+class _Record:
+    def __init__(self) -> None:
+        self.samples: deque[tuple[float, float]] = deque(maxlen=_MAX_SAMPLES)
+        self.seconds, self.cpu_seconds = inf, 0.0
+        """Medians, once there are enough samples."""
+        self.best = inf
+        self.last_call = 0.0
+        self.next_sample = 0.0
+        """On the clock of `Costs`, which runs while any member works."""
+
+
+class Costs:
+    """For one operation, algorithm and size. Threads race here, at worst for a sample."""
+
+    def __init__(self) -> None:
+        self._records: dict[Member, _Record] = {}
+        self._worked = 0.0
+
+    def of(self, member: Member) -> float:
+        return self._record(member).seconds
+
+    def least(self, member: Member) -> float:
+        """Its quickest call of late, which leaves out the wait for other callers."""
+        return self._record(member).best
+
+    def ranking(self, members: Sequence[Member]) -> list[Member]:
+        return sorted(members, key=lambda member: (self._overloads_host(member), self.of(member)))
+
+    def claim_sample(self, ranking: Sequence[Member]) -> Member | None:
+        """The member that the next call should time, if not the first."""
+        for member in ranking:
+            if self.of(member) == inf:
+                return member
+        for member in ranking[1:]:
+            if (record := self._record(member)).next_sample <= self._worked:
+                record.next_sample = self._worked + record.last_call / _SAMPLING_SHARE
+                return member
+        return None
+
+    def add_untimed(self, seconds: float) -> None:
+        self._worked += seconds
+
+    def add(self, member: Member, seconds: float, cpu_seconds: float, operations: int = 1) -> None:
+        record, each = self._record(member), max(seconds, 1e-9) / operations
+        promising = all(each < other.seconds for other in self._records.copy().values())
+        record.samples.append((each, cpu_seconds / operations))
+        record.best, record.last_call = min(each, record.best * _BEST_TIME_DRIFT), seconds
+        if len(samples := record.samples.copy()) >= _MIN_SAMPLES:
+            record.seconds, record.cpu_seconds = map(median_low, zip(*samples, strict=True))
+        self._worked += seconds
+        soon = promising and not self._overloads_host(member)
+        record.next_sample = self._worked + (0 if soon else seconds / _SAMPLING_SHARE)
+
+    def _overloads_host(self, member: Member) -> bool:
+        """It takes more of the host's CPU than another takes time. A lone call on it can still
+        beat the crowd on that other, but the crowd would be slower there."""
+        others = (r.best for each, r in self._records.copy().items() if each is not member)
+        return self._record(member).cpu_seconds > min(others, default=inf)
+
+    def _record(self, member: Member) -> _Record:
+        return self._records.get(member) or self._records.setdefault(member, _Record())
+
+
+class CostTable(dict[int, Costs]):
+    """By size class: the bit length of a message's size, or of the number of messages."""
+
+    def __missing__(self, size_class: int) -> Costs:
+        return self.setdefault(size_class, Costs())
+
+    def of_largest(self) -> Costs:
+        return self[max(self.copy(), default=0)]

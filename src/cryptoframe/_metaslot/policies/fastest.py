@@ -1,0 +1,179 @@
+"""The policy `fastest`. It times the callers' own operations, and makes none for the purpose."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from math import inf
+from operator import length_hint
+from time import perf_counter, thread_time
+from typing import Any
+
+from ..._algorithms.values import Mechanism
+from ..._core.backend import AnyBackend
+from ..._core.bulk import take
+from ..._core.routes import AnyRoute
+from ..members import Member, Members
+from ..router import FAILOVER_ERRORS, Router, RoutingRequest
+from .costs import Costs, CostTable
+from .order import OrderRouter
+
+_SAMPLE_EVERY_SECONDS = 0.02
+_MIN_SAMPLE_ITEMS, _MIN_WINDOW_ITEMS = 64, 4096
+# Hashing is a small part of a public-key operation until a message has some thousands of bytes.
+_SYMMETRIC_SIZE_UNIT, _PUBLIC_KEY_SIZE_UNIT = 64, 8192
+
+_SLOWER = "measured to be slower"
+_SAMPLING = "passed over to time another member"
+
+_Request = RoutingRequest[Any, *tuple[Any, ...]]
+_Router = Router[Any, *tuple[Any, ...]]
+_Attempt = Callable[[Member, AnyRoute, tuple[Any, ...]], Any]
+
+
+class FastestPolicy:
+    """Keeps one metaslot's measurements, which all its keys share."""
+
+    def __init__(self) -> None:
+        self._tables: dict[tuple[bool, str, str], CostTable] = {}
+
+    def __call__(self, metaslot: AnyBackend, members: Members, request: _Request) -> _Router:
+        if request.cost_name is None:
+            return OrderRouter(metaslot, members, request)
+        operation = request.operation
+        is_bulk = bool(operation and operation.each)
+        table = self._tables.setdefault((is_bulk, *request.cost_name), CostTable())
+        kind = _StreamRouter if operation and operation.streamed else _CallRouter
+        return (_BulkRouter if is_bulk else kind)(metaslot, members, request, table)
+
+
+@dataclass(slots=True)
+class _Winner:
+    """The member that gets the next `calls_left` calls, which are not timed."""
+
+    member: Member
+    run: Callable[..., Any]
+    calls_left: int
+    expected_seconds: float
+
+
+class _CallRouter(_Router):
+    uses_every_member = True
+    skip_reason = _SLOWER
+
+    def __init__(
+        self, metaslot: AnyBackend, members: Members, request: _Request, table: CostTable
+    ) -> None:
+        super().__init__(metaslot, members, request)
+        self._table = table
+        self._data_position = request.operation.data_position if request.operation else 0
+        self._size_unit = _SYMMETRIC_SIZE_UNIT if request.is_symmetric else _PUBLIC_KEY_SIZE_UNIT
+        self._winners: dict[int, _Winner] = {}
+
+    def run(self, *arguments: Any) -> Any:
+        size = length_hint(arguments[self._data_position]) if arguments else 0
+        size_class = (size // self._size_unit).bit_length()
+        winner = self._winners.get(size_class)
+        if winner is None or winner.calls_left <= 0 or winner.member.outage:
+            return self._run_timed(size_class, arguments)
+        winner.calls_left -= 1
+        try:
+            return winner.run(*arguments)
+        except FAILOVER_ERRORS as error:
+            skipped = self._after_failure({}, winner.member, error)
+        winner.calls_left = 0
+        ranking = self._table[size_class].ranking(self._candidates)
+        return self._try_in_turn(ranking, arguments, skipped)
+
+    def _ranking(self) -> Sequence[Member]:
+        return self._table.of_largest().ranking(self._candidates)
+
+    def _run_timed(self, size_class: int, arguments: tuple[Any, ...]) -> Any:
+        costs, previous = self._table[size_class], self._winners.pop(size_class, None)
+        if previous and previous.calls_left <= 0:
+            costs.add_untimed(previous.expected_seconds)
+        ranking = costs.ranking(self._candidates)
+        present = [member for member in ranking if not self._why_out(member)]
+        if present and all(costs.of(member) < inf for member in present):
+            member, seconds = present[0], costs.least(present[0])
+            if route := self._routes.get((member, self._reason(member, {}, _SLOWER))):
+                calls = int(_SAMPLE_EVERY_SECONDS / seconds)
+                self._winners[size_class] = _Winner(member, route.run, calls, calls * seconds)
+        sampled = self._member_to_sample(costs, ranking)
+        return self._try_first(sampled, ranking, arguments, partial(_time_call, costs))
+
+    def _member_to_sample(self, costs: Costs, ranking: list[Member]) -> Member | None:
+        out = [member for member in ranking if self._why_out(member)]
+        present = [member for member in ranking if member not in out]
+        return next(filter(self._is_due, out), None) or costs.claim_sample(present)
+
+    def _try_first(
+        self, sampled: Member | None, ranking: list[Member], arguments: Any, timed: _Attempt
+    ) -> Any:
+        if sampled:
+            ranking = [sampled, *(member for member in ranking if member is not sampled)]
+        reason = _SAMPLING if sampled else None
+        return self._try_in_turn(ranking, arguments, attempt=timed, skip_reason=reason)
+
+
+class _StreamRouter(_CallRouter):
+    """A stream's size is not known when it begins, so it follows the largest single calls."""
+
+    def run(self, *arguments: Any) -> Any:
+        return self._try_in_turn(self._ranking(), arguments)
+
+
+class _BulkRouter(_CallRouter):
+    """Each window of a bulk call is timed as a whole, with its member kept full."""
+
+    _window = _MIN_WINDOW_ITEMS
+
+    def _size_batches(self, routes: Sequence[AnyRoute]) -> None:
+        self.batch_size = max(route.batch_size for route in routes)
+        self._window = max(_MIN_WINDOW_ITEMS, *(4 * _capacity(route) for route in routes))
+
+    def run_all(self, items: Iterator[Any], mechanism: Mechanism | None) -> list[Any]:
+        results = []
+        while window := take(items, self._window):
+            results += self.run(window, mechanism)
+        return results
+
+    def run(self, *arguments: Any) -> Any:
+        (items, mechanism), results = arguments, []
+        costs = self._table[len(items).bit_length()]
+        while items:
+            ranking = costs.ranking(self._candidates)
+            sampled = self._member_to_sample(costs, ranking)
+            timed = partial(_time_window, costs, sampled)
+            done = self._try_first(sampled, ranking, (items, mechanism), timed)
+            results += done
+            items = items[len(done) :]
+        return results
+
+
+def _time_call(costs: Costs, member: Member, route: AnyRoute, arguments: tuple[Any, ...]) -> Any:
+    cpu_start, start = thread_time(), perf_counter()
+    result = route.run(*arguments)
+    costs.add(member, perf_counter() - start, thread_time() - cpu_start)
+    return result
+
+
+def _time_window(
+    costs: Costs,
+    sampled: Member | None,
+    member: Member,
+    route: AnyRoute,
+    arguments: tuple[Any, ...],
+) -> list[Any]:
+    items, mechanism = arguments
+    if member is sampled:  # it gets no more than it takes to see its rate
+        items = items[: max(_MIN_SAMPLE_ITEMS, 4 * _capacity(route))]
+    start = perf_counter()
+    results: list[Any] = route.run_all(iter(items), mechanism)
+    costs.add(member, perf_counter() - start, 0, len(items))
+    return results
+
+
+def _capacity(route: AnyRoute) -> int:
+    return route.batch_size * route.concurrency

@@ -1,0 +1,101 @@
+"""One key on several members."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from .._core.key_state import KeyState, KeyTemplate, Material
+from .._core.key_transfer import secret_matcher
+from .._errors import PermissionDenied, Unsupported, reason_of
+from .members import Member
+
+
+class NotOnMember(Exception):
+    """The member does not have the key, and may not be given it."""
+
+
+class ReplicatedKey(KeyState):
+    """`replicas` are the members' own keys; `unasked` are the members that were away at the search.
+
+    Copies on other members belong to the first replica, so that they are destroyed with it.
+    """
+
+    def __init__(
+        self, replicas: dict[Member, KeyState], may_copy: bool, unasked: Iterable[Member] = ()
+    ) -> None:
+        self.replicas = replicas
+        self.home, self.first = next(iter(replicas.items()))
+        super().__init__(self.first)
+        self._may_copy = may_copy
+        self._unasked = set(unasked)
+        # Made now, because when a member comes back the first replica may be the one that is away.
+        self._is_replica = replica_matcher(self.home, self.first) if self._unasked else None
+
+    def is_same_as(self, other: ReplicatedKey) -> bool:
+        return self.options.id == other.options.id and any(
+            member in other.replicas and key.is_same_as(other.replicas[member])
+            for member, key in self.replicas.items()
+        )
+
+    def on(self, member: Member) -> KeyState:
+        """Return the private or secret key as that member has it."""
+        if replica := self._replica_on(member):
+            return replica
+        if not self._may_copy:
+            raise NotOnMember
+        return self._copy_on(member, public_only=False)
+
+    def public_on(self, member: Member) -> KeyState:
+        replica = self.replicas.get(member)
+        if replica and replica.public is not None:
+            return replica
+        return self._copy_on(member, public_only=True)
+
+    def forget_public_on(self, member: Member) -> None:
+        self.first.copies.pop((member.backend, True), None)
+
+    def all_replicas(self) -> dict[Member, KeyState]:
+        """Return them once every member has been asked, so this raises while one is away."""
+        for member in list(self._unasked):
+            self._replica_on(member)
+        return self.replicas
+
+    def host_copy(self) -> Material:
+        return self.home.ask(lambda backend: backend.host_copy(self.first))
+
+    def _replica_on(self, member: Member) -> KeyState | None:
+        if self._is_replica and member in self._unasked:
+            label = self.options.label
+            id = None if label else self.options.id
+            for key in member.ask(lambda backend: backend.find(label, id)):
+                if key.public_only == self.public_only and self._is_replica(member, key):
+                    self.replicas = self.replicas | {member: key}  # others may be reading it
+                    break
+            self._unasked.discard(member)
+        return self.replicas.get(member)
+
+    def _copy_on(self, member: Member, *, public_only: bool) -> KeyState:
+        self.home.backend.require_open()
+        self.first.require_undestroyed()
+        copies = self.first.copies
+        if copy := copies.get(place := (member.backend, public_only)):
+            return copy
+        for stale in [each for each in list(copies) if each[0].closed]:
+            copies.pop(stale, None)
+        template = KeyTemplate.unlisted(self.spec, extractable=self.wrappable and not public_only)
+        try:
+            made = member.create(template, (public_only and self.public) or self.host_copy())
+        except PermissionDenied as error:
+            raise Unsupported(reason_of(error)) from None
+        return copies.setdefault(place, made)
+
+
+def replica_matcher(home: Member, key: KeyState) -> Callable[[Member, KeyState], bool]:
+    """Return a test of whether a member's key has the same material. In doubt, it does not."""
+    if not key.family.secret:
+        return lambda _, other: key.public is not None and other.public == key.public
+    matches = home.ask(partial(secret_matcher, key=key))
+    return lambda member, other: bool(
+        matches and member.ask(lambda backend: matches(backend, other))
+    )

@@ -1,0 +1,261 @@
+"""Failing over from member to member. The policies differ only in which member they try first."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from time import monotonic
+from typing import Any, Generic, NamedTuple, TypeVar, TypeVarTuple
+
+from .._algorithms.values import Mechanism
+from .._core.backend import AnyBackend
+from .._core.operations import AnyOperation
+from .._core.routes import AnyRoute, Explanation, Hops, Route
+from .._errors import EngineUnavailable, Error, KeyNotFound, Timeout, Unsupported, reason_of
+from .members import Member, Members
+from .replicated_key import NotOnMember
+
+R = TypeVar("R")
+Args = TypeVarTuple("Args")
+
+# KeyNotFound is about one replica. If the key was destroyed, every member says the same.
+FAILOVER_ERRORS = Unsupported, EngineUnavailable, KeyNotFound
+_UNAVAILABLE, _LOST = "unavailable", "no longer has the key"
+_LOST_KEY_RETRY_SECONDS = 1.0
+
+Skipped = dict[Member, str]
+"""The members that one call has gone past, and why."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RoutingRequest(Generic[R, *Args]):
+    action: str
+    """Describes it in messages."""
+    candidates: Sequence[Member]
+    member_route: Callable[[Member, Hops], Route[R, *Args]]
+    """Raises `Unsupported` or `NotOnMember` if the member will never have a route."""
+    hops: Hops = ()
+    mechanism: Mechanism | None = None
+    operation: AnyOperation | None = None
+    cost_name: tuple[str, str] | None = None
+    """The operation and algorithm, if what a call costs should decide where it goes."""
+    is_symmetric: bool = True
+    repeatable: bool = True
+    """Whether a call may be made again as a probe, and its result dropped."""
+
+
+class _Refusal(NamedTuple):
+    reason: str
+    message: str
+    needs: str | None
+
+
+class Router(Route[R, *Args]):
+    """Threads share a router without a lock, so its lists and dicts are replaced, not changed."""
+
+    uses_every_member = False
+    skip_reason: str | None = None
+    """Why a member that is willing, and earlier in the list, does not serve."""
+
+    def __init__(
+        self, metaslot: AnyBackend, members: Members, request: RoutingRequest[R, *Args]
+    ) -> None:
+        self.mechanism, self.workers = request.mechanism, metaslot.workers
+        self._statistics, self._observed = metaslot.statistics, metaslot.observer is not None
+        self._members, self._request = members, request
+        self._candidates = list(request.candidates)
+        self._refused: dict[Member, _Refusal] = {}
+        self._lost_until: dict[Member, float] = {}
+        self._routes: dict[tuple[Member, str | None], Route[R, *Args]] = {}
+        self._first: tuple[Member, Route[R, *Args]] | None = None
+        """The first candidate, with its route when nothing is wrong."""
+
+    def resolve(self, *, quietly: bool = False) -> Route[R, *Args]:
+        """Ask the members. If only one is left, return its own route, which costs calls nothing."""
+        fallback = self._members.fallback
+        for member in self._candidates:
+            is_first = member is self._candidates[0]
+            if fallback and member.outage and len(self._candidates) > 1:
+                continue  # it is asked when it is probed
+            try:
+                self._route(member, reason := self._reason(member, {}))
+            except NotOnMember:
+                continue
+            except Error as error:
+                if is_first and not (fallback and isinstance(error, FAILOVER_ERRORS)):
+                    raise
+                continue
+            if is_first and not quietly:
+                self._log_fallback(member, reason)
+            if not self.uses_every_member:
+                break
+        if not self._candidates:
+            raise self._failure({})
+        is_alone = len(self._candidates) == 1 or not (fallback or self.uses_every_member)
+        return self._first[1] if self._first and is_alone else self
+
+    def explain(self) -> Explanation:
+        skipped, last_resorts = Skipped(), list[Member]()
+        for member in chain(self._ranking(), last_resorts):
+            if member not in skipped and (why := self._why_out(member)):
+                skipped[member] = why
+                last_resorts.append(member)
+                continue
+            skipped.pop(member, None)
+            try:
+                return self._route(
+                    member, self._reason(member, skipped, self.skip_reason)
+                ).explain()
+            except NotOnMember:
+                continue
+            except FAILOVER_ERRORS as error:
+                skipped = self._after_failure(skipped, member, error)
+        raise self._failure(skipped)
+
+    # What a policy may override
+
+    def _ranking(self) -> Sequence[Member]:
+        return self._candidates
+
+    def _attempt(self, member: Member, route: Route[R, *Args], arguments: tuple[*Args]) -> R:
+        return route.run(*arguments)
+
+    def _size_batches(self, routes: Sequence[AnyRoute]) -> None:
+        """Set the sizes for bulk calls, from the routes known so far, in the members' order."""
+        self.batch_size, self.concurrency = routes[0].batch_size, routes[0].concurrency
+
+    # Failing over
+
+    def _try_in_turn(
+        self,
+        ranking: Sequence[Member],
+        arguments: tuple[*Args],
+        skipped: Skipped | None = None,
+        *,
+        attempt: Callable[[Member, Route[R, *Args], tuple[*Args]], R] | None = None,
+        skip_reason: str | None = None,
+    ) -> R:
+        """Try each member, and those that are backing off only if no other will do."""
+        skipped, last_resorts = skipped or {}, list[Member]()
+        skip_reason = skip_reason or self.skip_reason
+        for member in chain([each for each in ranking if each not in skipped], last_resorts):
+            why = None if member in skipped else self._why_out(member)
+            if why and not self._probes_now(member, arguments):
+                skipped[member] = why
+                last_resorts.append(member)
+                continue
+            skipped.pop(member, None)
+            try:
+                route = self._route(member, reason := self._reason(member, skipped, skip_reason))
+                self._log_fallback(member, reason, chosen=not skipped and bool(skip_reason))
+                outage = member.outage
+                result = (attempt or self._attempt)(member, route, arguments)
+            except NotOnMember:
+                member.outage = None
+            except FAILOVER_ERRORS as error:
+                skipped = self._after_failure(skipped, member, error)
+            except Error:
+                member.outage = None  # it did answer
+                raise
+            else:
+                if outage:
+                    member.outage = None
+                return result
+        raise self._failure(skipped)
+
+    def _why_out(self, member: Member) -> str | None:
+        if member.outage and self._members.fallback:
+            return _UNAVAILABLE
+        return _LOST if member in self._lost_until else None
+
+    def _is_due(self, member: Member) -> bool:
+        """Say whether a member that is out should be tried again."""
+        if member.outage:
+            return member.is_due_for_probe()
+        return monotonic() >= self._lost_until.get(member, 0)
+
+    def _probes_now(self, member: Member, arguments: tuple[*Args]) -> bool:
+        """Say whether this caller is to try a member that is out."""
+        if not self._is_due(member):
+            return False
+        if (outage := member.outage) and outage.timed_out:
+            if self._request.repeatable:
+                member.probe_in_background(partial(self._repeat, member, arguments))
+            return False
+        member.begin_probe()
+        self._lost_until = {each: at for each, at in self._lost_until.items() if each is not member}
+        return True
+
+    def _repeat(self, member: Member, arguments: tuple[*Args]) -> None:
+        self._route(member, self._reason(member, {})).run(*arguments)
+
+    def _after_failure(self, skipped: Skipped, member: Member, error: Error) -> Skipped:
+        if not self._members.fallback:
+            raise error
+        if isinstance(error, EngineUnavailable):
+            member.note_outage(error)
+            return skipped | {member: _UNAVAILABLE}
+        member.outage = None
+        if isinstance(error, KeyNotFound):
+            self._lost_until = self._lost_until | {member: monotonic() + _LOST_KEY_RETRY_SECONDS}
+            return skipped | {member: _LOST}
+        return skipped | {member: reason_of(error)}
+
+    def _route(self, member: Member, reason: str | None) -> Route[R, *Args]:
+        """Return the member's route, whose calls `stats` counts under this fallback reason."""
+        if route := self._routes.get((member, reason)):
+            return route
+        try:
+            hop = member.hop(self._statistics, reason, self._observed)
+            route = self._request.member_route(member, (*self._request.hops, hop))
+        except (NotOnMember, Unsupported) as error:
+            self._candidates = [each for each in self._candidates if each is not member]
+            if isinstance(error, Unsupported):
+                refusal = _Refusal(reason_of(error), str(error), error.needs)
+                self._refused = self._refused | {member: refusal}
+            raise
+        self._routes = routes = self._routes | {(member, reason): route}
+        by_position = {each.position: route for (each, _), route in routes.items()}
+        self._size_batches([by_position[position] for position in sorted(by_position)])
+        if [member] == self._candidates[:1] and reason == self._reason(member, {}):
+            self._first = member, route
+        return route
+
+    # Saying why
+
+    def _reason(self, member: Member, skipped: Skipped, otherwise: str | None = None) -> str | None:
+        """Say why the members before this one do not serve."""
+        if not (skipped or otherwise or self._refused):
+            return None
+        reasons = {each: self._why_out(each) or otherwise for each in self._candidates if otherwise}
+        reasons |= {each: refusal.reason for each, refusal in self._refused.items()}
+        reasons = {each: why for each, why in reasons.items() if each.position < member.position}
+        ordered = sorted((reasons | skipped).items(), key=lambda each: each[0].position)
+        return "; ".join(f"{each.name}: {why}" for each, why in ordered) or None
+
+    def _log_fallback(self, member: Member, reason: str | None, *, chosen: bool = False) -> None:
+        if reason:
+            self._members.log_fallback(self._request.action, member, reason, chosen=chosen)
+
+    def _failure(self, skipped: Skipped) -> Error:
+        """Return the error for a call that no member served."""
+        away = [each for each, why in skipped.items() if why == _UNAVAILABLE]
+        outages = {each: outage for each in away if (outage := each.outage)}
+        reasons = {each: f"{each.name}: {why}" for each, why in skipped.items()}
+        reasons |= {each: refusal.message for each, refusal in self._refused.items()}
+        reasons |= {each: f"{each.name}: {outage.cause}" for each, outage in outages.items()}
+        kind: type[Error] = KeyNotFound if _LOST in skipped.values() else Unsupported
+        if away:
+            timed_out = any(outage.timed_out for outage in outages.values())
+            kind = Timeout if timed_out else EngineUnavailable
+        why = "; ".join(reasons.values()) or "none that may use the key has it"
+        needs = next((refusal.needs for refusal in self._refused.values()), None)
+        return kind(f"no member of the metaslot can {self._request.action}: {why}", needs=needs)
+
+
+Policy = Callable[
+    [AnyBackend, Members, RoutingRequest[Any, *tuple[Any, ...]]], Router[Any, *tuple[Any, ...]]
+]
+"""Makes the router for each of one metaslot's requests."""
