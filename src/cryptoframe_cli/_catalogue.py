@@ -1,54 +1,50 @@
-"""The mechanisms that `list mechanisms` asks about, and `doctor` tries."""
+"""The uses of keys that `list mechanisms` asks about and `doctor` tries."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import cryptoframe as cf
+from cryptoframe._algorithms import family_of, key_type
+from cryptoframe._algorithms.values import hash_of
+from cryptoframe.provider import algorithms
 
-from ._output import type_name
-
-_BLOCK = bytes(16)
-_CURVES = [cf.EC(name) for name in ("P-256", "P-384", "P-521")]
-_RSA = cf.RSA(2048)
+_COMMON_HASHES = ("sha256", "sha384", "sha512")
+_OAEP_HASHES = ("sha256", "sha1")  # many tokens have only SHA-1, which is safe in OAEP
+# Each of these stands for its inverse too.
+_PAIR_OPERATIONS = ("sign", "decrypt", "exchange", "decapsulate")
+_SECRET_OPERATIONS = ("encrypt", "wrap", "sign")
 
 
 @dataclass(frozen=True)
 class Use:
     operation: str
-    spec: Any
-    """A key's, or the name of a hash."""
-    mechanism: Any = None
+    spec: cf.KeySpec | str
+    """A key's spec, or the name of a hash."""
+    mechanism: cf.Mechanism | None = None
 
-    def described(self) -> dict[str, Any]:
-        is_digest = isinstance(self.spec, str)
-        name = self.mechanism and type(self.mechanism).__name__
-        hash = self.spec if is_digest else getattr(self.mechanism, "hash", None)
-        return {
-            "key": None if is_digest else type_name(self.spec),
-            "operation": self.operation,
-            "mechanism": " ".join(filter(None, [name, hash])) or None,
-        }
+    def described(self) -> dict[str, str | None]:
+        if isinstance(self.spec, str):
+            return {"key": None, "operation": self.operation, "mechanism": self.spec}
+        words = (type(self.mechanism).__name__, hash_of(self.mechanism)) if self.mechanism else ()
+        name = " ".join(filter(None, words)) or None
+        return {"key": key_type(self.spec), "operation": self.operation, "mechanism": name}
 
 
-USES = [
-    *(
-        Use("sign", _RSA, m(h))
-        for m in (cf.PSS, cf.PKCS1v15)
-        for h in ("sha256", "sha384", "sha512")
-    ),
-    *(Use("decrypt", _RSA, cf.OAEP(hash)) for hash in ("sha256", "sha1")),
-    *(Use("sign", cf.RSA(bits), m()) for bits in (3072, 4096) for m in (cf.PSS, cf.PKCS1v15)),
-    *(Use("sign", curve, cf.ECDSA()) for curve in _CURVES),
-    *(Use("exchange", spec) for spec in (*_CURVES, cf.DH("ffdhe2048"))),
-    Use("sign", cf.Ed25519(), cf.EdDSA()),
-    Use("sign", cf.DSA(2048), cf.DSS()),
-    *(
-        Use("encrypt", cf.AES(bits), mode)
-        for bits in (128, 256)
-        for mode in (cf.GCM(), cf.CBC(_BLOCK), cf.CTR(_BLOCK))
-    ),
-    Use("wrap", cf.AES(256)),
-    Use("sign", cf.HMACKey(256), cf.HMAC("sha256")),
-    Use("sign", cf.HMACKey(512), cf.HMAC("sha512")),
-    *(Use("digest", hash) for hash in ("sha256", "sha384", "sha512")),
-]
+SPECS = list(dict.fromkeys(each.spec for each in algorithms() if not each.weak))
+DIGESTS = [Use("digest", hash) for hash in _COMMON_HASHES]
+
+
+def uses_of(spec: cf.KeySpec) -> list[Use]:
+    """Return each operation of such a key, with the mechanisms that are common and not weak."""
+    family = family_of(spec)
+    return [
+        Use(operation, spec, mechanism)
+        for operation in (_SECRET_OPERATIONS if family.secret else _PAIR_OPERATIONS)
+        if operation in family.operations
+        for mechanism in family.mechanisms(spec, operation)
+        if mechanism is None or _is_common(mechanism, operation)
+    ]
+
+
+def _is_common(mechanism: cf.Mechanism, operation: str) -> bool:
+    hashes = _OAEP_HASHES if isinstance(mechanism, cf.OAEP) else _COMMON_HASHES
+    return hash_of(mechanism) in (None, *hashes) and not mechanism._weakness(operation)

@@ -1,20 +1,21 @@
-"""`doctor`: open the engine, try it, and say what to mend."""
+"""`doctor`: open the engine, try it, and say what to fix."""
 
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from itertools import chain
 
 import cryptoframe as cf
 from cryptoframe import _config
 from cryptoframe_engines._common.terminal import open_engine
 
-from ._catalogue import USES, Use
+from ._catalogue import DIGESTS, SPECS, Use, uses_of
 from ._options import Commands, command
-from ._output import message_of, printable, report
+from ._output import message_of, report, show
 from ._trials import Trials, WrongAnswer
 
-_MENDS: dict[type[cf.Error], str] = {
+_ADVICE: dict[type[cf.Error], str] = {
     cf.AuthenticationFailed: "Check the PIN or password. A token locks after a few wrong ones.",
     cf.EngineUnavailable: (
         "`cryptoframe list tokens --module PATH` shows what a module has, and a spec for each."
@@ -36,7 +37,7 @@ class Finding:
 
 
 def add_commands(commands: Commands) -> None:
-    command(commands, "doctor", "open an engine, try each mechanism, and say what to mend", _doctor)
+    command(commands, "doctor", "open an engine, try each mechanism, and say what to fix", _doctor)
 
 
 def _doctor(options: Namespace) -> int:
@@ -44,9 +45,7 @@ def _doctor(options: Namespace) -> int:
     for finding in _examine(options):
         findings.append(finding)
         if not options.json:  # as they come: a token may take a minute over its keys
-            print(printable(str(finding)), flush=True)
-            if finding.mend:
-                print(" " * 12 + finding.mend)
+            show(str(finding), *([" " * 12 + finding.mend] if finding.mend else []))
     counts = Counter(finding.status for finding in findings)
     summary = ", ".join(f"{count} {status}" for status, count in counts.items())
     result = {"healthy": not counts["failed"], "findings": [asdict(each) for each in findings]}
@@ -70,7 +69,7 @@ def _examine(options: Namespace) -> Iterator[Finding]:
         yield Finding("ok", "open and log in", f"{engine.name}; private keys {where}")
         yield from _stored_keys(engine)
         trials = Trials(engine, reference)
-        for use in USES:
+        for use in [*chain(*map(uses_of, SPECS)), *DIGESTS]:
             yield _tried(engine, trials, use)
 
 
@@ -112,4 +111,4 @@ def _tried(engine: cf.Engine, trials: Trials, use: Use) -> Finding:
 
 
 def _failed(check: str, error: cf.Error) -> Finding:
-    return Finding("failed", check, message_of(error), _MENDS.get(type(error)))
+    return Finding("failed", check, message_of(error), _ADVICE.get(type(error)))

@@ -1,34 +1,33 @@
 """`generate`, `import`, `export`, `public-key` and `delete`."""
 
-import argparse
-import re
 import sys
 from argparse import Namespace
 from functools import partial
 from typing import Any
 
 import cryptoframe as cf
+from cryptoframe._algorithms import key_type
 from cryptoframe._util.files import atomic_write, output_path, require_writable
+from cryptoframe_engines._common.tables import printable
 from cryptoframe_engines._common.terminal import open_engine, secret
 
 from . import _options
-from ._options import STANDARD_STREAM, Commands, command
-from ._output import described, printable, report
+from ._catalogue import SPECS
+from ._options import STANDARD_STREAM, Commands, command, key_spec
+from ._output import described, report
 
 _PASSWORD_VARIABLE = "CRYPTOFRAME_PASSWORD"
-_TYPES = "rsa2048, rsa3072, rsa4096, p256, p384, p521, ed25519, aes128, aes256, hmac256, ffdh2048"
 
 
 def add_commands(commands: Commands) -> None:
     generate = command(commands, "generate", "make a key and store it", _generate)
-    generate.add_argument("type", type=_spec, metavar="TYPE", help=f"such as {_TYPES}")
+    types = ", ".join(map(key_type, SPECS))
+    generate.add_argument("type", type=key_spec, metavar="TYPE", help=f"such as {types}")
     load = command(commands, "import", "store the key in a file", _import)
     load.add_argument("file", metavar="FILE", help="PEM, DER, PKCS#12, OpenSSH or a store's file")
-    load.add_argument("--raw", type=_spec, metavar="TYPE", help="FILE is a secret key's bare value")
+    load.add_argument("--raw", type=key_spec, metavar="TYPE", help="FILE is a secret key's value")
     export = command(commands, "export", "write out a key that was made extractable", _export)
-    export.add_argument(
-        "file", metavar="FILE", help="gets PKCS#8 PEM, or a secret key's bare value"
-    )
+    export.add_argument("file", metavar="FILE", help="gets PKCS#8 PEM, or a secret key's value")
     export.add_argument("--force", action="store_true", help="overwrite FILE if it exists")
     export.add_argument("--plain", action="store_true", help="do not encrypt it")
     for parser in (load, export):
@@ -47,29 +46,27 @@ def add_commands(commands: Commands) -> None:
         parser.add_argument("--extractable", action="store_true", help="let it be exported later")
 
 
-def _generate(options: Namespace) -> int:
+def _generate(options: Namespace) -> None:
     _options.require_key_name(options)
     with open_engine(options) as engine:
-        return _tell(options, "Generated", engine.generate_key(options.type, **_naming(options)))
+        _report(options, "Generated", engine.generate_key(options.type, **_key_options(options)))
 
 
-def _import(options: Namespace) -> int:
+def _import(options: Namespace) -> None:
     _options.require_key_name(options)
     content = _options.key_file(options.file)
     try:
-        spec, key = (options.raw, content) if options.raw else _read(content, None)
+        spec, key = (options.raw, content) if options.raw else _parse(content, None)
     except cf.AuthenticationFailed:
-        spec, key = _read(content, _password(options, f"the password of {options.file}"))
+        spec, key = _parse(content, _password(options, f"the password of {options.file}"))
     with open_engine(options) as engine:
         store = engine.import_key if spec is None else partial(engine.import_secret, spec)
-        return _tell(options, "Imported", store(key, **_naming(options)))
+        _report(options, "Imported", store(key, **_key_options(options)))
 
 
-def _export(options: Namespace) -> int:
-    _options.require_key_name(options)
+def _export(options: Namespace) -> None:
     require_writable(path := output_path(options.file), options.force)
-    with open_engine(options) as engine:
-        key = _options.named_key(engine, options)
+    with _options.opened_key(options) as key:
         content = key.export()
         if isinstance(key, cf.SecretKey) and not options.plain:
             raise cf.InvalidInput("a secret key can only be written unencrypted; add --plain")
@@ -80,43 +77,39 @@ def _export(options: Namespace) -> int:
             content = key.export(password=password)
     with atomic_write(path, overwrite=options.force, private=True) as file:
         file.write(content)
-    return _tell(options, "Exported", key)
+    _report(options, "Exported", key)
 
 
-def _public_key(options: Namespace) -> int:
-    _options.require_key_name(options)
-    with open_engine(options) as engine:
-        key = _options.named_key(engine, options)
+def _public_key(options: Namespace) -> None:
+    with _options.opened_key(options) as key:
         if isinstance(key, cf.SecretKey):
             raise cf.InvalidInput(f"{key!r} is a secret key, and has no public half")
         pem = (key.public_key() if isinstance(key, cf.PrivateKey) else key).pem()
-    result = {"key": described(key), "pem": pem.decode()}
-    if options.output in (None, STANDARD_STREAM):
-        return report(options, result, *pem.decode().splitlines())
-    with atomic_write(output_path(options.output), overwrite=options.force) as file:
-        file.write(pem)
-    return report(options, result, f"Wrote {options.output}")
+    lines = pem.decode().splitlines()
+    if options.output not in (None, STANDARD_STREAM):
+        with atomic_write(output_path(options.output), overwrite=options.force) as file:
+            file.write(pem)
+        lines = [f"Wrote {options.output}"]
+    report(options, {"key": described(key), "pem": pem.decode()}, *lines)
 
 
-def _delete(options: Namespace) -> int:
+def _delete(options: Namespace) -> None:
     _options.require_key_name(options)
     if not options.yes and not (sys.stdin and sys.stdin.isatty()):
-        raise cf.InvalidInput(
-            "a deleted key is gone for good; add --yes, or run this in a terminal"
-        )
-    with open_engine(options) as engine:
-        key = _options.named_key(engine, options)
+        raise cf.InvalidInput("deleting cannot be undone; add --yes, or run this in a terminal")
+    with _options.opened_key(options) as key:
         if not options.yes:
-            question = f"Delete {_in_words(key)} for good? [y/N] "
-            print(printable(question), end="", file=sys.stderr, flush=True)
+            print(
+                printable(f"Delete {_in_words(key)}? [y/N] "), end="", file=sys.stderr, flush=True
+            )
             if sys.stdin.readline().strip().lower() not in ("y", "yes"):
                 raise cf.Error("nothing was deleted")
         key.destroy()
-        return _tell(options, "Deleted", key)
+        _report(options, "Deleted", key)
 
 
-def _read(content: bytes, password: bytes | None) -> tuple[Any, Any]:
-    """A secret key's spec and value, or None and pyca's key."""
+def _parse(content: bytes, password: bytes | None) -> tuple[Any, Any]:
+    """Return a secret key's spec and value, or None and pyca's key."""
     from cryptoframe._formats import keys  # these are slow to import
     from cryptoframe_engines.software._store import stored_secret
 
@@ -124,40 +117,19 @@ def _read(content: bytes, password: bytes | None) -> tuple[Any, Any]:
 
 
 def _password(options: Namespace, what: str) -> bytes:
-    typed = secret(printable(what), options.password_file, _PASSWORD_VARIABLE)
-    return typed.encode(errors="surrogateescape")
+    return secret(what, options.password_file, _PASSWORD_VARIABLE).encode(errors="surrogateescape")
 
 
-def _naming(options: Namespace) -> dict[str, Any]:
-    return {name: getattr(options, name) for name in ("label", "id", "extractable")} | {
-        "persistent": True
-    }
+def _key_options(options: Namespace) -> dict[str, Any]:
+    names = "label", "id", "extractable"
+    return {"persistent": True, **{name: getattr(options, name) for name in names}}
 
 
-def _tell(options: Namespace, verb: str, key: cf.Key) -> int:
-    result = {"engine": key.engine.name, "key": described(key)}
-    return report(options, result, f"{verb} {_in_words(key)}")
+def _report(options: Namespace, verb: str, key: cf.Key) -> None:
+    report(options, {"engine": key.engine.name, "key": described(key)}, f"{verb} {_in_words(key)}")
 
 
 def _in_words(key: cf.Key) -> str:
     facts = described(key)
     label = f" {key.label!r}" if key.label else ""
     return f"the {facts['type']} {facts['kind']} key{label} (id {facts['id']}) on {key.engine.name}"
-
-
-def _spec(text: str) -> cf.KeySpec:
-    """Also RSA-2048, rsa:2048, P-256 and the benchmark's ecdsap256."""
-    name = re.sub(r"[-_: ]", "", text.lower())
-    if name == "ed25519":
-        return cf.Ed25519()
-    if sized := re.fullmatch(r"(rsa|dsa|aes|hmac|ffdhe?|(?:ec|ecdsa|ecdh)?p)([0-9]{1,5})", name):
-        kind, bits = sized[1], int(sized[2])
-        try:
-            if kind.endswith("p"):
-                return cf.EC(f"P-{bits}")
-            if kind.startswith("ffdh"):
-                return cf.DH(f"ffdhe{bits}")
-            return {"rsa": cf.RSA, "dsa": cf.DSA, "aes": cf.AES, "hmac": cf.HMACKey}[kind](bits)
-        except cf.InvalidInput as error:
-            raise argparse.ArgumentTypeError(str(error)) from None
-    raise argparse.ArgumentTypeError(f"{text!r} is no type of key; use one such as {_TYPES}")

@@ -2,6 +2,7 @@
 
 import os
 from argparse import Namespace
+from itertools import chain
 from typing import Any
 
 import cryptoframe as cf
@@ -9,7 +10,7 @@ from cryptoframe import _config
 from cryptoframe_engines._common import modules
 from cryptoframe_engines._common.terminal import open_engine
 
-from ._catalogue import USES
+from ._catalogue import DIGESTS, SPECS, uses_of
 from ._options import Commands, command
 from ._output import described, report, table
 
@@ -27,9 +28,9 @@ def add_commands(commands: Commands) -> None:
     command(kinds, "keys", "an engine's stored keys", _keys)
 
 
-def _engines(options: Namespace) -> int:
+def _engines(options: Namespace) -> None:
     config, installed = _config.load(), cf.available()
-    # Of a spec, only the name: the rest may be a PIN.
+    # Only the spec's name is used, as the rest may hold a PIN.
     default = os.environ.get("CRYPTOFRAME_ENGINE", config.default or "software").partition(":")[0]
     rows: list[dict[str, Any]] = [
         {"name": name, "kind": "installed", "usable": each.usable, "note": each.reason}
@@ -44,10 +45,10 @@ def _engines(options: Namespace) -> int:
     path = config.path and str(config.path)
     lines = table(rows, "name", "kind", "default", "usable", "note")
     lines += ["", f"Configuration file: {path or 'none'}"]
-    return report(options, {"configuration": path, "engines": rows}, *lines)
+    report(options, {"configuration": path, "engines": rows}, *lines)
 
 
-def _tokens(options: Namespace) -> int:
+def _tokens(options: Namespace) -> None:
     from cryptoframe_engines.pkcs11 import tokens_of
 
     tokens, problems = [], []
@@ -59,29 +60,25 @@ def _tokens(options: Namespace) -> int:
                 raise
             problems.append(str(error))
     lines = table(tokens, "label", "model", "spec") if tokens else ["No token was found."]
-    return report(options, {"tokens": tokens, "problems": problems}, *lines, *problems)
+    report(options, {"tokens": tokens, "problems": problems}, *lines, *problems)
 
 
-def _mechanisms(options: Namespace) -> int:
+def _mechanisms(options: Namespace) -> None:
     rows = []
     with open_engine(options) as engine:
-        for use in USES:
+        for use in [*chain(*map(uses_of, SPECS)), *DIGESTS]:
             where = engine.explain(use.spec, use.mechanism, operation=use.operation)
-            found = {
-                "supported": bool(where),
-                "engine": where.engine,
-                "note": where.fallback_reason,
-            }
-            rows.append(use.described() | found)
+            found = {"supported": bool(where), "engine": where.engine}
+            rows.append({**use.described(), **found, "note": where.fallback_reason})
     served_by = ["engine"] if isinstance(engine, cf.Metaslot) else []
     lines = table(rows, "key", "operation", "mechanism", "supported", *served_by, "note")
-    return report(options, {"engine": engine.name, "mechanisms": rows}, *lines)
+    report(options, {"engine": engine.name, "mechanisms": rows}, *lines)
 
 
-def _keys(options: Namespace) -> int:
+def _keys(options: Namespace) -> None:
     with open_engine(options) as engine:
         rows = sorted(
             map(described, engine.keys()), key=lambda row: (row["label"] or "", row["id"])
         )
     lines = table(rows, "label", "kind", "type", "id") if rows else [f"{engine.name} has no keys."]
-    return report(options, {"engine": engine.name, "keys": rows}, *lines)
+    report(options, {"engine": engine.name, "keys": rows}, *lines)

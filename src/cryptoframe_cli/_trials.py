@@ -39,7 +39,7 @@ class Trials:
                 return False
             return True
         if use.operation == "exchange":
-            peer = self._reference.generate_key(use.spec)
+            peer: Any = self._reference.generate_key(key.spec)
             return bool(key.exchange(peer.public_key()) == peer.exchange(checker))
         try:
             if use.operation == "wrap":

@@ -1,0 +1,102 @@
+"""`sign` and `verify`, for files of any size."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import cryptoframe as cf
+from cryptoframe._algorithms import family_of, key_type
+from cryptoframe._algorithms.values import HASHES, hash_of
+from cryptoframe._integrations.file_signing import sign_file, verify_file
+from cryptoframe._integrations.user_files import reading
+from cryptoframe._util.files import atomic_write
+
+from . import _options
+from ._options import STANDARD_STREAM, Commands, command, source
+from ._output import described, progress, report
+
+_SUFFIX = ".sig"
+_MAX_SIGNATURE_BYTES = 1 << 16
+_PADDINGS = {"pss": cf.PSS, "pkcs1v15": cf.PKCS1v15}
+
+
+def add_commands(commands: Commands) -> None:
+    sign = command(commands, "sign", "sign a file, as openssl dgst would", _sign)
+    verify = command(commands, "verify", "check a file's signature", _verify)
+    for parser in (sign, verify):
+        parser.add_argument("file", metavar="FILE", help="- is standard input")
+        _options.add_key_name(parser, or_public_key=parser is verify)
+        parser.add_argument("--hash", choices=HASHES, help="default: sha256, or the curve's own")
+        parser.add_argument("--padding", choices=_PADDINGS, help="for RSA; default: pss")
+    verify.add_argument("--signature", metavar="FILE", help=f"default: FILE{_SUFFIX}")
+    _options.add_output(sign, f"FILE{_SUFFIX}; - is standard output")
+
+
+def signature_mechanism(spec: cf.KeySpec, options: Namespace) -> cf.Mechanism:
+    """Return the key's default mechanism, as changed by the user's flags."""
+    family = family_of(spec)
+    if (default := family.mechanisms(spec, "sign")[0]) is None:
+        raise cf.Unsupported(f"{key_type(spec)} keys do not sign")
+    if options.padding and not isinstance(spec, cf.RSA):
+        raise cf.InvalidInput(f"--padding is for RSA keys, not {key_type(spec)}")
+    given = {name: value for name in ("hash",) if (value := getattr(options, name, None))}
+    for name in given.keys() - vars(default).keys():
+        raise cf.InvalidInput(f"{key_type(spec)} keys take no {name}", hint=f"leave out --{name}")
+    return family.complete(spec, _PADDINGS.get(options.padding, type(default))(**given))
+
+
+def _sign(options: Namespace) -> None:
+    output = None if options.output == STANDARD_STREAM else _options.output_file(options, _SUFFIX)
+    with _options.opened_key(options) as key:
+        if isinstance(key, cf.PublicKey):
+            raise cf.InvalidInput(f"{key!r} cannot sign; that takes its private key")
+        mechanism = signature_mechanism(key.spec, options)
+        with progress("signing", path := source(options.file)) as tell, reading(path, tell) as read:
+            signature = sign_file(key, read, mechanism)
+    if output:
+        with atomic_write(output, overwrite=options.force) as file:
+            file.write(signature)
+    elif not options.json:
+        sys.stdout.buffer.write(signature)
+    result = {"key": described(key), "signature": signature.hex(), "output": output and str(output)}
+    report(options, result, *([f"Wrote {output}"] if output else []))
+
+
+def _verify(options: Namespace) -> None:
+    if options.file == STANDARD_STREAM and options.signature in (None, STANDARD_STREAM):
+        options.parser.error("with the file on standard input, --signature must name a file")
+    name = options.signature or options.file + _SUFFIX
+    signature = _options.small_file(name, _MAX_SIGNATURE_BYTES, "a signature")
+    with _options.opened_key(options) as key:
+        key = key.public_key() if isinstance(key, cf.PrivateKey) else key
+        mechanism = signature_mechanism(key.spec, options)
+        with (
+            progress("verifying", path := source(options.file)) as tell,
+            reading(path, tell) as read,
+        ):
+            valid = _is_valid(key, signature, read, mechanism)
+    if not valid:
+        problem = f"{name} is NOT a signature of {options.file} by this key"
+        if isinstance(mechanism, cf.PSS):
+            hint = "plain `openssl dgst` needs --padding pkcs1v15"
+            raise cf.InvalidSignature(f"{problem} with PSS and {mechanism.hash}", hint=hint)
+        raise cf.InvalidSignature(" with ".join(filter(None, [problem, hash_of(mechanism)])))
+    report(options, {"key": described(key), "valid": True}, "The signature is valid.")
+
+
+def _is_valid(
+    key: Any, signature: bytes, read: Callable[[int], bytes], mechanism: cf.Mechanism
+) -> bool:
+    checks = [partial(verify_file, key, signature, read, mechanism)]
+    if isinstance(mechanism, cf.PSS):  # OpenSSL 3.0 signs with the longest salt by default
+        digest = family_of(key.spec).digest(key, mechanism, iter(partial(read, 1 << 18), b""))
+        longest = cf.PSS(mechanism.hash, (key.spec.bits + 6) // 8 - len(digest) - 2)
+        checks = [partial(key.verify_digest, signature, digest, m) for m in (mechanism, longest)]
+    for check in checks:
+        with suppress(cf.InvalidSignature):
+            check()
+            return True
+    return False
