@@ -3,6 +3,7 @@
 import pytest
 
 import cryptoframe as cf
+from cryptoframe.provider import algorithms
 from cryptoframe.testing import EngineContract
 
 HASHES = ("sha1", "sha224", "sha256", "sha384", "sha512")
@@ -11,12 +12,12 @@ RSA = cf.RSA(2048)
 CURVES = [cf.EC("P-256"), cf.EC("P-384"), cf.EC("P-521")]
 
 
-def signatures(specs, *schemes):
+def signatures(specs, *schemes, hashes=HASHES):
     return [
         (spec, scheme(hash), operation)
         for spec in specs
         for scheme in schemes
-        for hash in (HASHES if spec.bits >= 2048 or isinstance(spec, cf.EC) else ["sha256"])
+        for hash in (hashes if spec.bits >= 2048 or isinstance(spec, cf.EC) else ["sha256"])
         for operation in ("sign", "sign_digest", "verify", "verify_digest")
     ]
 
@@ -34,6 +35,21 @@ def generated(*specs):
     return [(spec, None, operation) for spec in specs for operation in ("generate", "import")]
 
 
+def all_of(*names):
+    """Every operation of these algorithms of the catalogue, and making their keys."""
+    chosen = [each for each in algorithms() if each.name in names]
+    assert {each.name for each in chosen} == set(names)
+    return [
+        *generated(*(each.spec for each in chosen)),
+        *((a.spec, a.mechanisms(name)[0], name) for a in chosen for name in a.operations),
+    ]
+
+
+FEATURES = ("persistent", "usage", "rename", "certificates", "wrap_private", "copy", "fork")
+POST_QUANTUM = [
+    *all_of("ml-dsa-44", "ml-dsa-65", "ml-dsa-87", "ml-kem-768", "ml-kem-1024"),
+    (cf.MLDSA(65), cf.PureMLDSA(b"context")),
+]
 RSA_SIGNATURES = signatures([RSA], cf.PSS, cf.PKCS1v15)
 EVERY_OAEP = encryptions(*map(cf.OAEP, HASHES), cf.OAEP("sha256", b"label"))
 ON_EVERY_TOKEN = [
@@ -51,23 +67,34 @@ ON_LOCAL_TOKENS = [
     *aes([cf.CBC(IV), cf.CTR(IV)]),
     *aes([cf.GCM()], ("encrypt", "decrypt", "decryptor")),
     *aes([None], ("generate", "import", "wrap", "unwrap")),
+    *((RSA, cf.OAEP("sha1"), operation) for operation in ("wrap", "unwrap")),
+    *all_of("cmac"),
     *((spec, None, "exchange") for spec in (*CURVES, cf.DH("ffdhe2048"))),
 ]
 ON_SOFTHSM = [
     *ON_LOCAL_TOKENS,
     *signatures([cf.RSA(512)], cf.PKCS1v15),
     *aes([cf.GCM()]),
-    (cf.Ed25519(), cf.EdDSA()),
-    *generated(cf.Ed25519(), cf.DH("ffdhe2048"), cf.RSA(512), cf.DSA(2048)),
+    *all_of("ed25519", "ed448", "x25519", "secp256k1"),
+    (cf.EC("secp256k1"), None, "exchange"),
+    *generated(cf.DH("ffdhe2048"), cf.RSA(512), cf.DSA(2048)),
 ]
 
 
 class TestSoftware(EngineContract):
-    required = (*ON_SOFTHSM, *EVERY_OAEP, *generated(cf.DSA(512)), (cf.DSA(512), cf.DSS()))
+    required = (
+        *ON_SOFTHSM,
+        *EVERY_OAEP,
+        *all_of(*{each.name for each in algorithms() if not each.weak}),
+        *POST_QUANTUM,
+        *generated(cf.DSA(512)),
+        (cf.DSA(512), cf.DSS()),
+    )
+    required_features = FEATURES
 
     @pytest.fixture
-    def engine_spec(self):
-        return "software"
+    def engine_spec(self, tmp_path):
+        return f"software:dir={tmp_path / 'store'}"
 
 
 class TestMau(EngineContract):
@@ -87,6 +114,7 @@ class TestMau(EngineContract):
 
 class TestSoftHSM(EngineContract):
     required = ON_SOFTHSM
+    required_features = FEATURES
 
     @pytest.fixture
     def engine_spec(self, softhsm):
@@ -95,10 +123,39 @@ class TestSoftHSM(EngineContract):
 
 class TestNSS(EngineContract):
     required = (*ON_LOCAL_TOKENS, *EVERY_OAEP)
+    required_features = FEATURES
 
     @pytest.fixture
     def engine_spec(self, nss):
         return nss
+
+
+@pytest.mark.conda
+class TestCurrentNSS(EngineContract):
+    required = (
+        (cf.MLDSA(65), cf.PureMLDSA()),
+        *POST_QUANTUM,
+        *TestNSS.required,
+        *all_of("ed25519"),
+    )
+    required_features = FEATURES
+
+    @pytest.fixture
+    def engine_spec(self, current_nss):
+        return current_nss
+
+
+class TestTPM(EngineContract):
+    required = (
+        *signatures(CURVES[:2], cf.ECDSA, hashes=["sha256"]),
+        *signatures([RSA], cf.PKCS1v15, hashes=["sha256"]),
+        *((spec, None, "generate") for spec in (RSA, *CURVES[:2])),
+    )
+    required_features = ("persistent", "usage")
+
+    @pytest.fixture
+    def engine_spec(self, tpm):
+        return tpm.spec
 
 
 class TestRemoteToken(EngineContract):

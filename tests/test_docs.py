@@ -76,7 +76,10 @@ def test_the_toy_engine_is_found_by_entry_point_and_keeps_the_contract(tmp_path)
     (info / "METADATA").write_text("Name: toy\nVersion: 1\n")
     (info / "entry_points.txt").write_text(f"[{group}]\ntoy = {points['toy']}\n")
     command = sys.executable, "-m", "pytest", "-q", "test_toy.py"
-    assert re.search(r"^\d{3} passed in", run(*command, cwd=tmp_path).stdout, re.MULTILINE)
+    summary = re.search(
+        r"(\d+) ran on the engine and (\d+) were", run(*command, cwd=tmp_path).stdout
+    )
+    assert 10 < int(summary[1]) < 40 < int(summary[2])
 
     (tmp_path / "toy.py").write_text(sources[0].replace("sign(digest,", "sign(digest[::-1],"))
     assert " failed" in run(*command, "-x", cwd=tmp_path, check=False).stdout

@@ -1,10 +1,11 @@
-"""Fixtures for applications' own tests.
+"""A fixture for applications' own tests, and the contract suite's summary.
 
 pytest loads this in every run of every project, so it is a package apart, and imports nothing yet.
 """
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -27,3 +28,18 @@ def softhsm_token() -> Iterator[ThrowawayToken]:
         environment(token.environment | {"CRYPTOFRAME_ENGINE": token.spec}),
     ):
         yield token
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    """Say how many of the contract suite's cases each engine passed only by refusing."""
+    passed, refusals = Counter[str](), Counter[str]()
+    for report in terminalreporter.stats.get("passed", []):
+        properties = dict(getattr(report, "user_properties", ()))
+        if name := properties.get("cryptoframe_contract"):
+            passed[name] += 1
+            refusals[name] += "cryptoframe_refusal" in properties
+    for name, count in sorted(passed.items()):
+        terminalreporter.write_line(
+            f"contract {name}: of {count} cases passed, {count - refusals[name]} ran on the engine"
+            f" and {refusals[name]} were refusals"
+        )

@@ -1,27 +1,32 @@
-"""The suite's fixtures, and its way of getting keys."""
+"""The suite's fixtures, and how a case gets keys and records a refusal."""
 
 from __future__ import annotations
 
-import hashlib
+import secrets
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from functools import cache, partial
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, ClassVar
 
 import pytest
-from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 import cryptoframe as cf
 
-MESSAGE = b"The quick brown fox jumps over the lazy dog, too"  # three whole blocks
+from ._cases import MESSAGE, SPECS, import_sample, is_secret, operations
+
+FEATURES = ("persistent", "usage", "rename", "certificates", "wrap_private", "copy", "fork")
 
 
-class Base:
+class ContractBase:
     required: ClassVar[Sequence[tuple[Any, ...]]] = ()
     """What the engine must support: `(spec, mechanism)` or `(spec, mechanism, operation)`.
 
     The first entry, which must sign or be an AES mode, serves wherever any key will do.
     """
+    required_features: ClassVar[Sequence[str]] = ()
+    """What else the engine may not refuse, out of the things that `supports` cannot be asked:
+    "persistent", "usage", "rename", "certificates", "wrap_private" (of RSA and EC keys), "copy"
+    and "fork". The suite forks only if that is listed."""
 
     @pytest.fixture
     def engine(self, engine_spec: str) -> Iterator[cf.Engine]:
@@ -35,7 +40,7 @@ class Base:
 
     @pytest.fixture
     def any_key(self, engine: cf.Engine) -> Any:
-        return key_on(engine, self.required[0][0])
+        return self._get_key(engine, self.required[0][0])
 
     def use(self, key: Any, data: Any = MESSAGE) -> bytes:
         """Do the first required thing with a key."""
@@ -52,45 +57,116 @@ class Base:
             else:
                 other.verify(output, data, mechanism)
 
+    # Refusals. cryptoframe's pytest plugin counts these properties for the summary.
 
-def key_on(engine: cf.Engine, spec: Any) -> Any:
-    """A private or secret key of the spec, or None if the engine has no way to have one."""
-    ways: dict[str, Any] = {
-        "import": partial(import_sample, engine),
-        "generate": engine.generate_key,
-    }
-    for operation, make in ways.items():
-        if engine.supports(spec, operation=operation):
-            if isinstance(spec, cf.AES | cf.HMACKey):  # so that another engine can check its work
-                with suppress(cf.Unsupported, cf.PermissionDenied):
-                    return make(spec, extractable=True)
-            return make(spec)
-    held = (key for key in engine.keys() if not isinstance(key, cf.PublicKey))
-    return next((key for key in held if key.spec == spec), None)
+    @pytest.fixture(autouse=True)
+    def _contract_case(self, request: pytest.FixtureRequest) -> None:
+        self._case_request = request
+        request.node.user_properties.append(("cryptoframe_contract", type(self).__name__))
 
+    def _record_refusal(self) -> None:
+        self._case_request.node.user_properties.append(("cryptoframe_refusal", True))
 
-def key_if_supported(
-    engine: cf.Engine,
-    spec: cf.KeySpec,
-    mechanism: cf.Mechanism | None,
-    operation: str,
-    attempt: Callable[[Any], object],
-) -> Any:
-    """A key with which to test the operation, or None after checking that it is refused."""
-    key = key_on(engine, spec)
-    if key is None:
+    @contextmanager
+    def _expect_refusal(self) -> Iterator[None]:
         with pytest.raises(cf.Unsupported):
-            engine.generate_key(spec)
-    elif engine.supports(spec, mechanism, operation=operation):
+            yield
+        self._record_refusal()
+
+    @contextmanager
+    def _allow_refusal(self, *features: str) -> Iterator[None]:
+        """Let `Unsupported` end the block, unless all of these features are required."""
+        try:
+            yield
+        except cf.Unsupported:
+            if features and set(features) <= set(self.required_features):
+                raise
+            self._record_refusal()
+
+    # Keys
+
+    def _create_key(self, create: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        """Call a method that makes a key. If the key has to be stored, it is removed afterwards."""
+        if not options.get("persistent"):
+            try:
+                return create(*arguments, **options)
+            except cf.Unsupported as refusal:
+                if refusal.needs != "persistent":
+                    raise
+        key = create(*arguments, **{"label": new_label(), **options, "persistent": True})
+        self._remove_afterwards(key)
         return key
-    else:
-        with pytest.raises(cf.Unsupported):
-            attempt(key)
-    return None
+
+    def _remove_afterwards(self, key: cf.Key) -> None:
+        engine_spec = self._case_request.getfixturevalue("engine_spec")
+
+        def remove() -> None:
+            with suppress(cf.KeyNotFound):
+                try:
+                    key.destroy()
+                except cf.Closed:
+                    with cf.open(engine_spec, allow_weak=True) as engine:
+                        engine.find_key(id=key.id).destroy()
+
+        self._case_request.node.addfinalizer(remove)
+
+    def _new_key(self, engine: cf.Engine, spec: Any = None, **options: Any) -> Any:
+        """Import or generate a key, by default of the first required spec."""
+        spec = spec or self.required[0][0]
+        if engine.supports(spec, operation="import"):
+            return self._create_key(import_sample, engine, spec, **options)
+        return self._create_key(engine.generate_key, spec, **options)
+
+    def _checkable_key(self, engine: cf.Engine, spec: Any = None, **options: Any) -> Any:
+        """As `_new_key`, but a secret key is extractable, if it may be, for `counterpart`."""
+        create = partial(self._new_key, engine, spec, **options)
+        if is_secret(spec or self.required[0][0]):
+            with suppress(cf.Unsupported, cf.PermissionDenied):
+                return create(extractable=True)
+        return create()
+
+    def _get_key(self, engine: cf.Engine, spec: cf.KeySpec) -> Any:
+        """Return a new key of the spec, or else one that the engine holds, or else None."""
+        if makes_keys(engine, spec):
+            return self._checkable_key(engine, spec)
+        held = (key for key in engine.keys() if not isinstance(key, cf.PublicKey))
+        return next((key for key in held if key.spec == spec), None)
+
+    def _key_if_supported(
+        self,
+        engine: cf.Engine,
+        spec: cf.KeySpec,
+        mechanism: cf.Mechanism | None,
+        operation: str,
+        attempt: Callable[[Any], object],
+    ) -> Any:
+        """Return a key to test the operation with, or None after checking that it is refused."""
+        key = self._get_key(engine, spec)
+        if key and engine.supports(spec, mechanism, operation=operation):
+            return key
+        with self._expect_refusal():
+            attempt(key) if key else self._create_key(engine.generate_key, spec)
+        return None
+
+    def _required_specs(self) -> list[cf.KeySpec]:
+        """Return the required specs that are quick to make, or else the first."""
+        listed = {entry[0] for entry in self.required}
+        return [spec for spec in SPECS if spec in listed] or [self.required[0][0]]
+
+
+def makes_keys(engine: cf.Engine, spec: cf.KeySpec) -> bool:
+    return any(engine.supports(spec, operation=way) for way in ("import", "generate"))
+
+
+def new_label() -> str:
+    return f"contract {secrets.token_hex(8)}"
 
 
 def counterpart(reference: cf.Engine, key: Any) -> Any:
-    """What checks a key's work on the reference engine. A secret that must stay checks itself."""
+    """Return the reference engine's key for checking this one's work.
+
+    A secret key that cannot be exported has to check itself.
+    """
     if isinstance(key, cf.PrivateKey):
         return reference.import_key(key.public_key().der())
     try:
@@ -99,38 +175,39 @@ def counterpart(reference: cf.Engine, key: Any) -> Any:
         return key
 
 
-def import_sample(engine: cf.Engine, spec: Any, **options: Any) -> Any:
-    if isinstance(spec, cf.AES | cf.HMACKey):
-        return engine.import_secret(spec, sample(spec), **options)
-    return engine.import_key(sample(spec), **options)
+def supported_uses(engine: cf.Engine, spec: cf.KeySpec) -> dict[str, Any]:
+    """Return the operations that `exercise` has and the engine supports, each with a mechanism."""
+    uses: dict[str, Any] = {}
+    for operation, mechanisms in operations(spec).items():
+        if operation in ("verify", "encapsulate", "wrap", "unwrap"):
+            continue
+        for mechanism in mechanisms if is_secret(spec) or operation != "encrypt" else ():
+            if engine.supports(spec, mechanism, operation=operation):
+                uses[operation] = mechanism
+                break
+    return uses
 
 
-@cache
-def sample(spec: cf.KeySpec) -> Any:
-    """Key material of the spec, made once."""
-    with cf.open("software", allow_weak=True) as software:
-        exported = software.generate_key(spec, extractable=True).export()
-    if isinstance(spec, cf.RSA):  # parsing one checks its primes, which is slow
-        return load_pem_private_key(exported, None)
-    return exported
+def exercise(reference: cf.Engine, key: Any, operation: str, mechanism: Any) -> None:
+    """Use a private or secret key once, and check the result on the reference engine."""
+    other = counterpart(reference, key)
+    match operation:
+        case "sign":
+            other.verify(key.sign(MESSAGE, mechanism), MESSAGE, mechanism)
+        case "encrypt":
+            assert other.decrypt(key.encrypt(MESSAGE, mechanism), mechanism) == MESSAGE
+        case "decrypt":
+            assert key.decrypt(other.encrypt(MESSAGE, mechanism), mechanism) == MESSAGE
+        case "exchange":
+            peer = reference.generate_key(key.spec)
+            assert key.exchange(peer.public_key()) == peer.exchange(other)
+        case "decapsulate":
+            secret, ciphertext = other.encapsulate()
+            assert key.decapsulate(ciphertext) == secret
+        case _:
+            pytest.fail(f"the contract suite has no check for {operation}")
 
 
-def pattern(size: int) -> bytes:
-    return hashlib.shake_128(b"pattern").digest(size)
-
-
-def flipped(data: bytes, position: int = -1) -> bytes:
-    altered = bytearray(data)
-    altered[position] ^= 1
-    return bytes(altered)
-
-
-def case_id(value: Any) -> str:
-    """Short, and the same in every run."""
-    if isinstance(value, cf.CBC):
-        return "CBC-padded" if value.padding else "CBC"
-    if isinstance(value, cf.CTR):
-        return f"CTR-{value.counter_block[:1].hex()}"
-    if isinstance(value, cf.GCM):
-        return f"GCM-{len(value.nonce or b'')}-{len(value.aad)}"
-    return str(value).replace(" ", "")
+def exercise_all(reference: cf.Engine, key: Any) -> None:
+    for operation, mechanism in supported_uses(key.engine, key.spec).items():
+        exercise(reference, key, operation, mechanism)

@@ -1,4 +1,4 @@
-"""Making, finding and destroying keys; threads, statistics and closing."""
+"""Making, finding and destroying keys, and closing the engine."""
 
 from __future__ import annotations
 
@@ -6,47 +6,46 @@ import array
 import copy
 import pickle
 import secrets
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import pytest
 
 import cryptoframe as cf
 
-from ._base import MESSAGE, Base, case_id, import_sample, key_on, sample
-
-_SPECS = [
-    cf.RSA(2048),
-    cf.DSA(1024),
-    cf.EC("P-256"),
-    cf.EC("P-521"),
-    cf.Ed25519(),
-    cf.DH("ffdhe2048"),
-    cf.AES(256),
-    cf.HMACKey(256),
-]
+from ._base import FEATURES, ContractBase, exercise_all, makes_keys, new_label
+from ._cases import MESSAGE, SPECS, case_id, import_sample, sample
 
 
-class LifecycleContract(Base):
+class LifecycleContract(ContractBase):
     def test_supports_what_is_required(self, engine: cf.Engine) -> None:
         assert self.required, "list what the engine must support, or it could pass by refusing all"
+        assert set(self.required_features) <= set(FEATURES)
         for spec, mechanism, *operation in self.required:
             assert engine.supports(spec, mechanism, operation=next(iter(operation), None))
-            assert key_on(engine, spec), f"provision a key of {spec} for the suite"
+        for spec in dict.fromkeys(entry[0] for entry in self.required):
+            assert self._get_key(engine, spec), f"provision a key of {spec} for the suite"
 
-    @pytest.mark.parametrize("spec", _SPECS, ids=case_id)
+    @pytest.mark.parametrize("spec", SPECS, ids=case_id)
     def test_generates_what_was_asked_for(
         self, engine: cf.Engine, reference: cf.Engine, spec: Any
     ) -> None:
+        generate = partial(self._create_key, engine.generate_key, spec)
         if not engine.supports(spec, operation="generate"):
-            with pytest.raises(cf.Unsupported):
-                engine.generate_key(spec)
+            with self._expect_refusal():
+                generate()
             return
-        kept, free = engine.generate_key(spec), engine.generate_key(spec, extractable=True)
-        assert (kept.spec, kept.label, kept.engine) == (spec, None, engine)
-        assert kept.id != free.id
+        kept = generate()
+        assert (kept.spec, kept.engine, kept.extractable) == (spec, engine, False)
+        assert kept.persistent or kept.label is None
         with pytest.raises(cf.PermissionDenied):
             kept.export()
+        try:
+            free = generate(extractable=True)
+        except cf.Unsupported:
+            assert engine.holds_keys, "only an engine that holds its keys may keep them all"
+            return
+        assert kept.id != free.id
         if isinstance(free, cf.SecretKey):
             assert len(free.export()) * 8 == spec.bits
         else:
@@ -54,22 +53,23 @@ class LifecycleContract(Base):
             assert exported.spec == spec
             assert exported.public_key().der() == free.public_key().der() != kept.public_key().der()
 
-    @pytest.mark.parametrize("spec", _SPECS, ids=case_id)
+    @pytest.mark.parametrize("spec", SPECS, ids=case_id)
     def test_imports_and_exports_the_same_key(
         self, engine: cf.Engine, reference: cf.Engine, spec: Any
     ) -> None:
+        load = partial(self._create_key, import_sample, engine, spec)
         if not engine.supports(spec, operation="import"):
-            with pytest.raises(cf.Unsupported):
-                import_sample(engine, spec)
+            with self._expect_refusal():
+                load()
             return
-        key, expected = (import_sample(on, spec, extractable=True) for on in (engine, reference))
+        key, expected = load(extractable=True), import_sample(reference, spec, extractable=True)
         assert (type(key), key.spec, key.export()) == (type(expected), spec, expected.export())
         with pytest.raises(cf.PermissionDenied):
-            import_sample(engine, spec).export()
+            load().export()
         if isinstance(key, cf.SecretKey):
             assert sample(spec).hex() not in repr(key)
         else:
-            public = engine.import_key(expected.public_key().pem())
+            public = self._create_key(engine.import_key, expected.public_key().pem())
             assert isinstance(public, cf.PublicKey)
             assert public.der() == key.public_key().der()
 
@@ -77,23 +77,28 @@ class LifecycleContract(Base):
         label = f"clé {secrets.token_hex(4)}"
         with pytest.raises(cf.KeyNotFound):
             engine.find_key(label=label)
-        if (key := self._make(engine, label=label)) is None:
-            key = key_on(engine, self.required[0][0])
+        spec = self.required[0][0]
+        made = makes_keys(engine, spec)
+        key = self._new_key(engine, label=label) if made else self._get_key(engine, spec)
         names = [{"label": key.label, "id": key.id}]
-        names += [{"label": key.label}, {"id": key.id}] if key.label == label else []
+        names += [{"label": key.label}, {"id": key.id}] if made else []
         for name in names:
             found = engine.find_key(**name)
             assert (type(found), found.spec, found.id) == (type(key), key.spec, key.id)
             self.check(key, self.use(found))
         assert (key.label, key.id) in [(each.label, each.id) for each in engine.keys()]
-        if twin := self._make(engine, label=label):
+        if made and not key.persistent:
+            twin = self._new_key(engine, label=label)
             with pytest.raises(cf.AmbiguousKey):
                 engine.find_key(label=label)
             assert engine.find_key(label=label, id=twin.id).id == twin.id
 
     def test_a_destroyed_key_is_gone(self, engine: cf.Engine) -> None:
-        if (key := self._make(engine, label=secrets.token_hex(8))) is None:
+        if not makes_keys(engine, self.required[0][0]):
+            with self._expect_refusal():
+                self._new_key(engine)
             return
+        key = self._new_key(engine, label=new_label())
         found = engine.find_key(id=key.id)
         uses = [key.destroy, lambda: self.use(key), lambda: self.use(found)]
         if isinstance(key, cf.PrivateKey):
@@ -101,34 +106,50 @@ class LifecycleContract(Base):
         key.destroy()
         with pytest.raises(cf.KeyNotFound):
             engine.find_key(id=key.id)
-        self._make(engine, label=key.label, id=key.id)
+        try:
+            self._new_key(engine, label=key.label, id=key.id)
+        except cf.Unsupported:  # the engine chooses its ids itself
+            self._new_key(engine, label=key.label)
         for use in uses:
             with pytest.raises(cf.KeyNotFound):
                 use()
 
     def test_persistent_keys_persist_or_are_refused(self, engine_spec: str) -> None:
-        label = f"contract {secrets.token_hex(8)}"
+        label, key = new_label(), None
         with cf.open(engine_spec, allow_weak=True) as engine:
-            try:
-                key = self._make(engine, label=label, persistent=True)
-            except cf.Unsupported:
-                key = None
+            with self._allow_refusal("persistent"):
+                key = self._new_key(engine, label=label, persistent=True)
             if key is None:
                 assert label not in [each.label for each in engine.keys()]
                 return
             output = self.use(key)
-            self._make(engine, label=f"{label} for now")
+            if (temporary := self._new_key(engine, label=f"{label} for now")).persistent:
+                temporary.destroy()  # the engine has no other kind
         with cf.open(engine_spec, allow_weak=True) as engine:
             found = engine.find_key(label=label)
-            try:
-                assert found.id == key.id
-                self.check(found, output)
-                for taken in ({"label": label}, {"id": key.id}):
-                    with pytest.raises(cf.KeyExists):
-                        self._make(engine, persistent=True, **taken)
-            finally:
-                found.destroy()
+            assert found.id == key.id
+            self.check(found, output)
+            with pytest.raises(cf.KeyExists):
+                self._new_key(engine, persistent=True, label=label)
+            with pytest.raises((cf.KeyExists, cf.Unsupported)):
+                self._new_key(engine, persistent=True, id=key.id)
+            found.destroy()
             assert not [each for each in engine.keys() if (each.label or "").startswith(label)]
+
+    def test_each_required_kind_of_key_works_once_stored(
+        self, engine_spec: str, reference: cf.Engine
+    ) -> None:
+        with self._allow_refusal("persistent"):
+            with cf.open(engine_spec, allow_weak=True) as engine:
+                stored = {
+                    spec: self._checkable_key(engine, spec, persistent=True).id
+                    for spec in self._required_specs()
+                }
+            with cf.open(engine_spec, allow_weak=True) as engine:
+                for spec, id in stored.items():
+                    key = engine.find_key(id=id)
+                    assert (key.spec, key.persistent) == (spec, True)
+                    exercise_all(reference, key)
 
     def test_weak_things_need_allow_weak(self, engine_spec: str) -> None:
         with cf.open(engine_spec) as engine:
@@ -140,7 +161,7 @@ class LifecycleContract(Base):
                     import_sample(engine, spec)
             assert not engine.supports(cf.EC("P-256"), cf.ECDSA("sha1"))
             assert not engine.supports(cf.RSA(2048), cf.PKCS1v15(), operation="decrypt")
-            if key := key_on(engine, cf.RSA(2048)):
+            if key := self._get_key(engine, cf.RSA(2048)):
                 with pytest.raises(cf.Unsupported, match="allow_weak"):
                     key.sign(MESSAGE, cf.PKCS1v15("sha1"))
                 with pytest.raises(cf.Unsupported, match="allow_weak"):
@@ -158,26 +179,6 @@ class LifecycleContract(Base):
             with pytest.raises(TypeError):
                 duplicate(any_key)
 
-    def test_threads_share_a_key_and_are_all_counted(self, engine: cf.Engine, any_key: Any) -> None:
-        messages = [number.to_bytes(16) for number in range(200)]
-        with ThreadPoolExecutor(16) as threads:
-            outputs = list(threads.map(lambda data: self.use(any_key, data), messages))
-        rows = engine.stats()
-        assert sum(row["count"] for row in rows) == 200
-        assert all(row["seconds"] > 0 and not row["errors"] for row in rows)
-        assert isinstance(engine, cf.Metaslot) or [row["engine"] for row in rows] == [engine.name]
-        for message, output in zip(messages, outputs, strict=True):
-            self.check(any_key, output, message)
-
-    def test_signs_many_in_order(self, any_key: Any) -> None:
-        if isinstance(any_key, cf.PrivateKey):
-            messages = [bytes(size) for size in range(20)]
-            signatures = any_key.sign_many(messages, self.required[0][1])
-            for message, signature in zip(messages, signatures, strict=True):
-                self.check(any_key, signature, message)
-        else:
-            assert not hasattr(any_key, "sign_many")
-
     def test_a_closed_engine_says_so(self, engine: cf.Engine, any_key: Any) -> None:
         engine.close()
         engine.close()
@@ -190,14 +191,3 @@ class LifecycleContract(Base):
         ):
             with pytest.raises(cf.Closed):
                 use()
-
-    def _make(self, engine: cf.Engine, **options: Any) -> Any:
-        """A new key of the first required spec, or None if the engine makes none."""
-        spec = self.required[0][0]
-        if engine.supports(spec, operation="import"):
-            return import_sample(engine, spec, **options)
-        if engine.supports(spec, operation="generate"):
-            return engine.generate_key(spec, **options)
-        with pytest.raises(cf.Unsupported):
-            engine.generate_key(spec, **options)
-        return None

@@ -1,4 +1,4 @@
-"""AES, HMAC, digests and random bytes."""
+"""AES, MACs, digests and random bytes."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ import pytest
 
 import cryptoframe as cf
 
-from ._base import MESSAGE, Base, case_id, counterpart, flipped, key_if_supported, key_on, pattern
+from ._base import ContractBase, counterpart
+from ._cases import HASHES, MESSAGE, SECRET_SPECS, case_id, default_cases, flipped, pattern
 
-_HASHES = ("sha1", "sha224", "sha256", "sha384", "sha512")
 _IV = bytes(range(16))
 _AES = cf.AES(128)
 _MODES = [
@@ -43,13 +43,15 @@ def _feed(stream: cf.Stream, data: bytes) -> bytes:
         return b"".join(pieces) + stream.finalize()
 
 
-class SymmetricContract(Base):
+class SymmetricContract(ContractBase):
     @pytest.mark.parametrize("mechanism", _MODES, ids=case_id)
-    @pytest.mark.parametrize("spec", [_AES, cf.AES(192), cf.AES(256)], ids=case_id)
+    @pytest.mark.parametrize(
+        "spec", [spec for spec, _ in default_cases("encrypt", SECRET_SPECS)], ids=case_id
+    )
     def test_aes_gives_the_same_bytes_as_elsewhere(
         self, engine: cf.Engine, reference: cf.Engine, spec: cf.AES, mechanism: Any
     ) -> None:
-        key = key_if_supported(
+        key = self._key_if_supported(
             engine, spec, mechanism, "encrypt", lambda k: k.encrypt(_IV, mechanism)
         )
         for plaintext in map(pattern, _sizes(mechanism) if key else ()):
@@ -61,7 +63,7 @@ class SymmetricContract(Base):
     def test_streams_give_the_same_bytes_as_one_call(
         self, engine: cf.Engine, reference: cf.Engine, mechanism: Any
     ) -> None:
-        key = key_if_supported(
+        key = self._key_if_supported(
             engine, _AES, mechanism, "encryptor", lambda k: k.encryptor(mechanism)
         )
         for plaintext in map(pattern, _sizes(mechanism) if key else ()):
@@ -72,7 +74,7 @@ class SymmetricContract(Base):
     def test_default_is_gcm_with_a_fresh_nonce_in_front(
         self, engine: cf.Engine, reference: cf.Engine
     ) -> None:
-        if key := key_if_supported(engine, _AES, None, "encrypt", lambda k: k.encrypt(b"")):
+        if key := self._key_if_supported(engine, _AES, None, "encrypt", lambda k: k.encrypt(b"")):
             first, second, other = (
                 key.encrypt(MESSAGE),
                 key.encrypt(b""),
@@ -85,7 +87,7 @@ class SymmetricContract(Base):
                 assert other.decrypt(_feed(key.encryptor(), MESSAGE)) == MESSAGE
 
     def test_gcm_releases_nothing_that_was_tampered_with(self, engine: cf.Engine) -> None:
-        key = key_if_supported(engine, _AES, None, "decrypt", lambda k: k.decrypt(bytes(28)))
+        key = self._key_if_supported(engine, _AES, None, "decrypt", lambda k: k.decrypt(bytes(28)))
         if not key:
             return
         gcm = cf.GCM(aad=b"header")
@@ -105,7 +107,7 @@ class SymmetricContract(Base):
 
     def test_cbc_refuses_bad_padding_and_part_blocks(self, engine: cf.Engine) -> None:
         padded, bare = cf.CBC(_IV), cf.CBC(_IV, padding=False)
-        key = key_if_supported(engine, _AES, bare, "decrypt", lambda k: k.decrypt(_IV, bare))
+        key = self._key_if_supported(engine, _AES, bare, "decrypt", lambda k: k.decrypt(_IV, bare))
         if not key:
             return
         with pytest.raises(cf.InvalidInput):
@@ -121,7 +123,7 @@ class SymmetricContract(Base):
 
     def test_how_a_stream_ends(self, engine: cf.Engine) -> None:
         cbc = cf.CBC(_IV, padding=False)
-        key = key_if_supported(engine, _AES, cbc, "encryptor", lambda k: k.encryptor(cbc))
+        key = self._key_if_supported(engine, _AES, cbc, "encryptor", lambda k: k.encryptor(cbc))
         if not key:
             return
         with pytest.raises(cf.InvalidInput, match="finalize"), key.encryptor(cbc) as stream:
@@ -140,39 +142,33 @@ class SymmetricContract(Base):
         with pytest.raises(cf.Closed):
             stream.finalize()
 
-    def test_key_wrap(self, engine: cf.Engine, reference: cf.Engine) -> None:
-        key = key_if_supported(engine, cf.AES(256), None, "wrap", lambda k: k.wrap(k))
-        if not key:
-            return
-        other = counterpart(reference, key)
-        for spec in (cf.AES(192), cf.HMACKey(512)):
-            if not engine.supports(spec, operation="generate"):
-                continue
-            inner = engine.generate_key(spec, extractable=True)
-            blob = key.wrap(inner)
-            if other is not key:
-                assert other.unwrap(blob, spec, extractable=True).export() == inner.export()
-            if not engine.supports(key.spec, operation="unwrap"):
-                with pytest.raises(cf.Unsupported):
-                    key.unwrap(blob, spec)
-                continue
-            assert key.unwrap(blob, spec, extractable=True).export() == inner.export()
-            with pytest.raises(cf.PermissionDenied):
-                key.wrap(key.unwrap(blob, spec))
-            for bad, as_spec in ((flipped(blob), spec), (blob[:-8], spec), (blob, _AES)):
-                with pytest.raises(cf.DecryptionFailed):
-                    key.unwrap(bad, as_spec)
+    @pytest.mark.parametrize(
+        ("spec", "mechanism"), default_cases("sign", SECRET_SPECS), ids=case_id
+    )
+    def test_default_mac_is_the_same_as_elsewhere(
+        self, engine: cf.Engine, reference: cf.Engine, spec: cf.KeySpec, mechanism: Any
+    ) -> None:
+        key = self._key_if_supported(engine, spec, None, "sign", lambda k: k.sign(b""))
+        for message in map(pattern, (0, 15, 16, 17, 100_000) if key else ()):
+            mac = key.sign(message)
+            assert mac == counterpart(reference, key).sign(message, mechanism)
+            assert key.verify(mac, message) is None
+            for wrong in (flipped(mac), mac[:-1], mac + b"\0", b""):
+                with pytest.raises(cf.InvalidSignature):
+                    key.verify(wrong, message)
 
-    @pytest.mark.parametrize("hash", _HASHES)
+    @pytest.mark.parametrize("hash", HASHES)
     @pytest.mark.parametrize("spec", [cf.HMACKey(256), cf.HMACKey(1280)], ids=case_id)
     def test_hmac(self, engine: cf.Engine, spec: cf.HMACKey, hash: str) -> None:
         mechanism = cf.HMAC(hash)
         if not engine.supports(spec, mechanism):
-            with pytest.raises(cf.Unsupported):
-                engine.generate_key(spec).sign(MESSAGE, mechanism)
+            with self._expect_refusal():
+                self._create_key(engine.generate_key, spec).sign(MESSAGE, mechanism)
             return
-        key = key_on(engine, spec)
-        for message in (b"", MESSAGE, pattern(100_000)) if key else ():
+        if not (key := self._get_key(engine, spec)):
+            self._record_refusal()
+            return
+        for message in (b"", MESSAGE, pattern(100_000)):
             mac = key.sign(message, mechanism)
             assert len(mac) == hashlib.new(hash).digest_size
             assert mac != key.sign(message + b"!", mechanism)
@@ -183,10 +179,10 @@ class SymmetricContract(Base):
                 with pytest.raises(cf.InvalidSignature):
                     key.verify(wrong, message, mechanism)
 
-    @pytest.mark.parametrize("hash", _HASHES)
+    @pytest.mark.parametrize("hash", HASHES)
     def test_digest(self, engine: cf.Engine, hash: str) -> None:
         if not engine.supports(hash):
-            with pytest.raises(cf.Unsupported):
+            with self._expect_refusal():
                 engine.digest(MESSAGE, hash)
             return
         for data in (b"", MESSAGE, bytearray(16), memoryview(pattern(100_000))[::2]):
@@ -195,6 +191,6 @@ class SymmetricContract(Base):
     def test_random(self, engine: cf.Engine) -> None:
         with pytest.raises(cf.InvalidInput):
             engine.random(-1)
-        with suppress(cf.Unsupported):
+        with self._allow_refusal():
             assert [len(engine.random(size)) for size in (0, 1, 100_000)] == [0, 1, 100_000]
             assert engine.random(16) != engine.random(16)
