@@ -127,3 +127,16 @@ def token(softhsm):
 def engines(software, token):
     with cf.open("mau:pace=false", allow_weak=True) as mau:
         yield {"software": software, "pkcs11": token, "mau": mau}
+
+
+@pytest.fixture
+def engine(request):
+    """The engine, or the engine on the module, that the test is parametrised with."""
+    spec = request.param
+    if spec == "mau":
+        spec = "mau:pace=false"
+    elif spec != "software":
+        module = request.getfixturevalue(spec)
+        spec = getattr(module, "spec", module)
+    with cf.open(spec, allow_weak=True) as engine:
+        yield engine

@@ -4,27 +4,26 @@ from collections import Counter
 from functools import cache
 
 import pytest
-from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519, rsa, x25519
 from cryptography.hazmat.primitives.asymmetric.utils import encode_dss_signature
 
 import cryptoframe as cf
 from cryptoframe_engines._common import host_keys
 from support.programs import openssl
-from support.vectors import hash_name, lines, nist, numbers, octets, rsa_labs
+from support.vectors import (
+    CURRENT_NSS,
+    hash_name,
+    lines,
+    nist,
+    numbers,
+    octets,
+    on,
+    rsa_labs,
+    verdict,
+)
 
 TOKENS = ["softhsm", "nss", "remote"]
-
-
-def on(*engines):
-    return pytest.mark.parametrize("engine", engines, indirect=True)
-
-
-def verdict(public, signature, message, mechanism):
-    try:
-        public.verify(signature, message, mechanism)
-    except cf.InvalidSignature:
-        return "F"
-    return "P"
+NIST_CURVES = {"P-256": ec.SECP256R1(), "P-384": ec.SECP384R1(), "P-521": ec.SECP521R1()}
 
 
 @cache
@@ -140,7 +139,7 @@ def test_dsa_verdicts_are_nists(engine):
 def test_ecdsa_verdicts_are_nists(engine):
     met = Counter()
     for record in nist("asymmetric/ECDSA/FIPS_186-3/SigVer.rsp", {"Result"}):
-        if curve := host_keys.CURVES.get(record["heading"].partition(",")[0]):
+        if curve := NIST_CURVES.get(record["heading"].partition(",")[0]):
             x, y, r, s = numbers(record, "Qx", "Qy", "R", "S")
             public = engine.import_key(ec.EllipticCurvePublicNumbers(x, y, curve).public_key())
             mechanism, [message] = cf.ECDSA(hash_name(record["heading"])), octets(record, "Msg")
@@ -150,9 +149,9 @@ def test_ecdsa_verdicts_are_nists(engine):
     assert met == {"P": 45, "F": 180}
 
 
-@on("software", "softhsm")
+@on("software", "softhsm", CURRENT_NSS)
 def test_ed25519_signatures_are_the_rfcs(engine):
-    cases = lines("asymmetric/Ed25519/sign.input")[::8]
+    cases = list(lines("asymmetric/Ed25519/sign.input"))[::8]
     for case in cases:
         secret, public, message, signed = map(bytes.fromhex, case.split(":")[:4])
         key = engine.import_key(ed25519.Ed25519PrivateKey.from_private_bytes(secret[:32]))
@@ -161,6 +160,51 @@ def test_ed25519_signatures_are_the_rfcs(engine):
         assert verdict(key.public_key(), signed[:64], message, None) == "P"
         assert verdict(key.public_key(), signed[:64], message + b"!", None) == "F"
     assert len(cases) == 128
+
+
+@on("software", "softhsm")
+def test_ed448_signatures_are_the_rfcs(engine):
+    met = 0
+    for record in nist("asymmetric/Ed448/rfc8032.txt", {"SIGNATURE"}):
+        if record["COUNT"] == "2":  # it has a context, which EdDSA() does not take
+            continue
+        secret, public, message, signature = octets(
+            record, "SECRET", "PUBLIC", "MESSAGE", "SIGNATURE"
+        )
+        key = engine.import_key(ed448.Ed448PrivateKey.from_private_bytes(secret))
+        assert key.public_key().der().endswith(public)
+        assert key.sign(message) == signature
+        assert verdict(key.public_key(), signature, message, None) == "P"
+        assert verdict(key.public_key(), signature, message + b"!", None) == "F"
+        met += 1
+    assert met == 8
+
+
+@on("software", "softhsm")
+def test_secp256k1_signatures_from_another_implementation(engine, software):
+    """NIST has no answers for this curve, so these are the ones that pyca made."""
+    records = list(nist("asymmetric/ECDSA/SECP256K1/SigGen.txt", {"S"}))[::25]
+    for record in records:
+        d, x, y, r, s = numbers(record, "d", "Qx", "Qy", "R", "S")
+        mechanism, [message] = cf.ECDSA(hash_name(record["heading"])), octets(record, "Msg")
+        key = engine.import_key(ec.derive_private_key(d, ec.SECP256K1()))
+        assert verdict(key.public_key(), encode_dss_signature(r, s), message, mechanism) == "P"
+        assert verdict(key.public_key(), encode_dss_signature(s, r), message, mechanism) == "F"
+        theirs = software.import_key(
+            ec.EllipticCurvePublicNumbers(x, y, ec.SECP256K1()).public_key()
+        )
+        theirs.verify(key.sign(message, mechanism), message, mechanism)
+    assert len(records) >= 40
+
+
+@on("software", "softhsm")
+def test_x25519_secrets_are_the_rfcs(engine):
+    records = list(nist("asymmetric/X25519/rfc7748.txt", {"OUTPUT_U"}))
+    for record in records:
+        scalar, peer, secret = octets(record, "INPUT_SCALAR", "INPUT_U", "OUTPUT_U")
+        key = engine.import_key(x25519.X25519PrivateKey.from_private_bytes(scalar))
+        assert key.exchange(x25519.X25519PublicKey.from_public_bytes(peer)) == secret
+    assert len(records) == 3
 
 
 @on("software", "softhsm", "nss")

@@ -1,15 +1,15 @@
-"""NIST's and the RFCs' answers for AES, HMAC and the hashes."""
+"""NIST's and the RFCs' answers for AES, the MACs and the hashes."""
 
 from collections import Counter
 
 import pytest
 
 import cryptoframe as cf
-from support.vectors import nist, octets
+from support.vectors import CURRENT_NSS, nist, octets, on
 
 HASHES = ["sha1", "sha224", "sha256", "sha384", "sha512"]
 
-on_engines = pytest.mark.parametrize("engine", ["software", "softhsm", "nss"], indirect=True)
+on_engines = on("software", "softhsm", "nss")
 every_size = pytest.mark.parametrize("bits", [128, 192, 256])
 
 
@@ -100,7 +100,20 @@ def test_hmac(engine, hash):
     assert len(records) >= 6
 
 
-@pytest.mark.parametrize("engine", ["software", "softhsm"], indirect=True)
+@on("software", "softhsm", "nss", CURRENT_NSS)
+@every_size
+def test_cmac(engine, bits):
+    records = list(nist(f"CMAC/nist-800-38b-aes{bits}.txt", {"OUTPUT"}))
+    for record in records:
+        key, (message, mac) = aes(engine, record, "KEY"), octets(record, "MESSAGE", "OUTPUT")
+        assert key.sign(message, cf.CMAC()) == mac
+        key.verify(mac, message, cf.CMAC())
+        with pytest.raises(cf.InvalidSignature):
+            key.verify(mac, message + b"!", cf.CMAC())
+    assert len(records) == 4
+
+
+@on("software", "softhsm")
 @pytest.mark.parametrize("hash", HASHES)
 @pytest.mark.parametrize("length", ["Short", "Long"])
 def test_digests(engine, hash, length):

@@ -2,12 +2,30 @@
 
 import re
 
+import pytest
 from cryptography_vectors import open_vector_file
+
+import cryptoframe as cf
+
+CURRENT_NSS = pytest.param("current_nss", marks=pytest.mark.conda)
+
+
+def on(*engines):
+    """Run a test on each of these engines or modules, through the fixture `engine`."""
+    return pytest.mark.parametrize("engine", engines, indirect=True)
+
+
+def verdict(public, signature, message, mechanism):
+    try:
+        public.verify(signature, message, mechanism)
+    except cf.InvalidSignature:
+        return "F"
+    return "P"
 
 
 def lines(path):
     with open_vector_file(path, "r") as file:
-        return [line.strip() for line in file]
+        yield from (line.strip() for line in file)
 
 
 def nist(path, last):
