@@ -1,7 +1,7 @@
 """What can be timed: the library's algorithms and the hashes, and the cases of each."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import cryptoframe as cf
 from cryptoframe.provider import algorithms
@@ -17,7 +17,8 @@ DEFAULT = (
 
 _HASHES = ("sha1", "sha224", "sha256", "sha384", "sha512")
 _SECRET_KEY_OPERATIONS = ("sign", "encrypt")
-_KEY_PAIR_OPERATIONS = ("sign", "verify", "exchange")
+_KEY_PAIR_OPERATIONS = ("keygen", "sign", "verify", "exchange", "encaps", "decaps")
+_METHODS = {"keygen": "generate", "encaps": "encapsulate", "decaps": "decapsulate"}
 # cmac is in the catalogue once for each size of key. Like openssl speed, this keeps the smallest.
 _CATALOGUE = {each.name: each for each in reversed(algorithms())}
 
@@ -31,6 +32,7 @@ class Case:
     variant: str | None = None
     bytes: int | None = None
     batch: int | None = None
+    padding: str | None = None
 
     @property
     def spec(self) -> cf.KeySpec | str:
@@ -40,14 +42,18 @@ class Case:
     @property
     def method(self) -> str:
         """The operation as `Engine.supports` names it."""
-        return "encryptor" if self.variant == INIT_ONCE else self.operation
+        return (
+            "encryptor"
+            if self.variant == INIT_ONCE
+            else _METHODS.get(self.operation, self.operation)
+        )
 
     @property
     def mechanism(self) -> cf.Mechanism | None:
         """The library's default, unless `openssl speed` does something else."""
         entry = _CATALOGUE.get(self.algorithm)
         match default := entry.mechanisms(self.operation)[0] if entry else None:
-            case cf.PSS():
+            case cf.PSS() if not self.padding:
                 return cf.PKCS1v15("sha256")
             case cf.GCM():
                 return cf.GCM(nonce=bytes(12))
@@ -59,18 +65,42 @@ class Case:
         return Result(engine=engine, **asdict(self), threads=threads, processes=processes)
 
 
-def cases(algorithm: str, sizes: Sequence[int], batches: Sequence[int] = ()) -> list[Case]:
+def cases(
+    algorithm: str, sizes: Sequence[int], batches: Sequence[int] = (), padding: str | None = None
+) -> list[Case]:
     if algorithm in _HASHES:
         return [Case(algorithm, "digest", bytes=size) for size in sizes]
     entry, found = _CATALOGUE[algorithm], []
-    timed = _SECRET_KEY_OPERATIONS if entry.secret else _KEY_PAIR_OPERATIONS
-    for operation in (each for each in timed if each in entry.operations):
-        variants = (INIT_PER_OP, INIT_ONCE) if operation == "encrypt" else (None,)
+    # As in openssl speed, key generation is timed for the post-quantum schemes.
+    methods = {*entry.operations, *["generate"] * entry.group.startswith("ml-")}
+    padding = padding if isinstance(entry.spec, cf.RSA) else None
+    for operation in _SECRET_KEY_OPERATIONS if entry.secret else _KEY_PAIR_OPERATIONS:
+        case = Case(algorithm, operation, padding=padding)
+        if case.method not in methods:
+            continue
         for size in sizes if entry.secret else [None]:
-            found += [Case(algorithm, operation, variant, size) for variant in variants]
-        if operation == "sign" and not entry.secret:
-            found += [Case(algorithm, operation, BATCH, batch=batch) for batch in batches]
+            variants = (INIT_PER_OP, INIT_ONCE) if operation == "encrypt" else (None,)
+            found += [replace(case, variant=variant, bytes=size) for variant in variants]
+        if operation in ("sign", "verify") and not entry.secret:
+            found += [replace(case, variant=BATCH, batch=batch) for batch in batches]
     return found
+
+
+def algorithms_of(key: cf.Key) -> list[str]:
+    """Return the algorithms that an existing key has the spec and the permission for."""
+    spec = cf.HMACKey(256) if isinstance(key.spec, cf.HMACKey) else key.spec
+    fitting = (
+        each.name for each in algorithms() if _CATALOGUE[each.name].spec == each.spec == spec
+    )
+    return [
+        name
+        for name in fitting
+        if any(
+            key.engine.explain(key, case.mechanism, operation=case.method)
+            for case in cases(name, [16])
+            if case.operation != "keygen"
+        )
+    ]
 
 
 def _names() -> dict[str, list[str]]:
@@ -80,7 +110,7 @@ def _names() -> dict[str, list[str]]:
         if cases(name, [1]):
             names.setdefault(group, []).append(name)
             names[name] = [name]
-    return names
+    return names | {"ecdhx25519": ["x25519"]}  # as openssl speed takes it
 
 
 NAMES = _names()

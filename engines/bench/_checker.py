@@ -48,6 +48,10 @@ def is_correct(engine: cf.Engine, case: Case, evidence: Evidence) -> bool:
     """Check one output on `engine`, which raises `Unsupported` if it cannot tell."""
     spec, mechanism, output = case.spec, case.mechanism, evidence.output
     data = message(case, evidence.position)
+    if evidence.expected:
+        if engine.name != "software":
+            raise cf.Unsupported("the worker encapsulated on the software engine")
+        return output == evidence.expected
     if isinstance(spec, str):
         return engine.digest(data, spec) == output
     if isinstance(spec, cf.AES | cf.HMACKey):

@@ -17,10 +17,11 @@ from ._checker import OutputChecker
 from ._measurement import Measurement, Served, by_engine
 from ._models import Models
 from ._pool import WorkerPool
-from ._results import MODEL, WALL, Failure, Result
+from ._results import MODEL, OK, WALL, Failure, Result
 from ._worker import Worker
 
 _MIN_REPEATS, _MIN_REPEATS_OF_A_LONG_BATCH = 5, 2
+_SEARCH_STEPS = 6
 _WARM_UP_SHARE = 0.1
 _MIN_ROW_SECONDS = 0.05
 _OVERHEAD = 1.25  # warming up, starting threads and checking come on top of the measured time
@@ -36,6 +37,10 @@ class Plan:
     """The time for each row."""
     budget: float | None = None
     """The seconds for the whole run, which shorten each row's if need be."""
+    rates: Sequence[float] = ()
+    """The loads to offer in an open loop, in calls a second. With none, the loop is closed."""
+    max_p99: float | None = None
+    """With no `rates`, the latency in seconds for which the highest rate is to be found."""
     baseline: Callable[[list[Case]], None] | None = None
     """Times an algorithm's cases for one second on something else, between the repeats."""
 
@@ -86,7 +91,8 @@ class Benchmark:
         """Time the rows in turns, so that noise falls on all alike. Yield the share done."""
         yield 0
         jobs, seconds = self._prepare(pools, cases), self._row_seconds(rows_left)
-        repeats = max(_MIN_REPEATS, ceil(seconds))
+        # An open loop runs in one piece, because a pause would let its queue drain.
+        repeats = 1 if self._plan.rates else max(_MIN_REPEATS, ceil(seconds))
         # The baseline takes whole seconds, so it may have fewer turns, spread among the repeats.
         baseline_turns = {ceil((n + 0.5) * repeats / ceil(seconds)) for n in range(ceil(seconds))}
         for repeat in range(1, repeats + 1):
@@ -99,6 +105,23 @@ class Benchmark:
                 if self._finish_by:  # its time is outside the budget
                     self._finish_by += time.monotonic() - start
             yield repeat / repeats
+        if self._plan.max_p99 and not self._plan.rates:
+            for job in jobs:
+                self._search(job, self._plan.max_p99, seconds)
+
+    def _search(self, closed: Job, max_p99: float, seconds: float) -> None:
+        """Bisect the rates below a closed loop's for the highest that holds. Each try is a row."""
+        row = closed.measurement.result()
+        low, high = 0.0, row.rate
+        for _ in range(_SEARCH_STEPS):
+            if row.status != OK:
+                return
+            rate = float(f"{(low + high) / 2:.3g}")
+            measurement = Measurement(replace(closed.measurement.row, offered_rate=rate))
+            self._jobs.append(job := replace(closed, measurement=measurement))
+            self._measure(job, seconds)
+            row = measurement.result()
+            low, high = (rate, high) if row.holds(max_p99) else (low, rate)
 
     def _count_rows(self, pools: list[WorkerPool], cases: list[Case]) -> int:
         count = 0
@@ -117,6 +140,7 @@ class Benchmark:
     def _prepare(self, pools: list[WorkerPool], cases: list[Case]) -> list[Job]:
         """Make the keys, ask the models, and return the rows that are to be timed."""
         plan, first = self._plan, len(self._jobs)
+        rates: Sequence[float | None] = (plan.rates or [None]) if WALL in plan.clocks else []
         for case in cases:
             for pool in pools:
                 refusal = None
@@ -130,8 +154,8 @@ class Benchmark:
                 for threads in plan.threads_for(case):
                     if not refusal and not case.batch:
                         self._models.predict(pool, case, threads)
-                    if WALL in plan.clocks:
-                        row = case.row(pool.name, threads, pool.size)
+                    for rate in rates:
+                        row = replace(case.row(pool.name, threads, pool.size), offered_rate=rate)
                         self._jobs.append(Job(pool, case, Measurement(row, refusal)))
         return self._jobs[first:]
 
@@ -140,10 +164,10 @@ class Benchmark:
         pool, case, measurement = job.pool, job.case, job.measurement
         # A batch that outlasts its repeats needs to warm up only once.
         warm = case.batch and measurement.seconds > 2 * seconds * len(measurement.rates)
-        warm_up_seconds = 0 if warm else seconds * _WARM_UP_SHARE
+        warm_up_seconds = 0 if warm else min(seconds, 1) * _WARM_UP_SHARE
         try:
             pool.call(Worker.warm_up, case, measurement.row.threads, warm_up_seconds)
-            replies = pool.call(Worker.measure, seconds)
+            replies = pool.call(Worker.measure, seconds, measurement.row.offered_rate)
             served = sum((served for _, served, _ in replies), Served())
             served = served or Served({(pool.name, None): 1})
             if evidence := {each for _, _, some in replies for each in some}:

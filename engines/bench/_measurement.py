@@ -41,6 +41,8 @@ class Measurement:
         """Add one repeat, which lasted from the first process's start to the last one's end."""
         ops = sum(each.ops for each in samples)
         seconds = max(each.end for each in samples) - min(each.start for each in samples)
+        if self.row.offered_rate:  # answers that come in a bunch are no faster than the calls
+            seconds = max(seconds, ops / self.row.offered_rate)
         self.ops += ops
         self.seconds += seconds
         self.cpu_seconds += sum(each.cpu_seconds for each in samples)

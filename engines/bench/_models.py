@@ -1,5 +1,6 @@
 """What simulated devices would do: rows of their own, and a yardstick for the measured rows."""
 
+import math
 from dataclasses import replace
 
 import cryptoframe as cf
@@ -58,6 +59,9 @@ class Models:
                 row = replace(row, device=model.device)
                 if case.batch or not model.paced or share <= 1 - _NOTABLE_SHARE:
                     return row
-                kept_up = row.rate >= _KEPT_UP * row.processes * model.ops / model.seconds
-                return replace(row, kept_up=kept_up, notes=[_DEVICE_EACH] * (row.processes > 1))
+                pace = min(row.processes * model.ops / model.seconds, row.offered_rate or math.inf)
+                row = replace(
+                    row, kept_up=row.rate >= _KEPT_UP * pace, extrapolated=model.extrapolated
+                )
+                return replace(row, notes=[_DEVICE_EACH] * (row.processes > 1))
         return row

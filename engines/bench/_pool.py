@@ -24,16 +24,19 @@ _CLOSE_SECONDS = 3.0
 
 
 class WorkerPool:
-    def __init__(self, spec: str | None, variables: dict[str, str], size: int) -> None:
+    def __init__(
+        self, spec: str | None, variables: dict[str, str], size: int, label: str | None
+    ) -> None:
         self.name, self.size = "", size
-        self._spec, self._variables = spec, variables
+        self._spec, self._variables, self._label = spec, variables, label
         self._workers: dict[Connection, BaseProcess] = {}
 
     def start(self) -> None:
         context = multiprocessing.get_context("spawn")
-        for _ in range(self.size):
+        for index in range(self.size):
             ours, theirs = context.Pipe()
-            process = context.Process(target=serve, args=(theirs, self._spec), daemon=True)
+            worker = Worker(self._spec, self._label, index, self.size)
+            process = context.Process(target=serve, args=(theirs, worker), daemon=True)
             # The worker inherits this: Ctrl-C is for the parent, which then closes it in order.
             handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
             try:

@@ -56,6 +56,9 @@ class Result:
     source_clock: str | None = None
     printed_ops_per_second: float | None = None
     notes: Sequence[str] = ()
+    offered_rate: float | None = None
+    extrapolated: bool | None = None
+    padding: str | None = None
 
     @property
     def rate(self) -> float:
@@ -72,6 +75,15 @@ class Result:
     @property
     def cpu_per_op(self) -> float | None:
         return self.cpu_seconds / self.ops if self.cpu_seconds and self.ops else None
+
+    @property
+    def fell_behind(self) -> bool:
+        """Whether an open loop's queue kept growing. A stall at the very end leaves p50 low."""
+        waited = self.latency and self.latency["p50"] > 0.02 * (self.seconds or 0)
+        return bool(waited) and self.rate < 0.95 * (self.offered_rate or 0)
+
+    def holds(self, max_p99: float) -> bool:
+        return bool(self.latency and self.latency["p99"] <= max_p99 and not self.fell_behind)
 
     def failed(self, failure: Failure) -> Self:
         errors = int(failure.status == ERROR)

@@ -6,25 +6,37 @@ from multiprocessing.connection import Connection
 
 import cryptoframe as cf
 
-from ._callers import Callers
-from ._cases import Case
+from ._callers import Callers, Schedule
+from ._cases import Case, algorithms_of
 from ._measurement import Sample, Served, count_served
 from ._results import UNSUPPORTED, Failure
-from ._workloads import MESSAGE_BYTES, Evidence, TimedKey, Workload, make_key
+from ._workloads import MESSAGE_BYTES, Evidence, TimedKey, Workload, make_key, stored_key
 
 
 class Worker:
     _engine: cf.Engine
     _callers: Callers
 
-    def __init__(self, spec: str | None) -> None:
-        self._spec = spec
+    def __init__(self, spec: str | None, label: str | None, index: int, processes: int) -> None:
+        self._spec, self._label, self._index, self._processes = spec, label, index, processes
+        self._stored: cf.Key | None = None
         self._keys: dict[str, TimedKey] = {}
         self._workloads: dict[Case, Workload] = {}
 
     def open(self) -> str:
         self._engine = cf.open(self._spec, allow_weak=True)
+        try:
+            self._stored = self._engine.find_key(label=self._label) if self._label else None
+        except cf.KeyNotFound:
+            if self._engine.holds_keys:  # any other engine may serve as a baseline
+                raise
         return self._engine.name
+
+    def stored_algorithms(self) -> list[str] | None:
+        """Return what the key with the label can do, or None if there is no such key."""
+        if isinstance(self._stored, cf.PublicKey):
+            raise Failure(f"{self._stored!r} is only a public key; was the PIN given?")
+        return algorithms_of(self._stored) if self._stored else None
 
     def supports(self, case: Case) -> bool:
         return self._engine.supports(case.spec, case.mechanism, operation=case.method)
@@ -38,7 +50,10 @@ class Worker:
     def prepare(self, case: Case) -> None:
         if case.algorithm not in self._keys:
             self._workloads, self._keys = {}, {}  # this releases the last algorithm's key
-            self._keys[case.algorithm] = make_key(self._engine, case.spec)
+            if self._stored and case.algorithm not in algorithms_of(self._stored):
+                raise cf.Unsupported(f"{self._stored!r} cannot do {case.algorithm}")
+            key = stored_key(self._stored) if self._stored else make_key(self._engine, case.spec)
+            self._keys[case.algorithm] = key
         self._workloads[case] = Workload(self._engine, self._keys[case.algorithm], case)
 
     def warm_up(self, case: Case, threads: int, seconds: float) -> None:
@@ -47,8 +62,13 @@ class Worker:
         self._served_before = count_served(self._engine.stats())
         self._callers = Callers(self._workloads[case], threads, seconds)
 
-    def measure(self, seconds: float) -> tuple[Sample, Served, set[Evidence]]:
-        sample, evidence = self._callers.run(seconds)
+    def measure(self, seconds: float, rate: float | None) -> tuple[Sample, Served, set[Evidence]]:
+        """Time a closed loop, or else this process's share of an open loop at `rate`."""
+        schedule = None
+        if rate:
+            calls = max(self._processes, round(rate * seconds))
+            schedule = Schedule(range(self._index, calls, self._processes), 1 / rate)
+        sample, evidence = self._callers.run(seconds, schedule)
         return sample, count_served(self._engine.stats()) - self._served_before, evidence
 
     def close(self) -> None:
@@ -62,11 +82,10 @@ class Worker:
             self._callers.cancel()
 
 
-def serve(parent: Connection, spec: str | None) -> None:
+def serve(parent: Connection, worker: Worker) -> None:
     """Answer the parent's calls of `Worker`'s methods until it hangs up."""
     # A metaslot would log its fallbacks across the progress bar. The rows report them.
     logging.getLogger(cf.__name__).addHandler(logging.NullHandler())
-    worker = Worker(spec)
     with suppress(EOFError, OSError):
         while True:
             method, arguments = parent.recv()
@@ -81,6 +100,8 @@ def serve(parent: Connection, spec: str | None) -> None:
 
 def _as_failure(error: Exception) -> Failure:
     if isinstance(error, cf.Unsupported):
+        if error.needs == "persistent":
+            return Failure(f"{error.problem}; time a stored key with --label", UNSUPPORTED)
         return Failure(str(error), UNSUPPORTED)
     expected = isinstance(error, cf.Error | Failure)
     return Failure(str(error) if expected else f"{type(error).__name__}: {error}")

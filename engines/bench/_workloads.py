@@ -5,6 +5,7 @@ import random
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
+from itertools import cycle, islice
 from typing import Any, NamedTuple
 
 import cryptoframe as cf
@@ -15,6 +16,7 @@ from ._results import Failure
 MESSAGE_BYTES = 32
 CHECKED_UPDATES = 2
 _CHECKED_IN_A_BATCH = 8
+_DISTINCT_IN_A_BATCH = 256  # to verify: signing millions first could take a token hours
 _GCM_MESSAGE_LIMIT = 1 << 30
 
 
@@ -34,6 +36,8 @@ class Evidence(NamedTuple):
     """The other party's private key, in a key agreement."""
     position: int | None = None
     """The message's place in its batch."""
+    expected: bytes = b""
+    """The secret that was encapsulated, which `output` must equal."""
     updates: int = 0
     tail: bytes = b""
     """What the timed stream gave for the last of its `updates`."""
@@ -60,6 +64,11 @@ def make_key(engine: cf.Engine, spec: cf.KeySpec | str) -> TimedKey:
     return TimedKey(key, key.public_key().der())
 
 
+def stored_key(key: cf.Key) -> TimedKey:
+    """Describe one of the user's keys. A secret's value is never asked for."""
+    return TimedKey(key, key.public_key().der() if isinstance(key, cf.PrivateKey) else None)
+
+
 def message(case: Case, position: int | None = None) -> bytes:
     """Return the input. Those of a batch differ, so that signatures out of order are noticed."""
     if position is not None:
@@ -83,6 +92,19 @@ class Workload:
             with cf.open("software") as software:
                 peer: Any = software.generate_key(case.spec, extractable=True)
                 self._peer, self._call = peer.export(), partial(key.exchange, peer.public_key())
+        elif case.operation == "keygen":
+            self._call = partial(engine.generate_key, case.spec)
+        elif case.operation == "encaps":
+            self._call = key.public_key().encapsulate
+        elif case.operation == "decaps":
+            self._known_output, ciphertext = _encapsulate_in_software(key)
+            self._call = partial(key.decapsulate, ciphertext)
+        elif case.operation == "verify" and case.batch:
+            messages = [message(case, n) for n in range(min(case.batch, _DISTINCT_IN_A_BATCH))]
+            pairs = list(zip(key.sign_many(messages, mechanism), messages, strict=True))
+            self._known_output, verify_many = pairs[0][0], key.public_key().verify_many
+            self._call = partial(verify_many, list(islice(cycle(pairs), case.batch)), mechanism)
+            _require_refused(partial(verify_many, [*pairs[1:], (pairs[0][0], data)], mechanism))
         elif case.operation == "verify":
             self._known_output = signature = key.sign(data, mechanism)
             self._call = partial(key.public_key().verify, signature, data, mechanism)
@@ -118,16 +140,41 @@ class Workload:
         case, key = self.case, self._timed.known
         if key is None:
             return set()
+        if case.operation == "decaps":
+            return {Evidence(output, key, expected=self._known_output)}
+        if case.operation == "encaps":
+            secret, ciphertext = output
+            decapsulated = self._timed.key.decapsulate(ciphertext)
+            return {Evidence(decapsulated, key, expected=secret), _try_key(self._timed.key, case)}
+        if case.operation == "keygen":
+            return {_try_key(output, case)}
+        if case.operation == "verify":
+            return {Evidence(self._known_output, key, position=0 if case.batch else None)}
         if case.batch:
             if len(output) != case.batch:
                 raise Failure(f"{case.batch} messages were given {len(output)} signatures")
             others = random.choices(range(case.batch), k=_CHECKED_IN_A_BATCH - 2)
             return {Evidence(output[at], key, position=at) for at in (0, case.batch - 1, *others)}
         if case.variant != INIT_ONCE:
-            return {Evidence(self._known_output or output, key, self._peer)}
+            return {Evidence(output, key, self._peer)}
         if isinstance(case.mechanism, cf.GCM):
             calls = 1 + (calls - 1) % (_GCM_MESSAGE_LIMIT // len(self._data))
         return {Evidence(self._known_output, key, updates=calls, tail=output)}
+
+
+def _try_key(key: cf.PrivateKey, case: Case) -> Evidence:
+    """Use a key once, to show that it works with its public half on another engine."""
+    public = key.public_key().der()
+    if not isinstance(key.spec, cf.MLKEM):
+        return Evidence(key.sign(message(case)), public)
+    secret, ciphertext = _encapsulate_in_software(key)
+    return Evidence(key.decapsulate(ciphertext), public, expected=secret)
+
+
+def _encapsulate_in_software(key: cf.PrivateKey) -> tuple[bytes, bytes]:
+    with cf.open("software") as software:
+        public: cf.PublicKey = software.import_key(key.public_key().der())
+        return public.encapsulate()
 
 
 def _require_refused(verify_forgery: Callable[[], object]) -> None:

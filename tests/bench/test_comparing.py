@@ -41,6 +41,9 @@ EVERYTHING = Result(
     cpu_utilisation=0.3,
     printed_ops_per_second=9.0,
     notes=["one; two", "three"],
+    offered_rate=2.75,
+    extrapolated=True,
+    padding="pss",
 )
 
 

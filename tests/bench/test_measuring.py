@@ -25,11 +25,16 @@ def test_every_algorithm_on_every_engine_is_checked_by_another(bench, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["out.json"]
     report = json.loads((tmp_path / "out.json").read_text())
     assert report["format"] == 1
+    assert re.search("no second engine could check: .*ml-dsa-44", result.stdout)
     assert report["host"]["cores"] >= 1
     assert {row["algorithm"] for row in report["results"]} == set(ALGORITHMS)
     for row in report["results"]:
         if row["clock"] == "model":
             assert (row["engine"], row["status"]) == ("mau", "ok")
+            continue
+        post_quantum = row["algorithm"].startswith("ml-")
+        if post_quantum and row["engine"].startswith("pkcs11"):
+            assert row["status"] == "unsupported"
             continue
         on_t1 = row["algorithm"] in ("rsa512", "rsa1024", "rsa2048", "dsa512", "dsa1024")
         if row["engine"] == "mau" and not on_t1:
@@ -37,7 +42,7 @@ def test_every_algorithm_on_every_engine_is_checked_by_another(bench, tmp_path):
             assert "on mau" in row["reason"]
             continue
         assert (row["status"], row["reason"], row["errors"]) == ("ok", None, 0), row
-        assert not row["engine"].startswith(row["checked_by"])
+        assert row["engine"].startswith(row["checked_by"]) == post_quantum, row
         assert row["clock"] == "wall"
         assert row["ops_per_second"] == row["ops"] / row["seconds"]
         assert 0 < row["latency"]["p50"] <= row["latency"]["p95"] <= row["latency"]["p99"]
@@ -100,12 +105,15 @@ def test_a_failed_row_has_no_rate_and_fails_the_run(rows, odd_engine, habit, rea
     assert next_one["status"] == "ok"
 
 
-@pytest.mark.parametrize("algorithm", ["rsa512", "ecdhp256", "aes-128-gcm", "hmac", "sha1"])
+@pytest.mark.parametrize(
+    "algorithm",
+    ["rsa512", "ecdhp256", "aes-128-gcm", "hmac", "cmac", "sha1", "ml-dsa-44", "ml-kem-768"],
+)
 def test_the_check_notices_a_wrong_output_of_any_kind(software, workload_of, algorithm):
     for case in _cases.cases(algorithm, [64]):
         workload = workload_of(case)
         with workload.caller() as call:
-            [right] = workload.evidence(1, call())
+            right, *_ = workload.evidence(1, call())
         wrong = right._replace(output=right.output[:-1] + bytes([right.output[-1] ^ 1]))
         assert is_correct(software, case, right)
         assert not is_correct(software, case, wrong)
@@ -122,6 +130,13 @@ def test_the_timed_stream_itself_is_checked(software, workload_of, algorithm, si
         assert is_correct(software, case, *workload.evidence(calls, output))
     for wrong in (b"", output[:-32], bytes(size)):
         assert not is_correct(software, case, *workload.evidence(9, wrong))
+
+
+def test_a_hung_engine_costs_its_rows_and_not_the_run(rows, odd_engine):
+    options = "--engine", "odd:habit=hangs;call-timeout=1", "--threads", "4"
+    [row] = rows("sha256", *options, status=1, timeout=60)
+    assert (row["status"], row["ops_per_second"]) == ("error", None)
+    assert "1 s" in row["reason"]
 
 
 def test_an_engine_that_gives_no_secret_away_is_timed_all_the_same(bench, odd_engine):

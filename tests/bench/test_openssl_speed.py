@@ -169,7 +169,7 @@ def test_elapsed_time_needs_no_warning_and_curves_of_one_size_stay_apart():
         "ecdsap256 verify": 10_000,
         "ecdsabrp256r1 sign": 2000,
         "ecdsabrp256r1 verify": 2500,
-        "ecdhx25519 exchange": 24_000,
+        "x25519 exchange": 24_000,
         "ed25519 sign": 19_000,
         "ed25519 verify": 7000,
     }

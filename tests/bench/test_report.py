@@ -1,6 +1,5 @@
 """The findings and the page, from rows whose figures are chosen."""
 
-import json
 import re
 from html.parser import HTMLParser
 
@@ -9,11 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cryptoframe_engines.bench._results import Finding, Result, Source
-from cryptoframe_engines.bench.report import Report, html
+from cryptoframe_engines.bench.report import Goals, Report
 from cryptoframe_engines.bench.report._analysis import Analysis
 from cryptoframe_engines.bench.report._findings import draw_findings
 
-HOST = json.loads(Report([]).json())["host"]
 MODEL = {"clock": "model", "device": "Widget", "cpu_utilisation": 0.1, "queue_wait": 0.001}
 AES = {"algorithm": "aes-128-cbc", "operation": "encrypt"}
 
@@ -176,11 +174,10 @@ def test_the_two_aes_variants():
 
 
 class Page(HTMLParser):
-    def __init__(self, rows, extra=(), sources=()):
+    def __init__(self, rows, extra=(), sources=(), goals=None):
         super().__init__()
         self.tags, self.sections, self._section = [], {}, None
-        analysis = Analysis(rows, 4, "software")
-        self.source = html.render(analysis, draw_findings(analysis, extra), HOST, sources)
+        self.source = Report(rows, extra, sources, "software", goals).html()
         self.feed(self.source)
 
     def handle_starttag(self, tag, attributes):
@@ -234,6 +231,28 @@ def test_the_page_has_each_chart_with_its_figures_and_ends_with_the_findings():
             assert text in sections[section]
 
 
+def test_latency_is_drawn_against_the_offered_load_with_its_goal():
+    def offered(rate, served, p99):
+        latency = {"p50": p99 / 2, "p95": p99, "p99": p99}
+        return row("hsm", served, offered_rate=rate, latency=latency)
+
+    page = Page([offered(200, 150, 0.4), offered(100, 100, 0.002)], goals=Goals(max_p99=0.02))
+    assert list(page.sections)[-5:-3] == ["glance", "offered"]  # none of it passes for a capacity
+    for text in ("goal: 20 ms", "behind", "100 2 ms 1 ms", "200 400 ms"):
+        assert text in page.sections["offered"]
+
+
+def test_an_extrapolated_figure_is_marked_wherever_it_is_quoted():
+    guess = row("sim", 3e6, operation="verify", extrapolated=True, **MODEL)
+    rows = [row("software", 900), row("software", 9000, operation="verify"), guess]
+    rows.append(row("sim", 9000, extrapolated=False, **MODEL))
+    text = findings(*rows)
+    assert "sim (modelled Widget) is faster than software for RSA-2048 signing. 9,000/s ag" in text
+    assert "(modelled Widget, extrapolated) is faster than software for RSA-2048 verifying" in text
+    assert "3,000,000/s (extrapolated) against" in text
+    assert "3,000,000/s*" in Page(rows).sections["engines"]
+
+
 def test_the_knee_is_ringed_where_its_point_is():
     tags = Page(sweep("hsm", {1: 100, 4: 950, 16: 1000})).tags
     [ring] = [attributes for _, attributes in tags if attributes.get("class") == "ring"]
@@ -271,6 +290,8 @@ MAYBE = st.none() | st.just(0.0) | FIGURE
             threads=st.sampled_from([1, 2, 1024]),
             clock=st.sampled_from(["wall", "model", "imported"]),
             status=st.sampled_from(["ok", "ok", "ok", "error", "unsupported"]),
+            offered_rate=st.none() | FIGURE,
+            extrapolated=st.booleans(),
             ops=st.just(1),
             ops_per_second=FIGURE,
             seconds=MAYBE,
@@ -284,6 +305,6 @@ MAYBE = st.none() | st.just(0.0) | FIGURE
 )
 def test_any_rows_make_a_page_with_everything_inside_its_chart(rows):
     page = Page(rows)
-    assert "." in page.sections["findings"]
+    assert "." in page.sections["findings"] or all(row.offered_rate for row in rows)
     for place in re.findall(r'(?: c?[xy][12]?="|style="width:)([^%"]*)%', page.source):
         assert 0 <= float(place) <= 100

@@ -26,6 +26,10 @@ class Odd(Provider):
     def generate_key(self, spec, options):
         return Sealed(spec, options)
 
+    def close(self):
+        if self._habit == "hangs":
+            time.sleep(100)
+
     def digest(self, data, hash):
         self._calls += 1
         late = self._calls > 20 and hash == "sha256"
@@ -35,6 +39,8 @@ class Odd(Provider):
             data += b"!"
         elif late and self._habit == "fails":
             raise cf.EngineUnavailable("it has gone away")
+        elif late and self._habit == "hangs":
+            time.sleep(100)
         elif late and self._habit == "crashes":
             os.kill(os.getpid(), signal.SIGKILL)
         return hashlib.new(hash, data).digest()

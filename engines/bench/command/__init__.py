@@ -12,9 +12,10 @@ from .._cases import DEFAULT, cases
 from .._checker import unchecked
 from .._driver import Benchmark, Plan
 from .._pool import WorkerPool
-from .._results import MODEL, WALL, Finding, Result
+from .._results import MODEL, WALL, Failure, Finding, Result
+from .._worker import Worker
 from ..compare import OpenSSL
-from ..report import Report
+from ..report import Goals, Report
 from ._options import parse
 from .shared import FAILED, THROWAWAY_SPECS, distinct, publish, resolve, run, say
 
@@ -46,15 +47,39 @@ def main(arguments: Sequence[str] | None = None) -> int:
     engines = {row.engine for row in rows}
     openssl = [name for name in engines if name.startswith("openssl ")]
     baseline = openssl[0] if openssl and "software" not in engines else "software"
-    report = Report(rows, findings, options.sources, baseline, interrupted=bool(status))
+    report = Report(
+        rows, findings, options.sources, baseline, _goals(options), interrupted=bool(status)
+    )
     return publish(report, options, status)
+
+
+def _goals(options: argparse.Namespace) -> Goals:
+    max_p99 = options.max_p99 and options.max_p99 / 1000
+    return Goals(max_p99, searched=bool(max_p99 and not options.rate), min_ratio=options.min_ratio)
+
+
+def _stored_algorithms(pools: list[WorkerPool], options: argparse.Namespace) -> list[str]:
+    """Return what the key with the label can do, out of the algorithms that were named, if any."""
+    found = {pool.name: pool.call_one(Worker.stored_algorithms) for pool in pools}
+    if all(each is None for each in found.values()):
+        raise Failure(f"no key on {' or '.join(found)} has the label {options.label!r}")
+    possible = list(dict.fromkeys(name for some in found.values() for name in some or ()))
+    if not (names := [name for name in options.algorithms or possible if name in possible]):
+        can = f"only {', '.join(possible)}" if possible else "nothing that the benchmark times"
+        raise Failure(f"the key with the label {options.label!r} can do {can}")
+    for engine in (engine for engine, some in found.items() if some is None):
+        say(f"{engine} has no key with the label {options.label!r}: using a temporary one there.")
+    return names
 
 
 def _measure(options: argparse.Namespace, rows: list[Result], resources: ExitStack) -> None:
     """Run the benchmark, and add its rows to `rows` even if it is interrupted."""
     callers = [threads * options.multi for threads in options.threads]
     openssl = OpenSSL(callers) if options.openssl else None
-    pools = [WorkerPool(*resolve(spec, resources), options.multi) for spec in options.engine]
+    pools = [
+        WorkerPool(*resolve(spec, resources), options.multi, options.label)
+        for spec in options.engine
+    ]
     for pool in pools:
         resources.callback(pool.close)
         pool.start()
@@ -62,12 +87,19 @@ def _measure(options: argparse.Namespace, rows: list[Result], resources: ExitSta
         pool.open()
     for pool, name in zip(pools, distinct([pool.name for pool in pools]), strict=True):
         pool.name = name
+    names = _stored_algorithms(pools, options) if options.label else options.algorithms or DEFAULT
+    timed = [cases(name, options.bytes, options.batch, options.padding) for name in names]
+    if options.label:
+        timed = [[case for case in some if case.operation != "keygen"] for some in timed]
+    chosen = options.algorithms or options.seconds or options.rate or options.max_p99
     plan = Plan(
-        cases=[cases(name, options.bytes, options.batch) for name in options.algorithms or DEFAULT],
+        cases=timed,
         threads=options.threads,
         clocks=[options.clock] if options.clock else [WALL, MODEL],
         seconds=options.seconds or 1.0,
-        budget=None if options.algorithms or options.seconds else _DEFAULT_RUN_SECONDS,
+        budget=None if chosen else _DEFAULT_RUN_SECONDS,
+        rates=options.rate,
+        max_p99=_goals(options).max_p99,
         baseline=openssl.time if openssl else None,
     )
     benchmark = Benchmark(plan)

@@ -2,7 +2,6 @@
 
 import argparse
 import difflib
-import math
 import sys
 import textwrap
 from collections.abc import Sequence
@@ -26,15 +25,40 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     options = parser.parse_intermixed_args([_in_full(word) for word in given])
     named = options.algorithms + options.evp
     options.algorithms = list(dict.fromkeys(each for name in named for each in NAMES[name]))
-    if options.clock == MODEL and (options.batch or options.openssl):
-        parser.error("--batch and --openssl measure, which --clock model rules out")
-    batches = (case for name in options.algorithms or DEFAULT for case in cases(name, [], [1]))
-    if options.batch and not any(case.batch for case in batches):
-        parser.error("--batch times signatures: name an algorithm that makes them, such as rsa2048")
+    options.padding = "pss" if options.padding == "pss" else None
+    if problem := _conflict(options):
+        parser.error(problem)
     options.sources = read_sources(parser, options, options.algorithms)
-    # Files to compare are enough by themselves. None is the default engine.
-    options.engine = list(dict.fromkeys(options.engine or ([] if options.sources else [None])))
+    # Files to compare are enough, unless an option is about an engine. None is the default engine.
+    needs_engine = options.rate or options.max_p99 or options.min_ratio or options.label
+    default = [None] if needs_engine or not options.sources else []
+    options.engine = list(dict.fromkeys(options.engine or default))
     return options
+
+
+def _conflict(options: argparse.Namespace) -> str | None:
+    open_loop = options.rate or options.max_p99
+    timed = [case for name in options.algorithms or DEFAULT for case in cases(name, [], [1], "pss")]
+    problems = {
+        "--batch, --openssl, --rate and --max-p99 measure, which --clock model rules out": (
+            options.clock == MODEL and (options.batch or options.openssl or open_loop)
+        ),
+        "--batch times signatures: name an algorithm that makes them, such as rsa2048": (
+            options.batch and not any(case.batch for case in timed)
+        ),
+        "--padding is for RSA: name an algorithm such as rsa2048": (
+            options.padding and not any(case.padding for case in timed)
+        ),
+        "--rate and --max-p99 offer single calls, so leave out --batch": open_loop
+        and options.batch,
+        "--min-ratio needs --compare, to say what the rates are compared with": (
+            options.min_ratio and not options.compare
+        ),
+        "--min-ratio compares the highest rates, so leave out --rate": options.min_ratio
+        and options.rate,
+        "--label is empty": options.label == "",
+    }
+    return next((problem for problem, applies in problems.items() if applies), None)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -56,8 +80,16 @@ def _parser() -> argparse.ArgumentParser:
     help = "of one AES, MAC or digest operation (default 8192)"
     sizes = list_of(count(1 << 26))
     add("--bytes", "-bytes", type=sizes, default=[8192], metavar="N,...", help=help)
-    help = "also time sign_many, with a row for each size of batch"
+    help = "also time sign_many and verify_many, with a row for each size of batch"
     add("--batch", type=list_of(count(1 << 22)), default=[], metavar="N,...", help=help)
+    help = "offer this many calls a second in all, in an open loop, with a row for each rate"
+    add("--rate", type=list_of(_positive), default=[], metavar="R,...", help=help)
+    help = "a goal for latency; with no --rate, search for the highest rate that meets it"
+    add("--max-p99", type=_positive, metavar="MS", help=help)
+    help = "a goal: at least this many times the rates in the files to compare, allowing for noise"
+    add("--min-ratio", type=_positive, metavar="X", help=help)
+    add("--label", help="time the existing key with this label, and make no key on its engine")
+    add("--padding", type=str.lower, choices=("pkcs1v15", "pss"), help="for RSA (default pkcs1v15)")
     help = "only measure, or only ask simulated devices' models (default: both)"
     add("--clock", choices=(WALL, MODEL), help=help)
     add("--openssl", action="store_true", help="also run openssl speed -elapsed, as a baseline")
@@ -84,6 +116,6 @@ def _algorithm(text: str) -> str:
 
 def _positive(text: str) -> float:
     with suppress(ValueError):
-        if 0 < float(text) < math.inf:
+        if 1e-9 <= float(text) <= 1e9:
             return float(text)
-    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number, such as 0.5")
+    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number up to 1e9, such as 0.5")

@@ -25,7 +25,7 @@ from ..report import Report
 
 T = TypeVar("T")
 
-FAILED, INTERRUPTED = 1, 130
+FAILED, GOAL_MISSED, INTERRUPTED = 1, 3, 130
 THROWAWAY_SPECS = ("pkcs11", "pkcs11:")
 _FORMATS = {"json": "JSON", "csv": "CSV", "html": "a report with charts"}
 
@@ -116,7 +116,8 @@ def publish(report: Report, options: argparse.Namespace, status: int) -> int:
     plain = Console(file=io.StringIO(), force_terminal=False, width=1000)
     text = report.text(Console(file=stream) if stream.isatty() else plain)
     written.append(_write("-", text, stream))
-    return status or (FAILED if report.has_errors or not all(written) else 0)
+    failed = report.has_errors or not all(written)
+    return status or (FAILED if failed else GOAL_MISSED if report.missed_goal else 0)
 
 
 def say(message: str) -> None:

@@ -18,7 +18,11 @@ from .._results import ERROR, UNSUPPORTED, Failure, Result
 from ._speed import read_speed
 
 _OLDEST = (1, 1, 1)  # the first release with -seconds and -bytes
-_ARGUMENTS = {"hmac": ["-hmac", "sha256"]}
+_ARGUMENTS = {
+    "hmac": ["-hmac", "sha256"],
+    "cmac": ["-cmac", "aes-128-cbc"],
+    "x25519": ["ecdhx25519"],
+}
 
 
 class OpenSSL:
@@ -44,7 +48,7 @@ class OpenSSL:
 
     def time(self, cases: list[Case]) -> None:
         """Time one algorithm's cases for a second each, less the variants that openssl lacks."""
-        cases = [case for case in cases if case.variant in (None, INIT_ONCE)]
+        cases = [replace(case, padding=None) for case in cases if case.variant in (None, INIT_ONCE)]
         for size in dict.fromkeys(case.bytes for case in cases):
             for processes in self._callers:
                 rows, failure = _speed(cases[0].algorithm, size, processes)

@@ -181,14 +181,15 @@ def _latency(value: Any) -> dict[str, float]:
 
 _FIELDS: dict[str, Callable[[Any], object]] = {
     **dict.fromkeys((*_REQUIRED, "variant", "reason", "checked_by"), _text),
-    **dict.fromkeys(("fallback_reason", "device", "source"), _text),
+    **dict.fromkeys(("fallback_reason", "device", "source", "padding"), _text),
     **dict.fromkeys(("threads", "processes", "batch"), partial(_whole, 1)),
     **dict.fromkeys(("bytes", "errors", "ops"), partial(_whole, 0)),
     **dict.fromkeys(("seconds", "ops_per_second", "cpu_seconds", "spread", "queue_wait"), _number),
     **dict.fromkeys(("unit_utilisation", "cpu_utilisation", "printed_ops_per_second"), _number),
     **dict.fromkeys(("clock", "source_clock"), partial(_one_of, (WALL, MODEL, IMPORTED))),
     "status": partial(_one_of, (OK, UNSUPPORTED, ERROR)),
-    "kept_up": partial(_one_of, (True, False)),
+    **dict.fromkeys(("kept_up", "extrapolated"), partial(_one_of, (True, False))),
+    "offered_rate": _number,
     "latency": _latency,
     "served_by": _shares,
     "repeats": partial(_list_of, _number),

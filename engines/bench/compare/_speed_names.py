@@ -23,7 +23,7 @@ _HASH = re.compile(r"md\d|mdc2|sha|rmd|ripemd|whirlpool|sm3|blake|ghash|keccak")
 def on_curve(curve: str, operation: str) -> str:
     """Return `ecdsap256` or `ecdhp256` for `nistp256`, which 4.0 calls `prime256v1`."""
     curve = curve.lower()
-    if curve.startswith("ed") or "sm2" in curve:
+    if curve.startswith(("ed", "x")) or "sm2" in curve:
         return curve
     for pattern, spelling in _SPELLINGS:
         if match := re.fullmatch(pattern, curve):
@@ -48,5 +48,5 @@ def bulk(name: str) -> tuple[str, str]:
     name = re.sub(r"^id-aes(\d+)", r"aes-\1", "-".join(name.lower().split()))
     name = re.sub(r"sha2?-(?=1|224|256|384|512)", "sha", name)
     if "mac" in name:
-        return "hmac" if name == "hmac(sha256)" else name, "sign"
+        return {"hmac(sha256)": "hmac", "cmac(aes-128-cbc)": "cmac"}.get(name, name), "sign"
     return name, "digest" if _HASH.match(name) else "random" if name == "rand" else "encrypt"

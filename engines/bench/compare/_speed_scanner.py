@@ -285,7 +285,7 @@ def _true_name(name: str, run: Transcript) -> str:
     seen = {timed.algorithm for timed in run.table}
     unseen = [each for each in run.child_algorithms if names.bulk(each)[0] not in seen]
     asked = re.findall(r"-evp[ =](\S+)", run.command) if name == "evp" else []
-    return [*unseen, *asked, "hmac(unknown)" if name == "hmac" else name][0]
+    return [*unseen, *asked, name if name == "evp" else f"{name}(unknown)"][0]
 
 
 def _integers(text: str) -> list[int]:

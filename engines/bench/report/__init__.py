@@ -18,8 +18,11 @@ from rich.console import Console
 
 from .._results import ERROR, FORMAT, PERCENTILES, Finding, Result, Source
 from . import _terminal, html
-from ._analysis import Analysis
+from ._analysis import Analysis, Goals
 from ._findings import draw_findings
+from ._goals import latency_verdicts, ratio_verdicts
+
+__all__ = ["Goals", "Report", "usable_cores"]
 
 _PACKAGES = ("cryptoframe", "cryptography", "python-pkcs11", "gmpy2")
 
@@ -33,16 +36,21 @@ class Report:
         findings: Sequence[Finding] = (),
         sources: Sequence[Source] = (),
         baseline: str | None = None,
+        goals: Goals | None = None,
         interrupted: bool = False,
     ) -> None:
         self._sources, self._interrupted, self._host = sources, interrupted, _describe_host()
         self._rows = [*rows, *(row for source in sources for row in source.results)]
-        self._analysis = Analysis(self._rows, usable_cores(), baseline)
+        self._analysis = Analysis(self._rows, usable_cores(), baseline, goals)
         given = [*findings, *(each for source in sources for each in source.findings)]
         if interrupted:
             given.append(Finding("The run was interrupted, so rows are missing.", warning=True))
         self.has_errors = any(row.status == ERROR for row in rows)
-        self.topics = draw_findings(self._analysis, given)
+        latency, ratios = [*latency_verdicts(self._analysis)], [*ratio_verdicts(self._analysis)]
+        binding = ratios + latency if self._analysis.goals.max_p99 else ratios
+        self.missed_goal = any(each.warning for each in binding)
+        topics = {"Will it hold?": latency + ratios} | draw_findings(self._analysis, given)
+        self.topics = {question: findings for question, findings in topics.items() if findings}
 
     def json(self) -> str:
         report = {

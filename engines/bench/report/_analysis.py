@@ -20,6 +20,14 @@ _LONGEST_NAME = 40
 _BEST_KNOWN = ("rsa2048", "ecdsap256", "aes-128-cbc", "aes-256-gcm")
 
 
+class Goals(NamedTuple):
+    max_p99: float | None = None
+    """In seconds."""
+    searched: bool = False
+    """Whether the offered rates are the steps of a search, of which only one needs to hold."""
+    min_ratio: float | None = None
+
+
 class Series(NamedTuple):
     """Whose figures they are. No line, bar or conclusion joins rows of two series."""
 
@@ -29,11 +37,13 @@ class Series(NamedTuple):
     modelled: bool
     simulated: str | None
     """The device, in rows that were timed. A metaslot's other rows are a series of their own."""
+    extrapolated: bool
 
     @staticmethod
     def of(row: Result) -> "Series":
         modelled = MODEL in (row.clock, row.source_clock)
-        return Series(row.engine, row.clock, row.source, modelled, None if modelled else row.device)
+        device = None if modelled else row.device
+        return Series(row.engine, row.clock, row.source, modelled, device, bool(row.extrapolated))
 
 
 class Task(NamedTuple):
@@ -43,16 +53,16 @@ class Task(NamedTuple):
     operation: str
     variant: str | None = None
     bytes: int | None = None
+    padding: str | None = None
 
     @staticmethod
     def of(row: Result) -> "Task":
-        return Task(row.algorithm, row.operation, row.variant, row.bytes)
+        return Task(row.algorithm, row.operation, row.variant, row.bytes, row.padding)
 
     @property
     def details(self) -> list[str]:
-        return [
-            each for each in (self.variant, _words.size(self.bytes) if self.bytes else "") if each
-        ]
+        size = _words.size(self.bytes) if self.bytes else None
+        return [each for each in ((self.padding or "").upper(), self.variant, size) if each]
 
     @property
     def part(self) -> str:
@@ -67,8 +77,14 @@ class Task(NamedTuple):
 
 
 class Analysis:
-    def __init__(self, rows: Sequence[Result], cores: int, baseline: str | None = None) -> None:
-        self.rows, self.cores = rows, cores
+    def __init__(
+        self,
+        rows: Sequence[Result],
+        cores: int,
+        baseline: str | None = None,
+        goals: Goals | None = None,
+    ) -> None:
+        self.rows, self.cores, self.goals = rows, cores, goals or Goals()
         self.series = grouped(rows, Series.of)
         self.tasks = set(map(Task.of, rows))
         self.short = _short_names(self.series)
@@ -77,8 +93,10 @@ class Analysis:
         order = list(dict.fromkeys([*_BEST_KNOWN, *(row.algorithm for row in rated)]))
         places = {algorithm: place for place, algorithm in enumerate(order)}
         rated.sort(key=lambda row: (places[row.algorithm], -(row.bytes or 0)))
+        self.open_loop = [row for row in rated if row.offered_rate and row.latency]
+        rated = [row for row in rated if not row.offered_rate]
         self.all_curves = _curves(rated)
-        """Every row that has a rate. The best-known algorithms come first."""
+        """Every closed-loop row that has a rate. The best-known algorithms come first."""
         with_rates = set(map(Series.of, rated))
         # A simulator's wall rows show how well this host paced it. Its model speaks for the device.
         models = {(each.engine, each.source) for each in with_rates if each.modelled}
@@ -112,8 +130,8 @@ class Analysis:
         """Name a series for a sentence, which has to say where the figures are from."""
         name, device = self.short[series.engine], self.devices.get(series)
         if series.modelled or device:
-            kind = "modelled" if series.modelled else "simulated"
-            name += f" ({kind} {device})" if device else f" ({kind})"
+            kind = f"{'modelled' if series.modelled else 'simulated'} {device or ''}".strip()
+            name += f" ({kind}{', extrapolated' * series.extrapolated})"
         return f"{name} in {series.source}" if series.source else name
 
     def fills_host(self, row: Result) -> bool:
@@ -131,6 +149,10 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     for item in items:
         groups.setdefault(key(item), []).append(item)
     return groups
+
+
+def by_offered_rate(rows: Iterable[Result]) -> Curve:
+    return sorted(rows, key=lambda row: row.offered_rate or 0)
 
 
 def best(curve: Iterable[Result]) -> Result:

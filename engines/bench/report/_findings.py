@@ -21,7 +21,7 @@ from ._analysis import (
     overtaking,
     verdict,
 )
-from ._words import count, duration, listed, load, ratio
+from ._words import count, duration, figure, listed, load, ratio
 
 Topics = dict[str, list[Finding]]
 
@@ -39,12 +39,11 @@ def draw_findings(analysis: Analysis, given: Sequence[Finding]) -> Topics:
     everyone.sort(key=lambda each: each.series != analysis.baseline)
     usage = _Subject.knees, _Subject.idle, _Subject.slowdowns, _Subject.batches, _Subject.variants
     caveats = [*(each for one in everyone for each in one.caveats()), *_noise(analysis), *given]
-    topics = {
+    return {
         "How fast is it?": [each for one in everyone for each in one.speed()],
         "What does it take to get that?": [f for draw in usage for s in subjects for f in draw(s)],
         "What else is there to know?": sorted(caveats, key=lambda each: not each.warning),
     }
-    return {question: findings for question, findings in topics.items() if findings}
 
 
 class _Subject:
@@ -70,7 +69,7 @@ class _Subject:
         if findings or self.series not in self.analysis.subjects:
             return findings
         rows = [best(c[self.series]) for c in self.analysis.curves.values() if self.series in c]
-        first, *rest = (f"{_rate(row)} for {Task.of(row)}" for row in rows)
+        first, *rest = (f"{figure(row)} for {Task.of(row)}" for row in rows)
         return [self.finding(f"reaches {first}", f"Also {listed(rest, 3)}." if rest else "")]
 
     def _against(self, baseline: Series) -> Iterator[Finding]:
@@ -80,7 +79,7 @@ class _Subject:
         for words, group in grouped(pairs.values(), lambda pair: outcome(*pair)).items():
             rows, (one, other) = [row for row, _ in group], group[0]
             evidence = (
-                f"{_example(rows)}{_rate(one) if one.callers == other.callers else _loaded(one)} "
+                f"{_example(rows)}{figure(one) if one.callers == other.callers else _loaded(one)} "
                 f"against {_loaded(other)}{here}, {ratio(one, other)} times the rate."
             )
             curve, others = ours[Task.of(one)], theirs[Task.of(one)]
@@ -105,7 +104,7 @@ class _Subject:
             else:
                 claim = f"overtakes {rival} from {load(ahead)}"
             one, other = max(pairs, key=lambda pair: pair[0].rate)
-            rates = f"{_rate(one)} against {_rate(other)}, {ratio(one, other)} times the rate"
+            rates = f"{figure(one)} against {figure(other)}, {ratio(one, other)} times the rate"
             yield self.finding(claim, f"At its best, in {load(one)}: {rates}.", baseline)
 
     def _cpu_saved(self, baseline: Series) -> Iterator[Finding]:
@@ -186,7 +185,9 @@ class _Subject:
                     if helps
                     else "gains little from batches"
                 )
-                evidence = f"{_rate(row)} in {load(row)}, against {_loaded(single)} and no batches."
+                evidence = (
+                    f"{figure(row)} in {load(row)}, against {_loaded(single)} and no batches."
+                )
                 yield self.finding(f"{claim} for {task}", evidence)
                 return  # the best-known algorithm stands for the rest
 
@@ -229,6 +230,10 @@ class _Subject:
                 yield why(verb, rows, _words.cause)
         for how, rows in grouped((r for r in own if r.fallback_reason), _words.fell_back).items():
             yield why(f"{how} for", rows, lambda row: row.fallback_reason or "")
+        if self.series.extrapolated and self.series.modelled:
+            claim = f"has no measurement behind its figures for {_tasks(own, self.analysis.tasks)}"
+            advice = "They may be wrong many times over. Fit the profile to a measurement of these."
+            yield replace(self.finding(claim, advice), warning=True)
         if rows := [row for row in own if row.kept_up is False and row.clock == WALL]:
             advice = "for that, give the simulator itself to --engine, with --clock model"
             if any(s.modelled and s.engine == self.series.engine for s in self.analysis.subjects):
@@ -273,11 +278,5 @@ def _example(rows: Sequence[Result]) -> str:
     return f"For {task if mixed else task.part}: " if len(rows) > 1 else ""
 
 
-def _rate(row: Result) -> str:
-    """Give the rate with its caveat, since a finding gets quoted without the others."""
-    caveat = _words.caveat(row)
-    return _words.rate(row.rate, row.bytes) + (f" ({caveat.brief})" if caveat else "")
-
-
 def _loaded(row: Result) -> str:
-    return f"{_rate(row)} with {load(row)}"
+    return f"{figure(row)} with {load(row)}"

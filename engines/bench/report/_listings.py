@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from .._cases import BATCH, INIT_ONCE, INIT_PER_OP
 from .._results import IMPORTED, MODEL, OK, PERCENTILES, WALL, Result
-from ._analysis import Analysis, Series, Task, grouped
-from ._words import cause, caveat, duration, fell_back, number, servers
+from ._analysis import Analysis, Series, Task, by_offered_rate, grouped
+from ._words import cause, caveats, duration, fell_back, number, servers
 
 Line = dict[str, str]
 
@@ -29,12 +29,13 @@ class Listing(NamedTuple):
 
 
 def listings(analysis: Analysis) -> Iterator[Listing]:
+    closed_loop = [row for row in analysis.rows if not row.offered_rate]
     for (clock, source), rows in grouped(analysis.rows, lambda r: (r.clock, r.source)).items():
-        rows = [row for group in grouped(rows, lambda r: _load(r)[:2]).values() for row in group]
+        rows = list(_in_order(rows))
         # An imported rate is there to be compared with this run's. A modelled one stands apart.
         first = _owner(analysis.rows[0] if clock == IMPORTED else rows[0])
         first = _owner(rows[0]) if first.modelled else first
-        bases = {_load(row): row.rate for row in analysis.rows if _owner(row) == first}
+        bases = {_load(row): row.rate for row in closed_loop if _owner(row) == first}
         footnotes = list(dict.fromkeys(each for row in rows for each in _aliases(row, analysis)))
         if any(_owner(row) != first and _load(row) in bases for row in rows):
             where = "" if first.source == source else f" in {first.source or 'this run'}"
@@ -47,6 +48,13 @@ def listings(analysis: Analysis) -> Iterator[Listing]:
         yield Listing(clock, source, without_empty_columns(lines), footnotes)
 
 
+def _in_order(rows: list[Result]) -> Iterator[Result]:
+    """Put the rows that are to be compared next to one another."""
+    for of_case in grouped(rows, lambda row: (Task.of(row), row.batch)).values():
+        for of_engine in grouped(of_case, lambda row: (row.engine, row.callers)).values():
+            yield from by_offered_rate(of_engine)
+
+
 def without_empty_columns(lines: list[Line]) -> list[Line]:
     columns = [name for name in lines[0] if any(line[name] for line in lines)]
     return [{name: line[name] for name in columns} for line in lines]
@@ -57,7 +65,7 @@ def heading(row: Result, analysis: Analysis) -> Line:
     words = [None if implied else row.operation, None if row.variant == BATCH else row.variant]
     return {
         "algorithm": row.algorithm,
-        "operation": " ".join(filter(None, words)),
+        "operation": " ".join(filter(None, [*words, row.padding])),
         "bytes": str(row.bytes or ""),
         "batch": str(row.batch or ""),
         "engine": analysis.short[row.engine],
@@ -72,6 +80,7 @@ def _line(row: Result, analysis: Analysis, base: float | None, marks: dict[str, 
     whose = "" if row.rate else f"{analysis.short[row.engine]}: "
     notes = [marks.setdefault(whose + note, f"[{len(marks) + 1}]") for note in _notes(row)]
     return heading(row, analysis) | {
+        "offered": number(row.offered_rate) if row.offered_rate else "",
         "ops/s": number(row.rate) if row.rate else row.status,
         "MB/s": number(row.rate * row.bytes / 1e6) if row.rate and row.bytes else "",
         "ratio": f"{ratio:.2f}" if ratio >= 0.01 else f"{ratio:.1g}" if ratio else "",
@@ -93,8 +102,7 @@ def _notes(row: Result) -> Iterator[str]:
         yield f"{fell_back(row)}: {row.fallback_reason}"
     elif row.served_by and not all(row.engine.startswith(each) for each in row.served_by):
         yield f"served by {servers(row)}"
-    if doubt := caveat(row):
-        yield doubt.note
+    yield from (each.note for each in caveats(row))
     if row.source_clock == MODEL:
         yield "modelled, not measured"
     elif row.kept_up:
@@ -112,12 +120,12 @@ def _aliases(row: Result, analysis: Analysis) -> Iterator[str]:
 
 
 def _owner(row: Result) -> Series:
-    """Return the row's series, whichever of a metaslot's members served it."""
-    return Series.of(row)._replace(simulated=None)
+    """Return the row's series, whichever member served it and whatever its model rests on."""
+    return Series.of(row)._replace(simulated=None, extrapolated=False)
 
 
 def _load(row: Result) -> tuple[object, ...]:
-    return Task.of(row), row.batch, row.callers
+    return Task.of(row), row.batch, row.callers, row.offered_rate
 
 
 def _percent(value: float | None) -> str:

@@ -77,7 +77,8 @@ def _print_table(console: Console, title: str, lines: list[Line]) -> None:
         head, *body = table(headings, zip(*columns.values(), strict=True), right=right)
         if max(map(len, body)) <= console.width:
             break
-        columns.pop(name or "", None)
+        if name != "p99" or "offered" not in columns:
+            columns.pop(name or "", None)
     text = Text(f"{title} ({', '.join(shared)})" if shared else title)
     text.append(f"\n{head}").stylize("bold")
     for line, printed in zip(lines, body, strict=True):

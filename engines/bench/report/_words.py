@@ -15,11 +15,14 @@ _OPERATIONS = {
     "digest": "hashing",
     "handshake": "handshakes",
     "keygen": "key generation",
+    "encaps": "encapsulation",
+    "decaps": "decapsulation",
 }
 _ALGORITHMS = (
     (r"(RSA|DSA|FFDH|SHA)(\d+)", r"\1-\2"),
     (r"(ECDSA|ECDH)([PKB])(\d+)", r"\1 \2-\3"),
     (r"ECDH(X\d+)", r"\1"),
+    (r"SECP(\d+)K1", r"secp\1k1"),
     (r"ED(\d+)", r"Ed\1"),
 )
 
@@ -40,12 +43,18 @@ _HOST_LIMITED = Caveat(
 _MAYBE_CPU_TIME = Caveat(
     "\N{DOUBLE DAGGER}", "perhaps over CPU time", "as printed, which may be over CPU time"
 )
+_EXTRAPOLATED = Caveat(
+    "*", "extrapolated", "extrapolated: no measurement supports the model for this"
+)
 
 
-def caveat(row: Result) -> Caveat | None:
-    if row.kept_up is False:
-        return _HOST_LIMITED
-    return _MAYBE_CPU_TIME if row.clock == IMPORTED and row.source_clock is None else None
+def caveats(row: Result) -> list[Caveat]:
+    applies = {
+        _HOST_LIMITED: row.kept_up is False,
+        _MAYBE_CPU_TIME: row.clock == IMPORTED and row.source_clock is None,
+        _EXTRAPOLATED: row.extrapolated,
+    }
+    return [caveat for caveat in applies if applies[caveat]]
 
 
 def algorithm(name: str) -> str:
@@ -69,6 +78,12 @@ def number(value: float) -> str:
 
 def rate(ops_per_second: float, size: int | None = None) -> str:
     return f"{number(ops_per_second * size / 1e6)} MB/s" if size else f"{number(ops_per_second)}/s"
+
+
+def figure(row: Result, in_bytes: bool = True) -> str:
+    """Give the rate with its caveats, since a finding gets quoted without the others."""
+    text = rate(row.rate, row.bytes if in_bytes else None) if row.rate else row.status
+    return text + "".join(f" ({each.brief})" for each in caveats(row))
 
 
 def ratio(one: Result, other: Result) -> str:

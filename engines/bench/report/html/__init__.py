@@ -12,10 +12,10 @@ from .._findings import Topics
 from .._listings import TEXT_COLUMNS, listings
 from ._cards import KINDS, Styles
 from ._comparisons import at_a_glance, cpu_use, published_machines, side_by_side
-from ._sweeps import batch_sizes, callers, key_sizes, latency, message_sizes
+from ._sweeps import batch_sizes, callers, key_sizes, latency, message_sizes, offered_load
 
 _SECTIONS = (
-    *(side_by_side, callers, batch_sizes, latency),
+    *(offered_load, side_by_side, callers, batch_sizes, latency),
     *(key_sizes, message_sizes, cpu_use, published_machines),
 )
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..._results import IMPORTED, MODEL, WALL, Result
 from .._analysis import Analysis, Series
-from .._words import caveat, fell_back, sentence
+from .._words import caveats, fell_back, sentence
 from ._plot import Plot, Point
 
 KINDS = {WALL: "measured", MODEL: "modelled", IMPORTED: "imported"}
@@ -77,7 +77,9 @@ class Styles(dict[Series, Style]):
                 analysis.short[series.engine],
                 "modelled" if series.modelled else kind,
                 owners.index((series.engine, series.source)) % _COLOURS,
-                ", ".join(filter(None, [device, series.source])),
+                ", ".join(
+                    filter(None, [device, "extrapolated" * series.extrapolated, series.source])
+                ),
             )
 
     def of(self, row: Result) -> Style:
@@ -85,15 +87,14 @@ class Styles(dict[Series, Style]):
 
 
 def sign(row: Result) -> str:
-    """Return the mark that follows a figure with a caveat."""
-    return doubt.sign if (doubt := caveat(row)) else ""
+    """Return the marks that follow a figure with caveats."""
+    return "".join(each.sign for each in caveats(row))
 
 
 def footnotes(rows: Iterable[Result]) -> list[str]:
     notes = []
     for row in rows:
-        if doubt := caveat(row):
-            notes.append(f"{doubt.sign} {sentence(doubt.note)}.")
+        notes += [f"{each.sign} {sentence(each.note)}." for each in caveats(row)]
         if row.fallback_reason:
             notes.append(f"{row.engine} {fell_back(row)}.")
     return list(dict.fromkeys(notes))

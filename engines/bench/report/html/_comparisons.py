@@ -96,7 +96,7 @@ def published_machines(analysis: Analysis, styles: Styles) -> Section:
         streamed_aes = task.algorithm.startswith("aes-128") and task.variant == INIT_ONCE
         wanted = ("cipher" if streamed_aes else task.algorithm, task.operation)
         published = [each for each in figures() if (each.algorithm, each.operation) == wanted]
-        if published and (streamed_aes or not task.variant):
+        if published and (streamed_aes or not (task.variant or task.padding)):
             bars = [*(_rate_bar(styles.of(row), row) for row in rows), *map(_published, published)]
             bars.sort(key=lambda bar: -bar.value)
             credit = f"Sources: {'; '.join(dict.fromkeys(each.source for each in published))}."

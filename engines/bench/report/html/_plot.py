@@ -16,6 +16,8 @@ class Axis(NamedTuple):
     title: str
     label: Callable[[float], str] = "{:,.10g}".format
     logarithmic: bool = True
+    goal: float | None = None
+    """A value at which a line is drawn across the chart."""
 
 
 class Point(NamedTuple):
@@ -38,13 +40,14 @@ class Plot(NamedTuple):
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
     lines: list[list[Point]]
+    goal: tuple[float, str] | None
 
 
 def plot(lines: Sequence[Sequence[Point]], x: Axis, y: Axis) -> Plot:
     """Place the points. A linear y axis becomes logarithmic if one line would lie flat on it."""
     points = [point for line in lines for point in line]
     peaks = [max(point.y for point in line) for line in lines if len(line) > 1] or [1]
-    heights = [each for point in points for each in (point.y, point.top) if each]
+    heights = [each for point in points for each in (point.y, point.top, y.goal) if each]
     logarithmic = y.logarithmic or max(peaks) > _WIDE_RANGE * min(peaks)
     steps = _decades(min(heights), max(heights)) if logarithmic else _steps(max(heights))
     up = _scale(steps[0], steps[-1], math.log if logarithmic else float, 100, 0)
@@ -63,7 +66,8 @@ def plot(lines: Sequence[Sequence[Point]], x: Axis, y: Axis) -> Plot:
     ]
     _keep_labels_apart(placed)
     y_ticks = [(up(step), y.label(step)) for step in steps]
-    return Plot(x.title, y.title + ", log scale" * logarithmic, x_ticks, y_ticks, placed)
+    goal = (up(y.goal), y.label(y.goal)) if y.goal else None
+    return Plot(x.title, y.title + ", log scale" * logarithmic, x_ticks, y_ticks, placed, goal)
 
 
 def _scale(

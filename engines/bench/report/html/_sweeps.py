@@ -39,6 +39,26 @@ _MESSAGE_SIZE = Sweep(Axis("Message", lambda x: _words.size(int(x))), lambda row
 _KEY_SIZE = Sweep(Axis("Key bits", str), lambda row: int(_SIZED.sub(r"\2", row.algorithm)))
 
 
+def offered_load(analysis: Analysis, styles: Styles) -> Section:
+    def point(row: Result) -> Point:
+        p50, _, p99 = ((row.latency or {})[rank] for rank in PERCENTILES)
+        texts = _words.duration(p99) + sign(row), _words.duration(p50)
+        return Point(row.offered_rate or 0, p99 or 1e-9, *texts, "behind" * row.fell_behind)
+
+    cards, y = [], Axis("p99", _words.duration, goal=analysis.goals.max_p99)
+    for (task, _), rows in grouped(analysis.open_loop, lambda r: (Task.of(r), r.callers)).items():
+        offered = [row.offered_rate or 0 for row in rows]
+        x = Axis("Calls offered per second", logarithmic=max(offered) > 25 * min(offered))
+        card = _chart(str(task), grouped(rows, styles.of), point, x, y)
+        notes = ["The table gives p99, with p50 below it.", *card.notes]
+        cards.append(card._replace(subtitle=_words.load(rows[0]), notes=notes))
+    lead = (
+        "Calls arrive at a steady rate, and latency counts from when each was due. A ring marks a "
+        "rate at which the engine fell behind: there, latency grows for as long as the load lasts."
+    )
+    return Section("offered", "Latency against offered load", lead, cards, shown=4)
+
+
 def callers(analysis: Analysis, styles: Styles) -> Section:
     cards = []
     for task, curves in analysis.singles.items():
@@ -68,7 +88,7 @@ def batch_sizes(analysis: Analysis, styles: Styles) -> Section:
         if timed := grouped(filter(_has_latency, _rows(curves)), styles.of):
             cards.append(_latencies(f"{name}: time for a batch", timed, _BATCH_SIZE))
     lead = (
-        "Signatures per second when the messages are handed over a batch at a time. "
+        "Operations per second when the messages are handed over a batch at a time. "
         "A ring marks the size from which an engine stays ahead of the baseline."
     )
     return Section("batches", "Batch size", lead, cards)

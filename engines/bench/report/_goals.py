@@ -1,0 +1,93 @@
+"""Verdicts on the goals that were set. Each goal that is missed gives a warning."""
+
+import math
+from collections.abc import Iterator
+
+from .._results import IMPORTED, UNSUPPORTED, WALL, Finding, Result, engine_kind
+from ._analysis import Analysis, Series, Task, by_offered_rate, grouped, noise
+from ._words import count, duration, figure, listed, load, rate, ratio
+
+
+def latency_verdicts(analysis: Analysis) -> Iterator[Finding]:
+    """Judge the open-loop rows. With no limit on latency, say only whether they kept pace."""
+    limit = analysis.goals.max_p99
+    holds = f"holds p99 within {duration(limit)}" if limit else "keeps pace"
+    misses = f"misses the goal of p99 within {duration(limit)}" if limit else "falls behind"
+    measured = (row for row in analysis.open_loop if row.clock == WALL)
+    for rows in grouped(measured, lambda row: (row.engine, Task.of(row), row.callers)).values():
+        name, task = analysis.name(Series.of(rows[0])), f"{Task.of(rows[0])} with {load(rows[0])}"
+        held = [row for row in by_offered_rate(rows) if row.holds(limit or math.inf)]
+        missed = [row for row in by_offered_rate(rows) if row not in held]
+        if held:
+            claim = f"{holds} {'up to' if analysis.goals.searched else 'at'} {_offered(held[-1])}"
+            above = [row for row in missed if analysis.goals.searched][:1]
+            evidence = " ".join(map(_outcome, [held[-1], *above]))
+            yield Finding(f"{name} {claim} for {task}.", evidence=evidence)
+        if missed and not (held and analysis.goals.searched):
+            claim = f"{misses} at {_offered(missed[0])}"
+            yield Finding(f"{name} {claim} for {task}.", WALL, True, _outcome(missed[0]))
+    for series, rows in analysis.series.items() if limit else ():
+        refused = [row for row in rows if row.status == UNSUPPORTED and row.clock == WALL]
+        if refused and not series.engine.startswith("openssl "):
+            tasks = listed(str(Task.of(row)) for row in refused)
+            yield Finding(f"{analysis.name(series)} {misses}: it cannot do {tasks}.", WALL, True)
+
+
+def _offered(row: Result) -> str:
+    return rate(row.offered_rate or 0)
+
+
+def _outcome(row: Result) -> str:
+    p99 = duration((row.latency or {})["p99"])
+    text = f"At {_offered(row)}, p99 is {p99} over {count(row.ops or 0, 'call')}"
+    if row.fell_behind:
+        text += f", and the queue keeps growing: only {figure(row, in_bytes=False)} is served"
+    return f"{text}."
+
+
+def ratio_verdicts(analysis: Analysis) -> Iterator[Finding]:
+    """Hold each row of this run to its counterparts in the files, allowing for noise."""
+    if not (least := analysis.goals.min_ratio):
+        return
+    pairs = list(_counterparts(analysis))
+    if not pairs:
+        why = "None of their rows has the same algorithm, operation, size and number of callers."
+        yield Finding("No row could be held to the files to compare.", IMPORTED, True, why)
+    for (series, baseline), group in grouped(
+        pairs, lambda pair: tuple(map(Series.of, pair))
+    ).items():
+        missed = [(a, b) for a, b in group if a.rate * (1 + noise(a, b)) < least * b.rate]
+        ours, theirs = min(missed or group, key=lambda pair: pair[0].rate / pair[1].rate)
+        tasks = listed(str(Task.of(row)) for row, _ in missed or group)
+        yield Finding(
+            f"{analysis.name(series)} {'misses' if missed else 'meets'} the goal of"
+            f" {least:g} times the rate of {analysis.name(baseline)} for {tasks}.",
+            theirs.clock,
+            warning=bool(missed),
+            evidence=f"The lowest is {Task.of(ours)} with {load(ours)}: {figure(ours)}"
+            f" against {figure(theirs)}, {ratio(ours, theirs)} times the rate, with"
+            f" {noise(ours, theirs):.0%} allowed for noise.",
+        )
+
+
+def _counterparts(analysis: Analysis) -> Iterator[tuple[Result, Result]]:
+    """Pair rows of one case and load: those of the same engine or kind, if a file has any."""
+
+    def case(row: Result) -> tuple[object, ...]:
+        return Task.of(row), row.batch, row.callers, Series.of(row).modelled
+
+    files = grouped((r for r in analysis.rows if not r.offered_rate), lambda row: row.source)
+    ours = grouped(files.pop(None, []), case)
+    for rows in files.values():
+        pairs = [(one, other) for other in rows if other.rate for one in ours.get(case(other), ())]
+        namesakes = {a.engine for a, b in pairs if a.engine == b.engine}
+        alike = [
+            (a, b)
+            for a, b in pairs
+            if a.engine == b.engine
+            or (
+                engine_kind(a.engine) == engine_kind(b.engine)
+                and not {a.engine, b.engine} & namesakes
+            )
+        ]
+        yield from alike or pairs
