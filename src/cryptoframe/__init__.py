@@ -47,6 +47,7 @@ from ._errors import (
     Unsupported,
 )
 from ._integrations.file_encryption import decrypt_file, encrypt_file
+from ._integrations.tls import load_cert_chain
 from ._opening import Metaslot, open
 from .provider import Prediction
 
@@ -103,6 +104,7 @@ __all__ = [
     "available",
     "decrypt_file",
     "encrypt_file",
+    "load_cert_chain",
     "open",
     "register",
 ]

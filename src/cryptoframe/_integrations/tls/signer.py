@@ -1,0 +1,48 @@
+"""A key as TLS uses it: the signature schemes that its engine can do."""
+
+import logging
+
+from ..._algorithms.ec import EC, ECDSA
+from ..._algorithms.rsa import PSS, RSA, PKCS1v15
+from ..._algorithms.values import Mechanism
+from ..._core.keys import PrivateKey
+from ..._errors import Error, Unsupported
+
+log = logging.getLogger("cryptoframe.tls")
+
+_HASHES = ("sha256", "sha384", "sha512")  # RFC 9155 takes SHA-1 out of TLS 1.2
+
+
+class Signer:
+    """Signs for handshakes. A hash of None stands for the key's one scheme, as with Ed25519."""
+
+    def __init__(self, key: PrivateKey) -> None:
+        self.key = key
+        self.hashes = self._supported_hashes(pss=True)
+        self.lacks_pss = isinstance(key.spec, RSA) and not self.hashes
+        if self.lacks_pss:
+            self.hashes = self._supported_hashes(pss=False)
+        if not self.hashes:
+            hash = _HASHES[0] if isinstance(key.spec, RSA | EC) else None
+            refusal = key.engine.explain(key, self._mechanism(hash, pss=False), operation="sign")
+            raise Unsupported(f"{key!r} cannot sign for TLS: {refusal.fallback_reason}")
+
+    def sign(self, message: bytes, hash: str | None, pss: bool) -> bytes | None:
+        """Return the signature, or log why there is none: `ssl` cannot carry the cause."""
+        try:
+            return self.key.sign(message, self._mechanism(hash, pss))
+        except Error as error:
+            log.error("A TLS handshake failed, as %r could not sign: %s", self.key, error)
+            return None
+
+    def _supported_hashes(self, pss: bool) -> list[str | None]:
+        return [
+            hash
+            for hash in (_HASHES if isinstance(self.key.spec, RSA | EC) else (None,))
+            if self.key.engine.supports(self.key, self._mechanism(hash, pss), operation="sign")
+        ]
+
+    def _mechanism(self, hash: str | None, pss: bool) -> Mechanism | None:
+        if isinstance(self.key.spec, RSA):
+            return PSS(hash) if pss else PKCS1v15(hash)
+        return ECDSA(hash) if hash else None
