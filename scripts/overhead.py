@@ -19,8 +19,10 @@ from pathlib import Path
 from typing import Any
 
 from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.asymmetric import padding, rsa
+from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.cmac import CMAC
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 import cryptoframe as cf
 import pkcs11
@@ -28,6 +30,10 @@ from cryptoframe_engines._common.softhsm import ThrowawayToken, environment, thr
 from ratios import SLICE_SECONDS, Call, Comparison, loop, main
 
 MESSAGE, BLOCK, IV, SECRET = bytes(32), bytes(8192), bytes(16), bytes(range(16))
+OTHER_SPECS = (
+    *(*map(cf.MLDSA, (44, 65, 87)), *map(cf.MLKEM, (768, 1024))),
+    *(cf.X25519(), cf.Ed448(), cf.EC("secp256k1"), cf.AES(256)),
+)
 
 
 def two_threads(call: Call, pool: ThreadPoolExecutor) -> float:
@@ -84,7 +90,7 @@ def through_python_pkcs11(token: ThrowawayToken, resources: ExitStack) -> list[C
 
 
 def through_c(token: ThrowawayToken, label: str) -> Callable[[int], float]:
-    """The rate of caller 0 or 1. In this process, so that it shares a core with its rival."""
+    """The rate of caller 0 or 1. In this process, so that it shares a core with the other side."""
     source, built = Path(__file__).with_name("sign_loop.c"), token.directory / "sign_loop.so"
     subprocess.run(["cc", "-O2", "-shared", "-fPIC", source, "-ldl", "-o", built], check=True)
     library = ctypes.CDLL(str(built))
@@ -92,6 +98,36 @@ def through_c(token: ThrowawayToken, label: str) -> Callable[[int], float]:
     library.start(os.fsencode(module), token.pin.encode(), label.encode())
     library.signatures_per_second.restype = ctypes.c_double
     return lambda caller: library.signatures_per_second(caller, ctypes.c_double(SLICE_SECONDS))
+
+
+def against_pyca(engine: cf.Engine, spec: cf.KeySpec) -> Iterator[tuple[str, Call, Call]]:
+    """Yield each operation of the spec, through cryptoframe and on pyca's own key."""
+    key: Any = engine.generate_key(spec, extractable=True)
+    if isinstance(spec, cf.AES):
+        aes, mechanism = algorithms.AES(key.export()), cf.CMAC()
+
+        def cmac() -> bytes:
+            mac = CMAC(aes)
+            mac.update(BLOCK)
+            return mac.finalize()
+
+        yield "CMAC 8 KB", partial(key.sign, BLOCK, mechanism), cmac
+        return
+    private: Any = load_pem_private_key(key.export(), None)
+    public, peer, is_ec = key.public_key(), private.public_key(), isinstance(spec, cf.EC)
+    if "sign" in key.usage:
+        signature, ecdsa = key.sign(MESSAGE), [ec.ECDSA(hashes.SHA256())] * is_ec
+        yield "sign", partial(key.sign, MESSAGE), partial(private.sign, MESSAGE, *ecdsa)
+        signed = signature, MESSAGE
+        yield "verify", partial(public.verify, *signed), partial(peer.verify, *signed, *ecdsa)
+    if "exchange" in key.usage:
+        ecdh = [ec.ECDH()] * is_ec
+        yield "exchange", partial(key.exchange, peer), partial(private.exchange, *ecdh, peer)
+    if "decapsulate" in key.usage:
+        yield "encapsulate", public.encapsulate, peer.encapsulate
+        _, ciphertext = peer.encapsulate()
+        decapsulations = (partial(each.decapsulate, ciphertext) for each in (key, private))
+        yield "decapsulate", next(decapsulations), next(decapsulations)
 
 
 def comparisons(resources: ExitStack) -> Iterator[Comparison]:
@@ -124,6 +160,21 @@ def comparisons(resources: ExitStack) -> Iterator[Comparison]:
         partial(two_threads, sign, pool),
         lambda: sum(pool.map(in_c, (0, 1))),
     )
+
+    software = resources.enter_context(cf.open("software"))
+    for other in OTHER_SPECS:
+        for case, call, baseline in against_pyca(software, other):
+            target = 0.8 if isinstance(other, cf.AES) else 0.9
+            rates = partial(loop, call), partial(loop, baseline)
+            yield Comparison(f"software {other} {case} / pyca", target, *rates, 0.2)
+
+    # The difference of the two rates' reciprocals is what the option adds to a call.
+    options: dict[str, Any] = {"call_timeout": 10, "on_event": lambda _: None}
+    for option, value in options.items():
+        engines = resources.enter_context(cf.open("software", **{option: value})), software
+        macs = (partial(each.generate_key(cf.HMACKey(256)).sign, MESSAGE) for each in engines)
+        rates = partial(loop, next(macs)), partial(loop, next(macs))
+        yield Comparison(f"software HMAC with {option} / without", 0, *rates, 0.2)
 
 
 if __name__ == "__main__":

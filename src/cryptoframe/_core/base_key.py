@@ -110,11 +110,11 @@ class Key:
         if not isinstance(engine, KeyOwner):
             raise TypeError(f"engine must be Engine, not {type(engine).__name__}")
         target = engine._backend
-        note(audit=f"to {target.name}")
+        note(engine=self._backend.locate(self._key)[0].name, audit=f"to {target.name}")
         with Call(target.observer, target.name, "import", self._key).running() as arrival:
             arrival.audit = f"from {self._backend.name}"
             made = key_transfer.copy(self._backend, self._key, target, public_only=self._is_public)
-            arrival.engine, arrival.algorithm = target.name, None
+            note(engine=target.locate(made)[0].name, algorithm=None, fallback_reason=None)
             copy: Self = engine._new_key(made)
         note(undo=arrival.undo)
         return copy

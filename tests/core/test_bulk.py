@@ -153,3 +153,41 @@ def test_it_works_after_fork_and_while_python_exits():
         atexit.register(sign)
     """
     assert python(source).stdout.split() == ["True"] * 5
+
+
+@pytest.mark.parametrize("batch_size", [1, 4])
+def test_verify_many_lists_every_bad_signature(software, batch_size):
+    software._backend._batch_size = batch_size
+    messages = [b"%d" % number for number in range(30)]
+    pairs = [(rsa_key().sign(m, padding.PKCS1v15(), hashes.SHA256()), m) for m in messages]
+    public = software.import_key(rsa_key().public_key())
+    assert public.verify_many(iter(pairs), V15) is None
+    assert public.verify_many([]) is None
+    pairs[3], pairs[4], pairs[29] = (b"", b"3"), (b"\xff" * 256, b"4"), (pairs[0][0], b"29")
+    with pytest.raises(cf.InvalidSignature, match="3 of 30") as failure:
+        public.verify_many(pairs, V15)
+    assert failure.value.indexes == [3, 4, 29]
+    assert [(row["count"], row["errors"]) for row in software.stats()] == [(60, 3)]
+    with pytest.raises(TypeError, match="pairs"):
+        public.verify_many([b"ab"])
+
+
+def test_coroutines_that_are_gathered_keep_their_own_results_and_mechanisms(software):
+    software._backend._batch_size = 8
+    key, aes = software.generate_key(cf.MLDSA(44)), software.generate_key(cf.AES(128))
+    public, contexts = key.public_key(), [b"%d" % number for number in range(6)]
+
+    async def main():
+        signing = (key.sign_async(b"m", cf.PureMLDSA(context)) for context in contexts)
+        signatures = await asyncio.gather(*signing)
+        checks = (public.verify_async(each, b"m", cf.PureMLDSA(b"2")) for each in signatures)
+        ciphertext = await aes.encrypt_async(b"m", cf.GCM(aad=b"a"))
+        assert await aes.decrypt_async(ciphertext, cf.GCM(aad=b"a")) == b"m"
+        with pytest.raises(cf.DecryptionFailed):
+            await aes.decrypt_async(ciphertext)
+        return signatures, await asyncio.gather(*checks, return_exceptions=True)
+
+    signatures, outcomes = asyncio.run(main())
+    for signature, context in zip(signatures, contexts, strict=True):
+        public.as_cryptography().verify(signature, b"m", context)
+    assert [each is None for each in outcomes] == [context == b"2" for context in contexts]

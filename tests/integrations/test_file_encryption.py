@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from cryptography.hazmat.primitives import hashes, keywrap
-from cryptography.hazmat.primitives.asymmetric import ec, padding
+from cryptography.hazmat.primitives.asymmetric import ec, mlkem, padding, x25519
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF, HKDFExpand
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
@@ -20,6 +20,8 @@ from support.samples import rsa_key
 MAGIC, CHUNK, TAG = b"cryptoframe-file", 16384, 16
 SECRET = bytes(range(32))
 EC_KEY = ec.derive_private_key(int.from_bytes(SECRET), ec.SECP256R1())
+X25519_KEY = x25519.X25519PrivateKey.from_private_bytes(SECRET)
+KEM_KEY = mlkem.MLKEM768PrivateKey.from_seed_bytes(2 * SECRET)
 CONTENT = hashlib.shake_128().digest(3 * CHUNK + 5)
 
 
@@ -39,6 +41,14 @@ def independently_decrypted(sealed):
         data_key = keywrap.aes_key_unwrap(
             kdf.derive(EC_KEY.exchange(ec.ECDH(), peer)), wrapped[65:]
         )
+    elif method in (8, 9):
+        share, blob = wrapped[:-40], wrapped[-40:]
+        if method == 8:
+            secret = X25519_KEY.exchange(x25519.X25519PublicKey.from_public_bytes(share))
+        else:
+            secret = KEM_KEY.decapsulate(share)
+        kdf = HKDF(hashes.SHA256(), 32, None, MAGIC + share + recipient)
+        data_key = keywrap.aes_key_unwrap(kdf.derive(secret), blob)
     else:
         hash = {3: hashes.SHA1, 5: hashes.SHA256}[method]()
         data_key = rsa_key().decrypt(wrapped, padding.OAEP(padding.MGF1(hash), hash, None))
@@ -188,3 +198,20 @@ def test_what_goes_wrong_is_named(software, folder):
     ):
         with pytest.raises(error, match=message):
             cf.decrypt_file(*arguments, overwrite=True)
+
+
+@pytest.mark.parametrize("private", [X25519_KEY, KEM_KEY], ids=["x25519", "ml-kem"])
+def test_files_to_x25519_and_ml_kem_keys(software, tmp_path, private):
+    key, sealed = software.import_key(private), io.BytesIO()
+    cf.encrypt_file(
+        cf.open("software").import_key(private.public_key()), io.BytesIO(CONTENT), sealed
+    )
+    assert independently_decrypted(sealed.getvalue()) == CONTENT
+    cf.decrypt_file(software, io.BytesIO(sealed.getvalue()), tmp_path / "out")
+    assert (tmp_path / "out").read_bytes() == CONTENT
+    share = sealed.getvalue()[71:103]
+    for other in (bytes(32), share[::-1]):
+        with pytest.raises(cf.DecryptionFailed):
+            cf.decrypt_file(
+                key, io.BytesIO(sealed.getvalue().replace(share, other)), tmp_path / "x"
+            )

@@ -1,0 +1,69 @@
+"""File objects that read and write less than they are asked to."""
+
+import io
+
+import pytest
+
+import cryptoframe as cf
+from cryptoframe._integrations import file_signing
+
+CONTENT = bytes(range(256)) * 400
+
+
+class Raw(io.RawIOBase):
+    """Moves at most `step` bytes a call. With None, it is non-blocking and not ready."""
+
+    def __init__(self, step, content=b""):
+        self.step, self.buffer = step, io.BytesIO(content)
+
+    def write(self, data):
+        return self.step and self.buffer.write(data[: self.step])
+
+    def read(self, size):
+        return self.step and self.buffer.read(min(size, self.step))
+
+
+@pytest.fixture
+def key(software):
+    return software.generate_key(cf.AES(256))
+
+
+def test_short_reads_and_writes_lose_nothing(key, tmp_path):
+    cf.encrypt_file(key, Raw(777, CONTENT), sink := Raw(5000))
+    cf.decrypt_file(key, Raw(3, sink.buffer.getvalue()), tmp_path / "out")
+    assert (tmp_path / "out").read_bytes() == CONTENT
+
+
+def test_a_writer_that_gives_no_count_is_taken_to_write_everything(key, tmp_path):
+    pieces = []
+    cf.encrypt_file(key, io.BytesIO(CONTENT), type("Sink", (), {"write": pieces.append})())
+    cf.decrypt_file(key, io.BytesIO(b"".join(pieces)), tmp_path / "out")
+    assert (tmp_path / "out").read_bytes() == CONTENT
+
+
+def test_a_file_that_cannot_take_or_give_its_bytes_is_an_error(key, tmp_path):
+    with pytest.raises(cf.InvalidInput, match="non-blocking"):
+        cf.encrypt_file(key, io.BytesIO(CONTENT), Raw(None))
+    with pytest.raises(cf.Error, match="took 0 bytes"):
+        cf.encrypt_file(key, io.BytesIO(CONTENT), Raw(0))
+    with pytest.raises(cf.InvalidInput, match="non-blocking"):
+        cf.encrypt_file(key, Raw(None), tmp_path / "out")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_full_disk_shows_even_through_a_buffer(key):
+    full = io.BufferedWriter(io.FileIO("/dev/full", "w"))
+    with pytest.raises(cf.Error, match="No space left"):
+        cf.encrypt_file(key, io.BytesIO(b"short"), full)
+    full.raw.close()
+
+
+def test_ml_dsa_signs_a_file_past_the_limit_for_whole_messages(software, monkeypatch):
+    monkeypatch.setattr(file_signing, "MAX_WHOLE_MESSAGE_BYTES", 1000)
+    key, mechanism = software.generate_key(cf.MLDSA(65)), cf.PureMLDSA(b"files")
+    signature = file_signing.sign_file(key, io.BytesIO(CONTENT).read, mechanism)
+    key.public_key().as_cryptography().verify(signature, CONTENT, b"files")
+    with pytest.raises(cf.InvalidSignature):
+        file_signing.verify_file(key.public_key(), signature, io.BytesIO(CONTENT).read, None)
+    with pytest.raises(cf.InvalidInput, match="limit of 1,000"):
+        file_signing.sign_file(software.generate_key(cf.Ed448()), io.BytesIO(CONTENT).read, None)
