@@ -16,7 +16,9 @@ def wrapping_key(engine: cf.Engine) -> cf.SecretKey:
     with suppress(cf.KeyNotFound):
         return engine.find_key(label=LABEL)
     with suppress(cf.KeyExists):  # another process may have made it just now
-        return engine.generate_key(cf.AES(256), label=LABEL, persistent=True)
+        return engine.generate_key(
+            cf.AES(256), label=LABEL, persistent=True, usage={"encrypt", "decrypt"}
+        )
     return engine.find_key(label=LABEL)
 
 

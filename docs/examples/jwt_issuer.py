@@ -36,7 +36,9 @@ def rotate(engine: cf.Engine) -> None:
     keys = generations(engine)
     newest = max(keys, default=0)
     for number in [newest + 1] if keys else [1, 2]:
-        keys[number] = engine.generate_key(cf.EC("P-256"), label=f"jwt-{number}", persistent=True)
+        keys[number] = engine.generate_key(
+            cf.EC("P-256"), label=f"jwt-{number}", persistent=True, usage={"sign"}
+        )
     for retired in list(keys.values())[:-3]:
         retired.destroy()
 

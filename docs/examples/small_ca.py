@@ -30,7 +30,7 @@ def init(engine: cf.Engine) -> None:
     try:
         key = engine.find_key(label=LABEL)
     except cf.KeyNotFound:
-        key = engine.generate_key(cf.EC("P-384"), label=LABEL, persistent=True)
+        key = engine.generate_key(cf.EC("P-384"), label=LABEL, persistent=True, usage={"sign"})
     root = (
         certificate(NAME, key.public_key().as_cryptography(), days=3650, is_ca=True)
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)

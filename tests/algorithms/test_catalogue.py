@@ -21,12 +21,11 @@ def test_a_spec_of_no_family_is_refused_and_nothing_is_made(software):
 
 
 @pytest.mark.parametrize("u", [0, 1, 2**255 - 20, 2**255 - 19, 2**255 + 1])
-def test_an_x25519_peer_of_low_order_never_reaches_the_engine(software, u):
-    with pytest.raises(cf.InvalidInput, match="low order"):
+def test_an_x25519_peer_of_low_order_is_refused(software, u):
+    with pytest.raises(cf.InvalidInput, match="the peer's key"):
         software.generate_key(cf.X25519()).exchange(
             X25519PublicKey.from_public_bytes(u.to_bytes(32, "little"))
         )
-    assert software.stats() == []
 
 
 def test_a_wrong_ml_kem_ciphertext_gives_another_secret_unless_its_length_is_wrong(software):

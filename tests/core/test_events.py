@@ -120,8 +120,13 @@ def test_an_event_says_who_served_and_why_and_the_member_hears_too():
     assert began <= event.pop("time") <= time.time()
     assert event.pop("seconds") > 0
     assert event == {
-        "engine": "software", "operation": "sign", "algorithm": "rsa4096", "label": "big",
-        "id": b"\1", "count": 1, "error": None,
+        "engine": "software",
+        "operation": "sign",
+        "algorithm": "rsa4096",
+        "label": "big",
+        "id": b"\1",
+        "count": 1,
+        "error": None,
         "fallback_reason": slot.stats()[0]["fallback_reason"],
     }
     assert event["fallback_reason"].startswith("mau: ")

@@ -9,16 +9,6 @@ from .family import Family
 from .pyca_adapter import Adapter
 from .values import KeyPairSpec
 
-_PRIME = 2**255 - 19
-# The u-coordinates of the points of order 8 or less, on the curve and on its twist.
-_LOW_ORDER = {
-    0,
-    1,
-    _PRIME - 1,
-    0x00B8495F16056286FDB1329CEB8D09DA6AC49FF1FAE35616AEB8413B7C7AEBE0,
-    0x57119FD0DD4E22D8868E1C58C45C44045BEF839C55B1D0B1248C50A3BC959C5F,
-}
-
 
 @dataclass(frozen=True, repr=False)
 class X25519(KeyPairSpec):
@@ -35,13 +25,8 @@ class X25519Family(Family[X25519]):
     def group(self, spec: X25519, operation: str) -> str:
         return "ecdh"
 
-    def check_peer(self, spec: X25519, peer: X25519PublicKey) -> None:
-        """Such a peer forces a secret of all zeros, which some tokens would hand back."""
-        if int.from_bytes(peer.public_bytes_raw(), "little") % 2**255 % _PRIME in _LOW_ORDER:
-            raise InvalidInput("the peer's key is a point of low order")
-
     def spec_of(self, public: object) -> X25519 | None:
-        return X25519() if isinstance(public, X25519PublicKey) else None
+        return self.usual_specs[0] if isinstance(public, X25519PublicKey) else None
 
     def adapter_type(self, spec: X25519) -> type[Adapter]:
         return _X25519PrivateKey
@@ -51,7 +36,10 @@ class X25519Family(Family[X25519]):
 
     def ephemeral_exchange(self, peer: X25519PublicKey) -> tuple[bytes, X25519PublicKey]:
         ephemeral = X25519PrivateKey.generate()
-        return ephemeral.exchange(peer), ephemeral.public_key()
+        try:
+            return ephemeral.exchange(peer), ephemeral.public_key()
+        except ValueError:
+            raise InvalidInput("the public key is a point of low order") from None
 
     def encode_ephemeral(self, public: X25519PublicKey) -> bytes:
         return public.public_bytes_raw()

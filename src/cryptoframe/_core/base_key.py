@@ -13,7 +13,7 @@ from .._util.arguments import as_label, of_type
 from . import key_transfer
 from . import operations as ops
 from .backend import AnyBackend
-from .events import Call, note, reported
+from .events import Call, audited, note
 from .key_state import KeyState
 from .routes import AnyRoute, Route
 
@@ -94,13 +94,13 @@ class Key:
         uri = self._backend.uri(self._key)
         return uri.replace(";type=private", ";type=public") if uri and self._pair else uri
 
-    @reported("export", audited=True)
+    @audited("export")
     def export(self) -> bytes:
         """Return the key as it can be imported again. It must be extractable."""
         self._require_usable()
         return of_type(self._backend.export(self._key), bytes, "a secret key's value")
 
-    @reported("copy", audited=True)
+    @audited("copy")
     def copy_to(self, engine: KeyOwner) -> Self:
         """Give another engine this key, with its names, usage and certificates.
 
@@ -119,7 +119,7 @@ class Key:
         note(undo=arrival.undo)
         return copy
 
-    @reported("rename", audited=True)
+    @audited("rename")
     def rename(self, label: str) -> None:
         """Change the label, of both halves of a pair. The id stays."""
         self._require_whole("rename")
@@ -127,7 +127,7 @@ class Key:
         if label != self.label:
             self._backend.rename(self._key, label)
 
-    @reported("destroy", audited=True)
+    @audited("destroy")
     def destroy(self) -> None:
         """Remove the key for good, with its public half and its certificates."""
         self._require_whole("destroy")
@@ -141,7 +141,7 @@ class Key:
         chain = self._backend.chain(self._key)
         return load_chain(chain) if chain else []
 
-    @reported("store_certificates", audited=True)
+    @audited("store_certificates")
     def store_certificates(
         self, chain: Iterable[Certificate | Buffer] | Certificate | Buffer
     ) -> None:

@@ -29,7 +29,7 @@ from ..provider import Prediction
 from . import questions
 from .backend import AnyBackend
 from .base_key import Key, KeyOwner
-from .events import Call, note, reported
+from .events import Call, audited, note, observed_type, reported
 from .key_state import KeyState, KeyTemplate, Material
 from .key_transfer import destroyed_on_error
 from .keys import PrivateKey, PublicKey, SecretKey
@@ -65,6 +65,8 @@ class Engine(KeyOwner):
         self._key_objects: weakref.WeakValueDictionary[int, Key] = weakref.WeakValueDictionary()
         self._digest_routes: dict[str, Route[bytes, bytes, str]] = {}
         self._random_route: Route[bytes, int] | None = None
+        if backend.observer:
+            self.__class__ = observed_type(type(self))
 
     @property
     def name(self) -> str:
@@ -78,7 +80,7 @@ class Engine(KeyOwner):
 
     def supports(
         self,
-        spec: KeySpec | str,
+        spec: KeySpec | Key | str,
         mechanism: Mechanism | None = None,
         *,
         operation: str | None = None,
@@ -86,8 +88,9 @@ class Engine(KeyOwner):
         """Say whether this engine, as it was opened, would do that rather than be `Unsupported`.
 
         `operation` is a method's name, "generate" or "import". Without it, a mechanism is asked
-        about its private-key operation and a bare spec about any use. `spec` may be the name of a
-        hash, to ask about `digest`. If the engine is away and cannot tell, this raises.
+        about its private-key operation and a bare spec about any use. `spec` may be one of this
+        engine's keys, or the name of a hash to ask about `digest`. If the engine is away and cannot
+        tell, this raises.
         """
         return bool(questions.explain(self._backend, spec, mechanism, operation))
 
@@ -100,7 +103,7 @@ class Engine(KeyOwner):
     ) -> Explanation:
         """Say which engine would do that now and why not an earlier one, or why none would.
 
-        The arguments are as for `supports`, and one of this engine's keys may stand for its spec.
+        The arguments are as for `supports`. An outage or a destroyed key is an answer too.
         """
         try:
             return questions.explain(self._backend, spec, mechanism, operation)
@@ -129,21 +132,17 @@ class Engine(KeyOwner):
         return self._backend.predict(request, size, threads)
 
     @overload
-    def generate_key(
-        self, /, spec: SecretKeySpec, **options: Unpack[_KeyArguments]
-    ) -> SecretKey: ...
+    def generate_key(self, spec: SecretKeySpec, **options: Unpack[_KeyArguments]) -> SecretKey: ...
+
+    @overload
+    def generate_key(self, spec: KeyPairSpec, **options: Unpack[_KeyArguments]) -> PrivateKey: ...
 
     @overload
     def generate_key(
-        self, /, spec: KeyPairSpec, **options: Unpack[_KeyArguments]
-    ) -> PrivateKey: ...
-
-    @overload
-    def generate_key(
-        self, /, spec: KeySpec, **options: Unpack[_KeyArguments]
+        self, spec: KeySpec, **options: Unpack[_KeyArguments]
     ) -> PrivateKey | SecretKey: ...
 
-    @reported("generate", audited=True)
+    @audited("generate")
     def generate_key(
         self,
         spec: KeySpec,
@@ -159,7 +158,7 @@ class Engine(KeyOwner):
         options = label, id, persistent, extractable, wrappable, usage
         return self._create(KeyTemplate.from_arguments(of_type(spec, KeySpec, "spec"), *options))
 
-    @reported("import", audited=True)
+    @audited("import")
     def import_key(
         self,
         data: object,
@@ -196,7 +195,7 @@ class Engine(KeyOwner):
                 key._store_chain(chain)
         return key
 
-    @reported("import", audited=True)
+    @audited("import")
     def import_secret(
         self,
         spec: SecretKeySpec,
@@ -297,7 +296,9 @@ class Engine(KeyOwner):
         return self._new_key(self._backend.create(template, material))
 
     def _key_object(self, state: KeyState) -> Key:
-        kind = SecretKey if state.family.secret else PublicKey if state.public_only else PrivateKey
+        kind: type[Key] = PublicKey if state.public_only else PrivateKey
+        kind = SecretKey if state.family.secret else kind
+        kind = observed_type(kind) if self._observer else kind
         return self._key_objects.setdefault(id(state), kind(self, state))
 
 

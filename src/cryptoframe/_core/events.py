@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import logging
 import time
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+from typing import Any, TypeVar, cast
 
 from .._algorithms import key_type
 from .._errors import Error
@@ -119,55 +120,58 @@ def note(**facts: object) -> None:
             setattr(call, name, value)
 
 
-class Observed(Protocol):
-    """An engine or a key."""
+F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 
-    _observer: Observer | None
-
-    def _begin(self, operation: str) -> Call: ...
-
-
-S = TypeVar("S", bound=Observed)
-P = ParamSpec("P")
-R = TypeVar("R")
-Method = Callable[Concatenate[S, P], R]
+_OPERATIONS: dict[object, str] = {}
+_OBSERVED_TYPES: dict[type, type[Any]] = {}
 
 
-def reported(
-    operation: str, *, audited: bool = False
-) -> Callable[[Method[S, P, R]], Method[S, P, R]]:
-    """Make each call of a method one event and, if `audited`, one line of the audit log."""
+def reported(operation: str) -> Callable[[F], F]:
+    """Mark a method whose every call is one event. It stays as it is, so the mark costs nothing."""
 
-    def decorate(method: Method[S, P, R]) -> Method[S, P, R]:
-        @functools.wraps(method)
-        def report(self: S, /, *arguments: P.args, **keywords: P.kwargs) -> R:
-            if self._observer is None and not audited:
-                return method(self, *arguments, **keywords)
-            with self._begin(operation).running() as call:
-                call.audit = "" if audited else None
-                return method(self, *arguments, **keywords)
+    def mark(method: F) -> F:
+        _OPERATIONS[method] = operation
+        return method
 
-        return report
-
-    return decorate
+    return mark
 
 
-def reported_async(
-    operation: str,
-) -> Callable[[Method[S, P, Coroutine[Any, Any, R]]], Method[S, P, Coroutine[Any, Any, R]]]:
-    def decorate(
-        method: Method[S, P, Coroutine[Any, Any, R]],
-    ) -> Method[S, P, Coroutine[Any, Any, R]]:
-        @functools.wraps(method)
-        async def report(self: S, /, *arguments: P.args, **keywords: P.kwargs) -> R:
-            if self._observer is None:
-                return await method(self, *arguments, **keywords)
-            with self._begin(operation).running():
-                return await method(self, *arguments, **keywords)
+def audited(operation: str) -> Callable[[F], F]:
+    """Make every call of a method one event, and one line of the audit log."""
 
-        return report
+    def wrap(method: F) -> F:
+        return cast(F, _reporting(method, operation, audit=""))
 
-    return decorate
+    return wrap
+
+
+def observed_type(kind: type[T]) -> type[T]:
+    """Return the subclass, for engines with `on_event`, in which the marked methods do report."""
+    if kind in _OBSERVED_TYPES:
+        return _OBSERVED_TYPES[kind]
+    methods = {
+        name: _reporting(method, _OPERATIONS[method], audit=None)
+        for name, method in inspect.getmembers(kind, inspect.isfunction)
+        if method in _OPERATIONS
+    }
+    subclass = type(kind.__name__, (kind,), methods | {"__module__": kind.__module__})
+    return _OBSERVED_TYPES.setdefault(kind, subclass)
+
+
+def _reporting(method: Callable[..., Any], operation: str, audit: str | None) -> Callable[..., Any]:
+    """Wrap a method of an engine or a key, whose `_begin` makes a `Call`."""
+
+    def report(self: Any, /, *arguments: object, **keywords: object) -> Any:
+        with self._begin(operation).running() as call:
+            call.audit = audit
+            return method(self, *arguments, **keywords)
+
+    async def report_async(self: Any, /, *arguments: object, **keywords: object) -> Any:
+        with self._begin(operation).running():
+            return await method(self, *arguments, **keywords)
+
+    return functools.wraps(method)(report_async if inspect.iscoroutinefunction(method) else report)
 
 
 def _log(event: Event, detail: str) -> None:

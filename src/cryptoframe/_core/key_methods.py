@@ -11,7 +11,7 @@ from .._util.arguments import MAX_CALL_BYTES, as_bytes
 from . import operations as ops
 from .aes_modes import MAX_CIPHERTEXT_BYTES
 from .base_key import Key
-from .events import current_call, reported, reported_async
+from .events import current_call, reported
 from .routes import Route
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class Signer(Key):
         checked = _counted(self, map(_as_message, messages))
         return route.run_all(checked, route.mechanism_for(mechanism))
 
-    @reported_async("sign")
+    @reported("sign")
     async def sign_async(self, message: Buffer, mechanism: Mechanism | None = None) -> bytes:
         """As `sign`, without blocking asyncio's loop. Calls that overlap fill the engine."""
         data = _as_message(message)
@@ -55,7 +55,8 @@ class Verifier(Key):
     ) -> None:
         """Return None, or raise `InvalidSignature`. A truncated MAC is invalid."""
         route = self._route(ops.VERIFY, mechanism)
-        signature = as_bytes(signature, "signature")
+        if type(signature) is not bytes:
+            signature = as_bytes(signature, "signature")
         route.run(signature, _as_message(message), route.mechanism_for(mechanism))
 
     @reported("verify")
@@ -78,7 +79,7 @@ class Verifier(Key):
             error.indexes = bad
             raise error
 
-    @reported_async("verify")
+    @reported("verify")
     async def verify_async(
         self, signature: Buffer, message: Buffer, mechanism: Mechanism | None = None
     ) -> None:
@@ -99,7 +100,7 @@ class Encrypter(Key):
         route = self._route(ops.ENCRYPT, mechanism)
         return route.run(self._as_plaintext(plaintext, route), route.mechanism_for(mechanism))
 
-    @reported_async("encrypt")
+    @reported("encrypt")
     async def encrypt_async(self, plaintext: Buffer, mechanism: Mechanism | None = None) -> bytes:
         """As `encrypt`, without blocking asyncio's loop."""
         data = as_bytes(plaintext, "plaintext", MAX_CALL_BYTES)
@@ -108,9 +109,10 @@ class Encrypter(Key):
 
     def _as_plaintext(self, plaintext: Buffer, route: Route[bytes, bytes, Any]) -> bytes:
         key = self._key
-        if key.family.secret:
-            return as_bytes(plaintext, "plaintext", MAX_CALL_BYTES)
+        if key.family.secret and type(plaintext) is bytes and len(plaintext) <= MAX_CALL_BYTES:
+            return plaintext
         limit = key.family.plaintext_limit(key.spec, route.mechanism)
+        limit = MAX_CALL_BYTES if limit is None else limit
         return as_bytes(plaintext, f"plaintext for {key.spec}", limit)
 
 
@@ -125,7 +127,7 @@ class Decrypter(Key):
         data = as_bytes(ciphertext, "ciphertext", MAX_CIPHERTEXT_BYTES)
         return route.run(data, route.mechanism_for(mechanism))
 
-    @reported_async("decrypt")
+    @reported("decrypt")
     async def decrypt_async(self, ciphertext: Buffer, mechanism: Mechanism | None = None) -> bytes:
         """As `decrypt`, without blocking asyncio's loop."""
         data = as_bytes(ciphertext, "ciphertext", MAX_CIPHERTEXT_BYTES)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from .._algorithms import family_of, spec_of
+from .._algorithms import family_of
 from .._algorithms.pyca_adapter import is_public_key
 from .._algorithms.values import DIGEST_BYTES, KeySpec, Mechanism, hash_of
 from .._errors import InvalidInput, KeyNotFound, Unsupported
@@ -15,7 +15,7 @@ from .._util.arguments import as_bytes, as_password, of_type
 from . import key_transfer
 from . import operations as ops
 from .base_key import Key
-from .events import note, reported
+from .events import audited, note, observed_type, reported
 from .key_methods import Decrypter, Encrypter, Signer, Verifier
 from .key_state import KeyTemplate
 from .streams import Stream
@@ -41,7 +41,10 @@ class PrivateKey(Signer, Decrypter):
         route = self._route(ops.EXCHANGE)
         peer = _as_public_key(peer_public_key, "peer_public_key", "the peer's key", self.spec)
         self._key.family.check_peer(self.spec, peer)
-        return route.run(peer)
+        secret = route.run(peer)
+        if not any(secret):  # RFC 7748, section 6.1; some tokens do not check
+            raise InvalidInput("the peer's key is a point of low order")
+        return secret
 
     @reported("decapsulate")
     def decapsulate(self, ciphertext: Buffer) -> bytes:
@@ -51,7 +54,7 @@ class PrivateKey(Signer, Decrypter):
         """
         return self._route(ops.DECAPSULATE).run(as_bytes(ciphertext, "ciphertext"))
 
-    @reported("unwrap", audited=True)
+    @audited("unwrap")
     def unwrap(
         self,
         blob: Buffer,
@@ -78,7 +81,9 @@ class PrivateKey(Signer, Decrypter):
             raise KeyNotFound(
                 f"{self!r} has no public half", hint="store its public key or certificate beside it"
             )
-        public = PublicKey(self._engine, self._key)
+        public = (observed_type(PublicKey) if self._observer else PublicKey)(
+            self._engine, self._key
+        )
         public._pair, public._routes = self, self._routes
         return public
 
@@ -90,7 +95,7 @@ class PrivateKey(Signer, Decrypter):
         self._require_usable()
         return self._key.family.adapter_type(self.spec)(self)
 
-    @reported("export", audited=True)
+    @audited("export")
     def export(self, *, password: Buffer | str | None = None) -> bytes:
         """Return an extractable key as PKCS#8 PEM, encrypted if there is a password."""
         from .._formats import keys
@@ -121,7 +126,7 @@ class PublicKey(Verifier, Encrypter):
         """Return a new shared secret, and the ciphertext that takes it to the private key."""
         return self._route(ops.ENCAPSULATE).run()
 
-    @reported("wrap", audited=True)
+    @audited("wrap")
     def wrap(self, key: SecretKey, mechanism: Mechanism | None = None) -> bytes:
         """Encrypt a wrappable secret key with RSA-OAEP, on the secret key's own engine."""
         _note_wrapping(self, key)
@@ -165,7 +170,7 @@ class SecretKey(Signer, Verifier, Encrypter, Decrypter):
         """Return a stream for `decrypt`. With GCM, all plaintext comes from `finalize`."""
         return self._open_stream(ops.DECRYPTOR, mechanism)
 
-    @reported("wrap", audited=True)
+    @audited("wrap")
     def wrap(self, key: SecretKey | PrivateKey) -> bytes:
         """Encrypt a wrappable key of the same engine.
 
@@ -176,7 +181,7 @@ class SecretKey(Signer, Verifier, Encrypter, Decrypter):
             raise InvalidInput(f"{key!r} belongs to another engine than the key that wraps it")
         return key_transfer.wrap(self._backend, self._key, key._key)
 
-    @reported("unwrap", audited=True)
+    @audited("unwrap")
     def unwrap(
         self,
         blob: Buffer,
@@ -239,17 +244,19 @@ def _as_digest(digest: Buffer, mechanism: Mechanism | None) -> bytes:
 
 
 def _as_public_key(key: Any, argument: str, described: str, expected: KeySpec) -> PublicKeyTypes:
+    spec: object
     if isinstance(key, PublicKey):
-        spec: object = key.spec
-        key = key._pyca()
-    elif not is_public_key(key):
-        raise TypeError(f"{argument} must be a public key, not {type(key).__name__}")
+        spec, key = key.spec, key._pyca()
     else:
         try:
-            spec = family_of(expected).spec_of(key) or spec_of(key)
+            spec = family_of(expected).spec_of(key)
         except (Unsupported, InvalidInput):
-            spec = "of another kind"
+            spec = None
+    if spec is None and not is_public_key(key):
+        raise TypeError(f"{argument} must be a public key, not {type(key).__name__}")
     if spec != expected:
-        raise InvalidInput(f"{described} is {spec}, and this one is {expected}")
+        raise InvalidInput(
+            f"{described} is {spec or 'of another kind'}, and this one is {expected}"
+        )
     public: PublicKeyTypes = key
     return public

@@ -45,7 +45,8 @@ class Stream:
         cipher = self._cipher
         if cipher is None or self._backend.closed or self._key.destroyed:
             self._refuse()
-        data = as_bytes(data, "data", MAX_CALL_BYTES)
+        if type(data) is not bytes or len(data) > MAX_CALL_BYTES:
+            data = as_bytes(data, "data", MAX_CALL_BYTES)
         start = perf_counter()
         try:
             output = cipher.update(data)

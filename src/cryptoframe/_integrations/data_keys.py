@@ -105,8 +105,7 @@ def _share_secret(public: PublicKey) -> tuple[bytes, bytes]:
         public._pair._route(ops.BY_METHOD["decapsulate" if is_kem else "exchange"])
     if is_kem:
         return public.encapsulate()
-    family.check_peer(public.spec, recipient := public.as_cryptography())
-    secret, ephemeral = family.ephemeral_exchange(recipient)
+    secret, ephemeral = family.ephemeral_exchange(public.as_cryptography())
     return secret, family.encode_ephemeral(ephemeral)
 
 
