@@ -41,7 +41,7 @@ def our_threads():
     [
         ("sign", lambda mac, aes: mac.sign(b"m")),
         ("sign", lambda mac, aes: mac.verify(b"tag", b"m")),
-        ("sign", lambda mac, aes: mac.sign_many([b"m"] * 9)),
+        ("sign", lambda mac, aes: mac.engine.generate_key(cf.Ed25519()).sign_many([b"m"] * 9)),
         ("sign", lambda mac, aes: asyncio.run(mac.sign_async(b"m"))),
         ("sign", lambda mac, aes: asyncio.run(mac.verify_async(b"tag", b"m"))),
         ("encrypt", lambda mac, aes: asyncio.run(aes.encrypt_async(b"m"))),

@@ -55,6 +55,9 @@ class Device:
                 key.value = raw
                 return device.call("import", key)
 
+            def generate_key(self, spec, options):
+                return self.import_secret(spec, b"", options)
+
             def find_keys(self, label, id):
                 return device.call("find", [])
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from .._algorithms.values import Mechanism
@@ -11,7 +10,7 @@ from .._util.arguments import MAX_CALL_BYTES, as_bytes
 from . import operations as ops
 from .aes_modes import MAX_CIPHERTEXT_BYTES
 from .base_key import Key
-from .events import current_call, reported
+from .events import reported
 from .routes import Route
 
 if TYPE_CHECKING:
@@ -23,27 +22,12 @@ class Signer(Key):
     def sign(self, message: Buffer, mechanism: Mechanism | None = None) -> bytes:
         """Return a signature or MAC that every engine, and OpenSSL, accepts."""
         route = self._route(ops.SIGN, mechanism)
-        return route.run(_as_message(message), route.mechanism_for(mechanism))
-
-    @reported("sign")
-    def sign_many(
-        self, messages: Iterable[Buffer], mechanism: Mechanism | None = None
-    ) -> list[bytes]:
-        """Return the signatures in order, made with as many in flight as the engine needs.
-
-        `messages` is read a little at a time, by the calling thread. The first error ends the job.
-        """
-        route = self._route(ops.SIGN_MANY, mechanism)
-        if isinstance(messages, str | bytes | bytearray | memoryview):
-            raise TypeError("messages must be several, as in a list; sign() takes a single one")
-        # Each is copied as it is read, since a generator may fill one buffer again and again.
-        checked = _counted(self, map(_as_message, messages))
-        return route.run_all(checked, route.mechanism_for(mechanism))
+        return route.run(as_message(message), route.mechanism_for(mechanism))
 
     @reported("sign")
     async def sign_async(self, message: Buffer, mechanism: Mechanism | None = None) -> bytes:
         """As `sign`, without blocking asyncio's loop. Calls that overlap fill the engine."""
-        data = _as_message(message)
+        data = as_message(message)
         route = await self._route_async(ops.SIGN_MANY, mechanism)
         return await self._backend.async_calls.batched(route, data, route.mechanism_for(mechanism))
 
@@ -57,34 +41,14 @@ class Verifier(Key):
         route = self._route(ops.VERIFY, mechanism)
         if type(signature) is not bytes:
             signature = as_bytes(signature, "signature")
-        route.run(signature, _as_message(message), route.mechanism_for(mechanism))
-
-    @reported("verify")
-    def verify_many(
-        self, pairs: Iterable[tuple[Buffer, Buffer]], mechanism: Mechanism | None = None
-    ) -> None:
-        """Verify every `(signature, message)`, as `sign_many` signs.
-
-        If any is bad, this raises `InvalidSignature`, whose `indexes` lists all the bad ones.
-        """
-        route = self._route(ops.VERIFY_MANY, mechanism)
-        checked = _counted(self, map(_as_signed_message, pairs))
-        valid = route.run_all(checked, route.mechanism_for(mechanism))
-        if not all(valid):
-            bad = [index for index, is_valid in enumerate(valid) if not is_valid]
-            error = InvalidSignature(
-                f"{self._backend.name}: {len(bad)} of {len(valid)} signatures do not match this"
-                f" key, their messages and the mechanism; the first is at index {bad[0]}"
-            )
-            error.indexes = bad
-            raise error
+        route.run(signature, as_message(message), route.mechanism_for(mechanism))
 
     @reported("verify")
     async def verify_async(
         self, signature: Buffer, message: Buffer, mechanism: Mechanism | None = None
     ) -> None:
         """As `verify`, without blocking asyncio's loop."""
-        pair = _as_signed_message((signature, message))
+        pair = as_signed_message((signature, message))
         route = await self._route_async(ops.VERIFY_MANY, mechanism)
         if not await self._backend.async_calls.batched(route, pair, route.mechanism_for(mechanism)):
             raise self._backend.translate("verify", InvalidSignature())
@@ -134,26 +98,13 @@ class Decrypter(Key):
         return await self._run_async(ops.DECRYPT, data, mechanism)
 
 
-def _as_message(message: Buffer) -> bytes:
+def as_message(message: Buffer) -> bytes:
     if type(message) is bytes and len(message) <= MAX_CALL_BYTES:
         return message
     return as_bytes(message, "message", MAX_CALL_BYTES)
 
 
-def _as_signed_message(pair: tuple[Buffer, Buffer]) -> ops.SignedMessage:
+def as_signed_message(pair: tuple[Buffer, Buffer]) -> ops.SignedMessage:
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise TypeError("pairs must hold (signature, message) pairs")
-    return as_bytes(pair[0], "signature"), _as_message(pair[1])
-
-
-def _counted(key: Key, items: Iterator[Any]) -> Iterator[Any]:
-    """Count the items into the call's event, if there is to be one."""
-    if key._observer is None or not (call := current_call.get()):
-        return items
-
-    def count() -> Iterator[Any]:
-        for call.count, item in enumerate(items, 1):
-            yield item
-
-    call.count = 0
-    return count()
+    return as_bytes(pair[0], "signature"), as_message(pair[1])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
@@ -10,13 +10,13 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from .._algorithms import family_of
 from .._algorithms.pyca_adapter import is_public_key
 from .._algorithms.values import DIGEST_BYTES, KeySpec, Mechanism, hash_of
-from .._errors import InvalidInput, KeyNotFound, Unsupported
+from .._errors import InvalidInput, InvalidSignature, KeyNotFound, Unsupported
 from .._util.arguments import as_bytes, as_password, of_type
 from . import key_transfer
 from . import operations as ops
 from .base_key import Key
-from .events import audited, note, observed_type, reported
-from .key_methods import Decrypter, Encrypter, Signer, Verifier
+from .events import audited, current_call, note, observed_type, reported
+from .key_methods import Decrypter, Encrypter, Signer, Verifier, as_message, as_signed_message
 from .key_state import KeyTemplate
 from .streams import Stream
 
@@ -34,6 +34,21 @@ class PrivateKey(Signer, Decrypter):
         ops.require_digests(self.spec, "sign")
         route = self._route(ops.SIGN_DIGEST, mechanism)
         return route.run(_as_digest(digest, route.mechanism), route.mechanism)
+
+    @reported("sign")
+    def sign_many(
+        self, messages: Iterable[Buffer], mechanism: Mechanism | None = None
+    ) -> list[bytes]:
+        """Return the signatures in order, made with as many in flight as the engine needs.
+
+        `messages` is read a little at a time, by the calling thread. The first error ends the job.
+        """
+        route = self._route(ops.SIGN_MANY, mechanism)
+        if isinstance(messages, str | bytes | bytearray | memoryview):
+            raise TypeError("messages must be several, as in a list; sign() takes a single one")
+        # Each is copied as it is read, since a generator may fill one buffer again and again.
+        checked = _counted(self, map(as_message, messages))
+        return route.run_all(checked, route.mechanism_for(mechanism))
 
     @reported("exchange")
     def exchange(self, peer_public_key: PublicKey | PublicKeyTypes) -> bytes:
@@ -120,6 +135,26 @@ class PublicKey(Verifier, Encrypter):
         route = self._route(ops.VERIFY_DIGEST, mechanism)
         signature = as_bytes(signature, "signature")
         route.run(signature, _as_digest(digest, route.mechanism), route.mechanism)
+
+    @reported("verify")
+    def verify_many(
+        self, pairs: Iterable[tuple[Buffer, Buffer]], mechanism: Mechanism | None = None
+    ) -> None:
+        """Verify every `(signature, message)`, as `sign_many` signs.
+
+        If any is bad, this raises `InvalidSignature`, whose `indexes` lists all the bad ones.
+        """
+        route = self._route(ops.VERIFY_MANY, mechanism)
+        checked = _counted(self, map(as_signed_message, pairs))
+        valid = route.run_all(checked, route.mechanism_for(mechanism))
+        if not all(valid):
+            bad = [index for index, is_valid in enumerate(valid) if not is_valid]
+            error = InvalidSignature(
+                f"{self._backend.name}: {len(bad)} of {len(valid)} signatures do not match this"
+                f" key, their messages and the mechanism; the first is at index {bad[0]}"
+            )
+            error.indexes = bad
+            raise error
 
     @reported("encapsulate")
     def encapsulate(self) -> tuple[bytes, bytes]:
@@ -215,6 +250,19 @@ class SecretKey(Signer, Verifier, Encrypter, Decrypter):
             stream: Stream = route.run(route.mechanism_for(mechanism))
             stream._belong_to(self._backend, self._key, call)
             return stream
+
+
+def _counted(key: Key, items: Iterator[Any]) -> Iterator[Any]:
+    """Count the items into the call's event, if there is to be one."""
+    if key._observer is None or not (call := current_call.get()):
+        return items
+
+    def count() -> Iterator[Any]:
+        for call.count, item in enumerate(items, 1):
+            yield item
+
+    call.count = 0
+    return count()
 
 
 def _note_wrapping(wrapping: Key, key: Key) -> None:

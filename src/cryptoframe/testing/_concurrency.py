@@ -42,7 +42,7 @@ class ConcurrencyContract(ContractBase):
             self.check(any_key, output, message)
 
     def test_signs_many_in_order(self, any_key: Any) -> None:
-        if isinstance(any_key.spec, cf.AES):  # the first required mechanism does not sign
+        if not isinstance(any_key, cf.PrivateKey):
             self._record_refusal()
             return
         signatures = any_key.sign_many(_MESSAGES, self.required[0][1])
