@@ -1,5 +1,6 @@
 """The configuration file."""
 
+import itertools
 import textwrap
 
 import pytest
@@ -122,3 +123,19 @@ def test_a_mistake_names_the_key_at_fault(configure, content, message):
         cf.open("x")
     assert "s3cret" not in str(failure.value)
     assert "1234" not in str(failure.value).partition("config.toml")[2]
+
+
+@pytest.mark.parametrize(
+    ("levels", "width", "message"), [(2000, 1, "more than 16 deep"), (15, 9, "1,024 engines")]
+)
+def test_metaslots_that_nest_or_multiply_past_the_limits(
+    tmp_path, monkeypatch, levels, width, message
+):
+    names = [f"m{level}" for level in range(levels)] + ["software"]
+    tables = (f"[metaslots.{a}]\nengines = {[b] * width}" for a, b in itertools.pairwise(names))
+    (file := tmp_path / "config.toml").write_text("\n".join(tables))
+    monkeypatch.setenv("CRYPTOFRAME_CONFIG", str(file))
+    with pytest.raises(cf.InvalidInput, match=message):
+        cf.open("m0")
+    with pytest.raises(cf.InvalidInput, match="more than 16 deep"):
+        cf.open("metaslot:engines=" * 3000 + "software")

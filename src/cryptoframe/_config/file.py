@@ -7,7 +7,7 @@ import json
 import os
 import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn
@@ -17,12 +17,13 @@ from .._errors import InvalidInput
 from .._metaslot.policies import POLICIES
 from .._util.text import read_text
 from . import registry, specs
-from .specs import CALLBACKS, COMMON_OPTIONS, METASLOT, NAME, SECRET, Spec
+from .specs import CALLBACKS, COMMON_OPTIONS, MAX_NESTING, METASLOT, NAME, SECRET, Spec
 
 FORMAT = 1
 VARIABLE = "CRYPTOFRAME_CONFIG"
 SYSTEM_FILE = Path("/etc/cryptoframe/config.toml")
 _MAX_BYTES = 1 << 20
+_MAX_MEMBERS = 1024
 _LISTS = ("allow_mechanisms", "deny_mechanisms")
 _METASLOT_KEYS = ("engines", "policy", "fallback", *COMMON_OPTIONS)
 
@@ -95,6 +96,7 @@ class _Reader:
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._sizes: dict[tuple[str, int], int] = {}
 
     def read(self) -> Config:
         document = self._document()
@@ -114,11 +116,12 @@ class _Reader:
                 if name in installed or name in found:
                     self._fail(key, f"there is already an engine named {name}; choose another name")
                 found[name] = read(key, value)
+        known = dict.fromkeys([*installed, *found])
         for name in found:
-            self._check_members(found, [*installed, *found], [name])
+            self._count_members(found, known, [name])
         default = document.get("default")
         if default is not None:
-            self._check_name("default", default, [*installed, *found])
+            self._check_name("default", default, known)
         return Config(self._path, default, found)
 
     def _document(self) -> dict[str, Any]:
@@ -170,16 +173,28 @@ class _Reader:
             return self._typed(key, value, str)
         return str(value).lower()
 
-    def _check_members(self, found: dict[str, Entry], known: list[str], trail: list[str]) -> None:
-        entry = found.get(trail[-1])
-        for spec in entry.written["engines"] if entry and entry.kind == METASLOT else ():
-            key = f"metaslots.{trail[-1]}.engines"
+    def _count_members(
+        self, found: dict[str, Entry], known: Collection[str], trail: list[str]
+    ) -> int:
+        """Check the metaslot at the end of `trail`, and return how many engines it would open."""
+        entry, key = found.get(trail[-1]), f"metaslots.{trail[-1]}.engines"
+        if not (entry and entry.kind == METASLOT):
+            return 1
+        if len(trail) > MAX_NESTING:
+            self._fail(key, f"metaslots are nested more than {MAX_NESTING} deep")
+        if count := self._sizes.get((trail[-1], len(trail)), 0):
+            return count
+        for spec in entry.written["engines"]:
             member = self._check_name(key, spec, known)
             if member in trail:
                 self._fail(key, f"it contains itself: {' > '.join([*trail, member])}")
-            self._check_members(found, known, [*trail, member])
+            count += self._count_members(found, known, [*trail, member])
+            if count > _MAX_MEMBERS:
+                self._fail(key, f"it comes to more than {_MAX_MEMBERS:,} engines")
+        self._sizes[trail[-1], len(trail)] = count
+        return count
 
-    def _check_name(self, key: str, spec: object, known: list[str]) -> str:
+    def _check_name(self, key: str, spec: object, known: Collection[str]) -> str:
         parsed = self._parse(key, spec)
         name, options = parsed.name, parsed.options
         if name not in known:
@@ -224,6 +239,6 @@ def _is_relative_path(key: str, value: object, paths: Iterable[str]) -> bool:
     return (key in paths and is_plain) or value.startswith(("./", "../"))
 
 
-def _suggestion(name: str, known: list[str]) -> str:
+def _suggestion(name: str, known: Collection[str]) -> str:
     close = difflib.get_close_matches(name, known, 1)
     return f"; did you mean {close[0]}?" if close else f"; there are {', '.join(known)}"

@@ -22,6 +22,8 @@ COMMON_OPTIONS = ("allow_weak", "allow_mechanisms", "deny_mechanisms", "call_tim
 CALLBACKS = ("ask_secret", "on_event")
 """The options that only a program can give."""
 METASLOT = "metaslot"
+MAX_NESTING = 16
+"""How deep metaslots may be inside one another, in a spec or the configuration file."""
 
 _URI_SCHEME = "pkcs11"
 _MAX_SPEC_CHARACTERS = 1 << 16
@@ -57,6 +59,8 @@ def parse(text: str) -> Spec:
         raise InvalidInput("an engine's spec is written name or name:key=value;key=value")
     if len(text) > _MAX_SPEC_CHARACTERS:
         raise InvalidInput(f"the spec is over the limit of {_MAX_SPEC_CHARACTERS:,} characters")
+    if text.count(METASLOT + ":") > MAX_NESTING:
+        raise InvalidInput(f"the spec's metaslots are nested more than {MAX_NESTING} deep")
     if is_uri := name.lower() == _URI_SCHEME:  # RFC 7512's names are not case-sensitive
         name = _URI_SCHEME
     path, _, query = rest.partition("?")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 from .._algorithms.values import Mechanism
+from .._errors import Timeout
 from .._util.fork import reset_after_fork
 from .._util.threads import ThreadPool
 from .bulk import BulkRoute
@@ -26,8 +27,8 @@ R = TypeVar("R")
 class AsyncCalls:
     """One engine's calls from coroutines. A call that is cancelled before it starts never runs."""
 
-    def __init__(self, workers: ThreadPool, deadline: Deadline | None) -> None:
-        self._workers, self._deadline = workers, deadline
+    def __init__(self, engine: str, workers: ThreadPool, deadline: Deadline | None) -> None:
+        self._engine, self._workers, self._deadline = engine, workers, deadline
         self.reset()
         reset_after_fork(self)
 
@@ -55,7 +56,8 @@ class AsyncCalls:
         if not (deadline := self._deadline):
             return await future
         # The wait for a free thread counts too.
-        timer = loop.call_later(deadline.seconds, _settle, future, None, deadline.timeout())
+        timeout = Timeout(f"{self._engine}: {deadline.timeout()}")
+        timer = loop.call_later(deadline.seconds, _settle, future, None, timeout)
         try:
             return await future
         finally:

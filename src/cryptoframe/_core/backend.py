@@ -62,7 +62,7 @@ class Backend(ABC, Generic[K]):
         self.closed = False
         self.statistics = Statistics()
         self.workers = ThreadPool(concurrency)
-        self.async_calls = AsyncCalls(self.workers, self.deadline)
+        self.async_calls = AsyncCalls(name, self.workers, self.deadline)
 
     # Operations
 

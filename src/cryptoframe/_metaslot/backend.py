@@ -203,8 +203,9 @@ class MetaslotBackend(Backend[ReplicatedKey]):
 
     def _release(self) -> None:
         try:
-            for key, member in list(self._temporary.items()):
-                if not (member.outage and member.outage.timed_out):
+            for reference in self._temporary.keyrefs():
+                member = self._temporary.get(key) if (key := reference()) else None
+                if key and member and not (member.outage and member.outage.timed_out):
                     with suppress(Error):
                         _destroy(member, key)
         finally:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from time import monotonic
@@ -48,6 +48,7 @@ class Outage:
     cause: str
     timed_out: bool
     backoff: float
+    noted: float
     until: float
     """When the member is to be probed."""
 
@@ -149,47 +150,49 @@ class Member:
     # Health
 
     def note_outage(self, error: Error) -> None:
-        backoff = outage.backoff if (outage := self.outage) else _MIN_BACKOFF_SECONDS
-        timed_out = isinstance(error, Timeout)
-        if timed_out:
-            backoff = max(backoff, _MAX_BACKOFF_SECONDS)
-        self.outage = Outage(reason_of(error), timed_out, backoff, monotonic() + backoff)
+        now, timed_out = monotonic(), isinstance(error, Timeout)
+        backoff = earlier.backoff if (earlier := self.outage) else _MIN_BACKOFF_SECONDS
+        backoff = (max if timed_out else min)(backoff, _MAX_BACKOFF_SECONDS)
+        self.outage = Outage(reason_of(error), timed_out, backoff, now, now + backoff)
 
     def is_due_for_probe(self) -> bool:
         if not (outage := self.outage):
             return False
         if outage.timed_out and not self._has_stuck_calls():
-            return monotonic() >= outage.until - outage.backoff + _MAX_BACKOFF_SECONDS
+            return monotonic() >= outage.noted + _MAX_BACKOFF_SECONDS
         return monotonic() >= outage.until
 
-    def begin_probe(self) -> None:
-        """Have the other callers go on passing the member over while one tries it."""
-        if outage := self.outage:
-            limit = _MAX_HUNG_BACKOFF_SECONDS if outage.timed_out else _MAX_BACKOFF_SECONDS
-            outage.backoff = min(2 * outage.backoff, limit)
+    def probe(self, call: Callable[[], R]) -> R:
+        """Make a call that ends the outage if it is answered. Other callers stay away meanwhile."""
+        if not (outage := self.outage):
+            return call()
+        try:
             outage.until = monotonic() + _PROBE_SECONDS
+            result = call()
+        except EngineUnavailable:
+            outage.backoff = min(2 * outage.backoff, _MAX_HUNG_BACKOFF_SECONDS)
+            raise
+        except Error:  # a refusal is an answer too
+            self.outage = None
+            raise
+        finally:
+            outage.until = monotonic() + outage.backoff
+        self.outage = None
+        return result
 
-    def probe_in_background(self, call: Callable[[], object]) -> None:
+    def probe_in_background(self, probe: Callable[[], None]) -> None:
         """Try a member that timed out, without making a caller wait for it again."""
         probing = self._probing
 
-        def probe() -> None:
-            if not probing.acquire(blocking=False):
-                return
-            try:
-                self.begin_probe()
-                with suppress(Exception):  # any other error is an answer too
-                    try:
-                        call()
-                    except EngineUnavailable as error:
-                        self.note_outage(error)
-                        return
-                self.outage = None
-            finally:
-                probing.release()
+        def run_alone() -> None:
+            if probing.acquire(blocking=False):
+                try:
+                    probe()
+                finally:
+                    probing.release()
 
         if not probing.locked():
-            start_thread(probe)
+            start_thread(run_alone)
 
     def _has_stuck_calls(self) -> bool:
         deadline = self._deadline or (self.engine and self.engine._backend.deadline)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -147,22 +148,18 @@ class Router(Route[R, *Args]):
                 last_resorts.append(member)
                 continue
             skipped.pop(member, None)
+            outage = member.outage
             try:
                 route = self._route(member, reason := self._reason(member, skipped, skip_reason))
                 self._log_fallback(member, reason, chosen=not skipped and bool(skip_reason))
-                outage = member.outage
-                result = (attempt or self._attempt)(member, route, arguments)
+                call = attempt or self._attempt
+                if outage:
+                    return member.probe(partial(call, member, route, arguments))
+                return call(member, route, arguments)
             except NotOnMember:
-                member.outage = None
+                continue
             except FAILOVER_ERRORS as error:
                 skipped = self._after_failure(skipped, member, error)
-            except Error:
-                member.outage = None  # it did answer
-                raise
-            else:
-                if outage:
-                    member.outage = None
-                return result
         raise self._failure(skipped)
 
     def _why_out(self, member: Member) -> str | None:
@@ -184,12 +181,16 @@ class Router(Route[R, *Args]):
             if self._request.repeatable:
                 member.probe_in_background(partial(self._repeat, member, arguments))
             return False
-        member.begin_probe()
         self._lost_until = {each: at for each, at in self._lost_until.items() if each is not member}
         return True
 
     def _repeat(self, member: Member, arguments: tuple[*Args]) -> None:
-        self._route(member, self._reason(member, {})).run(*arguments)
+        with suppress(NotOnMember, Error):
+            try:
+                route = self._route(member, self._reason(member, {}))
+                member.probe(partial(route.run, *arguments))
+            except EngineUnavailable as error:
+                member.note_outage(error)
 
     def _after_failure(self, skipped: Skipped, member: Member, error: Error) -> Skipped:
         if not self._members.fallback:
@@ -197,7 +198,6 @@ class Router(Route[R, *Args]):
         if isinstance(error, EngineUnavailable):
             member.note_outage(error)
             return skipped | {member: _UNAVAILABLE}
-        member.outage = None
         if isinstance(error, KeyNotFound):
             self._lost_until = self._lost_until | {member: monotonic() + _LOST_KEY_RETRY_SECONDS}
             return skipped | {member: _LOST}
