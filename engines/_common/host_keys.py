@@ -56,11 +56,12 @@ def to_spki(key: Any) -> bytes:
     return bytes(key.public_bytes(serialization.Encoding.DER, spki))
 
 
-def from_pkcs8(der: bytes, *, validate: bool = True) -> Any:
+def from_pkcs8(der: bytes) -> Any:
+    """Load a key that this library encoded. Its RSA primes are not tested again, which is slow."""
     ignore_deprecation()
     try:
         return serialization.load_der_private_key(
-            der, None, unsafe_skip_rsa_key_validation=not validate
+            der, None, unsafe_skip_rsa_key_validation=True
         )
     except UnsupportedAlgorithm as error:
         raise cf.Unsupported(str(error)) from None

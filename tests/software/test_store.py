@@ -1,11 +1,15 @@
 """The key store."""
 
+import errno
 import json
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
+from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 import cryptoframe as cf
@@ -16,6 +20,7 @@ from support.samples import rsa_key
 
 PASSWORD = "pässword"
 SPECS = [cf.DSA(512), cf.EC("P-521"), cf.Ed25519(), cf.DH("ffdhe2048"), cf.AES(192), cf.HMACKey(40)]
+SPECS += [cf.X25519(), cf.Ed448(), cf.EC("secp256k1"), cf.MLDSA(87), cf.MLKEM(768)]
 
 
 @pytest.fixture
@@ -33,6 +38,19 @@ def labels(folder):
 
 def add(engine, label):
     return engine.generate_key(cf.Ed25519(), label=label, persistent=True)
+
+
+def certificate(key, name="k"):
+    subject, now = x509.Name.from_rfc4514_string(f"CN={name}"), datetime.now(UTC)
+    builder = x509.CertificateBuilder(
+        subject, subject, key.public_key().as_cryptography(), 1, now, now
+    )
+    return builder.sign(key.as_cryptography(), None)
+
+
+def in_another_process(folder, statements):
+    opening = "import sys, cryptoframe as cf; engine = cf.open('software', dir=sys.argv[1])"
+    return python(f"{opening}\n{statements}", folder).stdout
 
 
 @pytest.mark.parametrize("password", [None, PASSWORD])
@@ -164,17 +182,110 @@ def test_an_old_object_neither_works_nor_destroys_its_successor(folder):
     assert labels(folder) == ["k"]
 
 
-def test_of_processes_that_race_for_a_label_one_wins(folder):
+def test_restrictions_are_stored_as_fields_that_the_first_release_refuses(folder):
+    engine = store(folder)
+    for label, options in {
+        "plain": {"extractable": True, "wrappable": True},
+        "narrow": {"usage": {"sign"}},
+        "wrappable": {"wrappable": True},
+    }.items():
+        key = engine.generate_key(cf.AES(128), label=label, persistent=True, **options)
+        key.rename(f"{label}.")
+    fields = [json.loads(file.read_text().partition("\n")[0]) for file in folder.glob("*.pem")]
+    assert {
+        each["label"]: each.keys() - {"label", "id", "kind", "extractable"} for each in fields
+    } == {
+        "plain.": set(),
+        "narrow.": {"usage"},
+        "wrappable.": {"wrappable"},
+    }
+    listing = "for k in engine.keys(): print(k.label, len(k.usage), k.wrappable, k.extractable)"
+    assert sorted(in_another_process(folder, listing).splitlines()) == [
+        "narrow. 1 False False",
+        "plain. 5 True True",
+        "wrappable. 5 True False",
+    ]
+
+
+def test_a_rename_keeps_the_key_and_reaches_every_process(folder):
+    key, _ = add(engine := store(folder), "old"), add(engine, "taken")
+    key.store_certificates(chain := [certificate(key)])
+    with pytest.raises(cf.KeyExists):
+        key.rename("taken")
+    key.rename("old")
+    in_another_process(folder, "engine.find_key(label='old').rename('new')")
+    found = engine.find_key(label="new")
+    assert (found.id, found.certificates(), labels(folder)) == (key.id, chain, ["new", "taken"])
+    in_another_process(folder, "engine.find_key(label='new').destroy()")
+    for revive in (lambda: key.rename("back"), lambda: key.store_certificates(chain)):
+        with pytest.raises(cf.KeyNotFound):
+            revive()
+    assert (labels(folder), engine.certificates()) == (["taken"], [])
+
+
+def test_a_chain_follows_the_key_in_its_file(folder):
+    key = add(engine := store(folder, password=PASSWORD), "k")
+    [file] = folder.glob("*.pem")
+    bare, chain = file.read_bytes(), [certificate(key), certificate(add(engine, "ca"), "ca")]
+    key.store_certificates(chain)
+    whole = file.read_bytes()
+    assert whole.startswith(bare)
+    assert openssl("x509", "-in", file) == chain[0].public_bytes(Encoding.PEM)
+    assert engine.certificates() == [each.public_bytes(Encoding.DER) for each in chain]
+    assert cf.open().import_key(whole, password=PASSWORD, certificates=True).certificates() == chain
+    file.write_bytes(whole.replace(b"\n", b"\r\n"))
+    assert key.certificates() == chain
+    leaf, issuer = (each.public_bytes(Encoding.PEM) for each in chain)
+    for altered in (whole.removesuffix(issuer), whole.replace(issuer, leaf), whole[:-40] + b"\xff"):
+        file.write_bytes(altered)
+        assert engine.find_key(label="k").sign(b"m")
+        with pytest.raises(cf.Error, match="damaged or altered"):
+            key.certificates()
+    key.store_certificates([])
+    assert (file.read_bytes(), key.certificates()) == (bare, [])
+
+
+def test_a_full_disk_is_a_clear_error_and_loses_nothing(folder, monkeypatch):
+    key = add(engine := store(folder), "k")
+    before = {file: file.read_bytes() for file in folder.iterdir()}
+
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(os, "fsync", full)
+    for change in (
+        lambda: add(engine, "other"),
+        lambda: key.rename("other"),
+        lambda: key.store_certificates([certificate(key)]),
+    ):
+        with pytest.raises(cf.Error, match=f"cannot write {folder}.*No space left") as failure:
+            change()
+        assert type(failure.value) is cf.Error
+    assert (key.label, {file: file.read_bytes() for file in folder.iterdir()}) == ("k", before)
+
+
+def test_processes_that_find_or_create_get_one_whole_key(folder):
     source = """
-        import contextlib, sys, cryptoframe as cf
+        import sys, cryptoframe as cf
         engine = cf.open("software", dir=sys.argv[1])
-        for number in range(40):
-            with contextlib.suppress(cf.KeyExists):
-                print(engine.generate_key(cf.AES(128), label=str(number), persistent=True).label)
+        for label in map(str, range(40)):
+            made = False
+            try:
+                key = engine.find_key(label=label)
+            except cf.KeyNotFound:
+                try:
+                    key = engine.generate_key(cf.Ed25519(), label=label, persistent=True)
+                    made = True
+                except cf.KeyExists:
+                    key = engine.find_key(label=label)
+            print(label, key.sign(b"m").hex(), made)
     """
     with ThreadPoolExecutor(4) as threads:
-        won = "".join(run.stdout for run in threads.map(python, [source] * 4, [folder] * 4))
-    assert sorted(won.split()) == labels(folder) == sorted(map(str, range(40)))
+        runs = list(threads.map(python, [source] * 4, [folder] * 4))
+    rows = [line.split() for run in runs for line in run.stdout.splitlines()]
+    made = sorted(label for label, _, made in rows if made == "True")
+    assert made == labels(folder) == sorted(map(str, range(40)))
+    assert len({(label, signature) for label, signature, _ in rows}) == 40
 
 
 KILLED_AT_EACH_STEP = """
@@ -182,7 +293,8 @@ KILLED_AT_EACH_STEP = """
     root, system = sys.argv[1:]
     if system == "without O_TMPFILE":
         del os.O_TMPFILE
-    cf.open("software", dir=f"{root}/warm").generate_key(cf.AES(128), persistent=True)
+    bundle = sys.stdin.buffer.read()
+    cf.open("software", dir=f"{root}/warm").import_key(bundle, persistent=True, certificates=True)
 
     CHANGES = "mkdir open flock write flush fsync link replace unlink close".split()
 
@@ -193,11 +305,13 @@ KILLED_AT_EACH_STEP = """
                 os.kill(os.getpid(), signal.SIGKILL)
         engine = cf.open("software", dir=folder)
         sys.setprofile(die)
-        for label in ("first", "second"):
-            key = engine.import_secret(cf.AES(128), bytes(16), label=label, persistent=True)
-            os.mkdir(f"{folder}.{label}")
-        os.mkdir(f"{folder}.destroying")
-        key.destroy()
+        key = engine.import_key(bundle, label="first", persistent=True)
+        os.mkdir(f"{folder}.made")
+        key.store_certificates(bundle)
+        os.mkdir(f"{folder}.certified")
+        key.rename("second")
+        os.mkdir(f"{folder}.renamed")
+        engine.import_secret(cf.AES(128), bytes(16), label="brief", persistent=True).destroy()
 
     for step in itertools.count():
         if not os.fork():
@@ -211,11 +325,15 @@ KILLED_AT_EACH_STEP = """
 
 @pytest.mark.parametrize("system", ["as it is", "without O_TMPFILE"])
 def test_a_kill_after_any_call_that_touches_the_disk_loses_no_key(tmp_path, system):
-    steps = int(python(KILLED_AT_EACH_STEP, tmp_path, system).stdout)
+    key = cf.open().generate_key(cf.Ed25519(), extractable=True)
+    bundle = key.export() + (leaf := certificate(key)).public_bytes(Encoding.PEM)
+    steps = int(python(KILLED_AT_EACH_STEP, tmp_path, system, input=bundle.decode()).stdout)
     assert steps > 40
     for step in range(steps):
-        done = {path.suffix[1:] for path in tmp_path.glob(f"{step}.*")}
-        promised = done - {"second", "destroying"} if "destroying" in done else done
         add(engine := store(tmp_path / str(step)), "afterwards")
-        assert promised | {"afterwards"} <= {key.label for key in engine.keys()}
+        states = [[], [("first", [])], [("first", [leaf])], [("second", [leaf])]]
+        done = len(list(tmp_path.glob(f"{step}.*")))
+        kept = [each for each in engine.keys() if each.label in ("first", "second")]
+        assert [(each.label, each.certificates()) for each in kept] in states[done : done + 2]
+        assert all(each.sign(b"m") == key.sign(b"m") for each in kept)
         assert not list((tmp_path / str(step)).glob(".*"))

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.cmac import CMAC
 
 import cryptoframe as cf
-from cryptoframe.provider import KeyOptions, ProviderKey, ProviderStream, spec_of
+from cryptoframe.provider import KeyOptions, ProviderKey, ProviderStream, load_key, spec_of
 
 from ..._common import host_keys
 from .._keys import SecretKey
@@ -74,19 +74,15 @@ class AesKey(SecretKey):
     def unwrap_private(
         self, blob: bytes, spec: cf.KeySpec, options: KeyOptions, public: object
     ) -> ProviderKey:
-        from asn1crypto import parser  # it is slow to import
-
         try:
-            padded = keywrap.aes_key_unwrap_with_padding(self._value, blob)
-            der = padded[: parser.peek(padded)]  # SoftHSM adds zeros up to a multiple of 8 bytes
-            # Validating a key of another size could take any length of time.
-            if spec_of(host_keys.from_pkcs8(der, validate=False)) != spec:
+            private = load_key(keywrap.aes_key_unwrap_with_padding(self._value, blob))
+            if spec_of(private) != spec or not hasattr(private, "public_key"):
                 raise cf.DecryptionFailed
-            private = host_keys.from_pkcs8(der)
-        except (keywrap.InvalidUnwrap, ValueError, TypeError, cf.Unsupported):
+        except (keywrap.InvalidUnwrap, ValueError, cf.Error):
             raise cf.DecryptionFailed from None
+        # The framework would find this too, but only after the key had been stored.
         if public is not None and public != private.public_key():
-            raise cf.InvalidInput("public_key is not the public half of the wrapped key")
+            raise cf.InvalidInput("the public key is not the other half of the wrapped key")
         return self._create(spec, private, options)
 
     def _context(

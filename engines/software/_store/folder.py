@@ -60,7 +60,9 @@ class KeyStore:
             except FileNotFoundError:  # destroyed just now
                 continue
             except (OSError, *PARSE_ERRORS) as error:
-                damaged.append(f"{name} ({getattr(error, 'strerror', 'damaged or altered')})")
+                if not (reason := getattr(error, "strerror", "damaged or altered")):
+                    raise  # it is not the system's, but a signal handler's `TimeoutError`
+                damaged.append(f"{name} ({reason})")
                 continue
             if label in (None, file.options.label) and id in (None, file.options.id):
                 found[StoredKey(self.folder / name, self)] = file

@@ -44,7 +44,7 @@ class KeyFile:
         fields: dict[str, object] = {"label": options.label, "id": options.id.hex(), "kind": kind}
         fields["extractable"] = options.extractable
         # These appear only when needed, since a release that does not know them refuses the key.
-        if options.wrappable and not options.extractable:
+        if options.wrappable:
             fields["wrappable"] = True
         if options.usage is not None:
             fields["usage"] = sorted(options.usage)
@@ -75,7 +75,7 @@ class KeyFile:
             id=bytes.fromhex(self.fields["id"]),
             persistent=True,
             extractable=self.fields["extractable"],
-            wrappable=self.fields.get("wrappable", self.fields["extractable"]),
+            wrappable=self.fields.get("wrappable", False),
             usage=frozenset(self.fields["usage"]) if "usage" in self.fields else None,
         )
 
@@ -108,8 +108,7 @@ class KeyFile:
         value = self.encryption.decrypt(self.body)
         if kind in _SECRET_SPECS:
             return _SECRET_SPECS[kind](8 * len(value)), value
-        # The key was validated when it was stored, and testing RSA's primes is slow.
-        private = host_keys.from_pkcs8(value, validate=False)
+        private = host_keys.from_pkcs8(value)
         return spec_of(private), private
 
 

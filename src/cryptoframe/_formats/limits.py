@@ -14,7 +14,7 @@ from cryptography.exceptions import InternalError, InvalidTag, UnsupportedAlgori
 from cryptography.utils import CryptographyDeprecationWarning
 from cryptography.x509 import InvalidVersion
 
-from .._errors import Error, InvalidInput, Unsupported
+from .._errors import Error, InvalidInput, Unsupported, raised_by_signal_handler
 
 MAX_FILE_BYTES = 1 << 20
 MAX_KEY_BYTES = 1 << 14  # a private key of RSA(16384) has about 9,400
@@ -61,6 +61,7 @@ def parsing(failure: Error) -> Iterator[None]:
         raise Unsupported(f"the key cannot be used: {error}") from None
     except BaseException as error:
         # A panic in pyca's Rust code is a BaseException, of a class that cannot be imported.
-        if isinstance(error, _PARSER_ERRORS) or type(error).__name__ == "PanicException":
+        panic = type(error).__name__ == "PanicException"
+        if panic or (isinstance(error, _PARSER_ERRORS) and not raised_by_signal_handler(error)):
             raise failure from None
         raise
