@@ -18,6 +18,7 @@ TOY_PAGE = ROOT / "docs/reference/writing-an-engine.md"
 TESTED_ELSEWHERE = {  # each page whose examples need more than these tests set up, and its test
     "monitoring.md": "tests/integrations/test_monitoring.py",
     "writing-an-engine.md": "tests/test_docs.py",
+    "vault.md": "tests/vault/test_applications.py",
 }
 EXPECTED_OUTPUT = {"engines.bench": " wall", "cryptoframe verify": "Verified OK"}
 

@@ -1,0 +1,241 @@
+"""One version of a Transit key.
+
+A request names its key, and another key may have taken that name. So no result is returned until
+the key has been confirmed: by verifying a signature on the host, or else by a second request.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from base64 import b64decode, b64encode
+from collections.abc import Hashable
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+from cryptography.hazmat.primitives.asymmetric import ed25519
+
+import cryptoframe as cf
+from cryptoframe.provider import KeyOptions, ProviderKey, load_key
+
+from ._algorithms import signing_parameters, spec_of, usage_of
+from ._batching import Batcher, Json, Send
+from ._errors import refusal
+from ._names import KeyId, fingerprint, label_of
+
+if TYPE_CHECKING:
+    from ._client import Client
+
+_FINGERPRINT_MESSAGE = b"cryptoframe key fingerprint"
+_MAX_BYTES = 1 << 24
+_MAX_BATCHED_CHARACTERS = 1 << 16  # a full batch of these stays under Vault's 32 MiB
+
+
+class VaultKey(ProviderKey):
+    def __init__(self, client: Client, description: Json, wanted: KeyId | None = None) -> None:
+        """Take the wanted version of a key that Vault has described, or else the newest."""
+        self._client, self._name, self.spec = client, description["name"], spec_of(description)
+        self._version = wanted.version if wanted else description["latest_version"]
+        self._is_secret = isinstance(self.spec, cf.AES | cf.HMACKey)
+        self._batcher = Batcher()
+        self._fingerprint = self._identify(description) or (wanted.fingerprint if wanted else b"")
+        options = KeyOptions(
+            label=label_of(self._name),
+            id=KeyId(self._name, self._version, self._fingerprint).encode(),
+            persistent=True,
+            extractable=description["exportable"],
+            usage=usage_of(self.spec),
+        )
+        public = None if self._is_secret else _public_key(self._public_text(description))
+        super().__init__(self.spec, options, public)
+
+    def is_same_as(self, other: ProviderKey) -> bool:
+        return isinstance(other, VaultKey) and self.options.id == other.options.id
+
+    def sign(self, message: bytes, mechanism: cf.Mechanism) -> bytes:
+        return self.sign_digest(_signed_data(message, mechanism), mechanism)
+
+    def sign_digest(self, digest: bytes, mechanism: cf.Mechanism) -> bytes:
+        item = {"input": _encode(digest)}
+        return _signature(self._one(mechanism, item, partial(self._sign, mechanism)))
+
+    def sign_batch(self, messages: list[bytes], mechanism: cf.Mechanism) -> list[bytes]:
+        items = [{"input": _encode(_signed_data(each, mechanism))} for each in messages]
+        if any(map(_is_large, items)):
+            return super().sign_batch(messages, mechanism)
+        return list(map(_signature, self._sign(mechanism, items)))
+
+    def verify(self, signature: bytes, message: bytes, mechanism: cf.Mechanism) -> None:
+        if self._is_secret:
+            super().verify(signature, message, mechanism)
+        else:
+            self.verify_digest(signature, _signed_data(message, mechanism), mechanism)
+
+    def verify_digest(self, signature: bytes, digest: bytes, mechanism: cf.Mechanism) -> None:
+        item = {"input": _encode(digest), "signature": self._versioned(signature)}
+        send = partial(self._confirmed, "verify", **signing_parameters(mechanism))
+        if not _outcome(self._one(("verify", mechanism), item, send), cf.InvalidSignature)["valid"]:
+            raise cf.InvalidSignature
+
+    def encrypt(self, plaintext: bytes, mechanism: cf.OAEP) -> bytes:
+        return self.encrypt_with_new_nonce(plaintext, b"")
+
+    def encrypt_with_new_nonce(self, plaintext: bytes, aad: bytes) -> bytes:
+        item = {"plaintext": _encode(plaintext), "associated_data": _encode(aad)}
+        # If the key has gone, Transit would create one of this type. No such type exists.
+        send = partial(self._confirmed, "encrypt", type="none")
+        result = self._one("encrypt", item | {"key_version": self._version}, send)
+        return _decode(_outcome(result)["ciphertext"])
+
+    def decrypt(self, ciphertext: bytes, mechanism: cf.GCM | cf.OAEP) -> bytes:
+        nonce, aad = (mechanism.nonce, mechanism.aad) if type(mechanism) is cf.GCM else (b"", b"")
+        item = {"ciphertext": self._versioned((nonce or b"") + ciphertext)}
+        send = partial(self._confirmed, "decrypt")
+        result = self._one("decrypt", item | {"associated_data": _encode(aad)}, send)
+        return _decode(_outcome(result, cf.DecryptionFailed)["plaintext"])
+
+    def export(self) -> Any:
+        kind = {"AES": "encryption", "HMACKey": "hmac"}.get(type(self.spec).__name__, "signing")
+        data = self._client.request("GET", f"export/{kind}-key/{self._name}/{self._version}")
+        self._confirm()
+        text = data["keys"][str(self._version)]
+        if isinstance(self.spec, cf.Ed25519):  # the seed, followed by the public key
+            return ed25519.Ed25519PrivateKey.from_private_bytes(_decode(text)[:32])
+        return _decode(text) if self._is_secret else load_key(text.encode())
+
+    def destroy(self) -> None:
+        self._confirm()
+        path, description = f"keys/{self._name}", self._describe()
+        if description["latest_version"] != self._version:
+            raise cf.Unsupported(
+                "the key has a newer version, and Vault deletes all versions together",
+                hint="to do that, destroy the one that its label finds",
+            )
+        configure = partial(self._client.request, "POST", f"{path}/config")
+        try:
+            if not description["deletion_allowed"]:
+                configure(deletion_allowed=True)
+            with suppress(cf.KeyNotFound):  # a request whose answer was lost has deleted it
+                self._client.request("DELETE", path)
+        except cf.PermissionDenied:
+            with suppress(cf.Error):
+                configure(deletion_allowed=description["deletion_allowed"])
+            raise
+
+    def _one(self, kind: Hashable, item: Json, send: Send) -> Json:
+        return send([item])[0] if _is_large(item) else self._batcher.run(kind, item, send)
+
+    def _sign(self, mechanism: cf.Mechanism, items: list[Json]) -> list[Json]:
+        parameters = signing_parameters(mechanism) | {"key_version": self._version}
+        if self._is_secret:
+            return self._confirmed("hmac", items, **parameters)
+        results = self._request("sign", items, **parameters)
+        # One key signs a whole batch, so one signature shows which key that was.
+        if not self._is_ours(items[0], results[0], mechanism):
+            self._confirm()
+            if "signature" in results[0]:
+                raise cf.Error("Vault returned a signature that does not verify")
+        return results
+
+    def _is_ours(self, item: Json, result: Json, mechanism: cf.Mechanism) -> bool:
+        on_host = self._on_host
+        verify = on_host.verify if isinstance(mechanism, cf.EdDSA) else on_host.verify_digest
+        try:
+            verify(_decode(result.get("signature", "")), _decode(item["input"]), mechanism)
+        except cf.InvalidSignature:
+            return False
+        return True
+
+    @cached_property
+    def _on_host(self) -> cf.PublicKey:
+        public: cf.PublicKey = cf.open("software", allow_weak=True).import_key(self.public)
+        return public
+
+    def _confirmed(self, operation: str, items: list[Json], **parameters: object) -> list[Json]:
+        results = self._request(operation, items, **parameters)
+        self._confirm()
+        return results
+
+    def _request(self, operation: str, items: list[Json], **parameters: object) -> list[Json]:
+        path = f"{operation}/{self._name}"
+        try:
+            data = self._client.request("POST", path, batch_input=items, **parameters)
+        except cf.EngineUnavailable:
+            raise
+        except cf.Error:
+            self._confirm()  # the true reason may be that the key has gone
+            raise
+        results: list[Json] = data["batch_results"]
+        if len(results) != len(items):
+            raise cf.Error(f"Vault answered {len(results)} of {len(items)} items")
+        return results
+
+    def _confirm(self) -> None:
+        if self._identify() not in (self._fingerprint, None):
+            raise cf.KeyNotFound("the key has been deleted, and another has taken its name")
+
+    def _identify(self, description: Json | None = None) -> bytes | None:
+        """Fingerprint the key that has the name now. A retired secret key gives None."""
+        if not self._is_secret:
+            return fingerprint(self._public_text(description or self._describe()))
+        # Every version of every key has an HMAC key of its own.
+        body = {"input": _encode(_FINGERPRINT_MESSAGE), "key_version": self._version}
+        try:
+            return fingerprint(self._client.request("POST", f"hmac/{self._name}", **body)["hmac"])
+        except cf.PermissionDenied:
+            if self._version >= self._describe()["min_encryption_version"]:
+                raise
+        return None
+
+    def _describe(self) -> Json:
+        if description := self._client.request("GET", f"keys/{self._name}"):
+            return description
+        raise cf.KeyNotFound("the key has been deleted")
+
+    def _public_text(self, description: Json) -> str:
+        version = description.get("keys", {}).get(str(self._version))
+        if not isinstance(version, dict):
+            raise cf.KeyNotFound(f"version {self._version} of the key is no longer available")
+        return str(version["public_key"])
+
+    def _versioned(self, data: bytes) -> str:
+        return f"vault:v{self._version}:{_encode(data)}"
+
+
+def _public_key(text: str) -> Any:
+    if text.startswith("-----"):
+        return load_key(text.encode())
+    return ed25519.Ed25519PublicKey.from_public_bytes(_decode(text))
+
+
+def _signed_data(message: bytes, mechanism: Any) -> bytes:
+    """Hash on the host wherever the algorithm allows it."""
+    if isinstance(mechanism, cf.EdDSA | cf.HMAC):
+        return message
+    return bytes(hashlib.new(mechanism.hash, message).digest())
+
+
+def _outcome(result: Json, bad_data: type[cf.Error] | None = None) -> Json:
+    """Return an item's result, or raise its error. `bad_data` stands for those of the input."""
+    if not (reason := result.get("error")):
+        return result
+    error = refusal(reason)
+    raise bad_data() if bad_data and type(error) is cf.Error else error
+
+
+def _signature(result: Json) -> bytes:
+    return _decode(_outcome(result).get("signature") or result["hmac"])
+
+
+def _is_large(item: Json) -> bool:
+    return sum(len(str(value)) for value in item.values()) > _MAX_BATCHED_CHARACTERS
+
+
+def _encode(data: bytes) -> str:
+    if len(data) > _MAX_BYTES:
+        raise cf.InvalidInput(f"the data has {len(data):,} bytes; the limit is {_MAX_BYTES:,}")
+    return b64encode(data).decode()
+
+
+def _decode(text: str) -> bytes:
+    return b64decode(text.rpartition(":")[2])

@@ -1,0 +1,59 @@
+"""Labels and ids. Transit knows a key only by its name, which is part of a request's path."""
+
+import hashlib
+import os
+import re
+from contextlib import suppress
+from typing import NamedTuple
+
+import cryptoframe as cf
+
+_NAME = re.compile(r"\w([\w.-]*\w)?", re.ASCII)
+_ENCODED, _UNLABELLED = "cf-label-", "cf-unlabelled-"
+_FINGERPRINT_BYTES, _VERSION_BYTES = 8, 4
+_MAX_NAME_LENGTH = 240  # with the version and the fingerprint, it must fit in an id
+
+
+class KeyId(NamedTuple):
+    """An id holds the key's name, so that finding it takes no listing."""
+
+    name: str
+    version: int
+    fingerprint: bytes
+
+    def encode(self) -> bytes:
+        return self.fingerprint + self.version.to_bytes(_VERSION_BYTES) + self.name.encode()
+
+    @staticmethod
+    def decode(id: bytes) -> "KeyId | None":
+        fingerprint, rest = id[:_FINGERPRINT_BYTES], id[_FINGERPRINT_BYTES:]
+        version, name = (
+            int.from_bytes(rest[:_VERSION_BYTES]),
+            rest[_VERSION_BYTES:].decode("latin-1"),
+        )
+        return KeyId(name, version, fingerprint) if version and _NAME.fullmatch(name) else None
+
+
+def fingerprint(text: str) -> bytes:
+    return hashlib.sha256(text.encode()).digest()[:_FINGERPRINT_BYTES]
+
+
+def name_of(label: str) -> str:
+    if _NAME.fullmatch(label) and not label.startswith((_ENCODED, _UNLABELLED)):
+        return label
+    return _ENCODED + label.encode().hex()
+
+
+def label_of(name: str) -> str | None:
+    label = name
+    with suppress(ValueError):
+        if name.startswith(_ENCODED):
+            label = bytes.fromhex(name.removeprefix(_ENCODED)).decode()
+    return label if name_of(label) == name else None
+
+
+def new_name(label: str | None) -> str:
+    name = _UNLABELLED + os.urandom(8).hex() if label is None else name_of(label)
+    if len(name) > _MAX_NAME_LENGTH:
+        raise cf.InvalidInput("the label is too long for Vault; up to 115 bytes always fit")
+    return name

@@ -1,0 +1,117 @@
+"""The engine: its options, and making and finding keys."""
+
+from __future__ import annotations
+
+import logging
+import secrets
+from base64 import b64decode
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.util import find_spec
+
+import cryptoframe as cf
+from cryptoframe.provider import KeyOptions, Provider, ProviderKey, Request
+
+from . import _algorithms, _settings
+from ._batching import BATCH_SIZE, REQUESTS_IN_FLIGHT
+from ._key import VaultKey
+from ._names import KeyId, name_of, new_name
+
+log = logging.getLogger("cryptoframe.vault")
+
+_MAX_RANDOM_BYTES = 1 << 17
+_CENTURY_SECONDS = 100 * 365 * 86400
+
+
+class VaultProvider(Provider):
+    interface_version = 2
+    holds_keys = stores_keys = True
+    path_options = ("token_source", "ca_cert")
+    batch_size, concurrency = BATCH_SIZE, REQUESTS_IN_FLIGHT
+
+    def __init__(
+        self,
+        *,
+        address: str | None = None,
+        mount: str = "transit",
+        namespace: str | None = None,
+        token_source: _settings.Location | None = None,
+        ca_cert: _settings.Location | None = None,
+        timeout: float = 30.0,
+    ) -> None:
+        if reason := self.why_unavailable():
+            raise cf.EngineUnavailable(reason)
+        from ._client import Client  # it needs the extra
+
+        settings = _settings.Settings.of(address, mount, namespace, ca_cert, timeout)
+        self._client = Client(settings, _settings.Token(token_source))
+        self.name = settings.engine_name
+
+    @classmethod
+    def why_unavailable(cls) -> str | None:
+        return None if find_spec("hvac") else "hvac is missing; install cryptoframe[vault]"
+
+    def check(self, request: Request) -> None:
+        _algorithms.check(request)
+
+    def generate_key(self, spec: cf.KeySpec, options: KeyOptions) -> ProviderKey:
+        self._check_options(spec, options)
+        path = f"keys/{new_name(options.label)}"
+        # Vault answers alike whether it made the key or already had it. A rotation period that no
+        # other caller would choose tells the two apart, and so makes the request safe to repeat.
+        marker = _CENTURY_SECONDS + secrets.randbits(32)
+        description = self._client.request(
+            "POST",
+            path,
+            type=_algorithms.KEY_TYPES[spec],
+            key_size=spec.bits // 8 if isinstance(spec, cf.HMACKey) else 0,
+            exportable=options.extractable,
+            auto_rotate_period=marker,
+        ) or self._client.request("GET", path)  # older servers answer with no content
+        if description.get("auto_rotate_period") != marker:
+            raise cf.KeyExists(f"a stored key already has the label {options.label!r}")
+        with suppress(cf.Error):  # the period does no harm if it stays
+            self._client.request("POST", f"{path}/config", auto_rotate_period=0)
+        return VaultKey(self._client, description)
+
+    def find_keys(self, label: str | None, id: bytes | None) -> Iterator[ProviderKey]:
+        if id is not None:
+            if wanted := KeyId.decode(id):
+                yield from self._find(wanted.name, wanted)
+        elif label is not None:
+            yield from self._find(name_of(label))
+        else:
+            for name in self._client.request("LIST", "keys").get("keys", ()):
+                try:
+                    yield from self._find(name)
+                except (cf.Unsupported, cf.PermissionDenied) as error:
+                    log.info("%s is left out: %s", name, error)
+
+    def random(self, size: int) -> bytes:
+        sizes = (min(_MAX_RANDOM_BYTES, size - done) for done in range(0, size, _MAX_RANDOM_BYTES))
+        answers = (self._client.request("POST", "random", bytes=each) for each in sizes)
+        return b"".join(b64decode(answer["random_bytes"]) for answer in answers)
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _find(self, name: str, wanted: KeyId | None = None) -> Iterator[VaultKey]:
+        with suppress(cf.KeyNotFound):
+            if description := self._client.request("GET", f"keys/{name}"):
+                yield VaultKey(self._client, description, wanted)
+
+    def _check_options(self, spec: cf.KeySpec, options: KeyOptions) -> None:
+        if not options.persistent:
+            hint = "pass persistent=True"
+            raise cf.Unsupported("Vault stores every key", hint=hint, needs="persistent")
+        if not options.any_id:
+            if any(key.options.id == options.id for key in self.find_keys(None, options.id)):
+                raise cf.KeyExists(f"a stored key already has the id {options.id.hex()}")
+            raise cf.Unsupported("Vault cannot store an id", hint="give a label alone")
+        if options.wrappable:
+            raise cf.Unsupported("this engine does not wrap keys")
+        if options.usage not in (None, usage := _algorithms.usage_of(spec)):
+            raise cf.Unsupported(
+                f"the usage of Transit's {spec} keys is always {' and '.join(sorted(usage))}",
+                hint="leave it out, and limit the token's policy",
+            )

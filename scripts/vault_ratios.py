@@ -1,0 +1,72 @@
+"""What the vault engine costs beside hvac, and what its batches gain.
+
+    python scripts/vault_ratios.py [WORD ...] [--rounds N]
+
+It needs the program `vault`, which it runs on loopback with TLS.
+"""
+
+import hashlib
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from base64 import b64decode, b64encode
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import hvac
+
+import cryptoframe as cf
+from ratios import Comparison, loop, main
+
+MESSAGE, MANY = bytes(32), 1024
+
+
+def start_vault(resources: ExitStack) -> dict[str, str]:
+    """Start a development server, and return the variables that lead to it."""
+    folder, token = resources.enter_context(tempfile.TemporaryDirectory()), os.urandom(16).hex()
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    options = f"-dev-tls-cert-dir={folder}", f"-dev-listen-address={address}", "-log-level=error"
+    server = subprocess.Popen(
+        ["vault", "server", "-dev-tls", "-dev-no-store-token", *options],
+        stdout=subprocess.PIPE,
+        env=os.environ | {"VAULT_DEV_ROOT_TOKEN_ID": token},
+    )
+    resources.enter_context(server)
+    resources.callback(server.kill)
+    if not any(b"Root Token" in line for line in server.stdout or ()):
+        sys.exit("vault did not start")
+    ca_cert = str(Path(folder, "vault-ca.pem"))
+    return {"VAULT_ADDR": f"https://{address}", "VAULT_TOKEN": token, "VAULT_CACERT": ca_cert}
+
+
+def sign_with_hvac(client: Any, name: str) -> bytes:
+    digest = b64encode(hashlib.sha256(MESSAGE).digest()).decode()
+    answer = client.secrets.transit.sign_data(name, digest, key_version=1, prehashed=True)
+    return b64decode(answer["data"]["signature"].rpartition(":")[2])
+
+
+def rate_in_bulk(key: cf.PrivateKey) -> float:
+    return MANY * loop(lambda: key.sign_many([MESSAGE] * MANY))
+
+
+def comparisons(resources: ExitStack) -> Iterator[Comparison]:
+    os.environ.update(start_vault(resources), VAULT_NAMESPACE="", no_proxy="127.0.0.1")
+    client = hvac.Client(verify=os.environ["VAULT_CACERT"])
+    client.sys.enable_secrets_engine("transit")
+    engine = resources.enter_context(cf.open("vault"))
+    for name, spec in (("RSA-2048", cf.RSA(2048)), ("P-256", cf.EC("P-256"))):
+        key = engine.generate_key(spec, label=name, persistent=True)
+        singly = partial(loop, partial(key.sign, MESSAGE))
+        direct = partial(loop, partial(sign_with_hvac, client, name))
+        yield Comparison(f"{name} sign / hvac", 0.9, singly, direct)
+    yield Comparison("P-256 sign_many / a loop of sign", 8, partial(rate_in_bulk, key), singly, 0.3)
+
+
+if __name__ == "__main__":
+    sys.exit(main(__doc__, 101, comparisons))

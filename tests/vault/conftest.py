@@ -1,0 +1,50 @@
+import os
+from pathlib import Path
+
+import pytest
+
+import cryptoframe as cf
+from support.vault import running_vault
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--soak"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("raft")])
+        items[:] = [item for item in items if not item.get_closest_marker("raft")]
+
+
+@pytest.fixture(autouse=True)
+def no_real_vault(monkeypatch, tmp_path):
+    """Keep the developer's own server, token and proxy out of the tests."""
+    for name in ("ADDR", "TOKEN", "NAMESPACE", "CACERT"):
+        monkeypatch.delenv(f"VAULT_{name}", raising=False)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setenv("XDG_CACHE_HOME", os.environ.get("XDG_CACHE_HOME", f"{Path.home()}/.cache"))
+    monkeypatch.setenv("HOME", str(tmp_path))
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    with running_vault(tmp_path_factory.mktemp("vault")) as server:
+        yield server
+
+
+@pytest.fixture
+def mount(server, monkeypatch):
+    """A new, empty Transit mount, with Vault's variables set for it."""
+    monkeypatch.setenv("VAULT_ADDR", server.address)
+    monkeypatch.setenv("VAULT_TOKEN", server.token)
+    monkeypatch.setenv("VAULT_CACERT", server.ca_cert)
+    return server.mount()
+
+
+@pytest.fixture
+def vault(mount):
+    with cf.open(f"vault:mount={mount}") as engine:
+        yield engine
+
+
+@pytest.fixture
+def transit(server, mount):
+    """Calls the mount directly, as an operator would."""
+    return lambda method, path, **body: server.call(method, f"{mount}/{path}", **body).get("data")

@@ -1,0 +1,90 @@
+"""The contract suite, the examples and the rest of the library, on a real Vault."""
+
+import io
+import json
+import sys
+
+import jwt
+import pytest
+
+import cryptoframe as cf
+from cryptoframe.testing import EngineContract
+from support.programs import ROOT, openssl, python, run
+from test_docs import blocks
+
+pytestmark = pytest.mark.conda
+
+RSA, CURVES = cf.RSA(2048), [cf.EC(f"P-{bits}") for bits in (256, 384, 521)]
+
+
+class TestVault(EngineContract):
+    required = (
+        *(
+            (spec, cf.ECDSA(), each)
+            for spec in CURVES
+            for each in ("sign", "sign_digest", "verify")
+        ),
+        *((RSA, scheme(), each) for scheme in (cf.PSS, cf.PKCS1v15) for each in ("sign", "verify")),
+        *((RSA, cf.OAEP(), each) for each in ("encrypt", "decrypt")),
+        *((cf.AES(bits), cf.GCM(), each) for bits in (128, 256) for each in ("encrypt", "decrypt")),
+        (cf.Ed25519(), cf.EdDSA()),
+        (cf.HMACKey(256), cf.HMAC()),
+    )
+
+    @pytest.fixture
+    def engine_spec(self, mount):
+        return f"vault:mount={mount}"
+
+
+@pytest.fixture
+def example(mount, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CRYPTOFRAME_ENGINE", f"vault:mount={mount}")
+    return lambda name, *words: (
+        run(sys.executable, ROOT / f"docs/examples/{name}.py", *words).stdout
+    )
+
+
+def test_the_jwt_example(example):
+    example("jwt_issuer", "rotate")
+    token = example("jwt_issuer", "issue", "alice").strip()
+    keys = jwt.PyJWKSet.from_dict(json.loads(example("jwt_issuer", "jwks")))
+    assert (
+        jwt.decode(token, keys[jwt.get_unverified_header(token)["kid"]], ["ES256"])["sub"]
+        == "alice"
+    )
+    for _ in range(2):
+        example("jwt_issuer", "rotate")
+    assert sorted(key.label for key in cf.open().keys()) == ["jwt-2", "jwt-3", "jwt-4"]
+
+
+def test_the_ca_example(example, tmp_path):
+    example("small_ca", "init")
+    openssl("req", "-newkey", "ed25519", "-nodes", "-keyout", "k", "-subj", "/CN=x", "-out", "csr")
+    (tmp_path / "leaf.pem").write_text(example("small_ca", "issue", "csr", "a.example.com"))
+    (tmp_path / "crl.pem").write_text(example("small_ca", "crl"))
+    trust = "-CAfile", "ca/root.pem", "-CRLfile", "crl.pem", "-crl_check"
+    assert openssl("verify", *trust, "leaf.pem") == b"leaf.pem: OK\n"
+
+
+def test_the_page_on_vault(server, mount):
+    server.call("POST", "sys/mounts/transit", type="transit")
+    assert python("\n".join(blocks(ROOT / "docs/engines/vault.md", "python"))).stderr == ""
+
+
+@pytest.mark.parametrize("spec", [cf.AES(256), RSA], ids=str)
+def test_a_file_decrypts_after_its_key_is_rotated(vault, transit, tmp_path, spec):
+    key = vault.generate_key(spec, label="backups", persistent=True)
+    cf.encrypt_file(key, io.BytesIO(b"content"), encrypted := io.BytesIO())
+    transit("POST", "keys/backups/rotate")
+    cf.decrypt_file(vault, io.BytesIO(encrypted.getvalue()), tmp_path / "plain")
+    assert (tmp_path / "plain").read_bytes() == b"content"
+
+
+def test_a_metaslot_signs_in_vault(vault):
+    made = vault.generate_key(CURVES[0], label="k", persistent=True)
+    with cf.Metaslot([cf.open("software"), vault]) as metaslot:
+        made.public_key().verify(metaslot.find_key(label="k").sign(b"m"), b"m")
+        assert [row["engine"] for row in metaslot.stats() if row["operation"] == "sign"] == [
+            vault.name
+        ]

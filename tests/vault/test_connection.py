@@ -1,0 +1,216 @@
+"""Reaching Vault: options, tokens, TLS, outages and failover."""
+
+import http.server
+import logging
+import socket
+import threading
+import time
+import traceback
+from contextlib import contextmanager
+
+import pytest
+
+import cryptoframe as cf
+from support.load import under_load
+from support.programs import openssl
+from support.vault import free_ports, running_vault, wait_for
+
+TOKEN = "hvs.NotToBeShown"
+
+
+def signer(engine):
+    return engine.generate_key(cf.EC("P-256"), label="k", persistent=True)
+
+
+@contextmanager
+def answering(status, body=b"", **headers):
+    """A web server that gives one answer. Yields its address, and the headers that it got."""
+    received = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            received.append(self.headers)
+            self.send_response(status)
+            for name, value in headers.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *arguments):
+            pass
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as stub:
+        threading.Thread(target=stub.serve_forever, args=[0.01]).start()
+        try:
+            yield f"http://127.0.0.1:{stub.server_port}", received
+        finally:
+            stub.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"address": None}, "no address"),
+        ({"address": "127.0.0.1:1"}, "https://HOST:PORT"),
+        ({"address": f"https://user:{TOKEN}@127.0.0.1:1"}, "no user or query"),
+        ({"mount": "transit/../sys"}, "mount must be"),
+        ({"namespace": "a\r\nb"}, "namespace must be"),
+        ({"ca_cert": "missing.pem"}, "does not exist"),
+        ({"timeout": 0.0}, "timeout"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises(cf.InvalidInput, match=message) as failure:
+        cf.open("vault", **{"address": "https://127.0.0.1:1"} | options)
+    assert TOKEN not in str(failure.value)
+
+
+def test_the_environment_is_used_and_the_token_is_never_shown(monkeypatch, caplog):
+    caplog.set_level(logging.DEBUG)
+    with answering(500, b'{"errors": ["bad header %s"]}' % TOKEN.encode()) as (address, received):
+        for name, value in (
+            ("ADDR", f"{address}/"),
+            ("NAMESPACE", "a/b/"),
+            ("TOKEN", f"{TOKEN}\n"),
+        ):
+            monkeypatch.setenv(f"VAULT_{name}", value)
+        with cf.open("vault") as engine, pytest.raises(cf.EngineUnavailable) as failure:
+            engine.find_key(label="k")
+    assert engine.name == f"vault:address={address};mount=transit;namespace=a/b"
+    assert [(each["X-Vault-Token"], each["X-Vault-Namespace"]) for each in received] == [
+        (TOKEN, "a/b")
+    ] * 3
+    monkeypatch.setenv("VAULT_TOKEN", f"{TOKEN}\nmore")
+    with pytest.raises(cf.AuthenticationFailed, match="stray") as malformed:
+        cf.open("vault")
+    shown = traceback.format_exception(failure.value) + traceback.format_exception(malformed.value)
+    assert TOKEN not in "".join(shown) + caplog.text
+
+
+def test_a_redirect_is_not_followed_and_a_strangers_404_is_not_a_miss():
+    with (
+        answering(404, b"Not Found") as (stranger, received),
+        answering(307, Location=stranger) as (standby, _),
+    ):
+        with pytest.raises(cf.EngineUnavailable, match="standby"):
+            cf.open("vault", address=standby).find_key(label="k")
+        assert not received
+        with pytest.raises(cf.EngineUnavailable, match="not from Vault"):
+            cf.open("vault", address=stranger).find_key(label="k")
+
+
+@pytest.mark.conda
+def test_tls_is_verified(server, mount, monkeypatch, tmp_path):
+    other = tmp_path / "other.pem"
+    new_key = "-newkey", "ed25519", "-nodes", "-keyout", tmp_path / "key"
+    openssl("req", "-x509", *new_key, "-subj", "/CN=other", "-out", other)
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", server.ca_cert)
+    for ca_cert in (other, ""):
+        with pytest.raises(cf.EngineUnavailable, match="certificate is not trusted"):
+            cf.open("vault", mount=mount, ca_cert=ca_cert).keys()
+
+
+@pytest.mark.conda
+def test_a_wrong_mount_is_not_a_miss(mount):
+    with pytest.raises(cf.EngineUnavailable, match="check the mount"):
+        cf.open("vault:mount=other").find_key(label="k")
+
+
+@pytest.mark.conda
+def test_where_the_token_comes_from(server, mount, monkeypatch, tmp_path):
+    monkeypatch.delenv("VAULT_TOKEN")
+    with pytest.raises(cf.AuthenticationFailed, match="no Vault token"):
+        cf.open("vault", mount=mount).keys()
+    (tmp_path / ".vault-token").write_text(server.token)
+    assert cf.open("vault", mount=mount).keys() == []
+    monkeypatch.setenv("VAULT_TOKEN", TOKEN)
+    with pytest.raises(cf.AuthenticationFailed, match="wrong, expired or revoked"):
+        cf.open("vault", mount=mount).keys()
+
+
+@pytest.mark.conda
+def test_a_token_file_is_read_again(server, mount, tmp_path):
+    first, second = (server.new_token({f"{mount}/*": "read update"}) for _ in range(2))
+    (file := tmp_path / "token").write_bytes(f"{first}\r\n".encode("utf-8-sig"))
+    key = signer(cf.open("vault", mount=mount, token_source=file))
+    file.write_text("")  # as for a moment while an agent writes it
+    assert key.sign(b"m")
+    server.call("POST", "auth/token/revoke", token=first)
+    with pytest.raises(cf.AuthenticationFailed):
+        key.sign(b"m")
+    file.write_text(second)
+    assert key.sign(b"m")
+
+
+@pytest.mark.conda
+def test_dead_and_silent_addresses_are_passed_over_once(server, mount):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        ports = *free_ports(1), silent.getsockname()[1], server.nodes[0].port
+        address = ",".join(f"https://127.0.0.1:{port}" for port in ports)
+        key = signer(cf.open("vault", mount=mount, address=address, timeout=2.0))
+        key.public_key().verify(key.sign(b"m"), b"m")
+        silent.setblocking(False)
+        silent.accept()[0].close()
+        with pytest.raises(BlockingIOError):
+            silent.accept()
+
+
+@pytest.mark.conda
+def test_a_rate_limit_and_a_seal_are_outages(server, mount, vault):
+    key = signer(vault)
+    server.call("POST", "sys/quotas/rate-limit/test", path=f"{mount}/", rate=1, interval="1h")
+    key.sign(b"m")
+    with pytest.raises(cf.EngineUnavailable, match="429"):
+        key.sign(b"m")
+    server.call("DELETE", "sys/quotas/rate-limit/test")
+    server.call("PUT", "sys/seal")
+    try:
+        for call in (lambda: key.sign(b"m"), lambda: vault.find_key(label="other")):
+            with pytest.raises(cf.EngineUnavailable, match="sealed"):
+                call()
+    finally:
+        server.nodes[0].unseal()
+    key.public_key().verify(key.sign(b"m"), b"m")
+
+
+@pytest.mark.conda
+@pytest.mark.raft
+def test_signing_survives_the_leaders_death(tmp_path, monkeypatch):
+    with running_vault(tmp_path, size=3) as cluster:
+        monkeypatch.setenv("VAULT_TOKEN", cluster.token)
+        address = ",".join(node.address for node in cluster.nodes)
+        key = signer(
+            cf.open("vault", address=address, mount=cluster.mount(), ca_cert=cluster.ca_cert)
+        )
+        public = cf.open("software").import_key(key.public_key().der())
+        started, refused, outages = [], [], []
+
+        def sign():
+            start = time.monotonic()
+            try:
+                signature = key.sign(message := str(start).encode())
+            except cf.EngineUnavailable as error:
+                refused.append(error)
+            else:
+                public.verify(signature, message)
+                started.append(start)
+
+        def all_vote():
+            servers = cluster.call("GET", "sys/storage/raft/configuration")["data"]["config"]
+            return [each["voter"] for each in servers["servers"]] == [True] * 3
+
+        with under_load(*[sign] * 8):
+            for _ in range(5):
+                wait_for(all_vote)
+                leader_address = wait_for(
+                    lambda: cluster.call("GET", "sys/leader")["leader_address"]
+                )
+                [leader] = [node for node in cluster.nodes if node.address == leader_address]
+                leader.kill()
+                killed = time.monotonic()
+                wait_for(lambda killed=killed: started and started[-1] > killed)
+                outages.append(round(time.monotonic() - killed, 1))
+                leader.start()
+                leader.unseal()
+    print(f"{len(started)} signatures, {len(refused)} refusals; seconds without service: {outages}")
+    assert max(outages) < 10

@@ -1,0 +1,263 @@
+"""Keys in a real Vault: names, versions, batches and policies."""
+
+import base64
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import cryptoframe as cf
+from cryptoframe_engines.vault._client import Client
+from support.programs import python
+
+pytestmark = pytest.mark.conda
+
+P256, AES, HMAC, RSA = cf.EC("P-256"), cf.AES(256), cf.HMACKey(256), cf.RSA(2048)
+TYPES = {P256: "ecdsa-p256", cf.Ed25519(): "ed25519", RSA: "rsa-2048", AES: "aes256-gcm96"}
+
+
+def make(engine, spec=P256, label="k", **options):
+    return engine.generate_key(spec, label=label, persistent=True, **options)
+
+
+def on_host(key):
+    if isinstance(key, cf.SecretKey):
+        return cf.open("software").import_secret(key.spec, key.export())
+    return cf.open("software").import_key(key.public_key().der())
+
+
+def use(key):
+    """Use the key, and check on the host that it was this very key."""
+    if key.spec == AES:
+        assert on_host(key).decrypt(key.encrypt(b"m")) == b"m"
+    else:
+        on_host(key).verify(key.sign(b"m"), b"m")
+
+
+@pytest.fixture
+def requests_made(monkeypatch):
+    """The path and body of each request that the engine makes."""
+    made, request = [], Client.request
+
+    def recording(self, method, path, **body):
+        made.append((path, body))
+        return request(self, method, path, **body)
+
+    monkeypatch.setattr(Client, "request", recording)
+    return made
+
+
+def test_a_label_is_text_and_a_plain_one_is_the_name(vault, transit):
+    labels = ["web.1", "WEB.1", "../../sys/seal", "a/rotate", "é ?#%2F\n", "cf-label-61", "a", "."]
+    ids = {label: make(vault, label=label).id for label in labels}
+    unlabelled = make(vault, label=None)
+    assert {key.label: key.id for key in vault.keys()} == ids | {None: unlabelled.id}
+    assert {label: vault.find_key(label=label).id for label in labels} == ids
+    assert transit("GET", "keys/web.1")["auto_rotate_period"] == 0
+    with pytest.raises(cf.KeyNotFound):
+        vault.find_key(id=ids["a"][:-1] + b"../keys/a")
+    with pytest.raises(cf.InvalidInput, match="too long"):
+        make(vault, label="é" * 100)
+
+
+def test_what_vault_cannot_keep_is_refused_before_anything_is_made(vault):
+    with pytest.raises(cf.Unsupported, match="persistent=True") as refusal:
+        vault.generate_key(P256)
+    assert refusal.value.needs == "persistent"
+    for options in ({"id": b"1"}, {"wrappable": True}, {"spec": RSA, "usage": {"sign"}}):
+        with pytest.raises(cf.Unsupported):
+            make(vault, **options)
+    assert vault.keys() == []
+    assert make(vault, usage={"sign"}).usage == vault.find_key(label="k").usage == {"sign"}
+
+
+def test_a_key_of_another_kind_hides_no_other(vault, transit):
+    transit("POST", "keys/chacha", type="chacha20-poly1305")
+    transit("POST", "keys/derived", type="ed25519", derived=True)
+    transit("POST", "keys/plain", type="ed25519")
+    assert [key.label for key in vault.keys()] == ["plain"]
+    for label in ("chacha", "derived"):
+        with pytest.raises(cf.Unsupported, match=label):
+            vault.find_key(label=label)
+
+
+def test_ciphertexts_are_vaults_own_without_the_prefix(vault, transit):
+    ciphertext = make(vault, AES).encrypt(b"m", cf.GCM(aad=b"a"))
+    text = "vault:v1:" + base64.b64encode(ciphertext).decode()
+    assert transit("POST", "decrypt/k", ciphertext=text, associated_data="YQ==") == {
+        "plaintext": "bQ=="
+    }
+
+
+@pytest.mark.parametrize("spec", [P256, AES, HMAC], ids=str)
+def test_a_key_stays_on_its_version(vault, transit, spec):
+    old = make(vault, spec, extractable=True)
+    exported = old.export()
+    transit("POST", "keys/k/rotate")
+    new = vault.find_key(label="k")
+    assert [key.id for key in vault.keys()] == [new.id] != [old.id]
+    assert old.export() == vault.find_key(id=old.id).export() == exported != new.export()
+    for key in (old, new, vault.find_key(id=old.id)):
+        use(key)
+    with pytest.raises(cf.Unsupported, match="newer version"):
+        old.destroy()
+    new.destroy()
+    with pytest.raises(cf.KeyNotFound):
+        use(old)
+
+
+def test_a_retired_version_still_decrypts(vault, transit):
+    old = make(vault, AES)
+    ciphertext = old.encrypt(b"m")
+    transit("POST", "keys/k/rotate")
+    transit("POST", "keys/k/config", min_encryption_version=2)
+    assert old.decrypt(ciphertext) == vault.find_key(id=old.id).decrypt(ciphertext) == b"m"
+    with pytest.raises(cf.PermissionDenied, match="minimum"):
+        old.encrypt(b"m")
+    transit("POST", "keys/k/config", min_decryption_version=2)
+    with pytest.raises(cf.PermissionDenied, match="too old"):
+        old.decrypt(ciphertext)
+
+
+@pytest.mark.parametrize("spec", [*TYPES, HMAC], ids=str)
+def test_a_key_never_becomes_the_one_that_took_its_name(vault, transit, spec):
+    old = make(vault, spec, extractable=True)
+    uses = [old.export, old.destroy]
+    uses += [lambda: old.encrypt(b"m")] if spec == AES else [lambda: old.sign(b"m")]
+    transit("POST", "keys/k/config", deletion_allowed=True)
+    transit("DELETE", "keys/k")
+    for use_of_old in uses:
+        with pytest.raises(cf.KeyNotFound):
+            use_of_old()
+    assert vault.keys() == []  # Transit's encrypt would have made one
+    new = make(vault, spec, extractable=True)
+    if isinstance(old, cf.PrivateKey):
+        uses += [lambda: old.sign_many([b"m"] * 3)]
+        uses += [lambda: old.public_key().verify(new.sign(b"m"), b"m")]
+    if spec in (AES, RSA):
+        uses += [lambda: old.decrypt(on_host(new).encrypt(b"m"))]
+    for use_of_old in [*uses, lambda: vault.find_key(id=old.id)]:
+        with pytest.raises(cf.KeyNotFound):
+            use_of_old()
+    use(new)
+
+
+def test_of_callers_that_race_for_a_label_one_wins(vault):
+    def attempt(label):
+        start.wait()
+        try:
+            return make(vault, label=label).label
+        except cf.KeyExists:
+            return None
+
+    start, labels = threading.Barrier(6), [str(number) for number in range(8) for _ in range(6)]
+    with ThreadPoolExecutor(6) as threads:
+        assert sorted(filter(None, threads.map(attempt, labels))) == sorted(set(labels))
+
+
+def test_lost_answers_neither_duplicate_nor_disown_a_key(vault, monkeypatch):
+    send, seen = Client._send, set()
+
+    def losing_each_first_answer(self, server, method, path, body):
+        answer = send(self, server, method, path, body)
+        if (method, path) not in seen:
+            seen.add((method, path))
+            raise cf.EngineUnavailable("the connection was reset")
+        return answer
+
+    monkeypatch.setattr(Client, "_send", losing_each_first_answer)
+    key = make(vault)
+    assert [each.id for each in vault.keys()] == [key.id]
+    key.destroy()
+    assert vault.keys() == []
+
+
+def test_sign_many_sends_digests_in_batches(vault, requests_made):
+    key, messages = make(vault), [bytes(size) for size in range(600)]
+    requests_made.clear()
+    signatures, public = key.sign_many(messages), on_host(key)
+    assert sorted(len(body["batch_input"]) for _, body in requests_made) == [88, 256, 256]
+    assert {len(item["input"]) for _, body in requests_made for item in body["batch_input"]} == {44}
+    for signature, message in zip(signatures, messages, strict=True):
+        public.verify(signature, message)
+
+
+def test_an_error_for_one_item_of_a_batch_is_raised(vault, transit, monkeypatch):
+    key, request = make(vault), Client.request
+
+    def spoiling_one_item(self, method, path, **body):
+        body["batch_input"][5]["input"] = "not base64"
+        return request(self, method, path, **body)
+
+    monkeypatch.setattr(Client, "request", spoiling_one_item)
+    with pytest.raises(cf.Error, match="base64"):
+        key.sign_many([b"m"] * 9)
+
+
+def test_concurrent_calls_share_requests_and_keep_their_own_errors(vault, requests_made):
+    key = make(vault, AES, extractable=True)
+    plaintexts, encrypt = [os.urandom(8) for _ in range(320)], on_host(key).encrypt
+
+    def decrypt(plaintext):
+        try:
+            return key.decrypt(encrypt(plaintext) + bytes(plaintext[0] % 2))
+        except cf.DecryptionFailed:
+            return None
+
+    with ThreadPoolExecutor(32) as threads:
+        results = list(threads.map(decrypt, plaintexts))
+    assert results == [None if each[0] % 2 else each for each in plaintexts]
+    assert sum(path == "decrypt/k" for path, _ in requests_made) < len(plaintexts)
+
+
+def test_large_messages_go_singly_and_have_a_limit(vault, requests_made):
+    key, messages = make(vault, cf.Ed25519()), [bytes(100_000), b""]
+    assert key.sign_many(messages) == list(map(key.sign, messages))
+    assert [len(body["batch_input"]) for path, body in requests_made if path == "sign/k"] == [1] * 4
+    for size in (1 << 22, 1 << 25):
+        with pytest.raises(cf.InvalidInput, match="limit"):
+            key.sign(bytes(size))
+
+
+def test_random_comes_in_pieces(vault):
+    assert len(set(vault.random(300_000)[-9000:])) == 256
+    assert [len(vault.random(size)) for size in (0, 300_000)] == [0, 300_000]
+
+
+def test_a_forked_child_has_connections_of_its_own(vault, mount):
+    make(vault)
+    source = """
+        import os, sys, cryptoframe as cf
+        key = cf.open("vault", mount=sys.argv[1]).find_key(label="k")
+        public = cf.open("software").import_key(key.public_key().der())
+        key.sign(b"warm")
+        child = os.fork()
+        for _ in range(50):
+            public.verify(key.sign(message := os.urandom(8)), message)
+        sys.exit(child and os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    assert python(source, mount).stderr == ""
+
+
+def test_the_least_policies_that_the_docs_give(server, mount, vault, transit, monkeypatch):
+    def limited_to(policy):
+        paths = {f"{mount}/{path}": allowed for path, allowed in policy.items()}
+        monkeypatch.setenv("VAULT_TOKEN", server.new_token(paths))
+        return cf.open("vault", mount=mount)
+
+    make(limited_to({"keys/k": "update"}))
+    secret = make(limited_to({"keys/s": "update", "hmac/s": "update"}), AES, "s")
+    key = limited_to({"keys/k": "read", "sign/k": "update"}).find_key(label="k")
+    use(key)
+    with pytest.raises(cf.PermissionDenied, match=f"policy does not allow POST {mount}/verify/k"):
+        key.public_key().verify(key.sign(b"m"), b"m")
+    policy = {"keys/s": "read", "hmac/s": "update", "encrypt/s": "update", "decrypt/s": "update"}
+    found = limited_to(policy).find_key(id=secret.id)
+    assert found.decrypt(found.encrypt(b"m")) == b"m"
+    assert [key.label for key in limited_to({"keys": "list", "keys/k": "read"}).keys()] == ["k"]
+    with pytest.raises(cf.PermissionDenied, match="DELETE"):
+        limited_to({"keys/k": "read", "keys/k/config": "update"}).find_key(label="k").destroy()
+    assert not transit("GET", "keys/k")["deletion_allowed"]
+    limited_to({"keys/k": "read delete", "keys/k/config": "update"}).find_key(label="k").destroy()
+    assert [key.label for key in vault.keys()] == ["s"]
