@@ -40,7 +40,7 @@ def spy(softhsm, monkeypatch):
 def built_shim(tmp_path_factory):
     built = tmp_path_factory.mktemp("shim") / "faulty.so"
     source = ROOT / "tests/support/faulty_module.c"
-    run("cc", "-std=gnu17", "-shared", "-fPIC", source, "-ldl", "-o", built)
+    run("cc", "-I/usr/include/p11-kit-1", "-shared", "-fPIC", source, "-ldl", "-o", built)
     return built
 
 

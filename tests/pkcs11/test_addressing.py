@@ -34,7 +34,7 @@ def test_every_way_to_name_the_module_and_the_token(softhsm):
     with cf.open(softhsm.spec) as engine:
         name, slot = (
             engine.name,
-            engine._backend.provider._access.token.connection.device.slot.slot_id,
+            engine._backend.provider._client.token.info.slot,
         )
     assert softhsm.pin not in name
     for spec, options in [

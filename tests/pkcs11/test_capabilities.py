@@ -34,13 +34,3 @@ def test_a_short_hmac_key_that_cannot_be_padded_says_what_to_do(token):
         assert len(key.sign(b"", cf.HMAC("sha1"))) == 20
         with pytest.raises(cf.Unsupported, match="filled with zeros"):
             key.sign(b"")
-
-
-def test_a_token_that_swaps_the_nonce_gives_no_ciphertext(faulty):
-    with cf.open(faulty("own-nonce")[0].spec) as engine:
-        assert not engine.supports(cf.AES(128), cf.GCM())
-    with cf.open(faulty("own-nonce")[0].spec) as engine:
-        key = engine.generate_key(cf.AES(128))
-        for encrypt in (lambda: key.encrypt(b"data"), lambda: key.encryptor().finalize()):
-            with pytest.raises(cf.Unsupported, match="nonce itself"):
-                encrypt()

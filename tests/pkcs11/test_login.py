@@ -39,7 +39,7 @@ def test_no_pin_is_sent_unless_there_is_exactly_one(spy, tmp_path):
         ({"pin_source": tmp_path / "empty"}, "must have one line, not 0"),
         ({"pin_source": tmp_path / "two"}, "must have one line, not 2"),
         ({"pin_source": tmp_path / "space"}, "begins or ends with a space"),
-        ({"pin_source": "/dev/zero"}, "is over 4096 bytes"),
+        ({"pin_source": "/dev/zero"}, "is over the limit"),
         ({"pin_source": "|ask-pin"}, "does not run commands"),
         ({"pin": "1234", "pin_value": "1234"}, "only one of"),
     ]:

@@ -19,17 +19,17 @@ IV = bytes(16)
 
 
 def connection_of(engine):
-    return engine._backend.provider._access.token.connection
+    return engine._backend.provider._client.token.connection
 
 
 def disturb(engine, how):
     """Do to the module what other code in the process, or the token itself, might."""
     connection = connection_of(engine)
-    module = ctypes.CDLL(str(connection.module.path))
+    module = ctypes.CDLL(str(engine._backend.provider._client.module.path))
     if how == "logout":
-        module.C_Logout(ctypes.c_ulong(connection.desk_session.handle))
+        module.C_Logout(connection.management_session.handle)
     elif how == "sessions closed":
-        module.C_CloseAllSessions(ctypes.c_ulong(connection.device.slot.slot_id))
+        module.C_CloseAllSessions(ctypes.c_ulong(connection.info.slot))
     else:
         module.C_Finalize(None)
         if how == "reinitialised":
@@ -76,13 +76,12 @@ def test_the_first_call_after_a_loss_may_be_a_search(token, how):
 
 
 @pytest.mark.parametrize("sessions", [1, 8])
-def test_a_desk_with_a_search_left_open_is_replaced(softhsm, sessions):
+def test_a_search_left_open_on_the_management_session_is_ended(softhsm, sessions):
     with cf.open(softhsm.spec, max_sessions=sessions) as engine:
-        key = engine.generate_key(cf.AES(128), persistent=sessions == 1)
-        desk = ctypes.c_ulong(connection_of(engine).desk_session.handle)
-        assert (
-            ctypes.CDLL(str(softhsm.module)).C_FindObjectsInit(desk, None, ctypes.c_ulong(0)) == 0
-        )
+        key = engine.generate_key(cf.AES(128))
+        session = connection_of(engine).management_session.handle
+        begin = ctypes.CDLL(str(softhsm.module)).C_FindObjectsInit
+        assert begin(session, None, ctypes.c_ulong(0)) == 0
         assert engine.keys() == [key]
         assert key.decrypt(key.encrypt(b"secret")) == b"secret"
 
@@ -90,9 +89,11 @@ def test_a_desk_with_a_search_left_open_is_replaced(softhsm, sessions):
 def test_a_destruction_that_was_cut_short_can_be_finished(remote, monkeypatch):
     with cf.open(remote.spec) as engine:
         key = engine.generate_key(cf.EC("P-256"), persistent=True)
-        private = key._key.provider_key.main.reference
+        store = engine._backend.provider.store
         with monkeypatch.context() as patch:
-            patch.setattr(private, "destroy", lambda real=private.destroy: (real(), remote.kill()))
+            patch.setattr(
+                store, "destroy", lambda it, real=store.destroy: (real(it), remote.kill())
+            )
             with pytest.raises(cf.EngineUnavailable):
                 key.destroy()
         remote.start()
@@ -122,10 +123,10 @@ def test_a_module_that_other_code_shares_recovers_too(remote):
         assert process.communicate("\n")[0] == "[]\n"
 
 
-def test_one_dead_session_costs_no_session_key(token):
+def test_one_dead_session_costs_no_session_key(softhsm, token):
     key = token.generate_key(cf.AES(128))
     ciphertext = key.encrypt(b"secret")
-    connection_of(token).sessions[1].raw.close()
+    ctypes.CDLL(str(softhsm.module)).C_CloseSession(connection_of(token).sessions[1].handle)
     assert key.decrypt(ciphertext) == b"secret"
 
 
@@ -171,7 +172,7 @@ def test_a_number_reused_behind_our_back_is_never_used(softhsm, first):
         library.reinitialize()
         session = library.get_token(token_label="test").open(user_pin=softhsm.pin)
         theirs = session.generate_key(pkcs11.KeyType.AES, 128), session.token.open()
-        assert theirs[0].handle == key._key.provider_key.main.reference._handle.number
+        assert theirs[0].handle == key._key.provider_key.parts.main.reference.handle.number
         with pytest.raises(cf.KeyNotFound):
             key.encrypt(b"")
 
@@ -190,10 +191,10 @@ def test_a_changed_pin_is_tried_once_and_a_new_one_is_read_from_its_file(spy, so
     (tmp_path / "pin").write_text(softhsm.pin)
     with cf.open("pkcs11", module=spy.token.module, pin_source=tmp_path / "pin") as engine:
         key = engine.generate_key(cf.AES(128), persistent=True)
-        desk = connection_of(engine).desk_session.raw
-        with desk.token.open(rw=True) as session:
-            session.set_pin(softhsm.pin, "a new pin")
-        desk.close()
+        connection = connection_of(engine)
+        session = connection.management_session.handle
+        connection.cryptoki.set_pin(session, softhsm.pin.encode(), b"a new pin")
+        connection.cryptoki.close_session(session)
         spy.new_calls()
         for _ in range(5):
             with pytest.raises(cf.AuthenticationFailed):

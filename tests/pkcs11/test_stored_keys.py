@@ -14,7 +14,8 @@ from pkcs11.util.ec import encode_named_curve_parameters
 
 import cryptoframe as cf
 import pkcs11
-from cryptoframe_engines.pkcs11._attributes import public_key_from
+from cryptoframe_engines.pkcs11.algorithms import family_of
+from cryptoframe_engines.pkcs11.objects.store import spec_from
 from pkcs11 import Attribute, KeyType, MechanismFlag, ObjectClass
 from support.programs import openssl, run
 from support.tokens import pkcs11_tool, stored_objects
@@ -187,9 +188,9 @@ def test_usage_flags_give_permission_denied(softhsm):
         domain.generate_keypair(label="agrees", store=True, capabilities=deriving)
     with cf.open(softhsm.spec) as engine:
         signs, agrees = engine.find_key(label="signs"), engine.find_key(label="agrees")
-        with pytest.raises(cf.PermissionDenied, match="CKA_DECRYPT is false"):
+        with pytest.raises(cf.PermissionDenied, match="may not decrypt"):
             signs.decrypt(bytes(256), cf.OAEP("sha1"))
-        with pytest.raises(cf.PermissionDenied, match="CKA_SIGN is false"):
+        with pytest.raises(cf.PermissionDenied, match="may not sign"):
             agrees.sign(b"message")
         peer = cf.open("software").generate_key(cf.EC("P-256"))
         assert agrees.exchange(peer.public_key()) == peer.exchange(agrees.public_key())
@@ -212,7 +213,7 @@ def test_a_mac_key_that_may_only_verify(softhsm):
 
 
 def test_kinds_without_a_spec_do_not_hide_the_others(softhsm):
-    generate(softhsm, "EC:secp256k1", "coin")
+    generate(softhsm, "EC:brainpoolP256r1", "coin")
     pkcs11_tool(softhsm, "--keygen", "--key-type", "AES:32", "--label", "caf\udce9", text=False)
     with cf.open(softhsm.spec) as engine:
         [key] = engine.keys()
@@ -229,7 +230,8 @@ def test_an_edwards_point_in_each_encoding(software, wrap):
         Attribute.EC_PARAMS: PrintableString("edwards25519").dump(),
         Attribute.EC_POINT: point if wrap is bytes else wrap(point).dump(),
     }
-    assert public_key_from(attributes).public_bytes_raw() == point
+    spec = spec_from(attributes)
+    assert family_of(spec).public_key(spec, attributes).public_bytes_raw() == point
 
 
 def test_a_failed_import_leaves_no_half_behind(faulty, softhsm):

@@ -126,7 +126,7 @@ def test_closing_from_a_signal_handler(softhsm):
 
 def test_opening_and_closing_an_engine_hold_up_no_other(softhsm, token):
     with (
-        token._backend.provider._access.gate,
+        token._backend.provider._client.module.lock.shared(),
         ThreadPoolExecutor(1) as elsewhere,
     ):  # as in a long call
         elsewhere.submit(lambda: cf.open(softhsm.spec).close()).result(timeout=20)
@@ -199,9 +199,8 @@ def test_only_a_module_that_cannot_lock_is_called_one_at_a_time(faulty, caplog, 
 
 def visible_objects(engine):
     """Session objects too, which only this process can see."""
-    device = engine._backend.provider._access.token.connection.device
-    with device.open() as session:
-        return list(session.get_objects())
+    client = engine._backend.provider._client
+    return client.run(lambda session, _: client.cryptoki.find(session, {}))
 
 
 def test_python_pkcs11_after_us_keeps_working_and_cannot_unload_the_module(softhsm, tmp_path):
@@ -267,7 +266,7 @@ def test_nothing_grows(softhsm, scale):
         engine, iv = cf.open(sys.argv[1]), bytes(16)
         ec = engine.generate_key(cf.EC("P-256"), persistent=True)
         aes, mac = engine.generate_key(cf.AES(128)), engine.generate_key(cf.HMACKey(256))
-        connection = engine._backend.provider._access.token.connection
+        connection = engine._backend.provider._client.token.connection
 
         def ten_operations():
             ec.public_key().verify(ec.sign(iv), iv)
@@ -289,7 +288,7 @@ def test_nothing_grows(softhsm, scale):
             engine.generate_key(cf.AES(128))
             engine.keys()
             gc.collect()
-            objects = len(list(connection.desk_session.raw.get_objects()))
+            objects = len(connection.cryptoki.find(connection.management_session.handle, {}))
             pages = int(open("/proc/self/statm").read().split()[1])
             return len(connection.sessions), objects, pages * 4
 

@@ -1,0 +1,265 @@
+"""Administering tokens, for the command: listing and initialising them, PINs, and odd objects.
+
+`options` are those of a pkcs11 spec. A function that needs PINs takes them as arguments.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import cryptoframe as cf
+from pkcs11 import Attribute, KeyType, ObjectClass, TokenFlag
+
+from .._common.interrupts import uninterrupted
+from .cryptoki import CKR, Cryptoki, CryptokiError, SessionHandle, TokenInfo
+from .objects.store import Found, spec_from
+from .provider import TokenProvider
+from .sessions.client import Reference
+from .sessions.login import Credentials, User
+from .sessions.module import Module
+from .sessions.token import Token
+from .uri import OBJECT_TYPES, Address, TokenIdentity, tokens_present
+
+T = TypeVar("T")
+Options = Mapping[str, object]
+
+_MAX_LABEL_BYTES = 32
+
+
+@dataclass(frozen=True)
+class StoredObject:
+    """An object that `Engine.keys` leaves out."""
+
+    type: str
+    """As in RFC 7512 (cert, private, public, secret-key or data), or else "other"."""
+    description: str
+    label: str
+    id: bytes
+    uri: str
+    certificate: bytes | None
+    reference: Reference = field(repr=False, compare=False)
+
+
+def tokens_of(name_or_path: str, uninitialised: bool = False) -> list[dict[str, Any]]:
+    """Describe a module's tokens without logging in. Each `spec` lacks only its PIN."""
+    address = Address.of({"module": name_or_path})
+
+    def list_all(cryptoki: Cryptoki) -> list[tuple[TokenIdentity, TokenInfo]]:
+        free = tokens_present(cryptoki, initialised=False) if uninitialised else {}
+        return [*tokens_present(cryptoki).items(), *free.items()]
+
+    return [
+        {
+            **{name: getattr(info, name) for name in ("label", "serial", "model", "manufacturer")},
+            "spec": address.spec(identity),
+            "slot_id": info.slot,
+            "initialised": bool(info.flags & TokenFlag.TOKEN_INITIALIZED),
+            "flags": [flag.name for flag in info.flags],
+        }
+        for identity, info in _with_module(address, lambda module: module.look(list_all))
+    ]
+
+
+def pin_of(options: Mapping[str, Any]) -> bytes | None:
+    """Return the PIN that a spec gives, if any."""
+    pin = options.get("pin") or options.get("pin_value")
+    credentials = Credentials(pin, options.get("pin_source"), allow_final_try=False, ask=None)
+    return credentials.pin("", TokenFlag(0)) if credentials.given else None
+
+
+def token_to_erase(options: Options) -> str | None:
+    """Return the URI of the token that `init_token` would erase, or None for a free slot."""
+    address = Address.of(options)
+    identity, info = _with_module(address, lambda module: _slot_to_initialise(module, address))
+    return identity.uri if info.flags & TokenFlag.TOKEN_INITIALIZED else None
+
+
+def init_token(
+    options: Options, *, label: str, so_pin: bytes, pin: bytes, erase: bool = False
+) -> str:
+    """Initialise a token and set its user's PIN. Return a spec that lacks only that PIN."""
+    address, encoded = Address.of(options), label.encode(errors="replace")
+    if (
+        not 0 < len(encoded) <= _MAX_LABEL_BYTES
+        or label != label.strip()
+        or not label.isprintable()
+    ):
+        raise cf.InvalidInput(
+            f"a token's label is 1 to {_MAX_LABEL_BYTES} bytes of text, with no space at either end"
+        )
+
+    def initialise(module: Module) -> str:
+        identity, info = _slot_to_initialise(module, address)
+        if info.flags & TokenFlag.TOKEN_INITIALIZED and not erase:
+            raise cf.InvalidInput(
+                f"initialising {identity.uri} would erase all that it holds", needs="erase"
+            )
+        if any(each.label == label and each != identity for each in module.look(tokens_present)):
+            raise cf.InvalidInput(f"the module has a token labelled {label!r} already")
+        _require_valid(info, so_pin, pin)
+        token, officer = Token.of(module, identity, info), User.SECURITY_OFFICER
+        if token.engines:
+            raise cf.EngineUnavailable("the token is open", hint="close its engines first")
+        token.login.require_worth_sending(officer, so_pin, info.flags, _final_try(options))
+        with module.lock.shared():
+            try:
+                module.cryptoki.init_token(info.slot, so_pin, encoded)
+            except CryptokiError as error:
+                if error.is_about_a_pin:
+                    token.login.note_rejected(officer, so_pin)
+                raise
+        # A token may move to another slot when it is initialised.
+        new = Address(address.path, address.server, address.init_args, {"token": label})
+        token = Token.of(module, *module.look(new.choose))
+        token.login.note_changed(officer, so_pin)
+        _set_user_pin(token, so_pin, pin, allow_final_try=True)
+        return address.spec(token.identity)
+
+    return _with_module(address, initialise)
+
+
+def change_pin(options: Options, old: bytes, new: bytes, *, security_officer: bool = False) -> None:
+    user = User.SECURITY_OFFICER if security_officer else User.NORMAL
+    address = Address.of(options)
+
+    def change(module: Module) -> None:
+        token = Token.of(module, *module.look(address.choose))
+        _require_valid(token.info, new)
+
+        def set_pin(session: SessionHandle) -> None:
+            module.cryptoki.set_pin(session, old, new)
+
+        _logged_in(token, user, old, _final_try(options), set_pin)
+        token.login.note_changed(user, new)
+
+    _with_module(address, change)
+
+
+def unlock(options: Options, so_pin: bytes, new_pin: bytes) -> None:
+    """Set the user's PIN as the security officer, which also unlocks it. The keys stay."""
+    address = Address.of(options)
+
+    def reset(module: Module) -> None:
+        token = Token.of(module, *module.look(address.choose))
+        _require_valid(token.info, new_pin)
+        _set_user_pin(token, so_pin, new_pin, _final_try(options))
+
+    _with_module(address, reset)
+
+
+def other_objects(provider: TokenProvider) -> list[StoredObject]:
+    """Return the certificates, the data objects, and the keys of kinds that have no spec."""
+    store, found = provider.store, provider.store.search_settled({})
+    usable = {
+        (each.name[1], each.attributes[Attribute.KEY_TYPE]) for each in found if _is_usable(each)
+    }
+    objects = []
+    for each in found:
+        (label, id), object_class = each.name, each.object_class
+        key_type = each.attributes.get(Attribute.KEY_TYPE)
+        # A private RSA key may lack its modulus, and is then known by its public half.
+        lacks_modulus = key_type == KeyType.RSA and not each.attributes.get(Attribute.MODULUS)
+        if _is_usable(each) or (lacks_modulus and (id, key_type) in usable):
+            continue
+        der = None
+        if object_class == ObjectClass.CERTIFICATE:
+            der = store.read(each.reference, [Attribute.VALUE]).get(Attribute.VALUE)
+        kind = next((name for name in OBJECT_TYPES if OBJECT_TYPES[name] == object_class), "other")
+        uri = store.client.token.identity.object_uri(object_class, label, id)
+        objects.append(StoredObject(kind, _description(each), label, id, uri, der, each.reference))
+    return objects
+
+
+def delete_object(provider: TokenProvider, stored: StoredObject) -> None:
+    provider.store.change(lambda: provider.store.destroy(stored.reference))
+
+
+def _is_usable(found: Found) -> bool:
+    return spec_from(found.attributes) is not None
+
+
+def _description(found: Found) -> str:
+    if (key_type := found.attributes.get(Attribute.KEY_TYPE)) is not None:
+        names = {each.value: each.name.lstrip("_") for each in KeyType}
+        return f"{names.get(key_type, hex(key_type))} key"
+    known = {ObjectClass.CERTIFICATE.value: "X.509 certificate", ObjectClass.DATA.value: "data"}
+    return known.get(found.object_class, f"object of class {found.object_class:#x}")
+
+
+def _with_module(address: Address, work: Callable[[Module], T]) -> T:
+    def run() -> T:
+        module = Module.at(address.path, address.server)
+        with module.connecting(), module.membership:
+            module.prepare(address.init_args)
+            try:
+                return work(module)
+            except CryptokiError as error:
+                raise error.translated() from None
+
+    return uninterrupted(run)
+
+
+def _slot_to_initialise(module: Module, address: Address) -> tuple[TokenIdentity, TokenInfo]:
+    """A token is chosen for erasing only by its label, its serial number or its slot."""
+
+    def choose(cryptoki: Cryptoki) -> tuple[TokenIdentity, TokenInfo]:
+        exact = address.wanted.keys() & {"token", "serial", "slot-id"}
+        if exact and address.matching(cryptoki, initialised=True):
+            return address.choose(cryptoki)
+        rest = {name: value for name, value in address.wanted.items() if name != "token"}
+        anywhere = Address(address.path, address.server, address.init_args, rest)
+        for free in anywhere.matching(cryptoki, initialised=False).items():
+            return free
+        raise cf.EngineUnavailable(
+            "the module has no such free slot", hint="name a token to erase by its label or serial"
+        )
+
+    return module.look(choose)
+
+
+def _set_user_pin(token: Token, so_pin: bytes, pin: bytes, allow_final_try: bool) -> None:
+    def init_pin(session: SessionHandle) -> None:
+        token.module.cryptoki.init_pin(session, pin)
+
+    _logged_in(token, User.SECURITY_OFFICER, so_pin, allow_final_try, init_pin)
+    token.login.note_changed(User.NORMAL, pin)
+
+
+def _logged_in(
+    token: Token,
+    user: User,
+    pin: bytes,
+    allow_final_try: bool,
+    work: Callable[[SessionHandle], None],
+) -> None:
+    cryptoki, slot, session = token.module.cryptoki, token.info.slot, SessionHandle()
+    with token.module.lock.shared():
+        cryptoki.open_session(session, slot, writable=True)
+        try:
+            token.login.perform(cryptoki, slot, session, user, pin, allow_final_try)
+            try:
+                work(session)
+            except CryptokiError as error:
+                if error.code in (CKR.PIN_INVALID, CKR.PIN_LEN_RANGE):
+                    raise cf.InvalidInput(f"the token does not take the new PIN: {error}") from None
+                raise
+            finally:
+                if user is User.SECURITY_OFFICER:
+                    with suppress(CryptokiError):
+                        cryptoki.logout(session)
+        finally:
+            cryptoki.close_session(session)
+
+
+def _require_valid(info: TokenInfo, *pins: bytes) -> None:
+    """This comes first, or a token could be erased and then be left without a user's PIN."""
+    shortest, longest = info.pin_lengths
+    if not all(shortest <= len(pin) <= longest for pin in pins):
+        raise cf.InvalidInput(f"the token takes a PIN of {shortest} to {longest} bytes")
+
+
+def _final_try(options: Options) -> bool:
+    return str(options.get("allow_final_try")).lower() in ("true", "yes", "1")

@@ -1,0 +1,29 @@
+"""A module for each algorithm family. Adding a file here is all that it takes to add one."""
+
+import importlib
+import pkgutil
+
+import cryptoframe as cf
+from pkcs11 import Attribute
+
+from ..cryptoki import Attributes
+from .family import Family
+
+FAMILIES = {
+    member.spec_type: member()
+    for module in pkgutil.iter_modules(__path__)
+    for member in vars(importlib.import_module(f"{__name__}.{module.name}")).values()
+    if isinstance(member, type) and issubclass(member, Family) and hasattr(member, "spec_type")
+}
+
+
+def family_of(spec: cf.KeySpec) -> Family:
+    if type(spec) not in FAMILIES:
+        raise cf.Unsupported(f"this engine has no {spec} keys")
+    return FAMILIES[type(spec)]
+
+
+def families_for(attributes: Attributes) -> list[Family]:
+    """Return the families to which an object of this key type may belong."""
+    key_type = attributes.get(Attribute.KEY_TYPE)
+    return [family for family in FAMILIES.values() if key_type in family.key_types]

@@ -1,0 +1,193 @@
+"""AES: CBC, CTR and GCM, in one call or as a stream, key wrapping and CMAC."""
+
+import os
+import struct
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import cryptoframe as cf
+from cryptoframe.provider import ProviderStream, Request
+from pkcs11 import KeyType, Mechanism
+
+from ..cryptoki import Attributes, CkMechanism
+from ..sessions.stream import Stream
+from .family import CHALLENGE
+from .key_object import DECRYPTING, KeyObject, Meter
+from .secret import SecretFamily
+from .signing import SignatureScheme
+
+_BLOCK_BYTES = _TAG_BYTES = 16
+_NONCE_BYTES = 12
+_CBC = int(Mechanism.AES_CBC)
+_MODES = {cf.CBC: Mechanism.AES_CBC, cf.CTR: Mechanism.AES_CTR, cf.GCM: Mechanism.AES_GCM}
+
+
+class AesFamily(SecretFamily):
+    spec_type = cf.AES
+    key_types = (KeyType.AES,)
+    generator = Mechanism.AES_KEY_GEN
+    usage = frozenset({"encrypt", "decrypt", "wrap", "unwrap", "sign"})
+    essential_usage = frozenset({"encrypt", "decrypt"})
+
+    def mechanisms(self, request: Request) -> Iterable[int]:
+        if request.operation in ("wrap", "unwrap"):
+            return [Mechanism.AES_KEY_WRAP]
+        if request.operation in ("encrypt", "decrypt"):
+            return [mode for kind, mode in _MODES.items() if isinstance(request.mechanism, kind)]
+        return super().mechanisms(request)
+
+    def signature(self, spec: Any, mechanism: Any, attributes: Attributes) -> SignatureScheme:
+        return SignatureScheme(_BLOCK_BYTES, CkMechanism.of(Mechanism.AES_CMAC))
+
+    def encrypt(self, key: KeyObject, plaintext: bytes, mechanism: Any) -> bytes:
+        if type(mechanism) is not cf.GCM:
+            return _crypt(key, "C_Encrypt", plaintext, mechanism)
+        nonce, ciphertext = _seal(key, plaintext, mechanism)
+        if nonce != mechanism.nonce:
+            raise _chooses_nonce()
+        return ciphertext
+
+    def encrypt_with_new_nonce(self, key: KeyObject, plaintext: bytes, aad: bytes) -> bytes:
+        try:
+            nonce, ciphertext = _seal(
+                key, plaintext, cf.GCM(nonce=os.urandom(_NONCE_BYTES), aad=aad)
+            )
+        except cf.Unsupported as refusal:
+            # Some tokens that draw the nonce want zeros in its place. One that used them must fail.
+            zeros = nonce = bytes(_NONCE_BYTES)
+            with suppress(cf.Unsupported):
+                nonce, ciphertext = _seal(key, plaintext, cf.GCM(nonce=zeros, aad=aad))
+            if nonce == zeros:
+                raise refusal from None
+        return nonce + ciphertext
+
+    def decrypt(self, key: KeyObject, ciphertext: bytes, mechanism: Any) -> bytes:
+        if type(mechanism) is not cf.GCM:
+            return _crypt(key, "C_Decrypt", ciphertext, mechanism)
+        return _unseal(key, ciphertext, mechanism)
+
+    def stream(self, key: KeyObject, name: str, mechanism: Any) -> ProviderStream:
+        if type(mechanism) is cf.GCM:
+            return _GcmStream(key, mechanism)
+
+        def begin(mechanism: cf.CBC | cf.CTR) -> Stream:
+            return Stream(key.client, key.reference, name, _parameters(mechanism), tag_bytes=0)
+
+        if type(mechanism) is cf.CTR and _room_before_wrap(mechanism) < 1 << 64:
+            return _WrappingCounter(begin, mechanism)
+        return begin(mechanism)
+
+    def wrapping(self, mechanism: Any) -> CkMechanism:
+        return CkMechanism.of(Mechanism.AES_KEY_WRAP)
+
+    def fingerprint(self, key: KeyObject, meter: Meter) -> bytes | None:
+        cbc, block = cf.CBC(bytes(_BLOCK_BYTES), padding=False), CHALLENGE[:_BLOCK_BYTES]
+        return (
+            key.probe(meter, "decrypt", cbc, partial(self.decrypt, key, block, cbc))
+            or key.probe(meter, "encrypt", cbc, partial(self.encrypt, key, block, cbc))
+            or key.probe(meter, "sign", cf.CMAC(), partial(key.sign, block, cf.CMAC()))
+        )
+
+
+def _parameters(mechanism: Any) -> CkMechanism:
+    """python-pkcs11's own refuse a GCM nonce over 12 bytes, and start every counter at 1."""
+    if type(mechanism) is cf.CBC:
+        return CkMechanism(_CBC, mechanism.iv, _BLOCK_BYTES)
+    if type(mechanism) is cf.CTR:
+        return CkMechanism.of(Mechanism.AES_CTR, struct.pack("L16s", 128, mechanism.counter_block))
+    nonce, aad = mechanism.nonce, mechanism.aad
+    fields = nonce, len(nonce), 8 * len(nonce), aad, len(aad), 8 * _TAG_BYTES
+    return CkMechanism.packed(Mechanism.AES_GCM, "PLLPLL", *fields)
+
+
+def _crypt(key: KeyObject, name: str, data: bytes, mechanism: cf.CBC | cf.CTR) -> bytes:
+    if type(mechanism) is cf.CTR and len(data) > (room := _room_before_wrap(mechanism)):
+        rest = _crypt(key, name, data[room:], cf.CTR(bytes(_BLOCK_BYTES)))
+        return _crypt(key, name, data[:room], mechanism) + rest
+    if not data:
+        return b""  # tokens differ on whether that is an error
+    output = key.perform(name, _parameters(mechanism), data, len(data))
+    if len(output) != len(data):
+        raise cf.Error(f"the token gave {len(output)} bytes for {len(data)}")
+    return output
+
+
+def _seal(key: KeyObject, plaintext: bytes, mechanism: cf.GCM) -> tuple[bytes, bytes]:
+    """Return the nonce that the token really used, and the ciphertext with its tag.
+
+    Some tokens write a nonce of their own over the caller's, and some append theirs to the output.
+    """
+    parameters, size = _parameters(mechanism), len(plaintext) + _TAG_BYTES
+    output = key.perform("C_Encrypt", parameters, plaintext, size)
+    ciphertext, appended = output[:size], output[size:]
+    if len(output) == size:
+        return parameters.pointee(0), output
+    if len(appended) == _NONCE_BYTES and key.permits("decrypt"):
+        with suppress(cf.DecryptionFailed):
+            _unseal(key, ciphertext, cf.GCM(nonce=appended, aad=mechanism.aad))
+            return appended, ciphertext
+    raise cf.Unsupported(
+        f"the token's GCM output has {len(output)} bytes, not {size}, so nothing could decrypt it",
+        hint="turn off its own IVs, if it appends those",
+    )
+
+
+def _unseal(key: KeyObject, ciphertext: bytes, mechanism: cf.GCM) -> bytes:
+    size = len(ciphertext)  # SoftHSM wants room for the tag too
+    plaintext = key.perform("C_Decrypt", _parameters(mechanism), ciphertext, size, DECRYPTING)
+    if len(plaintext) != size - _TAG_BYTES:
+        raise cf.DecryptionFailed
+    return plaintext
+
+
+class _GcmStream(Stream):
+    def __init__(self, key: KeyObject, mechanism: cf.GCM) -> None:
+        self._nonce = mechanism.nonce
+        super().__init__(key.client, key.reference, "C_Encrypt", _parameters(mechanism), _TAG_BYTES)
+        self._require_nonce_kept()
+
+    def finalize(self) -> bytes:
+        output = super().finalize()
+        self._require_nonce_kept()
+        return output
+
+    def _require_nonce_kept(self) -> None:
+        if self._mechanism.pointee(0) != self._nonce:
+            self.close()
+            raise _chooses_nonce()
+
+
+class _WrappingCounter:
+    """CTR that goes on from zero, as OpenSSL's does. Tokens will not without a second Init."""
+
+    def __init__(self, begin: Callable[[cf.CTR], Stream], mechanism: cf.CTR) -> None:
+        self._begin = begin
+        self._stream = begin(mechanism)
+        self._room = _room_before_wrap(mechanism)
+
+    def update(self, data: bytes) -> bytes:
+        output = b""
+        if len(data) > self._room:
+            output = self._stream.update(data[: self._room]) + self._stream.finalize()
+            data, from_zero = data[self._room :], cf.CTR(bytes(_BLOCK_BYTES))
+            self._stream, self._room = self._begin(from_zero), _room_before_wrap(from_zero)
+        self._room -= len(data)
+        return output + self._stream.update(data)
+
+    def finalize(self) -> bytes:
+        return self._stream.finalize()
+
+    def close(self) -> None:
+        self._stream.close()
+
+
+def _room_before_wrap(mechanism: cf.CTR) -> int:
+    return ((1 << 128) - int.from_bytes(mechanism.counter_block)) * _BLOCK_BYTES
+
+
+def _chooses_nonce() -> cf.Unsupported:
+    return cf.Unsupported(
+        "the token insists on choosing GCM's nonce itself", hint="use encrypt() with no nonce"
+    )

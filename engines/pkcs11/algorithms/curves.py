@@ -1,0 +1,69 @@
+"""What the families on elliptic curves share: points, and ECDH's parameters."""
+
+from collections.abc import Container
+from typing import Any, ClassVar
+
+from asn1crypto.core import ObjectIdentifier, OctetBitString, OctetString, PrintableString
+
+import cryptoframe as cf
+from pkcs11 import KDF, Attribute, Mechanism
+
+from ..cryptoki import Attributes, CkMechanism
+from ..quirks import Quirk
+from .family import Family
+
+
+def point_attribute(point: bytes, quirks: Container[Quirk]) -> Attributes:
+    """The OCTET STRING comes first, as SoftHSM takes a bare point and then verifies nothing."""
+    return {Attribute.EC_POINT: point if Quirk.BARE_POINTS in quirks else OctetString(point).dump()}
+
+
+def bare(value: bytes, size: int) -> bytes:
+    """Tokens give a point bare, in an OCTET STRING or in a BIT STRING."""
+    if len(value) == size:
+        return value
+    wrapper = OctetBitString if value[:1] == b"\x03" else OctetString
+    return bytes(wrapper.load(value, strict=True).native)
+
+
+def ecdh(point: bytes) -> CkMechanism:
+    return CkMechanism.packed(Mechanism.ECDH1_DERIVE, "LLPLP", KDF.NULL, 0, b"", len(point), point)
+
+
+class RawKeyFamily(Family):
+    """A family of one curve, whose keys are strings of bytes (RFC 8410)."""
+
+    shown = Attribute.EC_PARAMS, Attribute.EC_POINT
+    oid: ClassVar[str]
+    curve_name: ClassVar[str]
+    key_bytes: ClassVar[int]
+    private_class: ClassVar[Any]
+    public_class: ClassVar[Any]
+
+    def spec_from(self, attributes: Attributes) -> cf.KeySpec | None:
+        forms = (self.domain(None, quirks) for quirks in ((), (Quirk.CURVE_NAMES,)))
+        return (
+            self.spec_type() if any(each.items() <= attributes.items() for each in forms) else None
+        )
+
+    def domain(self, spec: Any, quirks: Container[Quirk]) -> Attributes:
+        by_name = Quirk.CURVE_NAMES in quirks
+        curve = PrintableString(self.curve_name) if by_name else ObjectIdentifier(self.oid)
+        return {Attribute.EC_PARAMS: curve.dump()}
+
+    def public_key(self, spec: Any, attributes: Attributes) -> Any:
+        point = bare(attributes[Attribute.EC_POINT], self.key_bytes)
+        return self.public_class.from_public_bytes(point)
+
+    def public_attributes(self, spec: Any, key: Any, quirks: Container[Quirk]) -> Attributes:
+        return self.domain(spec, quirks) | point_attribute(key.public_bytes_raw(), quirks)
+
+    def private_attributes(self, spec: Any, key: Any, quirks: Container[Quirk]) -> Attributes:
+        return self.domain(spec, quirks) | {Attribute.VALUE: key.private_bytes_raw()}
+
+    def private_key(self, spec: Any, attributes: Attributes) -> Any:
+        value = bare(attributes[Attribute.VALUE], self.key_bytes)
+        return self.private_class.from_private_bytes(value)
+
+    def generate_on_host(self, spec: Any) -> Any:
+        return self.private_class.generate()

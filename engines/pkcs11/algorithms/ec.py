@@ -1,0 +1,116 @@
+"""ECDSA and ECDH, on the NIST curves and secp256k1."""
+
+from collections.abc import Callable, Container, Iterable, Iterator
+from typing import Any
+
+from asn1crypto.core import ObjectIdentifier
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric.utils import decode_dss_signature
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+
+import cryptoframe as cf
+from cryptoframe.provider import Request
+from pkcs11 import Attribute, KeyType, Mechanism
+
+from ..._common.encodings import byte_length
+from ..._common.host_keys import CURVES
+from ..._common.host_mechanisms import HASHES
+from ..cryptoki import Attributes
+from ..quirks import Quirk
+from ..sessions.client import Client
+from .curves import bare, ecdh, point_attribute
+from .family import Family, numbers, require_listed_size
+from .key_object import KeyObject, Meter
+from .signing import SignatureScheme
+
+_PARAMETERS = {
+    name: ObjectIdentifier(getattr(ec.EllipticCurveOID, curve.name.upper()).dotted_string).dump()
+    for name, curve in CURVES.items()
+}
+_SPECS = {parameters: cf.EC(name) for name, parameters in _PARAMETERS.items()}
+
+
+class EcFamily(Family):
+    spec_type = cf.EC
+    key_types = (KeyType.EC,)
+    generator = Mechanism.EC_KEY_PAIR_GEN
+    usage = frozenset({"sign", "exchange"})
+    shown = Attribute.EC_PARAMS, Attribute.EC_POINT
+
+    def spec_from(self, attributes: Attributes) -> cf.EC:
+        return _SPECS[attributes[Attribute.EC_PARAMS]]
+
+    def domain(self, spec: cf.EC, quirks: Container[Quirk]) -> Attributes:
+        return {Attribute.EC_PARAMS: _PARAMETERS[spec.curve]}
+
+    def public_key(self, spec: cf.EC, attributes: Attributes) -> ec.EllipticCurvePublicKey:
+        point = bare(attributes[Attribute.EC_POINT], 1 + 2 * byte_length(spec.bits))
+        return ec.EllipticCurvePublicKey.from_encoded_point(CURVES[spec.curve], point)
+
+    def public_attributes(self, spec: cf.EC, key: Any, quirks: Container[Quirk]) -> Attributes:
+        return self.domain(spec, quirks) | point_attribute(_point(key), quirks)
+
+    def private_attributes(self, spec: cf.EC, key: Any, quirks: Container[Quirk]) -> Attributes:
+        scalar = key.private_numbers().private_value.to_bytes(byte_length(spec.bits))
+        return self.domain(spec, quirks) | {Attribute.VALUE: scalar}
+
+    def private_key(self, spec: cf.EC, attributes: Attributes) -> ec.EllipticCurvePrivateKey:
+        return ec.derive_private_key(numbers(attributes, "VALUE")[0], CURVES[spec.curve])
+
+    def mechanisms(self, request: Request) -> Iterable[int]:
+        if request.operation == "exchange":
+            return [Mechanism.ECDH1_DERIVE]
+        return super().mechanisms(request)
+
+    def check(self, request: Request, client: Client, key: KeyObject | None) -> None:
+        assert isinstance(request.spec, cf.EC)
+        names = [self.generator] if request.operation == "generate" else self.mechanisms(request)
+        require_listed_size(request, client, request.spec.bits, [*names, Mechanism.ECDSA])
+
+    def is_always_there(self, spec: cf.EC) -> bool:
+        return spec.curve.startswith("P-")
+
+    def signature(self, spec: cf.EC, mechanism: Any, attributes: Attributes) -> SignatureScheme:
+        return SignatureScheme.r_and_s(Mechanism.ECDSA, mechanism.hash, byte_length(spec.bits))
+
+    def exchange(self, key: KeyObject, peer: ec.EllipticCurvePublicKey) -> bytes:
+        return key.derive(ecdh(_point(peer)), byte_length(key.spec.bits))
+
+    def challenges(self, key: KeyObject, meter: Meter) -> Iterator[Callable[[Any], bool]]:
+        yield from super().challenges(key, meter)
+        if x := self._x_by_exchange(key, meter):  # ECDH cannot tell a point from its negative
+            yield lambda public: self.public_fingerprint(public) == x
+
+    def challenge_mechanism(self, spec: cf.EC) -> cf.ECDSA:
+        """Some tokens sign only digests of the curve's own hash."""
+        return cf.ECDSA(f"sha{min(spec.bits, 512)}")
+
+    def fingerprint(self, key: KeyObject, meter: Meter) -> bytes | None:
+        return self._x_by_signature(key, meter) or self._x_by_exchange(key, meter)
+
+    def public_fingerprint(self, public: ec.EllipticCurvePublicKey) -> bytes:
+        return public.public_bytes(Encoding.X962, PublicFormat.CompressedPoint)[1:]
+
+    def public_keys_with(self, spec: cf.EC, fingerprint: bytes) -> list[Any]:
+        decode = ec.EllipticCurvePublicKey.from_encoded_point
+        return [decode(CURVES[spec.curve], sign + fingerprint) for sign in (b"\2", b"\3")]
+
+    def _x_by_exchange(self, key: KeyObject, meter: Meter) -> bytes | None:
+        generator = ec.derive_private_key(1, CURVES[key.spec.curve]).public_key()
+        return key.probe(meter, "exchange", None, lambda: self.exchange(key, generator))
+
+    def _x_by_signature(self, key: KeyObject, meter: Meter) -> bytes | None:
+        """ECDSA's signature of the digest zero, which anyone could forge, obeys Q = (s/r)R."""
+        mechanism, curve = self.challenge_mechanism(key.spec), CURVES[key.spec.curve]
+        zero = bytes(HASHES[str(mechanism.hash)].digest_size)
+        signature = key.probe(meter, "sign", mechanism, lambda: key.sign(zero, mechanism, True))
+        if not signature:
+            return None
+        r, s = decode_dss_signature(signature)
+        point = self.public_keys_with(key.spec, r.to_bytes(byte_length(key.spec.bits)))[0]
+        scalar = s * pow(r, -1, curve.group_order) % curve.group_order
+        return ec.derive_private_key(scalar, curve).exchange(ec.ECDH(), point)
+
+
+def _point(key: ec.EllipticCurvePublicKey) -> bytes:
+    return key.public_bytes(Encoding.X962, PublicFormat.UncompressedPoint)

@@ -1,0 +1,180 @@
+"""What a family of algorithms tells the engine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Iterable, Iterator
+from typing import Any, ClassVar
+
+from cryptography.exceptions import InvalidSignature
+
+import cryptoframe as cf
+from cryptoframe.provider import ProviderStream, Request
+from pkcs11 import Attribute
+
+from ..._common import host_keys
+from ..._common.encodings import byte_length
+from ..._common.host_mechanisms import signing_arguments
+from ..cryptoki import Attributes, CkMechanism
+from ..quirks import Quirk
+from ..sessions.client import Client
+from .key_object import KeyObject, Meter
+from .signing import SignatureScheme
+
+CHALLENGE = b"cryptoframe asks: which key is this?"
+"""It is no valid certificate, token or record, so its signature is of no use to anyone."""
+
+
+class Family:
+    """A family's key types, templates and mechanisms. It overrides the operations that it has."""
+
+    spec_type: ClassVar[type[cf.KeySpec]]
+    key_types: ClassVar[tuple[int, ...]]
+    generator: ClassVar[int]
+    usage: ClassVar[frozenset[str]]
+    """All that its keys can do, in the words of `Key.usage`."""
+    essential_usage: ClassVar[frozenset[str]] = frozenset({"sign"})
+    """The part of that which every token allows one key."""
+    shown: ClassVar[tuple[int, ...]]
+    """The attributes that give the spec, and with `public_value` the public key."""
+    public_value: ClassVar[tuple[int, ...]] = ()
+    secret_attributes: ClassVar[tuple[int, ...]] = (Attribute.VALUE,)
+    secret: ClassVar[bool] = False
+
+    # Keys as attributes. `key` and the results are pyca's objects, or a secret key's bytes.
+
+    def spec_from(self, attributes: Attributes) -> cf.KeySpec | None:
+        """Return the spec or None. `KeyError` and `InvalidInput` mean None too."""
+        raise NotImplementedError
+
+    def key_type(self, spec: Any, client: Client, quirks: Container[Quirk]) -> tuple[int, int]:
+        """Return a new key's CKA_KEY_TYPE, and the mechanism that generates it."""
+        return self.key_types[0], self.generator
+
+    def domain(self, spec: Any, quirks: Container[Quirk]) -> Attributes:
+        """Return what tells the token the size or the group of a key to generate."""
+        raise NotImplementedError
+
+    def public_key(self, spec: Any, attributes: Attributes) -> Any:
+        raise NotImplementedError
+
+    def public_attributes(self, spec: Any, key: Any, quirks: Container[Quirk]) -> Attributes:
+        raise NotImplementedError
+
+    def private_attributes(self, spec: Any, key: Any, quirks: Container[Quirk]) -> Attributes:
+        raise NotImplementedError
+
+    def private_key(self, spec: Any, attributes: Attributes) -> Any:
+        raise NotImplementedError
+
+    def working_copy(self, key: Any, client: Client) -> tuple[cf.KeySpec, Any] | None:
+        """Return an equivalent of an imported key, if the token would not use the key itself."""
+        return None
+
+    # What a token can do.
+
+    def mechanisms(self, request: Request) -> Iterable[int]:
+        """Return the mechanisms, any one of which would serve to sign, encrypt and so on."""
+        if request.operation not in ("sign", "verify"):
+            return ()
+        scheme = self.signature(request.spec, request.mechanism, {})
+        usable = scheme.of_digest, None if request.prehashed else scheme.of_message
+        return [each.type for each in usable if each is not None]
+
+    def check(self, request: Request, client: Client, key: KeyObject | None) -> None:
+        """Raise `Unsupported` if what the token lists rules the request out."""
+
+    def is_always_there(self, spec: Any) -> bool:
+        """Say whether every token that lists the family's mechanisms has this spec."""
+        return True
+
+    def trial_spec(self, spec: Any) -> cf.KeySpec:
+        """Return the spec to try in this one's place, which is quick to make."""
+        return spec  # type: ignore[no-any-return]
+
+    def generate_on_host(self, spec: Any) -> Any:
+        return host_keys.generate(spec)
+
+    # Operations.
+
+    def signature(self, spec: Any, mechanism: Any, attributes: Attributes) -> SignatureScheme:
+        raise self._lacks("sign")
+
+    def encrypt(self, key: KeyObject, plaintext: bytes, mechanism: Any) -> bytes:
+        raise self._lacks("encrypt")
+
+    def encrypt_with_new_nonce(self, key: KeyObject, plaintext: bytes, aad: bytes) -> bytes:
+        raise self._lacks("encrypt with GCM")
+
+    def decrypt(self, key: KeyObject, ciphertext: bytes, mechanism: Any) -> bytes:
+        raise self._lacks("decrypt")
+
+    def stream(self, key: KeyObject, name: str, mechanism: Any) -> ProviderStream:
+        raise self._lacks("stream")
+
+    def wrapping(self, mechanism: Any) -> CkMechanism:
+        """Return the mechanism with which its keys wrap secret keys."""
+        raise self._lacks("wrap")
+
+    def exchange(self, key: KeyObject, peer: Any) -> bytes:
+        raise self._lacks("agree on secrets")
+
+    def encapsulate(self, key: KeyObject) -> tuple[bytes, bytes]:
+        raise self._lacks("encapsulate")
+
+    def decapsulate(self, key: KeyObject, ciphertext: bytes) -> bytes:
+        raise self._lacks("decapsulate")
+
+    # Telling which key an object is, by using it.
+
+    def challenges(self, key: KeyObject, meter: Meter) -> Iterator[Callable[[Any], bool]]:
+        """Yield tests of whether a public key is this private key's. Only the first is taken."""
+        mechanism = self.challenge_mechanism(key.spec)
+        if mechanism and (signature := self.sign_challenge(key, meter)):
+            yield lambda public: verifies(public, signature, mechanism)
+
+    def challenge_mechanism(self, spec: Any) -> cf.Mechanism | None:
+        return None
+
+    def sign_challenge(self, key: KeyObject, meter: Meter) -> bytes | None:
+        mechanism = self.challenge_mechanism(key.spec)
+        assert mechanism is not None
+        return key.probe(meter, "sign", mechanism, lambda: key.sign(CHALLENGE, mechanism))
+
+    def fingerprint(self, key: KeyObject, meter: Meter) -> bytes | None:
+        """Return a value that is always the same for the same key, if one can be had."""
+        return None
+
+    def public_fingerprint(self, public: Any) -> bytes | None:
+        """Return the fingerprint of the private key, if it follows from the public key."""
+        return None
+
+    def public_keys_with(self, spec: Any, fingerprint: bytes) -> list[Any]:
+        """Return the public keys that have this fingerprint, if they follow from it."""
+        return []
+
+    def _lacks(self, what: str) -> cf.Unsupported:
+        return cf.Unsupported(f"{self.spec_type.__name__} keys do not {what}")
+
+
+def verifies(public: Any, signature: bytes, mechanism: cf.Mechanism) -> bool:
+    arguments = signing_arguments(mechanism) if hasattr(mechanism, "hash") else ()
+    try:
+        public.verify(signature, CHALLENGE, *arguments)
+    except InvalidSignature:
+        return False
+    return True
+
+
+def big_integers(**numbers: int) -> Attributes:
+    return {Attribute[name]: n.to_bytes(byte_length(n.bit_length())) for name, n in numbers.items()}
+
+
+def numbers(attributes: Attributes, *names: str) -> list[int]:
+    return [int.from_bytes(attributes[Attribute[name]]) for name in names]
+
+
+def require_listed_size(request: Request, client: Client, bits: int, names: Iterable[int]) -> None:
+    """Refuse a size outside the range that the token gives for the first of these mechanisms."""
+    info = next((client.offered[name] for name in names if name in client.offered), None)
+    if info and not request.key and not info.min_key_size <= bits <= (info.max_key_size or bits):
+        raise cf.Unsupported(f"the token takes {info.min_key_size} to {info.max_key_size} bits")

@@ -1,0 +1,204 @@
+"""A key object on the token, and the calls that use it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol, TypeVar
+
+from cryptography.exceptions import UnsupportedAlgorithm
+
+import cryptoframe as cf
+from cryptoframe.provider import Request, spec_of
+from pkcs11 import Attribute, KeyType, ObjectClass
+
+from ..._common import host_keys
+from ..cryptoki import PUBLIC_KEY_INFO, Attributes, CkMechanism, CryptokiError, SessionHandle
+from ..quirks import Quirk
+from ..sessions.client import DEFAULT, CallOptions, Client, Reference
+from .signing import SignatureScheme
+
+T = TypeVar("T")
+
+DECRYPTING = CallOptions(if_vague=cf.DecryptionFailed)
+_VERIFYING = CallOptions(if_vague=cf.InvalidSignature)
+
+USAGE_FLAGS: dict[str, int] = {
+    "sign": Attribute.SIGN,
+    "verify": Attribute.VERIFY,
+    "encrypt": Attribute.ENCRYPT,
+    "decrypt": Attribute.DECRYPT,
+    "wrap": Attribute.WRAP,
+    "unwrap": Attribute.UNWRAP,
+    "exchange": Attribute.DERIVE,
+    "encapsulate": Attribute.ENCAPSULATE,
+    "decapsulate": Attribute.DECAPSULATE,
+}
+
+Meter = Callable[[Request], AbstractContextManager[None]]
+
+
+class Encoding(Protocol):
+    """The part of a family that a key object needs."""
+
+    def public_key(self, spec: Any, attributes: Attributes) -> Any: ...
+
+    def signature(self, spec: Any, mechanism: Any, attributes: Attributes) -> SignatureScheme: ...
+
+
+@dataclass(eq=False)
+class KeyObject:
+    """A private, public or secret key object, and all that can be read of it but its secret."""
+
+    client: Client
+    reference: Reference
+    encoding: Encoding
+    spec: Any
+    attributes: Attributes
+
+    def __post_init__(self) -> None:
+        self._schemes: dict[cf.Mechanism, SignatureScheme] = {}
+        self._wants_pin = bool(self.attributes.get(Attribute.ALWAYS_AUTHENTICATE))
+
+    @property
+    def label(self) -> str:
+        return str(self.attributes.get(Attribute.LABEL, ""))
+
+    @property
+    def id(self) -> bytes:
+        return bytes(self.attributes.get(Attribute.ID, b""))
+
+    @property
+    def object_class(self) -> ObjectClass:
+        return ObjectClass(self.attributes[Attribute.CLASS])
+
+    @cached_property
+    def public(self) -> Any:
+        """The public key that the object itself shows, as pyca's, or None."""
+        invalid = KeyError, ValueError, UnsupportedAlgorithm, cf.Unsupported
+        if self.object_class == ObjectClass.SECRET_KEY:
+            return None
+        with suppress(*invalid):
+            return self.encoding.public_key(self.spec, self.attributes)
+        with suppress(*invalid):
+            public = host_keys.from_spki(self.attributes[PUBLIC_KEY_INFO])
+            return public if spec_of(public) == self.spec else None
+        return None
+
+    def permits(self, operation: str) -> bool:
+        return bool(self.attributes.get(USAGE_FLAGS[operation], True))
+
+    def perform(
+        self,
+        name: str,
+        mechanism: CkMechanism,
+        data: bytes,
+        size: int,
+        options: CallOptions = DEFAULT,
+    ) -> bytes:
+        """Call C_Sign, C_Encrypt or C_Decrypt, with room for `size` bytes of output."""
+        client = self.client
+        log_in = client.context_login() if self._wants_pin else None
+
+        def work(session: SessionHandle, key: int) -> bytes:
+            client.cryptoki.begin(session, name, mechanism, key)
+            if log_in:
+                log_in(session)
+            return client.cryptoki.process(session, name, data, size)
+
+        return client.run(work, self.reference, options)
+
+    def sign(self, data: bytes, mechanism: cf.Mechanism, prehashed: bool = False) -> bytes:
+        scheme = self._schemes.get(mechanism) or self._scheme(mechanism)
+        try:
+            signature = self.perform("C_Sign", *scheme.input(data, prehashed), scheme.size)
+        except cf.Unsupported:
+            if prehashed or not (hashing := scheme.hashing_on_token()):
+                raise
+            signature = self.perform("C_Sign", *hashing.input(data, False), scheme.size)
+            self._schemes[mechanism] = hashing
+        return scheme.from_token(signature)
+
+    def verify(
+        self, signature: bytes, data: bytes, mechanism: cf.Mechanism, prehashed: bool = False
+    ) -> None:
+        scheme, cryptoki = (
+            self._schemes.get(mechanism) or self._scheme(mechanism),
+            self.client.cryptoki,
+        )
+        signature, (ck_mechanism, data) = scheme.to_token(signature), scheme.input(data, prehashed)
+
+        def work(session: SessionHandle, key: int) -> bool:
+            cryptoki.begin(session, "C_Verify", ck_mechanism, key)
+            return cryptoki.verify(session, data, signature)
+
+        if not self.client.run(work, self.reference, _VERIFYING):
+            raise cf.InvalidSignature
+
+    def derive(self, mechanism: CkMechanism, size: int) -> bytes:
+        derive = self.client.cryptoki.derive
+
+        def work(session: SessionHandle, key: int, template: Attributes) -> bytes:
+            return derive(session, mechanism, key, template)
+
+        return checked_secret(self.with_secret_template(work, size).rjust(size, b"\0"), size)
+
+    def with_secret_template(
+        self,
+        work: Callable[[SessionHandle, int, Attributes], T],
+        size: int,
+        options: CallOptions = DEFAULT,
+    ) -> T:
+        """A token gives a shared secret only as a new key, so `work` gets a template for one."""
+        template: Attributes = {
+            Attribute.CLASS: ObjectClass.SECRET_KEY,
+            Attribute.KEY_TYPE: KeyType.GENERIC_SECRET,
+            Attribute.VALUE_LEN: size,
+            Attribute.TOKEN: False,
+            Attribute.SENSITIVE: False,
+            Attribute.EXTRACTABLE: True,
+        }
+        quirks = self.client.quirks
+
+        def attempt(session: SessionHandle, key: int) -> T:
+            # SoftHSM encrypts a private object's value, which doubles the cost.
+            private = Quirk.PRIVATE_OBJECTS_ONLY in quirks
+            try:
+                return work(session, key, template | {Attribute.PRIVATE: private})
+            except CryptokiError as error:
+                if private or not error.is_about_a_template:
+                    raise
+            result = work(session, key, template | {Attribute.PRIVATE: True})
+            quirks.add(Quirk.PRIVATE_OBJECTS_ONLY)
+            return result
+
+        return self.client.run(attempt, self.reference, options)
+
+    def probe(
+        self, meter: Meter, operation: str, mechanism: cf.Mechanism | None, use: Callable[[], T]
+    ) -> T | None:
+        """Use the key to identify it. Return None if it may not or cannot be used in that way."""
+        if not self.permits(operation):
+            return None
+        try:
+            with meter(Request(operation=operation, spec=self.spec, mechanism=mechanism)):
+                return use()
+        except (cf.EngineUnavailable, cf.AuthenticationFailed, cf.KeyNotFound, cf.Closed):
+            raise
+        except cf.Error:
+            return None
+
+    def _scheme(self, mechanism: cf.Mechanism) -> SignatureScheme:
+        if len(self._schemes) > 64:  # ML-DSA's contexts are the caller's data
+            self._schemes.clear()
+        scheme = self.encoding.signature(self.spec, mechanism, self.attributes)
+        self._schemes[mechanism] = scheme = scheme.restricted_to(self.client.offered)
+        return scheme
+
+
+def checked_secret(secret: bytes, size: int) -> bytes:
+    if len(secret) != size or not any(secret):
+        raise cf.Unsupported("the token does not let a shared secret be read")
+    return secret

@@ -1,0 +1,126 @@
+"""RSA signatures, encryption and key transport."""
+
+from collections.abc import Callable, Container, Iterable, Iterator
+from functools import cache
+from typing import Any
+
+from cryptography.hazmat.primitives.asymmetric import rsa
+
+import cryptoframe as cf
+from cryptoframe.provider import Request
+from pkcs11 import MGF, Attribute, KeyType, Mechanism
+
+from ..._common import host_keys
+from ..._common.encodings import byte_length, digest_info
+from ..cryptoki import Attributes, CkMechanism
+from ..quirks import Quirk
+from ..sessions.client import Client
+from .family import Family, big_integers, numbers, require_listed_size
+from .key_object import DECRYPTING, KeyObject, Meter
+from .signing import DIGESTS, SignatureScheme
+
+_DATA_SPECIFIED = 1
+
+
+class RsaFamily(Family):
+    spec_type = cf.RSA
+    key_types = (KeyType.RSA,)
+    generator = Mechanism.RSA_PKCS_KEY_PAIR_GEN
+    usage = frozenset({"sign", "decrypt", "unwrap"})
+    essential_usage = frozenset({"sign", "decrypt"})
+    shown = Attribute.MODULUS, Attribute.PUBLIC_EXPONENT
+    secret_attributes = Attribute.PRIME_1, Attribute.PRIME_2, Attribute.PRIVATE_EXPONENT, *shown
+
+    def spec_from(self, attributes: Attributes) -> cf.RSA:
+        return cf.RSA(numbers(attributes, "MODULUS")[0].bit_length())
+
+    def domain(self, spec: cf.RSA, quirks: Container[Quirk]) -> Attributes:
+        exponent = big_integers(PUBLIC_EXPONENT=host_keys.RSA_EXPONENT)
+        return {Attribute.MODULUS_BITS: spec.bits, **exponent}
+
+    def public_key(self, spec: cf.RSA, attributes: Attributes) -> rsa.RSAPublicKey:
+        return rsa.RSAPublicNumbers(*numbers(attributes, "PUBLIC_EXPONENT", "MODULUS")).public_key()
+
+    def public_attributes(self, spec: cf.RSA, key: Any, quirks: Container[Quirk]) -> Attributes:
+        public = key.public_numbers()
+        return big_integers(MODULUS=public.n, PUBLIC_EXPONENT=public.e)
+
+    def private_attributes(self, spec: cf.RSA, key: Any, quirks: Container[Quirk]) -> Attributes:
+        private = key.private_numbers()
+        return self.public_attributes(spec, key.public_key(), quirks) | big_integers(
+            PRIVATE_EXPONENT=private.d,
+            PRIME_1=private.p,
+            PRIME_2=private.q,
+            EXPONENT_1=private.dmp1,
+            EXPONENT_2=private.dmq1,
+            COEFFICIENT=private.iqmp,
+        )
+
+    def private_key(self, spec: cf.RSA, attributes: Attributes) -> rsa.RSAPrivateKey:
+        names = "PRIME_1", "PRIME_2", "PRIVATE_EXPONENT", "PUBLIC_EXPONENT"
+        return host_keys.rsa_private_key(*numbers(attributes, *names))
+
+    def mechanisms(self, request: Request) -> Iterable[int]:
+        if request.operation in ("encrypt", "decrypt", "wrap", "unwrap"):
+            return [self.wrapping(request.mechanism).type]
+        return super().mechanisms(request)
+
+    def check(self, request: Request, client: Client, key: KeyObject | None) -> None:
+        assert isinstance(request.spec, cf.RSA)
+        names = [self.generator] if request.operation == "generate" else self.mechanisms(request)
+        require_listed_size(request, client, request.spec.bits, [*names, Mechanism.RSA_PKCS])
+
+    def trial_spec(self, spec: cf.RSA) -> cf.RSA:
+        return cf.RSA(min(spec.bits, 2048))
+
+    def generate_on_host(self, spec: cf.RSA) -> Any:
+        return _trial_key(spec)
+
+    def signature(self, spec: cf.RSA, mechanism: Any, attributes: Attributes) -> SignatureScheme:
+        hash, is_pss = mechanism.hash, isinstance(mechanism, cf.PSS)
+        raw = Mechanism.RSA_PKCS_PSS if is_pss else Mechanism.RSA_PKCS
+        pss = (DIGESTS[hash], MGF[hash.upper()], mechanism.salt_length) if is_pss else ()
+        of_message, of_digest = (
+            CkMechanism.packed(name, "L" * len(pss), *pss)
+            for name in (Mechanism[f"{hash.upper()}_{raw.name}"], raw)
+        )
+        prefix = b"" if is_pss else digest_info(hash, b"")
+        size = byte_length(spec.bits)
+        return SignatureScheme(size, of_message, of_digest, hash, prefix, is_one_number=True)
+
+    def encrypt(self, key: KeyObject, plaintext: bytes, mechanism: Any) -> bytes:
+        size = byte_length(key.spec.bits)
+        ciphertext = key.perform("C_Encrypt", self.wrapping(mechanism), plaintext, size)
+        if not size - 8 < len(ciphertext) <= size:
+            raise cf.Error(f"the token's ciphertext has {len(ciphertext)} bytes, not {size}")
+        return ciphertext.rjust(size, b"\0")
+
+    def decrypt(self, key: KeyObject, ciphertext: bytes, mechanism: Any) -> bytes:
+        size = byte_length(key.spec.bits)
+        return key.perform("C_Decrypt", self.wrapping(mechanism), ciphertext, size, DECRYPTING)
+
+    def wrapping(self, mechanism: Any) -> CkMechanism:
+        if isinstance(mechanism, cf.PKCS1v15):
+            return CkMechanism.of(Mechanism.RSA_PKCS)
+        hash, label = mechanism.hash, mechanism.label
+        fields = DIGESTS[hash], MGF[hash.upper()], _DATA_SPECIFIED, label, len(label)
+        return CkMechanism.packed(Mechanism.RSA_PKCS_OAEP, "LLLPL", *fields)
+
+    def challenges(self, key: KeyObject, meter: Meter) -> Iterator[Callable[[Any], bool]]:
+        if modulus := self.fingerprint(key, meter):
+            yield lambda public: self.public_fingerprint(public) == modulus
+        yield from super().challenges(key, meter)
+
+    def challenge_mechanism(self, spec: cf.RSA) -> cf.Mechanism:
+        return cf.PKCS1v15("sha256")
+
+    def fingerprint(self, key: KeyObject, meter: Meter) -> bytes | None:
+        return key.attributes.get(Attribute.MODULUS, b"").lstrip(b"\0") or None
+
+    def public_fingerprint(self, public: rsa.RSAPublicKey) -> bytes:
+        return public.public_numbers().n.to_bytes(byte_length(public.key_size))
+
+
+@cache
+def _trial_key(spec: cf.RSA) -> Any:
+    return host_keys.generate(spec)

@@ -1,0 +1,230 @@
+"""A key on a token, as the framework sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import cryptoframe as cf
+from cryptoframe.provider import KeyOptions, ProviderKey, ProviderStream
+from pkcs11 import Attribute, ObjectClass
+
+from .algorithms import family_of
+from .algorithms.key_object import USAGE_FLAGS, KeyObject
+from .cryptoki import CkMechanism, SessionHandle
+from .objects import certificates
+from .objects.factory import KeyFactory, require_free, unique_names
+from .objects.identity import KeyParts
+from .objects.store import Store
+from .sessions.client import MANAGEMENT, Reference
+
+_PUBLIC_OPERATIONS = "verify", "encrypt", "wrap", "encapsulate"
+
+
+@dataclass(frozen=True)
+class Services:
+    """What a key needs of its engine."""
+
+    store: Store
+    factory: KeyFactory
+    padded_key_wrap: Callable[[], CkMechanism]
+    """Returns the token's mechanism for RFC 5649, or raises `Unsupported`."""
+
+
+class TokenKey(ProviderKey):
+    def __init__(self, services: Services, parts: KeyParts) -> None:
+        main = parts.main
+        public_only = main.object_class == ObjectClass.PUBLIC_KEY
+        super().__init__(main.spec, parts.options, parts.public, public_only=public_only)
+        self.parts, self._services, self._store = parts, services, services.store
+        self._family = family_of(main.spec)
+        self._private = parts.working_copy or main
+        self._destroying = False
+
+    @cached_property
+    def _public(self) -> KeyObject:
+        """The object for verifying, encrypting and wrapping."""
+        if self._family.secret or self.public_only:
+            return self._private
+        if self.public is None:
+            raise cf.KeyNotFound("the token has no public half of this key")
+        return self.parts.half or self._services.factory.public_stand_in(self.spec, self.public)
+
+    def object_for(self, operation: str) -> KeyObject:
+        """Return the object that does an operation, or raise `PermissionDenied`."""
+        key = self._public if operation in _PUBLIC_OPERATIONS else self._private
+        if not key.permits(operation):
+            name = Attribute(USAGE_FLAGS[operation]).name
+            raise cf.PermissionDenied(f"the key's CKA_{name} is false", needs="usage")
+        return key
+
+    def is_same_as(self, other: ProviderKey) -> bool:
+        if self.parts.fingerprint and isinstance(other, TokenKey):
+            return (self.options, self.parts.fingerprint) == (
+                other.options,
+                other.parts.fingerprint,
+            )
+        return super().is_same_as(other)
+
+    def sign(self, message: bytes, mechanism: Any) -> bytes:
+        return self._private.sign(message, mechanism)
+
+    def sign_digest(self, digest: bytes, mechanism: Any) -> bytes:
+        return self._private.sign(digest, mechanism, prehashed=True)
+
+    def verify(self, signature: bytes, message: bytes, mechanism: Any) -> None:
+        # NSS cannot verify a MAC, so the token is asked to only if the key may not make one.
+        if self._family.secret and self._private.permits("sign"):
+            super().verify(signature, message, mechanism)
+        else:
+            self._public.verify(signature, message, mechanism)
+
+    def verify_digest(self, signature: bytes, digest: bytes, mechanism: Any) -> None:
+        self._public.verify(signature, digest, mechanism, prehashed=True)
+
+    def encrypt(self, plaintext: bytes, mechanism: Any) -> bytes:
+        return self._family.encrypt(self._public, plaintext, mechanism)
+
+    def encrypt_with_new_nonce(self, plaintext: bytes, aad: bytes) -> bytes:
+        return self._family.encrypt_with_new_nonce(self._private, plaintext, aad)
+
+    def decrypt(self, ciphertext: bytes, mechanism: Any) -> bytes:
+        return self._family.decrypt(self._private, ciphertext, mechanism)
+
+    def encryptor(self, mechanism: Any) -> ProviderStream:
+        return self._family.stream(self._private, "C_Encrypt", mechanism)
+
+    def decryptor(self, mechanism: Any) -> ProviderStream:
+        return self._family.stream(self._private, "C_Decrypt", mechanism)
+
+    def exchange(self, peer: Any) -> bytes:
+        return self._family.exchange(self._private, peer)
+
+    def encapsulate(self) -> tuple[bytes, bytes]:
+        return self._family.encapsulate(self._public)
+
+    def decapsulate(self, ciphertext: bytes) -> bytes:
+        return self._family.decapsulate(self._private, ciphertext)
+
+    def wrap(self, key: ProviderKey) -> bytes:
+        assert isinstance(key.spec, cf.AES | cf.HMACKey)
+        size = -(-key.spec.bits // 64) * 8 + 8
+        return self.wrap_with(self._family.wrapping(None), key, size)
+
+    def wrap_private(self, key: ProviderKey) -> bytes:
+        return self.wrap_with(self._services.padded_key_wrap(), key)
+
+    def wrap_oaep(self, key: ProviderKey, mechanism: cf.OAEP) -> bytes:
+        assert isinstance(self.spec, cf.RSA)
+        return self.wrap_with(self._family.wrapping(mechanism), key, -(-self.spec.bits // 8))
+
+    def wrap_with(self, mechanism: CkMechanism, key: ProviderKey, size: int | None = None) -> bytes:
+        assert isinstance(key, TokenKey)
+        client, wrapped = self._store.client, key.parts.main.reference
+
+        def work(session: SessionHandle, number: int) -> bytes:
+            assert wrapped.handle is not None
+            return client.cryptoki.wrap(session, mechanism, number, wrapped.handle.number)
+
+        # Keys are destroyed on the management session too, so neither can go during the call.
+        blob = client.run(work, self._public.reference, MANAGEMENT, other=wrapped)
+        if len(blob) != (size or max(16, len(blob) // 8 * 8)):
+            raise cf.Error(f"the token's wrapped key has a wrong length, of {len(blob)} bytes")
+        return blob
+
+    def unwrap(self, blob: bytes, spec: cf.KeySpec, options: KeyOptions) -> ProviderKey:
+        return self._unwrap(self._family.wrapping(None), blob, spec, options)
+
+    def unwrap_private(
+        self, blob: bytes, spec: cf.KeySpec, options: KeyOptions, public: Any
+    ) -> ProviderKey:
+        return self._unwrap(self._services.padded_key_wrap(), blob, spec, options, public)
+
+    def unwrap_oaep(
+        self, blob: bytes, spec: cf.KeySpec, options: KeyOptions, mechanism: cf.OAEP
+    ) -> ProviderKey:
+        return self._unwrap(self._family.wrapping(mechanism), blob, spec, options)
+
+    def _unwrap(self, *arguments: Any) -> TokenKey:
+        return TokenKey(self._services, self._services.factory.unwrap(self._private, *arguments))
+
+    def export(self) -> Any:
+        main = self.parts.main
+        try:
+            secret = self._store.read(main.reference, list(self._family.secret_attributes))
+            return self._family.private_key(self.spec, main.attributes | secret)
+        except KeyError:
+            raise cf.PermissionDenied("the token does not show the key's value") from None
+
+    def pkcs11_uri(self) -> str:
+        main = self.parts.main
+        return self._store.client.token.identity.object_uri(main.object_class, main.label, main.id)
+
+    def certificate_chain(self) -> list[bytes]:
+        return certificates.read_chain(self._store, self.parts) if self.options.persistent else []
+
+    def set_certificate_chain(self, chain: list[bytes]) -> None:
+        self._confirm()
+        self._store.change(partial(certificates.replace_chain, self._store, self.parts, chain))
+
+    def set_label(self, label: str) -> None:
+        self._confirm()
+        self._store.change(partial(self._rename, label), self.options.persistent)
+
+    def destroy(self) -> None:
+        """If the token is lost between the steps, calling this again finishes the job."""
+        with suppress(cf.KeyNotFound) if self._destroying else nullcontext():
+            self._confirm()
+        self._store.change(self._destroy, self.options.persistent)
+
+    def _confirm(self) -> None:
+        """Find the key again if need be, or raise `KeyNotFound`, before any lock is taken."""
+        self._store.read(self.parts.main.reference, [Attribute.CLASS])
+
+    def _objects(self) -> list[KeyObject]:
+        parts = self.parts
+        return [each for each in (parts.main, parts.half, parts.working_copy) if each]
+
+    def _rename(self, label: str) -> None:
+        store = self._store
+        old: list[tuple[Reference, str]] = [
+            (each.reference, each.label) for each in self._objects()
+        ]
+        if self.options.persistent and label != self.options.label:
+
+            def check(session: SessionHandle, _: int) -> None:
+                own = [handle.number for each, _ in old if (handle := each.handle)]
+                require_free(store, session, unique_names(label, None), own)
+
+            store.client.run(check, self.parts.main.reference, MANAGEMENT)
+        if self.options.persistent and not self._family.secret:
+            old += [(each.reference, each.label) for each in certificates.leaves(store, self.parts)]
+        renamed = []
+        try:
+            for reference, old_label in old:
+                store.write(reference, {Attribute.LABEL: label})
+                renamed.append((reference, old_label))
+        except cf.Error:
+            for reference, old_label in renamed:
+                with suppress(cf.Error):
+                    store.write(reference, {Attribute.LABEL: old_label})
+            raise
+        for each in self._objects():
+            each.attributes[Attribute.LABEL] = label
+        self.options = self.parts.options = replace(self.options, label=label)
+
+    def _destroy(self) -> None:
+        main, objects = self.parts.main, self._objects()
+        # A private key that shows its public key is whole on its own, so it goes last.
+        if main.public and main.attributes.get(Attribute.DESTROYABLE):
+            objects.reverse()
+        self._destroying = True
+        for each in objects:
+            with suppress(cf.KeyNotFound):
+                self._store.destroy(each.reference)
+        if self.options.persistent and self.public is not None and not self.public_only:
+            certificates.replace_chain(self._store, self.parts, [])
+        self._destroying = False

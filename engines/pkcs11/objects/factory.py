@@ -1,0 +1,321 @@
+"""Generating, importing and unwrapping keys. A key is made whole and as asked, or not at all."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import combinations
+from typing import Any
+
+import cryptoframe as cf
+from cryptoframe.provider import KeyOptions
+from pkcs11 import Attribute, ObjectClass, TokenFlag
+
+from ..._common import host_keys
+from ..algorithms import family_of
+from ..algorithms.key_object import KeyObject, Meter
+from ..cryptoki import CKR, PUBLIC_KEY_INFO, Attributes, CkMechanism, CryptokiError, SessionHandle
+from ..quirks import TEMPLATE_QUIRKS, Quirk
+from ..sessions.client import CallOptions, Reference
+from ..sessions.connection import Handle
+from .identity import Identity, KeyParts, lasting
+from .store import Store, spec_from
+from .templates import KEY_CLASSES, named, options_from, template
+
+Quirks = frozenset[Quirk]
+
+
+@dataclass(frozen=True)
+class _Order:
+    """A key to make."""
+
+    spec: cf.KeySpec
+    options: KeyOptions
+    templates: Callable[[Quirks], list[Attributes]]
+    """Returns the templates under some quirks, the private or secret object's first."""
+    make: Callable[[SessionHandle, int, list[Attributes]], Iterator[int]]
+    """Yields each new object as soon as it exists, so that a later failure can remove it."""
+    unwrapping_key: Reference | None = None
+
+
+class KeyFactory:
+    def __init__(self, store: Store, meter: Meter) -> None:
+        self._store, self._client, self._meter = store, store.client, meter
+        self.learned: dict[tuple[type, int], Quirks] = {}
+        """The quirks under which the token took a template, by spec type and object class."""
+
+    def generate(self, spec: cf.KeySpec, options: KeyOptions) -> KeyParts:
+        family, cryptoki = family_of(spec), self._client.cryptoki
+        family.domain(spec, ())  # finding DSA's parameters takes seconds, and needs no session
+        generator = CkMechanism.of(family.key_type(spec, self._client, self._client.quirks)[1])
+
+        def templates(quirks: Quirks) -> list[Attributes]:
+            main, domain = self._main_template(spec, options, quirks), family.domain(spec, quirks)
+            if family.secret:
+                return [main | domain]
+            return [main, self._template(ObjectClass.PUBLIC_KEY, spec, options, quirks) | domain]
+
+        def make(session: SessionHandle, _: int, templates: list[Attributes]) -> Iterator[int]:
+            if family.secret:
+                yield cryptoki.generate(session, generator, *templates)
+            else:
+                yield from cryptoki.generate_pair(session, generator, *templates)
+
+        return self._make(_Order(spec, options, templates, make))
+
+    def import_key(self, spec: cf.KeySpec, key: Any, options: KeyOptions) -> KeyParts:
+        """Import pyca's private or public key, or a secret key's value."""
+        family = family_of(spec)
+        is_private = hasattr(key, "private_bytes")
+        public = None if family.secret else key.public_key() if is_private else key
+
+        def templates(quirks: Quirks) -> list[Attributes]:
+            halves = self._public_templates(spec, public, options, quirks)
+            if public is key:
+                return halves
+            main = self._main_template(spec, options, quirks)
+            if public and options.persistent and Quirk.SHORT_TEMPLATES not in quirks:
+                main[PUBLIC_KEY_INFO] = host_keys.to_spki(public)
+            return [main | family.private_attributes(spec, key, quirks), *halves]
+
+        parts = self._make(_Order(spec, options, templates, self._create_each))
+        # Not for a stored key: the copy would be gone, and the key would fail, in the next process.
+        if not options.persistent and (copy := family.working_copy(key, self._client)):
+            sealed = KeyOptions(id=options.id, usage=options.usage)
+            parts.working_copy = self.import_key(*copy, sealed).main
+        return parts
+
+    def unwrap(
+        self,
+        key: KeyObject,
+        mechanism: CkMechanism,
+        blob: bytes,
+        spec: cf.KeySpec,
+        options: KeyOptions,
+        public: Any = None,
+    ) -> KeyParts:
+        def templates(quirks: Quirks) -> list[Attributes]:
+            main = self._main_template(spec, options, quirks)
+            return [main, *self._public_templates(spec, public, options, quirks)]
+
+        def make(session: SessionHandle, number: int, templates: list[Attributes]) -> Iterator[int]:
+            yield self._client.cryptoki.unwrap(session, mechanism, number, blob, templates[0])
+            yield from self._create_each(session, 0, templates[1:])
+
+        order = _Order(spec, options, templates, make, key.reference)
+        unwrap_for_now = partial(self.unwrap, key, mechanism, blob, spec, KeyOptions(id=options.id))
+        if public is None and options.persistent and not family_of(spec).secret:
+            # Unwrapping gives no public half. A session copy shows it, so both are stored at once.
+            with suppress(cf.Unsupported):
+                public = self._discard(unwrap_for_now()).public
+        try:
+            parts = self._make(order)
+        except cf.DecryptionFailed:
+            if not options.persistent or Quirk.NO_SESSION_KEYS in self._client.quirks:
+                raise
+            self._discard(unwrap_for_now())  # SoftHSM has one code for a bad blob and a full disk
+            raise _not_stored("the key was unwrapped, but the token did not store it") from None
+        if parts.public is None and not (family_of(spec).secret or options.persistent):
+            parts.public = Identity(parts.main, self._meter).recovered_public()
+        return parts
+
+    def _discard(self, parts: KeyParts) -> KeyParts:
+        self._store.change(partial(self._store.destroy, parts.main.reference), persistent=False)
+        return parts
+
+    def public_stand_in(self, spec: cf.KeySpec, public: Any) -> KeyObject:
+        """Return a session object for a key with no public object, made when it is first needed."""
+        family = family_of(spec)
+
+        def make() -> Handle:
+            made = self.import_key(spec, public, KeyOptions(id=os.urandom(16)))
+            assert made.main.reference.handle is not None
+            return made.main.reference.handle
+
+        attributes = family.public_attributes(spec, public, ())
+        attributes[Attribute.CLASS] = ObjectClass.PUBLIC_KEY
+        return KeyObject(self._client, Reference(None, make), family, spec, attributes)
+
+    def _template(
+        self, object_class: int, spec: cf.KeySpec, options: KeyOptions, quirks: Quirks
+    ) -> Attributes:
+        family, flags = family_of(spec), self._client.token.info.flags
+        has_login = bool(flags & (TokenFlag.LOGIN_REQUIRED | TokenFlag.USER_PIN_INITIALIZED))
+        has_login |= self._client.connection.logged_in
+        key_type = {Attribute.KEY_TYPE: family.key_type(spec, self._client, quirks)[0]}
+        return template(object_class, family, options, has_login, quirks) | key_type
+
+    def _main_template(self, spec: cf.KeySpec, options: KeyOptions, quirks: Quirks) -> Attributes:
+        kind = ObjectClass.SECRET_KEY if family_of(spec).secret else ObjectClass.PRIVATE_KEY
+        return self._template(kind, spec, options, quirks)
+
+    def _public_templates(
+        self, spec: cf.KeySpec, public: Any, options: KeyOptions, quirks: Quirks
+    ) -> list[Attributes]:
+        if public is None:
+            return []
+        numbers = family_of(spec).public_attributes(spec, public, quirks)
+        return [self._template(ObjectClass.PUBLIC_KEY, spec, options, quirks) | numbers]
+
+    def _create_each(self, session: SessionHandle, _: int, all: list[Attributes]) -> Iterator[int]:
+        return (self._client.cryptoki.create(session, each) for each in all)
+
+    def _make(self, order: _Order) -> KeyParts:
+        options, client = order.options, self._client
+        if not options.persistent and Quirk.NO_SESSION_KEYS in client.quirks:
+            raise no_session_keys()
+        # A vague refusal to store a key may well be a full disk, and says nothing of the algorithm.
+        vague = _not_stored if options.persistent else cf.Unsupported
+        calling = CallOptions(
+            cf.DecryptionFailed if order.unwrapping_key else vague,
+            management=True,
+            repeatable=False,
+        )
+        work = partial(self._make_on_session, order)
+        objects = self._store.change(
+            lambda: client.run(work, order.unwrapping_key, calling), options.persistent
+        )
+        main, half = objects[0], objects[1] if len(objects) > 1 else None
+        made = options_from(main.attributes, family_of(order.spec), options.label)
+        parts = KeyParts(
+            replace(made, persistent=options.persistent), main, objects[-1].public, half
+        )
+        return lasting(self._store, self._meter, parts) if options.persistent else parts
+
+    def _make_on_session(self, order: _Order, session: SessionHandle, key: int) -> list[KeyObject]:
+        options, connection = order.options, self._client.connection
+        names = unique_names(options.label, options.id) if options.persistent else {}
+        require_free(self._store, session, names, [])
+        made: list[int] = []
+        try:
+            templates = self._try_each_form(order, session, key, made)
+            # Another machine may have taken the label meanwhile, and two must not both succeed.
+            require_free(self._store, session, dict(list(names.items())[:1]), made)
+            described = [self._store.describe(session, number) for number in made]
+            for asked, attributes in zip(templates, described, strict=True):
+                self._require_as_asked(order, asked, attributes)
+            objects = [self._key_object(order, each) for each in described]
+            if templates[-1][Attribute.CLASS] == ObjectClass.PUBLIC_KEY and not objects[-1].public:
+                raise cf.Unsupported("the token does not show the new key's public half")
+        except BaseException:
+            self._remove(session, made)
+            raise
+        if len(objects) > 1 and options.persistent and not objects[0].public:
+            with suppress(CryptokiError):  # with it, the key need not be used to be paired
+                info: Attributes = {PUBLIC_KEY_INFO: host_keys.to_spki(objects[1].public)}
+                if not order.unwrapping_key and Quirk.SHORT_TEMPLATES not in self._quirks(order):
+                    self._client.cryptoki.write(session, made[0], info)
+                    objects[0].attributes |= info
+        for each, number in zip(objects, made, strict=True):
+            if options.persistent:
+                each.reference.handle = connection.stored_handle(number, each.id, new=True)
+            else:
+                each.reference.handle = connection.temporary_handle(number, each.id, self._client)
+        return objects
+
+    def _quirks(self, order: _Order) -> Quirks:
+        return frozenset(self._client.quirks) | self.learned.get(self._kind(order), frozenset())
+
+    def _kind(self, order: _Order) -> tuple[type, int]:
+        return type(order.spec), order.templates(frozenset())[0][Attribute.CLASS]
+
+    def _try_each_form(
+        self, order: _Order, session: SessionHandle, key: int, made: list[int]
+    ) -> list[Attributes]:
+        """Try the usual templates, and then those under more and more quirks."""
+        known, refusal = self._quirks(order), None
+        for quirks, templates in _forms(order, known):
+            try:
+                made += order.make(session, key, templates)
+            except CryptokiError as error:
+                if not (error.is_about_a_template or error.code is CKR.ARGUMENTS_BAD):
+                    raise
+                self._remove(session, made)
+                refusal = refusal or error
+                continue
+            if quirks != known:
+                self.learned[self._kind(order)] = quirks
+            return templates
+        assert refusal is not None
+        if order.options.persistent:
+            raise refusal.translated(cf.Unsupported)
+        raise cf.Unsupported(
+            str(refusal.translated(cf.Unsupported)),
+            hint="if it keeps only stored keys, use persistent=True",
+            needs="persistent",
+        )
+
+    def _require_as_asked(self, order: _Order, asked: Attributes, got: Attributes) -> None:
+        """Some tokens ignore what they cannot do. An attribute that is not shown is believed."""
+        if got.get(Attribute.TOKEN) and not order.options.persistent:
+            self._client.quirks.add(Quirk.NO_SESSION_KEYS)
+            raise no_session_keys()
+        options, family = order.options, family_of(order.spec)
+        flags = [Attribute.TOKEN, Attribute.SENSITIVE, Attribute.EXTRACTABLE]
+        flags += [Attribute.PRIVATE] if asked[Attribute.PRIVATE] else []
+        for flag in flags:
+            if flag in asked and got.get(flag, asked[flag]) != asked[flag]:
+                raise cf.Unsupported(
+                    f"the token made the key with CKA_{flag.name} {str(got[flag]).lower()},"
+                    " which is not what was asked for, so the key was removed"
+                )
+        usage = options_from(asked | got, family, None).usage
+        is_main = asked[Attribute.CLASS] != ObjectClass.PUBLIC_KEY
+        if is_main and options.usage is not None and (usage or family.usage) != options.usage:
+            raise cf.Unsupported(
+                f"the token gave the key the usage {', '.join(sorted(usage or family.usage))},"
+                " which is not what was asked for, so the key was removed"
+            )
+
+    def _key_object(self, order: _Order, attributes: Attributes) -> KeyObject:
+        family = family_of(order.spec)
+        if attributes.get(family.shown[0]) and spec_from(attributes) != order.spec:
+            if order.unwrapping_key:
+                raise cf.DecryptionFailed
+            raise cf.Unsupported("the token made a key of another size or kind than was asked for")
+        return KeyObject(self._client, Reference(None), family, order.spec, attributes)
+
+    def _remove(self, session: SessionHandle, made: list[int]) -> None:
+        while made:
+            with suppress(CryptokiError):
+                self._client.cryptoki.destroy(session, made.pop())
+
+
+def _not_stored(problem: str) -> cf.Error:
+    return cf.Error(problem, hint="check that the token has room, and can write to its storage")
+
+
+def _forms(order: _Order, known: Quirks) -> Iterator[tuple[Quirks, list[Attributes]]]:
+    usual = order.templates(known)
+    yield known, usual
+    others = [each for each in TEMPLATE_QUIRKS if order.templates(known | {each}) != usual]
+    for count in range(1, len(others) + 1):
+        for more in combinations(others, count):
+            yield known.union(more), order.templates(known.union(more))
+
+
+def no_session_keys() -> cf.Unsupported:
+    return cf.Unsupported(
+        "the token keeps only stored keys", hint="use persistent=True", needs="persistent"
+    )
+
+
+def unique_names(label: str | None, id: bytes | None) -> dict[str, Attributes]:
+    """Return what no other stored key may have, the name that people choose first."""
+    names = {f"the label {label!r}": named(label, None)} if label else {}
+    return names | ({f"the id {id.hex()}": named(None, id)} if id else {})
+
+
+def require_free(
+    store: Store, session: SessionHandle, names: dict[str, Attributes], own: list[int]
+) -> None:
+    cryptoki = store.client.cryptoki
+    for name, wanted in names.items():
+        for other in set(cryptoki.find(session, {Attribute.TOKEN: True, **wanted})) - set(own):
+            if cryptoki.read(session, other, [Attribute.CLASS]).get(Attribute.CLASS) in KEY_CLASSES:
+                raise cf.KeyExists(
+                    f"a key has {name} already", hint="use find_key, or another name"
+                )

@@ -1,0 +1,136 @@
+"""Telling which key an object really is. Labels and ids are hints that anybody can set."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import cryptoframe as cf
+from cryptoframe.provider import KeyOptions, spec_of
+from pkcs11 import Attribute, ObjectClass
+
+from ..algorithms import family_of
+from ..algorithms.key_object import KeyObject, Meter
+from ..sessions.client import Reference
+from ..sessions.connection import Handle
+from .store import Store, spec_from
+from .templates import named
+
+
+@dataclass
+class KeyParts:
+    """All that a key consists of. A lone public key's `main` is its public object."""
+
+    options: KeyOptions
+    main: KeyObject
+    public: Any = None
+    half: KeyObject | None = None
+    """A pair's own public object, which is renamed and destroyed with it."""
+    fingerprint: bytes | None = None
+    working_copy: KeyObject | None = None
+
+
+class Identity:
+    """The evidence of which key an object is. The key is used only if public data cannot say."""
+
+    def __init__(self, key: KeyObject, meter: Meter) -> None:
+        self._key, self._meter, self._family = key, meter, family_of(key.spec)
+
+    def pairs_with(self, public: Any) -> bool:
+        try:
+            if public is None or spec_of(public) != self._key.spec:
+                return False
+        except cf.Unsupported:
+            return False
+        if self._key.public is not None:
+            return bool(self._key.public == public)
+        return bool(self._challenge and self._challenge(public))
+
+    @property
+    def can_prove(self) -> bool:
+        return self._key.public is not None or self._challenge is not None
+
+    @cached_property
+    def fingerprint(self) -> bytes | None:
+        if self._key.public is not None:
+            return self._family.public_fingerprint(self._key.public)
+        if any(check_value := self._key.attributes.get(Attribute.CHECK_VALUE, b"")):
+            return bytes(check_value)
+        return self._family.fingerprint(self._key, self._meter)
+
+    @property
+    def digest(self) -> bytes | None:
+        """The fingerprint in a form that may be kept, as a secret key's is one of its outputs."""
+        return hashlib.sha256(self.fingerprint).digest() if self.fingerprint else None
+
+    def recovered_public(self) -> Any:
+        """Compute the public key from a use of the private one, where the family allows that."""
+        found = self.fingerprint
+        candidates = self._family.public_keys_with(self._key.spec, found) if found else []
+        matching = list(filter(self.pairs_with, candidates))
+        return matching[0] if len(matching) == 1 else None
+
+    @cached_property
+    def _challenge(self) -> Callable[[Any], bool] | None:
+        return next(self._family.challenges(self._key, self._meter), None)
+
+
+def generated_together(private: KeyObject, public: KeyObject) -> bool:
+    """Say whether the token made both, under the same label and id, which must not be empty."""
+    local = private.attributes.get(Attribute.LOCAL) and public.attributes.get(Attribute.LOCAL)
+    alike = (private.spec, private.label, private.id) == (public.spec, public.label, public.id)
+    return bool(local and alike and private.id)
+
+
+def lasting(store: Store, meter: Meter, parts: KeyParts) -> KeyParts:
+    """Make a stored key's objects able to find, and confirm, themselves once their handles die."""
+    spec, public = parts.main.spec, parts.public
+    fingerprint = Identity(parts.main, meter).digest if public is None else None
+
+    def is_the_same(other: KeyObject, namesakes: list[KeyObject]) -> bool:
+        identity = Identity(other, meter)
+        if public is None:
+            return fingerprint is not None and identity.digest == fingerprint
+        if other.object_class == ObjectClass.PUBLIC_KEY or identity.can_prove:
+            return identity.pairs_with(public)
+        halves = [each for each in namesakes if each is not other]
+        return (
+            len(halves) == 1 and generated_together(other, halves[0]) and halves[0].public == public
+        )
+
+    def find_again(attributes: dict[int, Any]) -> Handle:
+        name = attributes[Attribute.LABEL], attributes[Attribute.ID]
+        namesakes = [
+            key
+            for found in store.search(named(name[0] or None, name[1] or None))
+            if found.name == name
+            and found.attributes.get(Attribute.KEY_TYPE) == attributes[Attribute.KEY_TYPE]
+            and (key := store.key_object(found, spec_from(found.attributes) or spec))
+        ]
+        others = [each for each in namesakes if each.object_class == attributes[Attribute.CLASS]]
+        for other in others:
+            if other.spec == spec and is_the_same(other, namesakes):
+                assert other.reference.handle is not None
+                return other.reference.handle
+        if not others:
+            raise cf.KeyNotFound("the key is no longer on the token")
+        if public is None and fingerprint is None:
+            raise cf.KeyNotFound(
+                "the token was reconnected, and nothing shows that the key under this name is"
+                " still the same one",
+                hint="call find_key again",
+            )
+        raise cf.KeyNotFound(
+            "another key has taken this one's place on the token", hint="find_key gives that one"
+        )
+
+    def attach(key: KeyObject) -> KeyObject:
+        attributes = dict(key.attributes)  # renaming the key changes them
+        reference = Reference(key.reference.handle, lambda: find_again(attributes))
+        return replace(key, reference=reference, attributes=attributes)
+
+    half = attach(parts.half) if parts.half else None
+    return replace(parts, main=attach(parts.main), half=half, fingerprint=fingerprint)

@@ -1,0 +1,219 @@
+"""The engine: its options, finding keys, and the operations that need no key."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
+
+import cryptoframe as cf
+from cryptoframe.provider import KeyOptions, Provider, ProviderKey, Request, spec_of
+from pkcs11 import Attribute, Mechanism, ObjectClass
+
+from .._common import modules
+from .._common.host_mechanisms import HASHES
+from .algorithms.signing import DIGESTS
+from .capabilities import Capabilities
+from .cryptoki import CkMechanism, SessionHandle
+from .keys import TokenKey
+from .objects import certificates, lookup
+from .objects.factory import KeyFactory
+from .objects.identity import KeyParts
+from .objects.store import Store
+from .objects.templates import named
+from .quirks import parse_overrides
+from .sessions.client import Client
+from .sessions.login import Ask, Credentials, Pin
+from .uri import Address, KeyName, Location, token_attributes
+
+# Every token takes a request for random bytes within these limits.
+_FEWEST_RANDOM_BYTES, _MOST_RANDOM_BYTES = 8, 1024
+# A token does not say how many callers fill it. This many hide a network's round trips.
+_CALLS_IN_FLIGHT = 32
+# How long another program can go unnoticed after adding a second key under a name already found.
+_CACHE_SECONDS = 5.0
+
+
+class _CachedKey(NamedTuple):
+    key: TokenKey
+    revision: int
+    until: float
+
+
+class TokenProvider(Provider):
+    interface_version = 2
+    holds_keys = True
+    stores_keys = True
+    path_options = ("module_path", "pin_source")
+
+    def __init__(
+        self,
+        *,
+        module: Location | None = None,
+        module_path: Location | None = None,
+        module_name: str | None = None,
+        init_args: str | None = None,
+        server_address: str | None = None,
+        token: str | None = None,
+        serial: str | None = None,
+        model: str | None = None,
+        manufacturer: str | None = None,
+        slot_id: int | str | None = None,
+        slot_description: str | None = None,
+        slot_manufacturer: str | None = None,
+        library_description: str | None = None,
+        library_manufacturer: str | None = None,
+        library_version: str | None = None,
+        object: str | None = None,
+        id: str | bytes | None = None,
+        type: str | None = None,
+        pin: Pin | None = None,
+        pin_value: str | None = None,
+        pin_source: Location | None = None,
+        allow_final_try: bool = False,
+        max_sessions: int = 0,
+        timeout: float = 10.0,
+        quirks: str = "",
+        ask_secret: Ask | None = None,
+    ) -> None:
+        options = dict(locals())
+        if sum(each is not None for each in (pin, pin_value, pin_source)) > 1:
+            raise cf.InvalidInput("give only one of pin, pin-value and pin-source")
+        if max_sessions < 0 or not (0 <= timeout < math.inf):
+            raise cf.InvalidInput("max_sessions and timeout must be finite, and not negative")
+        self._key_name, overrides = KeyName.of(object, id, type), parse_overrides(quirks)
+        given = pin_value if pin is None else pin
+        credentials = Credentials(given, pin_source, allow_final_try, ask_secret)
+        self._client = client = Client(
+            Address.of(options), credentials, overrides, max_sessions or None, timeout
+        )
+        self.name = client.token.identity.uri
+        serial_calls = client.module.lock.serial
+        self.concurrency = 1 if serial_calls else min(_CALLS_IN_FLIGHT, client.token.max_sessions)
+        self.store = Store(client)
+        self._factory = KeyFactory(self.store, self._meter)
+        self._capabilities = Capabilities(self.store, self._factory)
+        self._cache: dict[tuple[str | None, bytes | None], _CachedKey] = {}
+
+    @classmethod
+    def why_unavailable(cls) -> str | None:
+        if modules.any_module_installed():
+            return None
+        return (
+            f"no PKCS#11 module was found; give module-path, or {modules.how_to_install_softhsm()}"
+        )
+
+    def describe(self) -> dict[str, Any]:
+        """Return what a bug report needs to know of the module and the token. It has no secret."""
+        client, info = self._client, self._client.token.info
+        facts = token_attributes(client.cryptoki, info)
+        names = {each.value: f"CKM_{each.name.lstrip('_')}" for each in Mechanism}
+        return {
+            "library": {
+                "path": str(client.module.path),
+                **{
+                    name: facts[f"library-{name}"]
+                    for name in ("manufacturer", "description", "version")
+                },
+                "cryptoki_version": "{}.{}".format(*client.cryptoki.library.cryptoki_version),
+            },
+            "token": {
+                name: getattr(info, name)
+                for name in (
+                    "label",
+                    "manufacturer",
+                    "model",
+                    "hardware_version",
+                    "firmware_version",
+                )
+            },
+            "flags": [flag.name for flag in info.flags],
+            "mechanisms": [names.get(each, hex(each)) for each in sorted(client.offered)],
+            "quirks": sorted(map(str, client.quirks.union(*self._factory.learned.values()))),
+        }
+
+    def check(self, request: Request) -> None:
+        self._capabilities.check(request)
+
+    def generate_key(self, spec: cf.KeySpec, options: KeyOptions) -> ProviderKey:
+        return self._key(self._factory.generate(spec, options))
+
+    def import_key(self, key: Any, options: KeyOptions) -> ProviderKey:
+        return self._key(self._factory.import_key(spec_of(key), key, options))
+
+    def import_secret(self, spec: cf.KeySpec, raw: bytes, options: KeyOptions) -> ProviderKey:
+        return self._key(self._factory.import_key(spec, raw, options))
+
+    def find_keys(self, label: str | None, id: bytes | None) -> list[TokenKey]:
+        """A search can take seconds on a full token, so a name that gave one key is remembered."""
+        cached, revision = self._cache.get((label, id)), self._client.token.revision
+        if cached and cached.revision == revision and self._is_still_there(cached):
+            return [cached.key]
+        keys = list(map(self._key, lookup.find_keys(self.store, self._meter, label, id)))
+        now = time.monotonic()
+        cache = {name: each for name, each in self._cache.copy().items() if each.until > now}
+        cache.pop((label, id), None)
+        if len(keys) == 1 and (label or id):
+            cache[label, id] = _CachedKey(keys[0], revision, now + _CACHE_SECONDS)
+        self._cache = cache
+        return keys
+
+    def keys_named_in_spec(self) -> Iterable[ProviderKey] | None:
+        """A certificate's URI stands for its key, and `type=public` for the public half alone."""
+        if (name := self._key_name) is None:
+            return None
+        label, id = name.label, name.id
+        if name.object_class == ObjectClass.CERTIFICATE:
+            found = certificates.search(self.store, named(label, id))
+            names = {(None, each.id) if each.id else (each.label, None) for each in found}
+            return [key for each in names for key in self.find_keys(*each)]
+        if name.object_class == ObjectClass.PUBLIC_KEY:
+            return list(map(self._key, lookup.find_public_keys(self.store, self._meter, label, id)))
+        keys = self.find_keys(label, id)
+        return [key for key in keys if name.object_class in (None, key.parts.main.object_class)]
+
+    def stored_certificates(self) -> Iterable[bytes]:
+        return [each.der for each in certificates.search(self.store, {})]
+
+    def digest(self, data: bytes, hash: str) -> bytes:
+        if DIGESTS[hash] not in self._client.offered:
+            raise cf.Unsupported(f"the token does not compute {hash}")
+        cryptoki, size = self._client.cryptoki, HASHES[hash].digest_size
+        mechanism = CkMechanism.of(DIGESTS[hash])
+
+        def work(session: SessionHandle, _: int) -> bytes:
+            cryptoki.begin(session, "C_Digest", mechanism, 0)
+            return cryptoki.process(session, "C_Digest", data, size)
+
+        if len(digest := self._client.run(work)) != size:
+            raise cf.Error(f"the token's digest has {len(digest)} bytes, not {size}")
+        return digest
+
+    def random(self, size: int) -> bytes:
+        starts = range(0, size, _MOST_RANDOM_BYTES)
+        return b"".join(self._random(min(size - start, _MOST_RANDOM_BYTES)) for start in starts)
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _random(self, size: int) -> bytes:
+        random, asked = self._client.cryptoki.random, max(size, _FEWEST_RANDOM_BYTES)
+        return self._client.run(lambda session, _: random(session, asked))[:size]
+
+    def _meter(self, request: Request) -> AbstractContextManager[None]:
+        return self.metered(request)  # the framework sets it only once the constructor has run
+
+    def _key(self, parts: KeyParts) -> TokenKey:
+        return TokenKey(self._capabilities.services, parts)
+
+    def _is_still_there(self, cached: _CachedKey) -> bool:
+        main = cached.key.parts.main
+        if cached.until < time.monotonic():
+            return False
+        try:
+            names = self.store.read(main.reference, [Attribute.LABEL, Attribute.ID])
+        except cf.KeyNotFound:
+            return False
+        return names.items() <= main.attributes.items()

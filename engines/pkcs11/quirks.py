@@ -1,0 +1,71 @@
+"""Where tokens differ, and what is known of particular ones. No other file names a vendor's habit.
+
+Most differences need no entry: the engine tries the other form when a token refuses a template.
+The table is for what cannot be tried without harm. docs/engines/tokens.md describes each quirk.
+"""
+
+import re
+from enum import StrEnum
+
+import cryptoframe as cf
+
+
+class Quirk(StrEnum):
+    NO_SESSION_KEYS = "no-session-keys"
+    NO_IMPORT = "no-import"
+    NO_PAIR_GENERATION = "no-pair-generation"
+    NO_SECRET_GENERATION = "no-secret-generation"
+    NO_FORK = "no-fork"
+    MERGES_CERTIFICATES = "merges-certificates"
+    SHORT_TEMPLATES = "short-templates"
+    PRIVATE_OBJECTS_ONLY = "private-objects-only"
+    NARROW_USAGE = "narrow-usage"
+    TYPED_HMAC_KEYS = "typed-hmac-keys"
+    BARE_POINTS = "bare-points"
+    CURVE_NAMES = "curve-names"
+
+
+TEMPLATE_QUIRKS = (
+    Quirk.SHORT_TEMPLATES,
+    Quirk.PRIVATE_OBJECTS_ONLY,
+    Quirk.BARE_POINTS,
+    Quirk.CURVE_NAMES,
+    Quirk.TYPED_HMAC_KEYS,
+    Quirk.NARROW_USAGE,
+)
+"""The other forms of a template, in the order in which they are tried."""
+
+# Each pattern is looked for in the module's manufacturer and description.
+_KNOWN = {
+    "tpm2-software": (
+        Quirk.NO_SESSION_KEYS,
+        Quirk.NO_IMPORT,
+        Quirk.NO_SECRET_GENERATION,
+        Quirk.NO_FORK,
+    ),
+    "OpenSC Project": (Quirk.NO_SESSION_KEYS,),
+    "YubiHSM": (Quirk.NO_SESSION_KEYS, Quirk.TYPED_HMAC_KEYS),
+    "Cloud KMS": (
+        Quirk.NO_SESSION_KEYS,
+        Quirk.NO_IMPORT,
+        Quirk.NO_PAIR_GENERATION,
+        Quirk.NO_SECRET_GENERATION,
+    ),
+    "NSS Internal": (Quirk.MERGES_CERTIFICATES,),
+}
+
+
+def parse_overrides(option: str) -> dict[Quirk, bool]:
+    """Read the option `quirks`: names to add, and names with a minus sign to take away."""
+    try:
+        words = option.replace(",", " ").split()
+        return {Quirk(word.removeprefix("-")): not word.startswith("-") for word in words}
+    except ValueError:
+        raise cf.InvalidInput(f"quirks takes names out of {', '.join(Quirk)}") from None
+
+
+def quirks_of(module_description: str, overrides: dict[Quirk, bool]) -> set[Quirk]:
+    known = (
+        each for name in _KNOWN if re.search(name, module_description) for each in _KNOWN[name]
+    )
+    return {quirk for quirk in (*known, *overrides) if overrides.get(quirk, True)}

@@ -1,0 +1,264 @@
+"""One engine's calls to its token. `Client.run` is the only loop that recovers and tries again."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+import cryptoframe as cf
+from cryptoframe.provider import call_abandoned
+
+from ..._common.interrupts import in_background, uninterrupted
+from ..cryptoki import CKR, CryptokiError, MechanismInfo, SessionHandle
+from ..quirks import Quirk, quirks_of
+from ..uri import Address
+from .connection import Connection, Disconnected, Handle, Session, SessionHolder
+from .login import Credentials, User
+from .module import exiting
+from .pool import NoneFree
+from .token import CLOSE_TIMEOUT_SECONDS, Token
+
+T = TypeVar("T")
+
+_ATTEMPTS = 4
+# The management session may be generating keys for others, which takes a slow token a long time.
+_MANAGEMENT_TIMEOUT_SECONDS = 300.0
+
+
+def _session_key_lost() -> Handle:
+    raise cf.KeyNotFound(
+        "the key was not persistent, and was lost with its session (a fork, a logout or a restart"
+        " of the token)",
+        hint="make it again, or use persistent=True",
+    )
+
+
+@dataclass
+class Reference:
+    """An object on the token, for as long as it exists, whatever happens to its handle."""
+
+    handle: Handle | None
+    find_again: Callable[[], Handle] = _session_key_lost
+    """Returns a new handle of the very same object, or raises `KeyNotFound`."""
+
+    def on(self, connection: Connection) -> Handle:
+        handle = self.handle
+        if handle is None or handle.connection is not connection:
+            handle = self.handle = self.find_again()
+        return handle
+
+
+@dataclass(frozen=True)
+class CallOptions:
+    if_vague: Callable[[str], cf.Error] = cf.Error
+    """What a healthy token's vague refusal means."""
+    management: bool = False
+    repeatable: bool = True
+    stream: tuple[weakref.ref[SessionHolder], list[Session]] | None = None
+    """A stream that keeps the session, and the lease to keep it in."""
+
+
+DEFAULT = CallOptions()
+MANAGEMENT = CallOptions(management=True)
+
+
+class Client:
+    offered: dict[int, MechanismInfo]
+    """The token's mechanisms."""
+
+    def __init__(
+        self,
+        address: Address,
+        credentials: Credentials,
+        overrides: dict[Quirk, bool],
+        max_sessions: int | None,
+        timeout: float,
+    ) -> None:
+        self._credentials, self._timeout, self.closed = credentials, timeout, False
+        self.token = token = uninterrupted(partial(Token.join, self, address, max_sessions))
+        try:
+            self.module, self.cryptoki = token.module, token.module.cryptoki
+            self.quirks = quirks_of(self.module.description, overrides)
+            self.module.survives_fork &= Quirk.NO_FORK not in self.quirks
+            pin = token.pin(credentials) if token.wants_login(credentials) else None
+            uninterrupted(partial(token.admit, credentials, pin))
+            self.offered = self.run(self._read_mechanisms, None, MANAGEMENT)
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def connection(self) -> Connection:
+        """The connection that the current call is on. Only `work` may ask."""
+        if (connection := self.token.connection) is None or not connection.alive:
+            raise Disconnected
+        return connection
+
+    def run(
+        self,
+        work: Callable[[SessionHandle, int], T],
+        key: Reference | None = None,
+        options: CallOptions = DEFAULT,
+        other: Reference | None = None,
+    ) -> T:
+        """Call `work` with a session and the key's number, recovering from whatever was lost.
+
+        `other` is a second object that must have a good handle during the call.
+        """
+        failures = 0
+        while failures < _ATTEMPTS:
+            connection = self.token.connection
+            if self.closed:
+                raise cf.Closed("the engine is closed")
+            if connection is None or not connection.alive:
+                connection = uninterrupted(partial(self.token.reconnect, self._credentials))
+            handle = key.on(connection) if key else None
+            second = other.on(connection) if other else None
+            pool, timeout = connection.pool, self._timeout
+            if options.management and connection.limit > 1:
+                pool, timeout = connection.management, _MANAGEMENT_TIMEOUT_SECONDS
+            lease: list[Session] = []
+            begun = False
+            try:
+                try:
+                    pool.take(lease, timeout)
+                    session = lease[0]
+                    with self.module.lock.shared(), session.lock:
+                        session.key = handle  # before the check; `destroy` does the reverse
+                        try:
+                            self._prepare(connection, session, handle, second, options)
+                            begun = True
+                            result = work(session.handle, handle.number if handle else 0)
+                        except CryptokiError as error:
+                            begun &= error.code is not CKR.OPERATION_ACTIVE
+                            if begun and connection.is_sound(session):
+                                if not self._lost(error, connection, session, handle, second):
+                                    raise error.translated(options.if_vague) from error
+                                begun = False
+                            elif error.code is CKR.SESSION_COUNT and not session.handle.value:
+                                # It was closed to be reset, and another program took its place.
+                                connection.sessions.remove(lease.pop())
+                                continue
+                            else:
+                                session.needs_reset = True
+                            raise
+                        finally:
+                            session.key = None
+                            session.needs_reset |= call_abandoned()
+                    if options.stream:
+                        stream, kept = options.stream
+                        connection.streams[stream] = kept
+                        kept += lease
+                        lease.clear()
+                    return result
+                finally:
+                    pool.give_back(lease)
+            except NoneFree:
+                raise self._no_free_session(connection, timeout) from None
+            except (CryptokiError, Disconnected) as error:
+                problem = str(error) or "the connection was lost"
+            finally:
+                if lease:  # an interrupt came just as it was being given back
+                    pool.give_back(lease)
+            uninterrupted(partial(self.token.recover, connection))
+            if begun and not options.repeatable:
+                raise cf.EngineUnavailable(
+                    f"the token was lost midway ({problem}), and may have stored the change",
+                    hint="look for it before trying again",
+                )
+            failures += 1
+        # If the management session is what fails, only a new connection can replace it.
+        if connection and connection.management_session.needs_reset:
+            uninterrupted(self.token.disconnect)
+        raise cf.EngineUnavailable(f"the token keeps failing: {problem}")
+
+    def context_login(self) -> Callable[[SessionHandle], None]:
+        """Get the PIN for one use of a key with CKA_ALWAYS_AUTHENTICATE, outside every lock."""
+        pin, final_try = self.token.pin(self._credentials), self._credentials.allow_final_try
+        return lambda session: self.token.login.perform(
+            self.cryptoki, self.token.info.slot, session, User.CONTEXT_SPECIFIC, pin, final_try
+        )
+
+    def close(self) -> None:
+        """Remove what this engine left on the token. If a call is stuck, that happens later."""
+        self.closed = True
+        if exiting():
+            return
+        sessions = self.token.connection.sessions if self.token.connection else []
+        # A signal handler may be closing the engine from inside a call, which cannot end first.
+        inside = any(each.lock._is_owned() for each in sessions.copy())  # type: ignore[attr-defined]
+        with suppress(RuntimeError):  # no thread can start while Python shuts down
+            in_background(self._leave, 0 if inside else CLOSE_TIMEOUT_SECONDS)
+
+    def _prepare(
+        self,
+        connection: Connection,
+        session: Session,
+        handle: Handle | None,
+        second: Handle | None,
+        options: CallOptions,
+    ) -> None:
+        """Raise `Disconnected` unless the work can begin on this session with these handles."""
+        if self.closed or call_abandoned():  # what it made now would be left behind
+            raise cf.Closed("the engine was closed, or the caller left, while the call waited")
+        if not connection.alive or not (options.repeatable or connection.is_sound(session)):
+            raise Disconnected
+        if session.needs_reset or session.handle.operation:
+            connection.reset(session)
+        if options.management:
+            connection.sweep()
+        for each in (handle, second):
+            if each and (
+                each.connection is not connection
+                or not (self.module.ours or connection.still_holds(session, each))
+            ):
+                raise Disconnected
+
+    def _lost(
+        self, error: CryptokiError, connection: Connection, session: Session, *used: Handle | None
+    ) -> bool:
+        """Say whether the call failed because one of its objects has gone."""
+        held = (connection.still_holds(session, each) for each in used if each)
+        return error.is_about_a_handle and not all(held)
+
+    def _read_mechanisms(self, session: SessionHandle, _: int) -> dict[int, MechanismInfo]:
+        offered = self.cryptoki.mechanisms(self.connection.info.slot)
+        self.cryptoki.is_logged_in(session)  # a token that died meanwhile gave a short list
+        return offered
+
+    def _leave(self) -> None:
+        connection = self.token.connection
+        lease: list[Session] = []
+        try:
+            # The last engine's objects and streams go with the sessions.
+            if connection and connection.alive and len(self.token.engines) > 1:
+                for reference in connection.streams.copy():
+                    if (stream := reference()) and stream.client is self:
+                        stream.close()
+                with suppress(Disconnected, NoneFree):
+                    connection.management.take(lease, _MANAGEMENT_TIMEOUT_SECONDS)
+                    with self.module.lock.shared(), lease[0].lock:
+                        if connection.alive and connection.is_sound(lease[0]):
+                            connection.sweep(self)
+        finally:
+            if connection:
+                connection.management.give_back(lease)
+            self.token.leave(self)
+
+    def _no_free_session(self, connection: Connection, timeout: float) -> cf.EngineUnavailable:
+        problem = (
+            f"none of the token's {len(connection.sessions)} sessions came free in {timeout:g} s"
+        )
+        if streams := len(connection.streams):
+            return cf.EngineUnavailable(
+                f"{problem}, and open streams hold {streams}",
+                hint="finish streams sooner, or raise max_sessions or timeout",
+            )
+        return cf.EngineUnavailable(
+            f"{problem}, as its calls have not returned",
+            hint="the token is slow or stuck; check it, or raise max_sessions or timeout",
+        )

@@ -1,0 +1,226 @@
+"""The sessions and object handles of one login, which live and die together.
+
+A module gives out the same numbers again after a restart, so a handle from a dead connection may
+now be another key's. Each handle is therefore tied to its connection, and checked before every use.
+"""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from contextlib import suppress
+from typing import Protocol
+
+from pkcs11 import Attribute, TokenFlag
+
+from ..._common.interrupts import uninterrupted
+from ..._common.locks import ReadWriteLock
+from ..cryptoki import CKR, Cryptoki, CryptokiError, SessionHandle, TokenInfo
+from .pool import Pool
+
+
+class Disconnected(Exception):
+    """The connection was lost before the work had any effect, so it is safe to try again."""
+
+
+class Session:
+    """A session, lent to one call or one stream at a time."""
+
+    def __init__(self) -> None:
+        self.handle = SessionHandle()
+        self.lock = threading.RLock()
+        """Held during each call, so that others can wait for the call to end."""
+        self.key: Handle | None = None
+        """The object that the current call uses."""
+        self.needs_reset = False
+
+
+class SessionHolder(Protocol):
+    """A stream, which keeps a session between calls."""
+
+    @property
+    def client(self) -> object: ...
+
+    def close(self) -> None: ...
+
+
+class Handle:
+    """An object's number on one connection. `connection` is None once the number is void."""
+
+    def __init__(self, connection: Connection, number: int, id: bytes) -> None:
+        self.connection: Connection | None = connection
+        self.number = number
+        self.id = id
+
+
+class Connection:
+    """A management session that makes, finds and deletes objects, and a pool for the other work.
+
+    Session objects die with the session that made them, so only the management session must stay
+    open. Methods are called inside the module's lock unless they say otherwise.
+    """
+
+    def __init__(
+        self, cryptoki: Cryptoki, lock: ReadWriteLock, info: TokenInfo, max_sessions: int
+    ) -> None:
+        self.cryptoki, self.info, self._lock = cryptoki, info, lock
+        self.alive = True
+        self.numbers_are_void = False
+        """Set once the module may have given the sessions' numbers to others."""
+        self.logged_in = False
+        self.limit = min(max_sessions, info.max_sessions or max_sessions)
+        self.management_session = Session()
+        self.sessions = [self.management_session]
+        self.streams: dict[weakref.ref[SessionHolder], list[Session]] = {}
+        """Each open stream's lease, which is taken back if the stream is dropped."""
+        self._stored: dict[int, Handle] = {}
+        self._temporary: dict[weakref.ref[Handle], tuple[int, int]] = {}
+        self._unreferenced: list[weakref.ref[Handle]] = []
+        self._pool_is_writable = False
+        self._open(self.management_session, not info.flags & TokenFlag.WRITE_PROTECTED)
+        self.management: Pool[Session] = Pool(self._replenish if self.limit == 1 else self._check)
+        self.management.give_back([self.management_session])
+        self.pool = self.management if self.limit == 1 else Pool(self._replenish)
+
+    def is_sound(self, session: Session) -> bool:
+        """Say whether the token still knows the session, and the login that it was made under."""
+        try:
+            return self.cryptoki.is_logged_in(session.handle) or not self.logged_in
+        except CryptokiError:
+            return False
+
+    def exists(self) -> bool:
+        with suppress(CryptokiError):
+            self.cryptoki.is_logged_in(self.management_session.handle)
+            return True
+        return False
+
+    def reset(self, session: Session) -> None:
+        """End an operation that was left unfinished, by reopening the session where possible."""
+        if session is self.management_session:
+            self.cryptoki.cancel(session.handle)
+        else:
+            session.needs_reset = True
+            self.cryptoki.close_session(session.handle)
+            self._pool_is_writable = self._open(session, self._pool_is_writable)
+        session.needs_reset = False
+
+    def stored_handle(self, number: int, id: bytes, *, new: bool = False) -> Handle:
+        """Return the one `Handle` of a stored object, so that destroying it reaches all users."""
+        known = self._stored.get(number)
+        if known and known.connection and known.id == id and not new:
+            return known
+        self._forget(number)
+        handle = self._stored[number] = Handle(self, number, id)
+        return handle
+
+    def temporary_handle(self, number: int, id: bytes, owner: object) -> Handle:
+        """Return the handle of a session object, which is deleted once nothing refers to it."""
+        self._forget(number)
+        handle = Handle(self, number, id)
+        # The callback can run anywhere, so it only takes a note.
+        self._temporary[weakref.ref(handle, self._unreferenced.append)] = number, hash(owner)
+        return handle
+
+    def still_holds(self, session: Session, handle: Handle) -> bool:
+        """Ask the token whether the number still means the object, and void the handle if not."""
+        try:
+            found = self.cryptoki.read(session.handle, handle.number, [Attribute.ID])
+            if found.get(Attribute.ID, b"") == handle.id:
+                return True
+        except CryptokiError as error:
+            if not error.is_about_a_handle:
+                raise
+        self._void(handle)
+        return False
+
+    def destroy(self, handle: Handle) -> None:
+        """Delete an object once its calls have ended, as its number may be given out at once."""
+        handle.connection = None
+        try:
+            for session in self.sessions.copy():
+                if session.key is handle:
+                    with session.lock:
+                        pass
+            self.cryptoki.destroy(self.management_session.handle, handle.number)
+        except BaseException:
+            handle.connection = self
+            raise
+        self._void(handle)
+
+    def sweep(self, owner: object = None) -> None:
+        """Delete the session objects that nothing refers to, and all of an engine that closes."""
+        while self._unreferenced:
+            if entry := self._temporary.pop(self._unreferenced.pop(), None):
+                with suppress(CryptokiError):
+                    self.cryptoki.destroy(self.management_session.handle, entry[0])
+        for reference, (_, maker) in self._temporary.copy().items() if owner else ():
+            if maker == hash(owner) and (handle := reference()):
+                with suppress(CryptokiError):
+                    self.destroy(handle)
+
+    def close(self) -> None:
+        """Wait for the calls in flight, and close every session. Call outside the module's lock.
+
+        Closing the last session logs out. C_Logout would hit other code in the process too.
+        """
+        self.alive = False
+        with self._lock.shared():
+            for session in self.sessions.copy():
+                with session.lock:
+                    pass
+            # If the management session is gone, our numbers may be other people's by now.
+            if not self.numbers_are_void and self.exists():
+                for session in reversed(self.sessions):
+                    self.cryptoki.close_session(session.handle)
+
+    def _open(self, session: Session, writable: bool) -> bool:
+        """Some tokens refuse read-write sessions, and some read-only ones. Return which it is."""
+        try:
+            self.cryptoki.open_session(session.handle, self.info.slot, writable)
+        except CryptokiError as error:
+            try:
+                self.cryptoki.open_session(session.handle, self.info.slot, not writable)
+            except CryptokiError:
+                session.handle.value = 0
+                raise error from None
+            return not writable
+        return writable
+
+    def _forget(self, number: int) -> None:
+        if known := self._stored.pop(number, None):
+            known.connection = None
+
+    def _void(self, handle: Handle) -> None:
+        handle.connection = None
+        self._temporary.pop(weakref.ref(handle), None)
+        if self._stored.get(handle.number) is handle:
+            del self._stored[handle.number]
+
+    def _check(self) -> None:
+        if not self.alive:
+            raise Disconnected
+
+    def _replenish(self) -> None:
+        """Take back a dropped stream's session, or open one. Call outside the module's lock."""
+        self._check()
+        dropped = [stream for stream in self.streams.copy() if stream() is None]
+        for stream in dropped:
+            self.pool.give_back(self.streams.get(stream, []))
+            self.streams.pop(stream, None)
+        if not dropped and len(self.sessions) < self.limit:
+            uninterrupted(self._add_session)
+
+    def _add_session(self) -> None:
+        session = Session()
+        with self._lock.shared(), session.lock:
+            self.sessions.append(session)
+            try:
+                self._check()
+                self._pool_is_writable = self._open(session, self._pool_is_writable)
+            except BaseException as error:
+                self.sessions.remove(session)
+                if isinstance(error, CryptokiError) and error.code is CKR.SESSION_COUNT:
+                    return  # other programs hold the rest
+                raise
+        self.pool.give_back([session])

@@ -1,0 +1,240 @@
+"""A loaded PKCS#11 module. A process has one for each file, however spelled, and each server."""
+
+from __future__ import annotations
+
+import atexit
+import logging
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TypeVar
+
+import cryptoframe as cf
+from cryptoframe.provider import reset_after_fork
+
+from ..._common.fork import ForkLock
+from ..._common.softhsm import environment
+from ..cryptoki import (
+    Cryptoki,
+    CryptokiError,
+    library_handle,
+    share_with_python_pkcs11,
+    skip_native_destructors,
+)
+from .connection import Connection
+from .process_lock import process_lock
+
+T = TypeVar("T")
+
+_SERVER_VARIABLE = "P11_KIT_SERVER_ADDRESS"
+_RESTART_TIMEOUT_SECONDS = 2.0
+_EXIT_TIMEOUT_SECONDS = 2.0
+_CONNECT_TIMEOUT_SECONDS = 5.0
+
+log = logging.getLogger("cryptoframe.pkcs11")
+
+
+class Module:
+    """Every call into the module is made inside `lock`, which only a restart holds exclusively.
+
+    Closing engines never finalises the module, as other code in the process may be using it. It is
+    restarted only when none of our connections works.
+    """
+
+    cryptoki: Cryptoki
+
+    def __init__(self, path: Path, server: str | None) -> None:
+        self.path, self._server = path, server
+        self.lock = ForkLock()
+        self.membership = threading.RLock()
+        """Held while an engine joins or leaves a token."""
+        self.engines: weakref.WeakSet[object] = weakref.WeakSet()
+        self.connections: list[weakref.ref[Connection]] = []
+        self.init_args: bytes | None = None
+        self.ours = True
+        """False if other code initialised the module, and so may restart it without telling us."""
+        self.survives_fork = True
+        self._lent = self._loaded = self._inherited = False
+        reset_after_fork(self)
+
+    @staticmethod
+    def at(path: Path, server: str | None) -> Module:
+        if os.name != "posix":
+            raise cf.EngineUnavailable("the pkcs11 engine needs a POSIX system, such as Linux")
+        try:
+            name = library_handle(str(path)), server
+        except (OSError, AttributeError) as error:
+            raise cf.EngineUnavailable(f"{path} is no PKCS#11 module: {error}") from None
+        return _modules.get(name) or _modules.setdefault(name, Module(path, server))
+
+    @property
+    def shared(self) -> bool:
+        return self._lent or not self.ours
+
+    @property
+    def description(self) -> str:
+        library = self.cryptoki.library
+        return f"{library.manufacturer_id} {library.library_description}"
+
+    def connecting(self) -> AbstractContextManager[None]:
+        """SoftHSM rewrites a token's file at each login, and a process reading it sees no token."""
+        server = self._server or os.environ.get(_SERVER_VARIABLE)
+        return process_lock((str(self.path.resolve()), server), _CONNECT_TIMEOUT_SECONDS)
+
+    def prepare(self, init_args: bytes | None) -> None:
+        """Load the module afresh if nobody uses it, so that it sees any new configuration.
+
+        Call with `membership`, outside `lock`.
+        """
+        if not (self._loaded and (self.engines or self.shared)):
+            try:
+                self.lock.exclusive(lambda: self._load(init_args), _RESTART_TIMEOUT_SECONDS)
+            except cf.EngineUnavailable:
+                # A closed engine's call is stuck. The module's other tokens may work all the same.
+                if not (self._loaded and self.cryptoki.library.running):
+                    raise
+        if init_args not in (None, self.init_args):
+            raise cf.InvalidInput(
+                f"{self.path} is in use with other init_args", hint="close its engines first"
+            )
+
+    def look(self, for_token: Callable[[Cryptoki], T]) -> T:
+        """Look for a token, and if it is not there, again after a restart. Call outside `lock`.
+
+        The module may have lost its server, been inherited from a parent, or not know a new token.
+        """
+        try:
+            with self.lock.shared():
+                try:
+                    if self.cryptoki.library.running:
+                        return for_token(self.cryptoki)
+                except (CryptokiError, cf.EngineUnavailable):
+                    if self._is_needed():
+                        raise
+            self.restart()
+            with self.lock.shared():
+                return for_token(self.cryptoki)
+        except CryptokiError as error:
+            raise cf.EngineUnavailable(f"the token cannot be reached: {error}") from None
+
+    def restart(self) -> None:
+        """Restart the module, unless that would cut off a token that works. Call outside `lock`."""
+
+        def restart() -> None:
+            if not (self.cryptoki.library.running and self._any_connection_works()):
+                self._restart()
+
+        self.lock.exclusive(restart, _RESTART_TIMEOUT_SECONDS)
+
+    def adopt(self, connection: Connection) -> None:
+        self.connections.append(weakref.ref(connection, self.connections.remove))
+
+    def reset(self) -> None:
+        """In a forked child, the parent's sessions must be neither used nor closed."""
+        self.membership = threading.RLock()
+        self._abandon_connections()
+        if self._loaded and self.cryptoki.library.running:
+            self.cryptoki.library.running, self._inherited = False, True
+
+    def _is_needed(self) -> bool:
+        """A module that other code uses is left alone for as long as it shows any token."""
+        try:
+            return self._any_connection_works() or (self.shared and bool(self.cryptoki.tokens()))
+        except CryptokiError:
+            return False
+
+    def _any_connection_works(self) -> bool:
+        live = (each for reference in self.connections.copy() if (each := reference()))
+        return any(each.alive and each.is_sound(each.management_session) for each in live)
+
+    def _abandon_connections(self) -> None:
+        for reference in self.connections.copy():
+            if connection := reference():
+                connection.alive, connection.numbers_are_void = False, True
+
+    def _load(self, init_args: bytes | None) -> None:
+        if self._loaded:
+            self._stop()
+        try:
+            # p11-kit's client makes a new instance each time, for the server that this names.
+            with _loading, environment({_SERVER_VARIABLE: self._server} if self._server else {}):
+                self.cryptoki = Cryptoki(str(self.path), lambda: self.lock.exclusive(self._restart))
+        except CryptokiError as error:
+            raise cf.EngineUnavailable(f"{self.path} does not load: {error}") from None
+        if self._server and not self.cryptoki.is_remote:
+            raise cf.InvalidInput(f"server-address is for p11-kit-client, not for {self.path}")
+        self._loaded, self.init_args = True, init_args
+        self._start()
+
+    def _restart(self) -> None:
+        self._stop()
+        self._start()
+
+    def _stop(self) -> None:
+        if self.lock.forked_mid_call or (self._inherited and not self.survives_fork):
+            why = "a call was stuck in" if self.lock.forked_mid_call else "its parent had opened"
+            raise cf.EngineUnavailable(
+                f"this process was forked while {why} {self.path.name}, and cannot use it",
+                hint="open the engine only after fork, or start a new process",
+            )
+        self._abandon_connections()
+        if self.cryptoki.library.running:
+            self.cryptoki.finalize()
+
+    def _start(self) -> None:
+        try:
+            self.ours, locks = self.cryptoki.initialize(self.init_args)
+            # PKCS#11 has a forked child simply initialise again, and finalising first could end
+            # the parent's sessions. Modules that do not notice the fork need it all the same.
+            if self._inherited and not self.ours:
+                self.cryptoki.finalize()
+                self.ours, locks = self.cryptoki.initialize(self.init_args)
+        except CryptokiError as error:
+            advice = "the module's own configuration, and init_args"
+            if "softhsm" in self.path.name:
+                advice = "SOFTHSM2_CONF; Debian's default is only for the group softhsm"
+            raise cf.EngineUnavailable(f"{error} in {self.path}", hint=f"check {advice}") from None
+        self._inherited = False
+        # If its server dies with two calls in flight, p11-kit's client can leave one waiting for
+        # ever. The server takes one call at a time, so little is lost.
+        self.lock.serial = not locks or self.cryptoki.is_remote
+        if not locks:
+            why = "it cannot lock" if self.ours else "other code initialised it first"
+            log.warning("calls into %s are made one at a time, as %s", self.path, why)
+
+
+_modules: dict[tuple[int, str | None], Module] = {}
+_loading = threading.Lock()  # held only inside a module's lock, so never at a fork
+_held_at_exit: list[threading.RLock] = []
+
+
+def exiting() -> bool:
+    """Say whether the main thread has locked the other threads out of the modules for good."""
+    return bool(_held_at_exit)
+
+
+@atexit.register
+def _keep_threads_out() -> None:
+    """A daemon thread that is inside a module while its destructors run would crash the exit."""
+    deadline = time.monotonic() + _EXIT_TIMEOUT_SECONDS
+    for module in list(_modules.values()):
+        drained = module.lock.acquire_all(_held_at_exit, deadline)
+        harms_parent = module._inherited and not module.survives_fork
+        if not drained or module.lock.forked_mid_call or harms_parent:
+            skip_native_destructors()
+
+
+def _lend(path: str) -> object | None:
+    try:
+        module = _modules[library_handle(path, only_if_loaded=True), None]
+    except (OSError, AttributeError, KeyError):
+        return None
+    module._lent = module._loaded
+    return module.cryptoki.library if module._lent else None
+
+
+share_with_python_pkcs11(_lend)
