@@ -1,4 +1,4 @@
-"""A throwaway SoftHSM token."""
+"""Making SoftHSM tokens: a throwaway one, or a lasting one to develop against."""
 
 import os
 import secrets
@@ -12,8 +12,13 @@ from pathlib import Path
 from urllib.parse import quote
 
 import cryptoframe as cf
+from cryptoframe.provider import atomic_write, file_errors
 
+from .file_lock import file_lock
+from .locks import LOCK_TIMEOUT_SECONDS
 from .modules import SOFTHSM, find_module, how_to_install_softhsm
+
+_CONFIGURATION = "softhsm2.conf"
 
 
 @dataclass(frozen=True)
@@ -26,7 +31,7 @@ class ThrowawayToken:
     @property
     def environment(self) -> dict[str, str]:
         """Must be in force when the module is initialised, which is when SoftHSM reads it."""
-        return {"SOFTHSM2_CONF": str(self.directory / "softhsm2.conf")}
+        return {"SOFTHSM2_CONF": str(self.directory / _CONFIGURATION)}
 
     @property
     def spec(self) -> str:
@@ -36,29 +41,59 @@ class ThrowawayToken:
 
 @contextmanager
 def throwaway_token(label: str = "throwaway") -> Iterator[ThrowawayToken]:
-    """A new token in a private temporary folder, which is removed afterwards."""
+    """Make a token in a private temporary folder, which is removed afterwards."""
+    with tempfile.TemporaryDirectory(prefix="cryptoframe-") as name:
+        yield _make_token(Path(name), label, hint="set TMPDIR")
+
+
+def development_token(folder: Path) -> dict[str, str]:
+    """Make a lasting token in a folder unless it has one. Return the variables that select it."""
+    folder = folder.absolute()
+    pin_file = folder / "pin"
+    with file_errors("write", folder):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with file_lock(folder, LOCK_TIMEOUT_SECONDS):
+            if not pin_file.exists():
+                if any(folder.iterdir()):
+                    raise cf.InvalidInput(f"{folder} is not empty, and has no development token")
+                try:
+                    token = _make_token(folder, "dev", hint="choose another folder")
+                    with atomic_write(pin_file, overwrite=False, private=True) as file:
+                        file.write(f"{token.pin}\n".encode())
+                except BaseException:
+                    shutil.rmtree(folder / "tokens", ignore_errors=True)
+                    (folder / _CONFIGURATION).unlink(missing_ok=True)
+                    raise
+    query = f"module-name={SOFTHSM}&pin-source={quote(os.fsencode(pin_file))}"
+    return {
+        "SOFTHSM2_CONF": str(folder / _CONFIGURATION),
+        "CRYPTOFRAME_ENGINE": f"pkcs11:token=dev?{query}",
+    }
+
+
+def _make_token(folder: Path, label: str, hint: str) -> ThrowawayToken:
+    """Initialise a token whose user and security officer have the same random PIN."""
     module, tool = find_module(SOFTHSM), shutil.which("softhsm2-util")
     if module is None or tool is None:
-        raise cf.EngineUnavailable(f"SoftHSM was not found; {how_to_install_softhsm()}")
-    with tempfile.TemporaryDirectory(prefix="cryptoframe-") as name:
-        if set(name) & set("#=\r\n"):
-            raise cf.InvalidInput(f"SoftHSM's configuration cannot name {name!r}; set TMPDIR")
-        token = ThrowawayToken(module, Path(name), label, secrets.token_hex(8))
-        (token.directory / "tokens").mkdir()
-        Path(token.environment["SOFTHSM2_CONF"]).write_bytes(
-            os.fsencode(f"directories.tokendir = {name}/tokens\nlog.level = ERROR\n")
-        )
-        command = [tool, "--module", str(module), "--init-token", "--free", "--label", label]
-        result = subprocess.run(
-            [*command, "--pin", token.pin, "--so-pin", token.pin],
-            env=os.environ | token.environment,
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-        if result.returncode:
-            raise cf.EngineUnavailable(f"softhsm2-util made no token: {result.stderr.strip()}")
-        yield token
+        raise cf.EngineUnavailable("SoftHSM was not found", hint=how_to_install_softhsm())
+    if set(str(folder)) & set("#=\r\n"):
+        raise cf.InvalidInput(f"SoftHSM's configuration cannot name {str(folder)!r}", hint=hint)
+    token = ThrowawayToken(module, folder, label, secrets.token_hex(8))
+    (folder / "tokens").mkdir(mode=0o700)
+    (folder / _CONFIGURATION).write_bytes(
+        os.fsencode(f"directories.tokendir = {folder}/tokens\nlog.level = ERROR\n")
+    )
+    command = [tool, "--module", str(module), "--init-token", "--free", "--label", label]
+    result = subprocess.run(
+        [*command, "--pin", token.pin, "--so-pin", token.pin],
+        env=os.environ | token.environment,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    if result.returncode:
+        raise cf.EngineUnavailable(f"softhsm2-util made no token: {result.stderr.strip()}")
+    return token
 
 
 @contextmanager

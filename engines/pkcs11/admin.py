@@ -13,13 +13,13 @@ from typing import Any, TypeVar
 import cryptoframe as cf
 from pkcs11 import Attribute, KeyType, ObjectClass, TokenFlag
 
-from .._common.interrupts import uninterrupted
 from .cryptoki import CKR, Cryptoki, CryptokiError, SessionHandle, TokenInfo
+from .objects import sizes
 from .objects.store import Found, spec_from
 from .provider import TokenProvider
 from .sessions.client import Reference
 from .sessions.login import Credentials, User
-from .sessions.module import Module
+from .sessions.module import Module, locate, with_module
 from .sessions.token import Token
 from .uri import OBJECT_TYPES, Address, TokenIdentity, tokens_present
 
@@ -59,7 +59,7 @@ def tokens_of(name_or_path: str, uninitialised: bool = False) -> list[dict[str, 
             "initialised": bool(info.flags & TokenFlag.TOKEN_INITIALIZED),
             "flags": [flag.name for flag in info.flags],
         }
-        for identity, info in _with_module(address, lambda module: module.look(list_all))
+        for identity, info in with_module(address, lambda module: module.look(list_all))
     ]
 
 
@@ -72,8 +72,8 @@ def pin_of(options: Mapping[str, Any]) -> bytes | None:
 
 def token_to_erase(options: Options) -> str | None:
     """Return the URI of the token that `init_token` would erase, or None for a free slot."""
-    address = Address.of(options)
-    identity, info = _with_module(address, lambda module: _slot_to_initialise(module, address))
+    address = locate(options)
+    identity, info = with_module(address, lambda module: _slot_to_initialise(module, address))
     return identity.uri if info.flags & TokenFlag.TOKEN_INITIALIZED else None
 
 
@@ -81,7 +81,7 @@ def init_token(
     options: Options, *, label: str, so_pin: bytes, pin: bytes, erase: bool = False
 ) -> str:
     """Initialise a token and set its user's PIN. Return a spec that lacks only that PIN."""
-    address, encoded = Address.of(options), label.encode(errors="replace")
+    address, encoded = locate(options), label.encode(errors="replace")
     if (
         not 0 < len(encoded) <= _MAX_LABEL_BYTES
         or label != label.strip()
@@ -118,12 +118,12 @@ def init_token(
         _set_user_pin(token, so_pin, pin, allow_final_try=True)
         return address.spec(token.identity)
 
-    return _with_module(address, initialise)
+    return with_module(address, initialise)
 
 
 def change_pin(options: Options, old: bytes, new: bytes, *, security_officer: bool = False) -> None:
     user = User.SECURITY_OFFICER if security_officer else User.NORMAL
-    address = Address.of(options)
+    address = locate(options)
 
     def change(module: Module) -> None:
         token = Token.of(module, *module.look(address.choose))
@@ -135,19 +135,19 @@ def change_pin(options: Options, old: bytes, new: bytes, *, security_officer: bo
         _logged_in(token, user, old, _final_try(options), set_pin)
         token.login.note_changed(user, new)
 
-    _with_module(address, change)
+    with_module(address, change)
 
 
 def unlock(options: Options, so_pin: bytes, new_pin: bytes) -> None:
     """Set the user's PIN as the security officer, which also unlocks it. The keys stay."""
-    address = Address.of(options)
+    address = locate(options)
 
     def reset(module: Module) -> None:
         token = Token.of(module, *module.look(address.choose))
         _require_valid(token.info, new_pin)
         _set_user_pin(token, so_pin, new_pin, _final_try(options))
 
-    _with_module(address, reset)
+    with_module(address, reset)
 
 
 def other_objects(provider: TokenProvider) -> list[StoredObject]:
@@ -156,8 +156,11 @@ def other_objects(provider: TokenProvider) -> list[StoredObject]:
     usable = {
         (each.name[1], each.attributes[Attribute.KEY_TYPE]) for each in found if _is_usable(each)
     }
+    records = [each.reference.handle for each in store.search(sizes.RECORD)]
     objects = []
     for each in found:
+        if each.reference.handle in records:
+            continue
         (label, id), object_class = each.name, each.object_class
         key_type = each.attributes.get(Attribute.KEY_TYPE)
         # A private RSA key may lack its modulus, and is then known by its public half.
@@ -187,19 +190,6 @@ def _description(found: Found) -> str:
         return f"{names.get(key_type, hex(key_type))} key"
     known = {ObjectClass.CERTIFICATE.value: "X.509 certificate", ObjectClass.DATA.value: "data"}
     return known.get(found.object_class, f"object of class {found.object_class:#x}")
-
-
-def _with_module(address: Address, work: Callable[[Module], T]) -> T:
-    def run() -> T:
-        module = Module.at(address.path, address.server)
-        with module.connecting(), module.membership:
-            module.prepare(address.init_args)
-            try:
-                return work(module)
-            except CryptokiError as error:
-                raise error.translated() from None
-
-    return uninterrupted(run)
 
 
 def _slot_to_initialise(module: Module, address: Address) -> tuple[TokenIdentity, TokenInfo]:

@@ -14,6 +14,7 @@ import cryptoframe as cf
 from cryptoframe.provider import KeyOptions, Request, algorithms
 from pkcs11 import Mechanism, MechanismFlag, TokenFlag
 
+from .._common.host_keys import to_pkcs8
 from .._common.host_mechanisms import encryption_padding
 from .algorithms import family_of
 from .cryptoki import CkMechanism
@@ -46,7 +47,7 @@ class Capabilities:
 
     def __init__(self, store: Store, factory: KeyFactory) -> None:
         self._client, self._factory = store.client, factory
-        self.services = Services(store, factory, self._padded_key_wrap)
+        self.services = Services(store, factory, self._padded_key_wrap, self._unwraps)
         self._trials: dict[Hashable, bool | None] = {}
 
     def check(self, request: Request) -> None:
@@ -146,6 +147,11 @@ class Capabilities:
             return ambiguous
         raise cf.Unsupported("the token does not wrap private keys as RFC 5649 says")
 
+    def _unwraps(self, spec: cf.KeySpec) -> bool | None:
+        """SoftHSM calls a sound blob invalid if it holds a kind of key that it cannot unwrap."""
+        spec = family_of(spec).trial_spec(spec)
+        return self._tried(("unwrap", spec), partial(self._try_unwrapping, spec))
+
     def _tried(self, question: Hashable, trial: Callable[[], bool]) -> bool | None:
         if question not in self._trials:
             try:
@@ -212,12 +218,15 @@ class Capabilities:
 
     def _try_writing(self) -> bool:
         """Some write-protected tokens take session objects, and some take nothing."""
-        public = family_of(cf.RSA(2048)).generate_on_host(cf.RSA(2048)).public_key()
-        with suppress(cf.Unsupported), self._scratch(cf.RSA(2048), public):
-            pass  # it may be RSA that the token lacks; `PermissionDenied` is the no
+        with suppress(cf.Unsupported), self._scratch(cf.AES(128), os.urandom(16)):
+            pass  # it may be AES that the token lacks; `PermissionDenied` is the no
         return True
 
     def _try_oaep(self, mechanism: cf.OAEP) -> bool:
+        if not self._is_listed(
+            Request(operation="encrypt", spec=cf.RSA(2048), mechanism=mechanism)
+        ):
+            raise _Untried
         private = family_of(cf.RSA(2048)).generate_on_host(cf.RSA(2048))
         with self._tool(cf.RSA(2048), private.public_key()) as public:
             ciphertext = public.encrypt(b"trial", mechanism)
@@ -236,6 +245,17 @@ class Capabilities:
             else:
                 ciphertext = key.encrypt(b"trial", mechanism)
             return key.decrypt(ciphertext, mechanism) == b"trial"
+
+    def _try_unwrapping(self, spec: cf.KeySpec) -> bool:
+        value, private = os.urandom(16), family_of(spec).generate_on_host(spec)
+        blob, options = (
+            aes_key_wrap_with_padding(value, to_pkcs8(private)),
+            KeyOptions(id=value[:8]),
+        )
+        with self._tool(cf.AES(128), value) as key:
+            arguments = self._padded_key_wrap(), blob, spec, options, private.public_key()
+            TokenKey(self.services, self._factory.unwrap(key.parts.main, *arguments)).destroy()
+        return True
 
     def _try_padded_key_wrap(self, mechanism: CkMechanism) -> bool:
         value = os.urandom(16)

@@ -15,7 +15,7 @@ from pkcs11 import Attribute, ObjectClass
 from .algorithms import family_of
 from .algorithms.key_object import USAGE_FLAGS, KeyObject
 from .cryptoki import CkMechanism, SessionHandle
-from .objects import certificates
+from .objects import certificates, sizes
 from .objects.factory import KeyFactory, require_free, unique_names
 from .objects.identity import KeyParts
 from .objects.store import Store
@@ -32,6 +32,8 @@ class Services:
     factory: KeyFactory
     padded_key_wrap: Callable[[], CkMechanism]
     """Returns the token's mechanism for RFC 5649, or raises `Unsupported`."""
+    unwraps: Callable[[cf.KeySpec], bool | None]
+    """Says whether the token unwraps private keys of a spec, if that can be tried."""
 
 
 class TokenKey(ProviderKey):
@@ -141,7 +143,12 @@ class TokenKey(ProviderKey):
     def unwrap_private(
         self, blob: bytes, spec: cf.KeySpec, options: KeyOptions, public: Any
     ) -> ProviderKey:
-        return self._unwrap(self._services.padded_key_wrap(), blob, spec, options, public)
+        try:
+            return self._unwrap(self._services.padded_key_wrap(), blob, spec, options, public)
+        except cf.DecryptionFailed:
+            if self._services.unwraps(spec) is False:
+                raise cf.Unsupported(f"the token does not unwrap {spec} keys") from None
+            raise
 
     def unwrap_oaep(
         self, blob: bytes, spec: cf.KeySpec, options: KeyOptions, mechanism: cf.OAEP
@@ -225,6 +232,9 @@ class TokenKey(ProviderKey):
         for each in objects:
             with suppress(cf.KeyNotFound):
                 self._store.destroy(each.reference)
-        if self.options.persistent and self.public is not None and not self.public_only:
+        client, stored = self._store.client, self.options.persistent
+        if stored and self._family.secret:
+            client.run(lambda it, _: sizes.forget(client.cryptoki, it, main.id), None, MANAGEMENT)
+        elif stored and self.public is not None and not self.public_only:
             certificates.replace_chain(self._store, self.parts, [])
         self._destroying = False

@@ -26,7 +26,8 @@ from .objects.templates import named
 from .quirks import parse_overrides
 from .sessions.client import Client
 from .sessions.login import Ask, Credentials, Pin
-from .uri import Address, KeyName, Location, token_attributes
+from .sessions.module import locate
+from .uri import KeyName, Location, token_attributes
 
 # Every token takes a request for random bytes within these limits.
 _FEWEST_RANDOM_BYTES, _MOST_RANDOM_BYTES = 8, 1024
@@ -87,7 +88,7 @@ class TokenProvider(Provider):
         given = pin_value if pin is None else pin
         credentials = Credentials(given, pin_source, allow_final_try, ask_secret)
         self._client = client = Client(
-            Address.of(options), credentials, overrides, max_sessions or None, timeout
+            locate(options), credentials, overrides, max_sessions or None, timeout
         )
         self.name = client.token.identity.uri
         serial_calls = client.module.lock.serial

@@ -73,6 +73,9 @@ class Library(_pkcs11.lib):
             for name, index in positions.items()
         }
 
+    def has_interface_3_2(self) -> bool:
+        return self._table(2) is not None
+
     def is_p11_kit_client(self) -> bool:
         """It goes by its server's name, but only it and the proxy give a new table each time."""
         module, table = ctypes.CDLL(self.path), c_void_p()

@@ -21,6 +21,7 @@ from ..cryptoki import CKR, PUBLIC_KEY_INFO, Attributes, CkMechanism, CryptokiEr
 from ..quirks import TEMPLATE_QUIRKS, Quirk
 from ..sessions.client import CallOptions, Reference
 from ..sessions.connection import Handle
+from . import sizes
 from .identity import Identity, KeyParts, lasting
 from .store import Store, spec_from
 from .templates import KEY_CLASSES, named, options_from, template
@@ -197,6 +198,8 @@ class KeyFactory:
             described = [self._store.describe(session, number) for number in made]
             for asked, attributes in zip(templates, described, strict=True):
                 self._require_as_asked(order, asked, attributes)
+            if order.unwrapping_key and sizes.is_missing(described[0]):
+                described[0][Attribute.VALUE_LEN] = self._settle_size(order, session, key)
             objects = [self._key_object(order, each) for each in described]
             if templates[-1][Attribute.CLASS] == ObjectClass.PUBLIC_KEY and not objects[-1].public:
                 raise cf.Unsupported("the token does not show the new key's public half")
@@ -215,6 +218,17 @@ class KeyFactory:
             else:
                 each.reference.handle = connection.temporary_handle(number, each.id, self._client)
         return objects
+
+    def _settle_size(self, order: _Order, session: SessionHandle, key: int) -> int:
+        """Check and record the size of an unwrapped key that does not show it."""
+        assert isinstance(order.spec, cf.AES | cf.HMACKey)
+        size, cryptoki = order.spec.bits // 8, self._client.cryptoki
+        measured = sizes.measure(cryptoki, session, lambda it: next(order.make(session, key, [it])))
+        if measured is not None and not size <= measured < size + 8:
+            raise cf.DecryptionFailed
+        if order.options.persistent:
+            sizes.record(cryptoki, session, order.options.id, size)
+        return size
 
     def _quirks(self, order: _Order) -> Quirks:
         return frozenset(self._client.quirks) | self.learned.get(self._kind(order), frozenset())

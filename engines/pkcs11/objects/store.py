@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import TypeVar
 
 import cryptoframe as cf
@@ -16,6 +17,7 @@ from ..algorithms.key_object import KeyObject
 from ..cryptoki import PUBLIC_KEY_INFO, Attributes, CryptokiError, SessionHandle
 from ..sessions.client import MANAGEMENT, Client, Reference
 from ..sessions.connection import Disconnected, Handle
+from . import sizes
 from .templates import KEY_CLASSES, usage_flags
 
 T = TypeVar("T")
@@ -69,6 +71,7 @@ class Store:
 
         def work(session: SessionHandle, _: int) -> list[Found]:
             found, connection = [], client.connection
+            recorded_sizes = cache(partial(sizes.recorded, client.cryptoki, session))
             for number in client.cryptoki.find(session, {Attribute.TOKEN: True, **wanted}):
                 try:
                     attributes = self.describe(session, number, also)
@@ -76,7 +79,10 @@ class Store:
                     if not error.is_about_a_handle:  # or another program has just deleted it
                         raise
                     continue
-                handle = connection.stored_handle(number, attributes[Attribute.ID])
+                id = attributes[Attribute.ID]
+                if sizes.is_missing(attributes):
+                    attributes[Attribute.VALUE_LEN] = recorded_sizes().get(id.hex(), 0)
+                handle = connection.stored_handle(number, id)
                 found.append(Found(Reference(handle, _vanished), attributes))
             # Without its login, a token hides the private objects and reports no error.
             if not connection.is_sound(connection.management_session):

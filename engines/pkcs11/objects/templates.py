@@ -68,10 +68,8 @@ def options_from(attributes: Attributes, family: Family, label: str | None) -> K
     """Return what the attributes say. A flag that the token does not show forbids nothing."""
     flags = usage_flags(attributes[Attribute.CLASS], family)
     usage = family.usage & {word for flag, word in flags.items() if attributes.get(flag, True)}
-    may_leave, sensitive = (
-        attributes.get(Attribute.EXTRACTABLE),
-        attributes.get(Attribute.SENSITIVE),
-    )
+    may_leave = attributes.get(Attribute.EXTRACTABLE)
+    sensitive = attributes.get(Attribute.SENSITIVE)
     return KeyOptions(
         label=label or None,
         id=attributes.get(Attribute.ID, b""),

@@ -79,7 +79,7 @@ class Client:
         timeout: float,
     ) -> None:
         self._credentials, self._timeout, self.closed = credentials, timeout, False
-        self.token = token = uninterrupted(partial(Token.join, self, address, max_sessions))
+        self.token = token = Token.join(self, address, max_sessions)
         try:
             self.module, self.cryptoki = token.module, token.module.cryptoki
             self.quirks = quirks_of(self.module.description, overrides)

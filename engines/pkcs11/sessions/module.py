@@ -8,8 +8,9 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,6 +18,8 @@ import cryptoframe as cf
 from cryptoframe.provider import reset_after_fork
 
 from ..._common.fork import ForkLock
+from ..._common.interrupts import uninterrupted
+from ..._common.modules import token_modules
 from ..._common.softhsm import environment
 from ..cryptoki import (
     Cryptoki,
@@ -25,12 +28,14 @@ from ..cryptoki import (
     share_with_python_pkcs11,
     skip_native_destructors,
 )
+from ..uri import Address
 from .connection import Connection
 from .process_lock import process_lock
 
 T = TypeVar("T")
 
 _SERVER_VARIABLE = "P11_KIT_SERVER_ADDRESS"
+_MODULE_OPTIONS = "module", "module_path", "module_name", "server_address"
 _RESTART_TIMEOUT_SECONDS = 2.0
 _EXIT_TIMEOUT_SECONDS = 2.0
 _CONNECT_TIMEOUT_SECONDS = 5.0
@@ -210,6 +215,32 @@ class Module:
 _modules: dict[tuple[int, str | None], Module] = {}
 _loading = threading.Lock()  # held only inside a module's lock, so never at a fork
 _held_at_exit: list[threading.RLock] = []
+
+
+def with_module(address: Address, work: Callable[[Module], T]) -> T:
+    """Run `work` on a module that is ready, while no engine joins or leaves it."""
+
+    def run() -> T:
+        module = Module.at(address.path, address.server)
+        with module.connecting(), module.membership:
+            module.prepare(address.init_args)
+            try:
+                return work(module)
+            except CryptokiError as error:
+                raise error.translated() from None
+
+    return uninterrupted(run)
+
+
+def locate(options: Mapping[str, object]) -> Address:
+    """Check the options. A key's URI has no module, so its serial number is looked for."""
+    if options.get("serial") and not any(options.get(name) for name in _MODULE_OPTIONS):
+        for path in token_modules():
+            address = Address.of({**options, "module": path})
+            with suppress(cf.EngineUnavailable):
+                with_module(address, partial(Module.look, for_token=address.choose))
+                return address
+    return Address.of(options)
 
 
 def exiting() -> bool:

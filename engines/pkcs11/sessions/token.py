@@ -17,7 +17,7 @@ from ..cryptoki import Cryptoki, CryptokiError, TokenInfo
 from ..uri import Address, TokenIdentity, tokens_present
 from .connection import Connection
 from .login import Credentials, Login, User
-from .module import Module, log
+from .module import Module, log, with_module
 from .process_lock import process_lock
 
 DEFAULT_MAX_SESSIONS = 128
@@ -58,9 +58,8 @@ class Token:
     @staticmethod
     def join(engine: object, address: Address, max_sessions: int | None) -> Token:
         """Return the token that matches, with `engine` among its users until `leave`."""
-        module = Module.at(address.path, address.server)
-        with module.connecting(), module.membership:
-            module.prepare(address.init_args)
+
+        def join(module: Module) -> Token:
             token = Token.of(module, *module.look(address.choose))
             if not token.engines:
                 token.disconnect()  # engines that were dropped without being closed leave it open
@@ -73,6 +72,8 @@ class Token:
             token.engines.add(engine)
             module.engines.add(engine)
             return token
+
+        return with_module(address, join)
 
     def leave(self, engine: object) -> None:
         with self.module.membership:

@@ -1,0 +1,78 @@
+"""The size of an unwrapped secret key, on a token that leaves its CKA_VALUE_LEN at 0.
+
+SoftHSM does that, and has no attribute that could hold the size instead. So it is kept in a data
+object whose label is the key's id. All of these run on the management session.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from pkcs11 import Attribute, KeyType, Mechanism, ObjectClass
+
+from ..cryptoki import Attributes, CkMechanism, Cryptoki, CryptokiError, SessionHandle
+
+RECORD: Attributes = {
+    Attribute.CLASS: ObjectClass.DATA,
+    Attribute.TOKEN: True,
+    Attribute.APPLICATION: "cryptoframe key size 1",
+}
+_SCRATCH_KEY: Attributes = {
+    Attribute.CLASS: ObjectClass.SECRET_KEY,
+    Attribute.TOKEN: False,
+    Attribute.SENSITIVE: True,
+}
+
+
+def is_missing(attributes: Attributes) -> bool:
+    is_secret = attributes.get(Attribute.CLASS) == ObjectClass.SECRET_KEY
+    return is_secret and not attributes.get(Attribute.VALUE_LEN)
+
+
+def measure(
+    cryptoki: Cryptoki, session: SessionHandle, unwrap: Callable[[Attributes], int]
+) -> int | None:
+    """Return the size in bytes, rounded up to a multiple of 8, from wrapping a session copy."""
+    generic: Attributes = {Attribute.KEY_TYPE: KeyType.GENERIC_SECRET, Attribute.EXTRACTABLE: True}
+    wrapping: Attributes = {
+        Attribute.VALUE_LEN: 32,
+        Attribute.WRAP: True,
+        Attribute.EXTRACTABLE: False,
+    }
+    made = []
+    try:
+        generator = CkMechanism.of(Mechanism.AES_KEY_GEN)
+        made.append(cryptoki.generate(session, generator, {**_SCRATCH_KEY, **wrapping}))
+        made.append(unwrap({**_SCRATCH_KEY, **generic}))
+        return len(cryptoki.wrap(session, CkMechanism.of(Mechanism.AES_KEY_WRAP), *made)) - 8
+    except CryptokiError:
+        return None
+    finally:
+        for number in made:
+            with suppress(CryptokiError):
+                cryptoki.destroy(session, number)
+
+
+def record(cryptoki: Cryptoki, session: SessionHandle, id: bytes, size: int) -> None:
+    forget(cryptoki, session, id)
+    value: Attributes = {
+        Attribute.LABEL: id.hex(),
+        Attribute.PRIVATE: True,
+        Attribute.VALUE: b"%d" % size,
+    }
+    cryptoki.create(session, {**RECORD, **value})
+
+
+def forget(cryptoki: Cryptoki, session: SessionHandle, id: bytes) -> None:
+    for number in cryptoki.find(session, {**RECORD, Attribute.LABEL: id.hex()}):
+        cryptoki.destroy(session, number)
+
+
+def recorded(cryptoki: Cryptoki, session: SessionHandle) -> dict[str, int]:
+    """Return the sizes, by the keys' ids in hexadecimal."""
+    names = [Attribute.LABEL, Attribute.VALUE]
+    records = (cryptoki.read(session, each, names) for each in cryptoki.find(session, RECORD))
+    return {
+        each[Attribute.LABEL]: int(each[Attribute.VALUE])
+        for each in records
+        if each.get(Attribute.VALUE, b"").isdigit()
+    }
