@@ -98,14 +98,12 @@ class Callers:
                 warm_calls = len(_closed_loop(warm_until, call).ends) if warm_until else 0
                 self._barrier.wait()  # until all are warm
                 self._barrier.wait()  # until the clock starts
-                timings = self._loop(call)
+                _, ends, output = timings = self._loop(call)
                 self._barrier.wait()  # until all have finished
                 self._barrier.wait()  # until the CPU time has been read
-                if calls := len(timings.ends):
+                if ends:
                     self._timings.append(timings)
-                    self._evidence |= self._workload.evidence(
-                        warm_calls + calls, timings.last_output
-                    )
+                    self._evidence |= self._workload.evidence(warm_calls + len(ends), output)
         except BaseException:
             self.cancel()
             raise

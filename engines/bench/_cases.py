@@ -41,12 +41,9 @@ class Case:
 
     @property
     def method(self) -> str:
-        """The operation as `Engine.supports` names it."""
-        return (
-            "encryptor"
-            if self.variant == INIT_ONCE
-            else _METHODS.get(self.operation, self.operation)
-        )
+        """The operation as `Engine.explain` names it."""
+        method = _METHODS.get(self.operation, self.operation)
+        return "encryptor" if self.variant == INIT_ONCE else method
 
     @property
     def mechanism(self) -> cf.Mechanism | None:
@@ -89,18 +86,10 @@ def cases(
 def algorithms_of(key: cf.Key) -> list[str]:
     """Return the algorithms that an existing key has the spec and the permission for."""
     spec = cf.HMACKey(256) if isinstance(key.spec, cf.HMACKey) else key.spec
-    fitting = (
-        each.name for each in algorithms() if _CATALOGUE[each.name].spec == each.spec == spec
-    )
-    return [
-        name
-        for name in fitting
-        if any(
-            key.engine.explain(key, case.mechanism, operation=case.method)
-            for case in cases(name, [16])
-            if case.operation != "keygen"
-        )
-    ]
+    fitting = [name for name, each in reversed(_CATALOGUE.items()) if each.spec == spec]
+    uses = (case for name in fitting for case in cases(name, [16]) if case.operation != "keygen")
+    allowed = (c for c in uses if key.engine.explain(key, c.mechanism, operation=c.method))
+    return list(dict.fromkeys(case.algorithm for case in allowed))
 
 
 def _names() -> dict[str, list[str]]:

@@ -6,9 +6,9 @@ every row in short repeats, which take turns. Another engine checks the outputs 
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import ceil
+from typing import NamedTuple
 
 import cryptoframe as cf
 
@@ -48,8 +48,7 @@ class Plan:
         return [1] if case.batch else self.threads  # a bulk call brings its own threads
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(NamedTuple):
     """A row that is being timed."""
 
     pool: WorkerPool
@@ -78,12 +77,12 @@ class Benchmark:
 
     def run(self, pools: list[WorkerPool], progress: Callable[[str, float], None]) -> None:
         """Time everything. `progress` is told the algorithm and the share that is done."""
-        counts = [self._count_rows(pools, cases) for cases in self._plan.cases]
+        counts = [sum(len(self._plan.threads_for(c)) for c in cases) for cases in self._plan.cases]
         with self._checker:
             for index, cases in enumerate(self._plan.cases):
-                for share in self._run_algorithm(pools, cases, sum(counts[index:])):
+                for share in self._run_algorithm(pools, cases, len(pools) * sum(counts[index:])):
                     done = sum(counts[:index]) + share * counts[index]
-                    progress(cases[0].algorithm, done / max(1, sum(counts)))
+                    progress(cases[0].algorithm, done / sum(counts))
 
     def _run_algorithm(
         self, pools: list[WorkerPool], cases: list[Case], rows_left: int
@@ -118,18 +117,10 @@ class Benchmark:
                 return
             rate = float(f"{(low + high) / 2:.3g}")
             measurement = Measurement(replace(closed.measurement.row, offered_rate=rate))
-            self._jobs.append(job := replace(closed, measurement=measurement))
+            self._jobs.append(job := closed._replace(measurement=measurement))
             self._measure(job, seconds)
             row = measurement.result()
             low, high = (rate, high) if row.holds(max_p99) else (low, rate)
-
-    def _count_rows(self, pools: list[WorkerPool], cases: list[Case]) -> int:
-        count = 0
-        for pool in pools:
-            with suppress(Failure):  # the rows themselves will say what is wrong
-                supported = [case for case in cases if pool.call_one(Worker.supports, case)]
-                count += sum(len(self._plan.threads_for(case)) for case in supported)
-        return count
 
     def _row_seconds(self, rows_left: int) -> float:
         if not self._finish_by:
@@ -161,7 +152,7 @@ class Benchmark:
 
     def _measure(self, job: Job, seconds: float) -> None:
         """Time one repeat, and check its outputs."""
-        pool, case, measurement = job.pool, job.case, job.measurement
+        pool, case, measurement = job
         # A batch that outlasts its repeats needs to warm up only once.
         warm = case.batch and measurement.seconds > 2 * seconds * len(measurement.rates)
         warm_up_seconds = 0 if warm else min(seconds, 1) * _WARM_UP_SHARE

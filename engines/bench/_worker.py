@@ -38,9 +38,6 @@ class Worker:
             raise Failure(f"{self._stored!r} is only a public key; was the PIN given?")
         return algorithms_of(self._stored) if self._stored else None
 
-    def supports(self, case: Case) -> bool:
-        return self._engine.supports(case.spec, case.mechanism, operation=case.method)
-
     def predict(self, case: Case, threads: int) -> cf.Prediction | None:
         return _predict(self._engine, case, threads)
 

@@ -153,6 +153,8 @@ def test_rates_over_cpu_time_are_recomputed_from_the_counts():
 def test_advice_in_the_prose_is_not_taken_for_the_command():
     advised = f"Next time I will try openssl speed -elapsed -multi 4 as you say.\n{CPU_TIME}"
     assert read_speed("f", advised) == read_speed("f", CPU_TIME)
+    titled = "Why openssl speed is slow\n$ openssl speed -multi 4\nrsa 512 bits 0.1s 0.1s 10.0 10.0"
+    assert read_speed("f", titled).results[0].processes == 4
     bare = "This is openssl speed without -elapsed\nrsa 512 bits 0.1s 0.1s 10.0 10.0"
     assert read_speed("f", bare).results[0].source_clock is None
 

@@ -15,7 +15,7 @@ from .._pool import WorkerPool
 from .._results import MODEL, WALL, Failure, Finding, Result
 from .._worker import Worker
 from ..compare import OpenSSL
-from ..report import Goals, Report
+from ..report import Report
 from ._options import parse
 from .shared import FAILED, THROWAWAY_SPECS, distinct, publish, resolve, run, say
 
@@ -33,13 +33,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if status == FAILED:
         return status
     if not rows and not any(source.results for source in options.sources):
+        who = "no engine has a model of" if options.engine else "the files to compare have none of"
         if not status:
-            lack = (
-                "no engine has a model of"
-                if options.engine
-                else "the files to compare have none of"
-            )
-            say(f"error: {lack} these algorithms")
+            say(f"error: {who} these algorithms")
         return status or FAILED
     findings = list(unchecked(rows))
     if options.clock != MODEL and set(options.engine) & set(THROWAWAY_SPECS):
@@ -47,15 +43,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     engines = {row.engine for row in rows}
     openssl = [name for name in engines if name.startswith("openssl ")]
     baseline = openssl[0] if openssl and "software" not in engines else "software"
-    report = Report(
-        rows, findings, options.sources, baseline, _goals(options), interrupted=bool(status)
-    )
+    report = Report(rows, findings, options.sources, baseline, options.goals, bool(status))
     return publish(report, options, status)
-
-
-def _goals(options: argparse.Namespace) -> Goals:
-    max_p99 = options.max_p99 and options.max_p99 / 1000
-    return Goals(max_p99, searched=bool(max_p99 and not options.rate), min_ratio=options.min_ratio)
 
 
 def _stored_algorithms(pools: list[WorkerPool], options: argparse.Namespace) -> list[str]:
@@ -76,10 +65,8 @@ def _measure(options: argparse.Namespace, rows: list[Result], resources: ExitSta
     """Run the benchmark, and add its rows to `rows` even if it is interrupted."""
     callers = [threads * options.multi for threads in options.threads]
     openssl = OpenSSL(callers) if options.openssl else None
-    pools = [
-        WorkerPool(*resolve(spec, resources), options.multi, options.label)
-        for spec in options.engine
-    ]
+    specs = (resolve(spec, resources) for spec in options.engine)
+    pools = [WorkerPool(spec, variables, options.multi, options.label) for spec, variables in specs]
     for pool in pools:
         resources.callback(pool.close)
         pool.start()
@@ -99,7 +86,7 @@ def _measure(options: argparse.Namespace, rows: list[Result], resources: ExitSta
         seconds=options.seconds or 1.0,
         budget=None if chosen else _DEFAULT_RUN_SECONDS,
         rates=options.rate,
-        max_p99=_goals(options).max_p99,
+        max_p99=options.goals.max_p99,
         baseline=openssl.time if openssl else None,
     )
     benchmark = Benchmark(plan)

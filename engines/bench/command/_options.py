@@ -10,6 +10,7 @@ from contextlib import suppress
 from ..._common.terminal import Parser
 from .._cases import DEFAULT, NAMES, cases
 from .._results import MODEL, WALL
+from ..report import Goals
 from .shared import add_output_options, count, list_of, read_sources
 
 # Scripts may shorten these, so a later flag must not make `--b` or `--c` ambiguous.
@@ -26,8 +27,9 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     named = options.algorithms + options.evp
     options.algorithms = list(dict.fromkeys(each for name in named for each in NAMES[name]))
     options.padding = "pss" if options.padding == "pss" else None
-    if problem := _conflict(options):
-        parser.error(problem)
+    _check(parser, options)
+    max_p99 = options.max_p99 and options.max_p99 / 1000
+    options.goals = Goals(max_p99, bool(max_p99 and not options.rate), options.min_ratio)
     options.sources = read_sources(parser, options, options.algorithms)
     # Files to compare are enough, unless an option is about an engine. None is the default engine.
     needs_engine = options.rate or options.max_p99 or options.min_ratio or options.label
@@ -36,29 +38,21 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     return options
 
 
-def _conflict(options: argparse.Namespace) -> str | None:
+def _check(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
     open_loop = options.rate or options.max_p99
     timed = [case for name in options.algorithms or DEFAULT for case in cases(name, [], [1], "pss")]
-    problems = {
-        "--batch, --openssl, --rate and --max-p99 measure, which --clock model rules out": (
-            options.clock == MODEL and (options.batch or options.openssl or open_loop)
-        ),
-        "--batch times signatures: name an algorithm that makes them, such as rsa2048": (
-            options.batch and not any(case.batch for case in timed)
-        ),
-        "--padding is for RSA: name an algorithm such as rsa2048": (
-            options.padding and not any(case.padding for case in timed)
-        ),
-        "--rate and --max-p99 offer single calls, so leave out --batch": open_loop
-        and options.batch,
-        "--min-ratio needs --compare, to say what the rates are compared with": (
-            options.min_ratio and not options.compare
-        ),
-        "--min-ratio compares the highest rates, so leave out --rate": options.min_ratio
-        and options.rate,
-        "--label is empty": options.label == "",
-    }
-    return next((problem for problem, applies in problems.items() if applies), None)
+    if options.clock == MODEL and (options.batch or options.openssl or open_loop):
+        parser.error("--batch, --openssl and open loops measure, which --clock model rules out")
+    if options.batch and not any(case.batch for case in timed):
+        parser.error("--batch times signatures: name an algorithm that makes them, such as rsa2048")
+    if options.padding and not any(case.padding for case in timed):
+        parser.error("--padding is for RSA: name an algorithm such as rsa2048")
+    if open_loop and options.batch:
+        parser.error("--rate and --max-p99 offer single calls, so leave out --batch")
+    if options.min_ratio and (options.rate or not options.compare):
+        parser.error("--min-ratio needs --compare, and a closed loop: leave out any --rate")
+    if options.label == "":
+        parser.error("--label is empty")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -88,7 +82,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--max-p99", type=_positive, metavar="MS", help=help)
     help = "a goal: at least this many times the rates in the files to compare, allowing for noise"
     add("--min-ratio", type=_positive, metavar="X", help=help)
-    add("--label", help="time the existing key with this label, and make no key on its engine")
+    add("--label", help="time the existing key with this label, in place of a new one")
     add("--padding", type=str.lower, choices=("pkcs1v15", "pss"), help="for RSA (default pkcs1v15)")
     help = "only measure, or only ask simulated devices' models (default: both)"
     add("--clock", choices=(WALL, MODEL), help=help)

@@ -6,8 +6,8 @@ import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from types import UnionType
+from typing import Any, get_args, get_origin, get_type_hints
 
 import cryptoframe as cf
 
@@ -28,6 +28,12 @@ from .._results import (
 
 _REQUIRED = ("engine", "algorithm", "operation")
 _ROUNDING_ERROR, _MAX_NUMBER = 1e-15, 1e18
+_CLOCKS = (WALL, MODEL, IMPORTED)
+_CHOICES = {"clock": _CLOCKS, "source_clock": _CLOCKS, "status": (OK, UNSUPPORTED, ERROR)}
+_TYPES = {
+    field: get_args(kind)[0] if isinstance(kind, UnionType) else kind
+    for field, kind in get_type_hints(Result).items()
+}
 
 
 def read_json(name: str, text: str, start: int) -> Source:
@@ -71,13 +77,9 @@ def _read_rows(
         except ValueError as error:
             problems.append(printable(str(error)))
             continue
-        if result.clock == IMPORTED:
-            result = replace(
-                result, source=f"{result.source}, in {name}" if result.source else name
-            )
-        else:
-            result = replace(result, clock=IMPORTED, source=name, source_clock=result.clock)
-        results.append(result)
+        source = f"{result.source}, in {name}" if result.source else name
+        clock = result.source_clock if result.clock == IMPORTED else result.clock
+        results.append(replace(result, clock=IMPORTED, source=source, source_clock=clock))
     if not results:
         raise cf.InvalidInput(problems[0] if problems else "it has no results")
     return results, left_out(name, problems)
@@ -103,7 +105,7 @@ def _result_from_cells(cells: Mapping[str | None, Any], where: str) -> Result:
 
 def _from_cell(field: str, cell: str) -> object:
     """Numbers, truth values, lists and objects are written in CSV as they are in JSON."""
-    if _FIELDS.get(field) is _text:
+    if _TYPES.get(field) is str:
         return cell[1:] if cell.startswith(("'=", "'+", "'-", "'@")) else cell
     with suppress(ValueError, RecursionError):
         return json.loads(cell.lower() if cell.isalpha() else cell)  # spreadsheets write TRUE
@@ -123,10 +125,10 @@ def _result(row: object, where: str) -> Result:
     if not isinstance(row, dict):
         raise ValueError(f"{where} is not an object")
     fields: dict[str, Any] = dict.fromkeys(("ops", "seconds", "cpu_seconds"))
-    for field, convert in _FIELDS.items():
+    for field, kind in _TYPES.items():
         if (value := row.get(field)) is not None:
             try:
-                fields[field] = convert(value)
+                fields[field] = _checked(value, kind, field)
             except ValueError as error:
                 raise ValueError(f"{where}: {field} is {value!r:.40}, not {error}") from None
         elif field in _REQUIRED:
@@ -136,62 +138,31 @@ def _result(row: object, where: str) -> Result:
     return Result(**fields)
 
 
+def _checked(value: Any, kind: Any, field: str = "") -> object:
+    """Convert a value to the type that `Result` declares, or raise `ValueError` to name that."""
+    is_number = type(value) in (int, float) and -_ROUNDING_ERROR < value < _MAX_NUMBER
+    if choices := _CHOICES.get(field, (True, False) if kind is bool else ()):
+        _expect(value in choices, " or ".join(map(json.dumps, choices)))
+        return value
+    if kind is str:
+        _expect(isinstance(value, str), "text")
+        return printable(value)
+    if kind is float:
+        _expect(is_number, "a number such as 1234.5")
+        return float(value) if value > _ROUNDING_ERROR else 0.0
+    if kind is int:
+        least = 1 if field in ("threads", "processes", "batch") else 0
+        _expect(is_number and value >= least and not value % 1, f"a whole number from {least} up")
+        return int(value)
+    if get_origin(kind) is Mapping:
+        _expect(isinstance(value, dict), "an object")
+        complete = field != "latency" or value.keys() >= set(PERCENTILES)
+        _expect(complete, "an object with p50, p95 and p99")
+        return {printable(key): _checked(each, float) for key, each in value.items()}
+    _expect(isinstance(value, list), "a list")
+    return [_checked(each, get_args(kind)[0]) for each in value]
+
+
 def _expect(condition: bool, expected: str) -> None:
     if not condition:
         raise ValueError(expected)
-
-
-def _text(value: Any) -> str:
-    _expect(isinstance(value, str), "text")
-    return printable(value)
-
-
-def _number(value: Any) -> float:
-    valid = type(value) in (int, float) and -_ROUNDING_ERROR < value < _MAX_NUMBER
-    _expect(valid, "a number such as 1234.5")
-    return float(value) if value > _ROUNDING_ERROR else 0.0
-
-
-def _whole(least: int, value: Any) -> int:
-    valid = type(value) in (int, float) and least <= value < _MAX_NUMBER and not value % 1
-    _expect(valid, f"a whole number from {least} up")
-    return int(value)
-
-
-def _one_of(choices: tuple[object, ...], value: object) -> object:
-    _expect(value in choices, " or ".join(map(json.dumps, choices)))
-    return value
-
-
-def _list_of(convert: Callable[[Any], object], value: Any) -> list[object]:
-    _expect(isinstance(value, list), "a list")
-    return list(map(convert, value))
-
-
-def _shares(value: Any) -> dict[str, float]:
-    _expect(isinstance(value, dict), "an object")
-    return {_text(key): _number(each) for key, each in value.items()}
-
-
-def _latency(value: Any) -> dict[str, float]:
-    complete = isinstance(value, dict) and value.keys() >= set(PERCENTILES)
-    _expect(complete, "an object with p50, p95 and p99")
-    return {rank: _number(value[rank]) for rank in PERCENTILES}
-
-
-_FIELDS: dict[str, Callable[[Any], object]] = {
-    **dict.fromkeys((*_REQUIRED, "variant", "reason", "checked_by"), _text),
-    **dict.fromkeys(("fallback_reason", "device", "source", "padding"), _text),
-    **dict.fromkeys(("threads", "processes", "batch"), partial(_whole, 1)),
-    **dict.fromkeys(("bytes", "errors", "ops"), partial(_whole, 0)),
-    **dict.fromkeys(("seconds", "ops_per_second", "cpu_seconds", "spread", "queue_wait"), _number),
-    **dict.fromkeys(("unit_utilisation", "cpu_utilisation", "printed_ops_per_second"), _number),
-    **dict.fromkeys(("clock", "source_clock"), partial(_one_of, (WALL, MODEL, IMPORTED))),
-    "status": partial(_one_of, (OK, UNSUPPORTED, ERROR)),
-    **dict.fromkeys(("kept_up", "extrapolated"), partial(_one_of, (True, False))),
-    "offered_rate": _number,
-    "latency": _latency,
-    "served_by": _shares,
-    "repeats": partial(_list_of, _number),
-    "notes": partial(_list_of, _text),
-}

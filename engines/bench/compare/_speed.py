@@ -29,9 +29,7 @@ def read_speed(name: str, text: str) -> Source:
     scanner = max(map(Scanner, dict.fromkeys([unpaste(text), unpaste(unfold(text))])), key=_score)
     runs = scanner.transcripts
     if len(runs) > _MAX_RUNS or any(len(run.table) > _MAX_FIGURES for run in runs):
-        raise cf.InvalidInput(
-            f"it has over {_MAX_RUNS} runs, or over {_MAX_FIGURES:,} figures in one"
-        )
+        raise cf.InvalidInput(f"it has over {_MAX_RUNS} runs, or {_MAX_FIGURES:,} figures in one")
     rows = list(_named([(run, list(_rows(run, name))) for run in runs]))
     results = [row for row in rows if 0 < row.rate < math.inf]
     unread = [repr(line) for line in scanner.unread]
@@ -134,11 +132,8 @@ def _named(runs: list[tuple[Transcript, list[Result]]]) -> Iterator[Result]:
     for run, rows in runs:
         version, caption = run.version or version, run.caption or caption
         engine = run.engine or run.option("engine|provider", r"[\w.-]+")
-        name = stem = (
-            version
-            + f" with {engine}" * bool(engine)
-            + f' "{caption}"' * (captioned and bool(caption))
-        )
+        stem = f"{version} with {engine}" if engine else version
+        name = stem = f'{stem} "{caption}"' if captioned and caption else stem
         cases, number = {(row.algorithm, row.operation, row.bytes, row.callers) for row in rows}, 1
         while cases & taken.setdefault(name, set()):
             name = f"{stem} #{(number := number + 1)}"

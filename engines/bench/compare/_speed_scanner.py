@@ -3,14 +3,11 @@
 A paste may wrap its lines or run them together, so the patterns take a line end for a space.
 """
 
-from __future__ import annotations
-
 import math
 import re
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from typing import NamedTuple
 
 from . import _speed_names as names
@@ -22,7 +19,10 @@ _USUAL_SIZES = (16, 64, 256, 1024, 8192, 16384)
 _INFINITE = r"(?:[+-]?(?i:inf(?:inity)?|nan)|1\.#\w+)"
 _DECIMAL = rf"(?:\d{{1,15}}(?:,\d{{3}}){{0,4}}\.\d{{1,9}}|{_INFINITE})"
 _FIGURES = rf"(?P<times>(?:\s{_DECIMAL}s){{1,4}})(?P<rates>(?:\s{_DECIMAL}(?![\w.,])){{1,4}})"
-_BULK_NAME = r"[A-Za-z][\w/()-]{1,40}(?:\s(?:cbc|ige|ede3|ecb))?"
+_NAME = r"(?P<name>[A-Za-z][\w/()-]{1,40}(?:\s(?:cbc|ige|ede3|ecb))?)"
+_BITS, _OPS, _ALARM = r"(?P<bits>\d{1,6})", r"(?P<ops>\d{1,15})", r"(?P<alarm>\d{1,6})"
+_SIZE, _TOOK = r"(?P<size>\d{1,10})", r"(?P<took>\d{1,9}\.\d{1,9})"
+_OUTCOME = rf"{_OPS} (?:(?!Doing)[^:]){{1,60}}? in {_TOOK}s"
 _CAPTION = re.compile(r"(?i)(?!.*\b(?:pin|pass\w*|secret)\b)\W*(\w.*?) ?:")
 _ROW_LIKE = re.compile(r"\d[.,]\d\dk\b|\d[.,]\d{4,6}s\b|\b\d+ bits?(?: \w+ \(\S+\))? \d|\+F\d*:")
 
@@ -33,8 +33,7 @@ class Timed(NamedTuple):
     bytes: int | None = None
 
 
-@dataclass(frozen=True)
-class Count:
+class Count(NamedTuple):
     """A progress line: so many operations before an alarm, and the time that they were given."""
 
     timed: Timed
@@ -45,8 +44,7 @@ class Count:
     divided_by: float
 
 
-@dataclass(frozen=True)
-class Printed:
+class Printed(NamedTuple):
     """A figure in a table."""
 
     rate: float
@@ -78,22 +76,37 @@ class Transcript:
         return found[1] if found else ""
 
 
+Handler = Callable[["Scanner", re.Match[str]], None]
+_HANDLERS: list[tuple[str, Handler]] = []
+
+
+def _on(*patterns: str) -> Callable[[Handler], Handler]:
+    """Register a method for its patterns, earlier ones first. A space is any white space."""
+
+    def register(handler: Handler) -> Handler:
+        _HANDLERS.extend((pattern.replace(" ", r"\s"), handler) for pattern in patterns)
+        return handler
+
+    return register
+
+
 class Scanner:
     def __init__(self, text: str) -> None:
         self.transcripts = [Transcript()]
         self.unread: list[str] = []
         """Rows that were cut short or altered."""
         self._operations: Sequence[str] = _KEM
-        text = re.sub(r"\n\n+", "\n", text)
-        position = 0
-        anything, patterns = _compiled()
-        for found in anything.finditer(text):
-            pattern, handle = patterns[int(str(found.lastgroup)[1:])]
+        text, position = re.sub(r"\n\n+", "\n", text), 0
+        # One search finds any pattern, by a numbered group. The pattern itself then takes it apart.
+        unnamed = (re.sub(r"\(\?P<[a-z]+>", "(?:", pattern) for pattern, _ in _HANDLERS)
+        anything = "|".join(f"(?P<_{number}>{pattern})" for number, pattern in enumerate(unnamed))
+        for found in re.finditer(rf"(?<![\w-])(?:{anything})", text):
+            pattern, handle = _HANDLERS[int(str(found.lastgroup)[1:])]
             gap = text[position : found.start()]
             # Before a command on its line are a prompt, and variables that may be secret.
             gap = gap.rpartition("\n")[0] if handle is Scanner.command else gap
             self._between(gap if position else f"\n{gap}")
-            if match := pattern.match(text, found.start()):
+            if match := re.compile(pattern).match(text, found.start()):
                 handle(self, match)
             position = found.end()
         self._between(text[position:])
@@ -119,20 +132,34 @@ class Scanner:
         if captions and (self._run.table or self._run == Transcript(caption=self._run.caption)):
             self._preamble().caption = textwrap.shorten(captions[-1], 60, placeholder="...")
 
+    @_on(
+        r"openssl(?:\.exe)? speed(?=\n|\x20(?:\S*\d|[rd]sa|ec|aes)|.{0,80}\x20-\w)"  # not prose
+        r"(?:\x20(?!Doing|You|Forked|without|not?\b)[\w=.+-]+)*"
+    )
     def command(self, match: re.Match[str]) -> None:
         run = self._begin() if self._run.table or self._run.counts else self._run
         run.ambiguous |= run.command not in ("", match[0])
         run.command = "" if run.ambiguous else match[0]
 
+    @_on(
+        r"(?:(?P<product>OpenSSL|LibreSSL)|version:) (?P<number>\d\.\d\.\d[\w.-]{0,20})"
+        r"(?: (?:\d\d? \w{3}|\w{3} \d\d?) \d{4})?"
+    )
     def version(self, match: re.Match[str]) -> None:
         self._preamble().version = f"{(match['product'] or 'openssl').lower()} {match['number']}"
 
+    @_on(r'[Ee]ngine "(?P<name>[\w.-]{1,40})" set\.?')
     def engine(self, match: re.Match[str]) -> None:
         self._preamble().engine = match["name"]
 
+    @_on(r"You have chosen to measure elapsed time|timing function used: (?:ftime|gettimeofday)")
     def elapsed(self, match: re.Match[str]) -> None:
         self._preamble().elapsed = True
 
+    @_on(
+        r"(?:Forked child|Got: \+\S{1,300}(?: \S{1,300})?? from) (?P<number>\d{1,6})",
+        r"Got: \+\S{1,300}|\+DTP?:[\w:()/\x20-]{1,60}(?= \+DT)",
+    )
     def child(self, match: re.Match[str]) -> None:
         run = self._preamble()
         run.elapsed = True  # -multi implies -elapsed
@@ -141,17 +168,27 @@ class Scanner:
             run.sizes = _integers(sizes[1])
         run.child_algorithms += re.findall(r"\+F:\d+:([^:]+)", match[0])
 
+    @_on(r"type(?: \d{1,10} bytes){1,12}|\+H(?::\d{1,10}){1,12}")
     def sizes(self, match: re.Match[str]) -> None:
         if any(timed.bytes for timed in self._run.table):
             self._begin()
         self._run.sizes = _integers(match[0])
 
+    @_on(r"keygens/s (?:encaps|sign)/s")
     def columns(self, match: re.Match[str]) -> None:
         self._operations = _KEM if "encaps" in match[0] else ("keygen", "sign", "verify")
 
+    @_on(
+        rf"Doing {_NAME}(?: ops)? (?:for {_ALARM}s|\d+ times) on {_SIZE} size blocks: {_OUTCOME}",
+        rf"\+DT:{_NAME}:{_ALARM}:{_SIZE} \+R:{_OPS}:[^:]{{1,50}}:{_TOOK}",
+    )
     def bulk_count(self, match: re.Match[str]) -> None:
         self._count(Timed(*names.bulk(match["name"]), int(match["size"])), None, match)
 
+    @_on(
+        rf"Doing (?P<words>[^:]{{1,50}}?) for {_ALARM}s: {_OUTCOME}",
+        rf"\+DTP:(?P<words>[^+]{{1,50}}):{_ALARM} \+R\d+:{_OPS}(?::[\w-]{{1,40}}){{1,2}}:{_TOOK}",
+    )
     def key_count(self, match: re.Match[str]) -> None:
         words = re.findall(r"[\w-]+", match["words"].lower().replace("'s", ""))
         words = [{"signs": "sign"}.get(word, word) for word in words if word != "ops"]
@@ -185,6 +222,11 @@ class Scanner:
         alarm = int(match["alarm"] or 0) or None
         run.counts.append(Count(timed, bits, int(match["ops"]), alarm, float(match["took"])))
 
+    @_on(
+        rf"(?P<family>(?i:[rd]sa)) {_BITS} bits{_FIGURES}",
+        rf"{_BITS} bits? (?:(?P<family>ffdh)|\w{{2,5}} \((?P<curve>[\w-]{{1,30}})\)){_FIGURES}",
+        rf"(?P<scheme>[A-Za-z][\w-]{{2,40}})(?=(?: {_DECIMAL}s){{3}} ){_FIGURES}",
+    )
     def key_row(self, match: re.Match[str]) -> None:
         row = match.groupdict()
         rates, times = _decimals(row["rates"]), _decimals(row["times"].replace("s", ""))
@@ -192,10 +234,7 @@ class Scanner:
             self.damaged(match)
             return
         # A rate has one decimal place, so for a very slow operation the time says more.
-        rates = [
-            1 / time if 4 < time < math.inf else rate
-            for rate, time in zip(rates, times, strict=True)
-        ]
+        rates = [1 / t if 4 < t < math.inf else r for r, t in zip(rates, times, strict=True)]
         if scheme := row.get("scheme"):
             # Its RSA and DSA rows repeat what the classic table has, which takes precedence.
             for operation, rate in zip(self._operations, rates, strict=False):
@@ -203,6 +242,10 @@ class Scanner:
         else:
             self._key_rates(row.get("family") or "", int(row["bits"]), row.get("curve"), rates)
 
+    @_on(
+        rf"\+F(?P<table>[2-8]):(?P<index>\d{{1,3}}):{_BITS}(?::(?P<curve>[A-Z]\w{{1,20}}))?"
+        rf"(?P<values>(?::{_DECIMAL}){{2,4}})(?![\w:])"
+    )
     def machine_key_row(self, match: re.Match[str]) -> None:
         table, bits, values = int(match["table"]), int(match["bits"]), _decimals(match["values"])
         # Up to 1.1.0 these are seconds for one operation, and no verification takes a second.
@@ -225,13 +268,13 @@ class Scanner:
     ) -> None:
         operations = ("exchange",) if len(rates) == 1 else _SIGNATURE
         name = names.on_curve(curve, operations[0]) if curve else f"{family.lower()}{bits}"
-        self._add(
-            {
-                Timed(name, operation): Printed(rate, bits if curve else None, note)
-                for operation, rate in zip(operations, rates, strict=False)
-            }
-        )
+        figures = (Printed(rate, bits if curve else None, note) for rate in rates)
+        self._add(zip((Timed(name, each) for each in operations), figures, strict=False))
 
+    @_on(
+        rf"\+F:\d+:{_NAME}(?P<values>(?::{_DECIMAL}){{1,12}})(?![\w:])",
+        rf"{_NAME}(?P<values>(?: {_DECIMAL}k?(?![\w.,])){{1,12}})",
+    )
     def bulk_row(self, match: re.Match[str]) -> None:
         cells = match["values"].replace(":", " ").split()
         run, note = self._run, None
@@ -246,29 +289,26 @@ class Scanner:
         if not (any(in_thousands) or machine or len(cells) == len(run.sizes) > 1):
             return  # it is a word and a number in the prose
         # Only a rate under 10,000 bytes goes without its k, and never after one of 100 times that.
-        lost_its_k = not machine and re.search(
-            r"\d{5}\.\d+$|\d{4}\.\d+k \d+\.\d+$", " ".join(cells)
-        )
-        if len(cells) != len(sizes) or not all(sizes) or lost_its_k:
+        lost_k = not machine and re.search(r"\d{5}\.\d+$|\d{4}\.\d+k \d+\.\d+$", " ".join(cells))
+        if len(cells) != len(sizes) or not all(sizes) or lost_k:
             self.damaged(match)
             return
         values = _decimals(" ".join(cell.removesuffix("k") for cell in cells))
         self._add(
-            {
-                Timed(algorithm, operation, size): Printed(value * 1000**kilo / size, note=note)
-                for size, value, kilo in zip(sizes, values, in_thousands, strict=True)
-                if size
-            }
+            (Timed(algorithm, operation, size), Printed(value * 1000**kilo / size, note=note))
+            for size, value, kilo in zip(sizes, values, in_thousands, strict=True)
+            if size
         )
 
-    def _add(self, figures: dict[Timed, Printed]) -> None:
-        earlier = self._run
+    def _add(self, row: Iterable[tuple[Timed, Printed]]) -> None:
+        earlier, figures = self._run, dict(row)
         if figures.keys() & earlier.table.keys():
             self._begin()
         # Rows of several runs are often pasted under one heading.
         self._run.table |= figures
         self._run.sizes = self._run.sizes or earlier.sizes
 
+    @_on(r"\+F(?:8|9|10):\d{1,3}:\d+\.\S{0,80}")
     def unnamed_row(self, match: re.Match[str]) -> None:
         """-mr does not name the schemes in its table, so only their progress lines can be used."""
         if not self._run.counts:
@@ -295,73 +335,3 @@ def _integers(text: str) -> list[int]:
 def _decimals(text: str) -> list[float]:
     cells = text.replace(",", "").replace(":", " ").split()
     return [float(cell) if re.fullmatch(r"[\d.]+", cell) else math.inf for cell in cells]
-
-
-Handler = Callable[[Scanner, re.Match[str]], None]
-
-
-def _patterns() -> Iterator[tuple[str, Handler]]:
-    """Yield the patterns in order of precedence. A space stands for any white space."""
-    ops, alarm, took = r"(?P<ops>\d{1,15})", r"(?P<alarm>\d{1,6})", r"(?P<took>\d{1,9}\.\d{1,9})"
-    outcome = rf"{ops} (?:(?!Doing)[^:]){{1,60}}? in {took}s"
-    bits, name = r"(?P<bits>\d{1,6})", rf"(?P<name>{_BULK_NAME})"
-    yield (
-        r"openssl(?:\.exe)? speed\b(?:\x20(?!Doing|You|Forked|without|not?\b)[\w=.+-]+)*",
-        Scanner.command,
-    )
-    yield (
-        r"(?:(?P<product>OpenSSL|LibreSSL)|version:) (?P<number>\d\.\d\.\d[\w.-]{0,20})"
-        r"(?: (?:\d\d? \w{3}|\w{3} \d\d?) \d{4})?",
-        Scanner.version,
-    )
-    yield r'[Ee]ngine "(?P<name>[\w.-]{1,40})" set\.?', Scanner.engine
-    yield (
-        r"You have chosen to measure elapsed time(?: instead of user CPU time\.)?",
-        Scanner.elapsed,
-    )
-    yield r"timing function used: (?:ftime|gettimeofday)", Scanner.elapsed
-    yield (
-        r"(?:Forked child|Got: \+[^\s]{1,300}(?: [^\s]{1,300})?? from) (?P<number>\d{1,6})",
-        Scanner.child,
-    )
-    yield r"Got: \+[^\s]{1,300}", Scanner.child  # cut short, and still not the total
-    yield r"\+DTP?:[\w:()/\x20-]{1,60}(?= \+DT)", Scanner.child
-    yield r"type(?: \d{1,10} bytes){1,12}|\+H(?::\d{1,10}){1,12}", Scanner.sizes
-    yield r"keygens/s (?:encaps|sign)/s", Scanner.columns
-    yield (
-        rf"Doing {name}(?: ops)? (?:for {alarm}s|\d+ times) on (?P<size>\d{{1,10}}) size blocks: "
-        + outcome,
-        Scanner.bulk_count,
-    )
-    yield rf"Doing (?P<words>[^:]{{1,50}}?) for {alarm}s: {outcome}", Scanner.key_count
-    yield (
-        rf"\+DT:{name}:{alarm}:(?P<size>\d{{1,10}}) \+R:{ops}:[^:]{{1,50}}:{took}",
-        Scanner.bulk_count,
-    )
-    yield (
-        rf"\+DTP:(?P<words>[^+]{{1,50}}):{alarm} \+R\d+:{ops}(?::[\w-]{{1,40}}){{1,2}}:{took}",
-        Scanner.key_count,
-    )
-    yield rf"\+F:\d+:{name}(?P<values>(?::{_DECIMAL}){{1,12}})(?![\w:])", Scanner.bulk_row
-    yield (
-        rf"\+F(?P<table>[2-8]):(?P<index>\d{{1,3}}):{bits}(?::(?P<curve>[A-Z]\w{{1,20}}))?"
-        rf"(?P<values>(?::{_DECIMAL}){{2,4}})(?![\w:])",
-        Scanner.machine_key_row,
-    )
-    yield r"\+F(?:8|9|10):\d{1,3}:\d+\.[^\s]{0,80}", Scanner.unnamed_row
-    yield rf"(?P<family>(?i:[rd]sa)) {bits} bits{_FIGURES}", Scanner.key_row
-    yield rf"{bits} bits? \w{{2,5}} \((?P<curve>[\w-]{{1,30}})\){_FIGURES}", Scanner.key_row
-    yield rf"{bits} bits (?P<family>ffdh){_FIGURES}", Scanner.key_row
-    yield rf"(?P<scheme>[A-Za-z][\w-]{{2,40}})(?=(?: {_DECIMAL}s){{3}} ){_FIGURES}", Scanner.key_row
-    yield rf"{name}(?P<values>(?: {_DECIMAL}k?(?![\w.,])){{1,12}})", Scanner.bulk_row
-
-
-@cache
-def _compiled() -> tuple[re.Pattern[str], list[tuple[re.Pattern[str], Handler]]]:
-    """Return one pattern that has a numbered group for each of the others, and those."""
-    patterns = [(re.compile(text.replace(" ", r"\s")), handle) for text, handle in _patterns()]
-    anything = "|".join(
-        f"(?P<_{number}>{re.sub(r'[(][?]P<[a-z]+>', '(?:', pattern.pattern)})"
-        for number, (pattern, _) in enumerate(patterns)
-    )
-    return re.compile(rf"(?<![\w-])(?:{anything})"), patterns

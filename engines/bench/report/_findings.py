@@ -1,7 +1,6 @@
 """Conclusions in plain words. Each is drawn from the rows, and gives figures that bear it out."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 
 from .._cases import BATCH, INIT_ONCE, INIT_PER_OP
 from .._results import ERROR, IMPORTED, MODEL, UNSUPPORTED, WALL, Finding, Result
@@ -55,11 +54,14 @@ class _Subject:
         # Where the host held a simulator back, a curve's shape says nothing about the device.
         self.shapes = [c for c in self.curves.values() if all(r.kept_up is not False for r in c)]
 
-    def finding(self, claim: str, evidence: str, *others: Series) -> Finding:
-        """Its clock is that of the least direct figures."""
+    def clock(self, *others: Series) -> str:
+        """Return the clock of the least direct figures."""
         clocks = {MODEL if each.modelled else each.clock for each in (self.series, *others)}
-        clock = next(each for each in (MODEL, IMPORTED, WALL) if each in clocks)
-        return Finding(f"{self.name} {claim}.", clock, evidence=_words.sentence(evidence))
+        return next(each for each in (MODEL, IMPORTED, WALL) if each in clocks)
+
+    def finding(self, claim: str, evidence: str, *others: Series, warning: bool = False) -> Finding:
+        text, evidence = f"{self.name} {claim}.", _words.sentence(evidence)
+        return Finding(text, self.clock(*others), warning, evidence)
 
     def speed(self) -> list[Finding]:
         baseline, findings = self.analysis.baseline, []
@@ -180,14 +182,9 @@ class _Subject:
             if curve and task.variant is None:
                 helps = verdict(best(curve), single) > 0
                 row = knee(curve) if helps else best(curve)
-                claim = (
-                    f"needs {load(row)} to come near its best"
-                    if helps
-                    else "gains little from batches"
-                )
-                evidence = (
-                    f"{figure(row)} in {load(row)}, against {_loaded(single)} and no batches."
-                )
+                needs = f"needs {load(row)} to come near its best"
+                claim = needs if helps else "gains little from batches"
+                evidence = f"{figure(row)} in {load(row)}, against {_loaded(single)} unbatched."
                 yield self.finding(f"{claim} for {task}", evidence)
                 return  # the best-known algorithm stands for the rest
 
@@ -207,12 +204,9 @@ class _Subject:
         small, large = (verdict(*sizes[n]) for n in ends)
         words = {1: "is faster than", -1: "is slower than", 0: "is much the same as"}[small]
         only = "" if small == large else f" of {_words.size(ends[0])}"
-        yield replace(
-            self.finding("", ""),
-            text=f"On {self.name}, setting {_words.algorithm(algorithm)} up once {words} setting it"
-            f" up for each message{only}.",
-            evidence=f"{INIT_ONCE} gives {listed(gains)}.",
-        )
+        claim = f"setting {_words.algorithm(algorithm)} up once {words} setting it up for each"
+        text = f"On {self.name}, {claim} message{only}."
+        yield Finding(text, self.clock(), evidence=f"{INIT_ONCE} gives {listed(gains)}.")
 
     def caveats(self) -> Iterator[Finding]:
         """Say what failed, fell back or cannot be taken at face value."""
@@ -222,8 +216,8 @@ class _Subject:
             reasons = list(dict.fromkeys(reason(row).rstrip(".") for row in rows))
             reasons[_MAX_CAUSES:] = ["and others"] * (len(reasons) > _MAX_CAUSES)
             tasks = _tasks(rows, self.analysis.tasks)
-            finding = self.finding(f"{verb} {tasks}", f"Why: {'; '.join(reasons)}.")
-            return replace(finding, warning=rows[0].status != UNSUPPORTED)
+            warning = rows[0].status != UNSUPPORTED
+            return self.finding(f"{verb} {tasks}", f"Why: {'; '.join(reasons)}.", warning=warning)
 
         for status, verb in ((ERROR, "failed for"), (UNSUPPORTED, "cannot do")):
             if rows := [row for row in own if row.status == status]:
@@ -233,7 +227,7 @@ class _Subject:
         if self.series.extrapolated and self.series.modelled:
             claim = f"has no measurement behind its figures for {_tasks(own, self.analysis.tasks)}"
             advice = "They may be wrong many times over. Fit the profile to a measurement of these."
-            yield replace(self.finding(claim, advice), warning=True)
+            yield self.finding(claim, advice, warning=True)
         if rows := [row for row in own if row.kept_up is False and row.clock == WALL]:
             advice = "for that, give the simulator itself to --engine, with --clock model"
             if any(s.modelled and s.engine == self.series.engine for s in self.analysis.subjects):

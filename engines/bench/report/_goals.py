@@ -49,19 +49,17 @@ def ratio_verdicts(analysis: Analysis) -> Iterator[Finding]:
     """Hold each row of this run to its counterparts in the files, allowing for noise."""
     if not (least := analysis.goals.min_ratio):
         return
-    pairs = list(_counterparts(analysis))
-    if not pairs:
+    if not (pairs := list(_counterparts(analysis))):
         why = "None of their rows has the same algorithm, operation, size and number of callers."
         yield Finding("No row could be held to the files to compare.", IMPORTED, True, why)
-    for (series, baseline), group in grouped(
-        pairs, lambda pair: tuple(map(Series.of, pair))
-    ).items():
+    for group in grouped(pairs, lambda pair: tuple(map(Series.of, pair))).values():
+        name, baseline = (analysis.name(Series.of(row)) for row in group[0])
         missed = [(a, b) for a, b in group if a.rate * (1 + noise(a, b)) < least * b.rate]
         ours, theirs = min(missed or group, key=lambda pair: pair[0].rate / pair[1].rate)
         tasks = listed(str(Task.of(row)) for row, _ in missed or group)
         yield Finding(
-            f"{analysis.name(series)} {'misses' if missed else 'meets'} the goal of"
-            f" {least:g} times the rate of {analysis.name(baseline)} for {tasks}.",
+            f"{name} {'misses' if missed else 'meets'} the goal of"
+            f" {least:g} times the rate of {baseline} for {tasks}.",
             theirs.clock,
             warning=bool(missed),
             evidence=f"The lowest is {Task.of(ours)} with {load(ours)}: {figure(ours)}"
@@ -80,14 +78,8 @@ def _counterparts(analysis: Analysis) -> Iterator[tuple[Result, Result]]:
     ours = grouped(files.pop(None, []), case)
     for rows in files.values():
         pairs = [(one, other) for other in rows if other.rate for one in ours.get(case(other), ())]
-        namesakes = {a.engine for a, b in pairs if a.engine == b.engine}
-        alike = [
-            (a, b)
-            for a, b in pairs
-            if a.engine == b.engine
-            or (
-                engine_kind(a.engine) == engine_kind(b.engine)
-                and not {a.engine, b.engine} & namesakes
-            )
-        ]
-        yield from alike or pairs
+        same = [(a, b) for a, b in pairs if a.engine == b.engine]
+        paired = {row.engine for row, _ in same}
+        others = ((a, b) for a, b in pairs if not {a.engine, b.engine} & paired)
+        alike = [(a, b) for a, b in others if engine_kind(a.engine) == engine_kind(b.engine)]
+        yield from same + alike or pairs
