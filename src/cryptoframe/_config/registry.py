@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from .._errors import EngineUnavailable, InvalidInput
+from .._errors import EngineUnavailable, InvalidInput, raised_by_signal_handler
 from .._util.arguments import of_type
 from ..provider import Provider
 from .specs import NAME
@@ -42,6 +42,8 @@ def available() -> dict[str, Availability]:
         try:
             reason = getattr(factory_of(name), "why_unavailable", lambda: None)()
         except Exception as error:
+            if raised_by_signal_handler(error):
+                raise
             reason = str(error)
         found[name] = Availability(name, reason is None, reason)
     return found
@@ -68,6 +70,8 @@ def factory_of(name: str) -> Factory:
     try:
         factory: Factory = points.popitem()[1].load()
     except Exception as error:
+        if raised_by_signal_handler(error):
+            raise
         raise EngineUnavailable(f"the {name} engine does not load: {error}") from error
     return factory
 

@@ -51,17 +51,18 @@ class AsyncCalls:
 
         loop = asyncio.get_running_loop()
         future: Future[R] = loop.create_future()
-        queue.waiting.append(_Waiter(item, future, current_call.get()))
-        self._workers.submit(queue.run_batch)
-        if not (deadline := self._deadline):
-            return await future
-        # The wait for a free thread counts too.
-        timeout = Timeout(f"{self._engine}: {deadline.timeout()}")
-        timer = loop.call_later(deadline.seconds, _settle, future, None, timeout)
+        timer = None
         try:
+            queue.waiting.append(_Waiter(item, future, current_call.get()))
+            self._workers.submit(queue.run_batch)
+            if deadline := self._deadline:  # the wait for a free thread counts too
+                timeout = Timeout(f"{self._engine}: {deadline.timeout()}")
+                timer = loop.call_later(deadline.seconds, _settle, future, None, timeout)
             return await future
         finally:
-            timer.cancel()
+            future.cancel()  # after an interrupt, no worker may take it for another caller's
+            if timer:
+                timer.cancel()
 
 
 class _Waiter(NamedTuple):

@@ -124,7 +124,8 @@ class Key:
         """Change the label, of both halves of a pair. The id stays."""
         self._require_whole("rename")
         note(audit=f"from {self.label!r} to {as_label(of_type(label, str, 'label'))!r}")
-        if label != self.label:
+        # Another process, or an interrupt, may have left this object with a label that is stale.
+        if label != self.label or not self._backend.find(label, self.id):
             self._backend.rename(self._key, label)
 
     @audited("destroy")

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
 from .._algorithms import key_type
-from .._errors import Error
+from .._errors import Error, raised_by_signal_handler
 from .key_state import KeyState, KeyTemplate
 
 audit_log = logging.getLogger("cryptoframe.audit")
@@ -105,6 +105,8 @@ class Call:
             if self.undo:
                 with suppress(Error):
                     self.undo()
+            if raised_by_signal_handler(failure):
+                raise
             if isinstance(error, Exception | None):  # an interrupt goes on as it is
                 problem = f"{type(failure).__name__}: {failure}"
                 raise Error(f"on_event failed after {self.operation}: {problem}") from failure

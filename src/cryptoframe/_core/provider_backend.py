@@ -13,7 +13,7 @@ from typing import Any, TypeVar, TypeVarTuple
 
 from .._algorithms import family_of
 from .._algorithms.values import Mechanism
-from .._errors import Error, Timeout, reworded
+from .._errors import Error, Timeout, raised_by_signal_handler, reworded
 from .._util.threads import host_cpus
 from ..provider import Prediction, Provider, ProviderKey, Request
 from . import compatibility
@@ -192,6 +192,8 @@ class ProviderBackend(Backend[ProviderKeyState]):
         except Timeout as error:
             raise reworded(error, f"{self.name} did not close: {error}") from None
         except Exception as error:
+            if raised_by_signal_handler(error):
+                raise
             raise Error(f"{self.name} did not close cleanly: {error}") from error
         finally:
             self._named.clear()

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from .._errors import AuthenticationFailed, InvalidInput
+from .._errors import AuthenticationFailed, InvalidInput, raised_by_signal_handler
 
 _MAX_SECRET_BYTES = 4096
 
@@ -19,6 +19,8 @@ def read_bytes(path: Path, limit: int) -> bytes:
         with path.open("rb") as file:
             content = file.read(limit + 1)
     except OSError as error:
+        if raised_by_signal_handler(error):
+            raise
         raise InvalidInput(f"cannot read {path}: {error.strerror}") from error
     if len(content) > limit:
         raise InvalidInput(f"{path} is over the limit of {limit:,} bytes")
