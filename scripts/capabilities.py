@@ -4,80 +4,119 @@ python scripts/capabilities.py > docs/reference/capabilities.md
 """
 
 import importlib
+import platform
 import sys
+import tempfile
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 import cryptoframe as cf
+from cryptoframe.provider import Algorithm, algorithms
 from cryptoframe_engines._common.softhsm import environment, throwaway_token
+from cryptoframe_engines._common.tables import table
 
 HEADING = """\
 # What each engine can do
 
-Written by `python scripts/capabilities.py`, which asks each engine's `supports()`, with
-`allow_weak=True`. The contract suite holds each engine to its answers. The last three columns are
-the `pkcs11` engine on Debian 12's modules: SoftHSM 2.6, the key slot of NSS softokn 3.87, and
-SoftHSM behind `p11-kit server` 0.24.
+Written by `python scripts/capabilities.py`, which asks each engine's `supports()` about every
+algorithm, with `allow_weak=True`. The contract suite holds each engine to its answers. "yes" covers
+every hash that fits the key; where hashes are listed, only those work. Verifying, encrypting,
+wrapping and encapsulating have no rows of their own. `cuda` and `multibuffer` need their hardware,
+so only their own pages say what they do.
+
+`vault` is Vault 2.0.1. The last five columns are the `pkcs11` engine on SoftHSM, the key slot of
+NSS softokn, SoftHSM behind `p11-kit server`, tpm2-pkcs11 on swtpm, and NSS 3.129. The first four of
+those are the versions in {system}.
 """
-RSA, P256, AES, BLOCK = cf.RSA(2048), cf.EC("P-256"), cf.AES(256), bytes(16)
-QUESTIONS: dict[str, tuple[Any, cf.Mechanism | None, str]] = {
-    "RSA-2048: generate": (RSA, None, "generate"),
-    "RSA-512: PKCS#1 v1.5 signatures": (cf.RSA(512), cf.PKCS1v15(), "sign"),
-    "RSA-2048: PKCS#1 v1.5 signatures": (RSA, cf.PKCS1v15(), "sign"),
-    "RSA-4096: PKCS#1 v1.5 signatures": (cf.RSA(4096), cf.PKCS1v15(), "sign"),
-    "RSA-2048: PSS": (RSA, cf.PSS(), "sign"),
-    "RSA-2048: PKCS#1 v1.5 encryption": (RSA, cf.PKCS1v15(), "decrypt"),
-    "RSA-2048: OAEP, SHA-1": (RSA, cf.OAEP("sha1"), "decrypt"),
-    "RSA-2048: OAEP, SHA-256": (RSA, cf.OAEP(), "decrypt"),
-    "RSA-2048: OAEP with a label": (RSA, cf.OAEP("sha1", b"label"), "decrypt"),
-    "DSA-512": (cf.DSA(512), None, "sign"),
-    "DSA-1024": (cf.DSA(1024), None, "sign"),
-    "DSA-2048": (cf.DSA(2048), None, "sign"),
-    "ECDSA, P-256": (P256, None, "sign"),
-    "ECDSA, P-521": (cf.EC("P-521"), None, "sign"),
-    "Ed25519": (cf.Ed25519(), None, "sign"),
-    "ECDH, P-256": (P256, None, "exchange"),
-    "DH, ffdhe2048": (cf.DH("ffdhe2048"), None, "exchange"),
-    "AES-CBC": (AES, cf.CBC(BLOCK), "encrypt"),
-    "AES-CBC: encryptor": (AES, cf.CBC(BLOCK), "encryptor"),
-    "AES-CTR": (AES, cf.CTR(BLOCK), "encrypt"),
-    "AES-GCM": (AES, cf.GCM(), "encrypt"),
-    "AES-GCM: encryptor": (AES, cf.GCM(), "encryptor"),
-    "AES key wrap": (AES, None, "wrap"),
-    "HMAC-SHA-256, 256-bit key": (cf.HMACKey(256), cf.HMAC(), "sign"),
-    "HMAC-SHA-512, 256-bit key": (cf.HMACKey(256), cf.HMAC("sha512"), "sign"),
-    "SHA-256 digest": ("sha256", None, "digest"),
-}
+LEFT_OUT = {"verify", "encrypt", "wrap", "encapsulate"}
+
+Question = tuple[cf.KeySpec | str, str, list[cf.Mechanism | None]]
+"""A spec or a hash, an operation, and a mechanism with each of its hashes."""
 
 
-def answers(spec: str, variables: dict[str, str] | None = None) -> list[bool]:
-    with environment(variables or {}), cf.open(spec, allow_weak=True) as engine:
-        return [
-            engine.supports(s, m, operation=operation) for s, m, operation in QUESTIONS.values()
-        ]
+def variants(algorithm: Algorithm, operation: str) -> dict[str, list[cf.Mechanism | None]]:
+    """Group the mechanisms that fit the key's size by their name."""
+    found: dict[str, list[cf.Mechanism | None]] = {}
+    with cf.open("software", allow_weak=True) as software:
+        for mechanism in algorithm.mechanisms(operation):
+            if software.supports(algorithm.spec, mechanism, operation=operation):
+                name = f": {type(mechanism).__name__}" if mechanism else ""
+                found.setdefault(name, []).append(mechanism)
+    return found
+
+
+def questions() -> Iterator[tuple[str, str, str, Question]]:
+    """Yield a family, a key type, a name for what is done with it, and the question."""
+    for algorithm in algorithms():
+        spec = algorithm.spec
+        about = type(spec).__name__, algorithm.key_type
+        for operation in ("generate", "import"):
+            yield *about, operation, (spec, operation, [None])
+        for operation in (each for each in algorithm.operations if each not in LEFT_OUT):
+            for name, mechanisms in variants(algorithm, operation).items():
+                yield *about, operation + name, (spec, operation, mechanisms)
+                if algorithm.secret and operation == "decrypt":
+                    yield *about, f"encryptor{name}", (spec, "encryptor", mechanisms)
+    labelled = cf.OAEP("sha1", b"label")
+    yield "RSA", "rsa2048", "decrypt: OAEP with a label", (cf.RSA(2048), "decrypt", [labelled])
+    yield "hash", "sha256", "digest", ("sha256", "digest", [None])
+
+
+def answer(engine: cf.Engine, question: Question) -> str:
+    spec, operation, mechanisms = question
+    supported = [each for each in mechanisms if engine.supports(spec, each, operation=operation)]
+    if len(supported) in (0, len(mechanisms)):
+        return "yes" if supported else "no"
+    return ", ".join(sorted(getattr(each, "hash", "") for each in supported))
+
+
+def engine_specs(resources: ExitStack) -> Iterator[tuple[str, str, dict[str, str]]]:
+    """Start each module with the tests' helpers. Yield a heading, a spec and its environment."""
+    sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+    conda, tokens, tpm, vault = (
+        importlib.import_module(f"support.{name}") for name in ("conda", "tokens", "tpm", "vault")
+    )
+
+    def folder() -> Path:
+        return Path(resources.enter_context(tempfile.TemporaryDirectory()))
+
+    yield "software", "software", {}
+    yield "mau", "mau", {}
+    server = resources.enter_context(vault.running_vault(folder()))
+    access = {
+        "ADDR": server.address,
+        "TOKEN": server.token,
+        "CACERT": server.ca_cert,
+        "NAMESPACE": "",
+    }
+    variables = {f"VAULT_{name}": value for name, value in access.items()}
+    yield "vault", f"vault:mount={server.mount()}", variables | {"no_proxy": "127.0.0.1"}
+    token = resources.enter_context(throwaway_token())
+    yield "SoftHSM", token.spec, token.environment
+    yield "NSS", tokens.nss_database(folder()), {}
+    remote = tokens.RemoteToken(resources.enter_context(throwaway_token()))
+    resources.callback(remote.kill)
+    remote.start()
+    yield "p11-kit", remote.spec, remote.environment
+    token = resources.enter_context(tpm.software_tpm())
+    yield "TPM", token.spec, token.environment
+    yield "NSS 3.129", tokens.nss_database(folder(), module=conda.load_nss(folder())), {}
 
 
 def main() -> None:
-    sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-    tokens: Any = importlib.import_module("support.tokens")
+    asked = {(family, name, key_type): question for family, key_type, name, question in questions()}
+    columns = {}
     with ExitStack() as resources:
-        local, served = (resources.enter_context(throwaway_token()) for _ in range(2))
-        remote = tokens.RemoteToken(served)
-        resources.callback(remote.kill)
-        remote.start()
-        columns = {
-            "software": answers("software"),
-            "mau": answers("mau"),
-            "SoftHSM": answers(local.spec, local.environment),
-            "NSS": answers(tokens.nss_database(local.directory)),
-            "p11-kit": answers(remote.spec, remote.environment),
-        }
-    print(HEADING)
-    print("| |", " | ".join(columns), "|")
-    print("|---" * (1 + len(columns)) + "|")
-    for question, *row in zip(QUESTIONS, *columns.values(), strict=True):
-        print("|", " | ".join([question, *("yes" if answer else "no" for answer in row)]), "|")
+        for heading, spec, variables in engine_specs(resources):
+            with environment(variables), cf.open(spec, allow_weak=True) as engine:
+                columns[heading] = [answer(engine, question) for question in asked.values()]
+    rows: dict[tuple[str, ...], list[str]] = {}  # key types with the same answers share a row
+    for (family, name, key_type), *answers in zip(asked, *columns.values(), strict=True):
+        rows.setdefault((family, name, *answers), []).append(key_type)
+    cells = [[", ".join(rows[row]), *row[1:]] for row in sorted(rows, key=lambda row: row[:2])]
+    print(HEADING.format(system=platform.freedesktop_os_release()["PRETTY_NAME"]))
+    print(*table(["Keys", "Operation", *columns], cells, markdown=True), sep="\n")
 
 
 if __name__ == "__main__":

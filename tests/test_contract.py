@@ -155,7 +155,9 @@ class TestTPM(EngineContract):
 
     @pytest.fixture
     def engine_spec(self, tpm):
-        return tpm.spec
+        yield tpm.spec
+        with cf.open(tpm.spec) as engine:
+            assert engine.keys() == []
 
 
 class TestRemoteToken(EngineContract):

@@ -1,6 +1,7 @@
 """The examples in the README and the docs, run as a reader would run them."""
 
 import os
+import platform
 import re
 import sys
 import tomllib
@@ -87,9 +88,28 @@ def test_the_toy_engine_is_found_by_entry_point_and_keeps_the_contract(tmp_path)
     assert " failed" in run(*command, "-x", cwd=tmp_path, check=False).stdout
 
 
+def capabilities(page, columns):
+    """Map each key type and operation to the answers in these columns."""
+    headings, _, *rows = (
+        [cell.strip() for cell in line.strip("|").split("|")]
+        for line in page.splitlines()
+        if line.startswith("|")
+    )
+    return {
+        (key_type, row[1]): [row[headings.index(column)] for column in columns]
+        for row in rows
+        for key_type in row[0].split(", ")
+    }
+
+
+@pytest.mark.conda
 def test_the_table_of_capabilities_is_current():
-    generated = run(sys.executable, ROOT / "scripts/capabilities.py").stdout
-    assert generated == (ROOT / "docs/reference/capabilities.md").read_text()
+    generated = run(sys.executable, ROOT / "scripts/capabilities.py", timeout=280).stdout
+    page = (ROOT / "docs/reference/capabilities.md").read_text()
+    same_everywhere = "software", "mau", "vault", "NSS 3.129"
+    assert capabilities(generated, same_everywhere) == capabilities(page, same_everywhere)
+    if platform.freedesktop_os_release()["PRETTY_NAME"] in page:  # so it has the same modules
+        assert generated == page
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
