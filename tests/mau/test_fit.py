@@ -202,6 +202,7 @@ def test_a_name_stays_text_and_standard_output_holds_the_profile_alone(command):
         ({"clock": "model"}, "none of its rows"),
         ({"clock": "imported", "source_clock": None}, "none of its rows"),
         ({"status": "OK"}, "status is 'OK', not one of ok"),
+        ({"offered_rate": 100}, "none of its rows"),
         ({"variant": "batch"}, "none of its rows"),
         ({"device": "UltraSPARC T1", "kept_up": False}, "none of its rows"),
         ({"algorithm": "ed25519"}, "no algorithm 'ed25519'"),

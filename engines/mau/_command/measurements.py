@@ -95,7 +95,8 @@ def _is_measurement(row: Any) -> bool:
     clock = row.get("source_clock") if row["clock"] == "imported" else row["clock"]
     # A simulator that fell behind its model measured the host.
     of_device = row.get("kept_up") is not False and row.get("variant") != "batch"
-    return bool(clock == "wall" and row["status"] == "ok" and of_device)
+    at_capacity = row.get("offered_rate") is None  # an open loop does only what it is offered
+    return bool(clock == "wall" and row["status"] == "ok" and of_device and at_capacity)
 
 
 def _filtered(rows: list[Any], field: str, wanted: object) -> list[Any]:
