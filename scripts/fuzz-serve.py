@@ -86,7 +86,7 @@ class Target:
         engine = cf.open("software", allow_weak=True)
         served = [ServedKey(engine.import_key(key), "key", b"id") for key in keys]
         objects = [made for each in served for made in key_objects(each, True)]
-        self._token = _token.Token(engine, objects, "fuzz", Pin(PIN))
+        self._token = _token.Token(engine, lambda: objects, "fuzz", Pin(PIN))
         self._runs = self._blocks = 0
 
     def __call__(self, data: bytes) -> None:

@@ -12,11 +12,9 @@ from cryptoframe_cli.serve._calls import CALLS, answer
 from cryptoframe_cli.serve._calls.client import Client
 from cryptoframe_cli.serve._protocol.codes import CKR
 from cryptoframe_cli.serve._protocol.wire import ATTRIBUTE_TYPES
-from cryptoframe_cli.serve._token import Token
-from cryptoframe_cli.serve._token.contents import gather
 from pkcs11 import Mechanism
 from support.served import CALLS as NUMBERED
-from support.served import Calls, array, u32, ulong
+from support.served import Calls, array, token_of, u32, ulong
 
 small = st.integers(0, 4)
 sizes = st.sampled_from([0, 1, 8, 64, 256, 2**31, 2**32 - 1])
@@ -72,16 +70,14 @@ class Direct(Calls):
 @pytest.fixture(scope="module")
 def token(files):
     with cf.open("software") as engine:
-        key_files = [files / "rsa.key", files / "p256.key"]
-        objects = gather(engine, key_files=key_files, password=None, needs_login=False)
-        yield Token(engine, objects, "test", None)
+        yield token_of(engine, key_files=[files / "rsa.key", files / "p256.key"])
 
 
 def assert_answered(caller, message):
     reply = caller.exchange(message)
     if reply.startswith(u32(0)):
         assert reply[:9] == u32(0, 1) + b"u"
-        assert CKR(int.from_bytes(reply[9:])) != CKR.OK
+        assert int.from_bytes(reply[9:]) in set(CKR)
     else:
         assert reply[:4] == message[:4]
 

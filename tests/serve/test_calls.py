@@ -4,25 +4,34 @@ import hashlib
 
 import pytest
 from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.asymmetric import ec, padding, utils
-from cryptography.hazmat.primitives.serialization import load_pem_private_key
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, padding, utils
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    PublicFormat,
+    load_pem_private_key,
+)
 
-from pkcs11 import MGF, Attribute, Mechanism
+from pkcs11 import MGF, Attribute, KeyType, Mechanism
 from support.programs import openssl
 from support.served import (
+    HANDSHAKE,
     NO_PARAMETERS,
     PIN,
     Caller,
-    Refused,
     array,
+    refused,
     request,
     serve,
+    serve_here,
+    template,
+    token_of,
     u32,
     ulong,
     values_of,
 )
 
 PRIVATE, PUBLIC = 3, 2
+WRITE_PROTECTED, LOGIN_REQUIRED = 2, 4
 DIGEST = hashlib.sha256(b"message").digest()
 PSS = ulong(Mechanism.SHA256, MGF.SHA256, 32)
 OAEP = ulong(Mechanism.SHA256, MGF.SHA256, 1) + u32(5) + b"label"
@@ -40,10 +49,6 @@ def keys(files):
     return {
         path.stem: load_pem_private_key(path.read_bytes(), None) for path in files.glob("*.key")
     }
-
-
-def refused(code):
-    return pytest.raises(Refused, match=f"^{code:#x}$")
 
 
 @pytest.mark.parametrize(("offered", "agreed"), [(0, 0), (1, 1), (2, 2), (3, 2), (255, 2)])
@@ -187,6 +192,168 @@ def test_what_cannot_be_signed_gets_its_code(caller, name, mechanism, parameters
     assert len(caller.sign("p256", Mechanism.ECDSA, DIGEST)) == 64
 
 
+@pytest.mark.parametrize("none", [NO_PARAMETERS, b""], ids=["old", "new"])
+@pytest.mark.parametrize("name", ["SHA_1", "SHA224", "SHA256", "SHA384", "SHA512"])
+def test_digests_whole_and_in_parts(caller, name, none):
+    expected = openssl("dgst", f"-{name.replace('_', '')}", "-binary", input=b"message")
+    caller.call("DigestInit", caller.session, u32(Mechanism[name]), none)
+    size = caller.call("Digest", caller.session, array(b"message"), u32(0))
+    assert size == b"\0" + u32(len(expected))
+    assert caller.call("Digest", caller.session, array(b"message"), u32(64)) == array(expected)
+    caller.call("DigestInit", caller.session, u32(Mechanism[name]), none)
+    for part in b"mess", b"", b"age":
+        caller.call("DigestUpdate", caller.session, array(part))
+    assert caller.call("DigestFinal", caller.session, u32(64)) == array(expected)
+    with refused(0x91):
+        caller.call("DigestFinal", caller.session, u32(64))
+
+
+def test_ed25519_gives_rfc_8032s_answer(software):
+    seed = bytes.fromhex("4ccd089b28ff96da9db6c346ec114e0f5b8a319f35aba624da8cf6ed4fb8a6fb")
+    expected = bytes.fromhex(
+        "92a009a9f0d4cab8720e820b5f642540a2b27b5416503f8fb3762223ebdb69da"
+        "085ac1e43e15996e458f3613d0f11d8c387b2eaeb4302aeeb00d291612bb0c00"
+    )
+    software.import_key(ed25519.Ed25519PrivateKey.from_private_bytes(seed), label="ed")
+    with serve_here(token_of(software)) as path, Caller(path) as caller:
+        for mechanism in Mechanism.EDDSA, 0x8001001C:
+            assert caller.start().sign("ed", mechanism, b"\x72") == expected
+            caller.begin("VerifyInit", "ed", mechanism)
+            caller.call("Verify", caller.session, array(b"\x72"), array(expected))
+            caller.begin("VerifyInit", "ed", mechanism)
+            with refused(0xC0):
+                caller.call("Verify", caller.session, array(b"\x73"), array(expected))
+            with refused(0x71):  # Ed25519ph
+                caller.sign("ed", mechanism, b"\x72", b"\1\1" + u32(0))
+            caller.call("Finalize")
+
+
+def test_an_objects_size_is_that_of_what_can_be_read(served, caller):
+    [rsa], [p256] = caller.find(PRIVATE, "rsa"), caller.find(PRIVATE, "p256")
+    large, small = (
+        int.from_bytes(caller.call("GetObjectSize", caller.session, each)) for each in (rsa, p256)
+    )
+    assert 65 < small < 256 < large
+    with Caller(served.socket) as stranger, refused(0x82):
+        stranger.call("GetObjectSize", stranger.start().session, rsa)
+
+
+def session_key(key):
+    """The attributes that pkcs11-provider gives."""
+    public = key.public_key()
+    values = {Attribute.CLASS: PUBLIC, Attribute.TOKEN: False, Attribute.VERIFY: True}
+    if isinstance(key, ec.EllipticCurvePrivateKey):
+        return values | {
+            Attribute.KEY_TYPE: KeyType.EC,
+            Attribute.DERIVE: True,
+            Attribute.EC_PARAMS: bytes.fromhex("06082a8648ce3d030107"),
+            Attribute.EC_POINT: b"\4\x41"
+            + public.public_bytes(Encoding.X962, PublicFormat.UncompressedPoint),
+        }
+    if isinstance(key, ed25519.Ed25519PrivateKey):
+        return values | {
+            Attribute.KEY_TYPE: KeyType.EC_EDWARDS,
+            Attribute.EC_PARAMS: bytes.fromhex("06032b6570"),
+            Attribute.EC_POINT: b"\4\x20" + public.public_bytes_raw(),
+        }
+    return values | {
+        Attribute.KEY_TYPE: KeyType.RSA,
+        Attribute.MODULUS: public.public_numbers().n.to_bytes(256),
+        Attribute.PUBLIC_EXPONENT: b"\1\0\1",
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "mechanism"),
+    [("rsa", Mechanism.SHA256_RSA_PKCS), ("p256", Mechanism.ECDSA_SHA256), ("ed", Mechanism.EDDSA)],
+)
+def test_a_session_key_verifies_for_its_client_until_its_session_ends(
+    served, caller, keys, name, mechanism
+):
+    key = keys.get(name) or ed25519.Ed25519PrivateKey.generate()
+    signature = key.sign(b"message") if name == "ed" else caller.sign(name, mechanism, b"message")
+    maker = caller.open_session()
+    handle = caller.call(
+        "CreateObject", maker, template(session_key(key) | {Attribute.LABEL: b"own"})
+    )
+
+    def verify(caller, message):
+        caller.call("VerifyInit", caller.session, u32(mechanism), handle)
+        caller.call("Verify", caller.session, array(message), array(signature))
+
+    verify(caller, b"message")
+    with refused(0xC0):
+        verify(caller, b"another")
+    assert caller.find(PUBLIC, "own") == [handle]
+    with Caller(served.socket) as stranger, refused(0x60):
+        verify(stranger.start(PIN), b"message")
+    caller.call("CloseSession", maker)
+    with refused(0x60):
+        verify(caller, b"message")
+
+
+@pytest.mark.parametrize(
+    ("change", "code"),
+    [
+        ({Attribute.TOKEN: True}, 0xE2),
+        ({Attribute.CLASS: PRIVATE}, 0xE2),
+        ({Attribute.KEY_TYPE: KeyType.RSA}, 0xD0),
+        ({Attribute.KEY_TYPE: KeyType.DSA}, 0x13),
+        ({Attribute.EC_POINT: b"\4\x41\4" + bytes(64)}, 0x13),
+        ({Attribute.EC_PARAMS: b""}, 0x13),
+        ({Attribute.LABEL: bytes(8192)}, 0x13),
+    ],
+)
+def test_no_other_object_can_be_created(caller, keys, change, code):
+    with refused(code):
+        caller.call("CreateObject", caller.session, template(session_key(keys["p256"]) | change))
+
+
+@pytest.mark.parametrize(
+    ("options", "flag"), [(b"\0", WRITE_PROTECTED), (b"session-keys\0", LOGIN_REQUIRED)]
+)
+def test_a_client_may_ask_for_the_flags_that_pkcs11_provider_needs(software, keys, options, flag):
+    software.import_key(keys["p256"], label="key")
+    with serve_here(token_of(software)) as path, Caller(path) as caller:
+        caller.call("Initialize", array(HANDSHAKE), b"\1", array(options))
+        flags = int.from_bytes(caller.call("GetTokenInfo", ulong(1))[112:120])  # after four strings
+        assert flags & (WRITE_PROTECTED | LOGIN_REQUIRED) == flag
+        stored = template(session_key(keys["p256"]) | {Attribute.TOKEN: True})
+        with refused(0xE2):
+            caller.call("CreateObject", caller.open_session(), stored)
+
+
+def test_session_keys_are_limited_and_only_they_can_be_destroyed(caller, keys):
+    creation = "CreateObject", caller.session, template(session_key(keys["p256"]))
+    handles = [caller.call(*creation) for _ in range(256)]
+    with refused(0x31):
+        caller.call(*creation)
+    caller.call("DestroyObject", caller.session, handles[0])
+    assert caller.call(*creation) not in handles
+    with refused(0xE2):
+        caller.call("DestroyObject", caller.session, *caller.find(PUBLIC, "p256"))
+
+
+def test_a_keys_usage_is_in_its_attributes_and_is_enforced(software, keys):
+    for usage in "sign", "decrypt":
+        software.import_key(keys["rsa"], label=usage, usage={usage})
+    with serve_here(token_of(software)) as path, Caller(path) as caller:
+        caller.start()
+        for attribute, kind, label in [
+            (Attribute.SIGN, PRIVATE, "sign"),
+            (Attribute.VERIFY, PUBLIC, "sign"),
+            (Attribute.DECRYPT, PRIVATE, "decrypt"),
+        ]:
+            caller.call("FindObjectsInit", caller.session, template({attribute: True}))
+            found = caller.call("FindObjects", caller.session, u32(9))[5:]
+            caller.call("FindObjectsFinal", caller.session)
+            assert [found] == caller.find(kind, label)
+        with refused(0x68):
+            caller.sign("decrypt", Mechanism.SHA256_RSA_PKCS, b"message")
+        with refused(0x68):
+            caller.begin("DecryptInit", "sign", Mechanism.RSA_PKCS_OAEP, OAEP)
+
+
 def test_other_mistakes_get_their_codes(served, caller):
     session, [public] = caller.session, caller.find(PUBLIC, "rsa")
     for code, message in [
@@ -199,6 +366,7 @@ def test_other_mistakes_get_their_codes(served, caller):
         (0x60, request("SignInit", session, u32(1), ulong(99))),
         (0x68, request("SignInit", session, u32(1), public)),
         (0x70, request("DecryptInit", session, u32(Mechanism.RSA_PKCS), ulong(1))),
+        (0x70, request("DigestInit", session, u32(0x210))),
         (0x91, request("FindObjects", session, u32(1))),
         (0xB3, request("Logout", ulong(99))),
         (0xB4, request("OpenSession", ulong(1, 0))),

@@ -3,9 +3,10 @@
 import pytest
 
 import cryptoframe as cf
-from cryptoframe_cli.serve._token.contents import gather
 from pkcs11 import Attribute, ObjectClass
 from support.programs import openssl, run
+from support.served import attributes_of, token_of
+from support.tokens import wait_until
 
 
 @pytest.fixture
@@ -19,11 +20,10 @@ def stored(softhsm, files, tmp_path):
 
 
 def served_certificates(engine, **options):
-    objects = gather(engine, password=None, needs_login=False, **options)
     return {
-        each.attributes[Attribute.LABEL]: each.attributes[Attribute.VALUE]
-        for each in objects
-        if each.attributes[Attribute.CLASS] == ObjectClass.CERTIFICATE
+        each[Attribute.LABEL]: each[Attribute.VALUE]
+        for each in attributes_of(engine, **options)
+        if each[Attribute.CLASS] == ObjectClass.CERTIFICATE
     }
 
 
@@ -36,6 +36,29 @@ def test_a_tokens_certificates_are_served_with_its_keys(stored, token, software,
             own = {b"web": stored["p256"]}
             assert served_certificates(engine, only=["web"]) == own
             assert served_certificates(engine) == own | {b"Common Name: localhost": stored["rsa"]}
+
+
+@pytest.mark.parametrize("place", ["store", "token"])
+def test_a_keys_chain_is_served_whole_and_follows_a_renewal(place, request, files, tmp_path):
+    leaf, issuer = (
+        openssl("x509", "-in", files / f"{name}.crt", "-outform", "DER") for name in ("p256", "rsa")
+    )
+    spec = (
+        request.getfixturevalue("softhsm").spec if place == "token" else f"software:dir={tmp_path}"
+    )
+    with cf.open(spec) as engine:
+        key = engine.import_key((files / "p256.key").read_bytes(), label="web", persistent=True)
+        token = token_of(engine, only=["web"])
+        for chain in [leaf, issuer], [leaf], []:
+            key.store_certificates(chain)
+            token.refresher.refresh()
+            expected = list(zip(["web", "Common Name: localhost"], chain, strict=False))
+
+            def served():
+                certificates = [each for each in token.objects.values() if not each.key]
+                return [(each.label, each.attributes[Attribute.VALUE]) for each in certificates]
+
+            wait_until(lambda expected=expected: served() == expected)
 
 
 def test_keys_are_served_though_certificates_are_damaged_or_away(software, files):

@@ -33,7 +33,7 @@ def key(software):
 @pytest.fixture
 def token(software, key):
     objects = key_objects(ServedKey(key, "key", b"id"), needs_login=True)
-    return Token(software, objects, "test", Pin(PIN.encode()))
+    return Token(software, lambda: objects, "test", Pin(PIN.encode()))
 
 
 @pytest.fixture

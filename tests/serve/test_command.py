@@ -21,10 +21,22 @@ import cryptoframe as cf
 from cryptoframe_cli.serve import _run, _stats, add_commands
 from cryptoframe_cli.serve._server import listener
 from cryptoframe_cli.serve._server.listener import listening
-from cryptoframe_cli.serve._token.contents import gather
 from pkcs11 import Attribute, Mechanism, ObjectClass
 from support.programs import openssl, python, run
-from support.served import CRYPTOFRAME, PIN, Caller, array, frame, request, serve, socket_path, u32
+from support.served import (
+    CRYPTOFRAME,
+    PIN,
+    Caller,
+    array,
+    attributes_of,
+    frame,
+    refused,
+    request,
+    serve,
+    socket_path,
+    u32,
+    values_of,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -37,11 +49,6 @@ def command(*arguments):
     add_commands(parser.add_subparsers())
     options = parser.parse_args([str(each) for each in arguments])
     return options.run(options)
-
-
-def contents(engine, **options):
-    objects = gather(engine, password=lambda _: "password", needs_login=False, **options)
-    return [each.attributes for each in objects]
 
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
@@ -79,6 +86,24 @@ def test_a_device_that_has_hung_does_not_keep_the_server_alive(remote):
         assert server.process.wait(30) == 1
         assert "is not answering" in server.log.read_text()
         assert not server.socket.exists()
+
+
+def test_under_a_deadline_a_hung_device_fails_calls_and_blocks_nobody(remote):
+    with cf.open(remote.addressed_spec) as engine:
+        engine.generate_key(cf.EC("P-256"), label="key", persistent=True)
+    variables = {"CRYPTOFRAME_ENGINE": f"{remote.addressed_spec}&call-timeout=4"}
+    with serve(env=variables) as server, Caller(server.socket) as stuck:
+        stuck.start().begin("SignInit", "key", Mechanism.ECDSA)
+        os.killpg(remote._server.pid, signal.SIGSTOP)
+        stuck.link.sendall(frame(request("Sign", stuck.session, array(bytes(32)), u32(64))))
+        with Caller(server.socket) as other:
+            assert other.start().find(ObjectClass.PRIVATE_KEY, "key")
+        with refused(0x30):
+            values_of(stuck.next_reply()[1])
+        os.killpg(remote._server.pid, signal.SIGCONT)
+        assert len(stuck.sign("key", Mechanism.ECDSA, bytes(32))) == 64
+        server.process.terminate()
+        assert server.process.wait(30) == 0
 
 
 def test_the_servers_memory_is_closed_before_it_reads_a_secret(tmp_path):
@@ -151,16 +176,17 @@ def test_only_a_dead_socket_is_replaced():
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
-        ("", "no RSA or EC key to serve; give one with --key"),
+        ("", "no RSA, EC or Ed25519 key to serve; give one with --key"),
         ("--key missing.key", "cannot read missing.key"),
         ("--key pin", "pin: .*not a private key"),
         ("--key /dev/zero", "over the limit of 1,048,576 bytes"),
         ("--key rsa.key --key rsa.pub", "another key is labelled 'rsa'"),
         ("--key p256.key --engine mau", "p256.key: .*mau"),
-        ("--key p256.key --cert rsa.key", "rsa.key does not hold valid certificates"),
+        ("--key p256.key --cert rsa.key", "rsa.key: the file has no certificate"),
         ("--key p256.key --only other", "no key with label 'other'"),
         (f"--token-label {'é' * 17}", "1 to 32 bytes"),
         ("--socket-group no-such-group", "no group 'no-such-group'"),
+        ("--audit-log no/folder", "cannot write no/folder"),
         ("--max-clients 0", "at least 1"),
         ("--key p256.key --socket /no-such-folder/socket", "cannot listen on .*No such file"),
         (f"--key p256.key --socket {'x' * 108}", "too long for a socket"),
@@ -190,7 +216,7 @@ def test_an_encrypted_key_and_its_chain_in_one_file(software, files, tmp_path, s
     (tmp_path / "www.example.pem").write_bytes(save(key + chain))
     der = openssl("x509", "-in", files / "p256.crt", "-outform", "DER")
     (tmp_path / "again.der").write_bytes(der + b"\r\n")
-    private, public, own, other = contents(
+    private, public, own, other = attributes_of(
         software,
         key_files=[tmp_path / "www.example.pem"],
         certificate_files=[tmp_path / "again.der"],
@@ -205,25 +231,20 @@ def test_an_encrypted_key_and_its_chain_in_one_file(software, files, tmp_path, s
 def test_a_chain_that_is_cut_short_is_refused(software, files, tmp_path):
     (tmp_path / "chain").write_text(((files / "rsa.crt").read_text() * 2)[:-100])
     with pytest.raises(cf.InvalidInput, match="cut short"):
-        contents(software, key_files=[files / "p256.key"], certificate_files=[tmp_path / "chain"])
-
-
-def test_der_certificates_are_not_read_by_halves(software, files, tmp_path):
-    der = openssl("x509", "-in", files / "rsa.crt", "-outform", "DER")
-    (tmp_path / "two").write_bytes(der * 2)
-    with pytest.raises(cf.InvalidInput, match="does not hold valid certificates"):
-        contents(software, key_files=[files / "p256.key"], certificate_files=[tmp_path / "two"])
+        attributes_of(
+            software, key_files=[files / "p256.key"], certificate_files=[tmp_path / "chain"]
+        )
 
 
 def test_the_engines_own_keys_are_served_unless_others_are_named(software, files):
     def labels(**options):
-        return {each[Attribute.LABEL] for each in contents(software, **options)}
+        return {each[Attribute.LABEL] for each in attributes_of(software, **options)}
 
     software.generate_key(cf.EC("P-256"), label="ca")
     software.generate_key(cf.AES(128), label="secret")
     assert labels() == {b"ca"}
     assert labels(key_files=[files / "p384.key"], only=["p384"]) == {b"p384"}
-    with pytest.raises(cf.Unsupported, match="only RSA and EC"):
+    with pytest.raises(cf.Unsupported, match="not an RSA, EC or Ed25519 key"):
         labels(only=["secret"])
 
 
@@ -247,6 +268,7 @@ def test_statistics_in_every_form(files, capsys):
             "software",
         )
         assert families["cryptoframe_operations"].type == "counter"
+        assert families["cryptoframe_fallbacks"].samples[0].value == 0
         assert families["cryptoframe_serve_sessions"].samples[0].value == 1
 
         command("stats", "--socket", server.socket)
@@ -258,6 +280,21 @@ def test_statistics_in_every_form(files, capsys):
             "0",
         ]
         assert PIN not in f"{stats}{text}{server.log.read_text()}"
+
+
+def test_the_fallback_counter_exists_before_the_first_fallback(files):
+    def fallbacks():
+        families = text_string_to_metric_families(_stats.as_prometheus(server.stats()))
+        return [each.samples[0].value for each in families if each.name == "cryptoframe_fallbacks"]
+
+    spec = "metaslot:engines=mau,software"
+    with (
+        serve("--engine", spec, "--key", files / "p256.key") as server,
+        Caller(server.socket) as caller,
+    ):
+        assert fallbacks() == [0]
+        caller.start().sign("p256", Mechanism.ECDSA, bytes(32))  # which a T1 cannot do
+        assert fallbacks() == [1]
 
 
 def test_statistics_need_a_server_of_ours_and_of_our_age(remote, served, monkeypatch):

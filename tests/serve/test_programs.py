@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from support.conda import prefix
 from support.programs import openssl, run
 from support.served import PIN, serve
 from support.tokens import module
@@ -107,6 +108,24 @@ def test_pkcs11_tool_gets_random_bytes(tool):
 )
 def test_nothing_can_be_written(tool, arguments):
     assert "CKR_TOKEN_WRITE_PROTECTED" in tool(*arguments, check=False).stderr
+
+
+@pytest.mark.conda
+def test_a_current_client_signs_with_ed25519(tmp_path):
+    key, message, signature = (tmp_path / name for name in ("ed.key", "message", "signature"))
+    openssl("genpkey", "-algorithm", "ed25519", "-out", key)
+    message.write_bytes(b"message")
+    client = prefix("p11-kit=0.26.5") / "lib/pkcs11/p11-kit-client.so"
+    signing = "--sign", "--mechanism", "0x8001001c", "-i", message, "-o", signature
+    with serve("--key", key) as server:
+        run("pkcs11-tool", "--module", client, *signing, env=server.environment)
+    expected = openssl("pkeyutl", "-sign", "-rawin", "-inkey", key, "-in", message)
+    assert signature.read_bytes() == expected
+
+
+def test_pkcs11_tool_digests(tool):
+    digest = tool("--hash", "--mechanism", "SHA256", "--input-file", "message", text=False).stdout
+    assert digest == hashlib.sha256(MESSAGE).digest()
 
 
 def test_p11tool_lists_and_exports(served, files, tmp_path):

@@ -13,9 +13,13 @@ import threading
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
+
 from cryptoframe_cli.serve._server import Server
 from cryptoframe_cli.serve._server.listener import listening
 from cryptoframe_cli.serve._stats import fetch
+from cryptoframe_cli.serve._token import Token
+from cryptoframe_cli.serve._token.contents import Contents
 from support.tokens import module
 
 CRYPTOFRAME = sys.executable, "-m", "engines.cli"
@@ -31,12 +35,19 @@ CALLS = {
     "CloseSession": (11, "u"),
     "Login": (18, "uuay"),
     "Logout": (19, "u"),
+    "CreateObject": (20, "uaA"),
+    "DestroyObject": (22, "uu"),
+    "GetObjectSize": (23, "uu"),
     "GetAttributeValue": (24, "uufA"),
     "FindObjectsInit": (26, "uaA"),
     "FindObjects": (27, "ufu"),
     "FindObjectsFinal": (28, "u"),
     "DecryptInit": (33, "uMu"),
     "Decrypt": (34, "uayfy"),
+    "DigestInit": (37, "uM"),
+    "Digest": (38, "uayfy"),
+    "DigestUpdate": (39, "uay"),
+    "DigestFinal": (41, "ufy"),
     "SignInit": (42, "uMu"),
     "Sign": (43, "uayfy"),
     "SignUpdate": (44, "uay"),
@@ -60,6 +71,18 @@ def array(data):
     return b"\1" + u32(len(data)) + data
 
 
+def template(values):
+    """Attributes by their numbers, each a bool, an int or bytes."""
+    encoded = u32(len(values))
+    for attribute, value in values.items():
+        encoded += u32(attribute) + b"\1"
+        if isinstance(value, bytes):
+            encoded += u32(len(value), len(value)) + value
+        else:
+            encoded += u32(1) + bytes([value]) if isinstance(value, bool) else u32(8) + ulong(value)
+    return encoded
+
+
 def request(name, *parts):
     number, signature = CALLS[name]
     return u32(number, len(signature)) + signature.encode() + b"".join(parts)
@@ -71,6 +94,10 @@ def frame(message, tag=16):
 
 class Refused(Exception):
     """Its text is the return code, in hex."""
+
+
+def refused(code):
+    return pytest.raises(Refused, match=f"^{code:#x}$")
 
 
 def values_of(reply):
@@ -101,10 +128,7 @@ class Calls:
 
     def find(self, kind, label):
         """The handles, by CKA_CLASS and CKA_LABEL."""
-        name = label.encode()
-        by_class = u32(0) + b"\1" + u32(8) + ulong(kind)
-        by_label = u32(3) + b"\1" + u32(len(name), len(name)) + name
-        self.call("FindObjectsInit", self.session, u32(2), by_class, by_label)
+        self.call("FindObjectsInit", self.session, template({0: kind, 3: label.encode()}))
         found = self.call("FindObjects", self.session, u32(10))[5:]
         self.call("FindObjectsFinal", self.session)
         return [found[at : at + 8] for at in range(0, len(found), 8)]
@@ -186,6 +210,15 @@ def serve(*arguments, env=None, program=CRYPTOFRAME):
                 yield Served(process, path, Path(log.name))
             finally:
                 process.kill()
+
+
+def token_of(engine, pin=None, **options):
+    contents = Contents(engine, password=lambda _: "password", needs_login=bool(pin), **options)
+    return Token(engine, contents.read, "test", pin)
+
+
+def attributes_of(engine, **options):
+    return [each.attributes for each in token_of(engine, **options).objects.values()]
 
 
 @contextmanager

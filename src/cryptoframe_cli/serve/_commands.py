@@ -1,9 +1,11 @@
 """The flags of `cryptoframe serve` and `cryptoframe stats`. The work is imported on demand."""
 
 import argparse
+import os
 from pathlib import Path
 from typing import Any
 
+import cryptoframe as cf
 from cryptoframe_engines._common.terminal import add_engine_options
 
 from . import _limits
@@ -31,8 +33,9 @@ def add_commands(commands: Any) -> None:
         metavar="LABEL",
         action="append",
         default=[],
-        help="of the engine's own keys, serve only those so named (default: all)",
+        help="of the engine's own keys, serve only those so named; it may end in * (default: all)",
     )
+    add("--audit-log", metavar="FILE", type=Path, help="append each login and use of a private key")
     add("--token-label", metavar="LABEL", default="cryptoframe", help="default: %(default)s")
     add("--token-pin-file", metavar="FILE", help="holds the PIN that clients must give")
     add(
@@ -48,7 +51,13 @@ def add_commands(commands: Any) -> None:
     form.add_argument("--prometheus", action="store_true", help="in Prometheus's text format")
 
 
+def _require_posix() -> None:
+    if os.name != "posix":
+        raise cf.Unsupported("serving on a Unix socket needs a POSIX system, such as Linux")
+
+
 def _serve(options: argparse.Namespace) -> int:
+    _require_posix()
     from ._run import run
 
     run(options)
@@ -56,6 +65,7 @@ def _serve(options: argparse.Namespace) -> int:
 
 
 def _stats(options: argparse.Namespace) -> int:
+    _require_posix()
     from ._stats import as_json, as_prometheus, as_text, fetch
 
     show = as_json if options.json else as_prometheus if options.prometheus else as_text

@@ -18,22 +18,17 @@ from urllib.parse import quote
 
 import cryptoframe as cf
 from cryptoframe_engines._common.terminal import open_engine, read_secret, secret
-from pkcs11 import Attribute, ObjectClass
 
 from . import _limits
+from ._audit import AuditLog
 from ._log import log
 from ._server import Server
 from ._server.listener import listening
 from ._token import LABEL_BYTES, MAX_PIN_BYTES, Token
-from ._token.contents import gather
+from ._token.contents import Contents
 from ._token.pin import Pin
 
 _PR_SET_DUMPABLE = 4
-_URI_TYPES: dict[object, str] = {
-    ObjectClass.PRIVATE_KEY: "private",
-    ObjectClass.PUBLIC_KEY: "public",
-    ObjectClass.CERTIFICATE: "cert",
-}
 
 
 def run(options: argparse.Namespace) -> None:
@@ -44,8 +39,9 @@ def run(options: argparse.Namespace) -> None:
     group, path = _group(options.socket_group), options.socket.absolute()
     if options.max_clients < 1:
         raise cf.InvalidInput("--max-clients is at least 1")
+    audit = AuditLog(options.audit_log) if options.audit_log else None
     with open_engine(options) as engine:
-        objects = gather(
+        contents = Contents(
             engine,
             only=options.only,
             key_files=options.key,
@@ -53,11 +49,12 @@ def run(options: argparse.Namespace) -> None:
             password=_passwords(options.password_file),
             needs_login=pin is not None,
         )
-        token = Token(engine, objects, label, pin)
-        server = Server(token, options.max_clients)
+        log.info("serving %s, %s", engine.name, "behind a PIN" if pin else "with no PIN")
+        server = Server(Token(engine, contents.read, label, pin), options.max_clients, audit)
         with _stop_signal() as stop:
             with listening(path, group) as listener:
-                _announce(token, path)
+                # This line also tells a script that the server is ready.
+                print(f"P11_KIT_SERVER_ADDRESS=unix:path={quote(os.fsencode(path))}", flush=True)
                 server.accept_until(stop, listener)
             server.drain()
             _close_or_exit(engine)
@@ -139,15 +136,3 @@ def _stop_signal() -> Iterator[socket.socket]:
             signal.set_wakeup_fd(-1)
             for number, handler in before.items():
                 signal.signal(number, handler)
-
-
-def _announce(token: Token, path: Path) -> None:
-    """Log the objects, and print the address, which tells a script that the server is ready."""
-    guard = "behind a PIN" if token.pin else "with no PIN"
-    log.info("serving %s, %s:", token.engine.name, guard)
-    for each in token.objects.values():
-        label, kind = each.attributes[Attribute.LABEL], each.attributes[Attribute.CLASS]
-        assert isinstance(label, bytes)
-        names = f"token={quote(token.label, safe='')};object={quote(label, safe='')}"
-        log.info("  pkcs11:%s;type=%s", names, _URI_TYPES[kind])
-    print(f"P11_KIT_SERVER_ADDRESS=unix:path={quote(os.fsencode(path))}", flush=True)

@@ -69,6 +69,10 @@ def as_prometheus(stats: dict[str, Any]) -> str:
             for row in stats["stats"]
         ]
         lines += _metric(f"cryptoframe_{name}", meaning, samples)
+    # A row above appears only with its first count, whose rise Prometheus would therefore miss.
+    fallbacks = sum(row["count"] for row in stats["stats"] if row["fallback_reason"])
+    meaning = "Operations that were not served by the first choice of engine."
+    lines += _metric("cryptoframe_fallbacks_total", meaning, [(token, fallbacks)])
     for field, (name, meaning) in _SERVER_METRICS.items():
         lines += _metric(f"cryptoframe_serve_{name}", meaning, [(token, stats["server"][field])])
     return "\n".join(lines)

@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Any, ClassVar
 
 from asn1crypto.keys import PublicKeyInfo
+from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
 
 import cryptoframe as cf
 from cryptoframe._algorithms.values import DIGEST_BYTES
@@ -27,9 +28,11 @@ class Operation:
     kind: ClassVar[Callable[..., cf.Mechanism]]
     uses: ClassVar[tuple[str, ...]] = ("sign", "verify")
 
-    def __init__(self, key: Any, hash: str | None, mechanism: Any) -> None:
-        """`hash` is what the token hashes its input with, or None if the caller did any hashing."""
-        self.key, self.hash, self.mechanism = key, hash, mechanism
+    def __init__(
+        self, key: Any, hash: str | None, mechanism: Any, names: Mapping[str, str]
+    ) -> None:
+        """`hash` is what the token hashes its input with. `names` are for the audit log."""
+        self.key, self.hash, self.mechanism, self.names = key, hash, mechanism, names
         self._hasher: Any = None
 
     @classmethod
@@ -38,6 +41,14 @@ class Operation:
         if parameters:
             raise CallError(CKR.MECHANISM_PARAM_INVALID)
         return cls.kind(hash) if hash else None
+
+    @classmethod
+    def examples(cls, hash: str | None) -> list[cf.Mechanism]:
+        return [cls.kind(each) for each in ([hash] if hash else DIGEST_BYTES)]
+
+    @classmethod
+    def takes_digests(cls, hash: str | None) -> bool:
+        return hash is None and "sign" in cls.uses
 
     @property
     def output_bytes(self) -> int:
@@ -69,7 +80,7 @@ class Operation:
     def _is_message(self, data: bytes | None) -> bool:
         if data is not None and self._hasher:
             raise CallError(CKR.OPERATION_ACTIVE)  # what began in parts must end with Final
-        return data is not None and self.hash is not None
+        return data is not None and not self.takes_digests(self.hash)
 
     def _digest(self, data: bytes | None) -> tuple[bytes, cf.Mechanism]:
         if data is not None:
@@ -82,13 +93,29 @@ class Operation:
         raise NotImplementedError
 
 
+class Digest(Operation):
+    """A digest, which Java needs for PSS. It holds no secret, so the server computes it."""
+
+    @property
+    def output_bytes(self) -> int:
+        return DIGEST_BYTES[self.hash or ""]
+
+    def digest(self, data: bytes | None) -> bytes:
+        self._is_message(data)
+        self.update(data or b"")
+        return bytes(self._hasher.digest())
+
+
 @dataclass(frozen=True, kw_only=True)
 class Family:
     spec: type[cf.KeySpec]
+    key_type: int
     mechanisms: Mapping[int, tuple[type[Operation], str | None]]
     """For each CKM_ number, the operation and the hash that the token applies."""
     attributes: Callable[[Any, PublicKeyInfo | None], Attributes]
     """Describes a key, from its spec and its public half if it has one."""
+    public_key: Callable[[dict[int, bytes]], PublicKeyTypes]
+    """Reads a client's public key from its attributes, or raises KeyError or ValueError."""
     secrets: tuple[int, ...]
     """The attributes that a private key has and never gives."""
     bits: Callable[[cf.KeySpec], int] = attrgetter("bits")

@@ -2,6 +2,7 @@
 
 from asn1crypto.core import OctetString
 from asn1crypto.keys import NamedCurve, PublicKeyInfo
+from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
 
 import cryptoframe as cf
 from cryptoframe._algorithms.values import DIGEST_BYTES
@@ -40,20 +41,28 @@ class Ecdsa(Operation):
 
 
 def _attributes(spec: cf.EC, public: PublicKeyInfo | None) -> Attributes:
-    curve = NamedCurve(CURVES[spec.curve].name).dump()
-    values: Attributes = {Attribute.KEY_TYPE: KeyType.EC, Attribute.EC_PARAMS: curve}
+    values: Attributes = {Attribute.EC_PARAMS: NamedCurve(CURVES[spec.curve].name).dump()}
     if public:
         values[Attribute.EC_POINT] = OctetString(public["public_key"].native).dump()
     return values
 
 
+def _public_key(values: dict[int, bytes]) -> EllipticCurvePublicKey:
+    name = NamedCurve.load(values[Attribute.EC_PARAMS], strict=True).native
+    [curve] = [each for each in CURVES.values() if each.name == name]
+    point = OctetString.load(values[Attribute.EC_POINT], strict=True).native
+    return EllipticCurvePublicKey.from_encoded_point(curve, point)
+
+
 FAMILY = Family(
     spec=cf.EC,
+    key_type=KeyType.EC,
     mechanisms={
         Mechanism.ECDSA: (Ecdsa, None),
         **{Mechanism[f"ECDSA_{hash.upper()}"]: (Ecdsa, hash) for hash in DIGEST_BYTES},
     },
     attributes=_attributes,
+    public_key=_public_key,
     secrets=(Attribute.VALUE,),
     mechanism_flags=MechanismFlag.EC_F_P
     | MechanismFlag.EC_NAMEDCURVE

@@ -1,6 +1,7 @@
 """RSA: PKCS#1 v1.5 and PSS signatures, and OAEP decryption."""
 
 from asn1crypto.keys import PublicKeyInfo
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey, RSAPublicNumbers
 
 import cryptoframe as cf
 from cryptoframe._algorithms.values import DIGEST_BYTES
@@ -66,15 +67,21 @@ def _read_hash(reader: Reader, expected: str | None) -> str:
 
 
 def _attributes(spec: cf.RSA, public: PublicKeyInfo | None) -> Attributes:
-    values: Attributes = {Attribute.KEY_TYPE: KeyType.RSA, Attribute.MODULUS_BITS: spec.bits}
+    values: Attributes = {Attribute.MODULUS_BITS: spec.bits}
     if public:
         for name, number in public["public_key"].parsed.native.items():  # modulus, public_exponent
             values[Attribute[name.upper()]] = number.to_bytes(byte_length(number.bit_length()))
     return values
 
 
+def _public_key(values: dict[int, bytes]) -> RSAPublicKey:
+    exponent, modulus = values[Attribute.PUBLIC_EXPONENT], values[Attribute.MODULUS]
+    return RSAPublicNumbers(int.from_bytes(exponent), int.from_bytes(modulus)).public_key()
+
+
 FAMILY = Family(
     spec=cf.RSA,
+    key_type=KeyType.RSA,
     mechanisms={
         Mechanism.RSA_PKCS: (Pkcs1, None),
         Mechanism.RSA_PKCS_PSS: (Pss, None),
@@ -83,5 +90,6 @@ FAMILY = Family(
         **{Mechanism[f"{hash.upper()}_RSA_PKCS_PSS"]: (Pss, hash) for hash in DIGEST_BYTES},
     },
     attributes=_attributes,
+    public_key=_public_key,
     secrets=tuple(Attribute[name] for name in _SECRETS.split()),
 )

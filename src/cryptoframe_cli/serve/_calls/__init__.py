@@ -37,16 +37,23 @@ _SESSION_CALLS: Calls = [
     (13, "u", "uuuu", sessions.get_session_info),
     (18, "uuay", "", sessions.login),
     (19, "u", "", sessions.logout),
+    (20, "uaA", "u", objects.create),
+    (22, "uu", "", objects.destroy),
+    (23, "uu", "u", objects.get_size),
     (24, "uufA", "aAu", objects.get_attributes),
     (26, "uaA", "", objects.find_init),
     (27, "ufu", "au", objects.find),
     (28, "u", "", objects.find_final),
     (33, "uMu", "", partial(operations.init, "decrypt")),
     (34, "uayfy", "ay", operations.decrypt),
+    (37, "uM", "", operations.digest_init),
+    (38, "uayfy", "ay", partial(operations.finish, "digest")),
+    (39, "uay", "", partial(operations.update, "digest")),
+    (41, "ufy", "ay", lambda session, buffer: operations.finish("digest", session, None, buffer)),
     (42, "uMu", "", partial(operations.init, "sign")),
-    (43, "uayfy", "ay", operations.sign),
+    (43, "uayfy", "ay", partial(operations.finish, "sign")),
     (44, "uay", "", partial(operations.update, "sign")),
-    (45, "ufy", "ay", lambda session, buffer: operations.sign(session, None, buffer)),
+    (45, "ufy", "ay", lambda session, buffer: operations.finish("sign", session, None, buffer)),
     (48, "uMu", "", partial(operations.init, "verify")),
     (49, "uayay", "", operations.verify),
     (50, "uay", "", partial(operations.update, "verify")),
@@ -59,7 +66,7 @@ _SCOPES = (_GENERAL_CALLS, None), (_SLOT_CALLS, Client.in_slot), (_SESSION_CALLS
 _SERVED = {row[0]: (wire.Call(*row[:3]), row[3], scope) for rows, scope in _SCOPES for row in rows}
 _WRITES = (
     *(9, 88, 14, 15),  # InitToken in two forms, InitPIN, SetPIN
-    *(20, 21, 22, 25),  # CreateObject, CopyObject, DestroyObject, SetAttributeValue
+    *(21, 25),  # CopyObject, SetAttributeValue
     *(58, 59, 61, 62, 89),  # GenerateKey, GenerateKeyPair, UnwrapKey, DeriveKey in two forms
 )
 _REFUSED = dict.fromkeys(_WRITES, CKR.TOKEN_WRITE_PROTECTED) | {63: CKR.RANDOM_SEED_NOT_SUPPORTED}

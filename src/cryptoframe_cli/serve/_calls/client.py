@@ -1,6 +1,7 @@
 """The state of one connection: its sessions and its login."""
 
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Self
@@ -12,13 +13,21 @@ from .._protocol.codes import CKR, CallError
 from .._token import SLOT, Token
 from .._token.objects import TokenObject
 
+Audit = Callable[..., AbstractContextManager[None]]
+"""`AuditLog.record`, for this client."""
+
 
 class Client:
-    def __init__(self, token: Token, stats: Callable[[], bytes]) -> None:
+    def __init__(
+        self, token: Token, stats: Callable[[], bytes], audit: Audit | None = None
+    ) -> None:
         self.token, self.stats = token, stats
+        self.audit: Audit = audit or (lambda *_: nullcontext())
         self.sessions: dict[int, Session] = {}
         self.session_handles = count(1)
+        self.object_handles = count(1 << 31)  # far from the token's own
         self.initialized = self.logged_in = False
+        self.wants_session_keys = False
 
     @property
     def mid_operation(self) -> bool:
@@ -34,6 +43,12 @@ class Client:
             raise CallError(CKR.SESSION_HANDLE_INVALID)
         return self.sessions[handle]
 
+    def session_keys(self) -> dict[int, TokenObject]:
+        return {handle: key for each in self.sessions.values() for handle, key in each.keys.items()}
+
+    def object(self, handle: int) -> TokenObject | None:
+        return self.token.objects.get(handle) or self.session_keys().get(handle)
+
     def can_see(self, found: TokenObject) -> bool:
         return self.logged_in or not found.attributes[Attribute.PRIVATE]
 
@@ -45,6 +60,8 @@ class Session:
     flags: int
     found: Iterator[int] | None = None
     operations: dict[str, Operation] = field(default_factory=dict)
+    keys: dict[int, TokenObject] = field(default_factory=dict)
+    """The public keys that were created in it."""
 
     def operation(self, use: str) -> Operation:
         if use not in self.operations:

@@ -9,15 +9,16 @@ from .client import Client, Session
 HANDSHAKE = b"PRIVATE-GNOME-KEYRING-PKCS11-PROTOCOL-V-1"
 _READ_WRITE, _SERIAL = 2, 4
 _USER, _CONTEXT_SPECIFIC = 1, 2
-_CANCEL_FLAGS = {"find": 0x40, "decrypt": 0x200, "sign": 0x800, "verify": 0x2000}
+_CANCEL_FLAGS = {"find": 0x40, "decrypt": 0x200, "digest": 0x400, "sign": 0x800, "verify": 0x2000}
 
 
-def initialize(client: Client, handshake: bytes, _has_options: int, _options: bytes) -> None:
+def initialize(client: Client, handshake: bytes, _has_options: int, options: bytes) -> None:
     if handshake != HANDSHAKE:
         raise CallError(CKR.GENERAL_ERROR, "a client's handshake is not p11-kit's")
     if client.initialized:
         raise CallError(CKR.CRYPTOKI_ALREADY_INITIALIZED)
     client.initialized = True
+    client.wants_session_keys = options.rstrip(b"\0") == b"session-keys"
 
 
 def finalize(client: Client) -> None:
@@ -31,10 +32,12 @@ def get_slot_list(_client: Client, _with_token: int, buffer: BufferSize) -> byte
 
 def get_token_info(client: Client) -> bytes:
     read_write = sum(bool(each.flags & _READ_WRITE) for each in client.sessions.values())
-    return client.token.info(len(client.sessions), read_write)
+    return client.token.info(len(client.sessions), read_write, client.wants_session_keys)
 
 
 def get_mechanism_list(client: Client, buffer: BufferSize) -> bytes:
+    if buffer is None:  # not between the call for the size and that for the list
+        client.token.refresher.refresh()
     return ulong_array(list(client.token.mechanisms), buffer)
 
 
@@ -87,7 +90,8 @@ def login(session: Session, user: int, pin: bytes) -> None:
     if client.logged_in:
         raise CallError(CKR.USER_ALREADY_LOGGED_IN)
     if client.token.pin:
-        client.token.pin.check(pin)
+        with client.audit("login"):
+            client.token.pin.check(pin)
     client.logged_in = True
 
 

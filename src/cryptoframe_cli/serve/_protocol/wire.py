@@ -8,7 +8,7 @@ and A an attribute; a makes an array of what follows, and f the size of the call
 import re
 import struct
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from pkcs11 import Attribute
@@ -95,13 +95,13 @@ class Reader:
         size = self.u32()
         return 0 if size == _NULL else size or None
 
-    def mechanism(self) -> WireMechanism | None:
-        """Read a mechanism, or None for a cancellation. Only a key's handle may follow.
+    def mechanism(self, bytes_after: int = 0) -> WireMechanism | None:
+        """Read a mechanism, or None for a cancellation. Nothing says where it ends.
 
         From 0.25.6 on, p11-kit puts a byte before parameters and sends nothing where there are
         none, whichever version was agreed. The two layouts cannot be mistaken for each other.
         """
-        kind, parameters = self.u32(), self.take(self.left - _U64.size)
+        kind, parameters = self.u32(), self.take(self.left - bytes_after)
         if kind == _NULL:
             return None
         absent = parameters in (b"\0", b"\xff\xff\xff\xff")
@@ -155,6 +155,8 @@ class Call:
         self.request_head = _U32.pack(number) + string(request.encode())
         self.reply_head = _U32.pack(number) + string(reply.encode())
         self._readers = [_READERS[part] for part in re.findall("[af]?.", request)]
+        if request.endswith("Mu"):
+            self._readers[-2] = partial(Reader.mechanism, bytes_after=_U64.size)
         # A program sends the same Init before each signature.
         self.arguments = lru_cache(16)(self._parse) if "M" in request else self._parse
 

@@ -7,19 +7,23 @@ import threading
 import time
 import traceback
 from collections import Counter
+from functools import partial
 
 from .. import _limits, _stats
+from .._audit import AuditLog, peer_of
 from .._calls.client import Client
 from .._log import warn
 from .._token import Token
 from .connection import Connection, LimitExceeded
 
-_POLL_SECONDS = 0.02
+_POLL_SECONDS, _TICK_SECONDS = 0.02, 1.0
 
 
 class Server:
-    def __init__(self, token: Token, max_clients: int = _limits.CLIENTS) -> None:
-        self._token, self._max_clients = token, max_clients
+    def __init__(
+        self, token: Token, max_clients: int = _limits.CLIENTS, audit: AuditLog | None = None
+    ) -> None:
+        self._token, self._max_clients, self._audit = token, max_clients, audit
         self._workers = threading.Semaphore(_limits.CONCURRENT_CALLS)
         self._lock = threading.Lock()
         self._connections: set[Connection] = set()
@@ -32,7 +36,8 @@ class Server:
         with selectors.DefaultSelector() as selector:
             for each in (stop, listener):
                 selector.register(each, selectors.EVENT_READ)
-            while all(ready.fileobj is listener for ready, _ in selector.select()):
+            while all(ready.fileobj is listener for ready, _ in selector.select(_TICK_SECONDS)):
+                self._token.refresher.poll()
                 try:
                     self._accept(listener.accept()[0])
                 except (BlockingIOError, ConnectionError):
@@ -67,7 +72,8 @@ class Server:
         return json.dumps(names | {"server": figures, "stats": token.engine.stats()}).encode()
 
     def _accept(self, peer: socket.socket) -> None:
-        connection = Connection(peer, Client(self._token, self.stats), self._workers)
+        audit = partial(self._audit.record, peer_of(peer)) if self._audit else None
+        connection = Connection(peer, Client(self._token, self.stats, audit), self._workers)
         with self._lock:
             try:
                 if len(self._connections) >= self._max_clients:

@@ -1,137 +1,119 @@
-"""Gathering what a token will hold: the engine's keys and certificates, and those in files."""
+"""What a token holds: the engine's keys and certificates as they are now, and those in files."""
 
-import base64
-import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-from asn1crypto import x509
-from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives import serialization
+from cryptography.x509 import Certificate
 
 import cryptoframe as cf
-from cryptoframe._util.text import decode_text
-from cryptoframe.provider import read_bytes
+from cryptoframe._formats.certificates import load_chain, public_key
+from cryptoframe_engines._common.host_keys import to_spki
 
-from .._algorithms import FAMILIES
-from .._log import log
+from .._algorithms import FAMILIES, FAMILY_NAMES
+from .._log import log, warn
+from . import files
 from .objects import ServedKey, TokenObject, certificate_object, key_objects
 
-_MAX_FILE_BYTES = 1 << 20
-_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----([^-]*)(-----END CERTIFICATE-----)?")
 
+class Contents:
+    def __init__(
+        self,
+        engine: cf.Engine,
+        *,
+        only: Sequence[str] = (),
+        key_files: Sequence[Path] = (),
+        certificate_files: Sequence[Path] = (),
+        password: Callable[[Path], str],
+        needs_login: bool,
+    ) -> None:
+        self._engine, self._only, self._needs_login = engine, only, needs_login
+        stems = [path.stem for path in key_files]
+        self._labels = [each for each in only if each not in stems and not each.endswith("*")]
+        self._prefixes = tuple(each[:-1] for each in only if each.endswith("*"))
+        for label in self._labels:  # which may be deleted later, but must not be a mistake
+            ServedKey(engine.find_key(label=label), label)
 
-def engine_keys(engine: cf.Engine, only: Sequence[str] | None) -> list[ServedKey]:
-    """Return the keys with these labels, or for None all that can be served."""
-    served = []
-    for key in engine.keys() if only is None else [engine.find_key(label=each) for each in only]:
-        if isinstance(key, cf.PrivateKey | cf.PublicKey) and type(key.spec) in FAMILIES:
-            served.append(ServedKey(key, key.label or "", key.id))
-        elif only:
-            raise cf.Unsupported(f"{key.label!r} is {key.spec}; only RSA and EC keys are served")
-        else:
-            log.info("leaving out %r: it is %s, not RSA or EC", key.label, key.spec)
-    return served
+        self._file_keys: list[ServedKey] = []
+        labels = [key.label for key in self._engine_keys()]
+        for path in dict.fromkeys(key_files):
+            if path.stem in labels:
+                problem = f"{path}: another key is labelled {path.stem!r}"
+                raise cf.InvalidInput(problem, hint="rename the file")
+            labels.append(path.stem)
+            self._file_keys.append(files.load_key(engine, path, password))
+        self._file_certificates = [
+            each for path in certificate_files for each in files.load_certificates(path)
+        ]
+        self._stored: list[bytes] = []
+        self._listed: object = None
+        self._objects: list[TokenObject] = []
+        if not any(each.key for each in self.read()):
+            problem = f"{engine.name} has no {FAMILY_NAMES} key to serve"
+            raise cf.KeyNotFound(problem, hint="give one with --key")
 
-
-def file_key(
-    engine: cf.Engine, path: Path, content: bytes, password: Callable[[Path], str]
-) -> ServedKey:
-    """Load the key into the engine, for as long as that is open."""
-    try:
+    def read(self) -> list[TokenObject]:
+        """Return the objects, which are the very same ones for as long as nothing changes."""
+        keys = self._engine_keys()
         try:
-            key = engine.import_key(content)
-        except cf.AuthenticationFailed:
-            key = engine.import_key(content, password=password(path))
-    except cf.Error as error:
-        raise cf.InvalidInput(f"{path}: {error}") from None
-    if type(key.spec) not in FAMILIES:
-        raise cf.Unsupported(f"{path} is {key.spec}; only RSA and EC keys are served")
-    return ServedKey(key, path.stem)
+            self._stored = self._engine.certificates()
+        except cf.EngineUnavailable as error:  # which must not keep the keys from being served
+            warn(f"cannot read the engine's certificates: {error}")
+        listed = [(key, key.label, key.usage) for key in keys], self._stored
+        if listed != self._listed:
+            self._objects, self._listed = self._build(keys), listed
+        return self._objects
+
+    def _engine_keys(self) -> list[cf.Key]:
+        if self._only and not self._prefixes:  # a search by label is quicker on a large token
+            found = []
+            for label in dict.fromkeys(self._labels):
+                with suppress(cf.KeyNotFound):
+                    found.append(self._engine.find_key(label=label))
+            return found
+        from_files = {each.key for each in self._file_keys}
+        return [key for key in self._engine.keys() if key not in from_files and self._wanted(key)]
+
+    def _wanted(self, key: cf.Key) -> bool:
+        label = key.label or ""
+        return not self._only or label in self._labels or label.startswith(self._prefixes)
+
+    def _build(self, listed: list[cf.Key]) -> list[TokenObject]:
+        keys = []
+        for key in listed:
+            if type(key.spec) not in FAMILIES:
+                log.info("leaving out %r: it is %s, not %s", key.label, key.spec, FAMILY_NAMES)
+                continue
+            with suppress(cf.KeyNotFound):  # it has just been deleted
+                served = ServedKey(key, key.label or "", key.id)
+                served.certificates = _valid(key.certificates)
+                keys.append(served)
+        keys += self._file_keys
+        owners = {each.info.dump(): each for each in reversed(keys) if each.info}
+        leaves = {
+            each.certificates[0]: each for each in keys if each.certificates and not each.info
+        }
+        stored = [each for der in self._stored for each in _valid(partial(load_chain, der))]
+        certificates = [each for key in keys for each in key.certificates] + self._file_certificates
+        certificates += [each for each in stored if not self._only or _key_of(each) in owners]
+
+        objects = [each for key in keys for each in key_objects(key, self._needs_login)]
+        for each in dict.fromkeys(certificates):
+            objects.append(certificate_object(each, leaves.get(each) or owners.get(_key_of(each))))
+        return objects
 
 
-def gather(
-    engine: cf.Engine,
-    *,
-    only: Sequence[str] = (),
-    key_files: Sequence[Path] = (),
-    certificate_files: Sequence[Path] = (),
-    password: Callable[[Path], str],
-    needs_login: bool,
-) -> list[TokenObject]:
-    stems = [path.stem for path in key_files]
-    labels = [label for label in dict.fromkeys(only) if label not in stems] if only else None
-    keys, certificates = engine_keys(engine, labels), []
-    for path in dict.fromkeys(key_files):
-        if path.stem in (each.label for each in keys):
-            raise cf.InvalidInput(f"{path}: another key is labelled {path.stem!r}; rename the file")
-        content = read_bytes(path, _MAX_FILE_BYTES)
-        keys.append(file_key(engine, path, content, password))
-        certificates += _certificates(path, _pem_bodies(path, content))
-    if not keys:
-        raise cf.KeyNotFound(f"{engine.name} has no RSA or EC key to serve; give one with --key")
-    for path in certificate_files:
-        content = read_bytes(path, _MAX_FILE_BYTES)
-        certificates += _certificates(path, _pem_bodies(path, content) or [content])
-    owners = {each.public.der(): each for each in reversed(keys) if each.public}
-    certificates += [
-        each for each in _engine_certificates(engine) if not only or _certified_key(each) in owners
-    ]
-    objects = [made for each in keys for made in key_objects(each, needs_login)]
-    for certificate in {each.dump(): each for each in certificates}.values():
-        objects.append(certificate_object(certificate, owners.get(_certified_key(certificate))))
-    return objects
-
-
-def _engine_certificates(engine: cf.Engine) -> list[x509.Certificate]:
-    """Return the valid ones. Neither damage nor an outage keeps the keys from being served."""
+def _valid(read: Callable[[], list[Certificate]]) -> list[Certificate]:
     try:
-        stored = engine.certificates()
-    except cf.EngineUnavailable as error:
-        log.info("leaving out the engine's certificates: %s", error)
+        return read()
+    except cf.InvalidInput as error:
+        warn(f"leaving out a certificate of the engine's: {error}")
         return []
-    valid = [certificate for each in stored if (certificate := _parsed(each))]
-    if damaged := len(stored) - len(valid):
-        log.info("leaving out %d of the engine's certificates: not X.509", damaged)
-    return valid
 
 
-def _pem_bodies(path: Path, content: bytes) -> list[bytes]:
-    blocks = _CERTIFICATE.findall(decode_text(content, errors="replace"))
-    if not all(end for _, end in blocks):
-        raise cf.InvalidInput(f"{path}: a certificate has no END line, so it is cut short")
-    try:
-        return [base64.b64decode(body) for body, _ in blocks]
-    except ValueError:
-        raise cf.InvalidInput(f"{path}: a certificate is damaged") from None
-
-
-def _certificates(path: Path, encodings: list[bytes]) -> list[x509.Certificate]:
-    valid = [certificate for each in encodings if (certificate := _parsed(each))]
-    if len(valid) < len(encodings):
-        raise cf.InvalidInput(f"{path} does not hold valid certificates, in PEM or DER")
-    return valid
-
-
-def _parsed(der: bytes) -> x509.Certificate | None:
-    try:
-        certificate = x509.Certificate.load(der)
-        certificate_object(certificate, None)  # parsing is lazy, and this reads all that is needed
-    except (ValueError, TypeError, KeyError):
-        return None
-    more_than_a_line_end = der.removeprefix(certificate.dump()).strip()
-    return None if more_than_a_line_end else certificate
-
-
-def _certified_key(certificate: x509.Certificate) -> bytes:
+def _key_of(certificate: Certificate) -> bytes | None:
     """Return its key encoded as a served key is, since a certificate may compress its point."""
-    der: bytes = certificate.public_key.dump()
-    if certificate.public_key.algorithm != "ec":
-        return der
-    try:
-        key = serialization.load_der_public_key(der)
-    except (ValueError, UnsupportedAlgorithm):
-        return der
-    return key.public_bytes(
-        serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
-    )
+    with suppress(cf.Error):
+        return to_spki(public_key(certificate))
+    return None

@@ -1,32 +1,51 @@
 """Keys and certificates as PKCS#11 objects. They are made of public values alone."""
 
+from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
+from typing import cast
 
 from asn1crypto import keys, x509
+from cryptography.hazmat.primitives.serialization import Encoding
+from cryptography.x509 import Certificate
 
 import cryptoframe as cf
 from pkcs11 import Attribute, CertificateType, ObjectClass
 
-from .._algorithms import FAMILIES
+from .._algorithms import FAMILIES, FAMILY_NAMES
+from .._protocol.codes import CKR, CallError
 from .._protocol.wire import PUBLIC_KEY_INFO, Attributes
 
 _CERTIFICATE_AUTHORITY, _TOKEN_USER, _OTHER_ENTITY = 2, 1, 3
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class TokenObject:
     attributes: Attributes
+    identity: Hashable
+    """What stays the same when it is listed again, or renamed."""
     key: cf.PrivateKey | cf.PublicKey | None = None
     secrets: tuple[int, ...] = ()
     """The attributes that it has and never gives."""
+
+    @property
+    def label(self) -> str:
+        return cast(bytes, self.attributes[Attribute.LABEL]).decode(errors="replace")
+
+    @property
+    def id(self) -> bytes:
+        return cast(bytes, self.attributes[Attribute.ID])
 
 
 class ServedKey:
     """A key, under the label and id that clients see."""
 
-    def __init__(self, key: cf.PrivateKey | cf.PublicKey, label: str, id: bytes = b"") -> None:
+    def __init__(self, key: cf.Key, label: str, id: bytes = b"") -> None:
+        if not isinstance(key, cf.PrivateKey | cf.PublicKey) or type(key.spec) not in FAMILIES:
+            raise cf.Unsupported(f"{label!r} is {key.spec}, not an {FAMILY_NAMES} key")
         self.key, self.label = key, label
+        self.certificates: list[Certificate] = []
         self.public = key if isinstance(key, cf.PublicKey) else None
         if isinstance(key, cf.PrivateKey):
             with suppress(cf.KeyNotFound):  # a token's key may have no public half, and still signs
@@ -37,9 +56,12 @@ class ServedKey:
 
 
 def key_objects(served: ServedKey, needs_login: bool) -> list[TokenObject]:
-    family = FAMILIES[type(served.key.spec)]
+    """Describe a key's halves. They claim only the part of its usage that the token serves."""
+    family, usage = FAMILIES[type(served.key.spec)], served.key.usage
+    identity = served.info.dump() if served.info else served.key, served.id
     shared = _stored(served.label, served.id) | family.attributes(served.key.spec, served.info)
-    shared |= {Attribute.SUBJECT: b""} | _flags(False, "LOCAL DERIVE")
+    shared |= {Attribute.KEY_TYPE: family.key_type, Attribute.SUBJECT: b""}
+    shared |= _flags(False, "LOCAL DERIVE")
     if served.info:
         shared[PUBLIC_KEY_INFO] = served.info.dump()
     objects = []
@@ -47,22 +69,50 @@ def key_objects(served: ServedKey, needs_login: bool) -> list[TokenObject]:
         private: Attributes = {
             Attribute.CLASS: ObjectClass.PRIVATE_KEY,
             Attribute.PRIVATE: needs_login,
-            Attribute.DECRYPT: isinstance(served.key.spec, cf.RSA),
-            **_flags(True, "SIGN SENSITIVE"),
+            Attribute.DECRYPT: "decrypt" in usage,
+            Attribute.SIGN: "sign" in usage,
+            Attribute.SENSITIVE: True,
             **_flags(False, "EXTRACTABLE SIGN_RECOVER UNWRAP WRAP_WITH_TRUSTED"),
             # The key's past is unknown, and it may well have come from a file.
             **_flags(False, "ALWAYS_SENSITIVE NEVER_EXTRACTABLE ALWAYS_AUTHENTICATE"),
         }
-        objects.append(TokenObject(shared | private, served.key, family.secrets))
+        objects.append(
+            TokenObject(shared | private, ("private", identity), served.key, family.secrets)
+        )
     if served.public:
-        shared |= {Attribute.CLASS: ObjectClass.PUBLIC_KEY, Attribute.VERIFY: True}
+        shared |= {Attribute.CLASS: ObjectClass.PUBLIC_KEY, Attribute.VERIFY: "sign" in usage}
         shared |= _flags(False, "ENCRYPT VERIFY_RECOVER WRAP TRUSTED")
-        objects.append(TokenObject(shared, served.public))
+        objects.append(TokenObject(shared, ("public", identity), served.public))
     return objects
 
 
-def certificate_object(certificate: x509.Certificate, owner: ServedKey | None) -> TokenObject:
+def session_key(template: Attributes) -> TokenObject:
+    """Make a client's own public key. It stays in software, and costs the engine nothing."""
+    given = {attribute: value for attribute, value in template.items() if isinstance(value, bytes)}
+    try:
+        [family] = [
+            each for each in FAMILIES.values() if each.key_type == template[Attribute.KEY_TYPE]
+        ]
+        key = _software().import_key(family.public_key(given))
+    except KeyError:
+        raise CallError(CKR.TEMPLATE_INCOMPLETE) from None
+    except (ValueError, cf.Error):
+        raise CallError(CKR.ATTRIBUTE_VALUE_INVALID) from None
+    [public] = key_objects(ServedKey(key, ""), needs_login=False)
+    chosen = Attribute.LABEL, Attribute.ID, Attribute.SUBJECT, Attribute.VERIFY
+    public.attributes.update({each: template[each] for each in chosen if each in template})
+    public.attributes.update({Attribute.TOKEN: False, Attribute.DESTROYABLE: b"\1"})
+    return public
+
+
+@cache
+def _software() -> cf.Engine:
+    return cf.open("software", allow_weak=True)  # a client may verify with any key that it likes
+
+
+def certificate_object(parsed: Certificate, owner: ServedKey | None) -> TokenObject:
     """Name it after its key if that is served, since programs pair the two by label or id."""
+    certificate = x509.Certificate.load(parsed.public_bytes(Encoding.DER))
     if owner:
         label, id, category = owner.label, owner.id, _TOKEN_USER
     else:
@@ -79,7 +129,7 @@ def certificate_object(certificate: x509.Certificate, owner: ServedKey | None) -
         Attribute.SERIAL_NUMBER: certificate["tbs_certificate"]["serial_number"].dump(),
         PUBLIC_KEY_INFO: certificate.public_key.dump(),
     }
-    return TokenObject(_stored(label, id) | own)
+    return TokenObject(_stored(label, id) | own, parsed)
 
 
 def _stored(label: str, id: bytes) -> Attributes:

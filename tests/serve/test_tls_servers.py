@@ -1,4 +1,4 @@
-"""nginx with its key behind the server, and the docs' way of getting there."""
+"""nginx and Java with their keys behind the server, and the docs' way of getting there."""
 
 import os
 import re
@@ -6,16 +6,20 @@ import shutil
 import signal
 import socket
 import ssl
+import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
+import cryptoframe as cf
 from cryptoframe_engines.bench.https._nginx import nginx
 from support.programs import ROOT, run
-from support.served import PIN, serve
-from support.tokens import wait_until
+from support.served import PIN, Caller, serve
+from support.tokens import module, wait_until
 
 
 def handshake(port, certificate, version):
@@ -29,6 +33,7 @@ def handshake(port, certificate, version):
     ):
         link.sendall(b"GET / HTTP/1.0\r\n\r\n")
         assert link.recv(1024).startswith(b"HTTP/1.1 200")
+        return link.getpeercert(binary_form=True)
 
 
 @pytest.mark.parametrize(
@@ -55,6 +60,76 @@ def test_handshakes_are_signed_by_the_engine_before_and_after_a_reload(
             4,
             0,
         )
+
+
+def test_a_key_is_rotated_under_load_and_no_request_fails(files, tmp_path):
+    def install(name):
+        data = (files / f"{name}.key").read_bytes()
+        shutil.copy(files / f"{name}.crt", tmp_path / "site.crt")
+        return store.import_key(data, label=f"web-{name}", persistent=True, usage={"sign"})
+
+    def load():
+        for _ in range(20_000):
+            if finished.is_set():
+                return
+            served.append(handshake(web.port, trusted, ssl.TLSVersion.TLSv1_3))
+
+    def let_requests_pass():
+        target = len(served) + 10
+        wait_until(lambda: len(served) >= target or loading.done())
+
+    spec, finished, served = f"software:dir={tmp_path / 'keys'}", threading.Event(), []
+    trusted, configuration = tmp_path / "both.crt", tmp_path / "nginx.conf"
+    trusted.write_text((files / "p256.crt").read_text() + (files / "rsa.crt").read_text())
+    store = cf.open(spec)
+    old_key = install("p256")
+    with (
+        store,
+        serve("--engine", spec, "--only", "web-*") as server,
+        nginx(tmp_path, 2, "pkcs11:object=web-p256;type=private", server.address) as web,
+        ThreadPoolExecutor(1) as thread,
+    ):
+        loading = thread.submit(load)
+        try:
+            let_requests_pass()
+            old_workers = wait_until(lambda: len(found := set(web.workers())) == 2 and found)
+            install("rsa")
+            configuration.write_text(configuration.read_text().replace("web-p256", "web-rsa"))
+            os.kill(web.pid, signal.SIGHUP)
+            wait_until(lambda: old_workers.isdisjoint(web.workers()))
+            old_key.destroy()
+            with Caller(server.socket) as caller:
+                caller.start()
+                wait_until(lambda: not caller.find(3, "web-p256"))
+            let_requests_pass()
+        finally:
+            finished.set()
+        loading.result()
+        rows = {row["algorithm"]: (row["count"], row["errors"]) for row in server.stats()["stats"]}
+    old, new = served.count(served[0]), served.count(served[-1])
+    assert rows == {"ecdsap256": (old, 0), "rsa2048": (new, 0)}
+
+
+def test_java_completes_tls_with_an_rsa_key(files, tmp_path):
+    configuration = tmp_path / "pkcs11.cfg"
+    configuration.write_text(f"name = cryptoframe\nlibrary = {module('p11-kit-client')}\n")
+    options = "--key", files / "rsa.key", "--cert", files / "rsa.crt"
+    source = Path(__file__).with_name("TlsServer.java")
+    program = "java", "-XX:TieredStopAtLevel=1", source, configuration, PIN, "2"
+    with (
+        serve(*options, "--token-pin-file", files / "pin") as server,
+        subprocess.Popen(
+            program, env=os.environ | server.environment, stdout=subprocess.PIPE
+        ) as java,
+    ):
+        try:
+            port = int(java.stdout.readline())
+            for version in ssl.TLSVersion.TLSv1_3, ssl.TLSVersion.TLSv1_2:
+                handshake(port, files / "rsa.crt", version)
+        finally:
+            java.kill()
+        [row] = server.stats()["stats"]
+    assert (row["operation"], row["algorithm"], row["count"]) == ("sign", "rsa2048", 2)
 
 
 def test_new_workers_reach_a_server_that_was_restarted(files, tmp_path):

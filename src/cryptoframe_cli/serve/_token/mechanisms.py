@@ -1,0 +1,79 @@
+"""Which mechanisms the engine can do with the keys that are served."""
+
+from collections.abc import Callable, Iterable
+from functools import lru_cache, partial
+from itertools import product
+
+import cryptoframe as cf
+from cryptoframe._algorithms.values import hash_of
+from cryptoframe._core import questions
+from pkcs11 import Attribute, Mechanism, MechanismFlag
+
+from .._algorithms import MECHANISMS
+from .._algorithms.base import HASHES, Operation
+from .._protocol.codes import CKR, CallError
+from .._protocol.wire import WireMechanism, ulongs
+from .objects import TokenObject
+
+_NAMES: dict[int, str] = {each: f"CKM_{each.name}" for each in Mechanism}
+
+
+def describe(objects: Iterable[TokenObject]) -> dict[int, bytes]:
+    """Return the CK_MECHANISM_INFO of each mechanism that works with one of these objects."""
+    kinds = {(each.key.spec, each.key.usage, type(each.key)): each for each in objects if each.key}
+    described = dict.fromkeys(HASHES, ulongs(0, 0, MechanismFlag.DIGEST))
+    for number, family in MECHANISMS.items():
+        operation, hash = family.mechanisms[number]
+        sizes, flags = [], family.mechanism_flags
+        for found, use in product(kinds.values(), operation.uses):
+            if (key := found.key) and isinstance(key.spec, family.spec) and _permits(found, use):
+                ask = partial(_may_work, key, use, operation.takes_digests(hash))
+                if any(map(ask, operation.examples(hash))):
+                    sizes.append(family.bits(key.spec))
+                    flags |= MechanismFlag[use.upper()]
+        if sizes:
+            described[number] = ulongs(min(sizes), max(sizes), flags)
+    return described
+
+
+@lru_cache(maxsize=1024)
+def prepare(use: str, found: TokenObject, wanted: WireMechanism) -> Callable[[], Operation]:
+    """Check an Init call, and return what begins its operation. A refusal is not remembered."""
+    key, family = found.key, MECHANISMS.get(wanted.type)
+    if family is None or use not in family.mechanisms[wanted.type][0].uses:
+        raise CallError(CKR.MECHANISM_INVALID)
+    if key is None or not isinstance(key.spec, family.spec):
+        raise CallError(CKR.KEY_TYPE_INCONSISTENT)
+    if not _permits(found, use):
+        raise CallError(CKR.KEY_FUNCTION_NOT_PERMITTED)
+    operation, hash = family.mechanisms[wanted.type]
+    mechanism = operation.parse(hash, wanted.parameters)
+    if mechanism and not (answer := _explain(key, use, operation.takes_digests(hash), mechanism)):
+        reason = f"cannot {use} {key.spec} on {key.engine.name}: {answer.fallback_reason}"
+        if use == "sign" and hash_of(mechanism) == "sha1":
+            reason += "; SHA-1 signatures need --allow-weak"
+        code = CKR.MECHANISM_PARAM_INVALID if wanted.parameters else CKR.MECHANISM_INVALID
+        raise CallError(code, reason)
+    return partial(operation, key, hash, mechanism, audit_names(found, wanted))
+
+
+def audit_names(found: TokenObject, wanted: WireMechanism) -> dict[str, str]:
+    mechanism = _NAMES.get(wanted.type, hex(wanted.type))
+    return {"label": found.label, "id": found.id.hex(), "mechanism": mechanism}
+
+
+def _permits(found: TokenObject, use: str) -> bool:
+    return bool(found.attributes.get(Attribute[use.upper()]))
+
+
+def _may_work(key: cf.Key, use: str, prehashed: bool, mechanism: cf.Mechanism) -> bool:
+    try:
+        return bool(_explain(key, use, prehashed, mechanism))
+    except cf.EngineUnavailable:  # clients read the list once, so an outage must not shorten it
+        return True
+
+
+def _explain(key: cf.Key, use: str, prehashed: bool, mechanism: cf.Mechanism) -> cf.Explanation:
+    """As `Engine.explain`, except that an outage raises, where that would answer no."""
+    method = f"{use}_digest" if prehashed else use
+    return questions.explain(key.engine._backend, key, mechanism, method)
