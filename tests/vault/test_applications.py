@@ -2,10 +2,17 @@
 
 import io
 import json
+import socket
+import ssl
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 
 import jwt
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.serialization import Encoding
 
 import cryptoframe as cf
 from cryptoframe.testing import EngineContract
@@ -88,3 +95,18 @@ def test_a_metaslot_signs_in_vault(vault):
         assert [row["engine"] for row in metaslot.stats() if row["operation"] == "sign"] == [
             vault.name
         ]
+
+
+def test_a_tls_server_signs_in_vault(vault):
+    signer = (key := vault.generate_key(CURVES[0], persistent=True)).as_cryptography()
+    name, now, day = x509.Name.from_rfc4514_string("CN=a"), datetime.now(UTC), timedelta(days=1)
+    builder = x509.CertificateBuilder(name, name, signer.public_key(), 1, now - day, now + day)
+    leaf = builder.sign(signer, hashes.SHA256()).public_bytes(Encoding.DER)
+    server, client = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    cf.load_cert_chain(server, key, leaf)
+    client.load_verify_locations(cadata=leaf)
+    near, far = socket.socketpair()
+    with ThreadPoolExecutor(1) as thread:
+        accepted = thread.submit(server.wrap_socket, far, server_side=True)
+        with client.wrap_socket(near, server_hostname="a") as connection, accepted.result():
+            assert connection.getpeercert(binary_form=True) == leaf
