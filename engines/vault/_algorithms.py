@@ -39,6 +39,8 @@ def check(request: Request) -> None:
         raise cf.Unsupported(f"Transit has no {spec} keys")
     if operation == "generate":
         return
+    if operation == "import":
+        raise cf.Unsupported("this engine does not import keys", hint="generate one in Vault")
     if request.streamed or _PUBLIC_OPERATIONS.get(operation, operation) not in usage_of(spec):
         verb = "stream" if request.streamed else operation
         raise cf.Unsupported(f"this engine does not {verb} with {type(spec).__name__} keys")

@@ -101,8 +101,8 @@ CASES = {
         lambda: pkcs12(*[tagged(SHROUDED_KEY, with_iterations(9_000_000))] * 900),
         "iterations",
     ),
-    "PKCS#12 nesting": (lambda: pkcs12(nested(200)), "levels of nesting"),
-    "PKCS#12 items": (lambda: pkcs12(*[nested(0)] * 20_000), "keys and certificates"),
+    "PKCS#12 nesting": (lambda: pkcs12(nested(9)), "levels of nesting"),
+    "PKCS#12 items": (lambda: pkcs12(*[nested(0)] * 2000), "keys and certificates"),
     "RSA": (lambda: LARGE_RSA, "512 to 16384 bits"),
     "RSA encrypted": (lambda: PASSWORD_KEY.encrypt(LARGE_RSA), "512 to 16384 bits"),
     "RSA in PKCS#12": (
@@ -115,7 +115,10 @@ CASES = {
     "DH": (lambda: sequence(0, DH, octets(b"\2\1\5")), "DH group"),
     "DH public": (lambda: sequence(DH, emit(0, 0, 3, b"\0\2\1\5")), "DH group"),
     "PEM blocks": (lambda: PEM * 5000, "PEM blocks"),
-    "ASN.1 nesting": (lambda: b"\x30\x80" * 200_000, "not a private key"),
+    "ASN.1 nesting": (lambda: b"\x30\x80" * 200_000, "levels of nesting"),
+    "ASN.1 elements": (lambda: pkcs12(sequence() * 400_000), "limit of 50,000"),
+    "ASN.1 identifier": (lambda: pkcs12(sequence(emit(0, 0, 6, b"\xff" * 900_000))), "damaged"),
+    "ASN.1 tag": (lambda: sequence(b"\x1f" + b"\xff" * 900_000), "not a private key"),
 }
 
 

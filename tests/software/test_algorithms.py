@@ -2,7 +2,7 @@
 
 import pytest
 from cryptography.hazmat.primitives import hashes, keywrap
-from cryptography.hazmat.primitives.asymmetric import padding
+from cryptography.hazmat.primitives.asymmetric import padding, x25519
 
 import cryptoframe as cf
 from cryptoframe.provider import KeyOptions, Request, algorithms
@@ -57,6 +57,13 @@ def test_a_bad_blob_stores_nothing(tmp_path):
     with pytest.raises(cf.InvalidInput, match="other half"):
         kek.unwrap(blob, spec, public_key=other.public_key(), persistent=True)
     assert not list(tmp_path.iterdir())
+
+
+def test_an_x25519_peer_of_low_order_is_refused(software):
+    with pytest.raises(cf.InvalidInput, match="low order"):
+        software.generate_key(cf.X25519()).exchange(
+            x25519.X25519PublicKey.from_public_bytes(bytes(32))
+        )
 
 
 def test_a_secret_key_travels_under_oaep(software):

@@ -102,7 +102,10 @@ def test_a_tls_server_signs_in_vault(vault):
     name, now, day = x509.Name.from_rfc4514_string("CN=a"), datetime.now(UTC), timedelta(days=1)
     builder = x509.CertificateBuilder(name, name, signer.public_key(), 1, now - day, now + day)
     leaf = builder.sign(signer, hashes.SHA256()).public_bytes(Encoding.DER)
-    server, client = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    server, client = (
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER),
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+    )
     cf.load_cert_chain(server, key, leaf)
     client.load_verify_locations(cadata=leaf)
     near, far = socket.socketpair()

@@ -14,3 +14,11 @@ class X25519Key(KeyPair):
     @staticmethod
     def generate(spec: cf.X25519) -> X25519PrivateKey:
         return X25519PrivateKey.generate()
+
+    def exchange(self, peer: object) -> bytes:
+        """pyca holds the GIL throughout, so `fork` need not wait for it."""
+        try:
+            secret: bytes = self._private.exchange(peer)
+        except ValueError:
+            raise cf.InvalidInput("the peer's key is a point of low order") from None
+        return secret

@@ -6,14 +6,21 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from asn1crypto import cms, parser
+from asn1crypto import cms
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from .._errors import Error, InvalidInput
 from .._util.arguments import as_bytes
 from . import der, pem, pkcs12
-from .limits import MAX_FILE_BYTES, MAX_ITEMS, ignore_warnings, parsing, require_within
+from .limits import (
+    MAX_FILE_BYTES,
+    MAX_ITEMS,
+    ignore_warnings,
+    parsing,
+    require_simple,
+    require_within,
+)
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
@@ -43,7 +50,7 @@ def from_blocks(blocks: Iterable[pem.Block]) -> list[x509.Certificate]:
         if block.label.endswith(("CERTIFICATE", "PKCS7")):
             with parsing(block.damaged()):
                 encoded = block.der()  # OpenSSL's trust settings may follow the certificate
-                found += _from_der(encoded[: parser.peek(encoded)])
+                found += _from_der(require_simple(encoded))
     return found
 
 
@@ -105,7 +112,7 @@ def _from_der(content: bytes) -> list[x509.Certificate]:
         return in_issuing_order([x509.load_der_x509_certificate(each.dump()) for each in bundle])
     found = []
     while content.strip():  # several may follow one another, and then a line end
-        end = parser.peek(content)
+        end = len(require_simple(content))
         found.append(x509.load_der_x509_certificate(content[:end]))
         require_within(len(found), MAX_ITEMS, "certificates")
         content = content[end:]

@@ -18,7 +18,7 @@ from .._algorithms.dh import DH
 from .._algorithms.dsa import DSA
 from .._algorithms.rsa import RSA
 from .._errors import InvalidInput, Unsupported
-from .limits import MAX_KEY_BYTES, MAX_RSA_PRIME_BITS, parsing, require_within
+from .limits import MAX_KEY_BYTES, MAX_RSA_PRIME_BITS, parsing, require_simple, require_within
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
@@ -61,15 +61,19 @@ def fields(der: bytes) -> list[bytes]:
 
 def form_of(der: bytes) -> str | None:
     """Return one of the names in `_FORMS`, or None if the data is none of them."""
+    if der[:1] != b"\x30":
+        return None
     try:
-        shape = "".join(_LETTERS.get(field[0], "?") for field in fields(der))
+        shape = "".join(_LETTERS.get(field[0], "?") for field in fields(require_simple(der)))
+    except InvalidInput:
+        raise
     except ValueError:
         return None
     return next((form for pattern, form in _FORMS.items() if re.fullmatch(pattern, shape)), None)
 
 
 def private_key(der: bytes) -> PrivateKeyTypes:
-    require_within(parser.peek(der), MAX_KEY_BYTES, "bytes in one key")
+    require_within(len(require_simple(der)), MAX_KEY_BYTES, "bytes in one key")
     form, parts = form_of(der), fields(der)
     if form == "RSA private":
         return _rsa_private_key(parts)
@@ -93,7 +97,7 @@ def private_key(der: bytes) -> PrivateKeyTypes:
 
 def public_key(der: bytes) -> PublicKeyTypes:
     """Read a SubjectPublicKeyInfo, or PKCS#1's public key."""
-    require_within(parser.peek(der), MAX_KEY_BYTES, "bytes in one key")
+    require_within(len(require_simple(der)), MAX_KEY_BYTES, "bytes in one key")
     parts = fields(der)
     if form_of(der) == "public":
         algorithm, bits = parts

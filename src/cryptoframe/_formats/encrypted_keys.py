@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
-from asn1crypto import algos, core, parser
+from asn1crypto import algos, core
 from cryptography.hazmat.decrepit.ciphers.algorithms import TripleDES
 from cryptography.hazmat.primitives import padding, serialization
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
@@ -19,7 +19,7 @@ from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 
 from .._errors import AuthenticationFailed, Unsupported
 from . import der
-from .limits import MAX_ITERATIONS, MAX_KEY_BYTES, MAX_SCRYPT_COST, require_within
+from .limits import MAX_ITERATIONS, MAX_KEY_BYTES, MAX_SCRYPT_COST, require_simple, require_within
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
@@ -49,7 +49,7 @@ def password_error(password: bytes | None) -> AuthenticationFailed:
 
 
 def pkcs8_key(encrypted: bytes, password: bytes | None) -> PrivateKeyTypes:
-    encrypted = encrypted[: parser.peek(encrypted)]
+    encrypted = require_simple(encrypted)
     require_within(len(encrypted), MAX_KEY_BYTES, "bytes in one key")
     scheme, ciphertext = der.fields(encrypted)
     require_within(iterations(scheme), MAX_ITERATIONS, "iterations of its password")
@@ -136,7 +136,7 @@ def _decrypt_cbc(is_aes: bool, key: bytes, iv: bytes, ciphertext: bytes) -> byte
         unpadder = padding.PKCS7(algorithm.block_size).unpadder()
         plaintext = unpadder.update(padded) + unpadder.finalize()
         # One wrong password in 256 gives valid padding.
-        if plaintext[:1] == b"\x30" and parser.peek(plaintext) == len(plaintext):
+        if plaintext[:1] == b"\x30" and require_simple(plaintext) == plaintext:
             return plaintext
     return None
 

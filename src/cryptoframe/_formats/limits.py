@@ -25,6 +25,14 @@ MAX_BCRYPT_ROUNDS = 2048
 MAX_PKCS12_DEPTH = 8
 MAX_PKCS12_KEYS = 16
 MAX_ITEMS = 1000
+MAX_ELEMENTS = 50_000
+MAX_NESTING = 32
+_MAX_OID_BYTES = 128
+# A tag of one byte or, where its low five bits are set, of up to five; then a length's first byte.
+_LONG_TAG = rb"\x1f\x3f\x5f\x7f\x9f\xbf\xdf\xff"
+_TAG_AND_LENGTH = re.compile(
+    rb"(?:[^%s]|[%s][\x80-\xff]{0,3}[\x00-\x7f])." % (_LONG_TAG, _LONG_TAG), re.DOTALL
+)
 
 _PARSER_ERRORS = (
     *(ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError),
@@ -36,6 +44,36 @@ def require_within(count: int, limit: int, what: str) -> None:
     if count > limit:
         shown = f"{count:,}" if count.bit_length() <= 64 else "over 2^64"
         raise InvalidInput(f"the file has {shown} {what}; the limit is {limit:,}")
+
+
+def require_simple(der: bytes) -> bytes:
+    """Return the ASN.1 element that the data begins with, if asn1crypto can parse it quickly.
+
+    That parser takes quadratic time over a long tag or identifier, and has no limits of its own.
+    """
+    ends: list[int | None] = []  # of the enclosing elements; None for an indefinite length
+    at = 0
+    for _ in range(MAX_ELEMENTS):
+        if not (header := _TAG_AND_LENGTH.match(der, at)):
+            raise ValueError
+        tag, size, at = header[0][0], header[0][-1], header.end()
+        indefinite = size == 0x80
+        if size & 0x80:
+            at, size = at + size - 0x80, int.from_bytes(der[at : at + size - 0x80])
+        if (tag == 6 and size > _MAX_OID_BYTES) or at + size > len(der):
+            raise ValueError
+        if tag & 0x20:
+            ends.append(None if indefinite else at + size)
+            require_within(len(ends), MAX_NESTING, "or more levels of nesting")
+        elif tag == 0 and ends[-1:] == [None]:
+            ends.pop()
+        else:
+            at += size
+        while ends[-1:] == [at]:
+            ends.pop()
+        if not ends:
+            return der[:at]
+    raise InvalidInput(f"the file has more ASN.1 elements than the limit of {MAX_ELEMENTS:,}")
 
 
 def ignore_warnings() -> None:

@@ -7,14 +7,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from asn1crypto import core, parser
+from asn1crypto import core
 from asn1crypto.pkcs12 import Pfx, SafeContents
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization.pkcs12 import load_key_and_certificates
 
 from .._errors import InvalidInput
 from . import der, encrypted_keys, limits
-from .limits import require_within
+from .limits import require_simple, require_within
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
@@ -25,9 +25,7 @@ if TYPE_CHECKING:
 def load(content: bytes, password: bytes | None) -> Contents:
     """Return the file's key, if it has one, and its certificates."""
     with limits.parsing(damaged()):
-        return encrypted_keys.with_password(
-            partial(_load, content[: parser.peek(content)]), password
-        )
+        return encrypted_keys.with_password(partial(_load, require_simple(content)), password)
 
 
 def damaged() -> InvalidInput:
@@ -74,6 +72,7 @@ class _Reader:
             self._count(
                 encrypted_keys.iterations(algorithm) if pbmac1 else mac["iterations"].native
             )
+        require_simple(pfx["auth_safe"]["content"].native)
         require_within(len(pfx.authenticated_safe), limits.MAX_ITEMS, "parts")
         for safe in pfx.authenticated_safe:
             if safe["content_type"].native == "data":
@@ -85,7 +84,7 @@ class _Reader:
 
     def _read_bags(self, encoded: bytes, depth: int = 1) -> None:
         require_within(depth, limits.MAX_PKCS12_DEPTH, "levels of nesting")
-        bags = SafeContents.load(encoded)
+        bags = SafeContents.load(require_simple(encoded))
         self._bags += len(bags)
         require_within(self._bags, limits.MAX_ITEMS, "keys and certificates")
         for bag in bags:
