@@ -2,10 +2,12 @@
 
 import argparse
 import getpass
+import math
 import os
 import re
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -16,6 +18,7 @@ from .tables import printable
 
 PIN_VARIABLE = "CRYPTOFRAME_PIN"
 
+_ENGINE_OPTIONS = ("allow_weak", "call_timeout")
 _SECRET_FLAG = re.compile(r"--(?:[a-z]+-)*(?:pin|password)(?==|$)")
 
 
@@ -62,33 +65,47 @@ def add_engine_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--allow-weak", action="store_true", help="permit short keys and SHA-1 signatures"
     )
+    add_call_timeout(group)
+
+
+def add_call_timeout(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--call-timeout",
+        metavar="SECONDS",
+        type=_seconds,
+        help="give up on any call to the engine that takes longer (default: wait)",
+    )
 
 
 def open_engine(options: argparse.Namespace) -> cf.Engine:
     """Open the engine that the options of `add_engine_options` name."""
+    return open_spec(options.engine, options.pin_file, PIN_VARIABLE, options)
+
+
+def open_spec(
+    spec: str | None, pin_file: str | None, variable: str, options: argparse.Namespace
+) -> cf.Engine:
+    """Open an engine that has its own PIN file and variable, with the user's other options."""
     # A pipe can be read only once, and a metaslot may ask several times.
-    from_file = read_secret(options.pin_file) if options.pin_file is not None else None
-    unanswered = []
+    from_file = read_secret(pin_file) if pin_file is not None else None
 
     def ask(what: str) -> str | None:
-        if (answer := from_file or _typed_or_set(what, PIN_VARIABLE)) is None:
-            unanswered.append(what)
-        return answer
+        return from_file or _typed_or_set(what, variable)
 
-    weak = {"allow_weak": True} if options.allow_weak else {}
+    given = {name: value for name in _ENGINE_OPTIONS if (value := getattr(options, name))}
     try:
-        return cf.open(options.engine, ask_secret=ask, **weak)
-    except cf.AuthenticationFailed:
-        if not unanswered:
+        return cf.open(spec, ask_secret=ask, **given)
+    except cf.AuthenticationFailed as error:
+        if error.needs not in ("pin", "password"):
             raise
-        raise _missing(unanswered[-1], PIN_VARIABLE) from None
+        raise _missing(error.problem, variable) from None
 
 
 def secret(what: str, file: str | None, variable: str) -> str:
     """Read the one line of `file`, else the environment's `variable`, else ask at the terminal."""
     answer = _typed_or_set(what, variable) if file is None else read_secret(file)
     if answer is None:
-        raise _missing(what, variable)
+        raise _missing(f"{what} is needed", variable)
     return answer
 
 
@@ -96,10 +113,17 @@ def read_secret(file: str) -> str:
     return provider.read_secret(Path(file), "the secret's file").decode(errors="surrogateescape")
 
 
-def _missing(what: str, variable: str) -> cf.AuthenticationFailed:
+def _missing(problem: str, variable: str) -> cf.AuthenticationFailed:
     flag = variable.removeprefix("CRYPTOFRAME").lower().replace("_", "-")
     hint = f"give -{flag}-file FILE, set {variable}, or run this in a terminal"
-    return cf.AuthenticationFailed(f"{what} is needed", hint=hint)
+    return cf.AuthenticationFailed(problem, hint=hint)
+
+
+def _seconds(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < (seconds := float(text)) < math.inf:
+            return seconds
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds over 0")
 
 
 def _typed_or_set(what: str, variable: str) -> str | None:

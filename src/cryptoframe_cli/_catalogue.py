@@ -1,10 +1,13 @@
 """The uses of keys that `list mechanisms` asks about and `doctor` tries."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cryptoframe as cf
 from cryptoframe._algorithms import family_of, key_type
-from cryptoframe._algorithms.values import hash_of
+from cryptoframe._algorithms.values import DIGEST_BYTES, hash_of
+from cryptoframe._core.questions import explain
+from cryptoframe._errors import reason_of
 from cryptoframe.provider import algorithms
 
 _COMMON_HASHES = ("sha256", "sha384", "sha512")
@@ -28,8 +31,21 @@ class Use:
         name = " ".join(filter(None, words)) or None
         return {"key": key_type(self.spec), "operation": self.operation, "mechanism": name}
 
+    def __str__(self) -> str:
+        return " ".join(filter(None, self.described().values()))
+
+    def explain(self, engine: cf.Engine, key: cf.Key | None = None) -> cf.Explanation:
+        """As `Engine.explain`, but a timeout is raised, where that would only answer no."""
+        try:
+            return explain(engine._backend, key or self.spec, self.mechanism, self.operation)
+        except cf.Timeout:
+            raise
+        except cf.Error as error:
+            return cf.Explanation(None, reason_of(error))
+
 
 SPECS = list(dict.fromkeys(each.spec for each in algorithms() if not each.weak))
+SPECS.insert(SPECS.index(cf.HMACKey(256)) + 1, cf.HMACKey(512))  # long enough for every hash
 DIGESTS = [Use("digest", hash) for hash in _COMMON_HASHES]
 
 
@@ -41,10 +57,12 @@ def uses_of(spec: cf.KeySpec) -> list[Use]:
         for operation in (_SECRET_OPERATIONS if family.secret else _PAIR_OPERATIONS)
         if operation in family.operations
         for mechanism in family.mechanisms(spec, operation)
-        if mechanism is None or _is_common(mechanism, operation)
+        if mechanism is None or _is_common(spec, mechanism, operation)
     ]
 
 
-def _is_common(mechanism: cf.Mechanism, operation: str) -> bool:
-    hashes = _OAEP_HASHES if isinstance(mechanism, cf.OAEP) else _COMMON_HASHES
+def _is_common(spec: cf.KeySpec, mechanism: cf.Mechanism, operation: str) -> bool:
+    hashes: Sequence[str] = _OAEP_HASHES if isinstance(mechanism, cf.OAEP) else _COMMON_HASHES
+    if isinstance(spec, cf.HMACKey):  # RFC 2104 discourages a key shorter than the digest
+        hashes = [each for each in hashes if 8 * DIGEST_BYTES[each] <= max(spec.bits, 256)]
     return hash_of(mechanism) in (None, *hashes) and not mechanism._weakness(operation)

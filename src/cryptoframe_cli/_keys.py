@@ -1,20 +1,21 @@
-"""`generate`, `import`, `export`, `public-key` and `delete`."""
+"""`generate`, `import`, `export`, `public-key`, `rename` and `delete`."""
 
-import sys
 from argparse import Namespace
 from functools import partial
 from typing import Any
 
-import cryptoframe as cf
-from cryptoframe._algorithms import key_type
-from cryptoframe._util.files import atomic_write, output_path, require_writable
-from cryptoframe_engines._common.tables import printable
-from cryptoframe_engines._common.terminal import open_engine, secret
+from cryptography.x509 import Certificate
 
-from . import _options
+import cryptoframe as cf
+from cryptoframe._algorithms import family_of, key_type
+from cryptoframe._formats import keys
+from cryptoframe._util.files import atomic_write, output_path, require_writable
+from cryptoframe_engines._common.terminal import open_engine
+
+from . import _objects, _options, _prompts
 from ._catalogue import SPECS
-from ._options import STANDARD_STREAM, Commands, command, key_spec
-from ._output import described, report
+from ._options import Commands, command, key_spec
+from ._output import deliver, described, in_words, report_change, report_key, warn
 
 _PASSWORD_VARIABLE = "CRYPTOFRAME_PASSWORD"
 
@@ -23,9 +24,12 @@ def add_commands(commands: Commands) -> None:
     generate = command(commands, "generate", "make a key and store it", _generate)
     types = ", ".join(map(key_type, SPECS))
     generate.add_argument("type", type=key_spec, metavar="TYPE", help=f"such as {types}")
-    load = command(commands, "import", "store the key in a file", _import)
+    load = command(commands, "import", "store the key in a file, with its certificates", _import)
     load.add_argument("file", metavar="FILE", help="PEM, DER, PKCS#12, OpenSSH or a store's file")
-    load.add_argument("--raw", type=key_spec, metavar="TYPE", help="FILE is a secret key's value")
+    load.add_argument(
+        "--raw", type=key_spec, metavar="TYPE", help="FILE is a secret key's value, or a seed"
+    )
+    load.add_argument("--no-certificates", action="store_true", help="store only the key")
     export = command(commands, "export", "write out a key that was made extractable", _export)
     export.add_argument("file", metavar="FILE", help="gets PKCS#8 PEM, or a secret key's value")
     export.add_argument("--force", action="store_true", help="overwrite FILE if it exists")
@@ -38,30 +42,51 @@ def add_commands(commands: Commands) -> None:
         )
     public = command(commands, "public-key", "print a key's public half as PEM", _public_key)
     _options.add_output(public, "standard output")
-    delete = command(commands, "delete", "destroy a key for good", _delete)
-    delete.add_argument("--yes", action="store_true", help="do not ask first")
-    for parser in (generate, load, export, public, delete):
+    rename = command(commands, "rename", "change a key's label", _rename)
+    rename.add_argument("new_label", metavar="NEW_LABEL")
+    delete = command(commands, "delete", "destroy a key, or another object, for good", _delete)
+    _prompts.add_yes(delete)
+    for parser in (generate, load, export, public, rename, delete):
         _options.add_key_name(parser)
     for parser in (generate, load):
-        parser.add_argument("--extractable", action="store_true", help="let it be exported later")
+        _options.add_key_options(parser)
 
 
 def _generate(options: Namespace) -> None:
-    _options.require_key_name(options)
+    _options.require_name(options)
     with open_engine(options) as engine:
-        _report(options, "Generated", engine.generate_key(options.type, **_key_options(options)))
+        key = engine.generate_key(options.type, **_options.key_options(options))
+        report_key(options, "Generated", key)
 
 
 def _import(options: Namespace) -> None:
-    _options.require_key_name(options)
+    _options.require_name(options)
     content = _options.key_file(options.file)
     try:
-        spec, key = (options.raw, content) if options.raw else _parse(content, None)
+        spec, material, chain = _parse(options, content, None)
     except cf.AuthenticationFailed:
-        spec, key = _parse(content, _password(options, f"the password of {options.file}"))
+        what = f"the password of {options.file}"
+        password = _prompts.existing_secret(what, options.password_file, _PASSWORD_VARIABLE)
+        spec, material, chain = _parse(options, content, password)
     with open_engine(options) as engine:
-        store = engine.import_key if spec is None else partial(engine.import_secret, spec)
-        _report(options, "Imported", store(key, **_key_options(options)))
+        store: Any = partial(engine.import_key, spec=spec)
+        if spec and family_of(spec).secret:
+            store = partial(engine.import_secret, spec)
+        key = store(material, **_options.key_options(options))
+        store_chain_of_new_key(key, chain)
+        report_key(options, "Imported", key)
+
+
+def store_chain_of_new_key(key: cf.Key, chain: list[Certificate]) -> None:
+    """Store the chain, or else destroy the key, so that the same command can be run again."""
+    try:
+        if chain:
+            key.store_certificates(chain)
+    except cf.Unsupported as error:
+        warn(f"the certificates were left out: {error.problem}")
+    except BaseException:
+        key.destroy()
+        raise
 
 
 def _export(options: Namespace) -> None:
@@ -71,65 +96,57 @@ def _export(options: Namespace) -> None:
         if isinstance(key, cf.SecretKey) and not options.plain:
             raise cf.InvalidInput("a secret key can only be written unencrypted; add --plain")
         if isinstance(key, cf.PrivateKey) and not options.plain:
-            password = _password(options, f"a password for {options.file}")
-            if options.password_file is None and password != _password(options, "it again"):
-                raise cf.AuthenticationFailed("the two passwords differ")
+            what = f"a password for {options.file}"
+            password = _prompts.new_secret(what, options.password_file, _PASSWORD_VARIABLE)
             content = key.export(password=password)
     with atomic_write(path, overwrite=options.force, private=True) as file:
         file.write(content)
-    _report(options, "Exported", key)
+    result = {"engine": key.engine.name, "key": described(key)}
+    report_change(options, result, f"Exported {in_words(key)}")
 
 
 def _public_key(options: Namespace) -> None:
     with _options.opened_key(options) as key:
         if isinstance(key, cf.SecretKey):
-            raise cf.InvalidInput(f"{key!r} is a secret key, and has no public half")
+            raise cf.InvalidInput(f"{in_words(key)} has no public half")
         pem = (key.public_key() if isinstance(key, cf.PrivateKey) else key).pem()
-    lines = pem.decode().splitlines()
-    if options.output not in (None, STANDARD_STREAM):
-        with atomic_write(output_path(options.output), overwrite=options.force) as file:
-            file.write(pem)
-        lines = [f"Wrote {options.output}"]
-    report(options, {"key": described(key), "pem": pem.decode()}, *lines)
+    deliver(options, pem, {"key": described(key), "pem": pem.decode()})
+
+
+def _rename(options: Namespace) -> None:
+    with _options.opened_key(options) as key:
+        before = key.label
+        key.rename(options.new_label)
+        report_key(options, f"Renamed {before!r}; it is now" if before else "Named", key)
 
 
 def _delete(options: Namespace) -> None:
     _options.require_key_name(options)
-    if not options.yes and not (sys.stdin and sys.stdin.isatty()):
-        raise cf.InvalidInput("deleting cannot be undone; add --yes, or run this in a terminal")
-    with _options.opened_key(options) as key:
-        if not options.yes:
-            print(
-                printable(f"Delete {_in_words(key)}? [y/N] "), end="", file=sys.stderr, flush=True
-            )
-            if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-                raise cf.Error("nothing was deleted")
+    _prompts.require_confirmable(options)
+    with open_engine(options) as engine:
+        try:
+            # Elsewhere, a certificate's URI stands for its key. Here it must not.
+            if _objects.type_in_uri(options) == "cert":
+                raise cf.KeyNotFound(f"{engine.name} has no such certificate")
+            key = engine.find_key(label=options.label, id=options.id)
+        except (cf.KeyNotFound, cf.Unsupported):
+            if _objects.delete_named(engine, options):
+                return
+            raise
+        _prompts.confirm(options, f"Delete {in_words(key)} for good?")
         key.destroy()
-        _report(options, "Deleted", key)
+    result = {"engine": engine.name, "key": described(key)}
+    report_change(options, result, f"Deleted {in_words(key)}")
 
 
-def _parse(content: bytes, password: bytes | None) -> tuple[Any, Any]:
-    """Return a secret key's spec and value, or None and pyca's key."""
-    from cryptoframe._formats import keys  # these are slow to import
-    from cryptoframe_engines.software._store import stored_secret
+def _parse(
+    options: Namespace, content: bytes, password: bytes | None
+) -> tuple[Any, Any, list[Certificate]]:
+    """Return a bare value with its spec, or None, pyca's key and the file's certificates."""
+    from cryptoframe_engines.software._store import stored_secret  # slow to import
 
-    return stored_secret(content, password) or (None, keys.load(content, password))
-
-
-def _password(options: Namespace, what: str) -> bytes:
-    return secret(what, options.password_file, _PASSWORD_VARIABLE).encode(errors="surrogateescape")
-
-
-def _key_options(options: Namespace) -> dict[str, Any]:
-    names = "label", "id", "extractable"
-    return {"persistent": True, **{name: getattr(options, name) for name in names}}
-
-
-def _report(options: Namespace, verb: str, key: cf.Key) -> None:
-    report(options, {"engine": key.engine.name, "key": described(key)}, f"{verb} {_in_words(key)}")
-
-
-def _in_words(key: cf.Key) -> str:
-    facts = described(key)
-    label = f" {key.label!r}" if key.label else ""
-    return f"the {facts['type']} {facts['kind']} key{label} (id {facts['id']}) on {key.engine.name}"
+    if bare := (options.raw, content) if options.raw else stored_secret(content, password):
+        return *bare, []
+    if options.no_certificates:
+        return None, keys.load(content, password), []
+    return None, *keys.load_with_chain(content, password)

@@ -1,31 +1,42 @@
-"""`list`: engines, tokens, mechanisms and keys."""
+"""`list`: engines, tokens, mechanisms, keys and certificates."""
 
 import os
+import shutil
+import sys
 from argparse import Namespace
+from contextlib import suppress
+from functools import partial
 from itertools import chain
 from typing import Any
 
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+
 import cryptoframe as cf
 from cryptoframe import _config
+from cryptoframe._formats import certificates
 from cryptoframe_engines._common import modules
-from cryptoframe_engines._common.terminal import open_engine
+from cryptoframe_engines._common.terminal import add_call_timeout, open_engine
 
+from . import _objects, _token_access
 from ._catalogue import DIGESTS, SPECS, uses_of
-from ._options import Commands, command
-from ._output import described, report, table
+from ._certificates import files
+from ._options import Commands, command, group
+from ._output import described, details, report, table
+
+_NO_TOKEN = "No token was found. `cryptoframe token dev` makes one to develop against."
 
 
 def add_commands(commands: Commands) -> None:
-    summary = "show engines, tokens, mechanisms or keys"
-    things = commands.add_parser("list", help=summary, description=summary)
-    kinds = things.add_subparsers(metavar="WHAT", required=True)
+    kinds = group(commands, "list", "show engines, tokens, mechanisms, keys or certificates")
     command(kinds, "engines", "the installed and the configured engines", _engines, engine=False)
     tokens = command(kinds, "tokens", "PKCS#11 tokens; no PIN is needed", _tokens, engine=False)
     tokens.add_argument(
         "--module", action="append", help="a module's name or path (default: those installed)"
     )
+    add_call_timeout(tokens)
     command(kinds, "mechanisms", "what an engine does, and where a metaslot does it", _mechanisms)
-    command(kinds, "keys", "an engine's stored keys", _keys)
+    command(kinds, "keys", "an engine's stored keys, and a token's other objects", _keys)
+    command(kinds, "certificates", "an engine's stored certificates", _certificates)
 
 
 def _engines(options: Namespace) -> None:
@@ -54,12 +65,12 @@ def _tokens(options: Namespace) -> None:
     tokens, problems = [], []
     for module in options.module or map(str, modules.token_modules()):
         try:
-            tokens += tokens_of(module)
+            tokens += _token_access.within_timeout(options.call_timeout, partial(tokens_of, module))
         except cf.Error as error:
             if options.module:
                 raise
-            problems.append(str(error))
-    lines = table(tokens, "label", "model", "spec") if tokens else ["No token was found."]
+            problems.append(f"{module}: {error}")
+    lines = table(tokens, "label", "model", "spec") if tokens else [_NO_TOKEN]
     report(options, {"tokens": tokens, "problems": problems}, *lines, *problems)
 
 
@@ -67,7 +78,7 @@ def _mechanisms(options: Namespace) -> None:
     rows = []
     with open_engine(options) as engine:
         for use in [*chain(*map(uses_of, SPECS)), *DIGESTS]:
-            where = engine.explain(use.spec, use.mechanism, operation=use.operation)
+            where = use.explain(engine)
             found = {"supported": bool(where), "engine": where.engine}
             rows.append({**use.described(), **found, "note": where.fallback_reason})
     served_by = ["engine"] if isinstance(engine, cf.Metaslot) else []
@@ -77,8 +88,67 @@ def _mechanisms(options: Namespace) -> None:
 
 def _keys(options: Namespace) -> None:
     with open_engine(options) as engine:
-        rows = sorted(
-            map(described, engine.keys()), key=lambda row: (row["label"] or "", row["id"])
-        )
-    lines = table(rows, "label", "kind", "type", "id") if rows else [f"{engine.name} has no keys."]
-    report(options, {"engine": engine.name, "keys": rows}, *lines)
+        chains, others = _keys_with_chains(engine), _token_access.other_objects(engine)
+        rows = [{**described(key), **details(key, len(ders))} for key, ders in chains]
+    chained = {der for _, ders in chains for der in ders}
+    rows += [_objects.described(each) for each in others if each.certificate not in chained]
+    keys = [described(key) for key, _ in chains]
+    result = {"engine": engine.name, "keys": keys, "objects": rows}
+    report(options, result, *(_key_table(rows) if rows else [f"{engine.name} has no keys."]))
+
+
+def _key_table(rows: list[dict[str, Any]]) -> list[str]:
+    rows = [{**row, "usage": ",".join(row["usage"])} for row in rows]
+    columns = "label", "kind", "type", "id", "usage", "protection", "certificates"
+    if not any(row["uri"] for row in rows):
+        return table(rows, *columns)
+    lines = table(rows, *columns, "uri")
+    if not sys.stdout.isatty() or max(map(len, lines)) <= shutil.get_terminal_size().columns:
+        return lines
+    heading, *lines = table(rows, *columns)  # a URI gets its own line, to keep the table legible
+    pairs = ((line, f"  {row['uri'] or ''}") for line, row in zip(lines, rows, strict=True))
+    return [heading, *filter(str.strip, chain(*pairs))]
+
+
+def _certificates(options: Namespace) -> None:
+    with open_engine(options) as engine:
+        chains, stored = _keys_with_chains(engine), engine.certificates()
+        names = {o.certificate: (o.label, o.id) for o in _token_access.other_objects(engine)}
+    rows = [_certificate(der, key.label, key.id, True) for key, ders in chains for der in ders]
+    chained = {der for _, ders in chains for der in ders}
+    for der in stored:
+        if der not in chained:
+            label, id = names.get(der, (None, b""))
+            rows.append(_certificate(der, label, id, False))
+    shown = [{**row, "expires": row.get("not_after", "").partition("T")[0]} for row in rows]
+    lines = table(shown, "label", "subject", "issuer", "ca", "expires")
+    result = {"engine": engine.name, "certificates": rows}
+    report(options, result, *(lines if rows else [f"{engine.name} has no certificates."]))
+
+
+def _certificate(der: bytes, label: str | None, id: bytes, has_key: bool) -> dict[str, Any]:
+    try:
+        facts = files.described(certificates.load_chain(der)[0])
+    except cf.Error:
+        facts = {"subject": "(damaged)"}
+    return {"label": label or None, "id": id.hex(), "has_key": has_key, **facts}
+
+
+def _keys_with_chains(engine: cf.Engine) -> list[tuple[cf.Key, list[bytes]]]:
+    """Return the keys by label, each with its certificates in DER."""
+    # Each chain costs a search of a token, so only the keys that have a certificate are asked.
+    certified = set()
+    for der in engine.certificates():
+        with suppress(cf.Error):
+            public = certificates.public_key(certificates.load_chain(der)[0])
+            certified.add(public.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo))
+
+    def chain_of(key: cf.Key) -> list[bytes]:
+        with suppress(cf.KeyNotFound):  # a private key may lack its public half
+            public = key.public_key() if isinstance(key, cf.PrivateKey) else key
+            if isinstance(public, cf.PublicKey) and public.der() in certified:
+                return [each.public_bytes(Encoding.DER) for each in key.certificates()]
+        return []
+
+    keys = sorted(engine.keys(), key=lambda key: (key.label or "", key.id))
+    return [(key, chain_of(key)) for key in keys]

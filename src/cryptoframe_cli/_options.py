@@ -3,13 +3,14 @@
 import re
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
 
 import cryptoframe as cf
-from cryptoframe._algorithms import spec_named
+from cryptoframe._algorithms import FAMILIES, spec_named
+from cryptoframe._config.resolution import ResolvedSpec, resolve
 from cryptoframe._integrations.user_files import reading
 from cryptoframe._util.files import output_path, require_writable
 from cryptoframe_engines._common.terminal import add_engine_options, open_engine
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
 Commands: TypeAlias = "_SubParsersAction[Any]"
 STANDARD_STREAM = "-"
+
+_USAGE = sorted({word for family in FAMILIES.values() for word in family.full_usage})
 
 
 def command(
@@ -38,6 +41,12 @@ def command(
     return parser
 
 
+def group(commands: Commands, name: str, summary: str) -> Commands:
+    """Add a command that has commands of its own."""
+    parser: ArgumentParser = commands.add_parser(name, help=summary, description=summary)
+    return parser.add_subparsers(metavar="WHAT", required=True)
+
+
 def add_key_name(parser: ArgumentParser, *, or_public_key: bool = False) -> None:
     parser.add_argument("--label", help="the key's label")
     parser.add_argument("--id", type=hexadecimal, metavar="HEX", help="the key's id")
@@ -47,6 +56,26 @@ def add_key_name(parser: ArgumentParser, *, or_public_key: bool = False) -> None
             metavar="FILE",
             help="a public key or certificate instead; used in software unless --engine is given",
         )
+
+
+def add_key_options(parser: ArgumentParser) -> None:
+    """Add the flags that say what a new key may do. `key_options` reads them."""
+    parser.add_argument(
+        "--usage",
+        metavar="USE,...",
+        type=words(_USAGE),
+        action="extend",
+        help=f"limit it to some of {', '.join(_USAGE)}; default: all that its type has",
+    )
+    parser.add_argument(
+        "--wrappable", action="store_true", help="let it be wrapped and copied, but never read"
+    )
+    parser.add_argument("--extractable", action="store_true", help="let it be exported in clear")
+
+
+def key_options(options: Namespace) -> dict[str, Any]:
+    names = "label", "id", "usage", "wrappable", "extractable"
+    return {"persistent": True, **{name: getattr(options, name) for name in names}}
 
 
 def add_output(parser: ArgumentParser, default: str) -> None:
@@ -69,29 +98,71 @@ def hexadecimal(text: str) -> bytes:
         raise ArgumentTypeError(f"{text!r} is not pairs of hexadecimal digits") from None
 
 
+def words(choices: Collection[str]) -> Callable[[str], list[str]]:
+    """Return a parser for a list of these words, which commas or spaces separate."""
+
+    def parse(text: str) -> list[str]:
+        found = text.lower().replace(",", " ").split()
+        for word in found or [""]:
+            if word not in choices:
+                raise ArgumentTypeError(f"{word!r} is not one of {', '.join(choices)}")
+        return found
+
+    return parse
+
+
+def whole_number(least: int, most: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not (text.isdecimal() and least <= int(text) <= most):
+            raise ArgumentTypeError(f"{text!r} is not a whole number from {least} to {most}")
+        return int(text)
+
+    return parse
+
+
+def resolved_engine(options: Namespace) -> ResolvedSpec:
+    """Resolve --engine, or the default, to a kind of engine and its options, without opening it."""
+    return resolve(options.engine, {})
+
+
 def names_key(options: Namespace) -> bool:
-    return options.label is not None or options.id is not None
+    """Say whether a flag, or the engine's URI, names a key."""
+    if options.label is not None or options.id is not None:
+        return True
+    return not resolved_engine(options).options.keys().isdisjoint(("object", "id"))
+
+
+def require_name(options: Namespace) -> None:
+    """Check this before the engine is opened, so that nobody types a PIN in vain."""
+    if options.label is None and options.id is None:
+        options.parser.error("name the key with --label or --id")
 
 
 def require_key_name(options: Namespace) -> None:
-    """Check this before the engine is opened, so that nobody types a PIN in vain."""
-    if options.public_key is not None:
-        if names_key(options):
-            options.parser.error("give --public-key, or --label and --id, not both")
-        options.engine = options.engine or "software"
-    elif not names_key(options):
-        options.parser.error("name the key with --label or --id")
+    """As `require_name`, for an existing key, which the engine's URI may name instead."""
+    if not names_key(options):
+        require_name(options)
 
 
 @contextmanager
 def opened_key(options: Namespace) -> Iterator[Any]:
     """Open the engine, and yield the key that the options name."""
-    require_key_name(options)
-    with open_engine(options) as engine:
-        if options.public_key is not None:
-            yield engine.import_key(key_file(options.public_key))
-        else:
+    if options.public_key is None:
+        require_key_name(options)
+        with open_engine(options) as engine:
             yield engine.find_key(label=options.label, id=options.id)
+    elif options.label is not None or options.id is not None:
+        options.parser.error("give --public-key, or --label and --id, not both")
+    else:
+        options.engine = options.engine or "software"
+        with open_engine(options) as engine:
+            yield engine.import_key(key_file(options.public_key))
+
+
+def require_free_output(options: Namespace) -> None:
+    """Check, before any work is done, that --output can be written."""
+    if options.output not in (None, STANDARD_STREAM):
+        require_writable(output_path(options.output), options.force)
 
 
 def output_file(options: Namespace, suffix: str = "") -> Path:

@@ -7,11 +7,14 @@ from argparse import Namespace
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import cryptoframe as cf
 from cryptoframe._algorithms import key_type
+from cryptoframe._util.files import atomic_write, output_path
 from cryptoframe_engines._common import tables
+
+from ._options import STANDARD_STREAM
 
 FORMAT = 1
 
@@ -21,28 +24,80 @@ _HINTS = {
     "overwrite": "choose another name, or add --force",
     "store": "use a token, or --engine software:dir=PATH",
     "extractable": "only a key that was made with --extractable can be exported",
+    "wrappable": "only a key that was made with --wrappable can be wrapped or copied",
+    "usage": "--usage sets that when a key is made",
+    "public_key": "give its public key or certificate with --public-key",
+    "allow_final_try": "check the PIN, then add allow-final-try=true to the spec",
     "mechanism": "choose another with --hash",
     "key": "name the key with --label or --id",
     "label": "`cryptoframe list keys` shows each key's label and id",
 }
 
 
+def write(content: str | bytes) -> None:
+    """Write to standard output at once, so that a failure is reported and not lost at exit."""
+    try:
+        if isinstance(content, bytes):
+            sys.stdout.buffer.write(content)
+        else:
+            sys.stdout.write(content)
+        sys.stdout.flush()
+    except OSError as error:
+        raise cf.Error(f"cannot write to standard output: {error.strerror}") from None
+
+
 def show(*lines: str) -> None:
-    print(*map(tables.printable, lines), sep="\n", flush=True)
+    write("".join(f"{tables.printable(line)}\n" for line in lines))
 
 
 def report(options: Namespace, result: Mapping[str, object], *lines: str) -> None:
     """Print `result` if the user asked for JSON, and otherwise `lines`."""
     if options.json:
-        print(json.dumps({"format": FORMAT, **result}, indent=2))
-    elif lines:
+        write(json.dumps({"format": FORMAT, **result}, indent=2) + "\n")
+    else:
         show(*lines)
 
 
+def report_change(options: Namespace, result: Mapping[str, object], *lines: str) -> None:
+    """As `report`, for work that stands even if it cannot be reported."""
+    try:
+        report(options, result, *lines)
+    except cf.Error as error:
+        raise cf.Error(f"{error}. The command itself succeeded: {lines[0]}") from None
+
+
+def report_key(options: Namespace, verb: str, key: cf.Key) -> None:
+    count = 0 if isinstance(key, cf.SecretKey) else len(key.certificates())
+    result = {"engine": key.engine.name, "key": described(key), **details(key, count)}
+    chain = f", with {counted(count, 'certificate')}" if count else ""
+    report_change(options, result, f"{verb} {in_words(key)}{chain}")
+
+
+def deliver(
+    options: Namespace, content: bytes, result: Mapping[str, object], note: str = ""
+) -> None:
+    """Put `content` in the file that --output names, or else on standard output."""
+    if options.output not in (None, STANDARD_STREAM):
+        with atomic_write(output_path(options.output), overwrite=options.force) as file:
+            file.write(content)
+        line = f"Wrote {options.output}" + (f": {note}" if note else "")
+        report_change(options, {**result, "output": options.output}, line)
+    elif options.json:
+        report(options, {**result, "output": None})
+    else:
+        write(content)
+
+
+def warn(message: str) -> None:
+    with suppress(OSError):
+        print(f"cryptoframe: {tables.printable(message)}", file=sys.stderr)
+
+
 def complain(options: Namespace, error: Exception) -> None:
-    print(f"cryptoframe: {tables.printable(message_of(error))}", file=sys.stderr)
+    warn(message_of(error))
     if getattr(options, "json", False):
-        report(options, {"error": type(error).__name__, "message": message_of(error)})
+        with suppress(cf.Error):
+            report(options, {"error": type(error).__name__, "message": message_of(error)})
 
 
 def message_of(error: Exception) -> str:
@@ -52,12 +107,33 @@ def message_of(error: Exception) -> str:
 
 
 def table(rows: Sequence[Mapping[str, object]], *columns: str) -> list[str]:
-    return tables.table(columns, ([row[name] for name in columns] for row in rows))
+    return tables.table(columns, ([row.get(name) for name in columns] for row in rows))
 
 
 def described(key: cf.Key) -> dict[str, str | None]:
     kind = type(key).__name__.removesuffix("Key").lower()
     return {"label": key.label, "id": key.id.hex(), "kind": kind, "type": key_type(key.spec)}
+
+
+def details(key: cf.Key, certificates: int) -> dict[str, Any]:
+    """Return what the key may do and where it is. `described` has what it is."""
+    protection = "wrappable" if key.wrappable else "non-extractable"
+    return {
+        "usage": sorted(key.usage),
+        "protection": "extractable" if key.extractable else protection,
+        "certificates": certificates,
+        "uri": key.uri,
+    }
+
+
+def in_words(key: cf.Key) -> str:
+    facts = described(key)
+    label = f" {key.label!r}" if key.label else ""
+    return f"the {facts['type']} {facts['kind']} key{label} (id {facts['id']}) on {key.engine.name}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """`sign` and `verify`, for files of any size."""
 
-import sys
-from argparse import Namespace
+import os
+from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -12,11 +12,10 @@ from cryptoframe._algorithms import family_of, key_type
 from cryptoframe._algorithms.values import HASHES, hash_of
 from cryptoframe._integrations.file_signing import sign_file, verify_file
 from cryptoframe._integrations.user_files import reading
-from cryptoframe._util.files import atomic_write
 
 from . import _options
 from ._options import STANDARD_STREAM, Commands, command, source
-from ._output import described, progress, report
+from ._output import deliver, described, progress, report
 
 _SUFFIX = ".sig"
 _MAX_SIGNATURE_BYTES = 1 << 16
@@ -29,10 +28,17 @@ def add_commands(commands: Commands) -> None:
     for parser in (sign, verify):
         parser.add_argument("file", metavar="FILE", help="- is standard input")
         _options.add_key_name(parser, or_public_key=parser is verify)
-        parser.add_argument("--hash", choices=HASHES, help="default: sha256, or the curve's own")
-        parser.add_argument("--padding", choices=_PADDINGS, help="for RSA; default: pss")
+        add_mechanism_options(parser, padding="pss")
+        parser.add_argument(
+            "--context", metavar="TEXT", type=os.fsencode, help="for ML-DSA; default: none"
+        )
     verify.add_argument("--signature", metavar="FILE", help=f"default: FILE{_SUFFIX}")
     _options.add_output(sign, f"FILE{_SUFFIX}; - is standard output")
+
+
+def add_mechanism_options(parser: ArgumentParser, *, padding: str) -> None:
+    parser.add_argument("--hash", choices=HASHES, help="default: sha256, or the curve's own")
+    parser.add_argument("--padding", choices=_PADDINGS, help=f"for RSA; default: {padding}")
 
 
 def signature_mechanism(spec: cf.KeySpec, options: Namespace) -> cf.Mechanism:
@@ -42,27 +48,22 @@ def signature_mechanism(spec: cf.KeySpec, options: Namespace) -> cf.Mechanism:
         raise cf.Unsupported(f"{key_type(spec)} keys do not sign")
     if options.padding and not isinstance(spec, cf.RSA):
         raise cf.InvalidInput(f"--padding is for RSA keys, not {key_type(spec)}")
-    given = {name: value for name in ("hash",) if (value := getattr(options, name, None))}
+    given = {name: value for name in ("hash", "context") if (value := getattr(options, name, None))}
     for name in given.keys() - vars(default).keys():
         raise cf.InvalidInput(f"{key_type(spec)} keys take no {name}", hint=f"leave out --{name}")
     return family.complete(spec, _PADDINGS.get(options.padding, type(default))(**given))
 
 
 def _sign(options: Namespace) -> None:
-    output = None if options.output == STANDARD_STREAM else _options.output_file(options, _SUFFIX)
+    if options.output != STANDARD_STREAM:
+        options.output = str(_options.output_file(options, _SUFFIX))
     with _options.opened_key(options) as key:
         if isinstance(key, cf.PublicKey):
             raise cf.InvalidInput(f"{key!r} cannot sign; that takes its private key")
         mechanism = signature_mechanism(key.spec, options)
         with progress("signing", path := source(options.file)) as tell, reading(path, tell) as read:
             signature = sign_file(key, read, mechanism)
-    if output:
-        with atomic_write(output, overwrite=options.force) as file:
-            file.write(signature)
-    elif not options.json:
-        sys.stdout.buffer.write(signature)
-    result = {"key": described(key), "signature": signature.hex(), "output": output and str(output)}
-    report(options, result, *([f"Wrote {output}"] if output else []))
+    deliver(options, signature, {"key": described(key), "signature": signature.hex()})
 
 
 def _verify(options: Namespace) -> None:
@@ -83,6 +84,8 @@ def _verify(options: Namespace) -> None:
         if isinstance(mechanism, cf.PSS):
             hint = "plain `openssl dgst` needs --padding pkcs1v15"
             raise cf.InvalidSignature(f"{problem} with PSS and {mechanism.hash}", hint=hint)
+        if isinstance(mechanism, cf.PureMLDSA):
+            raise cf.InvalidSignature(problem, hint="--context must be as it was for signing")
         raise cf.InvalidSignature(" with ".join(filter(None, [problem, hash_of(mechanism)])))
     report(options, {"key": described(key), "valid": True}, "The signature is valid.")
 

@@ -20,7 +20,7 @@ def cryptoframe(tmp_path, monkeypatch, capsys):
         except SystemExit as usage:
             ended = usage.code
         out, err = capsys.readouterr()
-        assert ended == status, out + err
+        assert ended in (status if isinstance(status, tuple) else [status]), out + err
         return json.loads(out) if "--json" in arguments else SimpleNamespace(out=out, err=err)
 
     return cryptoframe

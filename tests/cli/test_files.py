@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric import mldsa
 
 from support.programs import openssl, python, run
 from support.tokens import wait_until
@@ -58,6 +59,38 @@ def test_ed25519_takes_whole_files_up_to_a_limit(cryptoframe, file):
     assert piped.stdout == openssl("pkeyutl", "-sign", "-rawin", "-inkey", "key.pem", "-in", file)
     os.truncate(file, 1 << 32)
     assert "33,554,432 bytes" in cryptoframe("sign", file, "--label", "k", status=1).err
+
+
+def test_ml_dsa_signs_any_size_under_a_context(cryptoframe, file):
+    Path("seed").write_bytes(seed := os.urandom(32))
+    cryptoframe("import", "seed", "--raw", "ML-DSA-44", "--label", "k")
+    os.truncate(file, (1 << 25) + 1)
+    cryptoframe("sign", file, "--label", "k", "--context", "release")
+    theirs = mldsa.MLDSA44PrivateKey.from_seed_bytes(seed)
+    theirs.public_key().verify(Path("file.sig").read_bytes(), file.read_bytes(), b"release")
+    Path("file.sig").write_bytes(theirs.sign(file.read_bytes(), b"other"))
+    cryptoframe("verify", file, "--label", "k", "--context", "other")
+    assert "--context" in cryptoframe("verify", file, "--label", "k", status=1).err
+    refused = cryptoframe("verify", file, "--label", "k", "--hash", "sha256", status=1)
+    assert "leave out --hash" in refused.err
+
+
+def test_an_aes_key_makes_openssls_cmac(anywhere, file):
+    Path("value").write_bytes(value := os.urandom(16))
+    anywhere("import", "value", "--raw", "AES128", "--label", "k", "--usage", "sign")
+    mac = "mac", "-cipher", "aes-128-cbc", "-macopt", f"hexkey:{value.hex()}", "-binary"
+    signed = anywhere("sign", file, "--label", "k", "--json")["signature"]
+    assert signed == openssl(*mac, "-in", file, "CMAC").hex()
+    assert "may not encrypt" in anywhere("encrypt", file, "--label", "k", status=1).err
+
+
+@pytest.mark.parametrize("kind", ["X25519", "ML-KEM-1024", "SECP256K1"])
+def test_encrypt_to_the_public_half_of_a_newer_kind(cryptoframe, file, kind):
+    assert cryptoframe("generate", kind, "--label", "k", "--json")["key"]["type"] == kind.lower()
+    cryptoframe("public-key", "--label", "k", "-o", "public.pem")
+    cryptoframe("encrypt", file, "--public-key", "public.pem")
+    cryptoframe("decrypt", "file.enc", "-o", "out")
+    assert Path("out").read_bytes() == file.read_bytes()
 
 
 def test_encrypt_to_a_public_key_and_decrypt_on_a_token(cryptoframe, softhsm, file, monkeypatch):

@@ -1,16 +1,12 @@
 """Looking at engines, and managing keys."""
 
-import os
-import pty
 import sys
 from pathlib import Path
 
 import pytest
 
-import cryptoframe as cf
-from cryptoframe._config import registry as _registry
-from cryptoframe_engines.software import SoftwareProvider
 from support.programs import openssl, run
+from support.terminal import at_a_terminal
 from support.tokens import stored_objects
 
 
@@ -81,28 +77,6 @@ def test_a_listed_token_opens_with_a_pin_from_a_file_or_the_environment(
     assert len(stored_objects(softhsm)) == 2
 
 
-def at_a_terminal(arguments, *answers):
-    """What the installed command shows, when each question gets its answer."""
-    program = Path(sys.executable).with_name("cryptoframe")
-    source = (
-        "import os, sys; _, tty, *a = sys.argv; os.login_tty(os.open(tty, 2)); os.execv(a[0], a)"
-    )
-    ours, theirs = pty.openpty()
-    command = [sys.executable, "-c", source, os.ttyname(theirs), program, *arguments]
-    process, shown = os.posix_spawn(sys.executable, command, os.environ), b""
-    for question, answer in answers:
-        while question not in shown:
-            shown += os.read(ours, 1000)
-        os.write(ours, answer + b"\n")
-    assert os.waitpid(process, 0)[1] == 0
-    os.write(theirs, b"\0")
-    while not shown.endswith(b"\0"):
-        shown += os.read(ours, 1000)
-    for end in (ours, theirs):
-        os.close(end)
-    return shown
-
-
 def test_a_terminal_is_asked_and_shows_no_pin(cryptoframe, softhsm):
     cryptoframe("generate", "aes128", "--label", "k", "--engine", softhsm.spec)
     command = "delete", "--label", "k", "--engine", "pkcs11:token=test?module-name=softhsm2"
@@ -136,39 +110,6 @@ def test_engines_and_mechanisms_by_their_configured_names(cryptoframe, monkeypat
     assert "metaslot" in table.stdout
 
 
-def test_doctor_tries_a_token_and_leaves_nothing_on_it(cryptoframe, softhsm):
-    report = cryptoframe("doctor", "--engine", softhsm.spec, "--json")
-    others = [(f["status"], f["check"]) for f in report["findings"] if f["status"] != "ok"]
-    assert ("unsupported", "rsa2048 decrypt OAEP sha256") in others
-    assert {status for status, _ in others} == {"unsupported"}
-    assert len(report["findings"]) > 30
-    assert stored_objects(softhsm) == []
-
-
-def test_doctor_says_what_to_mend(cryptoframe, softhsm, monkeypatch):
-    for spec, advice in (
-        ("pkcs11:token=tset?module-name=softhsm2", "the module has pkcs11:token=test"),
-        ("pkcs11:?module-path=/no/module.so", "there is no module at"),
-        (softhsm.spec + "0", "locks after a few"),
-    ):
-        shown = cryptoframe("doctor", "--engine", spec, status=1).out
-        assert advice in shown
-        assert softhsm.pin not in shown
-
-    class Miscalculating(SoftwareProvider):
-        def check(self, request):
-            if request.spec != cf.Ed25519():
-                raise cf.Unsupported("no")
-
-        def generate_key(self, spec, options):
-            key = super().generate_key(spec, options)
-            key.sign = lambda *_: bytes(64)
-            return key
-
-    monkeypatch.setattr(_registry, "_registered", {"faulty": Miscalculating})
-    assert "failed      ed25519 sign" in cryptoframe("doctor", "--engine", "faulty", status=1).out
-
-
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
@@ -177,6 +118,12 @@ def test_doctor_says_what_to_mend(cryptoframe, softhsm, monkeypatch):
         ("generate p256", 2, "--label or --id"),
         ("generate rsa1024 --label k", 1, "needs --allow-weak"),
         ("generate p256 --label k --engine software", 1, "--engine software:dir=PATH"),
+        ("generate p256 --label k --usage sing", 2, "not one of"),
+        ("generate p256 --label k --usage decrypt", 1, "decrypt"),
+        ("list keys --call-timeout 0", 2, "seconds over 0"),
+        ("token change-pin", 1, "not a PKCS#11 token"),
+        ("unwrap blob --with a --label b", 2, "--type"),
+        ("sign file", 2, "--label or --id"),
         ("delete --id xyz", 2, "hexadecimal"),
         ("import missing.pem --label k", 1, "cannot read missing.pem"),
         ("list keys --engin pkcs11:?pin-value=s3cret", 2, "pin-value=..."),

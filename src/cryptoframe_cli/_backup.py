@@ -1,0 +1,115 @@
+"""`wrap`, `unwrap` and `copy`: moving a key without showing its value."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+
+from cryptography.x509 import Certificate
+
+import cryptoframe as cf
+from cryptoframe._algorithms import key_type, spec_of
+from cryptoframe._algorithms.values import HASHES
+from cryptoframe._formats import keys
+from cryptoframe_engines._common.terminal import open_engine, open_spec
+
+from . import _options
+from ._keys import store_chain_of_new_key
+from ._options import STANDARD_STREAM, Commands, command
+from ._output import deliver, described, in_words, report_key
+
+_TO_PIN_VARIABLE = "CRYPTOFRAME_TO_PIN"
+_MAX_BLOB_BYTES = 1 << 16
+
+
+def add_commands(commands: Commands) -> None:
+    wrap = command(commands, "wrap", "write out a wrappable key, encrypted by another", _wrap)
+    unwrap = command(commands, "unwrap", "store a key that was wrapped", _unwrap)
+    copy = command(commands, "copy", "copy a wrappable key to another engine", _copy)
+    for parser in (wrap, unwrap, copy):
+        _options.add_key_name(parser)
+    _add_wrapping_key(wrap, or_public_key=True)
+    _options.add_output(wrap, "standard output")
+    unwrap.add_argument("file", metavar="FILE", help="what `wrap` wrote; - is standard input")
+    _add_wrapping_key(unwrap)
+    unwrap.add_argument("--type", type=_options.key_spec, help="the wrapped key's, such as aes256")
+    unwrap.add_argument(
+        "--public-key",
+        dest="public_half",
+        metavar="FILE",
+        help="a wrapped private key's public key, or its certificates, which are stored too",
+    )
+    _options.add_key_options(unwrap)
+    copy.add_argument("--to", metavar="SPEC", required=True, help="the engine that gets the copy")
+    copy.add_argument(
+        "--to-pin-file",
+        metavar="FILE",
+        help=f"holds that engine's PIN or password (default: {_TO_PIN_VARIABLE}, or ask)",
+    )
+
+
+def _add_wrapping_key(parser: ArgumentParser, *, or_public_key: bool = False) -> None:
+    choice = parser.add_mutually_exclusive_group(required=True)
+    choice.add_argument(
+        "--with", dest="with_label", metavar="LABEL", help="the AES or RSA wrapping key's label"
+    )
+    choice.add_argument("--with-id", type=_options.hexadecimal, metavar="HEX", help="or its id")
+    if or_public_key:
+        choice.add_argument(
+            "--with-public-key", metavar="FILE", help="or an RSA public key or certificate"
+        )
+    parser.add_argument("--hash", choices=HASHES, help="for RSA's OAEP; default: sha256")
+
+
+def _wrap(options: Namespace) -> None:
+    if options.output in (None, STANDARD_STREAM) and sys.stdout.isatty() and not options.json:
+        options.parser.error("a wrapped key is binary, so give --output")
+    _options.require_free_output(options)
+    with _options.opened_key(options) as key:
+        if options.with_public_key is not None:
+            content = _options.key_file(options.with_public_key)
+            wrapper = key.engine.import_key(content, usage={"unwrap"})
+        else:
+            wrapper = key.engine.find_key(label=options.with_label, id=options.with_id)
+        wrapper = wrapper.public_key() if isinstance(wrapper, cf.PrivateKey) else wrapper
+        blob = wrapper.wrap(key, **_mechanism(wrapper, options))
+    usage = sorted(key.usage)
+    result = {"key": described(key), "usage": usage, "wrapping_key": described(wrapper)}
+    # The blob has only the key's value, so the user must keep the rest.
+    flags = f"--type {key_type(key.spec)} --usage {','.join(usage)}"
+    public = " and --public-key" if isinstance(key, cf.PrivateKey) else ""
+    deliver(options, blob, {**result, "wrapped": blob.hex()}, f"unwrap it with {flags}{public}")
+
+
+def _unwrap(options: Namespace) -> None:
+    _options.require_name(options)
+    if options.type is None and options.public_half is None:
+        options.parser.error("give --type, or --public-key for a private key")
+    blob = _options.small_file(options.file, _MAX_BLOB_BYTES, "a wrapped key")
+    arguments = _options.key_options(options)
+    chain: list[Certificate] = []
+    if options.public_half is not None:
+        content = _options.key_file(options.public_half)
+        arguments["public_key"], chain = keys.load_with_chain(content, None)
+    spec = options.type or spec_of(arguments["public_key"])
+    with open_engine(options) as engine:
+        unwrapper = engine.find_key(label=options.with_label, id=options.with_id)
+        if isinstance(unwrapper, cf.PrivateKey) and options.public_half:
+            raise cf.Unsupported("RSA wraps secret keys only", hint="leave out --public-key")
+        if isinstance(unwrapper, cf.PublicKey):
+            raise cf.InvalidInput(f"{in_words(unwrapper)} cannot unwrap without its private key")
+        key = unwrapper.unwrap(blob, spec, **_mechanism(unwrapper, options), **arguments)
+        store_chain_of_new_key(key, chain)
+        report_key(options, "Unwrapped", key)
+
+
+def _copy(options: Namespace) -> None:
+    with (
+        _options.opened_key(options) as key,
+        open_spec(options.to, options.to_pin_file, _TO_PIN_VARIABLE, options) as destination,
+    ):
+        report_key(options, "Made a copy:", key.copy_to(destination))
+
+
+def _mechanism(wrapper: cf.Key, options: Namespace) -> dict[str, cf.OAEP]:
+    if options.hash and not isinstance(wrapper.spec, cf.RSA):
+        raise cf.InvalidInput(f"--hash is for RSA wrapping keys, not {key_type(wrapper.spec)}")
+    return {"mechanism": cf.OAEP(options.hash)} if options.hash else {}

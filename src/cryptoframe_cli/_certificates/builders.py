@@ -1,0 +1,141 @@
+"""Building certificates and requests with pyca, signed by a key of any engine."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any, TypeVar
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import padding
+from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKeyTypes
+from cryptography.x509.oid import ExtendedKeyUsageOID
+
+import cryptoframe as cf
+from cryptoframe._algorithms.values import hash_of
+
+PURPOSES = {
+    "server": ExtendedKeyUsageOID.SERVER_AUTH,
+    "client": ExtendedKeyUsageOID.CLIENT_AUTH,
+    "code": ExtendedKeyUsageOID.CODE_SIGNING,
+    "email": ExtendedKeyUsageOID.EMAIL_PROTECTION,
+}
+
+_CLOCK_SKEW = timedelta(minutes=5)
+_Extension = TypeVar("_Extension", bound=x509.ExtensionType)
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What a certificate says about its subject."""
+
+    subject: x509.Name
+    alternative_names: Sequence[x509.GeneralName]
+    purposes: Collection[str] = ()
+    ca: bool = False
+    path_length: int | None = None
+
+
+def request(
+    key: cf.PrivateKey, mechanism: cf.Mechanism, profile: Profile
+) -> x509.CertificateSigningRequest:
+    builder = x509.CertificateSigningRequestBuilder().subject_name(profile.subject)
+    if profile.alternative_names:
+        builder = builder.add_extension(*_alternative_names(profile))
+    return builder.sign(**_signing_arguments(key, mechanism))
+
+
+def self_sign(
+    key: cf.PrivateKey, mechanism: cf.Mechanism, profile: Profile, days: int
+) -> x509.Certificate:
+    builder = _builder(profile, key.public_key().as_cryptography()).issuer_name(profile.subject)
+    builder = builder.not_valid_after(datetime.now(UTC) + timedelta(days))
+    return builder.sign(**_signing_arguments(key, mechanism))
+
+
+def issue(
+    key: cf.PrivateKey,
+    mechanism: cf.Mechanism,
+    issuer: x509.Certificate,
+    profile: Profile,
+    public: CertificatePublicKeyTypes,
+    days: int,
+) -> x509.Certificate:
+    """Certify `public` under the CA's key and certificate, for no longer than that one lasts."""
+    _require_authority(issuer, profile)
+    end = min(datetime.now(UTC) + timedelta(days), issuer.not_valid_after_utc)
+    builder = _builder(profile, public).issuer_name(issuer.subject).not_valid_after(end)
+    # Verifiers match this to the CA's own identifier, which other tools derive in other ways.
+    if identifier := extension(issuer, x509.SubjectKeyIdentifier):
+        authority = x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(identifier)
+        builder = builder.add_extension(authority, critical=False)
+    return builder.sign(**_signing_arguments(key, mechanism))
+
+
+def extension(
+    signed: x509.Certificate | x509.CertificateSigningRequest, kind: type[_Extension]
+) -> _Extension | None:
+    try:
+        return signed.extensions.get_extension_for_class(kind).value
+    except x509.ExtensionNotFound:
+        return None
+
+
+def _require_authority(issuer: x509.Certificate, profile: Profile) -> None:
+    """Refuse to issue what no verifier would accept."""
+    constraints, usage = extension(issuer, x509.BasicConstraints), extension(issuer, x509.KeyUsage)
+    if not (constraints and constraints.ca) or (usage and not usage.key_cert_sign):
+        hint = "`cryptoframe certificate self-sign --ca` makes one"
+        raise cf.InvalidInput("the key's certificate is not a CA's", hint=hint)
+    if issuer.not_valid_after_utc < datetime.now(UTC):
+        raise cf.InvalidInput(f"the CA's certificate expired on {issuer.not_valid_after_utc:%F}")
+    if profile.ca and constraints.path_length == 0:
+        raise cf.InvalidInput("the CA's path length is 0, so it cannot certify another CA")
+    if profile.subject == issuer.subject and not profile.ca:
+        hint = "give another with --subject"
+        raise cf.InvalidInput("the request has the same subject as the CA", hint=hint)
+
+
+def _builder(profile: Profile, public: CertificatePublicKeyTypes) -> x509.CertificateBuilder:
+    usage = x509.KeyUsage(
+        digital_signature=True,
+        key_cert_sign=profile.ca,
+        crl_sign=profile.ca,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        encipher_only=False,
+        decipher_only=False,
+    )
+    builder = (
+        x509.CertificateBuilder()
+        .subject_name(profile.subject)
+        .public_key(public)
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(datetime.now(UTC) - _CLOCK_SKEW)
+        .add_extension(x509.BasicConstraints(profile.ca, profile.path_length), critical=True)
+        .add_extension(usage, critical=True)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(public), critical=False)
+    )
+    if profile.alternative_names:
+        builder = builder.add_extension(*_alternative_names(profile))
+    if profile.purposes:
+        purposes = (oid for name, oid in PURPOSES.items() if name in profile.purposes)
+        builder = builder.add_extension(x509.ExtendedKeyUsage(purposes), critical=False)
+    return builder
+
+
+def _alternative_names(profile: Profile) -> tuple[x509.SubjectAlternativeName, bool]:
+    """Return the extension, and whether it is critical: RFC 5280 wants that with no subject."""
+    return x509.SubjectAlternativeName(profile.alternative_names), not profile.subject
+
+
+def _signing_arguments(key: cf.PrivateKey, mechanism: cf.Mechanism) -> dict[str, Any]:
+    if (name := hash_of(mechanism)) == "sha1":
+        raise cf.Unsupported("certificates are not signed with SHA-1")
+    hash = getattr(hashes, name.upper())() if name else None
+    arguments = {"private_key": key.as_cryptography(), "algorithm": hash}
+    if hash and isinstance(mechanism, cf.PSS):
+        arguments["rsa_padding"] = padding.PSS(padding.MGF1(hash), padding.PSS.DIGEST_LENGTH)
+    return arguments

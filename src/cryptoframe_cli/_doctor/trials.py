@@ -1,0 +1,102 @@
+"""Using a key on an engine, and checking the result in software."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import cryptoframe as cf
+from cryptoframe._algorithms import family_of
+
+from .._catalogue import Use
+
+SCRATCH_PREFIX = "cryptoframe-doctor-"
+
+_MESSAGE = b"cryptoframe doctor"
+_CARGO = cf.AES(128)
+
+
+class WrongAnswer(cf.Error):
+    """The engine's result is not what software gives or accepts."""
+
+    def __init__(self) -> None:
+        super().__init__("its result is not what software gives or accepts")
+
+
+class Trials:
+    def __init__(self, engine: cf.Engine, reference: cf.Engine, *, may_store: bool) -> None:
+        self._engine, self._reference, self._may_store = engine, reference, may_store
+
+    def digest(self, hash: str) -> None:
+        _require(self._engine.digest(_MESSAGE, hash) == self._reference.digest(_MESSAGE, hash))
+
+    def checker(self, key: Any) -> Any:
+        """Return the public half in software. A secret key of unknown value checks itself."""
+        if isinstance(key, cf.SecretKey):
+            return key
+        return self._reference.import_key(key.public_key())
+
+    @contextmanager
+    def new_key(self, spec: Any) -> Iterator[tuple[Any, Any]]:
+        """Yield a key on the engine and the key that checks its work, then destroy the first."""
+        with ExitStack() as cleanup:
+            generate = partial(self._engine.generate_key, spec)
+            if family_of(spec).secret:
+                known = self._reference.generate_key(spec, extractable=True)
+                load = partial(self._engine.import_secret, spec, known.export())
+                if self._engine.supports(spec, operation="import"):
+                    yield self._make(load, cleanup), known
+                    return
+            elif not self._engine.supports(spec, operation="generate"):
+                known = self._reference.generate_key(spec, extractable=True)
+                generate = partial(self._engine.import_key, known.export())
+            key = self._make(generate, cleanup)
+            yield key, self.checker(key)
+
+    def run(self, use: Use, key: Any, checker: Any) -> None:
+        """Return, or raise `WrongAnswer` or whatever the engine raised."""
+        mechanism = use.mechanism
+        try:
+            match use.operation:
+                case "sign":
+                    checker.verify(key.sign(_MESSAGE, mechanism), _MESSAGE, mechanism)
+                case "encrypt" | "decrypt":
+                    writer, reader = (key, checker)[:: 1 if use.operation == "encrypt" else -1]
+                    sealed = writer.encrypt(_MESSAGE, mechanism)
+                    _require(reader.decrypt(sealed, mechanism) == _MESSAGE)
+                case "exchange":
+                    peer: Any = self._reference.generate_key(key.spec)
+                    _require(key.exchange(peer.public_key()) == peer.exchange(checker))
+                case "decapsulate":
+                    secret, ciphertext = checker.encapsulate()
+                    _require(key.decapsulate(ciphertext) == secret)
+                case "wrap":
+                    self._wrap(key, checker)
+                case _:
+                    raise cf.Unsupported(f"doctor has no trial for {use.operation}")
+        except (cf.InvalidSignature, cf.DecryptionFailed):
+            raise WrongAnswer from None
+
+    def _wrap(self, key: cf.SecretKey, checker: cf.SecretKey) -> None:
+        mode = cf.CBC(bytes(16))
+        with ExitStack() as cleanup:
+            cargo = self._make(partial(self._engine.generate_key, _CARGO, wrappable=True), cleanup)
+            copy = self._make(partial(checker.unwrap, key.wrap(cargo), _CARGO), cleanup)
+            _require(copy.decrypt(cargo.encrypt(_MESSAGE, mode), mode) == _MESSAGE)
+
+    def _make(self, make: Callable[..., Any], cleanup: ExitStack) -> Any:
+        """Make a key that is stored only if the engine has no other kind, and the user agreed."""
+        try:
+            key = make()
+        except cf.Unsupported as error:
+            if error.needs != "persistent" or not self._may_store:
+                raise
+            key = make(label=SCRATCH_PREFIX + os.urandom(4).hex(), persistent=True)
+        cleanup.callback(key.destroy)
+        return key
+
+
+def _require(is_right: bool) -> None:
+    if not is_right:
+        raise WrongAnswer

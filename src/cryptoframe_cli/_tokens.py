@@ -1,0 +1,153 @@
+"""`token`: init, change-pin, unlock and dev."""
+
+import os
+import shlex
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import cryptoframe as cf
+from cryptoframe_engines._common import softhsm
+from cryptoframe_engines._common.terminal import PIN_VARIABLE, add_call_timeout
+
+from . import _options, _prompts
+from ._options import Commands, command
+from ._output import report, report_change, warn, write
+from ._token_access import KEY_OPTIONS, PIN_OPTIONS, within_timeout
+
+R = TypeVar("R")
+
+_SO_PIN_VARIABLE, _NEW_PIN_VARIABLE = "CRYPTOFRAME_SO_PIN", "CRYPTOFRAME_NEW_PIN"
+_TOKEN_OPTIONS = {"token", "serial", "slot_id", *KEY_OPTIONS, *PIN_OPTIONS}
+
+
+def add_commands(commands: Commands) -> None:
+    group = _options.group(commands, "token", "create a PKCS#11 token, and manage its PINs")
+    summary = "make a lasting SoftHSM token to develop against, and print the lines that select it"
+    dev = command(group, "dev", summary, _dev, engine=False)
+    dev.add_argument(
+        "folder", metavar="FOLDER", nargs="?", help="default: ~/.local/share/cryptoframe/dev-token"
+    )
+    init = command(group, "init", "initialise a free slot, or erase a token", _init, engine=False)
+    init.add_argument("--label", help="the token's label (default: the one in the spec)")
+    _prompts.add_yes(init)
+    change = command(group, "change-pin", "change a token's PIN", _change_pin, engine=False)
+    change.add_argument("--so", action="store_true", help="change the security officer's PIN")
+    summary = "set a locked or forgotten PIN anew, as the security officer"
+    unlock = command(group, "unlock", summary, _unlock, engine=False)
+    for parser in (init, change, unlock):
+        parser.add_argument(
+            "--engine",
+            metavar="SPEC",
+            help="a pkcs11 spec, or a configured name (default: CRYPTOFRAME_ENGINE)",
+        )
+        add_call_timeout(parser)
+    for flag, what, variable, parsers in (
+        ("--pin-file", "user's PIN", f"the spec's, {PIN_VARIABLE}", (init, change)),
+        ("--so-pin-file", "security officer's PIN", _SO_PIN_VARIABLE, (init, change, unlock)),
+        ("--new-pin-file", "new PIN", _NEW_PIN_VARIABLE, (change, unlock)),
+    ):
+        for parser in parsers:
+            text = f"holds the {what} (default: {variable}, or ask)"
+            parser.add_argument(flag, metavar="FILE", help=text)
+
+
+def _dev(options: Namespace) -> None:
+    data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
+    folder = Path(options.folder or data / "cryptoframe/dev-token").absolute()
+    variables = softhsm.development_token(folder)
+    if options.json:
+        report(options, {"folder": str(folder), "environment": variables})
+        return
+    lines = (f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
+    write(os.fsencode("".join(lines)))
+    if sys.stdout.isatty():
+        again = shlex.join(["cryptoframe", "token", "dev", *filter(None, [options.folder])])
+        warn(f'the token is ready. To use it in this shell, run: eval "$({again})"')
+
+
+def _init(options: Namespace) -> None:
+    from cryptoframe_engines.pkcs11 import admin  # slow to import
+
+    token = _token_options(options)
+    if not (label := options.label or token.get("token")):
+        options.parser.error("give the new token a --label")
+    # A default engine supplies only its module: a new label must not erase the token in daily use.
+    if options.engine is None and token.get("token") != label:
+        token = {name: value for name, value in token.items() if name not in _TOKEN_OPTIONS}
+    if token.keys().isdisjoint(("token", "serial", "slot_id")):
+        token["token"] = label
+    if erased := _call(options, admin.token_to_erase, token):
+        _prompts.require_confirmable(options, f"erasing {erased}")
+        _prompts.confirm(options, f"Erase every key on {erased} for good?")
+    ask = _prompts.existing_secret if erased else _prompts.new_secret
+    what = f"the security officer's {'current' if erased else 'new'} PIN"
+    so_pin = ask(what, options.so_pin_file, _SO_PIN_VARIABLE)
+    pin = (options.pin_file is None and admin.pin_of(token)) or _prompts.new_secret(
+        "the user's new PIN", options.pin_file, PIN_VARIABLE
+    )
+    spec = _call(
+        options, admin.init_token, token, label=label, so_pin=so_pin, pin=pin, erase=bool(erased)
+    )
+    result = {"label": label, "spec": spec, "erased": erased}
+    report_change(options, result, f"Initialised the token {label!r}. Its spec is:", spec)
+
+
+def _change_pin(options: Namespace) -> None:
+    from cryptoframe_engines.pkcs11 import admin
+
+    if options.so_pin_file is not None and not options.so:
+        options.parser.error("--so-pin-file is for changing that PIN, with --so")
+    token, whose = _token_options(options), "security officer's" if options.so else "user's"
+    what = f"the {whose} current PIN"
+    if options.so:
+        old = _prompts.existing_secret(what, options.so_pin_file, _SO_PIN_VARIABLE)
+    else:
+        in_spec = admin.pin_of(token) if options.pin_file is None else None
+        old = in_spec or _prompts.existing_secret(what, options.pin_file, PIN_VARIABLE)
+    new = _prompts.new_secret(f"the {whose} new PIN", options.new_pin_file, _NEW_PIN_VARIABLE)
+    _call(options, admin.change_pin, token, old, new, security_officer=options.so)
+    report_change(
+        options, {"changed": "so-pin" if options.so else "pin"}, f"Changed the {whose} PIN."
+    )
+    if not options.so:
+        _warn_if_stale(token, new)
+
+
+def _unlock(options: Namespace) -> None:
+    from cryptoframe_engines.pkcs11 import admin
+
+    token = _token_options(options)
+    so_pin = _prompts.existing_secret(
+        "the security officer's PIN", options.so_pin_file, _SO_PIN_VARIABLE
+    )
+    new = _prompts.new_secret("the user's new PIN", options.new_pin_file, _NEW_PIN_VARIABLE)
+    _call(options, admin.unlock, token, so_pin, new)
+    report_change(options, {"changed": "pin"}, "Set the user's PIN, which is not locked.")
+    _warn_if_stale(token, new)
+
+
+def _warn_if_stale(token: dict[str, Any], pin: bytes) -> None:
+    from cryptoframe_engines.pkcs11 import admin
+
+    with suppress(cf.Error):
+        if admin.pin_of(token) not in (None, pin):
+            place = token.get("pin_source", "the spec")
+            warn(f"put the new PIN in {place} now, since a token locks after a few wrong ones")
+
+
+def _token_options(options: Namespace) -> dict[str, Any]:
+    plan = _options.resolved_engine(options)
+    if plan.kind != "pkcs11":
+        hint = "give --engine 'pkcs11:?module-path=MODULE', or run `cryptoframe token dev`"
+        raise cf.InvalidInput(f"{plan.name} is not a PKCS#11 token", hint=hint)
+    options.call_timeout = options.call_timeout or plan.options.get("call_timeout")
+    return dict(plan.options)
+
+
+def _call(options: Namespace, function: Callable[..., R], *arguments: Any, **keywords: Any) -> R:
+    return within_timeout(options.call_timeout, partial(function, *arguments, **keywords))

@@ -1,0 +1,112 @@
+"""`wrap`, `unwrap` and `copy`."""
+
+import os
+import re
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from asn1crypto import parser
+from cryptography.hazmat.primitives import hashes, keywrap
+from cryptography.hazmat.primitives import serialization as forms
+from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
+
+from support.programs import run
+from support.tokens import add_token, module, pkcs11_tool
+
+VALUE_OF_256_BITS = r"CKA_VALUE +\w+ / 32\b"
+
+
+def pkcs8(key):
+    return key.private_bytes(forms.Encoding.DER, forms.PrivateFormat.PKCS8, forms.NoEncryption())
+
+
+def spki(key):
+    return key.public_key().public_bytes(
+        forms.Encoding.PEM, forms.PublicFormat.SubjectPublicKeyInfo
+    )
+
+
+def test_no_value_crosses_in_clear_while_a_key_is_copied_between_tokens(cryptoframe, softhsm):
+    curve, modular = ec.generate_private_key(ec.SECP256R1()), rsa.generate_private_key(65537, 2048)
+    numbers = modular.private_numbers()
+    secrets = {
+        "aes": [value := os.urandom(32)],
+        "ec": [curve.private_numbers().private_value.to_bytes(32)],
+        "rsa": [each.to_bytes(256).lstrip(b"\0") for each in (numbers.d, numbers.p, numbers.q)],
+    }
+    for name, content in (("aes", value), ("ec", pkcs8(curve)), ("rsa", pkcs8(modular))):
+        Path(name).write_bytes(content)
+    second = add_token(softhsm, "second")
+    source, target = (replace(each, module=module("pkcs11-spy")).spec for each in (softhsm, second))
+
+    def spied(*arguments):
+        Path("log").unlink(missing_ok=True)
+        spy = {"PKCS11SPY": str(softhsm.module), "PKCS11SPY_OUTPUT": "log"}
+        run(sys.executable, "-m", "engines.cli", *arguments, "--engine", source, env=spy)
+        return Path("log").read_text(errors="replace")
+
+    def shows(log, secret):
+        text = "".join(log.lower().split())
+        return any(secret[at : at + 8].hex() in text for at in range(len(secret) - 7))
+
+    for name, parts in secrets.items():
+        raw = ["--raw", "aes256"] if name == "aes" else []
+        log = spied("import", name, *raw, "--label", name, "--wrappable")
+        assert all(shows(log, part) for part in parts), "importing does show it"
+        assert name == "rsa" or re.search(VALUE_OF_256_BITS, log)
+        log = spied("copy", "--label", name, "--to", target)
+        assert not any(shows(log, part) for part in parts)
+        assert "C_UnwrapKey" in log
+        assert not re.search(VALUE_OF_256_BITS, log), "nor does the AES key that carries it"
+
+    for token in (softhsm, second):
+        read = "--read-object", "--type", "secrkey", "--label", "aes", "-o", "read"
+        assert "SENSITIVE" in pkcs11_tool(token, *read, check=False).stderr
+        for name in secrets:
+            export = "export", "read", "--plain", "--label", name, "--engine", token.spec
+            assert "--extractable" in cryptoframe(*export, status=1).err
+    assert not Path("read").exists()
+    cryptoframe("sign", "ec", "--label", "ec", "--engine", second.spec)
+    curve.public_key().verify(Path("ec.sig").read_bytes(), pkcs8(curve), ec.ECDSA(hashes.SHA256()))
+
+
+def test_blobs_go_both_ways_with_pyca(anywhere):
+    Path("kek").write_bytes(kek := os.urandom(32))
+    anywhere("import", "kek", "--raw", "aes256", "--label", "kek", "--usage", "wrap,unwrap")
+    key, other = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
+    Path("blob").write_bytes(keywrap.aes_key_wrap_with_padding(kek, pkcs8(key)))
+    Path("key.pub").write_bytes(spki(key))
+    Path("other.pub").write_bytes(spki(other))
+    unwrap = "unwrap", "blob", "--with", "kek", "--label", "k", "--usage", "sign", "--wrappable"
+    assert "half of the wrapped key" in anywhere(*unwrap, "--public-key", "other.pub", status=1).err
+    made = anywhere(*unwrap, "--public-key", "key.pub", "--json")
+    assert (made["usage"], made["protection"]) == (["sign"], "wrappable")
+    blob = bytes.fromhex(anywhere("wrap", "--label", "k", "--with", "kek", "--json")["wrapped"])
+    assert spki(key) == spki(load(keywrap.aes_key_unwrap_with_padding(kek, blob)))
+
+    recipient = rsa.generate_private_key(65537, 2048)
+    Path("rsa.pub").write_bytes(spki(recipient))
+    Path("value").write_bytes(value := os.urandom(16))
+    anywhere("import", "value", "--raw", "aes128", "--label", "aes", "--wrappable")
+    wrap = "wrap", "--with-public-key", "rsa.pub", "--hash", "sha1", "-o", "sent", "--label"
+    assert "--wrappable" in anywhere(*wrap, "kek", status=1).err
+    assert "--type aes128" in anywhere(*wrap, "aes").out
+    oaep = padding.OAEP(padding.MGF1(hashes.SHA1()), hashes.SHA1(), None)
+    assert recipient.decrypt(Path("sent").read_bytes(), oaep) == value
+
+
+def load(der):
+    """SoftHSM pads a key with zeros before it wraps it."""
+    return forms.load_der_private_key(der[: parser.peek(der)], None)
+
+
+def test_a_copy_does_not_send_one_engines_pin_to_the_other(cryptoframe, softhsm, monkeypatch):
+    monkeypatch.setenv("CRYPTOFRAME_PIN", "the store's")
+    cryptoframe("generate", "p256", "--label", "k", "--usage", "sign", "--wrappable")
+    cryptoframe("certificate", "self-sign", "--label", "k")
+    copy = "copy", "--label", "k", "--to", "pkcs11:token=test?module-name=softhsm2"
+    assert "--to-pin-file" in cryptoframe(*copy, status=1).err
+    monkeypatch.setenv("CRYPTOFRAME_TO_PIN", softhsm.pin)
+    made = cryptoframe(*copy, "--json")
+    assert (made["usage"], made["protection"], made["certificates"]) == (["sign"], "wrappable", 1)

@@ -1,0 +1,52 @@
+"""docs/guide/key-lifecycle.md, run as written, and its result as other tools see it."""
+
+import os
+import re
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+from support.programs import ROOT, openssl, run
+from support.tokens import module, pkcs11_tool
+
+
+def objects_on(folder, label, pin):
+    """Return the text that pkcs11-tool shows for each object, by its kind and label."""
+    environment = {"SOFTHSM2_CONF": str(folder / "hsm/softhsm2.conf")}
+    token = SimpleNamespace(
+        module=module("softhsm2"), label=label, pin=pin, environment=environment
+    )
+    found = re.split(r"^(?=\S)", pkcs11_tool(token, "--list-objects").stdout, flags=re.MULTILINE)
+    return {
+        (text.split()[0], name[1]): " ".join(text.split())
+        for text in found
+        if (name := re.search(r"label: +(.*)", text))
+    }
+
+
+def test_the_page_goes_from_no_token_to_a_rotated_key(tmp_path):
+    (folder := tmp_path / "a & b%41").mkdir()
+    page = (ROOT / "docs/guide/key-lifecycle.md").read_text()
+    script = "\n".join(re.findall(r"^```sh\n(.*?)^```", page, re.MULTILINE | re.DOTALL))
+    script += "cryptoframe certificate export --label web -o stored.pem"
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    shown = run(
+        "bash", "-eo", "pipefail", "-c", script, cwd=folder, env={"PATH": path}, timeout=280
+    )
+    assert "web.pem: OK" in shown.stdout
+    openssl("verify", "-x509_strict", "-CAfile", "ca.pem", "stored.pem", cwd=folder)
+    files = {name: (folder / f"{name}.pem").read_text() for name in ("stored", "web-next", "ca")}
+    assert files["stored"] == files["web-next"] + files["ca"]
+
+    dev = objects_on(folder, "dev", (folder / "hsm/pin").read_text().strip())
+    assert {label for kind, label in dev if kind == "Private"} == {"ca", "web", "web-old"}
+    assert {("Certificate", label) for label in ("ca", "web", "web-old")} <= dev.keys()
+    assert "Usage: sign Access: sensitive, always sensitive, extractable" in dev["Private", "ca"]
+    assert "Usage: sign Access: sensitive, always sensitive, never extr" in dev["Private", "web"]
+
+    spare = objects_on(folder, "spare", "spare-pin-2")
+    assert "Usage: wrap, unwrap Access: sensitive, extractable" in spare["Secret", "backup"]
+    assert re.search("Usage: sign Access: sensitive(?!, extr)", spare["Private", "ca"])
+    point = re.search(r"EC_POINT: \w+", dev["Public", "ca"])[0]
+    assert point in spare["Public", "ca"]
+    assert "CN=Example CA" in spare["Certificate", "ca"]
