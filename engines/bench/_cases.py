@@ -58,6 +58,12 @@ class Case:
                 return cf.CBC(bytes(16), padding=bool((self.bytes or 0) % 16))
         return default
 
+    @property
+    def unchecked_mechanism(self) -> cf.Mechanism | None:
+        """For a key whose outputs are not checked, the engine may choose GCM's nonce."""
+        one_shot_gcm = isinstance(self.mechanism, cf.GCM) and self.variant == INIT_PER_OP
+        return cf.GCM() if one_shot_gcm else self.mechanism
+
     def row(self, engine: str, threads: int = 1, processes: int = 1) -> Result:
         return Result(engine=engine, **asdict(self), threads=threads, processes=processes)
 
@@ -88,14 +94,16 @@ def algorithms_of(key: cf.Key) -> list[str]:
     spec = cf.HMACKey(256) if isinstance(key.spec, cf.HMACKey) else key.spec
     fitting = [name for name, each in reversed(_CATALOGUE.items()) if each.spec == spec]
     uses = (case for name in fitting for case in cases(name, [16]) if case.operation != "keygen")
-    allowed = (c for c in uses if key.engine.explain(key, c.mechanism, operation=c.method))
+    allowed = (
+        c for c in uses if key.engine.explain(key, c.unchecked_mechanism, operation=c.method)
+    )
     return list(dict.fromkeys(case.algorithm for case in allowed))
 
 
 def _names() -> dict[str, list[str]]:
     names: dict[str, list[str]] = {}
     groups = {each.name: each.group for each in algorithms()} | dict.fromkeys(_HASHES, "sha")
-    for name, group in groups.items():
+    for name, group in sorted(groups.items(), key=lambda item: item[1]):
         if cases(name, [1]):
             names.setdefault(group, []).append(name)
             names[name] = [name]

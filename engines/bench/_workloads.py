@@ -84,7 +84,8 @@ class Workload:
         self.case, self._timed = case, timed
         self._peer = self._known_output = b""
         self._data = data = message(case)
-        key, mechanism = timed.key, case.mechanism
+        key = timed.key
+        mechanism = case.unchecked_mechanism if timed.known is None else case.mechanism
         self._call: Callable[[], object]
         if isinstance(case.spec, str):
             self._call = partial(engine.digest, data, case.spec)

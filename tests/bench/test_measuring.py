@@ -54,7 +54,7 @@ def test_sweeps_and_openssls_spellings(rows):
         "-evp",
         "aes-128-cbc",
         "-engine",
-        "pkcs11",
+        "pkcs11:call-timeout=60",
         "-multi",
         "2",
         "-elapsed",

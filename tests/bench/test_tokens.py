@@ -5,6 +5,8 @@ import json
 import pytest
 
 import cryptoframe as cf
+from cryptoframe_engines.bench._cases import INIT_PER_OP, Case
+from cryptoframe_engines.bench._workloads import Workload, stored_key
 from support.tokens import stored_objects
 
 
@@ -32,6 +34,13 @@ def test_a_stored_secret_is_timed_and_never_read(rows, tmp_path):
     assert summary(rows("--label", "mac", "--engine", spec)) == [("hmac", "sign", "ok", None)]
 
 
+def test_a_stored_aes_key_gets_fresh_nonces(software):
+    case = Case("aes-128-gcm", "encrypt", INIT_PER_OP, 16)
+    key = stored_key(software.generate_key(cf.AES(128)))
+    with Workload(software, key, case).caller() as call:
+        assert call() != call()
+
+
 def test_a_label_that_does_not_fit_is_explained(bench, softhsm, token):
     token.generate_key(cf.Ed25519(), label="ca", persistent=True)
     on_token = "--engine", softhsm.spec
@@ -41,14 +50,14 @@ def test_a_label_that_does_not_fit_is_explained(bench, softhsm, token):
 
 
 def test_a_tpm_is_timed_on_a_stored_key(rows, tpm):
-    refused, _ = rows("ecdsap256", "--engine", tpm.spec)
+    refused, _ = rows("rsa2048", "--engine", tpm.spec)
     assert refused["status"] == "unsupported"
     assert "--label" in refused["reason"]
     with cf.open(tpm.spec) as engine:
         assert engine.keys() == []
-        engine.generate_key(cf.EC("P-256"), label="device", persistent=True)
-    found = rows("ecdsa", "--engine", tpm.spec, "--label", "device", "--threads", "2")
-    assert summary(found) == [("ecdsap256", each, "ok", "software") for each in ("sign", "verify")]
+        engine.generate_key(cf.RSA(2048), label="device", persistent=True)
+    found = rows("rsa", "--engine", tpm.spec, "--label", "device", "--threads", "2")
+    assert summary(found) == [("rsa2048", each, "ok", "software") for each in ("sign", "verify")]
 
 
 @pytest.mark.conda

@@ -17,7 +17,7 @@ from .._worker import Worker
 from ..compare import OpenSSL
 from ..report import Report
 from ._options import parse
-from .shared import FAILED, THROWAWAY_SPECS, distinct, publish, resolve, run, say
+from .shared import FAILED, THROWAWAY_SPEC, distinct, publish, resolve, run, say
 
 _DEFAULT_RUN_SECONDS = 28.0
 _ONLY_SOFTHSM = Finding(
@@ -38,7 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             say(f"error: {who} these algorithms")
         return status or FAILED
     findings = list(unchecked(rows))
-    if options.clock != MODEL and set(options.engine) & set(THROWAWAY_SPECS):
+    if options.clock != MODEL and any(THROWAWAY_SPEC.fullmatch(s or "") for s in options.engine):
         findings.append(_ONLY_SOFTHSM)
     engines = {row.engine for row in rows}
     openssl = [name for name in engines if name.startswith("openssl ")]

@@ -3,6 +3,7 @@
 import argparse
 import io
 import os
+import re
 import signal
 import sys
 from collections import Counter
@@ -26,7 +27,7 @@ from ..report import Report
 T = TypeVar("T")
 
 FAILED, GOAL_MISSED, INTERRUPTED = 1, 3, 130
-THROWAWAY_SPECS = ("pkcs11", "pkcs11:")
+THROWAWAY_SPEC = re.compile(r"pkcs11(?::\??(call[-_]timeout=[^;&]*)?)?")
 _FORMATS = {"json": "JSON", "csv": "CSV", "html": "a report with charts"}
 
 
@@ -78,11 +79,11 @@ def read_sources(
 
 def resolve(spec: str | None, resources: ExitStack) -> tuple[str | None, dict[str, str]]:
     """Return the spec to open and its environment. Plain `pkcs11` gets a throwaway token."""
-    if spec not in THROWAWAY_SPECS:
+    if not (plain := THROWAWAY_SPEC.fullmatch(spec or "")):
         return spec, {}
     token = resources.enter_context(throwaway_token())
     say("No token was named: using a throwaway SoftHSM token, removed afterwards.")
-    return token.spec, token.environment
+    return "&".join(filter(None, [token.spec, plain[1]])), token.environment
 
 
 def distinct(names: Sequence[str]) -> list[str]:
@@ -112,7 +113,7 @@ def publish(report: Report, options: argparse.Namespace, status: int) -> int:
     """Write the files and then the tables, whose reader may hang up. Return the exit status."""
     files = {options.json: report.json, options.csv: report.csv, options.html: report.html}
     written = [_write(path, render()) for path, render in files.items() if path]
-    stream = sys.stderr if "-" in files else sys.stdout
+    stream = sys.stderr if "-" in files or not sys.stdout else sys.stdout
     plain = Console(file=io.StringIO(), force_terminal=False, width=1000)
     text = report.text(Console(file=stream) if stream.isatty() else plain)
     written.append(_write("-", text, stream))
