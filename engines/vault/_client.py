@@ -1,4 +1,4 @@
-"""Requests to one Transit mount: connections, the token, failover and the meaning of errors."""
+"""Requests to one Transit mount: connections, retries and failover."""
 
 import ssl
 import time
@@ -96,7 +96,7 @@ class Client:
 class _Session(requests.Session):
     """A pool of connections to one server, without what a session adds to each request.
 
-    Cookies and settings from the environment take a fifth of a call's time, and could replace the
+    Cookies and settings from the environment take a tenth of a call's time, and could replace the
     trusted CAs. Following a redirect would send the token to an address that the user did not name.
     """
 

@@ -289,12 +289,15 @@ def test_processes_that_find_or_create_get_one_whole_key(folder):
 
 
 KILLED_AT_EACH_STEP = """
-    import itertools, os, signal, sys, cryptoframe as cf
+    import gc, itertools, os, signal, sys, cryptoframe as cf
     root, system = sys.argv[1:]
     if system == "without O_TMPFILE":
         del os.O_TMPFILE
     bundle = sys.stdin.buffer.read()
-    cf.open("software", dir=f"{root}/warm").import_key(bundle, persistent=True, certificates=True)
+    warm = cf.open("software", dir=f"{root}/warm")
+    chain = warm.import_key(bundle, persistent=True, certificates=True).certificates()
+    private = cf.provider.load_key(bundle)
+    gc.freeze()  # or each child copies the whole heap
 
     CHANGES = "mkdir open flock write flush fsync link replace unlink close".split()
 
@@ -305,13 +308,13 @@ KILLED_AT_EACH_STEP = """
                 os.kill(os.getpid(), signal.SIGKILL)
         engine = cf.open("software", dir=folder)
         sys.setprofile(die)
-        key = engine.import_key(bundle, label="first", persistent=True)
+        key = engine.import_key(private, label="first", persistent=True)
         os.mkdir(f"{folder}.made")
-        key.store_certificates(bundle)
+        key.store_certificates(chain)
         os.mkdir(f"{folder}.certified")
         key.rename("second")
         os.mkdir(f"{folder}.renamed")
-        engine.import_secret(cf.AES(128), bytes(16), label="brief", persistent=True).destroy()
+        key.destroy()
 
     for step in itertools.count():
         if not os.fork():
@@ -331,7 +334,7 @@ def test_a_kill_after_any_call_that_touches_the_disk_loses_no_key(tmp_path, syst
     assert steps > 40
     for step in range(steps):
         add(engine := store(tmp_path / str(step)), "afterwards")
-        states = [[], [("first", [])], [("first", [leaf])], [("second", [leaf])]]
+        states = [[], [("first", [])], [("first", [leaf])], [("second", [leaf])], []]
         done = len(list(tmp_path.glob(f"{step}.*")))
         kept = [each for each in engine.keys() if each.label in ("first", "second")]
         assert [(each.label, each.certificates()) for each in kept] in states[done : done + 2]
