@@ -6,11 +6,11 @@ import pytest
 from hypothesis import settings
 
 import cryptoframe as cf
-from cryptoframe_engines._common.softhsm import throwaway_token
+from cryptoframe_engines._common.softhsm import environment, throwaway_token
 from support import conda
 from support.programs import run
 from support.tokens import RemoteToken, nss_database
-from support.tpm import software_tpm
+from support.tpm import software_tpm, tpm_settings
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
@@ -47,6 +47,14 @@ def nothing_configured(monkeypatch):
     for name in ("CRYPTOFRAME_ENGINE", "CRYPTOFRAME_PIN", "CRYPTOFRAME_PASSWORD"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("CRYPTOFRAME_CONFIG", os.devnull)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_real_tpm(tmp_path_factory):
+    """Anything that loads every installed module loads tpm2-pkcs11, which would look for a TPM."""
+    folder = tmp_path_factory.mktemp("no-tpm")
+    with environment(tpm_settings(f"device:{folder / 'missing'}", folder)):
+        yield
 
 
 @pytest.fixture

@@ -12,6 +12,17 @@ from support.programs import run
 from support.tokens import module, wait_until
 
 
+def tpm_settings(connection, store):
+    """Return the variables that point the module at one TPM and one database, and quieten it."""
+    return {
+        "TPM2_PKCS11_TCTI": connection,
+        "TPM2_PKCS11_STORE": str(store),
+        "TPM2_PKCS11_BACKEND": "esysdb",
+        "TPM2_PKCS11_LOG_LEVEL": "0",
+        "TSS2_LOG": "all+none",
+    }
+
+
 @dataclass(frozen=True)
 class TpmToken:
     module: Path
@@ -23,14 +34,8 @@ class TpmToken:
 
     @property
     def environment(self):
-        return {
-            "DBUS_SESSION_BUS_ADDRESS": self.bus,
-            "TPM2_PKCS11_TCTI": "tabrmd:bus_type=session",
-            "TPM2_PKCS11_STORE": str(self.directory),
-            "TPM2_PKCS11_BACKEND": "esysdb",
-            "TPM2_PKCS11_LOG_LEVEL": "0",
-            "TSS2_LOG": "all+none",
-        }
+        settings = tpm_settings("tabrmd:bus_type=session", self.directory)
+        return settings | {"DBUS_SESSION_BUS_ADDRESS": self.bus}
 
     @property
     def spec(self):
