@@ -19,6 +19,7 @@ TOY_PAGE = ROOT / "docs/reference/writing-an-engine.md"
 TESTED_ELSEWHERE = {  # each page whose examples need more than these tests set up, and its test
     "monitoring.md": "tests/integrations/test_monitoring.py",
     "key-lifecycle.md": "tests/cli/test_key_lifecycle.py",
+    "recipes.md": "tests/integrations/test_recipes.py",
     "writing-an-engine.md": "tests/test_docs.py",
     "vault.md": "tests/vault/test_applications.py",
 }

@@ -193,13 +193,16 @@ def test_threads_that_make_and_drop_contexts_leave_nothing_behind(softhsm, scale
         shared = new_context("server", key, name="shared")
 
         def connect(count):
-            for number in range(count):
+            for number in range(count // 5):
                 key, version = keys[number % 4], (TLS_1_2, TLS_1_3, None)[number % 3]
                 server = new_context("server", key) if version else shared
                 client = new_context("client", key, version=version)
                 client.set_ecdh_curve("prime256v1")  # a quick one, whatever the system prefers
-                done = handshake(client, server)
-                assert peer_name(done.client) == ("leaf" if version else "shared")
+                client.options |= ssl.OP_NO_TICKET
+                server.num_tickets = 0
+                for _ in range(5):
+                    done = handshake(client, server)
+                    assert peer_name(done.client) == ("leaf" if version else "shared")
 
         def load_and_measure(count):
             with ThreadPoolExecutor(8) as threads:
