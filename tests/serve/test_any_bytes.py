@@ -12,9 +12,9 @@ from cryptoframe_cli.serve._calls import CALLS, answer
 from cryptoframe_cli.serve._calls.client import Client
 from cryptoframe_cli.serve._protocol.codes import CKR
 from cryptoframe_cli.serve._protocol.wire import ATTRIBUTE_TYPES
-from pkcs11 import Mechanism
+from pkcs11 import Attribute, KeyType, Mechanism, ObjectClass
 from support.served import CALLS as NUMBERED
-from support.served import Calls, array, token_of, u32, ulong
+from support.served import Calls, array, request, template, token_of, u32, ulong
 
 small = st.integers(0, 4)
 sizes = st.sampled_from([0, 1, 8, 64, 256, 2**31, 2**32 - 1])
@@ -88,6 +88,25 @@ def test_any_calls(token, messages):
     caller = Direct(token).start()
     for message in messages:
         assert_answered(caller, message)
+
+
+der = st.builds(
+    lambda tag, body: bytes([tag, len(body)]) + body,
+    st.sampled_from([4, 6, 0x13, 0x24, 0x30]),
+    st.binary(max_size=65) | st.sampled_from(["2a8648ce3d030107", "2b6570"]).map(bytes.fromhex),
+)
+KEY_VALUES = Attribute.EC_PARAMS, Attribute.EC_POINT, Attribute.MODULUS, Attribute.PUBLIC_EXPONENT
+
+
+@settings(max_examples=150)
+@given(
+    st.sampled_from([KeyType.RSA, KeyType.EC, KeyType.EC_EDWARDS]),
+    st.fixed_dictionaries(dict.fromkeys(KEY_VALUES, der | data)),
+)
+def test_any_session_key(token, key_type, values):
+    caller = Direct(token).start()
+    kind = {Attribute.CLASS: ObjectClass.PUBLIC_KEY, Attribute.KEY_TYPE: key_type}
+    assert_answered(caller, request("CreateObject", caller.session, template(kind | values)))
 
 
 @pytest.mark.parametrize(
