@@ -91,8 +91,8 @@ def test_a_device_that_has_hung_does_not_keep_the_server_alive(remote):
 def test_under_a_deadline_a_hung_device_fails_calls_and_blocks_nobody(remote):
     with cf.open(remote.addressed_spec) as engine:
         engine.generate_key(cf.EC("P-256"), label="key", persistent=True)
-    variables = {"CRYPTOFRAME_ENGINE": f"{remote.addressed_spec}&call-timeout=4"}
-    with serve(env=variables) as server, Caller(server.socket) as stuck:
+    variables = {"CRYPTOFRAME_ENGINE": remote.addressed_spec}
+    with serve("--call-timeout", 4, env=variables) as server, Caller(server.socket) as stuck:
         stuck.start().begin("SignInit", "key", Mechanism.ECDSA)
         os.killpg(remote._server.pid, signal.SIGSTOP)
         stuck.link.sendall(frame(request("Sign", stuck.session, array(bytes(32)), u32(64))))

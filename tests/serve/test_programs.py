@@ -50,7 +50,7 @@ def test_pkcs11_tool_lists_the_token(tool, files):
     for kind in ("Private Key", "Public Key", "Certificate"):
         assert listing.count(f"{kind} Object") == 4
     for name in ("rsa", "p256", "p384", "p521"):
-        assert listing.count(key_id(files, name).lower()) == 3
+        assert len(re.findall(f"ID: +{key_id(files, name)}", listing, re.IGNORECASE)) == 3
 
 
 def test_private_keys_are_hidden_until_login(tool):
@@ -76,10 +76,11 @@ def test_pkcs11_tool_signs_and_verifies(tool, files, tmp_path, name, input, mech
     assert_signed(files, name, tmp_path / "signature", *options)
 
     verify = "--verify", *common, "--signature-file", "theirs"
-    for message, verdict in ((MESSAGE, "Signature is valid"), (b"other", "Invalid signature")):
+    for message, verdict in (MESSAGE, "is valid"), (b"other", "Invalid sig|CKR_SIGNATURE_INVALID"):
         theirs = openssl("dgst", "-sha256", *options, "-sign", files / f"{name}.key", input=message)
         (tmp_path / "theirs").write_bytes(theirs)
-        assert verdict in tool(*verify, check=False).stdout
+        result = tool(*verify, check=False)
+        assert re.search(verdict, result.stdout + result.stderr)
 
 
 def test_pkcs11_tool_decrypts(tool, files, tmp_path):

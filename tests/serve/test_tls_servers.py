@@ -22,13 +22,13 @@ from support.served import PIN, Caller, serve
 from support.tokens import module, wait_until
 
 
-def handshake(port, certificate, version):
+def handshake(port, certificate, version, timeout=30):
     """Python's own OpenSSL checks the server's signature, against the certificate."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.load_verify_locations(certificate)
     context.minimum_version = context.maximum_version = version
     with (
-        socket.create_connection(("127.0.0.1", port), timeout=30) as plain,
+        socket.create_connection(("127.0.0.1", port), timeout) as plain,
         context.wrap_socket(plain, server_hostname="localhost") as link,
     ):
         link.sendall(b"GET / HTTP/1.0\r\n\r\n")
@@ -140,10 +140,10 @@ def test_new_workers_reach_a_server_that_was_restarted(files, tmp_path):
         first.process.kill()  # which leaves its socket behind
         first.process.wait()
         with serve(*key, "--socket", first.socket):
-            with pytest.raises(ssl.SSLError):
-                handshake(web.port, certificate, ssl.TLSVersion.TLSv1_3)
+            with pytest.raises((ssl.SSLError, TimeoutError)):  # libp11 0.4.13 hangs
+                handshake(web.port, certificate, ssl.TLSVersion.TLSv1_3, timeout=2)
             [old] = web.workers()
-            os.kill(old, signal.SIGQUIT)
+            os.kill(old, signal.SIGKILL)
             wait_until(lambda: old not in web.workers())
             handshake(web.port, certificate, ssl.TLSVersion.TLSv1_3)
 
