@@ -83,15 +83,15 @@ def fastest(members: list[cf.Engine], pool: ThreadPoolExecutor) -> Iterator[Comp
             )
 
 
-def openssl_speed() -> float:
-    options = "-mr", "-elapsed", "-seconds", "1", "-multi", str(CORES), "rsa2048"
+def openssl_speed(algorithm: str, row: bytes) -> float:
+    options = "-mr", "-elapsed", "-seconds", "1", "-multi", str(CORES), algorithm
     output = subprocess.run(["openssl", "speed", *options], capture_output=True, check=True).stdout
-    return float(output.rpartition(b"+F2:")[2].split(b":")[2])
+    return float(output.rpartition(row)[2].split(b":")[2])
 
 
-def in_bulk(key: cf.PrivateKey) -> float:
-    messages, start = [MESSAGE] * (1500 * CORES), perf_counter()
-    return len(key.sign_many(messages, V15)) / (perf_counter() - start)
+def in_bulk(key: cf.PrivateKey, mechanism: cf.Mechanism, per_core: int) -> float:
+    messages, start = [MESSAGE] * (per_core * CORES), perf_counter()
+    return len(key.sign_many(messages, mechanism)) / (perf_counter() - start)
 
 
 def comparisons(resources: ExitStack) -> Iterator[Comparison]:
@@ -110,8 +110,13 @@ def comparisons(resources: ExitStack) -> Iterator[Comparison]:
         rates = verifying(cf.Metaslot(members)), verifying(members[0])
         yield Comparison(f"order [{name}], rsa2048 verify / its first", 0.9, *rates)
 
-    bulk = partial(in_bulk, software.import_key(material(cf.RSA(2048))))
-    yield Comparison(f"sign_many / openssl speed -multi {CORES}", 0.9, bulk, openssl_speed, 0.15)
+    for name, row, spec, mechanism, per_core, target in (
+        ("rsa2048", b"+F2:", cf.RSA(2048), V15, 1500, 0.9),
+        ("ecdsap256", b"+F4:", cf.EC("P-256"), cf.ECDSA(), 20_000, 0.75),
+    ):
+        bulk = partial(in_bulk, software.import_key(material(spec)), mechanism, per_core)
+        title = f"{name} sign_many / openssl speed -multi {CORES}"
+        yield Comparison(title, target, bulk, partial(openssl_speed, name, row), 0.15)
 
     # A copy of the module is an instance of its own, set up the binding's way: with no locking.
     library: Any = pkcs11.lib(str(shutil.copy(token.module, token.directory)))

@@ -60,9 +60,7 @@ def from_pkcs8(der: bytes) -> Any:
     """Load a key that this library encoded. Its RSA primes are not tested again, which is slow."""
     ignore_deprecation()
     try:
-        return serialization.load_der_private_key(
-            der, None, unsafe_skip_rsa_key_validation=True
-        )
+        return serialization.load_der_private_key(der, None, unsafe_skip_rsa_key_validation=True)
     except UnsupportedAlgorithm as error:
         raise cf.Unsupported(str(error)) from None
 

@@ -174,7 +174,10 @@ class ProviderKey:
         raise Unsupported("this key does not sign")
 
     def sign_batch(self, messages: list[bytes], mechanism: Any) -> list[bytes]:
-        """All the signatures, in order. Called only if `Provider.batch_size` is over 1."""
+        """Return all the signatures, in order, of at most `Provider.batch_size` messages.
+
+        If that is 1, an engine of version 2 may override this to get about 10 ms of work at once.
+        """
         return [self.sign(message, mechanism) for message in messages]
 
     def verify(self, signature: bytes, message: bytes, mechanism: Any) -> None:
@@ -185,7 +188,7 @@ class ProviderKey:
             raise InvalidSignature
 
     def verify_batch(self, pairs: list[tuple[bytes, bytes]], mechanism: Any) -> list[bool]:
-        """Say whether each `(signature, message)` is valid. Called as `sign_batch` is."""
+        """Say whether each `(signature, message)` is valid. It needs a `batch_size` over 1."""
         valid = [True] * len(pairs)
         for index, (signature, message) in enumerate(pairs):
             try:

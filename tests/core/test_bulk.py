@@ -6,7 +6,7 @@ import threading
 
 import pytest
 from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.asymmetric import padding
+from cryptography.hazmat.primitives.asymmetric import ec, padding
 
 import cryptoframe as cf
 from cryptoframe._config import registry as _registry
@@ -191,3 +191,13 @@ def test_coroutines_that_are_gathered_keep_their_own_results_and_mechanisms(soft
     for signature, context in zip(signatures, contexts, strict=True):
         public.as_cryptography().verify(signature, b"m", context)
     assert [each is None for each in outcomes] == [context == b"2" for context in contexts]
+
+
+@pytest.mark.parametrize("call_timeout", [None, 60])
+def test_ecdsa_in_chunks_gives_signatures_that_pyca_accepts(call_timeout):
+    with cf.open("software", call_timeout=call_timeout) as engine:
+        key, messages = engine.generate_key(cf.EC("P-384")), [b"%d" % n for n in range(50)]
+        public = key.public_key().as_cryptography()
+        for signature, message in zip(key.sign_many(messages), messages, strict=True):
+            public.verify(signature, message, ec.ECDSA(hashes.SHA384()))
+        assert served(engine) == {("software", None): 50}

@@ -1,7 +1,7 @@
 """The base classes of key specs and mechanisms, and the hashes."""
 
 from collections.abc import Container
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from typing import ClassVar, Self
 
 from .._errors import InvalidInput
@@ -32,7 +32,7 @@ class KeySpec:
             raise TypeError("KeySpec is only a base class; use RSA, EC, AES and so on")
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(map(repr, astuple(self)))})"
+        return f"{type(self).__name__}({', '.join(map(repr, vars(self).values()))})"
 
 
 @dataclass(frozen=True, repr=False)

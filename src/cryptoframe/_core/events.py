@@ -83,6 +83,9 @@ class Call:
         self.fallback_reason = other.fallback_reason
 
     def report(self, error: BaseException | None) -> None:
+        is_audited = self.audit is not None and audit_log.isEnabledFor(logging.INFO)
+        if not (self.observer or is_audited):
+            return
         key = self.key
         event = Event(
             time=self._began,
@@ -96,8 +99,8 @@ class Call:
             error=None if error is None else type(error).__name__,
             fallback_reason=self.fallback_reason,
         )
-        if self.audit is not None:
-            _log(event, self.audit)
+        if is_audited:
+            _log(event, self.audit or "")
         try:
             if self.observer:
                 self.observer(event)

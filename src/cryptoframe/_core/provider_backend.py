@@ -22,8 +22,23 @@ from .backend import Backend, Settings
 from .deadline import Deadline, shortest
 from .events import note
 from .key_state import KeyState, KeyTemplate, Material, ProviderKeyState
-from .operations import UNWRAP, AnyOperation, Operation, WrappedKey, algorithm_of, creation_request
-from .provider_routes import BatchRoute, DigestRoute, Endpoint, ItemByItemRoute, ProviderRoute
+from .operations import (
+    SIGN_MANY,
+    UNWRAP,
+    AnyOperation,
+    Operation,
+    WrappedKey,
+    algorithm_of,
+    creation_request,
+)
+from .provider_routes import (
+    BatchRoute,
+    ChunkRoute,
+    DigestRoute,
+    Endpoint,
+    ItemByItemRoute,
+    ProviderRoute,
+)
 from .restrictions import Restrictions
 from .routes import AnyRoute, Explanation, Hops, Route, WrappedRoute, fallback_reasons
 from .statistics import Counter, Statistics
@@ -71,6 +86,8 @@ class ProviderBackend(Backend[ProviderKeyState]):
     ) -> AnyRoute:
         prepared = partial(self._prepared, endpoint, hops)
         if operation.each and self._batch_size == 1:
+            if operation is SIGN_MANY and self._signs_chunks(key, hops):
+                return ChunkRoute(endpoint, prepared(operation.function(key)))
             return ItemByItemRoute(endpoint, prepared(operation.each(key)))
         function = operation.function(key)
         if operation.each:
@@ -89,6 +106,11 @@ class ProviderBackend(Backend[ProviderKeyState]):
             return self._keep(route.run(wrapped, mechanism), wrapped.template)
 
         return WrappedRoute(route, unwrap)
+
+    def _signs_chunks(self, key: ProviderKeyState, hops: Hops) -> bool:
+        """A chunk may be of any length, so under a deadline each message is a call of its own."""
+        overrides = type(key.provider_key).sign_batch is not ProviderKey.sign_batch
+        return overrides and not (self._is_version_1 or self._deadline_for(hops))
 
     def digest_route(self, hash: str, hops: Hops = ()) -> Route[bytes, bytes, str]:
         self.call("digest", self.restrictions.check_words, "digest", hash)

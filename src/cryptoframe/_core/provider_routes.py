@@ -97,6 +97,13 @@ class BatchRoute(ProviderRoute[list[Any], list[Any], Mechanism | None]):
         return results.count(False) if self._counter.operation == "verify" else 0
 
 
+class ChunkRoute(BatchRoute):
+    """Signs a whole list in one call, for a key that does that faster than a loop would."""
+
+    def run(self, items: list[Any], mechanism: Mechanism | None, /) -> list[Any]:
+        return self._run_batch(items, mechanism)
+
+
 class ItemByItemRoute(BatchRoute):
     """Signs or verifies a list on an engine without batches. Its function takes one item."""
 
