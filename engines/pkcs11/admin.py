@@ -103,7 +103,8 @@ def init_token(
         token, officer = Token.of(module, identity, info), User.SECURITY_OFFICER
         if token.engines:
             raise cf.EngineUnavailable("the token is open", hint="close its engines first")
-        token.login.require_worth_sending(officer, so_pin, info.flags, _final_try(options))
+        if info.flags & TokenFlag.TOKEN_INITIALIZED:
+            token.login.require_worth_sending(officer, so_pin, info.flags, _final_try(options))
         with module.lock.shared():
             try:
                 module.cryptoki.init_token(info.slot, so_pin, encoded)

@@ -8,7 +8,9 @@ from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any
 
-from cryptography.hazmat.primitives.keywrap import aes_key_wrap_with_padding
+from cryptography.hazmat.primitives.keywrap import (
+    aes_key_wrap_with_padding,
+)
 
 import cryptoframe as cf
 from cryptoframe.provider import KeyOptions, Request, algorithms
@@ -17,6 +19,7 @@ from pkcs11 import Mechanism, MechanismFlag, TokenFlag
 from .._common.host_keys import to_pkcs8
 from .._common.host_mechanisms import encryption_padding
 from .algorithms import family_of
+from .algorithms.signing import DIGESTS
 from .cryptoki import CkMechanism
 from .keys import Services, TokenKey
 from .objects.factory import KeyFactory, no_session_keys
@@ -47,7 +50,7 @@ class Capabilities:
 
     def __init__(self, store: Store, factory: KeyFactory) -> None:
         self._client, self._factory = store.client, factory
-        self.services = Services(store, factory, self._padded_key_wrap, self._unwraps)
+        self.services = Services(store, factory, self._padded_key_wrap, self._require_pkcs8)
         self._trials: dict[Hashable, bool | None] = {}
 
     def check(self, request: Request) -> None:
@@ -122,8 +125,10 @@ class Capabilities:
         """SoftHSM lists OAEP, but has it for SHA-1 only, and silently ignores a label."""
         trial = cf.OAEP(mechanism.hash, b"label" if mechanism.label else b"")
         outcome = self._tried(trial, partial(self._try_oaep, trial))
-        # Untried, a wrong hash fails loudly, but a lost label does not.
-        if outcome is False or (outcome is None and mechanism.label):
+        if outcome is None:  # a wrong hash would fail loudly, but a lost label would not
+            listed = {hash for hash in DIGESTS if DIGESTS[hash] in self._client.offered}
+            outcome = not mechanism.label and mechanism.hash in (listed or DIGESTS)
+        if not outcome:
             what = "this hash and a label" if mechanism.label else "this hash"
             raise cf.Unsupported(f"the token does not do OAEP with {what}", needs="mechanism")
 
@@ -147,10 +152,13 @@ class Capabilities:
             return ambiguous
         raise cf.Unsupported("the token does not wrap private keys as RFC 5649 says")
 
-    def _unwraps(self, spec: cf.KeySpec) -> bool | None:
-        """SoftHSM calls a sound blob invalid if it holds a kind of key that it cannot unwrap."""
-        spec = family_of(spec).trial_spec(spec)
-        return self._tried(("unwrap", spec), partial(self._try_unwrapping, spec))
+    def _require_pkcs8(self, operation: str, spec: cf.KeySpec) -> None:
+        """NSS wraps Edwards keys in a form of its own, and SoftHSM calls a sound blob invalid."""
+        self._padded_key_wrap()
+        trial = self._try_wrapping if operation == "wrap" else self._try_unwrapping
+        like = family_of(spec).trial_spec(spec)
+        if self._tried((operation, like), partial(trial, like)) is False:
+            raise cf.Unsupported(f"the token does not {operation} {spec} keys as PKCS#8")
 
     def _tried(self, question: Hashable, trial: Callable[[], bool]) -> bool | None:
         if question not in self._trials:
@@ -245,6 +253,11 @@ class Capabilities:
             else:
                 ciphertext = key.encrypt(b"trial", mechanism)
             return key.decrypt(ciphertext, mechanism) == b"trial"
+
+    def _try_wrapping(self, spec: cf.KeySpec) -> bool:
+        private = family_of(spec).generate_on_host(spec)
+        with self._tool(spec, private, extractable=True) as key:
+            return bool(key.export_by_wrapping().public_key() == private.public_key())
 
     def _try_unwrapping(self, spec: cf.KeySpec) -> bool:
         value, private = os.urandom(16), family_of(spec).generate_on_host(spec)

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
+from asn1crypto.parser import peek
+from cryptography.hazmat.primitives.keywrap import InvalidUnwrap, aes_key_unwrap_with_padding
+
 import cryptoframe as cf
-from cryptoframe.provider import KeyOptions, ProviderKey, ProviderStream
+from cryptoframe.provider import KeyOptions, ProviderKey, ProviderStream, load_key
 from pkcs11 import Attribute, ObjectClass
 
 from .algorithms import family_of
@@ -19,8 +23,9 @@ from .objects import certificates, sizes
 from .objects.factory import KeyFactory, require_free, unique_names
 from .objects.identity import KeyParts
 from .objects.store import Store
-from .sessions.client import MANAGEMENT, Reference
+from .sessions.client import MANAGEMENT, CallOptions, Reference
 
+_WRAPPING = CallOptions(if_vague=cf.Unsupported, management=True)
 _PUBLIC_OPERATIONS = "verify", "encrypt", "wrap", "encapsulate"
 
 
@@ -32,8 +37,8 @@ class Services:
     factory: KeyFactory
     padded_key_wrap: Callable[[], CkMechanism]
     """Returns the token's mechanism for RFC 5649, or raises `Unsupported`."""
-    unwraps: Callable[[cf.KeySpec], bool | None]
-    """Says whether the token unwraps private keys of a spec, if that can be tried."""
+    require_pkcs8: Callable[[str, cf.KeySpec], None]
+    """Raises `Unsupported` if a trial shows that private keys of a spec do not wrap, or unwrap."""
 
 
 class TokenKey(ProviderKey):
@@ -58,7 +63,8 @@ class TokenKey(ProviderKey):
     def object_for(self, operation: str) -> KeyObject:
         """Return the object that does an operation, or raise `PermissionDenied`."""
         key = self._public if operation in _PUBLIC_OPERATIONS else self._private
-        if not key.permits(operation):
+        # A public half's flags are left to the token, as a TPM's do not say what it allows.
+        if key is not self.parts.half and not key.permits(operation):
             name = Attribute(USAGE_FLAGS[operation]).name
             raise cf.PermissionDenied(f"the key's CKA_{name} is false", needs="usage")
         return key
@@ -117,6 +123,7 @@ class TokenKey(ProviderKey):
         return self.wrap_with(self._family.wrapping(None), key, size)
 
     def wrap_private(self, key: ProviderKey) -> bytes:
+        self._services.require_pkcs8("wrap", key.spec)
         return self.wrap_with(self._services.padded_key_wrap(), key)
 
     def wrap_oaep(self, key: ProviderKey, mechanism: cf.OAEP) -> bytes:
@@ -132,7 +139,7 @@ class TokenKey(ProviderKey):
             return client.cryptoki.wrap(session, mechanism, number, wrapped.handle.number)
 
         # Keys are destroyed on the management session too, so neither can go during the call.
-        blob = client.run(work, self._public.reference, MANAGEMENT, other=wrapped)
+        blob = client.run(work, self._public.reference, _WRAPPING, other=wrapped)
         if len(blob) != (size or max(16, len(blob) // 8 * 8)):
             raise cf.Error(f"the token's wrapped key has a wrong length, of {len(blob)} bytes")
         return blob
@@ -146,8 +153,7 @@ class TokenKey(ProviderKey):
         try:
             return self._unwrap(self._services.padded_key_wrap(), blob, spec, options, public)
         except cf.DecryptionFailed:
-            if self._services.unwraps(spec) is False:
-                raise cf.Unsupported(f"the token does not unwrap {spec} keys") from None
+            self._services.require_pkcs8("unwrap", spec)
             raise
 
     def unwrap_oaep(
@@ -159,12 +165,25 @@ class TokenKey(ProviderKey):
         return TokenKey(self._services, self._services.factory.unwrap(self._private, *arguments))
 
     def export(self) -> Any:
-        main = self.parts.main
+        names = list(self._family.secret_attributes)
+        secret = self._store.read(self.parts.main.reference, names)
+        if all(map(secret.get, names)):
+            return self._family.private_key(self.spec, secret)
+        # NSS shows no stored key's value, whatever its attributes allow, but it does wrap it.
+        return self.export_by_wrapping()
+
+    def export_by_wrapping(self) -> Any:
+        value, mechanism = os.urandom(32), self._services.padded_key_wrap()
+        parts = self._services.factory.import_key(cf.AES(256), value, KeyOptions(id=os.urandom(16)))
+        wrapping_key = TokenKey(self._services, parts)
         try:
-            secret = self._store.read(main.reference, list(self._family.secret_attributes))
-            return self._family.private_key(self.spec, main.attributes | secret)
-        except KeyError:
-            raise cf.PermissionDenied("the token does not show the key's value") from None
+            plain = aes_key_unwrap_with_padding(value, wrapping_key.wrap_with(mechanism, self))
+            # SoftHSM fills PKCS#8 with zeros to a multiple of 8 bytes.
+            return plain if self._family.secret else load_key(plain[: peek(plain)])
+        except (InvalidUnwrap, ValueError):
+            raise cf.Unsupported("the token gives the key only in a form of its own") from None
+        finally:
+            wrapping_key.destroy()
 
     def pkcs11_uri(self) -> str:
         main = self.parts.main

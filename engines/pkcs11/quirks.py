@@ -1,10 +1,9 @@
-"""Where tokens differ, and what is known of particular ones. No other file names a vendor's habit.
+"""Where tokens differ, and what is known of particular ones.
 
 Most differences need no entry: the engine tries the other form when a token refuses a template.
 The table is for what cannot be tried without harm. docs/engines/tokens.md describes each quirk.
 """
 
-import re
 from enum import StrEnum
 
 import cryptoframe as cf
@@ -18,6 +17,7 @@ class Quirk(StrEnum):
     NO_FORK = "no-fork"
     MERGES_CERTIFICATES = "merges-certificates"
     SHORT_TEMPLATES = "short-templates"
+    TIED_USAGE = "tied-usage"
     PRIVATE_OBJECTS_ONLY = "private-objects-only"
     NARROW_USAGE = "narrow-usage"
     TYPED_HMAC_KEYS = "typed-hmac-keys"
@@ -32,16 +32,18 @@ TEMPLATE_QUIRKS = (
     Quirk.CURVE_NAMES,
     Quirk.TYPED_HMAC_KEYS,
     Quirk.NARROW_USAGE,
+    Quirk.TIED_USAGE,
 )
 """The other forms of a template, in the order in which they are tried."""
 
-# Each pattern is looked for in the module's manufacturer and description.
+# Each name is looked for in the module's manufacturer and description.
 _KNOWN = {
     "tpm2-software": (
         Quirk.NO_SESSION_KEYS,
         Quirk.NO_IMPORT,
         Quirk.NO_SECRET_GENERATION,
         Quirk.NO_FORK,
+        Quirk.TIED_USAGE,
     ),
     "OpenSC Project": (Quirk.NO_SESSION_KEYS,),
     "YubiHSM": (Quirk.NO_SESSION_KEYS, Quirk.TYPED_HMAC_KEYS),
@@ -65,7 +67,5 @@ def parse_overrides(option: str) -> dict[Quirk, bool]:
 
 
 def quirks_of(module_description: str, overrides: dict[Quirk, bool]) -> set[Quirk]:
-    known = (
-        each for name in _KNOWN if re.search(name, module_description) for each in _KNOWN[name]
-    )
+    known = (each for name in _KNOWN if name in module_description for each in _KNOWN[name])
     return {quirk for quirk in (*known, *overrides) if overrides.get(quirk, True)}

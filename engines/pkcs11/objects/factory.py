@@ -28,6 +28,10 @@ from .templates import KEY_CLASSES, named, options_from, template
 
 Quirks = frozenset[Quirk]
 
+# These codes may mean a template or a failure, so only the forms that leave flags out are tried.
+_VAGUE_REFUSALS = CKR.GENERAL_ERROR, CKR.ARGUMENTS_BAD
+_AFTER_A_VAGUE_REFUSAL = {Quirk.SHORT_TEMPLATES, Quirk.TIED_USAGE}
+
 
 @dataclass(frozen=True)
 class _Order:
@@ -240,22 +244,25 @@ class KeyFactory:
         self, order: _Order, session: SessionHandle, key: int, made: list[int]
     ) -> list[Attributes]:
         """Try the usual templates, and then those under more and more quirks."""
-        known, refusal = self._quirks(order), None
+        known, refusals = self._quirks(order), list[CryptokiError]()
         for quirks, templates in _forms(order, known):
+            if refusals and refusals[0].is_vague and not quirks - known <= _AFTER_A_VAGUE_REFUSAL:
+                continue
             try:
                 made += order.make(session, key, templates)
             except CryptokiError as error:
-                if not (error.is_about_a_template or error.code is CKR.ARGUMENTS_BAD):
+                vague = error.code in _VAGUE_REFUSALS and not order.unwrapping_key
+                if not (error.is_about_a_template or vague):
                     raise
                 self._remove(session, made)
-                refusal = refusal or error
+                refusals.append(error)
                 continue
             if quirks != known:
                 self.learned[self._kind(order)] = quirks
             return templates
-        assert refusal is not None
-        if order.options.persistent:
-            raise refusal.translated(cf.Unsupported)
+        refusal = refusals[0]
+        if order.options.persistent or refusal.is_vague:
+            raise refusal
         raise cf.Unsupported(
             str(refusal.translated(cf.Unsupported)),
             hint="if it keeps only stored keys, use persistent=True",

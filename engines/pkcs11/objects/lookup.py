@@ -179,7 +179,7 @@ class _Index(Generic[Holder]):
 
     def named(self, label: str, id: bytes) -> Iterator[Holder]:
         """Yield the first few that share the id or the label."""
-        yield from self.by_name.get((label, id), [])[:_FEW]
+        yield from self.by_name.get((label, id), [])[: _FEW if label or id else 0]
         yield from self.by_id.get(id or None, [])[:_FEW]
         yield from self._by_label.get(label or None, [])[:_FEW]
 

@@ -54,7 +54,8 @@ def template(
     }
     default = family.essential_usage if Quirk.NARROW_USAGE in quirks else family.usage
     usage = default if options.usage is None else options.usage
-    for flag, word in usage_flags(object_class, family).items():
+    flags = {} if is_public and Quirk.TIED_USAGE in quirks else usage_flags(object_class, family)
+    for flag, word in flags.items():
         # Flags for what the key could never do are set too, since SoftHSM's default is true.
         if word in family.usage or Quirk.SHORT_TEMPLATES not in quirks:
             attributes[flag] = word in usage
