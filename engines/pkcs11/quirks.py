@@ -16,6 +16,7 @@ class Quirk(StrEnum):
     NO_SECRET_GENERATION = "no-secret-generation"
     NO_FORK = "no-fork"
     MERGES_CERTIFICATES = "merges-certificates"
+    PUBLIC_VALUE_TO_UNWRAP = "public-value-to-unwrap"
     SHORT_TEMPLATES = "short-templates"
     TIED_USAGE = "tied-usage"
     PRIVATE_OBJECTS_ONLY = "private-objects-only"
@@ -53,7 +54,7 @@ _KNOWN = {
         Quirk.NO_PAIR_GENERATION,
         Quirk.NO_SECRET_GENERATION,
     ),
-    "NSS Internal": (Quirk.MERGES_CERTIFICATES,),
+    "NSS Internal": (Quirk.MERGES_CERTIFICATES, Quirk.PUBLIC_VALUE_TO_UNWRAP),
 }
 
 

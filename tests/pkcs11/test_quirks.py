@@ -247,7 +247,7 @@ def test_quirks_can_be_added_and_taken_away(softhsm, nss):
         with pytest.raises(cf.Unsupported, match="persistent=True"):
             engine.generate_key(P256)
     with cf.open(nss) as usual, cf.open(nss, quirks="-merges-certificates") as changed:
-        assert (quirks(usual), quirks(changed)) == (["merges-certificates"], [])
+        assert set(quirks(usual)) - set(quirks(changed)) == {"merges-certificates"}
     with pytest.raises(cf.InvalidInput, match="no-session-keys"):
         cf.open(softhsm.spec, quirks="nonesuch")
 

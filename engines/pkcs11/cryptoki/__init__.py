@@ -4,6 +4,7 @@ from .calls import Cryptoki
 from .codes import CKR, CryptokiError
 from .loading import library_handle, share_with_python_pkcs11, skip_native_destructors
 from .structures import (
+    NSS_DB,
     PUBLIC_KEY_INFO,
     Attributes,
     CkMechanism,
@@ -14,6 +15,7 @@ from .structures import (
 
 __all__ = [
     "CKR",
+    "NSS_DB",
     "PUBLIC_KEY_INFO",
     "Attributes",
     "CkMechanism",

@@ -17,6 +17,7 @@ Attributes = dict[int, Any]
 """Values have the types that python-pkcs11 gives them."""
 
 PUBLIC_KEY_INFO = 0x129
+NSS_DB = 0xD5A0DB00
 UNAVAILABLE = c_ulong(-1).value
 
 # Other tools write labels that are not UTF-8, and vendors have types that python-pkcs11 lacks.
@@ -29,6 +30,7 @@ _MAPPER.register_handler(
 _MAPPER.register_handler(Attribute.KEY_TYPE, *handle_ulong)
 _MAPPER.register_handler(Attribute.CLASS, *handle_ulong)
 _MAPPER.register_handler(PUBLIC_KEY_INFO, *handle_bytes)
+_MAPPER.register_handler(NSS_DB, *handle_bytes)
 
 
 class SessionHandle(c_ulong):

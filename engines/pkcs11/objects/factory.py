@@ -17,7 +17,15 @@ from pkcs11 import Attribute, ObjectClass, TokenFlag
 from ..._common import host_keys
 from ..algorithms import family_of
 from ..algorithms.key_object import KeyObject, Meter
-from ..cryptoki import CKR, PUBLIC_KEY_INFO, Attributes, CkMechanism, CryptokiError, SessionHandle
+from ..cryptoki import (
+    CKR,
+    NSS_DB,
+    PUBLIC_KEY_INFO,
+    Attributes,
+    CkMechanism,
+    CryptokiError,
+    SessionHandle,
+)
 from ..quirks import TEMPLATE_QUIRKS, Quirk
 from ..sessions.client import CallOptions, Reference
 from ..sessions.connection import Handle
@@ -102,34 +110,42 @@ class KeyFactory:
         options: KeyOptions,
         public: Any = None,
     ) -> KeyParts:
-        def templates(quirks: Quirks) -> list[Attributes]:
+        family = family_of(spec)
+
+        def templates(options: KeyOptions, public: Any, quirks: Quirks) -> list[Attributes]:
             main = self._main_template(spec, options, quirks)
+            if Quirk.PUBLIC_VALUE_TO_UNWRAP in quirks and not family.secret:
+                shown = (
+                    family.public_attributes(spec, public, [Quirk.BARE_POINTS]) if public else {}
+                )
+                main[NSS_DB] = shown.get(Attribute.EC_POINT) or shown.get(Attribute.VALUE, b"\0")
             return [main, *self._public_templates(spec, public, options, quirks)]
 
         def make(session: SessionHandle, number: int, templates: list[Attributes]) -> Iterator[int]:
             yield self._client.cryptoki.unwrap(session, mechanism, number, blob, templates[0])
             yield from self._create_each(session, 0, templates[1:])
 
-        order = _Order(spec, options, templates, make, key.reference)
-        unwrap_for_now = partial(self.unwrap, key, mechanism, blob, spec, KeyOptions(id=options.id))
-        if public is None and options.persistent and not family_of(spec).secret:
-            # Unwrapping gives no public half. A session copy shows it, so both are stored at once.
+        def unwrap(options: KeyOptions, public: Any) -> KeyParts:
+            forms = partial(templates, options, public)
+            return self._make(_Order(spec, options, forms, make, key.reference))
+
+        def public_of_a_session_copy() -> Any:
+            copy = unwrap(KeyOptions(id=options.id), None).main
+            try:
+                return None if family.secret else Identity(copy, self._meter).recovered_public()
+            finally:
+                self._store.change(partial(self._store.destroy, copy.reference), persistent=False)
+
+        if public is None and not family.secret:  # unwrapping gives no public half
             with suppress(cf.Unsupported):
-                public = self._discard(unwrap_for_now()).public
+                public = public_of_a_session_copy()
         try:
-            parts = self._make(order)
+            return unwrap(options, public)
         except cf.DecryptionFailed:
             if not options.persistent or Quirk.NO_SESSION_KEYS in self._client.quirks:
                 raise
-            self._discard(unwrap_for_now())  # SoftHSM has one code for a bad blob and a full disk
+            public_of_a_session_copy()  # SoftHSM has one code for a bad blob and for a full disk
             raise _not_stored("the key was unwrapped, but the token did not store it") from None
-        if parts.public is None and not (family_of(spec).secret or options.persistent):
-            parts.public = Identity(parts.main, self._meter).recovered_public()
-        return parts
-
-    def _discard(self, parts: KeyParts) -> KeyParts:
-        self._store.change(partial(self._store.destroy, parts.main.reference), persistent=False)
-        return parts
 
     def public_stand_in(self, spec: cf.KeySpec, public: Any) -> KeyObject:
         """Return a session object for a key with no public object, made when it is first needed."""

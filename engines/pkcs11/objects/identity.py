@@ -67,7 +67,9 @@ class Identity:
         return hashlib.sha256(self.fingerprint).digest() if self.fingerprint else None
 
     def recovered_public(self) -> Any:
-        """Compute the public key from a use of the private one, where the family allows that."""
+        """Return the public key, computing it from a use of the key where the family allows."""
+        if self._key.public is not None:
+            return self._key.public
         found = self.fingerprint
         candidates = self._family.public_keys_with(self._key.spec, found) if found else []
         matching = list(filter(self.pairs_with, candidates))
