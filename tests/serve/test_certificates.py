@@ -1,6 +1,12 @@
 """The certificates that a token behind the engine holds."""
 
+import hashlib
+from datetime import UTC, datetime
+
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import mldsa
+from cryptography.hazmat.primitives.serialization import Encoding
 
 import cryptoframe as cf
 from pkcs11 import Attribute, ObjectClass
@@ -59,6 +65,17 @@ def test_a_keys_chain_is_served_whole_and_follows_a_renewal(place, request, file
                 return [(each.label, each.attributes[Attribute.VALUE]) for each in certificates]
 
             wait_until(lambda expected=expected: served() == expected)
+
+
+def test_an_issuers_key_may_be_of_any_kind(software, files, tmp_path):
+    issuer = mldsa.MLDSA65PrivateKey.generate()
+    name, now = x509.Name.from_rfc4514_string("CN=issuer"), datetime.now(UTC)
+    builder = x509.CertificateBuilder(name, name, issuer.public_key(), 1, now, now)
+    (tmp_path / "issuer").write_bytes(builder.sign(issuer, None).public_bytes(Encoding.PEM))
+    options = {"key_files": [files / "p256.key"], "certificate_files": [tmp_path / "issuer"]}
+    *_, served = attributes_of(software, **options)
+    assert served[Attribute.LABEL] == b"Common Name: issuer"
+    assert served[Attribute.ID] == hashlib.sha1(issuer.public_key().public_bytes_raw()).digest()
 
 
 def test_keys_are_served_though_certificates_are_damaged_or_away(software, files):

@@ -96,6 +96,22 @@ def test_nothing_is_rebuilt_or_doubled_while_nothing_changes(members, request, f
         assert engine.stats() == []
 
 
+def test_a_key_that_is_replaced_under_the_same_names_gets_a_new_handle(softhsm, token):
+    names = {"label": "web", "id": b"1", "persistent": True}
+    old = token.generate_key(P256, **names)
+    with (
+        cf.open(softhsm.spec) as engine,
+        serve_here(token_of(engine)) as path,
+        Caller(path) as caller,
+    ):
+        [old_handle] = caller.start().find(PRIVATE, "web")
+        old.destroy()
+        new = token.generate_key(P256, **names)
+        assert_signs_as(caller, *caller.find(PRIVATE, "web"), new)
+        with refused(0x60):
+            assert_signs_as(caller, old_handle, new)
+
+
 def test_a_tokens_keys_are_listed_as_they_change(softhsm, token):
     old, _ = (token.generate_key(P256, label=each, persistent=True) for each in ("old", "keep"))
     with serve(env={"CRYPTOFRAME_ENGINE": softhsm.spec}) as server:

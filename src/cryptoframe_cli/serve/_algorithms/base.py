@@ -78,9 +78,12 @@ class Operation:
         return bytes(self.key.decrypt(ciphertext, self.mechanism))
 
     def _is_message(self, data: bytes | None) -> bool:
+        self._check_ending(data)
+        return data is not None and not self.takes_digests(self.hash)
+
+    def _check_ending(self, data: bytes | None) -> None:
         if data is not None and self._hasher:
             raise CallError(CKR.OPERATION_ACTIVE)  # what began in parts must end with Final
-        return data is not None and not self.takes_digests(self.hash)
 
     def _digest(self, data: bytes | None) -> tuple[bytes, cf.Mechanism]:
         if data is not None:
@@ -101,7 +104,7 @@ class Digest(Operation):
         return DIGEST_BYTES[self.hash or ""]
 
     def digest(self, data: bytes | None) -> bytes:
-        self._is_message(data)
+        self._check_ending(data)
         self.update(data or b"")
         return bytes(self._hasher.digest())
 

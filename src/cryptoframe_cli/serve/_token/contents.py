@@ -100,7 +100,11 @@ class Contents:
 
         objects = [each for key in keys for each in key_objects(key, self._needs_login)]
         for each in dict.fromkeys(certificates):
-            objects.append(certificate_object(each, leaves.get(each) or owners.get(_key_of(each))))
+            try:
+                owner = leaves.get(each) or owners.get(_key_of(each))
+                objects.append(certificate_object(each, owner))
+            except (ValueError, TypeError, KeyError):  # names and extensions are parsed only now
+                warn("leaving out a certificate whose fields are damaged")
         return objects
 
 

@@ -1,16 +1,18 @@
 """Keys and certificates as PKCS#11 objects. They are made of public values alone."""
 
+import hashlib
 from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import cast
 
-from asn1crypto import keys, x509
+from asn1crypto import core, keys, x509
 from cryptography.hazmat.primitives.serialization import Encoding
 from cryptography.x509 import Certificate
 
 import cryptoframe as cf
+from cryptoframe._formats import der
 from pkcs11 import Attribute, CertificateType, ObjectClass
 
 from .._algorithms import FAMILIES, FAMILY_NAMES
@@ -51,8 +53,7 @@ class ServedKey:
             with suppress(cf.KeyNotFound):  # a token's key may have no public half, and still signs
                 self.public = key.public_key()
         self.info = keys.PublicKeyInfo.load(self.public.der()) if self.public else None
-        # RFC 5280's key identifier is the same at every start, and for a key and its certificate.
-        self.id: bytes = id or (self.info.sha1 if self.info else b"")
+        self.id = id or (_key_identifier(self.info.dump()) if self.info else b"")
 
 
 def key_objects(served: ServedKey, needs_login: bool) -> list[TokenObject]:
@@ -113,10 +114,11 @@ def _software() -> cf.Engine:
 def certificate_object(parsed: Certificate, owner: ServedKey | None) -> TokenObject:
     """Name it after its key if that is served, since programs pair the two by label or id."""
     certificate = x509.Certificate.load(parsed.public_bytes(Encoding.DER))
+    key_info = certificate["tbs_certificate"]["subject_public_key_info"].dump()
     if owner:
         label, id, category = owner.label, owner.id, _TOKEN_USER
     else:
-        label, id = certificate.subject.human_friendly, certificate.public_key.sha1
+        label, id = certificate.subject.human_friendly, _key_identifier(key_info)
         category = _CERTIFICATE_AUTHORITY if certificate.ca else _OTHER_ENTITY
     own: Attributes = {
         Attribute.CLASS: ObjectClass.CERTIFICATE,
@@ -127,9 +129,15 @@ def certificate_object(parsed: Certificate, owner: ServedKey | None) -> TokenObj
         Attribute.SUBJECT: certificate.subject.dump(),
         Attribute.ISSUER: certificate.issuer.dump(),
         Attribute.SERIAL_NUMBER: certificate["tbs_certificate"]["serial_number"].dump(),
-        PUBLIC_KEY_INFO: certificate.public_key.dump(),
+        PUBLIC_KEY_INFO: key_info,
     }
     return TokenObject(_stored(label, id) | own, parsed)
+
+
+def _key_identifier(key_info: bytes) -> bytes:
+    """Return RFC 5280's, which is the same at every start, and for a key and its certificate."""
+    _algorithm, key = der.fields(key_info)  # asn1crypto does not know every algorithm
+    return hashlib.sha1(core.OctetBitString.load(key).native).digest()
 
 
 def _stored(label: str, id: bytes) -> Attributes:
