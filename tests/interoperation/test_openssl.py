@@ -112,11 +112,12 @@ def test_aes(engines, name, mode, iv):
 
 
 @pytest.mark.parametrize("name", NOT_MAU)
-def test_hmac_and_key_wrap(engines, name):
+def test_hmac_and_key_wrap(engines, name, tmp_path):
     mac = engines[name].generate_key(cf.HMACKey(256), extractable=True)
     option = f"hexkey:{mac.export().hex()}"
     command = "dgst", "-sha256", "-binary", "-mac", "HMAC", "-macopt", option
     assert mac.sign(MESSAGE) == openssl(*command, input=MESSAGE)
     wrapping = engines[name].generate_key(cf.AES(128), extractable=True)
     command = "enc", "-id-aes128-wrap", "-K", wrapping.export().hex(), "-iv", "a6" * 8
-    assert wrapping.wrap(mac) == openssl(*command, input=mac.export())
+    (file := tmp_path / "key").write_bytes(mac.export())  # OpenSSL 3.5 does not wrap a pipe
+    assert wrapping.wrap(mac) == openssl(*command, "-in", file)
