@@ -10,6 +10,7 @@ import pytest
 import cryptoframe as cf
 from cryptoframe_engines.cuda import _compiler
 from support import gpu
+from support.rsa_keys import rsa_key
 
 # Before any test can load a real driver. It finds no device until the fixture switches it on.
 _driver = None if gpu.ON_GPU else ctypes.CDLL(gpu.stand_in())
@@ -47,7 +48,7 @@ def engine(device):
 
 @pytest.fixture
 def key(engine):
-    return engine.import_key(gpu.key(1024))
+    return engine.import_key(rsa_key(1024))
 
 
 @pytest.fixture
@@ -55,7 +56,7 @@ def expected(software):
     """pyca's PKCS#1 v1.5 signatures, by default under `key`."""
 
     def sign(messages, private=None):
-        return software.import_key(private or gpu.key(1024)).sign_many(messages, cf.PKCS1v15())
+        return software.import_key(private or rsa_key(1024)).sign_many(messages, cf.PKCS1v15())
 
     return sign
 

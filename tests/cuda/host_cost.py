@@ -10,6 +10,7 @@ import time
 
 import cryptoframe as cf
 from support import gpu
+from support.rsa_keys import rsa_key
 
 MOST_MESSAGES, MOST_BYTES, RUNS = 500_000, 1 << 29, 7
 CASES = [(32, cf.PKCS1v15()), (32, cf.PSS()), (512, cf.PKCS1v15()), (8192, cf.PKCS1v15())]
@@ -19,7 +20,7 @@ if __name__ == "__main__":
     ctypes.CDLL(gpu.stand_in())
     gpu.kernels(gpu.SHAPES[0], 90)
     with cf.open("cuda:batch_size=8448") as engine:  # the default on 132 multiprocessors
-        key = engine.import_key(gpu.key(1024))
+        key = engine.import_key(rsa_key(1024))
         for size, mechanism in CASES:
             count = min(MOST_MESSAGES, MOST_BYTES // size)
             messages, times = [number.to_bytes(size) for number in range(count)], []

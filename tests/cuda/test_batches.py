@@ -9,7 +9,7 @@ import pytest
 
 import cryptoframe as cf
 from cryptoframe_engines.cuda._pipeline import STREAMS
-from support import gpu
+from support.rsa_keys import rsa_key
 
 V15 = cf.PKCS1v15()
 
@@ -26,7 +26,7 @@ def test_concurrent_calls_share_launches_but_not_across_keys_or_mechanisms(
     kernels = []
     launches.append(lambda stream, kernel, offsets: kernels.append(kernel))
     with cf.open("cuda:batch_size=4;gather_ms=1000") as engine:
-        keys = [engine.import_key(gpu.key(1024, e=e)) for e in (3, 65537)]
+        keys = [engine.import_key(rsa_key(1024, e=e)) for e in (3, 65537)]
 
         def sign_and_verify(number):
             key, message, way = keys[number % 4 == 3], bytes([number]), number % 4
@@ -72,7 +72,7 @@ def test_sign_many_keeps_every_stream_busy_and_reads_only_a_little_ahead(
 
     launches.append(meet)
     with cf.open("cuda:batch_size=2") as engine:
-        signatures = engine.import_key(gpu.key(1024)).sign_many(messages(), V15)
+        signatures = engine.import_key(rsa_key(1024)).sign_many(messages(), V15)
     assert signatures == expected(read)
     assert len(streams) == STREAMS
     assert max(ahead) <= 2 * (STREAMS + 3)
@@ -81,8 +81,8 @@ def test_sign_many_keeps_every_stream_busy_and_reads_only_a_little_ahead(
 def test_a_batch_is_verified_in_one_launch_with_a_verdict_for_each(launches, key, expected):
     kernels, [first, second] = [], expected([b"a", b"b"])
     launches.append(lambda stream, kernel, offsets: kernels.append(kernel))
-    n = gpu.key(1024).public_key().public_numbers().n
+    n = rsa_key(1024).public_key().public_numbers().n
     wrong = [second, b"", first[1:], b"\0" + first, n.to_bytes(256), bytes(256), b"\xff" * 256]
     pairs = [(first, b"a"), *((each, b"a") for each in wrong), (second, b"b")]
-    assert key._key.verify_batch(pairs, V15) == [True, *[False] * len(wrong), True]
+    assert key._key.provider_key.verify_batch(pairs, V15) == [True, *[False] * len(wrong), True]
     assert kernels == ["recover"]

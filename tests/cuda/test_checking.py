@@ -8,8 +8,8 @@ import pytest
 
 import cryptoframe as cf
 from cryptoframe_engines._common import host_keys
-from support import gpu
 from support.programs import ROOT, run
+from support.rsa_keys import rsa_key
 
 FEW = "--signatures=4", "--runs=1", "--multi=1"
 
@@ -18,8 +18,8 @@ FEW = "--signatures=4", "--runs=1", "--multi=1"
 def script(stand_in, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "scripts")
     script = importlib.import_module("check_gpu")
-    monkeypatch.setattr(script.rsa, "generate_private_key", lambda *_: gpu.key(1024))
-    monkeypatch.setattr(host_keys, "generate", lambda spec: gpu.key(spec.bits // 2))
+    monkeypatch.setattr(script.rsa, "generate_private_key", lambda *_: rsa_key(1024))
+    monkeypatch.setattr(host_keys, "generate", lambda spec: rsa_key(spec.bits // 2))
     return script
 
 

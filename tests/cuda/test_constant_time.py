@@ -11,6 +11,7 @@ from cryptoframe_engines.cuda import _compiler, _layout
 from cryptoframe_engines.cuda._pipeline import SIGN
 from support import gpu
 from support.programs import run
+from support.rsa_keys import rsa_key
 
 shapes = pytest.mark.parametrize("shape", gpu.SHAPES, ids=lambda shape: str(32 * shape.words))
 WITH_SECRETS = {"blind", "halves", "combine", "release"}
@@ -19,7 +20,7 @@ registers = cache(re.compile(r"%\w+").findall)
 
 
 def memcheck(shape, secrets):
-    key = _layout.PackedKey(gpu.key(16 * shape.words).private_numbers())
+    key = _layout.PackedKey(rsa_key(16 * shape.words).private_numbers())
     request = _layout.request([b"message"], 1, cf.PKCS1v15(), False)
     inputs = {"key": key.public, "request": request, "primes": key.primes, "seed": b"s" * 32}
     return run(
@@ -35,7 +36,7 @@ def test_memcheck_sees_no_use_of_a_secret(expected, scale):
     for shape in scale(gpu.SHAPES[:1], gpu.SHAPES):
         result = memcheck(shape, {"primes", "seed"})
         assert (result.returncode, result.stderr) == (0, "")
-        [signature] = expected([b"message"], gpu.key(16 * shape.words))
+        [signature] = expected([b"message"], rsa_key(16 * shape.words))
         assert result.stdout == signature.hex() + "01000000"
 
 

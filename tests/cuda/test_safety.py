@@ -13,6 +13,7 @@ from cryptoframe_engines.cuda import _compiler, _driver
 from cryptoframe_engines.cuda._layout import THREADS
 from support import gpu
 from support.programs import python
+from support.rsa_keys import rsa_key
 
 V15 = cf.PKCS1v15()
 MESSAGES = [b"first", b"second", b"third"]
@@ -76,7 +77,7 @@ def test_a_metaslot_signs_a_withheld_batch_in_software(launches, engine, softwar
         lambda stream, kernel, at: kernel == "combine" and flip(stream, at[WORK] + HALF_P)
     )
     with cf.Metaslot([engine, software]) as both:
-        assert both.import_key(gpu.key(1024)).sign_many(MESSAGES, V15) == expected(MESSAGES)
+        assert both.import_key(rsa_key(1024)).sign_many(MESSAGES, V15) == expected(MESSAGES)
         [reason] = [row["fallback_reason"] for row in both.stats() if row["engine"] == "software"]
     assert reason == "cuda: unavailable"
 
@@ -164,7 +165,7 @@ def test_ending_waits_for_the_running_batch_then_erases(launches, engine, key, e
 
 
 def test_a_signal_handler_may_close_the_engine_during_a_batch(launches, engine, key, expected):
-    main, closing, primes = threading.get_ident(), threading.Event(), key._key.secret
+    main, closing, primes = threading.get_ident(), threading.Event(), key._key.provider_key.secret
 
     def interrupt(stream, kernel, offsets):
         if kernel == "halves":
@@ -188,7 +189,7 @@ def test_a_signal_handler_may_close_the_engine_during_a_batch(launches, engine, 
 def test_closing_while_the_kernels_compile_does_not_hang(engine, monkeypatch):
     monkeypatch.setattr(_compiler, "kernels", lambda *_: engine.close())
     with pytest.raises(cf.Closed):
-        engine.import_key(gpu.key(1024))
+        engine.import_key(rsa_key(1024))
 
 
 def test_memory_is_zero_when_closing_frees_it(engine, key, monkeypatch):
@@ -209,7 +210,7 @@ def test_memory_is_zero_when_closing_frees_it(engine, key, monkeypatch):
 def test_an_engine_gives_back_all_that_it_took(stand_in, closed):
     gc.collect()
     before, engine = stand_in.stand_in_held(), cf.open("cuda:batch_size=2")
-    key = engine.import_key(gpu.key(1024))
+    key = engine.import_key(rsa_key(1024))
     key.sign_many([b"m"] * 3 + [bytes(2000)] * 4)
     assert stand_in.stand_in_held() > before
     if closed:
@@ -245,7 +246,7 @@ def test_a_failed_call_is_named_and_the_engine_goes_on(stand_in, key, expected, 
 
 def test_a_lost_device_does_not_keep_keys_alive(stand_in, engine, software, monkeypatch, caplog):
     with cf.Metaslot([engine, software]) as both:
-        destroyed, kept = both.import_key(gpu.key(1024)), engine.import_key(gpu.key(1024))
+        destroyed, kept = both.import_key(rsa_key(1024)), engine.import_key(rsa_key(1024))
         monkeypatch.setenv("STAND_IN_FAILING_CALL", "cu")
         destroyed.sign(b"in software")
         destroyed.destroy()

@@ -1,9 +1,7 @@
 """The contract, NIST's answers, and keys and messages at the edges."""
 
 from collections import Counter
-from functools import cache
 
-import gmpy2
 import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
 
@@ -12,6 +10,7 @@ from cryptoframe.testing import EngineContract
 from cryptoframe_engines.cuda import _layout
 from cryptoframe_engines.cuda._rsa import LONGEST_DEVICE_MESSAGE
 from support import gpu
+from support.rsa_keys import nist_key, rsa_key
 from support.vectors import hash_name, nist, numbers, octets
 
 SIZES = 2048, 3072, 4096
@@ -43,15 +42,6 @@ class TestCuda(EngineContract):
     @pytest.fixture
     def engine_spec(self):
         return "cuda"
-
-
-@cache
-def nist_key(n, e, d):
-    """Factors n as pyca's rsa_recover_prime_factors does, but in a small part of its time."""
-    odd, _ = gmpy2.remove(e * d - 1, 2)
-    factors = (gmpy2.gcd(gmpy2.powmod(base, odd, n) - 1, n) for base in range(2, 1000))
-    p = int(next(factor for factor in factors if 1 < factor < n))
-    return gpu.from_primes(p, n // p, e)
 
 
 @pytest.mark.parametrize("file", ["SigGen15_186-2.txt", "SigGenPSS_186-2.txt"])
@@ -101,7 +91,7 @@ def test_verdicts_are_nists(engine, file):
     ],
 )
 def test_primes_of_unequal_length(engine, expected, p_bits, q_bits, e):
-    private, messages = gpu.key(p_bits, q_bits, e), [b"", b"a", b"b"]
+    private, messages = rsa_key(p_bits, q_bits, e), [b"", b"a", b"b"]
     assert engine.import_key(private).sign_many(messages, V15) == expected(messages, private)
 
 
@@ -111,13 +101,13 @@ def test_a_longer_prime_gets_more_limbs(engine, expected, scale):
     for lengths, shape in shapes.items():
         assert _layout.Shape.of(sum(lengths), max(lengths)) == _layout.Shape(*shape)
     for lengths in shapes if gpu.ON_GPU else scale((), shapes):  # each takes seconds to build
-        private = gpu.key(*lengths)
+        private = rsa_key(*lengths)
         assert [engine.import_key(private).sign(b"m", V15)] == expected([b"m"], private)
 
 
 @pytest.mark.parametrize("lengths", [(2071, 2025), (1920, 128)])
 def test_primes_that_are_too_unequal_go_to_software(engine, software, expected, lengths):
-    private = gpu.key(*lengths)
+    private = rsa_key(*lengths)
     with pytest.raises(cf.Unsupported, match="primes of 256 to 2070 bits"):
         engine.import_key(private)
     with cf.Metaslot([engine, software]) as both:
@@ -133,7 +123,7 @@ def test_messages_of_every_kind_of_length_share_a_batch(key, expected):
 @pytest.mark.parametrize("bits", SIZES)
 @pytest.mark.parametrize(("hash", "size"), [("sha1", 20), ("sha512", 64)])
 def test_pss_draws_a_salt_for_each_message_up_to_the_longest(engine, software, bits, hash, size):
-    key, mechanism = engine.import_key(gpu.key(bits // 2)), cf.PSS(hash, bits // 8 - size - 2)
+    key, mechanism = engine.import_key(rsa_key(bits // 2)), cf.PSS(hash, bits // 8 - size - 2)
     first, second = key.sign_many([b"m", b"m"], mechanism)
     assert first != second
     for signature in (first, second):
@@ -143,14 +133,14 @@ def test_pss_draws_a_salt_for_each_message_up_to_the_longest(engine, software, b
 def test_a_batch_of_more_than_one_block(device, expected):
     messages = [number.to_bytes(4) for number in range(_layout.THREADS + 2)]
     with cf.open("cuda:batch_size=1000") as engine:
-        assert engine.import_key(gpu.key(1024)).sign_many(messages, V15) == expected(messages)
+        assert engine.import_key(rsa_key(1024)).sign_many(messages, V15) == expected(messages)
 
 
 def test_all_else_is_unsupported_and_a_metaslot_fills_it_in(engine, software, expected):
     for spec in (cf.RSA(1024), cf.RSA(2560), cf.RSA(8192), cf.EC("P-256"), cf.AES(128)):
         assert not engine.supports(spec)
     with cf.Metaslot([engine, software]) as both:
-        key, messages = both.import_key(gpu.key(1024)), [b"a", b"b", b"c"]
+        key, messages = both.import_key(rsa_key(1024)), [b"a", b"b", b"c"]
         assert key.sign_many(messages, V15) == expected(messages)
         assert key.decrypt(key.public_key().encrypt(b"secret")) == b"secret"
         both.generate_key(cf.EC("P-256")).sign(b"m")
@@ -164,7 +154,7 @@ def test_all_else_is_unsupported_and_a_metaslot_fills_it_in(engine, software, ex
 def test_fastest_sends_small_jobs_to_the_cpu(device, software):
     served = Counter()
     with cf.Metaslot(["cuda:gather_ms=50", software], policy="fastest") as both:
-        key = both.import_key(gpu.key(1024))
+        key = both.import_key(rsa_key(1024))
         for _ in range(40):
             key.sign(b"m")
             key.sign_many([b"m"] * 2)

@@ -11,9 +11,6 @@ import shutil
 from functools import cache
 from unittest import mock
 
-import gmpy2
-from cryptography.hazmat.primitives.asymmetric import rsa
-
 from cryptoframe_engines.cuda import _compiler
 from cryptoframe_engines.cuda._layout import Shape
 
@@ -104,24 +101,3 @@ def environment():
     """What switches the stand-in on."""
     path = str(stand_in().parent)
     return {"LD_LIBRARY_PATH": path, "STAND_IN_BUILDS": path, "XDG_CACHE_HOME": path}
-
-
-@cache
-def key(p_bits, q_bits=None, e=65537):
-    """A fixed key whose primes have just these lengths."""
-    return from_primes(_prime(p_bits, b"p", e), _prime(q_bits or p_bits, b"q", e), e)
-
-
-@cache
-def _prime(bits, name, e):
-    number = int.from_bytes(hashlib.shake_128(name).digest(bits)) % (1 << bits) | 3 << bits - 2
-    while gmpy2.gcd((number := gmpy2.next_prime(number)) - 1, e) != 1:
-        pass
-    return int(number)
-
-
-def from_primes(p, q, e=65537):
-    d = pow(e, -1, (p - 1) * (q - 1))
-    crt = d % (p - 1), d % (q - 1), pow(q, -1, p)
-    numbers = rsa.RSAPrivateNumbers(p, q, d, *crt, rsa.RSAPublicNumbers(e, p * q))
-    return numbers.private_key(unsafe_skip_rsa_key_validation=True)

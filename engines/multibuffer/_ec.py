@@ -1,0 +1,142 @@
+"""ECDSA on the NIST curves. The library does the arithmetic on numbers that are prepared here."""
+
+import os
+from functools import cache
+from typing import Any
+
+from cryptography.hazmat.primitives.asymmetric.utils import (
+    decode_dss_signature,
+    encode_dss_signature,
+)
+
+import cryptoframe as cf
+
+from .._common.batch_engine import openssl
+from .._common.encodings import byte_length
+from .._common.host_mechanisms import signing_arguments
+from ._key import MultibufferKey, signing_failed
+from ._library import Column, split, zero
+
+
+class ECKey(MultibufferKey):
+    specs = cf.EC("P-256"), cf.EC("P-384"), cf.EC("P-521")
+    mechanisms = (cf.ECDSA,)
+    sign_split, verify_split = 256, 64
+
+    def _load(self, private: Any) -> None:
+        point = self.public.public_numbers()
+        if not point.x:
+            raise cf.Unsupported("crypto_mb refuses a public key whose x coordinate is 0")
+        self._bits, self._order = point.curve.key_size, point.curve.group_order
+        self._size, self._words_size = byte_length(self._bits), 8 * -(-self._bits // 64)
+        self._point = [each.to_bytes(self._words_size, "little") for each in (point.x, point.y)]
+        if private:
+            scalar = private.private_numbers().private_value
+            self.secret = bytearray(scalar.to_bytes(self._words_size, "little"))
+
+    def sign_digests(self, digests: list[bytes], mechanism: Any) -> list[bytes]:
+        count, size = len(digests), self._size
+        r, s = bytearray(count * size), bytearray(count * size)
+        nonces = draw_nonces(self._order, count, self._words_size)
+        try:
+            failed = self._library.call(
+                f"mbx_nistp{self._bits}_ecdsa_sign_mb8",
+                count,
+                Column.records(r, size),
+                Column.records(s, size),
+                Column.records(numbers := self._reduced(digests), size),
+                Column.records(nonces, self._words_size),
+                Column.repeated(self.secret, count),
+                None,
+            )
+        finally:
+            zero(nonces)
+        signatures = _to_der(split(r, size), split(s, size))
+        for index in failed:
+            if any(numbers[index * size : (index + 1) * size]):
+                raise signing_failed()
+            # The library refuses a digest of 0 modulo the order, which `sign_digest` may be given.
+            key: Any = self.export()
+            with openssl.shared():
+                signatures[index] = key.sign(digests[index], *signing_arguments(mechanism, True))
+        return signatures
+
+    def verify_digests(self, pairs: list[tuple[bytes, bytes]], mechanism: Any) -> list[bool]:
+        count, size = len(pairs), self._size
+        signatures = b"".join([self._to_raw(signature) for signature, _ in pairs])
+        failed = self._library.call(
+            f"mbx_nistp{self._bits}_ecdsa_verify_mb8",
+            count,
+            Column.records(signatures, 2 * size),
+            Column.records(signatures, 2 * size, size),
+            Column.records(self._reduced([digest for _, digest in pairs]), size),
+            *(Column.repeated(coordinate, count) for coordinate in self._point),
+            None,  # the point has no z
+            None,
+        )
+        valid = [True] * count
+        for index in failed:
+            valid[index] = self._pyca_accepts(*pairs[index], mechanism)
+        return valid
+
+    def _reduced(self, digests: list[bytes]) -> bytes:
+        """Cut or pad the digests, which are of one length, to numbers below the order."""
+        size, order = self._size, self._order
+        if len(digests[0]) != size:  # no digest is as long as P-521's order, so bytes suffice
+            digests = [digest[:size].rjust(size, b"\0") for digest in digests]
+        if max(digests) >= order.to_bytes(size):
+            digests = [(int.from_bytes(digest) % order).to_bytes(size) for digest in digests]
+        return b"".join(digests)
+
+    def _to_raw(self, signature: bytes) -> bytes:
+        """Return r and s, or zeros, which the library refuses, if the signature is malformed."""
+        try:
+            r, s = decode_dss_signature(signature)
+        except ValueError:
+            r = s = 0
+        if not (0 < r < self._order and 0 < s < self._order):
+            r = s = 0
+        return r.to_bytes(self._size) + s.to_bytes(self._size)
+
+
+def draw_nonces(order: int, count: int, size: int) -> bytearray:
+    """Draw little-endian numbers of `size` bytes, uniform from 1 to `order - 1`.
+
+    The library would accept a larger one. None is drawn ahead, so `fork` cannot copy one.
+    """
+    spare_bytes, spare_bits = divmod(8 * size - order.bit_length(), 8)
+    least, limit = (1).to_bytes(size), order.to_bytes(size)
+    while True:
+        # They are compared as bytes: the time that Python's integers take depends on their length.
+        drawn = bytearray(os.urandom(count * size))
+        for column in range(spare_bytes):
+            drawn[column::size] = bytes(count)
+        if spare_bits:
+            top = drawn[spare_bytes::size]
+            drawn[spare_bytes::size] = [byte & 0xFF >> spare_bits for byte in top]
+        if all(least <= nonce < limit for nonce in split(drawn, size)):
+            drawn.reverse()
+            return drawn
+
+
+def _to_der(all_r: list[bytes], all_s: list[bytes]) -> list[bytes]:
+    """Encode signatures. Filling in a template takes a quarter of the time of pyca's encoder."""
+    templates = _der_templates(len(all_r[0]))
+    return [
+        templates[r[0] >> 7][s[0] >> 7] % (r, s)
+        if r[0] and s[0]
+        else encode_dss_signature(int.from_bytes(r), int.from_bytes(s))
+        for r, s in zip(all_r, all_s, strict=True)
+    ]
+
+
+@cache
+def _der_templates(size: int) -> list[list[bytes]]:
+    """Return the encodings of numbers with no leading zero, by the top bits of r and of s."""
+    samples = b"\x7f" * size, b"\xff" * size
+
+    def template(r: bytes, s: bytes) -> bytes:
+        der = encode_dss_signature(int.from_bytes(r), int.from_bytes(s))
+        return der.replace(r, b"%b").replace(s, b"%b")
+
+    return [[template(r, s) for s in samples] for r in samples]
