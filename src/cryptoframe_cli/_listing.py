@@ -4,9 +4,11 @@ import os
 import shutil
 import sys
 from argparse import Namespace
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
@@ -65,13 +67,28 @@ def _tokens(options: Namespace) -> None:
     tokens, problems = [], []
     for module in options.module or map(str, modules.token_modules()):
         try:
-            tokens += _token_access.within_timeout(options.call_timeout, partial(tokens_of, module))
+            with nullcontext() if options.module else _standard_error_discarded():
+                look = partial(tokens_of, module)
+                tokens += _token_access.within_timeout(options.call_timeout, look)
         except cf.Error as error:
             if options.module:
                 raise
-            problems.append(f"{module}: {error}")
+            problems.append(f"{Path(module).name} was skipped: {error}")
     lines = table(tokens, "label", "model", "spec") if tokens else [_NO_TOKEN]
     report(options, {"tokens": tokens, "problems": problems}, *lines, *problems)
+
+
+@contextmanager
+def _standard_error_discarded() -> Iterator[None]:
+    """An installed module that has no device may print pages about that."""
+    kept = os.dup(2)
+    try:
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(kept, 2)
+        os.close(kept)
 
 
 def _mechanisms(options: Namespace) -> None:

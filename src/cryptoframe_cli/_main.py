@@ -24,7 +24,7 @@ from ._interrupts import INTERRUPTED, interruptible
 from ._output import complain, warn, write
 from ._token_access import completed_uri
 
-_FAILED = 1
+_FAILED, _USAGE = 1, 2
 _GROUPS = _listing, _doctor, _tokens, _keys, _backup, _certificates, _signatures, _encryption, serve
 
 
@@ -36,11 +36,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         " To time an engine: python -m engines.bench",
     )
     parser.add_argument("--version", action="version", version=version("cryptoframe"))
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     for group in _GROUPS:
         group.add_commands(commands)
     _prepare_streams()
     options = parser.parse_args(arguments)
+    if not hasattr(options, "run"):
+        parser.exit(_USAGE, parser.format_help())
     if getattr(options, "engine", None):
         options.engine = completed_uri(options.engine)
     try:

@@ -44,7 +44,7 @@ def command(
 def group(commands: Commands, name: str, summary: str) -> Commands:
     """Add a command that has commands of its own."""
     parser: ArgumentParser = commands.add_parser(name, help=summary, description=summary)
-    return parser.add_subparsers(metavar="WHAT", required=True)
+    return parser.add_subparsers(title="commands", required=True)
 
 
 def add_key_name(parser: ArgumentParser, *, or_public_key: bool = False) -> None:

@@ -22,7 +22,7 @@ FORMAT = 1
 _HINTS = {
     "allow_weak": "it needs --allow-weak",
     "overwrite": "choose another name, or add --force",
-    "store": "use a token, or --engine software:dir=PATH",
+    "store": "use --engine software:dir=PATH, or a token: `cryptoframe token dev` makes one",
     "extractable": "only a key that was made with --extractable can be exported",
     "wrappable": "only a key that was made with --wrappable can be wrapped or copied",
     "usage": "--usage sets that when a key is made",

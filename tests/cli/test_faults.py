@@ -13,6 +13,7 @@ import pytest
 from cryptoframe._config import registry
 from cryptoframe_engines.software import SoftwareProvider
 from support.programs import run
+from support.tokens import module
 
 COMMAND = sys.executable, "-m", "engines.cli"
 HUNG = "pkcs11:token=a?module-name=p11-kit-client&pin-value=1234"
@@ -38,6 +39,22 @@ def test_a_hung_token_times_out(silent_server, arguments):
     result = run(*COMMAND, *arguments, "--call-timeout", "0.2", "--json", check=False)
     assert result.returncode == 1
     assert "no answer within" in json.dumps(json.loads(result.stdout))
+
+
+def test_a_module_without_its_device_is_skipped_quietly(softhsm, tmp_path):
+    (folder := tmp_path / "pkcs11").mkdir()
+    for path in (softhsm.module, module("tpm2_pkcs11")):
+        (folder / path.name).symlink_to(path)
+    variables = {
+        "CRYPTOFRAME_MODULE_PATH": str(folder),
+        "TPM2_PKCS11_TCTI": f"device:{tmp_path}/no-tpm",
+        "TPM2_PKCS11_STORE": str(tmp_path),
+        "TPM2_PKCS11_BACKEND": "esysdb",
+    }
+    result = run(*COMMAND, "list", "tokens", env=variables)
+    assert "token=test" in result.stdout
+    assert "libtpm2_pkcs11.so was skipped" in result.stdout
+    assert result.stderr == ""
 
 
 def test_sigterm_ends_a_command_whose_token_hangs(silent_server):

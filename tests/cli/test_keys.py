@@ -67,6 +67,7 @@ def test_a_listed_token_opens_with_a_pin_from_a_file_or_the_environment(
     cryptoframe, softhsm, monkeypatch
 ):
     [token] = cryptoframe("list", "tokens", "--module", "softhsm2", "--json")["tokens"]
+    monkeypatch.setenv("CRYPTOFRAME_MODULE_PATH", str(softhsm.module.parent))
     assert token["spec"] in cryptoframe("list", "tokens").out
     generate = "generate", "aes128", "--engine", token["spec"], "--label"
     assert "--pin-file" in cryptoframe(*generate, "a", status=1).err
@@ -124,6 +125,8 @@ def test_engines_and_mechanisms_by_their_configured_names(cryptoframe, monkeypat
         ("token change-pin", 1, "not a PKCS#11 token"),
         ("unwrap blob --with a --label b", 2, "--type"),
         ("sign file", 2, "--label or --id"),
+        ("", 2, "make a key and store it"),
+        ("token", 2, "change-pin"),
         ("delete --id xyz", 2, "hexadecimal"),
         ("import missing.pem --label k", 1, "cannot read missing.pem"),
         ("list keys --engin pkcs11:?pin-value=s3cret", 2, "pin-value=..."),

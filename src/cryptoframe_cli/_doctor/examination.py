@@ -84,7 +84,7 @@ class Examination:
         for use in DIGESTS:
             yield from self._step(str(use), self._digest(use))
         if absent := ", ".join(facts.unsupported_key_types):
-            yield Finding("ok", "key types", f"all but {absent}")
+            yield Finding("ok", "key types", f"the engine does not offer {absent}")
         if not facts.tried:
             yield Finding("failed", "overall", "no key could be tried", _USE_STORED_KEYS)
 
