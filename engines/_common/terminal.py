@@ -17,8 +17,8 @@ from cryptoframe import provider
 from .tables import printable
 
 PIN_VARIABLE = "CRYPTOFRAME_PIN"
+ENGINE_FLAGS = ("allow_weak", "call_timeout")
 
-_ENGINE_OPTIONS = ("allow_weak", "call_timeout")
 _SECRET_FLAG = re.compile(r"--(?:[a-z]+-)*(?:pin|password)(?==|$)")
 
 
@@ -92,7 +92,7 @@ def open_spec(
     def ask(what: str) -> str | None:
         return from_file or _typed_or_set(what, variable)
 
-    given = {name: value for name in _ENGINE_OPTIONS if (value := getattr(options, name))}
+    given = {name: value for name in ENGINE_FLAGS if (value := getattr(options, name))}
     try:
         return cf.open(spec, ask_secret=ask, **given)
     except cf.AuthenticationFailed as error:

@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from cryptography.x509 import Certificate
 
 import cryptoframe as cf
-from cryptoframe._algorithms import key_type, spec_of
+from cryptoframe._algorithms import family_of, key_type, spec_of
 from cryptoframe._algorithms.values import HASHES
 from cryptoframe._formats import keys
 from cryptoframe_engines._common.terminal import open_engine, open_spec
@@ -74,21 +74,25 @@ def _wrap(options: Namespace) -> None:
     usage = sorted(key.usage)
     result = {"key": described(key), "usage": usage, "wrapping_key": described(wrapper)}
     # The blob has only the key's value, so the user must keep the rest.
-    flags = f"--type {key_type(key.spec)} --usage {','.join(usage)}"
-    public = " and --public-key" if isinstance(key, cf.PrivateKey) else ""
-    deliver(options, blob, {**result, "wrapped": blob.hex()}, f"unwrap it with {flags}{public}")
+    flags = f"--type {key_type(key.spec)}" if isinstance(key, cf.SecretKey) else "--public-key FILE"
+    flags += f" --usage {','.join(usage)}"
+    flags += f" --hash {options.hash}" if options.hash else ""
+    deliver(options, blob, {**result, "wrapped": blob.hex()}, f"unwrap it with {flags}")
 
 
 def _unwrap(options: Namespace) -> None:
     _options.require_name(options)
-    if options.type is None and options.public_half is None:
-        options.parser.error("give --type, or --public-key for a private key")
+    if options.public_half is None and not (options.type and family_of(options.type).secret):
+        options.parser.error("give --type for a secret key, or --public-key for a private one")
     blob = _options.small_file(options.file, _MAX_BLOB_BYTES, "a wrapped key")
     arguments = _options.key_options(options)
     chain: list[Certificate] = []
     if options.public_half is not None:
         content = _options.key_file(options.public_half)
-        arguments["public_key"], chain = keys.load_with_chain(content, None)
+        half, chain = keys.load_with_chain(content, None)
+        if hasattr(half, "public_key"):
+            raise cf.InvalidInput(f"{options.public_half} is a private key, not a public one")
+        arguments["public_key"] = half
     spec = options.type or spec_of(arguments["public_key"])
     with open_engine(options) as engine:
         unwrapper = engine.find_key(label=options.with_label, id=options.with_id)

@@ -44,7 +44,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if not hasattr(options, "run"):
         parser.exit(_USAGE, parser.format_help())
     if getattr(options, "engine", None):
-        options.engine = completed_uri(options.engine)
+        options.engine = completed_uri(options)
     try:
         with interruptible():
             status: int = options.run(options) or 0

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
 import cryptoframe as cf
 from cryptoframe._algorithms import FAMILIES, spec_named
 from cryptoframe._config.resolution import ResolvedSpec, resolve
+from cryptoframe._formats.limits import MAX_FILE_BYTES
 from cryptoframe._integrations.user_files import reading
 from cryptoframe._util.files import output_path, require_writable
 from cryptoframe_engines._common.terminal import add_engine_options, open_engine
@@ -178,8 +179,6 @@ def output_file(options: Namespace, suffix: str = "") -> Path:
 
 
 def key_file(name: str) -> bytes:
-    from cryptoframe._formats.keys import MAX_FILE_BYTES  # pyca's X.509 is slow to import
-
     return small_file(name, MAX_FILE_BYTES, "a key file")
 
 

@@ -28,7 +28,7 @@ _HINTS = {
     "usage": "--usage sets that when a key is made",
     "public_key": "give its public key or certificate with --public-key",
     "allow_final_try": "check the PIN, then add allow-final-try=true to the spec",
-    "mechanism": "choose another with --hash",
+    "mechanism": "choose one with --hash or, for an RSA signature, --padding",
     "key": "name the key with --label or --id",
     "label": "`cryptoframe list keys` shows each key's label and id",
 }
@@ -103,6 +103,8 @@ def complain(options: Namespace, error: Exception) -> None:
 def message_of(error: Exception) -> str:
     if isinstance(error, cf.Error) and error.needs in _HINTS:
         return f"{error.problem}; {_HINTS[error.needs]}"
+    if isinstance(error, cf.KeyExists) and error.hint:
+        return f"{error.problem}; choose another, or rename that key"
     return str(error)
 
 

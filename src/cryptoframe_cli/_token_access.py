@@ -1,6 +1,7 @@
 """What only a PKCS#11 token has, and the library's interface therefore lacks."""
 
 import os
+from argparse import Namespace
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import quote
@@ -8,6 +9,7 @@ from urllib.parse import quote
 import cryptoframe as cf
 from cryptoframe._config.resolution import resolve
 from cryptoframe._core.deadline import deadline_of
+from cryptoframe_engines._common.terminal import ENGINE_FLAGS
 
 if TYPE_CHECKING:
     from cryptoframe_engines.pkcs11 import TokenProvider
@@ -20,8 +22,9 @@ PIN_OPTIONS = {"pin", "pin_value", "pin_source"}
 _MODULE_OPTIONS = {"module", "module_path", "module_name", "server_address"}
 
 
-def completed_uri(spec: str) -> str:
+def completed_uri(options: Namespace) -> str:
     """A key's URI has no module. If it names the default engine's token, add that one's options."""
+    spec: str = options.engine
     try:
         uri, default = resolve(spec, {}), resolve(None, {})
     except cf.Error:
@@ -32,7 +35,10 @@ def completed_uri(spec: str) -> str:
         and uri.options.get("token", "") == default.options.get("token")
     ):
         return spec
-    skipped = {*uri.options, *KEY_OPTIONS, *(PIN_OPTIONS if PIN_OPTIONS & set(uri.options) else ())}
+    skipped = {*uri.options, *KEY_OPTIONS}
+    if not PIN_OPTIONS.isdisjoint(uri.options) or getattr(options, "pin_file", None):
+        skipped |= PIN_OPTIONS
+    skipped |= {flag for flag in ENGINE_FLAGS if getattr(options, flag, None)}
     added = (
         f"{name}={quote(os.fsencode(','.join(value) if isinstance(value, list) else str(value)))}"
         for name, value in default.options.items()

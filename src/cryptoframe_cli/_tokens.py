@@ -127,7 +127,7 @@ def _unlock(options: Namespace) -> None:
     )
     new = _prompts.new_secret("the user's new PIN", options.new_pin_file, _NEW_PIN_VARIABLE)
     _call(options, admin.unlock, token, so_pin, new)
-    report_change(options, {"changed": "pin"}, "Set the user's PIN, which is not locked.")
+    report_change(options, {"changed": "pin"}, "Set the user's PIN and unlocked it.")
     _warn_if_stale(token, new)
 
 
@@ -141,12 +141,12 @@ def _warn_if_stale(token: dict[str, Any], pin: bytes) -> None:
 
 
 def _token_options(options: Namespace) -> dict[str, Any]:
-    plan = _options.resolved_engine(options)
-    if plan.kind != "pkcs11":
+    engine = _options.resolved_engine(options)
+    if engine.kind != "pkcs11":
         hint = "give --engine 'pkcs11:?module-path=MODULE', or run `cryptoframe token dev`"
-        raise cf.InvalidInput(f"{plan.name} is not a PKCS#11 token", hint=hint)
-    options.call_timeout = options.call_timeout or plan.options.get("call_timeout")
-    return dict(plan.options)
+        raise cf.InvalidInput(f"{engine.name} is not a PKCS#11 token", hint=hint)
+    options.call_timeout = options.call_timeout or engine.options.get("call_timeout")
+    return dict(engine.options)
 
 
 def _call(options: Namespace, function: Callable[..., R], *arguments: Any, **keywords: Any) -> R:

@@ -3,7 +3,10 @@
 import os
 import re
 import sys
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache
+from itertools import product
 from pathlib import Path
 
 from asn1crypto import parser
@@ -14,7 +17,18 @@ from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
 from support.programs import run
 from support.tokens import add_token, module, pkcs11_tool
 
-VALUE_OF_256_BITS = r"CKA_VALUE +\w+ / 32\b"
+
+@cache
+def recoverable(log):
+    """Return every value in pkcs11-spy's log, and whatever one of them unwraps from another."""
+    dumps = re.findall(r"(?:^ +[0-9A-F]{8}  .*\n)+", log, re.MULTILINE)
+    values = {bytes.fromhex("".join(re.findall(r"[0-9A-F]{8}  (.{48})", d))) for d in dumps}
+    found = list(values)
+    for key, blob in product((each for each in values if len(each) in (16, 24, 32)), values):
+        for unwrap in (keywrap.aes_key_unwrap, keywrap.aes_key_unwrap_with_padding):
+            with suppress(keywrap.InvalidUnwrap, ValueError):
+                found.append(unwrap(key, blob))
+    return b"|".join(found)
 
 
 def pkcs8(key):
@@ -46,19 +60,16 @@ def test_no_value_crosses_in_clear_while_a_key_is_copied_between_tokens(cryptofr
         run(sys.executable, "-m", "engines.cli", *arguments, "--engine", source, env=spy)
         return Path("log").read_text(errors="replace")
 
-    def shows(log, secret):
-        text = "".join(log.lower().split())
-        return any(secret[at : at + 8].hex() in text for at in range(len(secret) - 7))
-
+    imports = {}
     for name, parts in secrets.items():
         raw = ["--raw", "aes256"] if name == "aes" else []
-        log = spied("import", name, *raw, "--label", name, "--wrappable")
-        assert all(shows(log, part) for part in parts), "importing does show it"
-        assert name == "rsa" or re.search(VALUE_OF_256_BITS, log)
+        imports[name] = spied("import", name, *raw, "--label", name, "--wrappable")
+        assert all(part in recoverable(imports[name]) for part in parts), "importing does show it"
         log = spied("copy", "--label", name, "--to", target)
-        assert not any(shows(log, part) for part in parts)
         assert "C_UnwrapKey" in log
-        assert not re.search(VALUE_OF_256_BITS, log), "nor does the AES key that carries it"
+        assert not any(part in recoverable(log) for part in parts)
+    log = imports["aes"] + spied("wrap", "--label", "ec", "--with", "aes", "-o", "blob")
+    assert secrets["ec"][0] in recoverable(log), "a wrapping key that crossed would be noticed"
 
     for token in (softhsm, second):
         read = "--read-object", "--type", "secrkey", "--label", "aes", "-o", "read"

@@ -124,6 +124,7 @@ def test_engines_and_mechanisms_by_their_configured_names(cryptoframe, monkeypat
         ("list keys --call-timeout 0", 2, "seconds over 0"),
         ("token change-pin", 1, "not a PKCS#11 token"),
         ("unwrap blob --with a --label b", 2, "--type"),
+        ("unwrap blob --with a --label b --type p256", 2, "--public-key"),
         ("sign file", 2, "--label or --id"),
         ("", 2, "make a key and store it"),
         ("token", 2, "change-pin"),

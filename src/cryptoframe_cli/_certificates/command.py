@@ -8,6 +8,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
 import cryptoframe as cf
+from cryptoframe._formats.certificates import public_key
+from cryptoframe._formats.limits import parsing
 
 from .. import _options, _prompts
 from .._options import Commands, command
@@ -116,11 +118,11 @@ def _issue(options: Namespace) -> None:
     given = files.read_chain(options.ca_certificate) if options.ca_certificate else None
     with _signing_key(options) as (key, mechanism):
         chain = given or _stored_chain(key)
-        if chain[0].public_key() != key.public_key().as_cryptography():
+        if public_key(chain[0]) != key.public_key().as_cryptography():
             raise cf.InvalidInput(f"{options.ca_certificate} does not certify {in_words(key)}")
-        leaf = builders.issue(
-            key, mechanism, chain[0], profile, request.public_key(), _days(options)
-        )
+        with parsing(cf.InvalidInput("the request or the CA's certificate has a malformed field")):
+            public = request.public_key()
+            leaf = builders.issue(key, mechanism, chain[0], profile, public, _days(options))
     _deliver(options, key, [leaf, *(each for each in chain if each.issuer != each.subject)])
 
 
