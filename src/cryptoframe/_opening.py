@@ -69,6 +69,13 @@ class Metaslot(Engine):
         settings = _take_settings({"call_timeout": call_timeout, "on_event": on_event})
         super().__init__(_metaslot_backend(settings, {}, engines, fallback, policy))
 
+    @classmethod
+    def _from_backend(cls, backend: MetaslotBackend) -> Metaslot:
+        """A spec may give options, such as the allow list, that the constructor does not take."""
+        metaslot = cls.__new__(cls)
+        Engine.__init__(metaslot, backend)
+        return metaslot
+
     @property
     def engines(self) -> tuple[Engine, ...]:
         """The members in order, less any that has been away since the metaslot was opened."""
@@ -96,7 +103,7 @@ class _UnopenedEngine:
             factory = registry.factory_of(kind := self._resolved.kind)
             own_options = inspect.signature(factory).parameters
             settings = _take_settings(options, own_options)
-            arguments = specs.fit(self._resolved.spec, factory, options)
+            arguments = specs.factory_arguments(self._resolved.spec, factory, options)
             if ask and "ask_secret" in own_options:
                 deadline = settings.deadline
                 arguments["ask_secret"] = deadline.excluding(ask) if deadline else ask
@@ -108,14 +115,12 @@ class _UnopenedEngine:
     def _open_metaslot(self, options: dict[str, Any], ask: object) -> Metaslot:
         with self._naming_origin():
             settings = _take_settings(options)
-            arguments = specs.fit(self._resolved.spec, _metaslot_options, options)
+            arguments = specs.factory_arguments(self._resolved.spec, _metaslot_options, options)
         for_members = {"ask_secret": ask}
         if settings.restrictions.allow_weak:
             for_members["allow_weak"] = True
-        metaslot = Metaslot.__new__(Metaslot)  # its constructor does not take all these options
         backend = _metaslot_backend(settings, for_members, *_metaslot_options(**arguments))
-        Engine.__init__(metaslot, backend)
-        return metaslot
+        return Metaslot._from_backend(backend)
 
     def _construct(self, factory: Callable[[], Provider], deadline: Deadline | None) -> Provider:
         try:

@@ -145,8 +145,6 @@ class ProviderKey:
     `Any` because `Provider.check` has already settled which ones can arrive.
     """
 
-    _cryptoframe_obituary = ""  # set by the framework, once the key has been destroyed
-
     def __init__(
         self,
         spec: KeySpec,

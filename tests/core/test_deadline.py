@@ -173,3 +173,21 @@ def test_a_signal_handlers_own_exception_comes_out_as_it_is(device, call_timeout
             engine.random(1)
     finally:
         signal.signal(signal.SIGUSR1, previous)
+
+
+def test_closing_leaves_the_engine_open_until_a_late_key_is_destroyed(device, engine):
+    device.hanging.add("import")
+    with pytest.raises(cf.Timeout), engine:
+        engine.import_secret(cf.AES(256), SECRET)
+    device.resume()
+    wait_until(lambda: device.finished[-3:] == ["import", "destroy", "close"])
+
+
+def test_a_coroutine_ends_even_if_the_engine_panics(device):
+    def panic(*_):
+        raise SystemExit("a panic")
+
+    key = cf.open("slow").import_secret(cf.HMACKey(256), SECRET)
+    device.call = panic
+    with pytest.raises(cf.Error, match="a panic"):
+        asyncio.run(key.sign_async(b"m"))

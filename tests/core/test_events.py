@@ -168,3 +168,37 @@ def test_changes_to_keys_go_to_the_audit_log_without_an_observer(software, caplo
     assert "from 'old\\nline' to 'new'" in caplog.messages[4]
     assert caplog.messages[-1].endswith(": PermissionDenied")
     assert SECRET.decode() not in caplog.text
+
+
+def test_the_engine_that_a_key_leaves_hears_of_it_however_it_leaves(software):
+    events = []
+    engine = cf.open("software", on_event=events.append)
+    key = engine.generate_key(cf.AES(128), label="k", wrappable=True)
+    public, through_slot = software.import_key(rsa_key().public_key()), cf.Metaslot([engine])
+    for leave in (
+        lambda: public.wrap(key),
+        lambda: through_slot.find_key(label="k").copy_to(software),
+    ):
+        events.clear()
+        leave()
+        assert [event.label for event in events if event.operation == "wrap"] == ["k"]
+
+
+def test_a_member_hears_of_failures_and_can_refuse_a_new_key():
+    def observe(event):
+        events.append((event.operation, event.error))
+        assert event.label != "unrecorded"
+
+    events = []
+    member = cf.open("software", on_event=observe)
+    slot = cf.Metaslot([member])
+    aes, public = slot.generate_key(cf.AES(128)), slot.import_key(rsa_key().public_key())
+    for call in (
+        lambda: finish(aes.decryptor(), bytes(40)),
+        lambda: public.verify_many([(b"", b"")]),
+        lambda: slot.generate_key(cf.AES(128), label="unrecorded"),
+    ):
+        with pytest.raises(cf.Error):
+            call()
+    assert events[2:4] == [("decrypt", "DecryptionFailed"), ("verify", "InvalidSignature")]
+    assert [key.label for key in member.keys()] == [None, None]

@@ -1,6 +1,7 @@
 """The framework's rules about usage, wrapping, copying, renaming and certificates."""
 
 import datetime
+import io
 import logging
 
 import pytest
@@ -244,3 +245,41 @@ def test_explain_answers_for_a_key_that_cannot_be_used(engine):
     assert engine.explain(key, operation="verify_many")
     key.destroy()
     assert "has been destroyed" in str(engine.explain(key))
+
+
+def test_a_weak_key_does_not_come_in_by_unwrapping_or_copying(software):
+    weak = software.import_key(rsa_key(1024), wrappable=True)
+    blob = software.import_secret(cf.AES(256), SECRET).wrap(weak)
+    with cf.open("software") as strict:
+        unwrapping = strict.import_secret(cf.AES(256), SECRET)
+        for call in (lambda: unwrapping.unwrap(blob, weak.spec), lambda: weak.copy_to(strict)):
+            with pytest.raises(cf.Unsupported, match="allow_weak"):
+                call()
+
+
+def test_copying_keeps_to_both_engines_lists(software):
+    slot = cf.open("metaslot:engines=software;deny-mechanisms=oaep")
+    with pytest.raises(cf.Unsupported, match="lists oaep"):
+        slot.generate_key(cf.AES(128), wrappable=True).copy_to(software)
+    with pytest.raises(cf.Unsupported, match="lists import"):
+        software.generate_key(P256, wrappable=True).copy_to(
+            cf.open("software:deny-mechanisms=import")
+        )
+
+
+def test_a_wrappable_key_is_not_copied_off_a_token_into_memory(token, software):
+    with pytest.raises(cf.PermissionDenied, match="would be in clear"):
+        token.generate_key(P256, wrappable=True).copy_to(software)
+    assert software.keys() == []
+
+
+def test_secret_keys_are_compared_by_an_operation_that_both_may_do(software):
+    other = cf.open("software:deny-mechanisms=gcm")
+    software.generate_key(cf.AES(128), label="k", extractable=True).copy_to(other)
+    assert len(cf.Metaslot([software, other]).keys()) == 1
+
+
+def test_a_file_is_not_encrypted_to_a_key_that_may_only_verify(software):
+    public = software.import_key(software.generate_key(P256).public_key(), usage={"sign"})
+    with pytest.raises(cf.PermissionDenied):
+        cf.encrypt_file(public, io.BytesIO(), io.BytesIO())

@@ -1,5 +1,6 @@
 """A member that hangs."""
 
+import asyncio
 import hmac
 import os
 import signal
@@ -121,3 +122,16 @@ def test_a_real_replica_that_is_stopped_and_continued_fails_no_request(remotes, 
                 wait_until(lambda before=before: sum(served(first).values()) > before + 20)
         wait_until(lambda: threading.active_count() <= threads)
     print(f"the slowest request took {slowest[0]:.2f} s")
+
+
+def test_coroutines_do_not_queue_behind_a_member_that_hangs(a):
+    slot = cf.Metaslot(["a"], call_timeout=BRIEF)
+    key = slot.import_secret(cf.HMACKey(256), SECRET)
+    a.hanging.add("sign")
+
+    async def crowd():
+        calls = (key.sign_async(b"m") for _ in range(30))
+        return await asyncio.gather(*calls, return_exceptions=True)
+
+    assert {type(each) for each in asyncio.run(crowd())} == {cf.Timeout}
+    assert sum(row["errors"] for row in slot.stats()) < 15

@@ -89,8 +89,10 @@ def parse(text: str) -> Spec:
     return Spec(name, options, _after_secret(options), frozenset(ignorable), frozenset(inner_names))
 
 
-def fit(spec: Spec, factory: Callable[..., Any], options: dict[str, Any]) -> dict[str, Any]:
-    """Return the factory's arguments: refuse unknown options, and convert text to their types."""
+def factory_arguments(
+    spec: Spec, factory: Callable[..., Any], options: dict[str, Any]
+) -> dict[str, Any]:
+    """Refuse unknown options, and give text the type of each parameter's default."""
     parameters = inspect.signature(factory).parameters
     known = [*(each for each in parameters if each not in CALLBACKS), *COMMON_OPTIONS]
     if spec.names_in_values.intersection(known):

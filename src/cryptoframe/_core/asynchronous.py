@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 from .._algorithms.values import Mechanism
-from .._errors import Timeout
+from .._errors import Error, Timeout
 from .._util.fork import reset_after_fork
 from .._util.threads import ThreadPool
 from .bulk import BulkRoute
@@ -86,11 +86,13 @@ class _Queue(Generic[Item, R]):
             return
         current_call.set(first := batch[0].call)
         results: list[Any] = [None] * len(batch)
-        failure = None
+        failure: Exception | None = None
         try:
             results = self._run([waiter.item for waiter in batch])
         except Exception as error:
             failure = error
+        except BaseException as error:  # such as a panic in pyca; the coroutines must still end
+            failure = Error(f"the engine failed: {type(error).__name__}: {error}")
         for (_, future, call), result in zip(batch, results, strict=True):
             if call and first:
                 call.served_like(first)

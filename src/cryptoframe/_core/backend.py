@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, Generic, TypeVar, TypeVarTuple
 
 from .._algorithms import family_of
-from .._algorithms.values import Mechanism
+from .._algorithms.values import KeySpec, Mechanism
 from .._errors import (
     Closed,
     DecryptionFailed,
@@ -27,7 +27,14 @@ from .asynchronous import AsyncCalls
 from .deadline import Deadline
 from .events import Observer
 from .key_state import KeyState, KeyTemplate, Material
-from .operations import AnyOperation, Operation, choose_mechanism, describe, key_request
+from .operations import (
+    AnyOperation,
+    Operation,
+    choose_mechanism,
+    creation_request,
+    describe,
+    key_request,
+)
 from .restrictions import Restrictions
 from .routes import Explanation, Hops, Route
 from .statistics import Statistics
@@ -51,7 +58,7 @@ class Backend(ABC, Generic[K]):
 
     holds_keys: bool
     stores_keys: bool
-    states_where_keys_live = True
+    declares_holds_keys = True
     """False for a provider that left `holds_keys` at its default."""
 
     def __init__(self, name: str, settings: Settings, concurrency: int) -> None:
@@ -136,9 +143,9 @@ class Backend(ABC, Generic[K]):
     @abstractmethod
     def uri(self, key: K) -> str | None: ...
 
-    def locate(self, key: K) -> tuple[Backend[Any], KeyState]:
-        """Return the backend of a single provider that has the key, and its state there."""
-        return self, key
+    def engine_of(self, key: K) -> str:
+        """Return the name of the engine that has the key: for a metaslot, a member's."""
+        return self.name
 
     # Certificates, in DER
 
@@ -178,6 +185,11 @@ class Backend(ABC, Generic[K]):
                 hint="use a token, software:dir=PATH or persistent=False",
                 needs="store",
             )
+
+    def require_allowed(self, operation: str, spec: KeySpec) -> None:
+        """Apply the restrictions on making such a key, without asking the provider."""
+        request = creation_request(operation, spec)
+        self.call(describe(request), self.restrictions.check, request)
 
     def check(self, request: Request) -> None:
         """Raise `Unsupported` unless the request is accepted."""

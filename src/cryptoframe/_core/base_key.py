@@ -104,17 +104,18 @@ class Key:
     def copy_to(self, engine: KeyOwner) -> Self:
         """Give another engine this key, with its names, usage and certificates.
 
-        It must be wrappable. Between two engines that hold keys, it is never in clear on the host.
+        It must be wrappable, or extractable if it is to leave a token for this process's memory.
+        Between two tokens it is never in clear on the host.
         """
         self._require_usable()
         if not isinstance(engine, KeyOwner):
             raise TypeError(f"engine must be Engine, not {type(engine).__name__}")
         target = engine._backend
-        note(engine=self._backend.locate(self._key)[0].name, audit=f"to {target.name}")
+        note(engine=self._backend.engine_of(self._key), audit=f"to {target.name}")
         with Call(target.observer, target.name, "import", self._key).running() as arrival:
             arrival.audit = f"from {self._backend.name}"
             made = key_transfer.copy(self._backend, self._key, target, public_only=self._is_public)
-            note(engine=target.locate(made)[0].name, algorithm=None, fallback_reason=None)
+            note(engine=target.engine_of(made), algorithm=None, fallback_reason=None)
             copy: Self = engine._new_key(made)
         note(undo=arrival.undo)
         return copy
@@ -122,7 +123,7 @@ class Key:
     @audited("rename")
     def rename(self, label: str) -> None:
         """Change the label, of both halves of a pair. The id stays."""
-        self._require_whole("rename")
+        self._require_not_public_half("rename")
         note(audit=f"from {self.label!r} to {as_label(of_type(label, str, 'label'))!r}")
         # Another process, or an interrupt, may have left this object with a label that is stale.
         if label != self.label or not self._backend.find(label, self.id):
@@ -131,7 +132,7 @@ class Key:
     @audited("destroy")
     def destroy(self) -> None:
         """Remove the key for good, with its public half and its certificates."""
-        self._require_whole("destroy")
+        self._require_not_public_half("destroy")
         self._backend.destroy(self._key)
 
     def certificates(self) -> list[Certificate]:
@@ -179,7 +180,7 @@ class Key:
         self._backend.require_open()
         self._key.require_undestroyed()
 
-    def _require_whole(self, method: str) -> None:
+    def _require_not_public_half(self, method: str) -> None:
         self._require_usable()
         if self._pair:
             raise InvalidInput(

@@ -9,7 +9,7 @@ import math
 import threading
 from collections.abc import Callable
 from functools import partial
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any, TypeVar
 
 from .._errors import InvalidInput, Timeout
@@ -21,6 +21,7 @@ from .aes_modes import close_cipher
 R = TypeVar("R")
 
 MAX_STUCK_CALLS = 32
+_POLL_SECONDS = 0.05
 _MAX_CALLERS = 4096
 _MAX_SECONDS = 1_000_000
 
@@ -60,6 +61,11 @@ class Deadline:
     def stuck_calls(self) -> int:
         self._abandoned -= {task for task in self._abandoned.copy() if task.finished}
         return len(self._abandoned)
+
+    def wait_for_discards(self) -> None:
+        """Wait until each abandoned call that may leave something behind has been cleaned up."""
+        while any(task.discards and not task.finished for task in self._abandoned.copy()):
+            sleep(_POLL_SECONDS)
 
     def timeout(self) -> Timeout:
         return Timeout(f"there was no answer within the call_timeout of {self.seconds:g} s")

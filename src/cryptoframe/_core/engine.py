@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypedDict, Unpack, overload
 
 from .._algorithms import family_of, spec_of
@@ -29,7 +30,7 @@ from ..provider import Prediction
 from . import questions
 from .backend import AnyBackend
 from .base_key import Key, KeyOwner
-from .events import Call, audited, note, observed_type, reported
+from .events import Call, audited, note, observed_type
 from .key_state import KeyState, KeyTemplate, Material
 from .key_transfer import destroyed_on_error
 from .keys import PrivateKey, PublicKey, SecretKey
@@ -37,7 +38,8 @@ from .routes import Explanation, Route
 from .statistics import StatsRow
 
 if TYPE_CHECKING:
-    from typing_extensions import Buffer
+    from contextlib import AbstractContextManager, nullcontext
+from typing_extensions import Buffer
 
 
 class _KeyArguments(TypedDict, total=False):
@@ -65,8 +67,6 @@ class Engine(KeyOwner):
         self._key_objects: weakref.WeakValueDictionary[int, Key] = weakref.WeakValueDictionary()
         self._digest_routes: dict[str, Route[bytes, bytes, str]] = {}
         self._random_route: Route[bytes, int] | None = None
-        if backend.observer:
-            self.__class__ = observed_type(type(self))
 
     @property
     def name(self) -> str:
@@ -155,8 +155,17 @@ class Engine(KeyOwner):
         usage: Iterable[str] | None = None,
     ) -> Any:
         """Return a new `PrivateKey` or, for AES and HMAC, a new `SecretKey`."""
-        options = label, id, persistent, extractable, wrappable, usage
-        return self._create(KeyTemplate.from_arguments(of_type(spec, KeySpec, "spec"), *options))
+        return self._create(
+            KeyTemplate.from_arguments(
+                spec,
+                label=label,
+                id=id,
+                persistent=persistent,
+                extractable=extractable,
+                wrappable=wrappable,
+                usage=usage,
+            )
+        )
 
     @audited("import")
     def import_key(
@@ -188,8 +197,18 @@ class Engine(KeyOwner):
             material, chain = keys.load_with_chain(data, as_password(password))
         else:
             material, chain = keys.load(data, as_password(password)), []
-        options = label, id, persistent, extractable, wrappable, usage
-        key = self._create(KeyTemplate.from_arguments(spec_of(material), *options), material)
+        key = self._create(
+            KeyTemplate.from_arguments(
+                spec_of(material),
+                label=label,
+                id=id,
+                persistent=persistent,
+                extractable=extractable,
+                wrappable=wrappable,
+                usage=usage,
+            ),
+            material,
+        )
         if chain:
             with destroyed_on_error(self._backend, key._key):
                 key._store_chain(chain)
@@ -214,8 +233,18 @@ class Engine(KeyOwner):
             raise InvalidInput(f"{spec} is not a secret key: AES or HMACKey")
         if 8 * len(value) != spec.bits:
             raise InvalidInput(f"{spec} takes {spec.bits // 8} bytes, not {len(value)}")
-        options = label, id, persistent, extractable, wrappable, usage
-        key: SecretKey = self._create(KeyTemplate.from_arguments(spec, *options), value)
+        key: SecretKey = self._create(
+            KeyTemplate.from_arguments(
+                spec,
+                label=label,
+                id=id,
+                persistent=persistent,
+                extractable=extractable,
+                wrappable=wrappable,
+                usage=usage,
+            ),
+            value,
+        )
         return key
 
     def find_key(self, *, label: str | None = None, id: Buffer | None = None) -> Any:
@@ -250,22 +279,22 @@ class Engine(KeyOwner):
         """Return the X.509 certificates that the engine stores, each once, in DER and unchecked."""
         return list(dict.fromkeys(self._backend.certificates()))
 
-    @reported("digest")
     def digest(self, data: Buffer, hash: str) -> bytes:
         """Return the digest, computed by the engine itself."""
-        self._backend.require_open()
-        if (route := self._digest_routes.get(one_of(hash, HASHES, "hash"))) is None:
-            route = self._digest_routes[hash] = self._backend.digest_route(hash)
-        return route.run(as_bytes(data, "data", MAX_CALL_BYTES), hash)
+        with self._reporting("digest"):
+            self._backend.require_open()
+            if (route := self._digest_routes.get(one_of(hash, HASHES, "hash"))) is None:
+                route = self._digest_routes[hash] = self._backend.digest_route(hash)
+            return route.run(as_bytes(data, "data", MAX_CALL_BYTES), hash)
 
-    @reported("random")
     def random(self, n: int) -> bytes:
         """Return `n` bytes from the engine's own generator."""
-        self._backend.require_open()
-        if not 0 <= of_type(n, int, "n") <= MAX_CALL_BYTES:
-            raise InvalidInput(f"random gives 0 to {MAX_CALL_BYTES:,} bytes, not {n:,}")
-        self._random_route = self._random_route or self._backend.random_route()
-        return self._random_route.run(n)
+        with self._reporting("random"):
+            self._backend.require_open()
+            if not 0 <= of_type(n, int, "n") <= MAX_CALL_BYTES:
+                raise InvalidInput(f"random gives 0 to {MAX_CALL_BYTES:,} bytes, not {n:,}")
+            self._random_route = self._random_route or self._backend.random_route()
+            return self._random_route.run(n)
 
     def stats(self) -> list[StatsRow]:
         """Return this process's calls, by operation and algorithm. `count` includes `errors`."""
@@ -290,6 +319,9 @@ class Engine(KeyOwner):
 
     def _begin(self, operation: str) -> Call:
         return Call(self._observer, self.name, operation, None)
+
+    def _reporting(self, operation: str) -> AbstractContextManager[object]:
+        return self._begin(operation).running() if self._observer else nullcontext()
 
     def _create(self, template: KeyTemplate, material: Material | None = None) -> Any:
         note(key=template)

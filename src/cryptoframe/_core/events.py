@@ -152,7 +152,7 @@ def audited(operation: str) -> Callable[[F], F]:
 
 
 def observed_type(kind: type[T]) -> type[T]:
-    """Return the subclass, for engines with `on_event`, in which the marked methods do report."""
+    """Return the class of key that an engine with `on_event` uses: its marked methods report."""
     if kind in _OBSERVED_TYPES:
         return _OBSERVED_TYPES[kind]
     methods = {

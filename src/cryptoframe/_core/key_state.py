@@ -36,10 +36,13 @@ class KeyTemplate:
     named: bool = False
     """Whether the caller gave a label or an id, and so may look for the key again."""
     listed: bool = True
+    beside: KeyState | None = None
+    """A key of the same engine that this one must be able to wrap, or be wrapped by."""
 
     @staticmethod
     def from_arguments(
         spec: KeySpec,
+        *,
         label: str | None,
         id: Buffer | None,
         persistent: bool,
@@ -47,6 +50,7 @@ class KeyTemplate:
         wrappable: bool,
         usage: Iterable[str] | None,
     ) -> KeyTemplate:
+        of_type(spec, KeySpec, "spec")
         options = KeyOptions(
             label=as_label(label),
             id=os.urandom(_ID_BYTES) if id is None else as_bytes(id, "id", MAX_NAME_BYTES),

@@ -27,7 +27,7 @@ from .key_state import KeyState, KeyTemplate, Material
 
 _TRANSPORT_PAIR, _TRANSPORT_SECRET = RSA(3072), AES(256)
 
-KeyMatcher = Callable[[AnyBackend, KeyState], bool]
+_Probe = Callable[[AnyBackend, KeyState], bytes]
 
 
 def wrap(
@@ -61,56 +61,77 @@ def copy(source: AnyBackend, key: KeyState, target: AnyBackend, *, public_only: 
     options = replace(key.options, id=key.options.id or os.urandom(16))
     template = KeyTemplate(key.spec, options, named=True)
     target.require_storage(template)
+    target.require_allowed("import", key.spec)
     chain = source.chain(key)
     if public_only:
         made: KeyState = target.create(template, key.public)
     elif options.extractable and not (source.holds_keys and target.holds_keys):
         made = target.create(template, source.export(key))
+    elif source.holds_keys and not target.holds_keys:
+        raise PermissionDenied(
+            f"{key} would be in clear on {target.name}",
+            hint="only a key that was made with extractable=True can be copied off a token",
+            needs="extractable",
+        )
     else:
         key.require_wrappable()
-        source.check(ops.key_request(ops.WRAP, _TRANSPORT_SECRET, None))
-        made = _transport(*source.locate(key), target, template)
+        made = _transport(source, key, target, template)
     with destroyed_on_error(target, made):
-        is_same = secret_matcher(source, key) if key.family.secret else None
-        if is_same and not is_same(target, made):
+        if key.family.secret and SecretComparison(source, key).matches(target, made) is False:
             raise Error(f"{target.name} did not keep {key} as it was given")
         if chain:
             target.set_chain(made, chain)
     return made
 
 
-def secret_matcher(backend: AnyBackend, key: KeyState) -> KeyMatcher | None:
-    """Return a test of whether another secret key has this one's value, by using each once.
+class SecretComparison:
+    """Tests whether other secret keys have this one's value, by using both on the same data."""
 
-    If this key may do nothing that shows its value, there is no such test.
-    """
-    data, block = os.urandom(BLOCK_BYTES), os.urandom(BLOCK_BYTES)
-    gcm, cbc = GCM(nonce=block[:GCM_NONCE_BYTES]), CBC(block, padding=False)
-    uses = [(ops.ENCRYPT, gcm), (ops.ENCRYPT, cbc), (ops.DECRYPT, cbc), (ops.DECRYPT, CTR(block))]
-    probes: list[Callable[[AnyBackend, KeyState], bytes]] = [
-        *(partial(_run, operation, mechanism, data) for operation, mechanism in uses),
-        partial(_run, ops.SIGN, None, data),
-        partial(_wrap_value, data),
-    ]
+    def __init__(self, backend: AnyBackend, key: KeyState) -> None:
+        self._backend, self._key = backend, key
+        data, block = os.urandom(BLOCK_BYTES), os.urandom(BLOCK_BYTES)
+        gcm, cbc, ctr = GCM(nonce=block[:GCM_NONCE_BYTES]), CBC(block, padding=False), CTR(block)
+        uses = [(ops.ENCRYPT, gcm), (ops.ENCRYPT, cbc), (ops.DECRYPT, cbc), (ops.DECRYPT, ctr)]
+        self._probes: list[_Probe] = [
+            *(partial(_run, operation, mechanism, data) for operation, mechanism in uses),
+            partial(_run, ops.SIGN, None, data),
+            partial(_wrap_value, data),
+        ]
+        self._outputs: dict[_Probe, bytes | None] = {}
+        # One output is taken now, in case this key's engine is away when it is compared.
+        any(map(self._own_output, self._probes))
 
-    def output(backend: AnyBackend, key: KeyState) -> bytes | None:
-        with suppress(Unsupported, PermissionDenied):
-            return probe(backend, key)
+    def matches(self, backend: AnyBackend, other: KeyState) -> bool | None:
+        """Return None if there is no operation that both keys may do."""
+        if other.spec != self._key.spec:
+            return False
+        for probe in self._probes:
+            if (own := self._own_output(probe)) and (theirs := _output(probe, backend, other)):
+                return own == theirs
         return None
 
-    for probe in probes:  # noqa: B007
-        if expected := output(backend, key):
-            break
-    else:
-        return None
-    return lambda backend, other: other.spec == key.spec and output(backend, other) == expected
+    def _own_output(self, probe: _Probe) -> bytes | None:
+        if probe not in self._outputs:
+            self._outputs[probe] = _output(probe, self._backend, self._key)
+        return self._outputs[probe]
+
+
+def _output(probe: _Probe, backend: AnyBackend, key: KeyState) -> bytes | None:
+    with suppress(Unsupported, PermissionDenied):
+        return probe(backend, key)
+    return None
 
 
 @contextmanager
 def temporary_key(
-    backend: AnyBackend, spec: KeySpec, material: Material | None = None, **options: Any
+    backend: AnyBackend,
+    spec: KeySpec,
+    material: Material | None = None,
+    *,
+    beside: KeyState | None = None,
+    **options: Any,
 ) -> Iterator[KeyState]:
-    key = backend.create(KeyTemplate.unlisted(spec, **options), material)
+    key = backend.create(replace(KeyTemplate.unlisted(spec, **options), beside=beside), material)
     try:
         yield key
     finally:
@@ -139,7 +160,7 @@ def _transport(
     with ExitStack() as stack:
         receiver = stack.enter_context(temporary_key(target, _TRANSPORT_PAIR, usage=unwraps))
         sender = stack.enter_context(
-            temporary_key(source, _TRANSPORT_PAIR, receiver.public, usage=unwraps)
+            temporary_key(source, _TRANSPORT_PAIR, receiver.public, beside=key, usage=unwraps)
         )
         oaep = _usable((source, ops.WRAP, sender), (target, ops.UNWRAP, receiver))
 
@@ -150,7 +171,9 @@ def _transport(
         if key.family.secret:
             return send(key, template)
         wrapping = stack.enter_context(
-            temporary_key(source, _TRANSPORT_SECRET, wrappable=True, usage=frozenset({"wrap"}))
+            temporary_key(
+                source, _TRANSPORT_SECRET, beside=key, wrappable=True, usage=frozenset({"wrap"})
+            )
         )
         blob = wrap(source, wrapping, key)
         unwrapping = send(wrapping, KeyTemplate.unlisted(_TRANSPORT_SECRET, usage=unwraps))
@@ -178,7 +201,7 @@ def _halves_match(backend: AnyBackend, key: KeyState) -> bool:
             ciphertext = _run(ops.ENCRYPT, oaep, data, backend, key)
             return _run(ops.DECRYPT, oaep, ciphertext, backend, key) == data
         oaep = _usable((backend, ops.UNWRAP, key), (backend, ops.WRAP, key))
-        with temporary_key(backend, _TRANSPORT_SECRET, wrappable=True) as secret_key:
+        with temporary_key(backend, _TRANSPORT_SECRET, beside=key, wrappable=True) as secret_key:
             blob = wrap(backend, key, secret_key, oaep)
         wrapped = ops.WrappedKey(blob, KeyTemplate.unlisted(_TRANSPORT_SECRET), None)
         _discard(backend, unwrap(backend, key, wrapped, oaep))
@@ -218,7 +241,7 @@ def _run(
 
 def _wrap_value(value: bytes, backend: AnyBackend, key: KeyState) -> bytes:
     backend.route(ops.WRAP, key, None)
-    with temporary_key(backend, AES(8 * len(value)), value, extractable=True) as known:
+    with temporary_key(backend, AES(8 * len(value)), value, beside=key, extractable=True) as known:
         return wrap(backend, key, known)
 
 

@@ -84,8 +84,15 @@ class PrivateKey(Signer, Decrypter):
         usage: Iterable[str] | None = None,
     ) -> SecretKey:
         """Return the secret key in a blob from `PublicKey.wrap`, or raise `DecryptionFailed`."""
-        options = label, id, persistent, extractable, wrappable, usage
-        template = KeyTemplate.from_arguments(of_type(spec, KeySpec, "spec"), *options)
+        template = KeyTemplate.from_arguments(
+            spec,
+            label=label,
+            id=id,
+            persistent=persistent,
+            extractable=extractable,
+            wrappable=wrappable,
+            usage=usage,
+        )
         key: SecretKey = _unwrap(self, blob, template, None, mechanism)
         return key
 
@@ -169,8 +176,9 @@ class PublicKey(Verifier, Encrypter):
             return key_transfer.wrap(self._backend, self._key, key._key, mechanism)
         ops.choose_mechanism("wrap", self.spec, mechanism)
         self._key.require_usage("wrap")
-        with key_transfer.temporary_key(key._backend, self.spec, self._pyca()) as here:
-            return key_transfer.wrap(key._backend, here, key._key, mechanism)
+        here = key_transfer.temporary_key(key._backend, self.spec, self._pyca(), beside=key._key)
+        with key._begin("wrap").running(), here as wrapping:  # the key's own engine must hear of it
+            return key_transfer.wrap(key._backend, wrapping, key._key, mechanism)
 
     def as_cryptography(self) -> Any:
         """Return pyca's own public key, which works on the host and outlives the engine."""
@@ -235,8 +243,15 @@ class SecretKey(Signer, Verifier, Encrypter, Decrypter):
         A token cannot always work out a private key's public half, so give `public_key`. The key is
         then confirmed to be its other half. A blob that does not unwrap is `DecryptionFailed`.
         """
-        options = label, id, persistent, extractable, wrappable, usage
-        template = KeyTemplate.from_arguments(of_type(spec, KeySpec, "spec"), *options)
+        template = KeyTemplate.from_arguments(
+            spec,
+            label=label,
+            id=id,
+            persistent=persistent,
+            extractable=extractable,
+            wrappable=wrappable,
+            usage=usage,
+        )
         if public_key is not None:
             public_key = _as_public_key(public_key, "public_key", "public_key", spec)
         return _unwrap(self, blob, template, public_key, None)
@@ -248,7 +263,8 @@ class SecretKey(Signer, Verifier, Encrypter, Decrypter):
         with self._begin(operation.name).running(report_success=False) as call:
             route = self._route(operation, mechanism)
             stream: Stream = route.run(route.mechanism_for(mechanism))
-            stream._belong_to(self._backend, self._key, call)
+            stream._belong_to(self._backend, self._key)
+            stream._report_to(call)
             return stream
 
 

@@ -55,7 +55,7 @@ class ProviderBackend(Backend[ProviderKeyState]):
         super().__init__(name, settings, _positive(provider.concurrency) or host_cpus())
         self.provider = provider
         self.holds_keys, self.stores_keys = provider.holds_keys, provider.stores_keys
-        self.states_where_keys_live = _states_holds_keys(provider)
+        self.declares_holds_keys = _declares_holds_keys(provider)
         self._batch_size = _positive(provider.batch_size) or 1
         self._is_version_1 = _positive(provider.interface_version) < 2
         self._counters = _Counters(name, self.statistics, self.restrictions)
@@ -103,6 +103,7 @@ class ProviderBackend(Backend[ProviderKeyState]):
 
         def unwrap(wrapped: WrappedKey, mechanism: Mechanism | None) -> KeyState:
             self._require_template(wrapped.template)
+            self.call("unwrap", self.restrictions.check_key_strength, wrapped.template.spec)
             return self._keep(route.run(wrapped, mechanism), wrapped.template)
 
         return WrappedRoute(route, unwrap)
@@ -205,9 +206,15 @@ class ProviderBackend(Backend[ProviderKeyState]):
 
     def _release(self) -> None:
         try:
-            close = self._unclosed.pop().close  # atomic: of several threads, one gets it
+            provider = self._unclosed.pop()  # atomic: of several threads, one gets it
         except IndexError:
             return
+
+        def close() -> None:
+            if self.deadline:  # a key that is being made late must be destroyed first
+                self.deadline.wait_for_discards()
+            provider.close()
+
         try:
             # It has its own deadline, so that it is tried however many calls are stuck.
             Deadline(self.deadline.seconds).call(close) if self.deadline else close()
@@ -307,6 +314,6 @@ def _positive(stated: object) -> int:
     return stated if type(stated) is int and stated > 0 else 0
 
 
-def _states_holds_keys(provider: Provider) -> bool:
+def _declares_holds_keys(provider: Provider) -> bool:
     owners = (provider, *(kind for kind in type(provider).__mro__ if kind is not Provider))
     return any("holds_keys" in getattr(owner, "__dict__", ()) for owner in owners)

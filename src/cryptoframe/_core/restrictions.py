@@ -23,10 +23,14 @@ class Restrictions:
     denied: tuple[Entry, ...] = ()
 
     def check(self, request: Request) -> None:
-        if not self.allow_weak and (weakness := _weakness(request)):
-            hint = "it needs an engine opened with allow_weak=True"
-            raise Unsupported(weakness, hint=hint, needs="allow_weak")
+        if request.key is None:  # a small key that is already on a token may be used
+            self.check_key_strength(request.spec)
+        if request.mechanism:
+            self._refuse_weakness(request.mechanism._weakness(request.operation))
         self.check_lists(request)
+
+    def check_key_strength(self, spec: KeySpec) -> None:
+        self._refuse_weakness(family_of(spec).weakness(spec))
 
     def check_lists(self, request: Request) -> None:
         if self.allowed is None and not self.denied:
@@ -44,6 +48,11 @@ class Restrictions:
 
     def check_words(self, *words: str) -> None:
         self._check({*words}, {*words})
+
+    def _refuse_weakness(self, weakness: str | None) -> None:
+        if weakness and not self.allow_weak:
+            hint = "it needs an engine opened with allow_weak=True"
+            raise Unsupported(weakness, hint=hint, needs="allow_weak")
 
     def _check(self, certain: set[str], possible: set[str]) -> None:
         for entry in self.denied:
@@ -82,7 +91,8 @@ def _parse_entry(option: str, item: object) -> Entry:
             )
     if any(len(entry & category) > 1 for category in (*categories, entry - known)):
         raise InvalidInput(
-            f"{option}: no request is all of {item!r}", hint="list them apart, with commas"
+            f"{option}: the words of {item!r} cannot be in one entry",
+            hint="list them apart, with commas",
         )
     return entry
 
@@ -102,14 +112,6 @@ def _is_algorithm(word: str) -> bool:
     with suppress(InvalidInput):
         return word in _algorithm_names(spec_named(word))
     return False
-
-
-def _weakness(request: Request) -> str | None:
-    # A small key that is already on a token may be used; a new one may not be brought in.
-    weak_key = None if request.key else family_of(request.spec).weakness(request.spec)
-    return weak_key or (
-        request.mechanism._weakness(request.operation) if request.mechanism else None
-    )
 
 
 def _uses(spec: KeySpec) -> Iterator[tuple[str, Mechanism | None]]:

@@ -31,7 +31,7 @@ class Stream:
     """
 
     _cipher: ProviderStream | None = None
-    _call: Call | None = None
+    _calls: tuple[Call, ...] = ()
 
     def __init__(self, cipher: ProviderStream, endpoint: Endpoint) -> None:
         assert endpoint.key
@@ -96,17 +96,21 @@ class Stream:
     def __reduce__(self) -> NoReturn:
         raise TypeError("a stream cannot be pickled or copied")
 
-    def _belong_to(self, backend: AnyBackend, key: KeyState, call: Call) -> None:
+    def _belong_to(self, backend: AnyBackend, key: KeyState) -> None:
         """Tie the stream to the application's engine and key, which may be a metaslot's."""
-        self._backend, self._key, self._call = backend, key, call if call.observer else None
+        self._backend, self._key = backend, key
+
+    def _report_to(self, call: Call) -> None:
+        if call.observer:
+            self._calls += (call,)
 
     def _end(self, error: BaseException | None) -> None:
         cipher, self._cipher = self._cipher, None
         if cipher is not None:
             self._endpoint.counter.add(self._seconds, errors=error is not None)
             close_cipher(cipher)
-            if self._call:
-                self._call.report(error)
+            for call in self._calls:
+                call.report(error)
 
     def _failed(self, error: BaseException) -> BaseException:
         """End the stream, even after an interrupt: whether the data went in is unknown."""

@@ -101,8 +101,10 @@ def _share_secret(public: PublicKey) -> tuple[bytes, bytes]:
     """Return a new secret, and what the private key needs to recover it."""
     family = public._key.family
     is_kem = "decapsulate" in family.operations
+    operation = "decapsulate" if is_kem else "exchange"
+    public._key.require_usage(operation)
     if public._pair:
-        public._pair._route(ops.BY_METHOD["decapsulate" if is_kem else "exchange"])
+        public._pair._route(ops.BY_METHOD[operation])
     if is_kem:
         return public.encapsulate()
     secret, ephemeral = family.ephemeral_exchange(public.as_cryptography())

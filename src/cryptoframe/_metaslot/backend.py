@@ -13,7 +13,9 @@ from .._algorithms import family_of
 from .._algorithms.pyca_adapter import is_public_key
 from .._algorithms.values import Mechanism
 from .._core import operations as ops
+from .._core.asynchronous import AsyncCalls
 from .._core.backend import AnyBackend, Backend, Settings
+from .._core.deadline import Deadline
 from .._core.engine import Engine
 from .._core.events import note
 from .._core.key_state import KeyState, KeyTemplate, Material
@@ -54,6 +56,9 @@ class MetaslotBackend(Backend[ReplicatedKey]):
             Settings(restrictions, None, settings.observer),
             sum(member.concurrency for member in members.all),
         )
+        if settings.deadline:  # a coroutine may wait for as long as trying every member would take
+            in_all = Deadline(settings.deadline.seconds * len(members.all))
+            self.async_calls = AsyncCalls(self.name, self.workers, in_all)
 
     # Operations
 
@@ -70,7 +75,10 @@ class MetaslotBackend(Backend[ReplicatedKey]):
         member_route = partial(member_routes.key_route, operation, key, mechanism)
         candidates = self.members.all
         if makes_key := operation.name == "unwrap":
-            member_route, candidates = partial(self._unwrapping_route, member_route), self._keepers
+            member_route, candidates = (
+                partial(self._unwrapping_route, member_route),
+                self._private_key_members,
+            )
         return self._resolve(
             RoutingRequest(
                 action=ops.describe(request),
@@ -115,8 +123,8 @@ class MetaslotBackend(Backend[ReplicatedKey]):
         is_public = family_of(request.spec).is_public(request.operation)
         question = RoutingRequest(
             action=ops.describe(request),
-            candidates=self.members.all if is_public else self._keepers,
-            member_route=partial(_Answer, request),
+            candidates=self.members.all if is_public else self._private_key_members,
+            member_route=partial(_ExplainOnlyRoute, request),
             cost_name=_cost_name(request),
         )
         return self._resolve(question, quietly=True).explain()
@@ -127,14 +135,20 @@ class MetaslotBackend(Backend[ReplicatedKey]):
         name = "generate" if material is None else "import"
         self._require_template(template)
         self.require(ops.creation_request(name, template.spec))
+        if self.holds_keys and isinstance(other := template.beside, ReplicatedKey):
+            key = other.home.create(replace(template, beside=other.first), material)
+            return self._adopt({other.home: key}, template)
+        template = replace(template, beside=None)
         if material is None and not self.holds_keys:
             # Its material is taken out and imported, so that it can be copied to the other members.
             with suppress(Unsupported, PermissionDenied):
                 scratch = KeyTemplate.unlisted(template.spec, extractable=True)
                 made = self._create_on_first(self.members.all, scratch, None, log=False)
-                return self.create(template, _take_out(*made))
+                return self.create(template, _export_and_destroy(*made))
         must_stay = self.holds_keys and not is_public_key(material)
-        members = self._able_to_keep(self._keepers if must_stay else self.members.all, template)
+        members = self._able_to_keep(
+            self._private_key_members if must_stay else self.members.all, template
+        )
         log = must_stay or material is None
         first, key = self._create_on_first(members, template, material, log=log)
         replicas = {first: key}
@@ -183,8 +197,8 @@ class MetaslotBackend(Backend[ReplicatedKey]):
     def uri(self, key: ReplicatedKey) -> str | None:
         return key.home.ask(lambda backend: backend.uri(key.first))
 
-    def locate(self, key: ReplicatedKey) -> tuple[AnyBackend, KeyState]:
-        return key.home.backend.locate(key.first)
+    def engine_of(self, key: ReplicatedKey) -> str:
+        return key.home.name
 
     def chain(self, key: ReplicatedKey) -> list[bytes]:
         # A replica that is answering comes first.
@@ -212,7 +226,7 @@ class MetaslotBackend(Backend[ReplicatedKey]):
             self.members.close()
 
     @property
-    def _keepers(self) -> list[Member]:
+    def _private_key_members(self) -> list[Member]:
         """The members on which a private or secret key may be made."""
         return self.members.holders or self.members.all
 
@@ -253,7 +267,7 @@ class MetaslotBackend(Backend[ReplicatedKey]):
             if reason and log:
                 self.members.log_fallback(action, member, reason)
             return member, key
-        why = "; ".join(map(str, refusals.values())) or "none that may have the key stores keys"
+        why = "; ".join(map(str, refusals.values())) or "no eligible member can store keys"
         needs = next((refusal.needs for refusal in refusals.values()), None)
         raise Unsupported(f"no member of the metaslot can {action}: {why}", needs=needs)
 
@@ -273,7 +287,7 @@ class MetaslotBackend(Backend[ReplicatedKey]):
             if not self.holds_keys:
                 scratch = KeyTemplate.unlisted(template.spec, extractable=True)
                 key = route.run(replace(wrapped, template=scratch), mechanism)
-                return self.create(template, _take_out(member, key))
+                return self.create(template, _export_and_destroy(member, key))
             if not self._able_to_keep([member], template):
                 raise Unsupported("it cannot store keys")
             return self._adopt({member: route.run(wrapped, mechanism)}, template)
@@ -281,7 +295,7 @@ class MetaslotBackend(Backend[ReplicatedKey]):
         return WrappedRoute(route, unwrap)
 
 
-class _Answer(Route[None]):
+class _ExplainOnlyRoute(Route[None]):
     """Stands for the route that a member would have for a key of some spec."""
 
     def __init__(self, request: Request, member: Member, hops: Hops) -> None:
@@ -312,11 +326,11 @@ def _cost_name(request: Request) -> tuple[str, str] | None:
     return request.operation, ops.algorithm_of(request)
 
 
-def _take_out(member: Member, scratch: KeyState) -> Material:
+def _export_and_destroy(member: Member, scratch: KeyState) -> Material:
     try:
         return member.ask(lambda backend: backend.export(scratch))
     finally:
-        _destroy(member, scratch)
+        member.ask(lambda backend: backend.destroy(scratch))
 
 
 def _replicate(

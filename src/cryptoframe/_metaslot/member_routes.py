@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from .._algorithms.values import Mechanism
@@ -9,7 +10,8 @@ from .._core import operations as ops
 from .._core.events import current_call
 from .._core.key_state import KeyState
 from .._core.routes import AnyRoute, Hops, WrappedRoute
-from .._errors import KeyNotFound, PermissionDenied, Unsupported, reason_of
+from .._core.streams import Stream
+from .._errors import InvalidSignature, KeyNotFound, PermissionDenied, Unsupported, reason_of
 from .members import Member
 from .replicated_key import NotOnMember, ReplicatedKey
 
@@ -36,15 +38,22 @@ def observed(
         return route
 
     def run(*arguments: Any) -> Any:
-        outer = current_call.get()
-        with member.observed(name, key) as call:
+        outer, subject = current_call.get(), arguments[0] if name == "wrap" else key
+        with member.observed(name, subject, report_success=False) as call:
             assert call
             call.count = len(arguments[0]) if bulk else 1
             try:
-                return route.run(*arguments)
+                result = route.run(*arguments)
             finally:
                 if outer:
                     outer.served_like(call)
+        if isinstance(result, Stream):
+            result._report_to(call)
+            return result
+        if isinstance(result, KeyState):
+            call.key, call.undo = result, partial(member.backend.destroy, result)
+        call.report(InvalidSignature() if name == "verify" and bulk and not all(result) else None)
+        return result
 
     return WrappedRoute(route, run)
 

@@ -129,10 +129,15 @@ class Member:
 
     def create(self, template: KeyTemplate, material: Material | None) -> KeyState:
         backend = self.backend
-        with self.observed("generate" if material is None else "import", template):
+        # A key that is generated only to be exported and imported again is not worth an event.
+        is_scratch = material is None and not template.listed and template.options.extractable
+        name = "generate" if material is None else "import"
+        with nullcontext() if is_scratch else self.observed(name, template) as call:
             key: KeyState = self.ask(lambda _: backend.create(template, material), backend.destroy)
+            if call:
+                call.undo = partial(backend.destroy, key)
         is_private = material is not None and not is_public_key(material)
-        if is_private and not (backend.states_where_keys_live or self._warned):
+        if is_private and not (backend.declares_holds_keys or self._warned):
             self._warned = True
             log.warning(
                 "%s was given a private or secret key, and is taken to keep it in this process"
@@ -142,10 +147,11 @@ class Member:
         return key
 
     def observed(
-        self, operation: str, key: KeyState | KeyTemplate | None
+        self, operation: str, key: KeyState | KeyTemplate | None, *, report_success: bool = True
     ) -> AbstractContextManager[Call | None]:
-        observer = self.backend.observer
-        return Call(observer, self.name, operation, key).running() if observer else nullcontext()
+        if not (observer := self.backend.observer):
+            return nullcontext()
+        return Call(observer, self.name, operation, key).running(report_success=report_success)
 
     # Health
 

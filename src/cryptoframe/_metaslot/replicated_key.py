@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from .._core.key_state import KeyState, KeyTemplate, Material
-from .._core.key_transfer import secret_matcher
+from .._core.key_transfer import SecretComparison
 from .._errors import PermissionDenied, Unsupported, reason_of
 from .members import Member
 
@@ -95,7 +95,5 @@ def replica_matcher(home: Member, key: KeyState) -> Callable[[Member, KeyState],
     """Return a test of whether a member's key has the same material. In doubt, it does not."""
     if not key.family.secret:
         return lambda _, other: key.public is not None and other.public == key.public
-    matches = home.ask(partial(secret_matcher, key=key))
-    return lambda member, other: bool(
-        matches and member.ask(lambda backend: matches(backend, other))
-    )
+    comparison = home.ask(partial(SecretComparison, key=key))
+    return lambda member, other: bool(member.ask(partial(comparison.matches, other=other)))

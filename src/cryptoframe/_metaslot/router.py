@@ -100,7 +100,7 @@ class Router(Route[R, *Args]):
     def explain(self) -> Explanation:
         skipped, last_resorts = Skipped(), list[Member]()
         for member in chain(self._ranking(), last_resorts):
-            if member not in skipped and (why := self._why_out(member)):
+            if member not in skipped and (why := self._why_unusable(member)):
                 skipped[member] = why
                 last_resorts.append(member)
                 continue
@@ -142,7 +142,7 @@ class Router(Route[R, *Args]):
         skipped, last_resorts = skipped or {}, list[Member]()
         skip_reason = skip_reason or self.skip_reason
         for member in chain([each for each in ranking if each not in skipped], last_resorts):
-            why = None if member in skipped else self._why_out(member)
+            why = None if member in skipped else self._why_unusable(member)
             if why and not self._probes_now(member, arguments):
                 skipped[member] = why
                 last_resorts.append(member)
@@ -162,7 +162,7 @@ class Router(Route[R, *Args]):
                 skipped = self._after_failure(skipped, member, error)
         raise self._failure(skipped)
 
-    def _why_out(self, member: Member) -> str | None:
+    def _why_unusable(self, member: Member) -> str | None:
         if member.outage and self._members.fallback:
             return _UNAVAILABLE
         return _LOST if member in self._lost_until else None
@@ -229,7 +229,9 @@ class Router(Route[R, *Args]):
         """Say why the members before this one do not serve."""
         if not (skipped or otherwise or self._refused):
             return None
-        reasons = {each: self._why_out(each) or otherwise for each in self._candidates if otherwise}
+        reasons = {
+            each: self._why_unusable(each) or otherwise for each in self._candidates if otherwise
+        }
         reasons |= {each: refusal.reason for each, refusal in self._refused.items()}
         reasons = {each: why for each, why in reasons.items() if each.position < member.position}
         ordered = sorted((reasons | skipped).items(), key=lambda each: each[0].position)

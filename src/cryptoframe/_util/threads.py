@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import _thread
 import atexit
+import logging
 import os
 import sys
 import threading
@@ -22,6 +23,8 @@ from typing import Any, Generic, TypeVar
 from .fork import reset_after_fork
 
 R = TypeVar("R")
+
+log = logging.getLogger("cryptoframe")
 
 _IDLE_SECONDS = 1.0
 _EXIT_WAIT_SECONDS = 1.0
@@ -39,6 +42,7 @@ class Task(Generic[R]):
         self._errors: list[BaseException] = []
         self._unfinished = threading.Lock()
         self._unfinished.acquire()
+        self.discards = discard is not None
         self.finished = self.abandoned = False
 
     def wait(self, seconds: float = -1) -> bool:
@@ -78,10 +82,15 @@ class Task(Generic[R]):
     def _discard_result(self) -> None:
         """The worker and the caller may both get here. `pop` gives the result to one of them."""
         _current.set(None)
-        with suppress(Exception):
+        try:
             result = self._results.pop()
+        except IndexError:
+            return
+        try:
             if self._discard:
                 self._discard(result)
+        except Exception as error:
+            log.warning("what an abandoned call made could not be removed: %s", error)
 
 
 class ThreadPool:

@@ -94,7 +94,7 @@ class _CallRouter(_Router):
         if previous and previous.calls_left <= 0:
             costs.add_untimed(previous.expected_seconds)
         ranking = costs.ranking(self._candidates)
-        present = [member for member in ranking if not self._why_out(member)]
+        present = [member for member in ranking if not self._why_unusable(member)]
         if present and all(costs.of(member) < inf for member in present):
             member, seconds = present[0], costs.least(present[0])
             if route := self._routes.get((member, self._reason(member, {}, _SLOWER))):
@@ -104,7 +104,7 @@ class _CallRouter(_Router):
         return self._try_first(sampled, ranking, arguments, partial(_time_call, costs))
 
     def _member_to_sample(self, costs: Costs, ranking: list[Member]) -> Member | None:
-        out = [member for member in ranking if self._why_out(member)]
+        out = [member for member in ranking if self._why_unusable(member)]
         present = [member for member in ranking if member not in out]
         return next(filter(self._is_due, out), None) or costs.claim_sample(present)
 
