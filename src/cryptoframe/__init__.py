@@ -14,6 +14,7 @@ To write an engine, see `cryptoframe.provider` and `cryptoframe.testing`.
 """
 
 from ._algorithms.aes import AES, CBC, CMAC, CTR, GCM
+from ._algorithms.base import KeySpec, Mechanism
 from ._algorithms.dh import DH
 from ._algorithms.dsa import DSA, DSS
 from ._algorithms.ec import EC, ECDSA
@@ -22,15 +23,13 @@ from ._algorithms.hmac import HMAC, HMACKey
 from ._algorithms.mldsa import MLDSA, PureMLDSA
 from ._algorithms.mlkem import MLKEM
 from ._algorithms.rsa import OAEP, PSS, RSA, PKCS1v15
-from ._algorithms.values import KeySpec, Mechanism
 from ._algorithms.x25519 import X25519
 from ._config.registry import Availability, available, register
-from ._core.base_key import Key
+from ._core.backends.routes import Explanation
+from ._core.backends.streams import Stream
+from ._core.calls.events import Event
 from ._core.engine import Engine
-from ._core.events import Event
-from ._core.keys import PrivateKey, PublicKey, SecretKey
-from ._core.routes import Explanation
-from ._core.streams import Stream
+from ._core.keys import Key, PrivateKey, PublicKey, SecretKey
 from ._errors import (
     AmbiguousKey,
     AuthenticationFailed,

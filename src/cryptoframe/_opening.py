@@ -12,12 +12,12 @@ from typing import Any
 from ._config import registry, specs
 from ._config.resolution import ResolvedSpec, resolve
 from ._config.specs import METASLOT, as_flag
-from ._core.backend import Settings
-from ._core.deadline import Deadline, deadline_of
+from ._core.backends.interface import Settings
+from ._core.backends.provider_backend import ProviderBackend
+from ._core.backends.restrictions import Restrictions, parse_list
+from ._core.calls.deadline import Deadline, deadline_of
+from ._core.calls.events import Event
 from ._core.engine import Engine
-from ._core.events import Event
-from ._core.provider_backend import ProviderBackend
-from ._core.restrictions import Restrictions, parse_list
 from ._errors import Error, InvalidInput, foreign_error, reworded
 from ._metaslot.backend import MetaslotBackend
 from ._metaslot.policies import POLICIES

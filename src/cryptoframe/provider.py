@@ -28,9 +28,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from ._algorithms import Algorithm, algorithms
 from ._algorithms.aes import GCM, GCM_NONCE_BYTES
+from ._algorithms.base import KeySpec, Mechanism
 from ._algorithms.catalogue import spec_of
 from ._algorithms.rsa import OAEP
-from ._algorithms.values import KeySpec, Mechanism
 from ._errors import InvalidSignature, Unsupported
 from ._formats.pbes2 import PasswordKey
 from ._util.files import atomic_write, file_errors

@@ -7,7 +7,7 @@ from cryptography.x509 import Certificate
 
 import cryptoframe as cf
 from cryptoframe._algorithms import family_of, key_type, spec_of
-from cryptoframe._algorithms.values import HASHES
+from cryptoframe._algorithms.base import HASHES
 from cryptoframe._formats import keys
 from cryptoframe_engines._common.terminal import open_engine, open_spec
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import cryptoframe as cf
 from cryptoframe._algorithms import family_of, key_type
-from cryptoframe._algorithms.values import DIGEST_BYTES, hash_of
-from cryptoframe._core.questions import explain
+from cryptoframe._algorithms.base import DIGEST_BYTES, hash_of
+from cryptoframe._core.explain import answer
 from cryptoframe._errors import reason_of
 from cryptoframe.provider import algorithms
 
@@ -37,7 +37,7 @@ class Use:
     def explain(self, engine: cf.Engine, key: cf.Key | None = None) -> cf.Explanation:
         """As `Engine.explain`, but a timeout is raised, where that would only answer no."""
         try:
-            return explain(engine._backend, key or self.spec, self.mechanism, self.operation)
+            return answer(engine._backend, key or self.spec, self.mechanism, self.operation)
         except cf.Timeout:
             raise
         except cf.Error as error:

@@ -5,7 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 
 import cryptoframe as cf
-from cryptoframe._algorithms.values import HASHES
+from cryptoframe._algorithms.base import HASHES
 from cryptoframe_engines._common.terminal import open_engine
 
 from . import _options

@@ -9,7 +9,7 @@ from typing import Any
 
 import cryptoframe as cf
 from cryptoframe._algorithms import family_of, key_type
-from cryptoframe._algorithms.values import HASHES, hash_of
+from cryptoframe._algorithms.base import HASHES, hash_of
 from cryptoframe._integrations.file_signing import sign_file, verify_file
 from cryptoframe._integrations.user_files import reading
 

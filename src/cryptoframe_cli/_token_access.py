@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import cryptoframe as cf
 from cryptoframe._config.resolution import resolve
-from cryptoframe._core.deadline import deadline_of
+from cryptoframe._core.calls.deadline import deadline_of
 from cryptoframe_engines._common.terminal import ENGINE_FLAGS
 
 if TYPE_CHECKING:

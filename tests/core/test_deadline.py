@@ -10,7 +10,7 @@ import pytest
 
 import cryptoframe as cf
 from cryptoframe._config import registry
-from cryptoframe._core.deadline import MAX_STUCK_CALLS
+from cryptoframe._core.calls.deadline import MAX_STUCK_CALLS
 from support.programs import ROOT, python
 from support.stalling import Device
 from support.tokens import wait_until

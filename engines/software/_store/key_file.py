@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import hmac
 import json
 import re
@@ -133,7 +134,9 @@ def stored_secret(content: bytes, password: bytes | None) -> tuple[Any, bytes] |
 
 def _split(content: bytes) -> tuple[bytes, bytes, bytes, bytes]:
     """Return the first line, its MAC, the key's DER and the trailer, however they were saved."""
-    lines = map(str.strip, content.decode("utf-8-sig", errors="replace").splitlines())
+    lines = map(
+        str.strip, content.removeprefix(codecs.BOM_UTF8).decode(errors="replace").splitlines()
+    )
     first_line, mac, rest = "".join(f"{line}\n" for line in lines if line).encode().split(b"\n", 2)
     _, trailer = _END_OF_KEY.split(rest, 1)
     return first_line, mac, pem.unarmor(rest)[2], trailer

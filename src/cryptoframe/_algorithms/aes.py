@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Self
 
 from .._errors import InvalidInput
 from .._util.arguments import MAX_CALL_BYTES, as_bytes, of_type
+from .base import Mechanism, SecretKeySpec, check_size, set_field
 from .family import Family
-from .values import Mechanism, SecretKeySpec, check_size, set_field
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer

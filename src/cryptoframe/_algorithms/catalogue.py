@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from .._errors import InvalidInput, Unsupported
+from .base import KeySpec, Mechanism
 from .family import FAMILIES, family_of
-from .values import KeySpec, Mechanism
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes

@@ -6,8 +6,8 @@ from typing import Any
 
 from .._errors import InvalidInput, Unsupported
 from .._util.arguments import one_of
+from .base import KeyPairSpec
 from .family import Family
-from .values import KeyPairSpec
 
 # RFC 7919, appendix A: the least offset that makes each group's modulus a safe prime.
 _OFFSETS = {"ffdhe2048": 560316, "ffdhe3072": 2625351, "ffdhe4096": 5736041}

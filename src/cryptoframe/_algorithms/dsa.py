@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from .base import HashedMechanism, KeyPairSpec, check_size
 from .family import Family
-from .values import HashedMechanism, KeyPairSpec, check_size
 
 
 @dataclass(frozen=True, repr=False)

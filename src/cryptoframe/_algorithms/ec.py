@@ -10,9 +10,9 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from .._errors import Unsupported
 from .._util.arguments import of_type, one_of
+from .base import HASHES, KeyPairSpec, Mechanism, set_field, signature_weakness
 from .family import Family
 from .pyca_adapter import Adapter, hash_name
-from .values import HASHES, KeyPairSpec, Mechanism, set_field, signature_weakness
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from cryptography.hazmat.primitives.asymmetric import ed448, ed25519
 
+from .base import KeyPairSpec, Mechanism
 from .family import Family
 from .pyca_adapter import Adapter
-from .values import KeyPairSpec, Mechanism
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer

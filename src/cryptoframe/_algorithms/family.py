@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from .._errors import Unsupported
+from .base import KeySpec, Mechanism, SecretKeySpec, hash_of
 from .pyca_adapter import Adapter
-from .values import KeySpec, Mechanism, SecretKeySpec, hash_of
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from .base import HashedMechanism, Mechanism, SecretKeySpec, check_size
 from .family import Family
-from .values import HashedMechanism, Mechanism, SecretKeySpec, check_size
 
 _MIN_SECURE_BITS = 112  # NIST SP 800-131A
 

@@ -10,9 +10,9 @@ from cryptography.hazmat.primitives.asymmetric import mldsa
 
 from .._errors import Unsupported
 from .._util.arguments import as_bytes
+from .base import KeyPairSpec, Mechanism, check_size, set_field
 from .family import Family
 from .pyca_adapter import Adapter
-from .values import KeyPairSpec, Mechanism, check_size, set_field
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes

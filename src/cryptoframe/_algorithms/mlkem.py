@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from cryptography.hazmat.primitives.asymmetric import mlkem
 
+from .base import KeyPairSpec, check_size
 from .family import Family
 from .pyca_adapter import Adapter
-from .values import KeyPairSpec, check_size
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric.utils import Prehashed
 
 from .._errors import PermissionDenied, Unsupported
-from .values import HASHES, KeySpec, Mechanism
+from .base import HASHES, KeySpec, Mechanism
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer

@@ -10,9 +10,9 @@ from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
 from .._errors import DecryptionFailed, InvalidInput, Unsupported
 from .._util.arguments import MAX_CALL_BYTES, as_bytes, of_type
+from .base import DIGEST_BYTES, HashedMechanism, KeyPairSpec, Mechanism, check_size, set_field
 from .family import Family
 from .pyca_adapter import Adapter, hash_name
-from .values import DIGEST_BYTES, HashedMechanism, KeyPairSpec, Mechanism, check_size, set_field
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer

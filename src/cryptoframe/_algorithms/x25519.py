@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 
 from .._errors import InvalidInput
+from .base import KeyPairSpec
 from .family import Family
 from .pyca_adapter import Adapter
-from .values import KeyPairSpec
 
 
 @dataclass(frozen=True, repr=False)

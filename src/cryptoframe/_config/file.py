@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn
 
-from .._core.restrictions import parse_list
+from .._core.backends.restrictions import parse_list
 from .._errors import InvalidInput
 from .._metaslot.policies import POLICIES
 from .._util.text import read_text

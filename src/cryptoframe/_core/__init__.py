@@ -1,5 +1,5 @@
 """Engines and keys, and everything that is the same on all engines.
 
-`engine` and `keys` are what applications hold. They check arguments, and work through a `backend`:
-either `provider_backend`, for one provider, or the metaslot's, for several engines.
+`engine` and `keys` are what applications hold. They check arguments, and do `operations` through
+one of the `backends`: a provider's, or the metaslot's.
 """

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from cryptography.hazmat.primitives.padding import PKCS7
 
 from .._algorithms.aes import BLOCK_BYTES, CBC, GCM, GCM_NONCE_BYTES, GCM_TAG_BYTES
-from .._algorithms.values import KeySpec, Mechanism, SecretKeySpec
+from .._algorithms.base import KeySpec, Mechanism, SecretKeySpec
 from .._errors import DecryptionFailed, Error, InvalidInput
 from .._util.arguments import MAX_CALL_BYTES
 from ..provider import ProviderKey, ProviderStream

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypedDict, Unpack, overload
 
 from .._algorithms import family_of, spec_of
-from .._algorithms.values import HASHES, KeyPairSpec, KeySpec, Mechanism, SecretKeySpec
+from .._algorithms.base import HASHES, KeyPairSpec, KeySpec, Mechanism, SecretKeySpec
 from .._errors import (
     AmbiguousKey,
     Closed,
@@ -27,15 +27,14 @@ from .._util.arguments import (
     one_of,
 )
 from ..provider import Prediction
-from . import questions
-from .backend import AnyBackend
-from .base_key import Key, KeyOwner
-from .events import Call, audited, note, observed_type
+from .backends.interface import AnyBackend
+from .backends.routes import Explanation, Route
+from .calls.events import Call, audited, note, observed_type
+from .calls.statistics import StatsRow
+from .explain import answer, request_for
 from .key_state import KeyState, KeyTemplate, Material
-from .key_transfer import destroyed_on_error
-from .keys import PrivateKey, PublicKey, SecretKey
-from .routes import Explanation, Route
-from .statistics import StatsRow
+from .keys import Key, KeyOwner, PrivateKey, PublicKey, SecretKey
+from .keys.transfer import destroyed_on_error
 
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager, nullcontext
@@ -92,7 +91,7 @@ class Engine(KeyOwner):
         engine's keys, or the name of a hash to ask about `digest`. If the engine is away and cannot
         tell, this raises.
         """
-        return bool(questions.explain(self._backend, spec, mechanism, operation))
+        return bool(answer(self._backend, spec, mechanism, operation))
 
     def explain(
         self,
@@ -106,7 +105,7 @@ class Engine(KeyOwner):
         The arguments are as for `supports`. An outage or a destroyed key is an answer too.
         """
         try:
-            return questions.explain(self._backend, spec, mechanism, operation)
+            return answer(self._backend, spec, mechanism, operation)
         except (Closed, InvalidInput):
             raise
         except Error as error:
@@ -127,7 +126,7 @@ class Engine(KeyOwner):
         """
         if of_type(size, int, "size") < 0 or of_type(threads, int, "threads") < 1:
             raise InvalidInput("size cannot be negative, and threads is at least 1")
-        request = questions.request_for(operation, of_type(spec, KeySpec, "spec"), mechanism)
+        request = request_for(operation, of_type(spec, KeySpec, "spec"), mechanism)
         self._backend.require(request)
         return self._backend.predict(request, size, threads)
 

@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from .._algorithms import family_of
+from .._algorithms.base import KeySpec
 from .._algorithms.family import PRIVATE_COUNTERPART
-from .._algorithms.values import KeySpec
 from .._errors import Error, InvalidInput, KeyNotFound, PermissionDenied
 from .._util.arguments import MAX_NAME_BYTES, as_bytes, as_label, of_type
 from ..provider import KeyOptions, ProviderKey

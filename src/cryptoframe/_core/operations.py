@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, TypeVarTuple
 
 from .._algorithms import family_of
 from .._algorithms.aes import GCM, GCM_NONCE_BYTES
+from .._algorithms.base import KeySpec, Mechanism
 from .._algorithms.rsa import OAEP
-from .._algorithms.values import KeySpec, Mechanism
 from .._errors import DecryptionFailed, InvalidSignature, Unsupported
 from .._util.arguments import of_type
 from ..provider import KeyOptions, Request

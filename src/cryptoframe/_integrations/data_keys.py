@@ -12,9 +12,8 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from .._algorithms.aes import AES, GCM
 from .._algorithms.rsa import OAEP, RSA
 from .._core import operations as ops
-from .._core.base_key import Key
 from .._core.engine import Engine
-from .._core.keys import PrivateKey, PublicKey, SecretKey
+from .._core.keys import Key, PrivateKey, PublicKey, SecretKey
 from .._errors import DecryptionFailed, InvalidInput, KeyNotFound, Unsupported, decryption_failed
 from .._formats.encrypted_file import AES_GCM_METHOD, MAGIC, OAEP_METHODS, Header
 from .._util.arguments import MAX_NAME_BYTES, of_type

@@ -9,8 +9,8 @@ from cryptography.cobblestone import Cobblestone256Decryptor, Cobblestone256Encr
 from cryptography.exceptions import InvalidTag
 
 from .._algorithms.rsa import OAEP
-from .._core.base_key import Key
 from .._core.engine import Engine
+from .._core.keys import Key
 from .._errors import decryption_failed
 from .._formats.encrypted_file import Header
 from .._util.arguments import of_type

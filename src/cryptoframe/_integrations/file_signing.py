@@ -2,10 +2,10 @@
 
 from contextlib import suppress
 
-from .._algorithms.values import Mechanism
+from .._algorithms.base import Mechanism
 from .._core import operations as ops
+from .._core.backends.routes import AnyRoute
 from .._core.keys import PrivateKey, PublicKey, SecretKey
-from .._core.routes import AnyRoute
 from .._errors import InvalidInput, Unsupported
 from .user_files import Read, pieces
 

@@ -10,16 +10,16 @@ from functools import partial
 from typing import TypeVar, TypeVarTuple
 
 from .._algorithms import family_of
+from .._algorithms.base import Mechanism
 from .._algorithms.pyca_adapter import is_public_key
-from .._algorithms.values import Mechanism
 from .._core import operations as ops
-from .._core.asynchronous import AsyncCalls
-from .._core.backend import AnyBackend, Backend, Settings
-from .._core.deadline import Deadline
+from .._core.backends.interface import AnyBackend, Backend, Settings
+from .._core.backends.routes import AnyRoute, Explanation, Hops, Route, WrappedRoute
+from .._core.calls.asynchronous import AsyncCalls
+from .._core.calls.deadline import Deadline
+from .._core.calls.events import note
 from .._core.engine import Engine
-from .._core.events import note
 from .._core.key_state import KeyState, KeyTemplate, Material
-from .._core.routes import AnyRoute, Explanation, Hops, Route, WrappedRoute
 from .._errors import Error, KeyNotFound, PermissionDenied, Unsupported, reason_of
 from ..provider import Request
 from . import member_routes, search

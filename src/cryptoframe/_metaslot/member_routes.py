@@ -5,12 +5,12 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from .._algorithms.values import Mechanism
+from .._algorithms.base import Mechanism
 from .._core import operations as ops
-from .._core.events import current_call
+from .._core.backends.routes import AnyRoute, Hops, WrappedRoute
+from .._core.backends.streams import Stream
+from .._core.calls.events import current_call
 from .._core.key_state import KeyState
-from .._core.routes import AnyRoute, Hops, WrappedRoute
-from .._core.streams import Stream
 from .._errors import InvalidSignature, KeyNotFound, PermissionDenied, Unsupported, reason_of
 from .members import Member
 from .replicated_key import NotOnMember, ReplicatedKey

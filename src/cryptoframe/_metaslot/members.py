@@ -12,13 +12,13 @@ from time import monotonic
 from typing import Protocol, TypeVar
 
 from .._algorithms.pyca_adapter import is_public_key
-from .._core.backend import AnyBackend
-from .._core.deadline import Deadline, shortest
+from .._core.backends.interface import AnyBackend
+from .._core.backends.routes import Hop
+from .._core.calls.deadline import Deadline, shortest
+from .._core.calls.events import Call, note
+from .._core.calls.statistics import Statistics
 from .._core.engine import Engine
-from .._core.events import Call, note
 from .._core.key_state import KeyState, KeyTemplate, Material
-from .._core.routes import Hop
-from .._core.statistics import Statistics
 from .._errors import Closed, EngineUnavailable, Error, InvalidInput, Timeout, reason_of
 from .._util.fork import reset_after_fork
 from .._util.threads import start_thread

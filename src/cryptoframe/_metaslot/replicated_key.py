@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from .._core.key_state import KeyState, KeyTemplate, Material
-from .._core.key_transfer import SecretComparison
+from .._core.keys.transfer import SecretComparison
 from .._errors import PermissionDenied, Unsupported, reason_of
 from .members import Member
 

@@ -10,10 +10,10 @@ from itertools import chain
 from time import monotonic
 from typing import Any, Generic, NamedTuple, TypeVar, TypeVarTuple
 
-from .._algorithms.values import Mechanism
-from .._core.backend import AnyBackend
+from .._algorithms.base import Mechanism
+from .._core.backends.interface import AnyBackend
+from .._core.backends.routes import AnyRoute, Explanation, Hops, Route
 from .._core.operations import AnyOperation
-from .._core.routes import AnyRoute, Explanation, Hops, Route
 from .._errors import EngineUnavailable, Error, KeyNotFound, Timeout, Unsupported, reason_of
 from .members import Member, Members
 from .replicated_key import NotOnMember

@@ -1,5 +1,6 @@
 """Reading the small text files that users write."""
 
+import codecs
 import json
 from pathlib import Path
 
@@ -10,7 +11,8 @@ _MAX_SECRET_BYTES = 4096
 
 def decode_text(content: bytes, errors: str = "strict") -> str:
     """Decode UTF-8, with or without a BOM, or the UTF-16 that Windows programs save."""
-    return content.decode(json.detect_encoding(content), errors)
+    # `bytes.decode` would replace an exception from a signal handler with one of its own.
+    return codecs.lookup(json.detect_encoding(content)).decode(content, errors)[0]
 
 
 def read_bytes(path: Path, limit: int) -> bytes:

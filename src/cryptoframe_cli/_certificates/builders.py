@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKey
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
 import cryptoframe as cf
-from cryptoframe._algorithms.values import hash_of
+from cryptoframe._algorithms.base import hash_of
 
 PURPOSES = {
     "server": ExtendedKeyUsageOID.SERVER_AUTH,

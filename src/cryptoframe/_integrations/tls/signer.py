@@ -2,9 +2,9 @@
 
 import logging
 
+from ..._algorithms.base import Mechanism
 from ..._algorithms.ec import EC, ECDSA
 from ..._algorithms.rsa import PSS, RSA, PKCS1v15
-from ..._algorithms.values import Mechanism
 from ..._core.keys import PrivateKey
 from ..._errors import Error, Unsupported
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from itertools import count
 
-from ..._core.backend import AnyBackend
-from ..._core.routes import AnyRoute, Route
+from ..._core.backends.interface import AnyBackend
+from ..._core.backends.routes import AnyRoute, Route
 from ..members import Member, Members
 from ..router import Args, R, Router, RoutingRequest
 

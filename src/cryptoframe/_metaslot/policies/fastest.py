@@ -10,10 +10,10 @@ from operator import length_hint
 from time import perf_counter, thread_time
 from typing import Any
 
-from ..._algorithms.values import Mechanism
-from ..._core.backend import AnyBackend
-from ..._core.bulk import take
-from ..._core.routes import AnyRoute
+from ..._algorithms.base import Mechanism
+from ..._core.backends.interface import AnyBackend
+from ..._core.backends.routes import AnyRoute
+from ..._core.calls.bulk import take
 from ..members import Member, Members
 from ..router import FAILOVER_ERRORS, Router, RoutingRequest
 from .costs import Costs, CostTable

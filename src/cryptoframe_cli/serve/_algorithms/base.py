@@ -10,7 +10,7 @@ from asn1crypto.keys import PublicKeyInfo
 from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
 
 import cryptoframe as cf
-from cryptoframe._algorithms.values import DIGEST_BYTES
+from cryptoframe._algorithms.base import DIGEST_BYTES
 from cryptoframe_engines._common.encodings import byte_length
 from pkcs11 import Mechanism
 

@@ -5,7 +5,7 @@ from asn1crypto.keys import NamedCurve, PublicKeyInfo
 from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
 
 import cryptoframe as cf
-from cryptoframe._algorithms.values import DIGEST_BYTES
+from cryptoframe._algorithms.base import DIGEST_BYTES
 from cryptoframe_engines._common.encodings import signature_to_der, signature_to_raw
 from cryptoframe_engines._common.host_keys import CURVES
 from pkcs11 import Attribute, KeyType, Mechanism, MechanismFlag

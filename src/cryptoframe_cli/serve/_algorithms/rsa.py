@@ -4,7 +4,7 @@ from asn1crypto.keys import PublicKeyInfo
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey, RSAPublicNumbers
 
 import cryptoframe as cf
-from cryptoframe._algorithms.values import DIGEST_BYTES
+from cryptoframe._algorithms.base import DIGEST_BYTES
 from cryptoframe_engines._common.encodings import byte_length, digest_info
 from pkcs11 import MGF, Attribute, KeyType, Mechanism
 

@@ -5,8 +5,7 @@ from functools import lru_cache, partial
 from itertools import product
 
 import cryptoframe as cf
-from cryptoframe._algorithms.values import hash_of
-from cryptoframe._core import questions
+from cryptoframe._algorithms.base import hash_of
 from pkcs11 import Attribute, Mechanism, MechanismFlag
 
 from .._algorithms import MECHANISMS
@@ -76,4 +75,4 @@ def _may_work(key: cf.Key, use: str, prehashed: bool, mechanism: cf.Mechanism) -
 def _explain(key: cf.Key, use: str, prehashed: bool, mechanism: cf.Mechanism) -> cf.Explanation:
     """As `Engine.explain`, except that an outage raises, where that would answer no."""
     method = f"{use}_digest" if prehashed else use
-    return questions.explain(key.engine._backend, key, mechanism, method)
+    return answer(key.engine._backend, key, mechanism, method)

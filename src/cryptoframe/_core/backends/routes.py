@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar, TypeVarTuple
 
-from .._algorithms.values import Mechanism
-from .._util.threads import ThreadPool
-from . import bulk
-from .deadline import Deadline
-from .statistics import Statistics
+from ..._algorithms.base import Mechanism
+from ..._util.threads import ThreadPool
+from ..calls import bulk
+from ..calls.deadline import Deadline
+from ..calls.statistics import Statistics
 
 R = TypeVar("R")
 Args = TypeVarTuple("Args")

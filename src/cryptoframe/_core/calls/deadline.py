@@ -12,11 +12,11 @@ from functools import partial
 from time import monotonic, sleep
 from typing import Any, TypeVar
 
-from .._errors import InvalidInput, Timeout
-from .._util.fork import reset_after_fork
-from .._util.threads import Task, ThreadPool
-from ..provider import ProviderStream
-from .aes_modes import close_cipher
+from ..._errors import InvalidInput, Timeout
+from ..._util.fork import reset_after_fork
+from ..._util.threads import Task, ThreadPool
+from ...provider import ProviderStream
+from ..aes_modes import close_cipher
 
 R = TypeVar("R")
 

@@ -7,15 +7,15 @@ from collections.abc import Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar, TypeVarTuple
 
-from .._algorithms.values import KeySpec, Mechanism
-from .._errors import InvalidInput
-from .._util.arguments import as_label, of_type
-from . import key_transfer
-from . import operations as ops
-from .backend import AnyBackend
-from .events import Call, audited, note
-from .key_state import KeyState
-from .routes import AnyRoute, Route
+from ..._algorithms.base import KeySpec, Mechanism
+from ..._errors import InvalidInput
+from ..._util.arguments import as_label, of_type
+from .. import operations as ops
+from ..backends.interface import AnyBackend
+from ..backends.routes import AnyRoute, Route
+from ..calls.events import Call, audited, note
+from ..key_state import KeyState
+from . import transfer
 
 if TYPE_CHECKING:
     from cryptography.x509 import Certificate
@@ -114,7 +114,7 @@ class Key:
         note(engine=self._backend.engine_of(self._key), audit=f"to {target.name}")
         with Call(target.observer, target.name, "import", self._key).running() as arrival:
             arrival.audit = f"from {self._backend.name}"
-            made = key_transfer.copy(self._backend, self._key, target, public_only=self._is_public)
+            made = transfer.copy(self._backend, self._key, target, public_only=self._is_public)
             note(engine=target.engine_of(made), algorithm=None, fallback_reason=None)
             copy: Self = engine._new_key(made)
         note(undo=arrival.undo)
@@ -137,7 +137,7 @@ class Key:
 
     def certificates(self) -> list[Certificate]:
         """Return the chain that is stored with the key, the leaf first."""
-        from .._formats.certificates import load_chain  # pyca's X.509 is slow to import
+        from ..._formats.certificates import load_chain  # pyca's X.509 is slow to import
 
         self._require_usable()
         chain = self._backend.chain(self._key)
@@ -148,7 +148,7 @@ class Key:
         self, chain: Iterable[Certificate | Buffer] | Certificate | Buffer
     ) -> None:
         """Replace the key's chain with this one: pyca's objects, PEM or DER. `[]` removes it."""
-        from .._formats.certificates import load_chain
+        from ..._formats.certificates import load_chain
 
         self._require_usable()
         self._store_chain([] if chain in ([], ()) else load_chain(chain))

@@ -9,10 +9,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from .._algorithms.aes import AES, BLOCK_BYTES, CBC, CTR, GCM, GCM_NONCE_BYTES
-from .._algorithms.rsa import RSA
-from .._algorithms.values import KeySpec, Mechanism, SecretKeySpec
-from .._errors import (
+from ..._algorithms.aes import AES, BLOCK_BYTES, CBC, CTR, GCM, GCM_NONCE_BYTES
+from ..._algorithms.base import KeySpec, Mechanism, SecretKeySpec
+from ..._algorithms.rsa import RSA
+from ..._errors import (
     DecryptionFailed,
     Error,
     InvalidInput,
@@ -20,10 +20,10 @@ from .._errors import (
     PermissionDenied,
     Unsupported,
 )
-from . import operations as ops
-from .aes_modes import require_key_wrap_size
-from .backend import AnyBackend
-from .key_state import KeyState, KeyTemplate, Material
+from .. import operations as ops
+from ..aes_modes import require_key_wrap_size
+from ..backends.interface import AnyBackend
+from ..key_state import KeyState, KeyTemplate, Material
 
 _TRANSPORT_PAIR, _TRANSPORT_SECRET = RSA(3072), AES(256)
 

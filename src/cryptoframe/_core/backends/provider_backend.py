@@ -11,18 +11,17 @@ from functools import partial
 from time import perf_counter
 from typing import Any, TypeVar, TypeVarTuple
 
-from .._algorithms import family_of
-from .._algorithms.values import Mechanism
-from .._errors import Error, Timeout, raised_by_signal_handler, reworded
-from .._util.threads import host_cpus
-from ..provider import Prediction, Provider, ProviderKey, Request
-from . import compatibility
-from .aes_modes import close_cipher
-from .backend import Backend, Settings
-from .deadline import Deadline, shortest
-from .events import note
-from .key_state import KeyState, KeyTemplate, Material, ProviderKeyState
-from .operations import (
+from ..._algorithms import family_of
+from ..._algorithms.base import Mechanism
+from ..._errors import Error, Timeout, raised_by_signal_handler, reworded
+from ..._util.threads import host_cpus
+from ...provider import Prediction, Provider, ProviderKey, Request
+from ..aes_modes import close_cipher
+from ..calls.deadline import Deadline, shortest
+from ..calls.events import note
+from ..calls.statistics import Counter, Statistics
+from ..key_state import KeyState, KeyTemplate, Material, ProviderKeyState
+from ..operations import (
     SIGN_MANY,
     UNWRAP,
     AnyOperation,
@@ -31,6 +30,8 @@ from .operations import (
     algorithm_of,
     creation_request,
 )
+from . import provider_v1
+from .interface import Backend, Settings
 from .provider_routes import (
     BatchRoute,
     ChunkRoute,
@@ -41,7 +42,6 @@ from .provider_routes import (
 )
 from .restrictions import Restrictions
 from .routes import AnyRoute, Explanation, Hops, Route, WrappedRoute, fallback_reasons
-from .statistics import Counter, Statistics
 from .streams import StreamRoute
 
 R = TypeVar("R")
@@ -230,13 +230,13 @@ class ProviderBackend(Backend[ProviderKeyState]):
     def _check(self, request: Request) -> None:
         super()._check(request)
         if self._is_version_1:
-            compatibility.check_request(request)
+            provider_v1.check_request(request)
         self.provider.check(request)
 
     def _require_template(self, template: KeyTemplate) -> None:
         self.require_storage(template)
         if self._is_version_1:
-            self.call(f"make {template.spec}", compatibility.check_options, template.options)
+            self.call(f"make {template.spec}", provider_v1.check_options, template.options)
 
     def _keep(self, key: ProviderKeyState, template: KeyTemplate) -> ProviderKeyState:
         key.restrict_to(template)

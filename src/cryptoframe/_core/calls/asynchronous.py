@@ -9,10 +9,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
-from .._algorithms.values import Mechanism
-from .._errors import Error, Timeout
-from .._util.fork import reset_after_fork
-from .._util.threads import ThreadPool
+from ..._algorithms.base import Mechanism
+from ..._errors import Error, Timeout
+from ..._util.fork import reset_after_fork
+from ..._util.threads import ThreadPool
 from .bulk import BulkRoute
 from .deadline import Deadline
 from .events import Call, current_call

@@ -7,20 +7,20 @@ from contextlib import suppress
 from time import perf_counter
 from typing import TYPE_CHECKING, NoReturn, Self
 
-from .._algorithms.values import Mechanism
-from .._errors import Closed, Error, InvalidInput
-from .._util.arguments import MAX_CALL_BYTES, as_bytes
-from ..provider import ProviderStream
-from .aes_modes import close_cipher
-from .backend import AnyBackend
-from .deadline import Deadline, TimedCipher
-from .events import Call
+from ..._algorithms.base import Mechanism
+from ..._errors import Closed, Error, InvalidInput
+from ..._util.arguments import MAX_CALL_BYTES, as_bytes
+from ...provider import ProviderStream
+from ..aes_modes import close_cipher
+from ..calls.deadline import Deadline, TimedCipher
+from ..calls.events import Call
+from .interface import AnyBackend
 from .provider_routes import Endpoint, ProviderRoute
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
 
-    from .key_state import KeyState
+    from ..key_state import KeyState
 
 
 class Stream:

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from .._algorithms import FAMILIES, family_of, spec_named
-from .._algorithms.values import HASHES, KeySpec, Mechanism, hash_of
-from .._errors import InvalidInput, Unsupported
-from ..provider import Request
-from .operations import CREATION
+from ..._algorithms import FAMILIES, family_of, spec_named
+from ..._algorithms.base import HASHES, KeySpec, Mechanism, hash_of
+from ..._errors import InvalidInput, Unsupported
+from ...provider import Request
+from ..operations import CREATION
 
 Entry = frozenset[str]
 """Words that must all be true of a request."""

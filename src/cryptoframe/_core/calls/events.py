@@ -12,9 +12,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
-from .._algorithms import key_type
-from .._errors import Error, raised_by_signal_handler
-from .key_state import KeyState, KeyTemplate
+from ..._algorithms import key_type
+from ..._errors import Error, raised_by_signal_handler
+from ..key_state import KeyState, KeyTemplate
 
 audit_log = logging.getLogger("cryptoframe.audit")
 

@@ -9,8 +9,8 @@ from itertools import islice
 from time import perf_counter
 from typing import Any, Protocol, TypeVar
 
-from .._algorithms.values import Mechanism
-from .._util.threads import Task, ThreadPool
+from ..._algorithms.base import Mechanism
+from ..._util.threads import Task, ThreadPool
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from .._algorithms.values import Mechanism
-from .._errors import InvalidSignature
-from .._util.arguments import MAX_CALL_BYTES, as_bytes
-from . import operations as ops
-from .aes_modes import MAX_CIPHERTEXT_BYTES
-from .base_key import Key
-from .events import reported
-from .routes import Route
+from ..._algorithms.base import Mechanism
+from ..._errors import InvalidSignature
+from ..._util.arguments import MAX_CALL_BYTES, as_bytes
+from .. import operations as ops
+from ..aes_modes import MAX_CIPHERTEXT_BYTES
+from ..backends.routes import Route
+from ..calls.events import reported
+from .base import Key
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Generic, TypeVar, TypeVarTuple
 
-from .._algorithms import family_of
-from .._algorithms.values import KeySpec, Mechanism
-from .._errors import (
+from ..._algorithms import family_of
+from ..._algorithms.base import KeySpec, Mechanism
+from ..._errors import (
     Closed,
     DecryptionFailed,
     Error,
@@ -21,13 +21,14 @@ from .._errors import (
     foreign_error,
     reworded,
 )
-from .._util.threads import ThreadPool
-from ..provider import Prediction, Request
-from .asynchronous import AsyncCalls
-from .deadline import Deadline
-from .events import Observer
-from .key_state import KeyState, KeyTemplate, Material
-from .operations import (
+from ..._util.threads import ThreadPool
+from ...provider import Prediction, Request
+from ..calls.asynchronous import AsyncCalls
+from ..calls.deadline import Deadline
+from ..calls.events import Observer
+from ..calls.statistics import Statistics
+from ..key_state import KeyState, KeyTemplate, Material
+from ..operations import (
     AnyOperation,
     Operation,
     choose_mechanism,
@@ -37,7 +38,6 @@ from .operations import (
 )
 from .restrictions import Restrictions
 from .routes import Explanation, Hops, Route
-from .statistics import Statistics
 
 K = TypeVar("K", bound=KeyState)
 R = TypeVar("R")

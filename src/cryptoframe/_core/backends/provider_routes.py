@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, TypeVar, TypeVarTuple
 
-from .._algorithms.values import Mechanism
-from .._errors import Error, Unsupported
-from .backend import AnyBackend
-from .key_state import KeyState
+from ..._algorithms.base import Mechanism
+from ..._errors import Error, Unsupported
+from ..calls.statistics import Counter
+from ..key_state import KeyState
+from .interface import AnyBackend
 from .routes import Explanation, Route
-from .statistics import Counter
 
 R = TypeVar("R")
 Args = TypeVarTuple("Args")

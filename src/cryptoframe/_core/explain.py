@@ -1,20 +1,19 @@
 """Answering `supports` and `explain`."""
 
 from .._algorithms import family_of
-from .._algorithms.values import HASHES, KeySpec, Mechanism
+from .._algorithms.base import HASHES, KeySpec, Mechanism
 from .._errors import InvalidInput, PermissionDenied, Unsupported, reason_of
 from .._util.arguments import of_type, one_of
 from ..provider import Request
 from . import operations as ops
-from .backend import AnyBackend
-from .base_key import Key
-from .keys import PrivateKey, PublicKey
-from .routes import Explanation
+from .backends.interface import AnyBackend
+from .backends.routes import Explanation
+from .keys import Key, PrivateKey, PublicKey
 
 _METHODS = (*ops.CREATION, *ops.BY_METHOD)
 
 
-def explain(
+def answer(
     backend: AnyBackend,
     subject: KeySpec | Key | str,
     mechanism: Mechanism | None,

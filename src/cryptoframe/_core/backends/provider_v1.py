@@ -3,15 +3,15 @@
 Their `check` may accept whatever it does not recognise, so they are asked nothing newer.
 """
 
-from .._algorithms.aes import AES, CMAC
-from .._algorithms.dh import DH
-from .._algorithms.dsa import DSA
-from .._algorithms.ec import EC
-from .._algorithms.edwards import Ed25519
-from .._algorithms.hmac import HMACKey
-from .._algorithms.rsa import RSA
-from .._errors import Unsupported
-from ..provider import KeyOptions, Request
+from ..._algorithms.aes import AES, CMAC
+from ..._algorithms.dh import DH
+from ..._algorithms.dsa import DSA
+from ..._algorithms.ec import EC
+from ..._algorithms.edwards import Ed25519
+from ..._algorithms.hmac import HMACKey
+from ..._algorithms.rsa import RSA
+from ..._errors import Unsupported
+from ...provider import KeyOptions, Request
 
 _CURVES = (EC("P-256"), EC("P-384"), EC("P-521"))
 

@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Any
 
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from .._algorithms import family_of
-from .._algorithms.pyca_adapter import is_public_key
-from .._algorithms.values import DIGEST_BYTES, KeySpec, Mechanism, hash_of
-from .._errors import InvalidInput, InvalidSignature, KeyNotFound, Unsupported
-from .._util.arguments import as_bytes, as_password, of_type
-from . import key_transfer
-from . import operations as ops
-from .base_key import Key
-from .events import audited, current_call, note, observed_type, reported
-from .key_methods import Decrypter, Encrypter, Signer, Verifier, as_message, as_signed_message
-from .key_state import KeyTemplate
-from .streams import Stream
+from ..._algorithms import family_of
+from ..._algorithms.base import DIGEST_BYTES, KeySpec, Mechanism, hash_of
+from ..._algorithms.pyca_adapter import is_public_key
+from ..._errors import InvalidInput, InvalidSignature, KeyNotFound, Unsupported
+from ..._util.arguments import as_bytes, as_password, of_type
+from .. import operations as ops
+from ..backends.streams import Stream
+from ..calls.events import audited, current_call, note, observed_type, reported
+from ..key_state import KeyTemplate
+from . import transfer
+from .base import Key
+from .shared_methods import Decrypter, Encrypter, Signer, Verifier, as_message, as_signed_message
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
@@ -120,7 +120,7 @@ class PrivateKey(Signer, Decrypter):
     @audited("export")
     def export(self, *, password: Buffer | str | None = None) -> bytes:
         """Return an extractable key as PKCS#8 PEM, encrypted if there is a password."""
-        from .._formats import keys
+        from ..._formats import keys
 
         secret = as_password(password)
         if secret is not None and not 1 <= len(secret) <= 1023:
@@ -173,12 +173,12 @@ class PublicKey(Verifier, Encrypter):
         """Encrypt a wrappable secret key with RSA-OAEP, on the secret key's own engine."""
         _note_wrapping(self, key)
         if key._engine is self._engine:
-            return key_transfer.wrap(self._backend, self._key, key._key, mechanism)
+            return transfer.wrap(self._backend, self._key, key._key, mechanism)
         ops.choose_mechanism("wrap", self.spec, mechanism)
         self._key.require_usage("wrap")
-        here = key_transfer.temporary_key(key._backend, self.spec, self._pyca(), beside=key._key)
+        here = transfer.temporary_key(key._backend, self.spec, self._pyca(), beside=key._key)
         with key._begin("wrap").running(), here as wrapping:  # the key's own engine must hear of it
-            return key_transfer.wrap(key._backend, wrapping, key._key, mechanism)
+            return transfer.wrap(key._backend, wrapping, key._key, mechanism)
 
     def as_cryptography(self) -> Any:
         """Return pyca's own public key, which works on the host and outlives the engine."""
@@ -222,7 +222,7 @@ class SecretKey(Signer, Verifier, Encrypter, Decrypter):
         _note_wrapping(self, key)
         if key._engine is not self._engine:
             raise InvalidInput(f"{key!r} belongs to another engine than the key that wraps it")
-        return key_transfer.wrap(self._backend, self._key, key._key)
+        return transfer.wrap(self._backend, self._key, key._key)
 
     @audited("unwrap")
     def unwrap(
@@ -297,7 +297,7 @@ def _unwrap(
 ) -> Any:
     note(key=template, audit=f"under {key._key}")
     wrapped = ops.WrappedKey(as_bytes(blob, "blob"), template, public)
-    return key._engine._new_key(key_transfer.unwrap(key._backend, key._key, wrapped, mechanism))
+    return key._engine._new_key(transfer.unwrap(key._backend, key._key, wrapped, mechanism))
 
 
 def _as_digest(digest: Buffer, mechanism: Mechanism | None) -> bytes:

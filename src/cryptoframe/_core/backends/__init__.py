@@ -1,0 +1,1 @@
+"""How an engine and its keys reach a provider: the backend interface, and its routes."""

@@ -1,0 +1,1 @@
+"""What surrounds a call: its deadline, its thread, its statistics and its event."""
