@@ -118,6 +118,9 @@ class Check:
 
     def other_rates(self) -> None:
         self.show("RSA-2048 PSS", f"{self.rate(self.key, cf.PSS()):,.0f} a second")
+        pairs = list(zip(self.key.sign_many(self.messages, V15), self.messages, strict=True))
+        seconds = self.seconds(partial(self.key.public_key().verify_many, pairs, V15))
+        self.show("RSA-2048 PKCS#1 v1.5 by verify_many", f"{len(pairs) / seconds:,.0f} a second")
         for bits in (3072, 4096):
             key = self.engine.generate_key(cf.RSA(bits))
             self.show(f"RSA-{bits} PKCS#1 v1.5", f"{self.rate(key, V15, fewer=3):,.0f} a second")

@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 import weakref
+from collections import deque
 from collections.abc import Callable, Hashable
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
@@ -25,6 +26,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 STUCK_AFTER_SECONDS = 4.0
+_SIGNAL_CHECK_SECONDS = 0.5
 
 
 class Batcher:
@@ -93,9 +95,7 @@ class Batcher:
                 self._queue.calls.put(call)
             results = []
             for call in calls:
-                if isinstance(outcome := call.outcome.get(), BaseException):
-                    raise outcome
-                results += outcome
+                results += call.wait()
             return results
         finally:
             self._unfinished.difference_update(calls)
@@ -119,11 +119,22 @@ class _Call:
         self.arrival = time.monotonic()
         self.outcome: SimpleQueue[list[Any] | BaseException] = SimpleQueue()
 
+    def wait(self) -> list[Any]:
+        while True:
+            try:
+                # A signal that comes just before the wait is not handled until the wait ends.
+                outcome = self.outcome.get(timeout=_SIGNAL_CHECK_SECONDS)
+            except Empty:
+                continue
+            if isinstance(outcome, BaseException):
+                raise outcome
+            return outcome
+
 
 class _Batch:
-    def __init__(self, first: _Call, gather_seconds: float) -> None:
-        self.calls, self.count = [first], len(first.items)
-        self.ready_at = first.arrival + gather_seconds
+    def __init__(self, due: float) -> None:
+        self.calls: list[_Call] = []
+        self.count, self.due = 0, due
 
     def run(self) -> None:
         try:
@@ -146,7 +157,8 @@ class _BatchQueue:
         self.running: set[_Batch] = set()
         self.closed = False
         self._size, self._gather_seconds = size, gather_seconds
-        self._waiting: list[_Batch] = []
+        self._filling: dict[Hashable, _Batch] = {}  # the oldest first
+        self._full: deque[_Batch] = deque()
         self._gathering = threading.Lock()
         self._vacancies = iter(range(workers))
 
@@ -162,32 +174,27 @@ class _BatchQueue:
     def _next_batch(self) -> _Batch | None:
         with self._gathering:
             while True:
-                first = min((batch.ready_at for batch in self._waiting), default=None)
-                timeout = None if first is None else max(0, first - time.monotonic())
+                oldest = next(iter(self._filling.values()), None)
+                wait = max(0, oldest.due - time.monotonic()) if oldest else None
                 try:
-                    call = self.calls.get(timeout=timeout)
+                    call = self.calls.get(timeout=0 if self._full else wait)
                 except Empty:
-                    now = time.monotonic()
-                    for index, batch in enumerate(self._waiting):
-                        if batch.ready_at <= now:
-                            return self._waiting.pop(index)
+                    if oldest and not wait and not (self._full and self._full[0].due < oldest.due):
+                        return self._filling.pop(oldest.calls[0].kind)
+                    if self._full:
+                        return self._full.popleft()
                     continue
                 if call is None:
-                    self._waiting.clear()
                     self.calls.put(None)
                     return None
                 self._add(call)
 
     def _add(self, call: _Call) -> None:
-        batch = next(
-            (each for each in self._waiting[::-1] if each.calls[0].kind == call.kind), None
-        )
-        if batch and batch.count + len(call.items) <= self._size:
-            batch.calls.append(call)
-            batch.count += len(call.items)
-        else:
-            if batch:
-                batch.ready_at = 0  # later calls will join the new one
-            self._waiting.append(batch := _Batch(call, self._gather_seconds))
+        batch = self._filling.get(call.kind)
+        if batch and batch.count + len(call.items) > self._size:
+            self._full.append(self._filling.pop(call.kind))
+        batch = self._filling.setdefault(call.kind, _Batch(call.arrival + self._gather_seconds))
+        batch.calls.append(call)
+        batch.count += len(call.items)
         if batch.count >= self._size:
-            batch.ready_at = 0
+            self._full.append(self._filling.pop(call.kind))
