@@ -104,8 +104,8 @@ def test_a_missing_softhsm_gives_the_install_command(monkeypatch, tmp_path, rele
         cf.open("pkcs11:token=any?module-name=softhsm2")
 
 
-def test_a_module_that_needs_its_init_string(nss):
+def test_a_module_that_needs_its_init_string(nss, faulty):
     with pytest.raises(cf.EngineUnavailable, match=r"C_Initialize returned CKR_.*init_args"):
-        cf.open("pkcs11:?module-name=softokn3")
+        cf.open(faulty("needs-init-string")[0].spec)
     with cf.open(nss), pytest.raises(cf.InvalidInput, match="in use with other init_args"):
         cf.open(nss.replace("flags%3D", "flags%3DreadOnly"))

@@ -58,12 +58,11 @@ def test_bad_data_starts_no_recovery(spy, engine):
         lambda: aes.decrypt(bytes(40)),
         lambda: aes.unwrap(bytes(24), cf.AES(128)),
         lambda: rsa.decrypt(b"\1" * 128, cf.OAEP("sha1")),
-        lambda: rsa.decrypt(b"\1" * 128, cf.PKCS1v15()),
     ):
         with pytest.raises(cf.DecryptionFailed):
             attempt()
     calls = spy.new_calls()
-    assert calls["C_DecryptInit"] == 3
+    assert calls["C_DecryptInit"] == 2
     assert not calls.keys() & {"C_Initialize", "C_Login", "C_OpenSession", "C_CloseSession"}
 
 

@@ -79,6 +79,7 @@ static CK_RV vet(Template t, CK_ULONG n) {
 
 static CK_RV initialize(void *args) {
     sessions = 0;
+    if (fault("needs-init-string")) return CKR_ARGUMENTS_BAD;
     if (fault("cannot-lock") && args && ((CK_C_INITIALIZE_ARGS *)args)->flags) return CKR_CANT_LOCK;
     return real->C_Initialize(args);
 }

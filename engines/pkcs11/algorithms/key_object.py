@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
@@ -111,7 +111,7 @@ class KeyObject:
         return client.run(work, self.reference, options)
 
     def sign(self, data: bytes, mechanism: cf.Mechanism, prehashed: bool = False) -> bytes:
-        scheme = self._schemes.get(mechanism) or self._scheme(mechanism)
+        scheme = self.scheme(mechanism)
         try:
             signature = self.perform("C_Sign", *scheme.input(data, prehashed), scheme.size)
         except cf.Unsupported:
@@ -125,7 +125,7 @@ class KeyObject:
         self, signature: bytes, data: bytes, mechanism: cf.Mechanism, prehashed: bool = False
     ) -> None:
         scheme, cryptoki = (
-            self._schemes.get(mechanism) or self._scheme(mechanism),
+            self.scheme(mechanism),
             self.client.cryptoki,
         )
         signature, (ck_mechanism, data) = scheme.to_token(signature), scheme.input(data, prehashed)
@@ -190,11 +190,17 @@ class KeyObject:
         except cf.Error:
             return None
 
-    def _scheme(self, mechanism: cf.Mechanism) -> SignatureScheme:
+    def scheme(self, mechanism: cf.Mechanism) -> SignatureScheme:
+        if known := self._schemes.get(mechanism):
+            return known
         if len(self._schemes) > 64:  # ML-DSA's contexts are the caller's data
             self._schemes.clear()
         scheme = self.encoding.signature(self.spec, mechanism, self.attributes)
-        self._schemes[mechanism] = scheme = scheme.restricted_to(self.client.offered)
+        scheme = scheme.restricted_to(self.client.offered)
+        # A TPM does raw RSA as a decryption, which a key that only signs may not do.
+        if scheme.is_rsa and Quirk.TIED_USAGE in self.client.quirks and not self.permits("decrypt"):
+            scheme = replace(scheme, of_digest=None)
+        self._schemes[mechanism] = scheme
         return scheme
 
 

@@ -69,6 +69,8 @@ class RsaFamily(Family):
         assert isinstance(request.spec, cf.RSA)
         names = [self.generator] if request.operation == "generate" else self.mechanisms(request)
         require_listed_size(request, client, request.spec.bits, [*names, Mechanism.RSA_PKCS])
+        if key and request.prehashed and request.mechanism:
+            key.scheme(request.mechanism).input(b"", prehashed=True)
 
     def trial_spec(self, spec: cf.RSA) -> cf.RSA:
         return cf.RSA(min(spec.bits, 2048))
@@ -86,7 +88,7 @@ class RsaFamily(Family):
         )
         prefix = b"" if is_pss else digest_info(hash, b"")
         size = byte_length(spec.bits)
-        return SignatureScheme(size, of_message, of_digest, hash, prefix, is_one_number=True)
+        return SignatureScheme(size, of_message, of_digest, hash, prefix, is_rsa=True)
 
     def encrypt(self, key: KeyObject, plaintext: bytes, mechanism: Any) -> bytes:
         size = byte_length(key.spec.bits)

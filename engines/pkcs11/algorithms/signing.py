@@ -32,7 +32,7 @@ class SignatureScheme:
     hash: str = ""
     digest_prefix: bytes = b""
     is_r_and_s: bool = False
-    is_one_number: bool = False
+    is_rsa: bool = False
 
     @staticmethod
     def r_and_s(raw: Mechanism, hash: str, order_bytes: int) -> SignatureScheme:
@@ -64,7 +64,7 @@ class SignatureScheme:
         size = len(signature)
         if self.is_r_and_s and 0 < size <= self.size and size % 2 == 0:
             return signature_to_der(signature)
-        if size == self.size or (self.is_one_number and self.size - 8 < size < self.size):
+        if size == self.size or (self.is_rsa and self.size - 8 < size < self.size):
             return signature.rjust(self.size, b"\0")
         raise cf.Error(f"the token's signature has {size} bytes, not {self.size}")
 

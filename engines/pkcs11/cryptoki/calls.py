@@ -28,6 +28,9 @@ from .structures import (
 _OS_LOCKING_OK, _READ_WRITE_SESSION, _SERIAL_SESSION = 2, 2, 4
 _USER_STATES = 1, 3  # CKS_RO_USER_FUNCTIONS and CKS_RW_USER_FUNCTIONS
 _WITHHELD = CKR.ATTRIBUTE_SENSITIVE, CKR.ATTRIBUTE_TYPE_INVALID
+_INITS = {
+    name: f"{name}Init" for name in ("C_Encrypt", "C_Decrypt", "C_Sign", "C_Verify", "C_Digest")
+}
 _INFO_BYTES = 512
 _SEARCH_BATCH = 256
 _SPARE_BYTES = 32  # a block that was held back, and a tag
@@ -268,11 +271,11 @@ class Cryptoki:
 
     def begin(self, session: SessionHandle, name: str, mechanism: CkMechanism, key: int) -> None:
         """Begin the operation of C_Encrypt, C_Decrypt, C_Sign, C_Verify or C_Digest."""
-        session.operation = name
+        session.operation, session.key.value = name, key
         # C_DigestInit takes no key, and C lets a function ignore a last argument.
-        if code := self._functions[name + "Init"](session, byref(mechanism), c_ulong(key)):
+        if code := self._functions[_INITS[name]](session, byref(mechanism), session.key):
             session.operation = None
-            raise CryptokiError(name + "Init", code)
+            raise CryptokiError(_INITS[name], code)
 
     def process(
         self, session: SessionHandle, name: str, data: bytes, size: int, last: bool = True
@@ -282,15 +285,25 @@ class Cryptoki:
         session.input_length.value, length.value = len(data), size
         function, output = self._functions[name], bytes(size)
         code = function(session, data, session.input_length, output, session.output_length_pointer)
-        if code and code == CKR.BUFFER_TOO_SMALL:
-            length.value = size = max(length.value, size) + _SPARE_BYTES  # NSS forgets GCM's tag
-            output = bytes(size)
-            code = function(session, data, session.input_length, output, byref(length))
+        if code:
+            if code == CKR.BUFFER_TOO_SMALL:
+                length.value = size = max(length.value, size) + _SPARE_BYTES  # NSS forgets the tag
+                output = bytes(size)
+                code = function(session, data, session.input_length, output, byref(length))
+            if code:
+                if last:
+                    self._end_failed(session, name)
+                raise CryptokiError(name, code)
         if last:
             session.operation = None
-        if code:
-            raise CryptokiError(name, code)
-        return output[: length.value]  # not a copy if it is all of it
+        return output if length.value == size else output[: length.value]
+
+    def _end_failed(self, session: SessionHandle, name: str) -> None:
+        """A failure should end the operation. On a TPM it goes on, and keeps its key in use."""
+        with suppress(CryptokiError):
+            if name in ("C_Encrypt", "C_Decrypt"):
+                self.finish(session, f"{name}Final", _LONGEST_OUTPUT_BYTES)
+        session.operation = None
 
     def verify(self, session: SessionHandle, data: bytes, signature: bytes) -> bool:
         sizes = session.input_length, session.output_length

@@ -34,12 +34,14 @@ _MAPPER.register_handler(NSS_DB, *handle_bytes)
 
 
 class SessionHandle(c_ulong):
-    """A session's number, which is 0 while it is closed. One thread uses it at a time."""
+    """A session's number, which is 0 while it is closed, and the arguments that its calls reuse."""
+
+    __slots__ = ("input_length", "key", "operation", "output_length", "output_length_pointer")
 
     def __init__(self) -> None:
         self.operation: str | None = None
         """The function, such as C_Sign, whose operation may have been left unfinished."""
-        self.input_length, self.output_length = c_ulong(), c_ulong()
+        self.key, self.input_length, self.output_length = c_ulong(), c_ulong(), c_ulong()
         self.output_length_pointer = ctypes.byref(self.output_length)
 
 
@@ -47,7 +49,7 @@ class CkMechanism(ctypes.Structure):
     """A CK_MECHANISM. It keeps alive the parameters and all that they point to."""
 
     _fields_ = (("type", c_ulong), ("parameters", c_char_p), ("size", c_ulong))
-    _buffers: tuple[ctypes.Array[ctypes.c_char], ...] = ()
+    _buffers: tuple[ctypes.Array[ctypes.c_char], ...]
 
     @classmethod
     def of(cls, mechanism: int, parameters: bytes | None = None) -> CkMechanism:

@@ -86,7 +86,7 @@ class Store:
                 found.append(Found(Reference(handle, _vanished), attributes))
             # Without its login, a token hides the private objects and reports no error.
             if not connection.is_sound(connection.management_session):
-                raise Disconnected
+                raise Disconnected("the login was lost")
             return found
 
         return uninterrupted(lambda: client.run(work, None, MANAGEMENT))

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import TypeVar
 
 import cryptoframe as cf
@@ -26,7 +26,15 @@ T = TypeVar("T")
 
 _ATTEMPTS = 4
 # The management session may be generating keys for others, which takes a slow token a long time.
-_MANAGEMENT_TIMEOUT_SECONDS = 300.0
+_LONG_WAIT_SECONDS = 300.0
+
+
+class _LostMidway(Disconnected):
+    """The session was lost after the work had begun."""
+
+
+class _SessionTaken(Disconnected):
+    """The session was closed to be reset, and another program took its place."""
 
 
 def _session_key_lost() -> Handle:
@@ -45,12 +53,6 @@ class Reference:
     find_again: Callable[[], Handle] = _session_key_lost
     """Returns a new handle of the very same object, or raises `KeyNotFound`."""
 
-    def on(self, connection: Connection) -> Handle:
-        handle = self.handle
-        if handle is None or handle.connection is not connection:
-            handle = self.handle = self.find_again()
-        return handle
-
 
 @dataclass(frozen=True)
 class CallOptions:
@@ -60,6 +62,10 @@ class CallOptions:
     repeatable: bool = True
     stream: tuple[weakref.ref[SessionHolder], list[Session]] | None = None
     """A stream that keeps the session, and the lease to keep it in."""
+
+    @cached_property
+    def needs_preparing(self) -> bool:
+        return self.management or not self.repeatable
 
 
 DEFAULT = CallOptions()
@@ -95,7 +101,7 @@ class Client:
     def connection(self) -> Connection:
         """The connection that the current call is on. Only `work` may ask."""
         if (connection := self.token.connection) is None or not connection.alive:
-            raise Disconnected
+            raise Disconnected("the connection was lost")
         return connection
 
     def run(
@@ -110,71 +116,59 @@ class Client:
         `other` is a second object that must have a good handle during the call.
         """
         failures = 0
-        while failures < _ATTEMPTS:
+        while True:
             connection = self.token.connection
-            if self.closed:
-                raise cf.Closed("the engine is closed")
-            if connection is None or not connection.alive:
-                connection = uninterrupted(partial(self.token.reconnect, self._credentials))
-            handle = key.on(connection) if key else None
-            second = other.on(connection) if other else None
-            pool, timeout = connection.pool, self._timeout
-            if options.management and connection.limit > 1:
-                pool, timeout = connection.management, _MANAGEMENT_TIMEOUT_SECONDS
+            if connection is None or not connection.alive or self.closed:
+                connection = self._reconnect()
+            handle = key and key.handle
+            if key and (handle is None or handle.connection is not connection):
+                handle = key.handle = key.find_again()
+            if other and (other.handle is None or other.handle.connection is not connection):
+                other.handle = other.find_again()
+            pool = connection.management if options.management else connection.pool
             lease: list[Session] = []
-            begun = False
             try:
                 try:
-                    pool.take(lease, timeout)
+                    pool.take(
+                        lease, self._timeout if pool is connection.pool else _LONG_WAIT_SECONDS
+                    )
                     session = lease[0]
                     with self.module.lock.shared(), session.lock:
-                        session.key = handle  # before the check; `destroy` does the reverse
+                        session.key = handle  # before it is checked; `destroy` does the reverse
+                        begun = False
                         try:
-                            self._prepare(connection, session, handle, second, options)
+                            if (
+                                options.needs_preparing
+                                or session.needs_reset
+                                or session.handle.operation
+                                or not (connection.alive and self.module.ours)
+                                or (handle and handle.connection is not connection)
+                                or self.closed
+                                or call_abandoned()
+                            ):
+                                self._prepare(connection, session, other, options)
                             begun = True
                             result = work(session.handle, handle.number if handle else 0)
                         except CryptokiError as error:
-                            begun &= error.code is not CKR.OPERATION_ACTIVE
-                            if begun and connection.is_sound(session):
-                                if not self._lost(error, connection, session, handle, second):
-                                    raise error.translated(options.if_vague) from error
-                                begun = False
-                            elif error.code is CKR.SESSION_COUNT and not session.handle.value:
-                                # It was closed to be reset, and another program took its place.
-                                connection.sessions.remove(lease.pop())
-                                continue
-                            else:
-                                session.needs_reset = True
-                            raise
+                            facts = begun, connection, lease, other, options
+                            raise self._diagnose(error, *facts) from None
                         finally:
                             session.key = None
-                            session.needs_reset |= call_abandoned()
+                            if call_abandoned():
+                                session.needs_reset = True
                     if options.stream:
-                        stream, kept = options.stream
-                        connection.streams[stream] = kept
-                        kept += lease
-                        lease.clear()
+                        connection.keep(lease, *options.stream)
                     return result
                 finally:
                     pool.give_back(lease)
             except NoneFree:
-                raise self._no_free_session(connection, timeout) from None
-            except (CryptokiError, Disconnected) as error:
-                problem = str(error) or "the connection was lost"
+                raise self._no_free_session(connection) from None
+            except (Disconnected, CryptokiError) as error:
+                failures += not isinstance(error, _SessionTaken)
+                uninterrupted(partial(self._recover, connection, error, failures, options))
             finally:
                 if lease:  # an interrupt came just as it was being given back
                     pool.give_back(lease)
-            uninterrupted(partial(self.token.recover, connection))
-            if begun and not options.repeatable:
-                raise cf.EngineUnavailable(
-                    f"the token was lost midway ({problem}), and may have stored the change",
-                    hint="look for it before trying again",
-                )
-            failures += 1
-        # If the management session is what fails, only a new connection can replace it.
-        if connection and connection.management_session.needs_reset:
-            uninterrupted(self.token.disconnect)
-        raise cf.EngineUnavailable(f"the token keeps failing: {problem}")
 
     def context_login(self) -> Callable[[SessionHandle], None]:
         """Get the PIN for one use of a key with CKA_ALWAYS_AUTHENTICATE, outside every lock."""
@@ -194,36 +188,70 @@ class Client:
         with suppress(RuntimeError):  # no thread can start while Python shuts down
             in_background(self._leave, 0 if inside else CLOSE_TIMEOUT_SECONDS)
 
+    def _reconnect(self) -> Connection:
+        if self.closed:
+            raise cf.Closed("the engine is closed")
+        return uninterrupted(partial(self.token.reconnect, self._credentials))
+
     def _prepare(
         self,
         connection: Connection,
         session: Session,
-        handle: Handle | None,
-        second: Handle | None,
+        other: Reference | None,
         options: CallOptions,
     ) -> None:
         """Raise `Disconnected` unless the work can begin on this session with these handles."""
         if self.closed or call_abandoned():  # what it made now would be left behind
             raise cf.Closed("the engine was closed, or the caller left, while the call waited")
         if not connection.alive or not (options.repeatable or connection.is_sound(session)):
-            raise Disconnected
+            raise Disconnected("the connection was lost")
         if session.needs_reset or session.handle.operation:
             connection.reset(session)
         if options.management:
             connection.sweep()
-        for each in (handle, second):
-            if each and (
-                each.connection is not connection
-                or not (self.module.ours or connection.still_holds(session, each))
+        for each in filter(None, (session.key, other and other.handle)):
+            if each.connection is not connection or not (
+                self.module.ours or connection.still_holds(session, each)
             ):
-                raise Disconnected
+                raise Disconnected("the key's handle was lost")
 
-    def _lost(
-        self, error: CryptokiError, connection: Connection, session: Session, *used: Handle | None
-    ) -> bool:
-        """Say whether the call failed because one of its objects has gone."""
-        held = (connection.still_holds(session, each) for each in used if each)
-        return error.is_about_a_handle and not all(held)
+    def _diagnose(
+        self,
+        error: CryptokiError,
+        begun: bool,
+        connection: Connection,
+        lease: list[Session],
+        other: Reference | None,
+        options: CallOptions,
+    ) -> Exception:
+        """Tell a healthy token's refusal from a lost handle, session or connection."""
+        session = lease[0]
+        if error.code is CKR.SESSION_COUNT and not session.handle.value:
+            connection.sessions.remove(lease.pop())
+            return _SessionTaken(str(error))
+        begun = begun and error.code is not CKR.OPERATION_ACTIVE
+        if not (begun and connection.is_sound(session)):
+            session.needs_reset = True
+            return _LostMidway(str(error)) if begun else Disconnected(str(error))
+        used = filter(None, (session.key, other and other.handle))
+        if error.is_about_a_handle and not all(connection.still_holds(session, it) for it in used):
+            return Disconnected(str(error))
+        return error.translated(options.if_vague)
+
+    def _recover(
+        self, connection: Connection, error: Exception, failures: int, options: CallOptions
+    ) -> None:
+        """Return if the call may be tried again."""
+        self.token.recover(connection)
+        if isinstance(error, _LostMidway) and not options.repeatable:
+            raise cf.EngineUnavailable(
+                f"the token was lost midway ({error}), and may have stored the change",
+                hint="look for it before trying again",
+            )
+        if failures == _ATTEMPTS:
+            if connection.management_session.needs_reset:  # only a new connection can replace it
+                self.token.disconnect()
+            raise cf.EngineUnavailable(f"the token keeps failing: {error}")
 
     def _read_mechanisms(self, session: SessionHandle, _: int) -> dict[int, MechanismInfo]:
         offered = self.cryptoki.mechanisms(self.connection.info.slot)
@@ -240,7 +268,7 @@ class Client:
                     if (stream := reference()) and stream.client is self:
                         stream.close()
                 with suppress(Disconnected, NoneFree):
-                    connection.management.take(lease, _MANAGEMENT_TIMEOUT_SECONDS)
+                    connection.management.take(lease, _LONG_WAIT_SECONDS)
                     with self.module.lock.shared(), lease[0].lock:
                         if connection.alive and connection.is_sound(lease[0]):
                             connection.sweep(self)
@@ -249,10 +277,8 @@ class Client:
                 connection.management.give_back(lease)
             self.token.leave(self)
 
-    def _no_free_session(self, connection: Connection, timeout: float) -> cf.EngineUnavailable:
-        problem = (
-            f"none of the token's {len(connection.sessions)} sessions came free in {timeout:g} s"
-        )
+    def _no_free_session(self, connection: Connection) -> cf.EngineUnavailable:
+        problem = f"none of the token's {len(connection.sessions)} sessions came free in time"
         if streams := len(connection.streams):
             return cf.EngineUnavailable(
                 f"{problem}, and open streams hold {streams}",

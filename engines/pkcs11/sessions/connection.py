@@ -20,7 +20,7 @@ from .pool import Pool
 
 
 class Disconnected(Exception):
-    """The connection was lost before the work had any effect, so it is safe to try again."""
+    """A handle, a session or the whole connection was lost, so the call is worth trying again."""
 
 
 class Session:
@@ -104,6 +104,14 @@ class Connection:
             self.cryptoki.close_session(session.handle)
             self._pool_is_writable = self._open(session, self._pool_is_writable)
         session.needs_reset = False
+
+    def keep(
+        self, lease: list[Session], stream: weakref.ref[SessionHolder], kept: list[Session]
+    ) -> None:
+        """Move a call's session to a stream's lease."""
+        self.streams[stream] = kept
+        kept += lease
+        lease.clear()
 
     def stored_handle(self, number: int, id: bytes, *, new: bool = False) -> Handle:
         """Return the one `Handle` of a stored object, so that destroying it reaches all users."""
@@ -199,7 +207,7 @@ class Connection:
 
     def _check(self) -> None:
         if not self.alive:
-            raise Disconnected
+            raise Disconnected("the connection was lost")
 
     def _replenish(self) -> None:
         """Take back a dropped stream's session, or open one. Call outside the module's lock."""

@@ -32,8 +32,14 @@ class Pool(Generic[T]):
 
     def take(self, lease: list[T], timeout: float) -> None:
         """Put an item in the lease, or raise `NoneFree`."""
-        if self._waiting or not self._move_to(lease):
-            self._wait(lease, time.monotonic() + timeout)
+        if not self._waiting:
+            try:
+                for item in self._next_idle:
+                    lease.append(item)
+                    return
+            except IndexError:
+                pass
+        self._wait(lease, time.monotonic() + timeout)
 
     def give_back(self, lease: list[T]) -> None:
         """Empty the lease into the pool. It is safe to repeat this after an interrupt."""
@@ -41,15 +47,6 @@ class Pool(Generic[T]):
         lease.clear()
         if self._waiting:
             self._wake_first()
-
-    def _move_to(self, lease: list[T]) -> bool:
-        try:
-            for item in self._next_idle:
-                lease.append(item)
-                break
-        except IndexError:
-            return False
-        return True
 
     def _wait(self, lease: list[T], deadline: float) -> None:
         wakeup: SimpleQueue[None] = SimpleQueue()
@@ -59,8 +56,10 @@ class Pool(Generic[T]):
                 if self._waiting[0] is wakeup:
                     if not self._idle:
                         self._replenish()
-                    if self._move_to(lease):
-                        return
+                    with suppress(IndexError):
+                        for item in self._next_idle:
+                            lease.append(item)
+                            return
                 if (left := deadline - time.monotonic()) <= 0:
                     raise NoneFree
                 with suppress(Empty):
