@@ -10,6 +10,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding
 
 import cryptoframe as cf
+from support.programs import openssl
 from support.samples import rsa_key, served
 from support.tls import (
     ISSUER,
@@ -85,6 +86,18 @@ def test_newer_algorithms_work_wherever_a_key_file_does(software, spec, tmp_path
             handshake(new_context("client", key), new_context("server", key))
     else:
         handshake(new_context("client", key), new_context("server", key))
+
+
+def test_a_certificate_that_limits_its_key_to_pss(software, ordinary, tmp_path):
+    command = "req -x509 -newkey rsa-pss -nodes -keyout key.pem -subj /CN=pss"
+    certificate = openssl(*command.split(), cwd=tmp_path)
+    client, server = ordinary("client"), new_context("server")
+    client.check_hostname = False
+    client.load_verify_locations(cadata=certificate.decode())
+    cf.load_cert_chain(
+        server, software.import_key((tmp_path / "key.pem").read_bytes()), certificate
+    )
+    assert peer_name(handshake(client, server).client) == "pss"
 
 
 @both_versions
