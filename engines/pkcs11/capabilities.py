@@ -105,8 +105,9 @@ class Capabilities:
             raise no_session_keys()
         if options and family.is_always_there(spec):
             return
-        outcome = self._can(operation, spec)
-        if outcome is False and not (options and operation == "import" and self._has_keys_of(spec)):
+        if options and operation == "import" and self._has_keys_of(spec):
+            return
+        if (outcome := self._can(operation, spec)) is False:
             raise _does_not(operation, spec)
         if outcome is None and not (options or family.is_always_there(spec)):
             raise cf.Unsupported(f"nothing shows that the token has {spec} keys")
@@ -154,7 +155,6 @@ class Capabilities:
 
     def _require_pkcs8(self, operation: str, spec: cf.KeySpec) -> None:
         """NSS wraps Edwards keys in a form of its own, and SoftHSM calls a sound blob invalid."""
-        self._padded_key_wrap()
         trial = self._try_wrapping if operation == "wrap" else self._try_unwrapping
         like = family_of(spec).trial_spec(spec)
         if self._tried((operation, like), partial(trial, like)) is False:
@@ -271,11 +271,16 @@ class Capabilities:
         return True
 
     def _try_padded_key_wrap(self, mechanism: CkMechanism) -> bool:
-        value = os.urandom(16)
-        with self._tool(cf.AES(128), value, wrappable=True) as key:
-            blob = aes_key_wrap_with_padding(value, value)
-            with self._tool(cf.AES(128), value) as wrapping_key:
-                return wrapping_key.wrap_with(mechanism, key) == blob
+        """RFC 5649 adds 8 bytes to a key of whole blocks, as RFC 3394 does, but other bytes.
+
+        The keys are made on the token, so that a log of a key's backup shows no value in clear.
+        """
+        with (
+            self._tool(cf.AES(128), wrappable=True) as key,
+            self._tool(cf.AES(128)) as wrapping_key,
+        ):
+            blob = wrapping_key.wrap_with(mechanism, key)
+            return len(blob) == 24 and blob != wrapping_key.wrap(key)
 
 
 def _unmetered(request: Request) -> nullcontext[None]:

@@ -123,8 +123,10 @@ class TokenKey(ProviderKey):
         return self.wrap_with(self._family.wrapping(None), key, size)
 
     def wrap_private(self, key: ProviderKey) -> bytes:
-        self._services.require_pkcs8("wrap", key.spec)
-        return self.wrap_with(self._services.padded_key_wrap(), key)
+        blob = self.wrap_with(self._services.padded_key_wrap(), key)
+        if family_of(key.spec).wrapped_form_varies:
+            self._services.require_pkcs8("wrap", key.spec)
+        return blob
 
     def wrap_oaep(self, key: ProviderKey, mechanism: cf.OAEP) -> bytes:
         assert isinstance(self.spec, cf.RSA)

@@ -34,6 +34,7 @@ class RawKeyFamily(Family):
     """A family of one curve, whose keys are strings of bytes (RFC 8410)."""
 
     shown = Attribute.EC_PARAMS, Attribute.EC_POINT
+    wrapped_form_varies = True
     oid: ClassVar[str]
     curve_name: ClassVar[str]
     key_bytes: ClassVar[int]

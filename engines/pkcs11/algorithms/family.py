@@ -39,6 +39,8 @@ class Family:
     public_value: ClassVar[tuple[int, ...]] = ()
     secret_attributes: ClassVar[tuple[int, ...]] = (Attribute.VALUE,)
     secret: ClassVar[bool] = False
+    wrapped_form_varies: ClassVar[bool] = False
+    """Whether some tokens wrap its private keys in a form that is not PKCS#8's."""
 
     # Keys as attributes. `key` and the results are pyca's objects, or a secret key's bytes.
 

@@ -44,7 +44,7 @@ def template(
     No quirk changes what protects the key, or widens its usage. `private` is whether the token has
     a login, without which it has no private objects.
     """
-    is_public = object_class == ObjectClass.PUBLIC_KEY
+    is_public, short = object_class == ObjectClass.PUBLIC_KEY, Quirk.SHORT_TEMPLATES in quirks
     attributes: Attributes = {
         Attribute.CLASS: object_class,
         Attribute.TOKEN: options.persistent,
@@ -57,8 +57,14 @@ def template(
     flags = {} if is_public and Quirk.TIED_USAGE in quirks else usage_flags(object_class, family)
     for flag, word in flags.items():
         # Flags for what the key could never do are set too, since SoftHSM's default is true.
-        if word in family.usage or Quirk.SHORT_TEMPLATES not in quirks:
+        if word in family.usage or not short:
             attributes[flag] = word in usage
+    # Signing with recovery is a way to sign too, and SoftHSM allows it by default.
+    may_not_sign = "sign" in family.usage - usage
+    if object_class == ObjectClass.PRIVATE_KEY and (may_not_sign or not short):
+        attributes[Attribute.SIGN_RECOVER] = False
+    elif is_public and flags and not short:
+        attributes[Attribute.VERIFY_RECOVER] = False
     if not is_public:
         attributes[Attribute.SENSITIVE] = not options.extractable
         attributes[Attribute.EXTRACTABLE] = options.extractable or options.wrappable
