@@ -3,13 +3,14 @@
 python scripts/capabilities.py > docs/reference/capabilities.md
 """
 
-import importlib
 import platform
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
+from importlib import import_module
 from pathlib import Path
+from unittest import mock
 
 import cryptoframe as cf
 from cryptoframe.provider import Algorithm, algorithms
@@ -22,8 +23,8 @@ HEADING = """\
 Written by `python scripts/capabilities.py`, which asks each engine's `supports()` about every
 algorithm, with `allow_weak=True`. The contract suite holds each engine to its answers. "yes" covers
 every hash that fits the key; where hashes are listed, only those work. Verifying, encrypting,
-wrapping and encapsulating have no rows of their own. `cuda` and `multibuffer` need their hardware,
-so only their own pages say what they do.
+wrapping and encapsulating have no rows of their own. `multibuffer` is asked on the tests' stand-in
+for Intel's library. [`cuda`](../engines/cuda.md) has its own page.
 
 `vault` is Vault 2.0.1. The last five columns are the `pkcs11` engine on SoftHSM, the key slot of
 NSS softokn, SoftHSM behind `p11-kit server`, tpm2-pkcs11 on swtpm, and NSS 3.129. The first four of
@@ -74,15 +75,16 @@ def answer(engine: cf.Engine, question: Question) -> str:
 def engine_specs(resources: ExitStack) -> Iterator[tuple[str, str, dict[str, str]]]:
     """Start each module with the tests' helpers. Yield a heading, a spec and its environment."""
     sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-    conda, tokens, tpm, vault = (
-        importlib.import_module(f"support.{name}") for name in ("conda", "tokens", "tpm", "vault")
-    )
+    helpers = "conda", "crypto_mb", "tokens", "tpm", "vault"
+    conda, crypto_mb, tokens, tpm, vault = (import_module(f"support.{name}") for name in helpers)
 
     def folder() -> Path:
         return Path(resources.enter_context(tempfile.TemporaryDirectory()))
 
     yield "software", "software", {}
     yield "mau", "mau", {}
+    with mock.patch("cryptoframe_engines.multibuffer._library.load", crypto_mb.stand_in):
+        yield "multibuffer", "multibuffer", {}
     server = resources.enter_context(vault.running_vault(folder()))
     access = {
         "ADDR": server.address,

@@ -1,6 +1,4 @@
 import os
-import shutil
-from dataclasses import replace
 
 import pytest
 from hypothesis import settings
@@ -101,8 +99,7 @@ def running_tpm():
 @pytest.fixture
 def tpm(running_tpm, tmp_path_factory, monkeypatch):
     """A new, empty tpm2-pkcs11 token, with the same attributes as `softhsm`."""
-    token = replace(running_tpm, directory=tmp_path_factory.mktemp("tpm"))
-    shutil.copytree(running_tpm.directory, token.directory, dirs_exist_ok=True)
+    token = running_tpm.copied_to(tmp_path_factory.mktemp("tpm"))
     for name, value in token.environment.items():
         monkeypatch.setenv(name, value)
     return token

@@ -5,6 +5,7 @@ import pytest
 import cryptoframe as cf
 from cryptoframe.provider import algorithms
 from cryptoframe.testing import EngineContract
+from cryptoframe_engines._common.softhsm import environment
 
 HASHES = ("sha1", "sha224", "sha256", "sha384", "sha512")
 IV = bytes(16)
@@ -145,6 +146,16 @@ class TestCurrentNSS(EngineContract):
         return current_nss
 
 
+@pytest.fixture(scope="session")
+def tpm_samples(running_tpm, tmp_path_factory):
+    """A database with a key of each spec that the TPM is slow to generate."""
+    token = running_tpm.copied_to(tmp_path_factory.mktemp("tpm"))
+    with environment(token.environment), cf.open(token.spec) as engine:
+        for spec in (RSA, cf.RSA(3072)):
+            engine.generate_key(spec, label=f"contract sample {spec}", persistent=True)
+    return token
+
+
 class TestTPM(EngineContract):
     required = (
         *signatures(CURVES[:2], cf.ECDSA, hashes=["sha256"]),
@@ -154,10 +165,11 @@ class TestTPM(EngineContract):
     required_features = ("persistent", "usage")
 
     @pytest.fixture
-    def engine_spec(self, tpm):
+    def engine_spec(self, tpm_samples, tpm):
+        tpm_samples.copied_to(tpm.directory)
         yield tpm.spec
         with cf.open(tpm.spec) as engine:
-            assert engine.keys() == []
+            assert len(engine.keys()) == 2
 
 
 class TestRemoteToken(EngineContract):

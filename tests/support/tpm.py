@@ -1,10 +1,11 @@
 """tpm2-pkcs11 on a software TPM."""
 
 import os
+import shutil
 import subprocess
 import tempfile
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import quote
 
@@ -41,6 +42,11 @@ class TpmToken:
     def spec(self):
         query = f"module-path={quote(str(self.module))}&pin-value={self.pin}"
         return f"pkcs11:token={self.label}?{query}"
+
+    def copied_to(self, directory):
+        """Return a token on the same TPM, with a copy of the database."""
+        shutil.copytree(self.directory, directory, dirs_exist_ok=True)
+        return replace(self, directory=directory)
 
 
 @contextmanager

@@ -41,5 +41,6 @@ class EngineContract(
 
     An engine that can neither import nor generate keys is tested with those that its `keys()`
     lists. On one that makes only persistent keys, each case stores its keys and then removes them.
-    The suite destroys only keys that it made.
+    If it cannot import and is slow to generate, store a key of each spec beforehand, under a label
+    that begins with "contract sample". The suite destroys only keys that it made.
     """

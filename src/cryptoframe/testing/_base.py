@@ -126,11 +126,14 @@ class ContractBase:
         return create()
 
     def _get_key(self, engine: cf.Engine, spec: cf.KeySpec) -> Any:
-        """Return a new key of the spec, or else one that the engine holds, or else None."""
-        if makes_keys(engine, spec):
+        """Return a key of the spec that the case only uses, or None if there can be none."""
+        if engine.supports(spec, operation="import"):
             return self._checkable_key(engine, spec)
-        held = (key for key in engine.keys() if not isinstance(key, cf.PublicKey))
-        return next((key for key in held if key.spec == spec), None)
+        held = [k for k in engine.keys() if k.spec == spec and not isinstance(k, cf.PublicKey)]
+        if not engine.supports(spec, operation="generate"):
+            return next(iter(held), None)
+        provided = (key for key in held if (key.label or "").startswith("contract sample"))
+        return next(provided, None) or self._checkable_key(engine, spec)
 
     def _key_if_supported(
         self,
