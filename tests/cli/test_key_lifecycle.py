@@ -11,14 +11,17 @@ from support.tokens import module, pkcs11_tool
 
 
 def objects_on(folder, label, pin):
-    """Return the text that pkcs11-tool shows for each object, by its kind and label."""
+    """Return the text that pkcs11-tool shows for each object, by its kind and label.
+
+    Only its later versions show CKA_SIGN_RECOVER, which is a form of signing.
+    """
     environment = {"SOFTHSM2_CONF": str(folder / "hsm/softhsm2.conf")}
     token = SimpleNamespace(
         module=module("softhsm2"), label=label, pin=pin, environment=environment
     )
     found = re.split(r"^(?=\S)", pkcs11_tool(token, "--list-objects").stdout, flags=re.MULTILINE)
     return {
-        (text.split()[0], name[1]): " ".join(text.split())
+        (text.split()[0], name[1]): " ".join(text.split()).replace(", signRecover", "")
         for text in found
         if (name := re.search(r"label: +(.*)", text))
     }

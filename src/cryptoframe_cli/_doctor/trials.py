@@ -40,18 +40,17 @@ class Trials:
     @contextmanager
     def new_key(self, spec: Any) -> Iterator[tuple[Any, Any]]:
         """Yield a key on the engine and the key that checks its work, then destroy the first."""
+        engine, is_secret = self._engine, family_of(spec).secret
+        known = partial(self._reference.generate_key, spec, extractable=True)
         with ExitStack() as cleanup:
-            generate = partial(self._engine.generate_key, spec)
-            if family_of(spec).secret:
-                known = self._reference.generate_key(spec, extractable=True)
-                load = partial(self._engine.import_secret, spec, known.export())
-                if self._engine.supports(spec, operation="import"):
-                    yield self._make(load, cleanup), known
-                    return
-            elif not self._engine.supports(spec, operation="generate"):
-                known = self._reference.generate_key(spec, extractable=True)
-                generate = partial(self._engine.import_key, known.export())
-            key = self._make(generate, cleanup)
+            if is_secret and engine.supports(spec, operation="import"):
+                twin = known()
+                yield self._make(partial(engine.import_secret, spec, twin.export()), cleanup), twin
+                return
+            if is_secret or engine.supports(spec, operation="generate"):
+                key = self._make(partial(engine.generate_key, spec), cleanup)
+            else:
+                key = self._make(partial(engine.import_key, known().export()), cleanup)
             yield key, self.checker(key)
 
     def run(self, use: Use, key: Any, checker: Any) -> None:
