@@ -6,6 +6,7 @@ from itertools import product
 
 import cryptoframe as cf
 from cryptoframe._algorithms.base import hash_of
+from cryptoframe._core.explain import answer
 from pkcs11 import Attribute, Mechanism, MechanismFlag
 
 from .._algorithms import MECHANISMS
@@ -47,8 +48,8 @@ def prepare(use: str, found: TokenObject, wanted: WireMechanism) -> Callable[[],
         raise CallError(CKR.KEY_FUNCTION_NOT_PERMITTED)
     operation, hash = family.mechanisms[wanted.type]
     mechanism = operation.parse(hash, wanted.parameters)
-    if mechanism and not (answer := _explain(key, use, operation.takes_digests(hash), mechanism)):
-        reason = f"cannot {use} {key.spec} on {key.engine.name}: {answer.fallback_reason}"
+    if mechanism and not (where := _explain(key, use, operation.takes_digests(hash), mechanism)):
+        reason = f"cannot {use} {key.spec} on {key.engine.name}: {where.fallback_reason}"
         if use == "sign" and hash_of(mechanism) == "sha1":
             reason += "; SHA-1 signatures need --allow-weak"
         code = CKR.MECHANISM_PARAM_INVALID if wanted.parameters else CKR.MECHANISM_INVALID
