@@ -67,6 +67,8 @@ class Capabilities:
             raise cf.Unsupported(f"the token does not take {request.spec} keys")
         if isinstance(mechanism, cf.OAEP):
             self._check_oaep(mechanism)
+        elif isinstance(mechanism, cf.PSS) and not self._has_hash(mechanism.hash):
+            raise cf.Unsupported("the token does not do PSS with this hash", needs="mechanism")
         elif isinstance(mechanism, cf.GCM):
             self._check_gcm(mechanism, request)
 
@@ -127,11 +129,15 @@ class Capabilities:
         trial = cf.OAEP(mechanism.hash, b"label" if mechanism.label else b"")
         outcome = self._tried(trial, partial(self._try_oaep, trial))
         if outcome is None:  # a wrong hash would fail loudly, but a lost label would not
-            listed = {hash for hash in DIGESTS if DIGESTS[hash] in self._client.offered}
-            outcome = not mechanism.label and mechanism.hash in (listed or DIGESTS)
+            outcome = not mechanism.label and self._has_hash(mechanism.hash)
         if not outcome:
             what = "this hash and a label" if mechanism.label else "this hash"
             raise cf.Unsupported(f"the token does not do OAEP with {what}", needs="mechanism")
+
+    def _has_hash(self, hash: str) -> bool:
+        """PSS and OAEP hash on the token. One that lists no digests at all is believed."""
+        listed = {name for name, digest in DIGESTS.items() if digest in self._client.offered}
+        return hash in listed or not listed
 
     def _check_gcm(self, mechanism: cf.GCM, request: Request) -> None:
         """NSS lists GCM, but does not stream it. A real call that fails will speak for itself."""

@@ -14,6 +14,7 @@ class Quirk(StrEnum):
     NO_IMPORT = "no-import"
     NO_PAIR_GENERATION = "no-pair-generation"
     NO_SECRET_GENERATION = "no-secret-generation"
+    NO_P521 = "no-p521"
     NO_FORK = "no-fork"
     MERGES_CERTIFICATES = "merges-certificates"
     PUBLIC_VALUE_TO_UNWRAP = "public-value-to-unwrap"
@@ -43,6 +44,7 @@ _KNOWN = {
         Quirk.NO_SESSION_KEYS,
         Quirk.NO_IMPORT,
         Quirk.NO_SECRET_GENERATION,
+        Quirk.NO_P521,
         Quirk.NO_FORK,
         Quirk.TIED_USAGE,
     ),

@@ -98,7 +98,7 @@ def test_pairs_are_made_with_the_template_that_the_token_takes(
         ("stores-nothing", {}, "CKA_TOKEN"),
         ("ignores-usage", {"usage": {"sign"}}, "usage"),
         ("none-private", {}, "does not take"),
-        ("sensitive-only", {"extractable": True}, "does not take"),
+        ("sensitive-only", {"extractable": True}, "CKA_"),
         ("vendor-template", {}, "does not take"),
     ],
 )
@@ -142,6 +142,11 @@ def test_a_default_usage_narrows_to_what_the_token_allows_and_a_stated_one_does_
     with pytest.raises(cf.Unsupported):
         engine.generate_key(AES, usage={"encrypt", "wrap"})
     assert engine.generate_key(P256).usage == {"sign", "exchange"}
+
+
+def test_a_stored_key_that_does_not_show_its_size_is_found_again(engine_with):
+    engine_with("no-key-size").import_secret(cf.AES(192), bytes(24), persistent=True)
+    assert [key.spec for key in engine_with("no-key-size").keys()] == [cf.AES(192)]
 
 
 def test_hmac_keys_of_a_type_for_one_hash(engine_with, software):

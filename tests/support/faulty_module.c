@@ -131,13 +131,15 @@ static CK_RV login(Session session, CK_USER_TYPE user, CK_BYTE *pin, CK_ULONG le
 static CK_RV get_attributes(Session session, Object object, Template template, CK_ULONG count) {
     CK_ULONG class = 0;
     CK_RV result = CKR_OK;
-    if (!fault("no-modulus") && !fault("stops-at-unknown"))
+    if (!fault("no-modulus") && !fault("no-key-size") && !fault("stops-at-unknown"))
         return real->C_GetAttributeValue(session, object, template, count);
     real->C_GetAttributeValue(session, object, &(CK_ATTRIBUTE){CKA_CLASS, &class, sizeof class}, 1);
     for (CK_ATTRIBUTE *each = template; each < template + count; each++) {
         CK_RV rv = CKR_ATTRIBUTE_TYPE_INVALID;
         if (fault("no-modulus") && class == CKO_PRIVATE_KEY &&
             (each->type == CKA_MODULUS || each->type == PUBLIC_KEY_INFO))
+            each->ulValueLen = -1;
+        else if (fault("no-key-size") && each->type == CKA_VALUE_LEN)
             each->ulValueLen = -1;
         else
             rv = real->C_GetAttributeValue(session, object, each, 1);

@@ -22,6 +22,7 @@ class DsaFamily(Family):
     usage = frozenset({"sign"})
     shown = Attribute.PRIME, Attribute.SUBPRIME, Attribute.BASE
     public_value = (Attribute.VALUE,)
+    secret_attributes = *shown, Attribute.VALUE
 
     def spec_from(self, attributes: Attributes) -> cf.DSA:
         return cf.DSA(numbers(attributes, "PRIME", "SUBPRIME")[0].bit_length())

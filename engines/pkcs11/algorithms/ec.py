@@ -64,6 +64,8 @@ class EcFamily(Family):
 
     def check(self, request: Request, client: Client, key: KeyObject | None) -> None:
         assert isinstance(request.spec, cf.EC)
+        if request.spec.curve == "P-521" and Quirk.NO_P521 in client.quirks:
+            raise cf.Unsupported("the token makes P-521 keys that it cannot use")
         names = [self.generator] if request.operation == "generate" else self.mechanisms(request)
         require_listed_size(request, client, request.spec.bits, [*names, Mechanism.ECDSA])
 

@@ -185,9 +185,13 @@ class KeyObject:
         try:
             with meter(Request(operation=operation, spec=self.spec, mechanism=mechanism)):
                 return use()
-        except (cf.EngineUnavailable, cf.AuthenticationFailed, cf.KeyNotFound, cf.Closed):
+        except (cf.AuthenticationFailed, cf.KeyNotFound, cf.Closed):
             raise
-        except cf.Error:
+        except cf.Error as error:
+            # One key that a healthy token refuses, whatever it says, must not hide the others.
+            refused = isinstance(error.__cause__, CryptokiError)
+            if isinstance(error, cf.EngineUnavailable) and not refused:
+                raise
             return None
 
     def scheme(self, mechanism: cf.Mechanism) -> SignatureScheme:

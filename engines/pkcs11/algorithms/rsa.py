@@ -14,7 +14,7 @@ from ..._common import host_keys
 from ..._common.encodings import byte_length, digest_info
 from ..cryptoki import Attributes, CkMechanism
 from ..quirks import Quirk
-from ..sessions.client import Client
+from ..sessions.client import DEFAULT, CallOptions, Client
 from .family import Family, big_integers, numbers, require_listed_size
 from .key_object import DECRYPTING, KeyObject, Meter
 from .signing import DIGESTS, SignatureScheme
@@ -92,7 +92,10 @@ class RsaFamily(Family):
 
     def encrypt(self, key: KeyObject, plaintext: bytes, mechanism: Any) -> bytes:
         size = byte_length(key.spec.bits)
-        ciphertext = key.perform("C_Encrypt", self.wrapping(mechanism), plaintext, size)
+        options = (
+            DEFAULT if plaintext else CallOptions(if_vague=cf.Unsupported)
+        )  # not on all tokens
+        ciphertext = key.perform("C_Encrypt", self.wrapping(mechanism), plaintext, size, options)
         if not size - 8 < len(ciphertext) <= size:
             raise cf.Error(f"the token's ciphertext has {len(ciphertext)} bytes, not {size}")
         return ciphertext.rjust(size, b"\0")

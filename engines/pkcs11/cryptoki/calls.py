@@ -171,6 +171,12 @@ class Cryptoki:
         singly = [self.read(session, handle, [name]) for name in names] if len(names) > 1 else []
         return {name: value for each in singly for name, value in each.items()}
 
+    def size_of(self, session: SessionHandle, handle: int, name: int) -> int:
+        """Return the length of an attribute's value, without reading it."""
+        template = Template([(name, None)])
+        self._call("C_GetAttributeValue", session, handle, *template.arguments)
+        return template.sizes().get(name, 0)
+
     def write(self, session: SessionHandle, handle: int, attributes: Attributes) -> None:
         self._call("C_SetAttributeValue", session, handle, *Template.of(attributes).arguments)
 

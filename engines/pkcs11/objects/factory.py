@@ -212,16 +212,16 @@ class KeyFactory:
         require_free(self._store, session, names, [])
         made: list[int] = []
         try:
-            templates = self._try_each_form(order, session, key, made)
+            self._try_each_form(order, session, key, made)
             # Another machine may have taken the label meanwhile, and two must not both succeed.
             require_free(self._store, session, dict(list(names.items())[:1]), made)
             described = [self._store.describe(session, number) for number in made]
-            for asked, attributes in zip(templates, described, strict=True):
-                self._require_as_asked(order, asked, attributes)
-            if order.unwrapping_key and sizes.is_missing(described[0]):
+            for asked, got in zip(order.templates(frozenset()), described, strict=True):
+                self._require_as_asked(order, asked, got)
+            if sizes.is_missing(described[0]):
                 described[0][Attribute.VALUE_LEN] = self._settle_size(order, session, key)
             objects = [self._key_object(order, each) for each in described]
-            if templates[-1][Attribute.CLASS] == ObjectClass.PUBLIC_KEY and not objects[-1].public:
+            if objects[-1].object_class == ObjectClass.PUBLIC_KEY and not objects[-1].public:
                 raise cf.Unsupported("the token does not show the new key's public half")
         except BaseException:
             self._remove(session, made)
@@ -240,12 +240,15 @@ class KeyFactory:
         return objects
 
     def _settle_size(self, order: _Order, session: SessionHandle, key: int) -> int:
-        """Check and record the size of an unwrapped key that does not show it."""
+        """Record the size of a key that does not show it, having checked an unwrapped one's."""
         assert isinstance(order.spec, cf.AES | cf.HMACKey)
         size, cryptoki = order.spec.bits // 8, self._client.cryptoki
-        measured = sizes.measure(cryptoki, session, lambda it: next(order.make(session, key, [it])))
-        if measured is not None and not size <= measured < size + 8:
-            raise cf.DecryptionFailed
+        if order.unwrapping_key:
+            found = sizes.measure(
+                cryptoki, session, lambda it: next(order.make(session, key, [it]))
+            )
+            if not size <= found < size + 8:
+                raise cf.DecryptionFailed
         if order.options.persistent:
             sizes.record(cryptoki, session, order.options.id, size)
         return size
@@ -258,7 +261,7 @@ class KeyFactory:
 
     def _try_each_form(
         self, order: _Order, session: SessionHandle, key: int, made: list[int]
-    ) -> list[Attributes]:
+    ) -> None:
         """Try the usual templates, and then those under more and more quirks."""
         known, refusals = self._quirks(order), list[CryptokiError]()
         for quirks, templates in _forms(order, known):
@@ -275,7 +278,7 @@ class KeyFactory:
                 continue
             if quirks != known:
                 self.learned[self._kind(order)] = quirks
-            return templates
+            return
         refusal = refusals[0]
         if order.options.persistent or refusal.is_vague:
             raise refusal

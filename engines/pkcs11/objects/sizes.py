@@ -1,7 +1,7 @@
-"""The size of an unwrapped secret key, on a token that leaves its CKA_VALUE_LEN at 0.
+"""The size of a secret key, on a token that leaves its CKA_VALUE_LEN at 0.
 
-SoftHSM does that, and has no attribute that could hold the size instead. So it is kept in a data
-object whose label is the key's id. All of these run on the management session.
+SoftHSM does that for an unwrapped key, and openCryptoki for an imported one. No other attribute can
+hold the size, so it is kept in a data object whose label is the key's id.
 """
 
 from collections.abc import Callable
@@ -28,24 +28,20 @@ def is_missing(attributes: Attributes) -> bool:
     return is_secret and not attributes.get(Attribute.VALUE_LEN)
 
 
-def measure(
-    cryptoki: Cryptoki, session: SessionHandle, unwrap: Callable[[Attributes], int]
-) -> int | None:
-    """Return the size in bytes, rounded up to a multiple of 8, from wrapping a session copy."""
+def measure(cryptoki: Cryptoki, session: SessionHandle, unwrap: Callable[[Attributes], int]) -> int:
+    """Return the size in bytes, perhaps rounded up to a multiple of 8, from a session copy."""
     generic: Attributes = {Attribute.KEY_TYPE: KeyType.GENERIC_SECRET, Attribute.EXTRACTABLE: True}
-    wrapping: Attributes = {
-        Attribute.VALUE_LEN: 32,
-        Attribute.WRAP: True,
-        Attribute.EXTRACTABLE: False,
-    }
+    wrapping: Attributes = {Attribute.VALUE_LEN: 32, Attribute.WRAP: True}
     made = []
     try:
-        generator = CkMechanism.of(Mechanism.AES_KEY_GEN)
-        made.append(cryptoki.generate(session, generator, {**_SCRATCH_KEY, **wrapping}))
-        made.append(unwrap({**_SCRATCH_KEY, **generic}))
-        return len(cryptoki.wrap(session, CkMechanism.of(Mechanism.AES_KEY_WRAP), *made)) - 8
-    except CryptokiError:
-        return None
+        with suppress(CryptokiError):
+            generator = CkMechanism.of(Mechanism.AES_KEY_GEN)
+            made.append(cryptoki.generate(session, generator, _SCRATCH_KEY | wrapping))
+            made.append(unwrap(_SCRATCH_KEY | generic))
+            return len(cryptoki.wrap(session, CkMechanism.of(Mechanism.AES_KEY_WRAP), *made)) - 8
+        # It cannot be wrapped. A copy that is not sensitive shows its length, and is never read.
+        made.append(unwrap(_SCRATCH_KEY | generic | {Attribute.SENSITIVE: False}))
+        return cryptoki.size_of(session, made[-1], Attribute.VALUE)
     finally:
         for number in made:
             with suppress(CryptokiError):

@@ -65,9 +65,12 @@ def template(
         attributes[Attribute.SIGN_RECOVER] = False
     elif is_public and flags and not short:
         attributes[Attribute.VERIFY_RECOVER] = False
-    if not is_public:
+    # A short template says only what protects the key. The rest is checked once the key is made.
+    may_leave = options.extractable or options.wrappable
+    if not is_public and not (short and options.extractable):
         attributes[Attribute.SENSITIVE] = not options.extractable
-        attributes[Attribute.EXTRACTABLE] = options.extractable or options.wrappable
+    if not is_public and not (short and may_leave):
+        attributes[Attribute.EXTRACTABLE] = may_leave
     return attributes
 
 

@@ -151,7 +151,7 @@ class Client:
                             result = work(session.handle, handle.number if handle else 0)
                         except CryptokiError as error:
                             facts = begun, connection, lease, other, options
-                            raise self._diagnose(error, *facts) from None
+                            raise self._diagnose(error, *facts) from error
                         finally:
                             session.key = None
                             if call_abandoned():
@@ -247,7 +247,7 @@ class Client:
             raise cf.EngineUnavailable(
                 f"the token was lost midway ({error}), and may have stored the change",
                 hint="look for it before trying again",
-            )
+            ) from None
         if failures == _ATTEMPTS:
             if connection.management_session.needs_reset:  # only a new connection can replace it
                 self.token.disconnect()
