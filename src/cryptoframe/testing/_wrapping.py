@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -93,8 +93,12 @@ class WrappingContract(ContractBase):
         self, engine: cf.Engine, reference: cf.Engine, mechanism: cf.OAEP
     ) -> None:
         private = import_sample(reference, cf.RSA(2048))
-        supported = engine.supports(private.spec, mechanism, operation="wrap")
-        with nullcontext() if supported else self._expect_refusal():
+        outcome: AbstractContextManager[None] = nullcontext()
+        if not engine.supports(private.spec, mechanism, operation="wrap"):
+            outcome = self._expect_refusal()
+        elif isinstance(engine, cf.Metaslot):  # the secret key may be on a member that cannot
+            outcome = self._allow_refusal()
+        with outcome:
             public = self._create_key(engine.import_key, private.public_key().der())
             key = self._new_key(engine, _AES, extractable=True)
             assert private.decrypt(public.wrap(key, mechanism), mechanism) == key.export()
