@@ -37,7 +37,9 @@ def one_of_each_family(specs: Iterable[cf.KeySpec]) -> list[cf.KeySpec]:
 
 
 def operations(spec: cf.KeySpec) -> dict[str, list[Any]]:
-    """Return each operation of one of `SPECS`, with its mechanisms, the default first."""
+    """Return each operation of the spec, with its mechanisms, the default first."""
+    if spec not in SPECS:
+        spec = next(each for each in SPECS if type(each) is type(spec))
     found: dict[str, list[Any]] = {}
     for algorithm in _ALGORITHMS:
         for operation in algorithm.operations if algorithm.spec == spec else ():
