@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 from cryptography.exceptions import InvalidSignature
 
 import cryptoframe as cf
-from cryptoframe.provider import KeyOptions, ProviderKey
+from cryptoframe.provider import KeyOptions, ProviderKey, raised_by_signal_handler
 
 from .._common import host_keys
 from .._common.fork import ForkLock
@@ -113,7 +113,9 @@ class KeyPair(SoftwareKey):
         try:
             with openssl.shared():
                 return bytes(self._private.exchange(*self.exchange_arguments, peer))
-        except ValueError:
+        except ValueError as error:
+            if raised_by_signal_handler(error):
+                raise
             raise cf.InvalidInput("the peer's key is not a member of the group") from None
 
     def export(self) -> Any:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import cryptoframe as cf
-from cryptoframe.provider import reset_after_fork
+from cryptoframe.provider import call_abandoned, reset_after_fork
 
 BATCH_SIZE = 256
 REQUESTS_IN_FLIGHT = 4
@@ -51,7 +51,7 @@ class Batcher:
         with batch.unfinished:
             if isinstance(batch.outcome, cf.Error):
                 raise batch.outcome
-        if batch.outcome is None:  # its sender was interrupted, or failed in its own way
+        if batch.outcome is None:  # its sender was interrupted, or gave up
             return self.run(kind, item, send)
         return batch.outcome[index]
 
@@ -63,4 +63,6 @@ class Batcher:
             try:
                 batch.outcome = send(batch.items)
             except cf.Error as error:
+                if call_abandoned():  # so it was not retried, but the others may still be waiting
+                    raise
                 batch.outcome = error

@@ -1,7 +1,9 @@
 """Requests to one Transit mount: connections, retries and failover."""
 
 import ssl
+import sys
 import time
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -10,7 +12,7 @@ from hvac.adapters import RawAdapter
 from requests.adapters import HTTPAdapter
 
 import cryptoframe as cf
-from cryptoframe.provider import reset_after_fork
+from cryptoframe.provider import call_abandoned, raised_by_signal_handler, reset_after_fork
 
 from ._batching import Json
 from ._errors import http_error
@@ -22,6 +24,8 @@ _POOL_SIZE = 64
 
 
 class Client:
+    """Sends each request to the server that last answered, and to the others if that fails."""
+
     def __init__(self, settings: Settings, token: Token) -> None:
         self._settings, self._token = settings, token
         self._preferred = 0
@@ -51,6 +55,8 @@ class Client:
                 time.sleep(pause)
             first = self._preferred
             for index in (*range(first, len(self._servers)), *range(first)):
+                if failures and call_abandoned():
+                    raise cf.Timeout("the caller has stopped waiting")
                 try:
                     return self._send(self._servers[index], method, path, body)
                 except cf.EngineUnavailable as error:
@@ -65,7 +71,7 @@ class Client:
         return RawAdapter(address, session=session, namespace=self._settings.namespace)
 
     def _send(self, server: RawAdapter, method: str, path: str, body: Json) -> Json:
-        token = self._token()
+        token, already_handled = self._token(), sys.exception()
         try:
             response = server.request(
                 method,
@@ -77,7 +83,10 @@ class Client:
             )
             status, answer = response.status_code, _json(response)
         except OSError as error:
-            raise cf.EngineUnavailable(_connection_problem(error)) from None
+            causes = list(_causes(error, already_handled))
+            if own := next(filter(raised_by_signal_handler, reversed(causes)), None):
+                raise own from None
+            raise cf.EngineUnavailable(_connection_problem(causes)) from None
         data: Json = answer.get("data") or {}
         # A batch has the status of its worst item, and the caller sees to each item's error.
         if status == 204 or (data and status == 200) or "batch_results" in data:
@@ -116,18 +125,22 @@ class _Session(requests.Session):
 def _json(response: requests.Response) -> Json:
     try:
         answer = response.json()
-    except ValueError:
+    except requests.JSONDecodeError:
         return {}
     return answer if isinstance(answer, dict) else {}
 
 
-def _connection_problem(error: OSError) -> str:
-    """Return the first cause, which requests wraps in several layers of exceptions."""
-    cause: BaseException = error
-    while earlier := cause.__cause__ or cause.__context__:
-        cause = earlier
+def _causes(error: BaseException | None, until: BaseException | None) -> Iterator[BaseException]:
+    """Yield the error, and then the layers of exceptions that requests has wrapped in it."""
+    while error and error is not until:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _connection_problem(causes: list[BaseException]) -> str:
+    for cause in causes[1:]:
         if isinstance(cause, ssl.SSLCertVerificationError):
             return f"its certificate is not trusted ({cause.verify_message}); see VAULT_CACERT"
         if isinstance(cause, OSError):
             return cause.strerror or str(cause)
-    return type(error).__name__
+    return str(causes[-1])

@@ -31,7 +31,7 @@ from ._algorithms.aes import GCM, GCM_NONCE_BYTES
 from ._algorithms.base import KeySpec, Mechanism
 from ._algorithms.catalogue import spec_of
 from ._algorithms.rsa import OAEP
-from ._errors import InvalidSignature, Unsupported
+from ._errors import InvalidSignature, Unsupported, raised_by_signal_handler
 from ._formats.pbes2 import PasswordKey
 from ._util.files import atomic_write, file_errors
 from ._util.fork import reset_after_fork
@@ -55,6 +55,7 @@ __all__ = [
     "call_abandoned",
     "file_errors",
     "load_key",
+    "raised_by_signal_handler",
     "read_bytes",
     "read_secret",
     "read_text",

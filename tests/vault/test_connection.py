@@ -2,7 +2,9 @@
 
 import http.server
 import logging
+import signal
 import socket
+import sys
 import threading
 import time
 import traceback
@@ -11,6 +13,7 @@ from contextlib import contextmanager
 import pytest
 
 import cryptoframe as cf
+from cryptoframe_engines.vault._client import Client
 from support.load import under_load
 from support.programs import openssl
 from support.vault import free_ports, running_vault, wait_for
@@ -23,13 +26,14 @@ def signer(engine):
 
 
 @contextmanager
-def answering(status, body=b"", **headers):
+def answering(status, body=b"", before=lambda: None, **headers):
     """A web server that gives one answer. Yields its address, and the headers that it got."""
     received = []
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             received.append(self.headers)
+            before()
             self.send_response(status)
             for name, value in headers.items():
                 self.send_header(name, value)
@@ -97,6 +101,52 @@ def test_a_redirect_is_not_followed_and_a_strangers_404_is_not_a_miss():
         assert not received
         with pytest.raises(cf.EngineUnavailable, match="not from Vault"):
             cf.open("vault", address=stranger).find_key(label="k")
+
+
+@pytest.mark.parametrize("kind", [TimeoutError, ConnectionResetError, ValueError])
+def test_a_signal_handlers_exception_ends_the_call(kind):
+    def ring(*_):
+        raise kind("the application's own")
+
+    def interrupt_the_first():
+        if len(received) == 1:
+            wait_for(lambda: sys._current_frames()[main].f_code.co_name == "readinto")
+            signal.pthread_kill(main, signal.SIGUSR1)
+            ended.wait(2)
+
+    main, ended = threading.get_ident(), threading.Event()
+    previous = signal.signal(signal.SIGUSR1, ring)
+    try:
+        with answering(503, before=interrupt_the_first) as (address, received):
+            engine = cf.open("vault", address=address)
+            with pytest.raises(kind, match="application's own"):
+                engine.find_key(label="k")
+            ended.set()
+            assert len(received) == 1
+        try:
+            signal.raise_signal(signal.SIGUSR1)
+        except kind:  # a call made while that exception is handled has its own outcome
+            with pytest.raises(cf.EngineUnavailable, match="refused"):
+                engine.find_key(label="k")
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+
+
+def test_an_abandoned_call_is_not_retried(monkeypatch):
+    def noting_its_end(*arguments):
+        try:
+            return request(*arguments)
+        finally:
+            ended.set()
+
+    request, abandoned, ended = Client.request, threading.Event(), threading.Event()
+    monkeypatch.setattr(Client, "request", noting_its_end)
+    with answering(503, before=lambda: abandoned.wait(30)) as (address, received):
+        with pytest.raises(cf.Timeout):
+            cf.open("vault", address=address, call_timeout=1).find_key(label="k")
+        abandoned.set()
+        assert ended.wait(30)
+    assert len(received) == 1
 
 
 @pytest.mark.conda

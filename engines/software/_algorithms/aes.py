@@ -10,7 +10,14 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.cmac import CMAC
 
 import cryptoframe as cf
-from cryptoframe.provider import KeyOptions, ProviderKey, ProviderStream, load_key, spec_of
+from cryptoframe.provider import (
+    KeyOptions,
+    ProviderKey,
+    ProviderStream,
+    load_key,
+    raised_by_signal_handler,
+    spec_of,
+)
 
 from ..._common import host_keys
 from .._keys import SecretKey
@@ -78,7 +85,9 @@ class AesKey(SecretKey):
             private = load_key(keywrap.aes_key_unwrap_with_padding(self._value, blob))
             if spec_of(private) != spec or not hasattr(private, "public_key"):
                 raise cf.DecryptionFailed
-        except (keywrap.InvalidUnwrap, ValueError, cf.Error):
+        except (keywrap.InvalidUnwrap, ValueError, cf.Error) as error:
+            if raised_by_signal_handler(error):
+                raise
             raise cf.DecryptionFailed from None
         # The framework would find this too, but only after the key had been stored.
         if public is not None and public != private.public_key():

@@ -1,7 +1,7 @@
 """RSA signatures, encryption and key transport."""
 
 import cryptoframe as cf
-from cryptoframe.provider import KeyOptions, ProviderKey
+from cryptoframe.provider import KeyOptions, ProviderKey, raised_by_signal_handler
 
 from ..._common.host_mechanisms import encryption_padding
 from .._keys import SecretKey, SigningKeyPair, openssl
@@ -20,7 +20,9 @@ class RsaKey(SigningKeyPair):
         try:
             with openssl.shared():
                 return bytes(self._private.decrypt(ciphertext, encryption_padding(mechanism)))
-        except ValueError:
+        except ValueError as error:
+            if raised_by_signal_handler(error):
+                raise
             raise cf.DecryptionFailed from None
 
     def wrap_oaep(self, key: ProviderKey, mechanism: cf.OAEP) -> bytes:

@@ -17,12 +17,18 @@ from pathlib import Path
 from typing import TypeVar
 
 import cryptoframe as cf
-from cryptoframe.provider import KeyOptions, PasswordKey, atomic_write, file_errors
+from cryptoframe.provider import (
+    KeyOptions,
+    PasswordKey,
+    atomic_write,
+    file_errors,
+    raised_by_signal_handler,
+)
 
 from ..._common.file_lock import file_lock
 from ..._common.locks import LOCK_TIMEOUT_SECONDS
 from .encryption import Encryption
-from .key_file import PARSE_ERRORS, KeyFile
+from .key_file import KeyFile, parsing
 
 FORMAT = 1
 SETTINGS_FILE = "cryptoframe-store.json"
@@ -56,13 +62,13 @@ class KeyStore:
         found, damaged = {}, []
         for name in self._key_files():
             try:
-                file = KeyFile.parse(_read(self.folder / name), encryption)
-            except FileNotFoundError:  # destroyed just now
-                continue
-            except (OSError, *PARSE_ERRORS) as error:
-                if not (reason := getattr(error, "strerror", "damaged or altered")):
-                    raise  # it is not the system's, but a signal handler's `TimeoutError`
-                damaged.append(f"{name} ({reason})")
+                with parsing(cf.Error("damaged or altered")):
+                    file = KeyFile.parse(_read(self.folder / name), encryption)
+            except (OSError, cf.Error) as error:
+                if raised_by_signal_handler(error):
+                    raise
+                if not isinstance(error, FileNotFoundError):  # else it was destroyed just now
+                    damaged.append(f"{name} ({getattr(error, 'strerror', error)})")
                 continue
             if label in (None, file.options.label) and id in (None, file.options.id):
                 found[StoredKey(self.folder / name, self)] = file
@@ -120,15 +126,14 @@ class KeyStore:
         return self._encryption
 
     def _unlock(self, content: bytes) -> Encryption:
-        try:
+        damaged = cf.Error(f"{self.folder / SETTINGS_FILE} is damaged", hint="restore it")
+        with parsing(damaged):
             settings = json.loads(content)
             if (version := settings["format"]) != FORMAT:
                 raise cf.Unsupported(
                     f"{self.folder} is in format {version}; this release reads format {FORMAT}"
                 )
             parameters = settings["encryption"]
-        except PARSE_ERRORS:
-            raise self._damaged_settings() from None
         if parameters is None:
             if self._password:
                 raise cf.AuthenticationFailed(
@@ -143,10 +148,8 @@ class KeyStore:
                 hint="give password-source=FILE, or password=",
                 needs="password",
             )
-        try:
+        with parsing(damaged):
             return Encryption.from_settings(parameters, password)
-        except PARSE_ERRORS:
-            raise self._damaged_settings() from None
 
     def _create(self) -> Encryption:
         if self._password is None:
@@ -173,9 +176,6 @@ class KeyStore:
             answer = answer.encode(errors="surrogateescape")
         return answer or None
 
-    def _damaged_settings(self) -> cf.Error:
-        return cf.Error(f"{self.folder / SETTINGS_FILE} is damaged; restore it")
-
     def _key_files(self) -> list[str]:
         try:
             return sorted(filter(_KEY_FILE.fullmatch, os.listdir(self.folder)))  # noqa: PTH208
@@ -193,12 +193,9 @@ class StoredKey:
     store: KeyStore = field(compare=False)
 
     def chain(self) -> list[bytes]:
-        file = self._read()
-        try:
+        file, problem = self._read(), f"the certificates in {self.path} are damaged or altered"
+        with parsing(cf.Error(problem, hint="store them again")):
             return file.chain()
-        except PARSE_ERRORS:
-            problem = f"the certificates in {self.path} are damaged or altered"
-            raise cf.Error(problem, hint="store them again") from None
 
     def set_chain(self, chain: list[bytes]) -> None:
         self._rewrite(lambda file: file.with_chain(chain))
@@ -212,7 +209,8 @@ class StoredKey:
 
     def remove(self) -> None:
         _exclusively(self.path.parent, self._unlink)
-        with suppress(OSError):  # not every folder can be synced
+        # Not every folder can be synced.
+        with suppress(cf.Error), file_errors("sync", self.path.parent):
             folder = os.open(self.path.parent, os.O_RDONLY)
             try:
                 os.fsync(folder)
@@ -235,11 +233,11 @@ class StoredKey:
         assert encryption
         with file_errors("read", self.path):
             try:
-                return KeyFile.parse(_read(self.path), encryption)
+                content = _read(self.path)
             except FileNotFoundError:
                 raise cf.KeyNotFound(_DESTROYED) from None
-            except PARSE_ERRORS:
-                raise cf.Error(f"{self.path} is damaged or altered", hint="restore it") from None
+        with parsing(cf.Error(f"{self.path} is damaged or altered", hint="restore it")):
+            return KeyFile.parse(content, encryption)
 
 
 def _read(path: Path) -> bytes:

@@ -6,24 +6,35 @@ import codecs
 import hmac
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 from asn1crypto import pem
 
 import cryptoframe as cf
-from cryptoframe.provider import KeyOptions, PasswordKey, spec_of
+from cryptoframe.provider import KeyOptions, PasswordKey, raised_by_signal_handler, spec_of
 
 from ..._common import host_keys
 from .encryption import Encryption
-
-PARSE_ERRORS = (ValueError, KeyError, TypeError, RecursionError)
 
 _SECRET_BLOCK = "CRYPTOFRAME SECRET KEY"
 _SECRET_SPECS: dict[str, type[cf.AES | cf.HMACKey]] = {"aes": cf.AES, "hmac": cf.HMACKey}
 _SECRET_KINDS = {spec: kind for kind, spec in _SECRET_SPECS.items()}
 _FIELDS = {"label", "id", "kind", "extractable", "wrappable", "usage"}
 _END_OF_KEY = re.compile(rb"-----END [A-Z ]+-----\n")
+
+
+@contextmanager
+def parsing(failure: cf.Error) -> Iterator[None]:
+    """Raise `failure` in place of whatever a damaged file causes."""
+    try:
+        yield
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        if raised_by_signal_handler(error):
+            raise
+        raise failure from None
 
 
 @dataclass(frozen=True)
@@ -53,7 +64,7 @@ class KeyFile:
 
     @staticmethod
     def parse(content: bytes, encryption: Encryption) -> KeyFile:
-        """Read a file, or raise one of `PARSE_ERRORS` if it is not as the store wrote it."""
+        """Read a file, and check that it is as the store wrote it. Call it within `parsing`."""
         first_line, mac, body, trailer = _split(content)
         if not hmac.compare_digest(mac, encryption.mac(first_line + body)):
             raise ValueError
@@ -81,7 +92,7 @@ class KeyFile:
         )
 
     def chain(self) -> list[bytes]:
-        """Return the certificates, or raise one of `PARSE_ERRORS`."""
+        """Return the certificates, and check their MAC. Call it within `parsing`."""
         if not self.trailer:
             return []
         mac, blocks = self.trailer.split(b"\n", 1)
@@ -122,14 +133,11 @@ def stored_secret(content: bytes, password: bytes | None) -> tuple[Any, bytes] |
         raise cf.AuthenticationFailed(
             "the key is encrypted", hint="pass its store's password", needs="password"
         )
-    try:
+    wrong_password = cf.AuthenticationFailed("wrong password, or the key is damaged")
+    with parsing(wrong_password if encrypted else cf.InvalidInput("the key's file is damaged")):
         body = _split(content)[2]
         key = PasswordKey.for_envelope(password, body) if encrypted and password else None
         return KeyFile.parse(content, Encryption(key)).key()
-    except PARSE_ERRORS:
-        if encrypted:
-            raise cf.AuthenticationFailed("wrong password, or the key is damaged") from None
-        raise cf.InvalidInput("the stored key's file is damaged") from None
 
 
 def _split(content: bytes) -> tuple[bytes, bytes, bytes, bytes]:

@@ -18,7 +18,14 @@ from .._algorithms.dh import DH
 from .._algorithms.dsa import DSA
 from .._algorithms.rsa import RSA
 from .._errors import InvalidInput, Unsupported
-from .limits import MAX_KEY_BYTES, MAX_RSA_PRIME_BITS, parsing, require_simple, require_within
+from .limits import (
+    MAX_KEY_BYTES,
+    MAX_RSA_PRIME_BITS,
+    ignoring,
+    parsing,
+    require_simple,
+    require_within,
+)
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
@@ -63,12 +70,9 @@ def form_of(der: bytes) -> str | None:
     """Return one of the names in `_FORMS`, or None if the data is none of them."""
     if der[:1] != b"\x30":
         return None
-    try:
+    shape = ""
+    with ignoring(ValueError):
         shape = "".join(_LETTERS.get(field[0], "?") for field in fields(require_simple(der)))
-    except InvalidInput:
-        raise
-    except ValueError:
-        return None
     return next((form for pattern, form in _FORMS.items() if re.fullmatch(pattern, shape)), None)
 
 
@@ -140,10 +144,9 @@ def _ec_private_key(parts: list[bytes], curve: bytes | None) -> bytes:
     curve = curve or next((contents(part) for part in optional if part[0] == 0xA0), None)
     if not curve:
         raise InvalidInput("the EC key does not name its curve")
-    try:
+    size = len(contents(scalar))
+    with ignoring(ValueError):  # pyca's error will name a curve that is unknown
         size = keys.ECDomainParameters.load(curve).key_size
-    except ValueError:  # pyca will name the curve, which it does not know either
-        size = len(contents(scalar))
     padded = core.OctetString(number(scalar).to_bytes(size))
     return _sequence(version, padded.dump(), *optional)
 

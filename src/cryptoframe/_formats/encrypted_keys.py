@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable
-from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
 from asn1crypto import algos, core
@@ -17,9 +16,16 @@ from cryptography.hazmat.primitives import padding, serialization
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 
-from .._errors import AuthenticationFailed, Unsupported
+from .._errors import AuthenticationFailed, Unsupported, raised_by_signal_handler
 from . import der
-from .limits import MAX_ITERATIONS, MAX_KEY_BYTES, MAX_SCRYPT_COST, require_simple, require_within
+from .limits import (
+    MAX_ITERATIONS,
+    MAX_KEY_BYTES,
+    MAX_SCRYPT_COST,
+    ignoring,
+    require_simple,
+    require_within,
+)
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
@@ -63,6 +69,8 @@ def pkcs8_key(encrypted: bytes, password: bytes | None) -> PrivateKeyTypes:
             encrypted, password, unsafe_skip_rsa_key_validation=True
         )
     except ValueError as error:
+        if raised_by_signal_handler(error):
+            raise
         raise _unknown_cipher() if "Unknown" in str(error) else password_error(password) from None
     return der.validated(key)
 
@@ -132,7 +140,7 @@ def _decrypt_cbc(is_aes: bool, key: bytes, iv: bytes, ciphertext: bytes) -> byte
     algorithm = algorithms.AES(key) if is_aes else TripleDES(key)
     decryptor = Cipher(algorithm, modes.CBC(iv)).decryptor()
     padded = decryptor.update(ciphertext) + decryptor.finalize()
-    with suppress(ValueError):
+    with ignoring(ValueError):
         unpadder = padding.PKCS7(algorithm.block_size).unpadder()
         plaintext = unpadder.update(padded) + unpadder.finalize()
         # One wrong password in 256 gives valid padding.

@@ -103,3 +103,13 @@ def parsing(failure: Error) -> Iterator[None]:
         if panic or (isinstance(error, _PARSER_ERRORS) and not raised_by_signal_handler(error)):
             raise failure from None
         raise
+
+
+@contextmanager
+def ignoring(*kinds: type[Exception]) -> Iterator[None]:
+    """Suppress a parser's exceptions, but not the library's own or a signal handler's."""
+    try:
+        yield
+    except kinds as error:
+        if isinstance(error, Error) or raised_by_signal_handler(error):
+            raise

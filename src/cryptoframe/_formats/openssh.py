@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import base64
 import re
-from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from asn1crypto.pem import armor
-from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives import serialization
 
 from .._errors import InvalidInput, Unsupported
 from .._util.text import decode_text
 from . import der
 from .encrypted_keys import password_error
-from .limits import MAX_BCRYPT_ROUNDS, MAX_KEY_BYTES, parsing, require_within
+from .limits import MAX_BCRYPT_ROUNDS, MAX_KEY_BYTES, ignoring, parsing, require_within
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
@@ -36,12 +34,10 @@ def private_key(blob: bytes, password: bytes | None) -> PrivateKeyTypes:
     require_within(int.from_bytes(rounds[:4]), MAX_BCRYPT_ROUNDS, "rounds of bcrypt")
     text = armor("OPENSSH PRIVATE KEY", blob)
     load = partial(serialization.load_ssh_private_key, text, unsafe_skip_rsa_key_validation=True)
-    with suppress(TypeError):  # pyca's way to say that the key is encrypted
+    with ignoring(TypeError):  # pyca's way to say that the key is encrypted
         return der.validated(load(None))
-    try:
+    with parsing(password_error(password)):
         key = load(password)
-    except (TypeError, ValueError, InvalidTag):
-        raise password_error(password) from None
     return der.validated(key)
 
 
