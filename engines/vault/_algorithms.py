@@ -27,7 +27,7 @@ def spec_of(description: dict[str, Any]) -> cf.KeySpec:
 
 
 def usage_of(spec: cf.KeySpec) -> frozenset[str]:
-    """Return all that Transit does with such a key. Only a token's policy can narrow it."""
+    """Return all that Transit does with such a key."""
     if isinstance(spec, cf.AES):
         return frozenset({"encrypt", "decrypt"})
     return frozenset({"sign", "decrypt"} if isinstance(spec, cf.RSA) else {"sign"})

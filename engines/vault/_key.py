@@ -22,6 +22,7 @@ from ._algorithms import signing_parameters, spec_of, usage_of
 from ._batching import Batcher, Json, Send
 from ._errors import refusal
 from ._names import KeyId, fingerprint, label_of
+from ._period import restriction_in
 
 if TYPE_CHECKING:
     from ._client import Client
@@ -44,7 +45,7 @@ class VaultKey(ProviderKey):
             id=KeyId(self._name, self._version, self._fingerprint).encode(),
             persistent=True,
             extractable=description["exportable"],
-            usage=usage_of(self.spec),
+            usage=restriction_in(description["auto_rotate_period"]) or usage_of(self.spec),
         )
         public = None if self._is_secret else _public_key(self._public_text(description))
         super().__init__(self.spec, options, public)
@@ -57,7 +58,7 @@ class VaultKey(ProviderKey):
 
     def sign_digest(self, digest: bytes, mechanism: cf.Mechanism) -> bytes:
         item = {"input": _encode(digest)}
-        return _signature(self._one(mechanism, item, partial(self._sign, mechanism)))
+        return _signature(self._send_item(mechanism, item, partial(self._sign, mechanism)))
 
     def sign_batch(self, messages: list[bytes], mechanism: cf.Mechanism) -> list[bytes]:
         items = [{"input": _encode(_signed_data(each, mechanism))} for each in messages]
@@ -73,8 +74,10 @@ class VaultKey(ProviderKey):
 
     def verify_digest(self, signature: bytes, digest: bytes, mechanism: cf.Mechanism) -> None:
         item = {"input": _encode(digest), "signature": self._versioned(signature)}
-        send = partial(self._confirmed, "verify", **signing_parameters(mechanism))
-        if not _outcome(self._one(("verify", mechanism), item, send), cf.InvalidSignature)["valid"]:
+        send = partial(self._request_and_confirm, "verify", **signing_parameters(mechanism))
+        if not _outcome(self._send_item(("verify", mechanism), item, send), cf.InvalidSignature)[
+            "valid"
+        ]:
             raise cf.InvalidSignature
 
     def encrypt(self, plaintext: bytes, mechanism: cf.OAEP) -> bytes:
@@ -83,15 +86,15 @@ class VaultKey(ProviderKey):
     def encrypt_with_new_nonce(self, plaintext: bytes, aad: bytes) -> bytes:
         item = {"plaintext": _encode(plaintext), "associated_data": _encode(aad)}
         # If the key has gone, Transit would create one of this type. No such type exists.
-        send = partial(self._confirmed, "encrypt", type="none")
-        result = self._one("encrypt", item | {"key_version": self._version}, send)
+        send = partial(self._request_and_confirm, "encrypt", type="none")
+        result = self._send_item("encrypt", item | {"key_version": self._version}, send)
         return _decode(_outcome(result)["ciphertext"])
 
     def decrypt(self, ciphertext: bytes, mechanism: cf.GCM | cf.OAEP) -> bytes:
         nonce, aad = (mechanism.nonce, mechanism.aad) if type(mechanism) is cf.GCM else (b"", b"")
         item = {"ciphertext": self._versioned((nonce or b"") + ciphertext)}
-        send = partial(self._confirmed, "decrypt")
-        result = self._one("decrypt", item | {"associated_data": _encode(aad)}, send)
+        send = partial(self._request_and_confirm, "decrypt")
+        result = self._send_item("decrypt", item | {"associated_data": _encode(aad)}, send)
         return _decode(_outcome(result, cf.DecryptionFailed)["plaintext"])
 
     def export(self) -> Any:
@@ -122,22 +125,22 @@ class VaultKey(ProviderKey):
                 configure(deletion_allowed=description["deletion_allowed"])
             raise
 
-    def _one(self, kind: Hashable, item: Json, send: Send) -> Json:
+    def _send_item(self, kind: Hashable, item: Json, send: Send) -> Json:
         return send([item])[0] if _is_large(item) else self._batcher.run(kind, item, send)
 
     def _sign(self, mechanism: cf.Mechanism, items: list[Json]) -> list[Json]:
         parameters = signing_parameters(mechanism) | {"key_version": self._version}
         if self._is_secret:
-            return self._confirmed("hmac", items, **parameters)
+            return self._request_and_confirm("hmac", items, **parameters)
         results = self._request("sign", items, **parameters)
         # One key signs a whole batch, so one signature shows which key that was.
-        if not self._is_ours(items[0], results[0], mechanism):
+        if not self._verifies(items[0], results[0], mechanism):
             self._confirm()
             if "signature" in results[0]:
                 raise cf.Error("Vault returned a signature that does not verify")
         return results
 
-    def _is_ours(self, item: Json, result: Json, mechanism: cf.Mechanism) -> bool:
+    def _verifies(self, item: Json, result: Json, mechanism: cf.Mechanism) -> bool:
         on_host = self._on_host
         verify = on_host.verify if isinstance(mechanism, cf.EdDSA) else on_host.verify_digest
         try:
@@ -151,7 +154,9 @@ class VaultKey(ProviderKey):
         public: cf.PublicKey = cf.open("software", allow_weak=True).import_key(self.public)
         return public
 
-    def _confirmed(self, operation: str, items: list[Json], **parameters: object) -> list[Json]:
+    def _request_and_confirm(
+        self, operation: str, items: list[Json], **parameters: object
+    ) -> list[Json]:
         results = self._request(operation, items, **parameters)
         self._confirm()
         return results
@@ -171,6 +176,7 @@ class VaultKey(ProviderKey):
         return results
 
     def _confirm(self) -> None:
+        """Raise `KeyNotFound` unless the name still belongs to this key."""
         if self._identify() not in (self._fingerprint, None):
             raise cf.KeyNotFound("the key has been deleted, and another has taken its name")
 
@@ -216,7 +222,7 @@ def _signed_data(message: bytes, mechanism: Any) -> bytes:
 
 
 def _outcome(result: Json, bad_data: type[cf.Error] | None = None) -> Json:
-    """Return an item's result, or raise its error. `bad_data` stands for those of the input."""
+    """Return an item's result, or raise its error. An error about the input is `bad_data`."""
     if not (reason := result.get("error")):
         return result
     error = refusal(reason)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import secrets
 from base64 import b64decode
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,11 +15,11 @@ from . import _algorithms, _settings
 from ._batching import BATCH_SIZE, REQUESTS_IN_FLIGHT
 from ._key import VaultKey
 from ._names import KeyId, name_of, new_name
+from ._period import new_period
 
 log = logging.getLogger("cryptoframe.vault")
 
 _MAX_RANDOM_BYTES = 1 << 17
-_CENTURY_SECONDS = 100 * 365 * 86400
 
 
 class VaultProvider(Provider):
@@ -59,19 +58,21 @@ class VaultProvider(Provider):
         path = f"keys/{new_name(options.label)}"
         # Vault answers alike whether it made the key or already had it. A rotation period that no
         # other caller would choose tells the two apart, and so makes the request safe to repeat.
-        marker = _CENTURY_SECONDS + secrets.randbits(32)
+        restriction = None if options.usage == _algorithms.usage_of(spec) else options.usage
+        period = new_period(restriction)
         description = self._client.request(
             "POST",
             path,
             type=_algorithms.KEY_TYPES[spec],
             key_size=spec.bits // 8 if isinstance(spec, cf.HMACKey) else 0,
             exportable=options.extractable,
-            auto_rotate_period=marker,
+            auto_rotate_period=period,
         ) or self._client.request("GET", path)  # older servers answer with no content
-        if description.get("auto_rotate_period") != marker:
+        if description.get("auto_rotate_period") != period:
             raise cf.KeyExists(f"a stored key already has the label {options.label!r}")
-        with suppress(cf.Error):  # the period does no harm if it stays
-            self._client.request("POST", f"{path}/config", auto_rotate_period=0)
+        if not restriction:
+            with suppress(cf.Error):  # the period does no harm if it stays
+                self._client.request("POST", f"{path}/config", auto_rotate_period=0)
         return VaultKey(self._client, description)
 
     def find_keys(self, label: str | None, id: bytes | None) -> Iterator[ProviderKey]:
@@ -110,8 +111,5 @@ class VaultProvider(Provider):
             raise cf.Unsupported("Vault cannot store an id", hint="give a label alone")
         if options.wrappable:
             raise cf.Unsupported("this engine does not wrap keys")
-        if options.usage not in (None, usage := _algorithms.usage_of(spec)):
-            raise cf.Unsupported(
-                f"the usage of Transit's {spec} keys is always {' and '.join(sorted(usage))}",
-                hint="leave it out, and limit the token's policy",
-            )
+        if extra := (options.usage or frozenset()) - _algorithms.usage_of(spec):
+            raise cf.Unsupported(f"Transit's {spec} keys do not {' or '.join(sorted(extra))}")

@@ -65,11 +65,24 @@ def test_what_vault_cannot_keep_is_refused_before_anything_is_made(vault):
     with pytest.raises(cf.Unsupported, match="persistent=True") as refusal:
         vault.generate_key(P256)
     assert refusal.value.needs == "persistent"
-    for options in ({"id": b"1"}, {"wrappable": True}, {"spec": RSA, "usage": {"sign"}}):
+    for options in ({"id": b"1"}, {"wrappable": True}, {"usage": {"sign", "exchange"}}):
         with pytest.raises(cf.Unsupported):
             make(vault, **options)
     assert vault.keys() == []
     assert make(vault, usage={"sign"}).usage == vault.find_key(label="k").usage == {"sign"}
+
+
+@pytest.mark.parametrize(("spec", "use"), [(RSA, "sign"), (RSA, "decrypt"), (AES, "encrypt")])
+def test_a_narrow_usage_is_stored_with_the_key(vault, transit, spec, use):
+    made = make(vault, spec, usage={use})
+    with pytest.raises(cf.KeyExists):
+        make(vault, spec, usage={use})
+    transit("POST", "keys/k/rotate")
+    found = vault.find_key(label="k")
+    assert made.usage == found.usage == {use}
+    assert vault.supports(found, operation=use)
+    with pytest.raises(cf.PermissionDenied):
+        found.sign(b"m") if use == "decrypt" else found.decrypt(bytes(256))
 
 
 def test_a_key_of_another_kind_hides_no_other(vault, transit):
@@ -261,3 +274,9 @@ def test_the_least_policies_that_the_docs_give(server, mount, vault, transit, mo
     assert not transit("GET", "keys/k")["deletion_allowed"]
     limited_to({"keys/k": "read delete", "keys/k/config": "update"}).find_key(label="k").destroy()
     assert [key.label for key in vault.keys()] == ["s"]
+    assert len(limited_to({"random": "update"}).random(8)) == 8
+    for spec, kind in ((P256, "signing"), (AES, "encryption"), (HMAC, "hmac")):
+        exported = make(vault, spec, kind, extractable=True).export()
+        policy = {f"keys/{kind}": "read", f"export/{kind}-key/{kind}/*": "read"}
+        policy |= {} if spec == P256 else {f"hmac/{kind}": "update"}
+        assert limited_to(policy).find_key(label=kind).export() == exported
