@@ -16,6 +16,7 @@ import signal
 import sys
 import time
 import traceback
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
@@ -356,6 +357,7 @@ def main(spec, count, seed):
 
     # These need every lock to be free.
     uses.keys()
+    warnings.filterwarnings("ignore", "This process .* is multi-threaded", DeprecationWarning)
     if not (child := os.fork()):
         uses.sign()
         os._exit(0)

@@ -209,7 +209,8 @@ def test_threads_that_make_and_drop_contexts_leave_nothing_behind(softhsm, scale
                 list(threads.map(connect, [count] * 8))
             gc.collect()
             with open("/proc/self/statm") as statm:
-                return int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+                resident, of_files = map(int, statm.read().split()[1:3])
+            return (resident - of_files) * os.sysconf("SC_PAGE_SIZE")
 
         warm = {each} // 5
         before, after = load_and_measure(warm), load_and_measure({each} - warm)
@@ -218,5 +219,5 @@ def test_threads_that_make_and_drop_contexts_leave_nothing_behind(softhsm, scale
         print(before, after)
     """
     before, after = map(int, program(source, softhsm.spec, timeout=3000).split())
-    print(f"resident memory: {before / 1e6:.1f} MB, then {after / 1e6:.1f} MB")
+    print(f"private memory: {before / 1e6:.1f} MB, then {after / 1e6:.1f} MB")
     assert after - before < 4e6
