@@ -168,7 +168,8 @@ class VaultKey(ProviderKey):
         except cf.EngineUnavailable:
             raise
         except cf.Error:
-            self._confirm()  # the true reason may be that the key has gone
+            with suppress(cf.PermissionDenied):
+                self._confirm()  # the true reason may be that the key has gone
             raise
         results: list[Json] = data["batch_results"]
         if len(results) != len(items):
@@ -189,7 +190,7 @@ class VaultKey(ProviderKey):
         try:
             return fingerprint(self._client.request("POST", f"hmac/{self._name}", **body)["hmac"])
         except cf.PermissionDenied:
-            if self._version >= self._describe()["min_encryption_version"]:
+            if self._version >= (description or self._describe())["min_encryption_version"]:
                 raise
         return None
 

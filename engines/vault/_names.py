@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import cryptoframe as cf
 
-_NAME = re.compile(r"\w([\w.-]*\w)?", re.ASCII)
+_NAME = re.compile(r"(?!.*\.\.)\w([\w.-]*\w)?", re.ASCII)  # Vault's storage refuses ".."
 _ENCODED, _UNLABELLED = "cf-label-", "cf-unlabelled-"
 _FINGERPRINT_BYTES, _VERSION_BYTES = 8, 4
 _MAX_NAME_LENGTH = 240  # with the version and the fingerprint, it must fit in an id

@@ -55,7 +55,12 @@ class VaultProvider(Provider):
 
     def generate_key(self, spec: cf.KeySpec, options: KeyOptions) -> ProviderKey:
         self._check_options(spec, options)
-        path = f"keys/{new_name(options.label)}"
+        name = new_name(options.label)
+        if isinstance(spec, cf.AES | cf.HMACKey):
+            # Its id will need an HMAC. If the policy denies that, no key should be left behind.
+            with suppress(cf.KeyNotFound):
+                self._client.request("POST", f"hmac/{name}", input="")
+        path = f"keys/{name}"
         # Vault answers alike whether it made the key or already had it. A rotation period that no
         # other caller would choose tells the two apart, and so makes the request safe to repeat.
         restriction = None if options.usage == _algorithms.usage_of(spec) else options.usage

@@ -14,6 +14,7 @@ Location = str | os.PathLike[str]
 _ADDRESS = re.compile(r"https?://([\w.-]+|\[[0-9a-f:.]+\])(:\d{1,5})?(/[\w.-]+)*", re.A | re.I)
 _PATH = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*", re.ASCII)
 _TOKEN = re.compile(r"[!-~]*")
+_ISSUED_TOKEN = re.compile(r"(hv)?[sb]\.[\w-]{24,}")
 _MAX_TIMEOUT_SECONDS = 3600
 
 
@@ -33,6 +34,8 @@ class Settings(NamedTuple):
         timeout: float,
     ) -> "Settings":
         """Check the options. One that is not given comes from the environment."""
+        if not all(isinstance(each, str) for each in (address or "", mount, namespace or "")):
+            raise TypeError("address, mount and namespace must be str; commas separate addresses")
         address = os.environ.get("VAULT_ADDR", "") if address is None else address
         addresses = [each.strip().rstrip("/") for each in address.split(",") if each.strip()]
         if not addresses:
@@ -65,6 +68,9 @@ class Token:
     def __init__(self, source: Location | None) -> None:
         self._value = os.environ.get("VAULT_TOKEN", "").strip()
         self._file = None if source is None else Path(source).expanduser().absolute()
+        if self._file and _ISSUED_TOKEN.fullmatch(self._file.name) and not self._file.exists():
+            hint = "put the token in a file, or in VAULT_TOKEN"
+            raise cf.InvalidInput("token-source is a file's name, not the token", hint=hint)
         if not self._file and not self._value and (login := Path.home() / ".vault-token").is_file():
             self._file = login
         self._read()

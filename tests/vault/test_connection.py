@@ -18,7 +18,7 @@ from support.load import under_load
 from support.programs import openssl
 from support.vault import free_ports, running_vault, wait_for
 
-TOKEN = "hvs.NotToBeShown"
+TOKEN = "hvs.NotToBeShownInAnyMessage"
 
 
 def signer(engine):
@@ -61,12 +61,18 @@ def answering(status, body=b"", before=lambda: None, **headers):
         ({"namespace": "a\r\nb"}, "namespace must be"),
         ({"ca_cert": "missing.pem"}, "does not exist"),
         ({"timeout": 0.0}, "timeout"),
+        ({"token_source": TOKEN}, "not the token"),
     ],
 )
 def test_bad_options(options, message):
     with pytest.raises(cf.InvalidInput, match=message) as failure:
         cf.open("vault", **{"address": "https://127.0.0.1:1"} | options)
     assert TOKEN not in str(failure.value)
+
+
+def test_a_list_of_addresses_is_a_type_error():
+    with pytest.raises(TypeError, match="commas"):
+        cf.open("vault", address=["https://127.0.0.1:1"])
 
 
 def test_the_environment_is_used_and_the_token_is_never_shown(monkeypatch, caplog):

@@ -50,6 +50,7 @@ def requests_made(monkeypatch):
 
 def test_a_label_is_text_and_a_plain_one_is_the_name(vault, transit):
     labels = ["web.1", "WEB.1", "../../sys/seal", "a/rotate", "é ?#%2F\n", "cf-label-61", "a", "."]
+    labels += ["a..b"]
     ids = {label: make(vault, label=label).id for label in labels}
     unlabelled = make(vault, label=None)
     assert {key.label: key.id for key in vault.keys()} == ids | {None: unlabelled.id}
@@ -259,7 +260,10 @@ def test_the_least_policies_that_the_docs_give(server, mount, vault, transit, mo
         monkeypatch.setenv("VAULT_TOKEN", server.new_token(paths))
         return cf.open("vault", mount=mount)
 
-    make(limited_to({"keys/k": "update"}))
+    with pytest.raises(cf.PermissionDenied, match="sign/k"):
+        make(limited_to({"keys/k": "update"})).sign(b"m")
+    with pytest.raises(cf.PermissionDenied, match="hmac/s"):
+        make(limited_to({"keys/s": "update"}), AES, "s")  # it leaves the label free
     secret = make(limited_to({"keys/s": "update", "hmac/s": "update"}), AES, "s")
     key = limited_to({"keys/k": "read", "sign/k": "update"}).find_key(label="k")
     use(key)
