@@ -97,6 +97,20 @@ def test_saving_changes_nothing(software, files, save):
         assert public_der(key) == files["public.der"], name
 
 
+def test_pem_that_a_shell_has_put_on_one_line(software, files):
+    for name in ("private.pem", "private-encrypted.pem", "private-encrypted-pkcs1.pem"):
+        key = software.import_key(b" ".join(files[name].split()), password=PASSWORD)
+        assert public_der(key) == files["public.der"], name
+
+
+def test_a_rare_openssh_cipher_gets_the_way_out(software, tmp_path):
+    ssh_keygen(
+        "-t", "ed25519", "-a", "1", "-Z", "aes128-ctr", "-N", PASSWORD, "-f", tmp_path / "id"
+    )
+    with pytest.raises(cf.Unsupported, match="ssh-keygen -p"):
+        software.import_key((tmp_path / "id").read_bytes(), password=PASSWORD)
+
+
 def test_a_line_end_after_a_binary_file(software, files):
     for name in ("public.der", "private-encrypted.p12"):
         key = software.import_key(files[name] + b"\r\n", password=PASSWORD)
@@ -178,6 +192,6 @@ def test_a_damaged_file_raises_only_the_librarys_errors(files, data):
 
 
 def test_an_unreadable_cipher_is_not_blamed_on_the_password(software, files):
-    options = "-traditional", "-camellia128", "-passout", "pass:right"
+    options = "-traditional", "-aria128", "-passout", "pass:right"
     with pytest.raises(cf.Unsupported, match="openssl pkcs8"):
         software.import_key(openssl("rsa", *options, input=files["private.pem"]), password="right")

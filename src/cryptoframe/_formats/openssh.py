@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 MAGIC = b"openssh-key-v1\0"
 
+_CIPHERS = b"none", b"aes256-ctr", b"aes256-cbc", b"aes256-gcm@openssh.com"
 _TYPE = rb"(?:sk-)?(?:ssh-(?:rsa|dss|ed25519)|ecdsa-sha2-nistp\d{3})[\w@.-]{0,30}"
 _PUBLIC_LINE = re.compile(rb"(?<![\w-])(%s)[ \t]+(AAAA[A-Za-z0-9+/]+=*)" % _TYPE)
 _BEGIN_4716, _END_4716 = b"---- BEGIN SSH2 PUBLIC KEY ----", b"---- END SSH2 PUBLIC KEY ----"
@@ -28,7 +29,12 @@ _BEGIN_4716, _END_4716 = b"---- BEGIN SSH2 PUBLIC KEY ----", b"---- END SSH2 PUB
 
 def private_key(blob: bytes, password: bytes | None) -> PrivateKeyTypes:
     require_within(len(blob), MAX_KEY_BYTES, "bytes in one key")
-    _, rest = _string(blob.removeprefix(MAGIC))  # the cipher
+    cipher, rest = _string(blob.removeprefix(MAGIC))
+    if rest and cipher not in _CIPHERS:
+        raise Unsupported(
+            "the key's cipher is not one that can be read",
+            hint="encrypt it again with `ssh-keygen -p -Z aes256-ctr`",
+        )
     _, rest = _string(rest)  # the KDF
     _, rounds = _string(_string(rest)[0])  # its options are a salt and the rounds
     require_within(int.from_bytes(rounds[:4]), MAX_BCRYPT_ROUNDS, "rounds of bcrypt")

@@ -48,7 +48,9 @@ def blocks(content: bytes) -> list[Block]:
 
 def _block(label: str, body: str) -> Block:
     # In JSON and in environment files, line ends are often left escaped.
-    lines = re.sub(r"(\\r)?\\n", "\n", body).splitlines()
-    cipher = re.search(r"DEK-Info:\s*([\w-]+,\w+)", "\n".join(lines))
+    body = re.sub(r"(\\r)?\\n", "\n", body)
+    cipher = re.search(r"DEK-Info:\s*([\w-]+,\w+)", body)
+    # It is the last header. A shell may have turned the line ends after it into spaces.
+    lines = body[cipher.end() if cipher else 0 :].splitlines()
     encoded = "".join("".join(line.split()) for line in lines if ":" not in line)
     return Block(label, encoded, cipher and cipher[1])
