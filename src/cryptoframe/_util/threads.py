@@ -20,7 +20,7 @@ from contextvars import ContextVar, copy_context
 from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar
 
-from .fork import reset_after_fork
+from .fork import note_thread_ending, reset_after_fork
 
 R = TypeVar("R")
 
@@ -152,7 +152,14 @@ class ThreadPool:
 
 def start_thread(function: Callable[[], object]) -> bool:
     """Start a daemon thread, and say whether that was possible."""
-    thread = threading.Thread(target=function, name="cryptoframe", daemon=True)
+
+    def run() -> None:
+        try:
+            function()
+        finally:
+            note_thread_ending()
+
+    thread = threading.Thread(target=run, name="cryptoframe", daemon=True)
     try:
         # `Thread.start` waits on a condition, which an interrupt can leave locked.
         _thread.start_new_thread(thread.start, ())
