@@ -1,1 +1,9 @@
-"""What several engines need, so that it exists once and no engine imports another."""
+"""What several engines, the benchmark and the command share.
+
+Cryptography on the host   encodings, host_keys, host_mechanisms, rsa_padding
+Batch devices              batch_engine, batching
+Threads and processes      file_lock, fork, interrupts, locks
+Finding PKCS#11 modules    modules, softhsm
+Commands                   tables, terminal
+Published measurements     published
+"""

@@ -131,6 +131,8 @@ class SigningKeyPair(KeyPair):
 
     operations: ClassVar[tuple[str, ...]] = "sign", "verify"
 
+    _last_verified: tuple[cf.Mechanism | None, bool, tuple[Any, ...]] = None, False, ()
+
     def sign(self, message: bytes, mechanism: cf.Mechanism, prehashed: bool = False) -> bytes:
         with openssl.shared():
             signature: bytes = self._private.sign(message, *signing_arguments(mechanism, prehashed))
@@ -142,8 +144,12 @@ class SigningKeyPair(KeyPair):
     def verify(
         self, signature: bytes, message: bytes, mechanism: cf.Mechanism, prehashed: bool = False
     ) -> None:
+        last = self._last_verified  # hashing the mechanism is a twentieth of an RSA verification
+        if last[0] is not mechanism or last[1] is not prehashed:
+            last = mechanism, prehashed, signing_arguments(mechanism, prehashed)
+            self._last_verified = last
         try:
-            self.public.verify(signature, message, *signing_arguments(mechanism, prehashed))
+            self.public.verify(signature, message, *last[2])
         except InvalidSignature:
             raise cf.InvalidSignature from None
 

@@ -10,7 +10,7 @@ import cryptoframe as cf
 from ..._common.tables import printable
 from .._cases import INIT_ONCE
 from .._results import IMPORTED, WALL, Finding, Result, Source
-from ._pastes import unfold, unpaste
+from ._pasted_text import unfold, unpaste
 from ._saved_results import left_out
 from ._speed_scanner import Count, Printed, Scanner, Timed, Transcript
 

@@ -53,9 +53,9 @@ class PrivateKey(Signer, Decrypter):
     @reported("exchange")
     def exchange(self, peer_public_key: PublicKey | PublicKeyTypes) -> bytes:
         """Return the raw shared secret, to be put through a KDF. The peer may be of any engine."""
-        route = self._route(ops.EXCHANGE)
-        peer = _as_public_key(peer_public_key, "peer_public_key", "the peer's key", self.spec)
-        self._key.family.check_peer(self.spec, peer)
+        route, key = self._route(ops.EXCHANGE), self._key
+        peer = _as_public_key(peer_public_key, "peer_public_key", "the peer's key", key.spec)
+        key.family.check_peer(key.spec, peer)
         secret = route.run(peer)
         if not any(secret):  # RFC 7748, section 6.1; some tokens do not check
             raise InvalidInput("the peer's key is a point of low order")
@@ -318,7 +318,7 @@ def _as_public_key(key: Any, argument: str, described: str, expected: KeySpec) -
             spec = None
     if spec is None and not is_public_key(key):
         raise TypeError(f"{argument} must be a public key, not {type(key).__name__}")
-    if spec != expected:
+    if spec is not expected and spec != expected:
         raise InvalidInput(
             f"{described} is {spec or 'of another kind'}, and this one is {expected}"
         )
