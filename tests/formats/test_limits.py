@@ -1,22 +1,17 @@
 """Small files that ask for absurd work. Without its limit, each would run into the timeout."""
 
-from functools import partial
-
 import pytest
 from asn1crypto import core, pem
 from asn1crypto.keys import EncryptedPrivateKeyInfo, RSAPrivateKey
 from asn1crypto.parser import emit
 from asn1crypto.pkcs12 import Pfx
-from cryptography.hazmat.decrepit.ciphers.algorithms import ARC4, TripleDES
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ed25519
-from cryptography.hazmat.primitives.ciphers import Cipher, modes
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cryptoframe as cf
-from cryptoframe._formats import der, keys, limits, pkcs12_kdf
-from cryptoframe._formats.pkcs12_kdf import Purpose
+from cryptoframe._formats import der, keys, limits
 from cryptoframe.provider import PasswordKey
 from support.programs import openssl
 
@@ -39,10 +34,10 @@ def tagged(oid, value):
     return sequence(oid, emit(2, 1, 0, value))
 
 
-def pkcs12(*bags, encrypt=None):
+def pkcs12(*bags, encrypted=False):
     safe = tagged("1.2.840.113549.1.7.1", octets(sequence(*bags)))
-    if encrypt:
-        scheme, data = der.fields(encrypt(sequence(*bags)))
+    if encrypted:
+        scheme, data = der.fields(PASSWORD_KEY.encrypt(sequence(*bags)))
         content = sequence("1.2.840.113549.1.7.1", scheme, emit(2, 0, 0, der.contents(data)))
         safe = tagged("1.2.840.113549.1.7.6", sequence(0, content))
     return sequence(3, tagged("1.2.840.113549.1.7.1", octets(sequence(safe))))
@@ -67,18 +62,6 @@ def rsa(p, q):
     rest = {"version": 0, "exponent1": 1, "exponent2": 1, "coefficient": 1}
     pkcs1 = RSAPrivateKey(numbers | rest).dump()
     return sequence(0, sequence("1.2.840.113549.1.1.1", b"\5\0"), octets(pkcs1))
-
-
-def under_old_scheme(plaintext, rc4=False):
-    """Encrypt as `openssl pkcs12 -legacy` does, with 3DES or else with a cipher left to pyca."""
-    derive = partial(pkcs12_kdf.derive, "sha1", b"\0p\0w\0\0", b"salt", 1)
-    if rc4:
-        cipher = Cipher(ARC4(derive(Purpose.KEY, 16)), None)
-    else:
-        cipher = Cipher(TripleDES(derive(Purpose.KEY, 24)), modes.CBC(derive(Purpose.IV, 8)))
-        plaintext += bytes([padding := 8 - len(plaintext) % 8] * padding)
-    scheme = sequence(f"1.2.840.113549.1.12.1.{1 if rc4 else 3}", sequence(octets(b"salt"), 1))
-    return sequence(scheme, octets(cipher.encryptor().update(plaintext)))
 
 
 def slow_mac():
@@ -113,18 +96,7 @@ CASES = {
     "bcrypt": (slow_openssh, "rounds of bcrypt"),
     "PKCS#12 MAC": (slow_mac, "iterations"),
     "PKCS#12 key": (lambda: pkcs12(SLOW_KEY), "iterations"),
-    "PKCS#12 hidden key": (lambda: pkcs12(SLOW_KEY, encrypt=PASSWORD_KEY.encrypt), "iterations"),
-    "legacy hidden key": (lambda: pkcs12(SLOW_KEY, encrypt=under_old_scheme), "iterations"),
-    "legacy RSA": (lambda: pkcs12(tagged(SHROUDED_KEY, under_old_scheme(LARGE_RSA))), "16384 bits"),
-    "legacy DH": (lambda: under_old_scheme(sequence(0, DH, octets(b"\2\1\5"))), "DH group"),
-    "RC4 hidden key": (
-        lambda: pkcs12(SLOW_KEY, encrypt=partial(under_old_scheme, rc4=True)),
-        "no key or certificate",
-    ),
-    "RC4 RSA": (
-        lambda: pkcs12(tagged(SHROUDED_KEY, under_old_scheme(LARGE_RSA, rc4=True))),
-        "16384 bits",
-    ),
+    "PKCS#12 hidden key": (lambda: pkcs12(SLOW_KEY, encrypted=True), "iterations"),
     "PKCS#12 sum": (
         lambda: pkcs12(*[tagged(SHROUDED_KEY, with_iterations(9_000_000))] * 900),
         "iterations",

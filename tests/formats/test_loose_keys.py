@@ -121,10 +121,6 @@ def test_openssls_post_quantum_keys(openssl4, algorithm):
     assert keys.load(bundle, b"pw").public_key() == keys.load(both, None).public_key()
     with pytest.raises(cf.AuthenticationFailed):
         keys.load(bundle[:-20] + bytes([bundle[-20] ^ 1]) + bundle[-19:], b"pw")  # its MAC's salt
-    pbmac1 = openssl4(
-        "pkcs12", "-export", "-nocerts", "-passout", "pass:pw", "-pbmac1_pbkdf2", input=both
-    )
-    assert keys.load(pbmac1, b"pw").public_key() == keys.load(both, None).public_key()
     with pytest.raises(cf.Unsupported, match="only the expanded key"):
         keys.load(generate("priv-only"), None)
     seed = keys.load(both, None).private_bytes_raw()

@@ -82,8 +82,9 @@ def spec_of(key: PrivateKeyTypes | PublicKeyTypes) -> KeySpec:
             raise Unsupported(str(error)) from None
         if spec:
             return spec
+    kind = type(public).__name__.removesuffix("PublicKey")
     known = (family.spec_type.__name__ for family in FAMILIES.values() if not family.secret)
-    raise Unsupported(f"{type(public).__name__} is none of these kinds: {', '.join(known)}")
+    raise Unsupported(f"{kind} keys are not supported; these are: {', '.join(known)}")
 
 
 def _algorithm(spec: KeySpec, name: str, operations: tuple[str, ...]) -> Algorithm:

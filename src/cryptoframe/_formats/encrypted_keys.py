@@ -1,25 +1,23 @@
 """Private keys under a password: PKCS#8's schemes, and OpenSSL's traditional PEM encryption.
 
 pyca decrypts and loads in one step, and takes no empty password. The usual schemes are therefore
-decrypted here, so that their keys go through `der` like any other. The rare ones go to pyca.
+decrypted here, so that their keys go through `der` like any other. The obsolete ones go to pyca.
 """
 
 from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable
-from functools import partial
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from asn1crypto import algos, core
-from cryptography.hazmat.decrepit.ciphers.algorithms import RC2, Camellia, TripleDES
+from cryptography.hazmat.decrepit.ciphers.algorithms import TripleDES
 from cryptography.hazmat.primitives import padding, serialization
-from cryptography.hazmat.primitives.ciphers import BlockCipherAlgorithm, Cipher, modes
-from cryptography.hazmat.primitives.ciphers.algorithms import AES
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 
 from .._errors import AuthenticationFailed, Unsupported, raised_by_signal_handler
-from . import der, pkcs12_kdf
+from . import der
 from .limits import (
     MAX_ITERATIONS,
     MAX_KEY_BYTES,
@@ -34,43 +32,12 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_PBES2 = "1.2.840.113549.1.5.13"
+_PBES2, PBMAC1 = "1.2.840.113549.1.5.13", "1.2.840.113549.1.5.14"
 _PBKDF2, _SCRYPT = "1.2.840.113549.1.5.12", "1.3.6.1.4.1.11591.4.11"
 _COUNTED_SCHEMES = "1.2.840.113549.1.5.", "1.2.840.113549.1.12.1."  # PBKDF2, PBES1 and PKCS#12
-
-
-class _Cipher(NamedTuple):
-    """A block cipher in CBC mode."""
-
-    algorithm: Callable[[bytes], BlockCipherAlgorithm]
-    key_bytes: int
-
-
-def _des(key: bytes) -> TripleDES:
-    return TripleDES((key * 3)[:24])  # with one, two or three keys
-
-
-_PBES2_CIPHERS = {
-    "2.16.840.1.101.3.4.1.2": _Cipher(AES, 16),
-    "2.16.840.1.101.3.4.1.22": _Cipher(AES, 24),
-    "2.16.840.1.101.3.4.1.42": _Cipher(AES, 32),
-    "1.2.392.200011.61.1.1.1.2": _Cipher(Camellia, 16),
-    "1.2.392.200011.61.1.1.1.3": _Cipher(Camellia, 24),
-    "1.2.392.200011.61.1.1.1.4": _Cipher(Camellia, 32),
-    "1.3.14.3.2.7": _Cipher(_des, 8),
-    "1.2.840.113549.3.7": _Cipher(_des, 24),
-}
-_PKCS12_CIPHERS = {
-    "1.2.840.113549.1.12.1.3": _Cipher(_des, 24),
-    "1.2.840.113549.1.12.1.4": _Cipher(_des, 16),
-    "1.2.840.113549.1.12.1.5": _Cipher(RC2, 16),
-}
-_PEM_CIPHERS = {
-    **{f"AES-{bits}-CBC": _Cipher(AES, bits // 8) for bits in (128, 192, 256)},
-    **{f"CAMELLIA-{bits}-CBC": _Cipher(Camellia, bits // 8) for bits in (128, 192, 256)},
-    "DES-CBC": _Cipher(_des, 8),
-    "DES-EDE3-CBC": _Cipher(_des, 24),
-}
+# The bytes of each cipher's key, by asn1crypto's name and by that in a DEK-Info header.
+_KEY_BYTES = {"aes128_cbc": 16, "aes192_cbc": 24, "aes256_cbc": 32, "tripledes_3key": 24}
+_PEM_KEY_BYTES = {"AES-128-CBC": 16, "AES-192-CBC": 24, "AES-256-CBC": 32, "DES-EDE3-CBC": 24}
 
 
 def with_password(attempt: Callable[[bytes], T | None], password: bytes | None) -> T:
@@ -110,14 +77,14 @@ def pkcs8_key(encrypted: bytes, password: bytes | None) -> PrivateKeyTypes:
 
 def traditional_key(dek_info: str, ciphertext: bytes, password: bytes | None) -> PrivateKeyTypes:
     name, _, hexadecimal = dek_info.upper().partition(",")
-    if name not in _PEM_CIPHERS:
+    if name not in _PEM_KEY_BYTES:
         raise _unknown_cipher()
     iv = bytes.fromhex(hexadecimal)
 
     def attempt(guess: bytes) -> bytes | None:
         first = hashlib.md5(guess + iv[:8]).digest()  # OpenSSL's EVP_BytesToKey, with one round
         key = first + hashlib.md5(first + guess + iv[:8]).digest()
-        return _decrypt(_PEM_CIPHERS[name], key, iv, ciphertext)
+        return _decrypt_cbc("AES" in name, key[: _PEM_KEY_BYTES[name]], iv, ciphertext)
 
     return der.private_key(with_password(attempt, password))
 
@@ -125,7 +92,7 @@ def traditional_key(dek_info: str, ciphertext: bytes, password: bytes | None) ->
 def iterations(scheme: bytes) -> int:
     """Return what a scheme costs. scrypt's own limit counts as `MAX_ITERATIONS`."""
     oid = der.oid_of(scheme)
-    if oid == _PBES2:
+    if oid in (_PBES2, PBMAC1):
         return iterations(der.fields(der.fields(scheme)[1])[0])
     if oid == _SCRYPT:
         n, r, p = _scrypt_parameters(scheme)
@@ -138,42 +105,30 @@ def iterations(scheme: bytes) -> int:
 
 def can_decrypt(scheme: bytes) -> bool:
     if der.oid_of(scheme) != _PBES2:
-        return der.oid_of(scheme) in _PKCS12_CIPHERS
-    kdf, cipher = der.fields(der.fields(scheme)[1])
-    return der.oid_of(kdf) in (_PBKDF2, _SCRYPT) and der.oid_of(cipher) in _PBES2_CIPHERS
+        return False
+    kdf, cipher = _pbes2(scheme)
+    return der.oid_of(kdf) in (_PBKDF2, _SCRYPT) and cipher["algorithm"].native in _KEY_BYTES
 
 
 def decrypt(scheme: bytes, ciphertext: bytes, password: bytes) -> bytes | None:
-    """Decrypt an ASN.1 SEQUENCE, or return None if the password is wrong."""
-    if der.oid_of(scheme) == _PBES2:
-        kdf, algorithm = der.fields(der.fields(scheme)[1])
-        cipher, iv = _PBES2_CIPHERS[der.oid_of(algorithm)], der.contents(der.fields(algorithm)[1])
-        return _decrypt(cipher, derive(kdf, password, cipher.key_bytes), iv, ciphertext)
-    cipher = _PKCS12_CIPHERS[der.oid_of(scheme)]
-    for encoding in pkcs12_kdf.encodings(password):
-        output = partial(pkcs12_kdf.derive, "sha1", encoding, _salt(scheme), iterations(scheme))
-        key, iv = output(pkcs12_kdf.Purpose.KEY, cipher.key_bytes), output(pkcs12_kdf.Purpose.IV, 8)
-        if plaintext := _decrypt(cipher, key, iv, ciphertext):
-            return plaintext
-    return None
-
-
-def derive(kdf: bytes, password: bytes, size: int) -> bytes:
-    """Run scrypt or PBKDF2, whose cost the caller has checked."""
+    """Decrypt an ASN.1 SEQUENCE under PBES2, or return None if the password is wrong."""
+    kdf, cipher = _pbes2(scheme)
+    name = cipher["algorithm"].native
     if der.oid_of(kdf) == _SCRYPT:
-        return Scrypt(_salt(kdf), size, *_scrypt_parameters(kdf)).derive(password)
-    hash = hash_of(algos.Pbkdf2Params.load(der.fields(kdf)[1])["prf"])
-    return hashlib.pbkdf2_hmac(hash, password, _salt(kdf), iterations(kdf), size)
+        salt = core.load(der.fields(der.fields(kdf)[1])[0]).native
+        key = Scrypt(salt, _KEY_BYTES[name], *_scrypt_parameters(kdf)).derive(password)
+    else:
+        pbkdf2 = algos.Pbkdf2Params.load(der.fields(kdf)[1])
+        if (hash := pbkdf2["prf"]["algorithm"].native) not in hashlib.algorithms_available:
+            raise _unknown_cipher()
+        salt, count = pbkdf2["salt"].native, pbkdf2["iteration_count"].native
+        key = hashlib.pbkdf2_hmac(hash, password, salt, count, _KEY_BYTES[name])
+    return _decrypt_cbc("aes" in name, key, cipher["parameters"].native, ciphertext)
 
 
-def hash_of(algorithm: algos.HmacAlgorithm | algos.DigestAlgorithm) -> str:
-    if (hash := str(algorithm["algorithm"].native)) not in hashlib.algorithms_available:
-        raise _unknown_cipher()
-    return hash
-
-
-def _salt(kdf: bytes) -> bytes:
-    return bytes(core.OctetString.load(der.fields(der.fields(kdf)[1])[0]).native)
+def _pbes2(scheme: bytes) -> tuple[bytes, algos.EncryptionAlgorithm]:
+    kdf, cipher = der.fields(der.fields(scheme)[1])
+    return kdf, algos.EncryptionAlgorithm.load(cipher)
 
 
 def _scrypt_parameters(kdf: bytes) -> tuple[int, int, int]:
@@ -181,8 +136,8 @@ def _scrypt_parameters(kdf: bytes) -> tuple[int, int, int]:
     return n, r, p
 
 
-def _decrypt(cipher: _Cipher, key: bytes, iv: bytes, ciphertext: bytes) -> bytes | None:
-    algorithm = cipher.algorithm(key[: cipher.key_bytes])
+def _decrypt_cbc(is_aes: bool, key: bytes, iv: bytes, ciphertext: bytes) -> bytes | None:
+    algorithm = algorithms.AES(key) if is_aes else TripleDES(key)
     decryptor = Cipher(algorithm, modes.CBC(iv)).decryptor()
     padded = decryptor.update(ciphertext) + decryptor.finalize()
     with ignoring(ValueError):

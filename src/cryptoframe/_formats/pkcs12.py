@@ -1,24 +1,19 @@
-"""PKCS#12 files (RFC 7292).
-
-pyca would do whatever work a file's encrypted parts ask for. So the MAC is checked and the parts
-are decrypted here, and pyca gets only those under a rare cipher, to read their certificates.
-"""
+"""PKCS#12 files. Their costs are checked here, and then pyca reads them and checks the MAC."""
 
 from __future__ import annotations
 
-import hmac
+from collections import deque
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from asn1crypto import algos, cms, core
-from asn1crypto.pkcs12 import AuthenticatedSafe, MacData, Pfx, SafeContents
+from asn1crypto import core
+from asn1crypto.pkcs12 import Pfx, SafeContents
 from cryptography import x509
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from cryptography.hazmat.primitives.serialization import NoEncryption
-from cryptography.hazmat.primitives.serialization import pkcs12 as pyca
+from cryptography.hazmat.primitives.serialization.pkcs12 import load_key_and_certificates
 
 from .._errors import InvalidInput
-from . import der, encrypted_keys, limits, pkcs12_kdf
+from . import der, encrypted_keys, limits
 from .limits import require_simple, require_within
 
 if TYPE_CHECKING:
@@ -26,63 +21,66 @@ if TYPE_CHECKING:
 
     Contents = tuple[PrivateKeyTypes | None, list[x509.Certificate]]
 
-_X509_CERTIFICATE, _PBMAC1 = "1.2.840.113549.1.9.22.1", "1.2.840.113549.1.5.14"
-
 
 def load(content: bytes, password: bytes | None) -> Contents:
-    """Return the file's first key, if it has one, and its certificates."""
-    with limits.parsing(InvalidInput("the PKCS#12 file is damaged or cut short")):
-        pfx = Pfx.load(require_simple(content))
-        return encrypted_keys.with_password(partial(_load, pfx), password)
+    """Return the file's key, if it has one, and its certificates."""
+    with limits.parsing(damaged()):
+        return encrypted_keys.with_password(partial(_load, require_simple(content)), password)
 
 
-def _load(pfx: Pfx, password: bytes) -> Contents | None:
-    """Return None if the password is wrong."""
-    reader = _Reader(pfx)
-    if pfx["mac_data"] and not _mac_matches(pfx["mac_data"], _safe_of(pfx), password):
-        return None
-    return reader.decrypt(password)
+def damaged() -> InvalidInput:
+    return InvalidInput("the PKCS#12 file is damaged or cut short")
+
+
+def _load(content: bytes, password: bytes) -> Contents | None:
+    reader = _Reader(Pfx.load(content), password)
+    try:
+        key, leaf, others = load_key_and_certificates(content, password or None)
+    except ValueError as error:
+        if "Invalid password" in str(error):
+            return None
+        if not (reader.keys and reader.complete):
+            raise
+        # The MAC is right, but the key is in a form that pyca lacks, as OpenSSL's ML-DSA keys are.
+        return reader.keys[0], list(map(x509.load_der_x509_certificate, reader.certificates))
+    return key, [leaf, *others] if leaf else others
 
 
 class _Reader:
-    """Collects a file's contents, and adds up the cost of each part before decrypting it."""
+    """Adds up the cost of every part that it can see before it decrypts any."""
 
-    def __init__(self, pfx: Pfx) -> None:
-        self._keys: list[bytes] = []
-        self._certificates: list[x509.Certificate] = []
-        self._encrypted: list[cms.ContentInfo] = []
+    def __init__(self, pfx: Pfx, password: bytes) -> None:
+        self.keys: list[PrivateKeyTypes] = []
+        self.certificates: list[bytes] = []
+        self.complete = True
+        """False if a part has an obsolete cipher or another password, and so cannot be seen."""
         self._iterations = self._bags = 0
-        if mac := pfx["mac_data"]:
-            pbmac1 = _pbmac1_parameters(mac)
-            self._count(
-                encrypted_keys.iterations(pbmac1[0]) if pbmac1 else mac["iterations"].native
-            )
-        parts = AuthenticatedSafe.load(require_simple(_safe_of(pfx)))
-        require_within(len(parts), limits.MAX_ITEMS, "parts")
-        for part in parts:
-            if part["content_type"].native == "data":
-                self._read_bags(part["content"].native)
-            elif part["content_type"].native == "encrypted_data":
-                self._count(encrypted_keys.iterations(_scheme_and_ciphertext(part)[0]))
-                self._encrypted.append(part)
-
-    def decrypt(self, password: bytes) -> Contents | None:
-        for part in self._encrypted:
-            scheme, ciphertext = _scheme_and_ciphertext(part)
-            if encrypted_keys.can_decrypt(scheme):
-                if (bags := encrypted_keys.decrypt(scheme, ciphertext, password)) is None:
-                    return None
-                self._read_bags(bags)
-            elif (found := _certificates_from_pyca(part, password)) is not None:
-                self._certificates += found
-                require_within(len(self._certificates), limits.MAX_ITEMS, "certificates")
+        self._encrypted: deque[tuple[bytes, bytes, Callable[[bytes], None]]] = deque()
+        self._read_outside(pfx)
+        while self._encrypted:
+            scheme, ciphertext, read = self._encrypted.popleft()
+            known = encrypted_keys.can_decrypt(scheme)
+            if known and (plaintext := encrypted_keys.decrypt(scheme, ciphertext, password)):
+                read(plaintext)
             else:
-                return None
-        if not self._keys:
-            return None, self._certificates
-        if der.form_of(first := self._keys[0]) == "encrypted":
-            return encrypted_keys.pkcs8_key(first, password), self._certificates
-        return der.private_key(first), self._certificates
+                self.complete = False
+
+    def _read_outside(self, pfx: Pfx) -> None:
+        if mac := pfx["mac_data"]:
+            algorithm = mac["mac"]["digest_algorithm"].dump()
+            pbmac1 = der.oid_of(algorithm) == encrypted_keys.PBMAC1
+            self._count(
+                encrypted_keys.iterations(algorithm) if pbmac1 else mac["iterations"].native
+            )
+        require_simple(pfx["auth_safe"]["content"].native)
+        require_within(len(pfx.authenticated_safe), limits.MAX_ITEMS, "parts")
+        for safe in pfx.authenticated_safe:
+            if safe["content_type"].native == "data":
+                self._read_bags(safe["content"].native)
+            elif safe["content_type"].native == "encrypted_data":
+                part = safe["content"]["encrypted_content_info"]
+                scheme = part["content_encryption_algorithm"].dump()
+                self._queue(scheme, part["encrypted_content"].native, self._read_bags)
 
     def _read_bags(self, encoded: bytes, depth: int = 1) -> None:
         require_within(depth, limits.MAX_PKCS12_DEPTH, "levels of nesting")
@@ -93,69 +91,23 @@ class _Reader:
             kind, value = bag["bag_id"].native, der.contents(der.fields(bag.dump())[1])
             if kind == "safe_contents":
                 self._read_bags(value, depth + 1)
-            elif kind == "cert_bag" and der.oid_of(value) == _X509_CERTIFICATE:
-                certificate = core.load(der.contents(der.fields(value)[1])).native
-                self._certificates.append(x509.load_der_x509_certificate(certificate))
-            elif kind in ("key_bag", "pkcs8_shrouded_key_bag"):
-                if der.form_of(value) == "encrypted":
-                    self._count(encrypted_keys.iterations(der.fields(value)[0]))
-                self._keys.append(value)
+            elif kind == "cert_bag":
+                self.certificates.append(core.load(der.contents(der.fields(value)[1])).native)
+            elif kind == "key_bag":
+                self._read_key(value)
+            elif kind == "pkcs8_shrouded_key_bag":
+                require_within(len(value), limits.MAX_KEY_BYTES, "bytes in one key")
+                scheme, ciphertext = der.fields(value)
+                self._queue(scheme, core.load(ciphertext).native, self._read_key)
+
+    def _read_key(self, encoded: bytes) -> None:
+        require_within(len(self.keys) + 1, limits.MAX_PKCS12_KEYS, "or more private keys")
+        self.keys.append(der.private_key(encoded))
+
+    def _queue(self, scheme: bytes, ciphertext: bytes, read: Callable[[bytes], None]) -> None:
+        self._count(encrypted_keys.iterations(scheme))
+        self._encrypted.append((scheme, ciphertext, read))
 
     def _count(self, iterations: int) -> None:
         self._iterations += abs(iterations)
         require_within(self._iterations, limits.MAX_ITERATIONS, "iterations of its password")
-
-
-def _safe_of(pfx: Pfx) -> bytes:
-    """Return the encoding of all the parts, which is what the MAC covers."""
-    return bytes(pfx["auth_safe"]["content"].native)
-
-
-def _scheme_and_ciphertext(part: cms.ContentInfo) -> tuple[bytes, bytes]:
-    info = part["content"]["encrypted_content_info"]
-    return info["content_encryption_algorithm"].dump(), info["encrypted_content"].native
-
-
-def _pbmac1_parameters(mac: MacData) -> list[bytes]:
-    """Return the KDF and the HMAC of RFC 9579, or nothing if the MAC is of the older kind."""
-    algorithm = mac["mac"]["digest_algorithm"].dump()
-    is_pbmac1 = der.oid_of(algorithm) == _PBMAC1
-    return der.fields(der.fields(algorithm)[1]) if is_pbmac1 else []
-
-
-def _mac_matches(mac: MacData, safe: bytes, password: bytes) -> bool:
-    if parameters := _pbmac1_parameters(mac):
-        kdf, scheme = parameters
-        hash = encrypted_keys.hash_of(algos.HmacAlgorithm.load(scheme))
-        size = algos.Pbkdf2Params.load(der.fields(kdf)[1])["key_length"].native
-        if not 20 <= size <= 64:  # a short key could be guessed, and a long one is slow to derive
-            raise ValueError
-        keys = [encrypted_keys.derive(kdf, password, size)]
-    else:
-        hash = encrypted_keys.hash_of(mac["mac"]["digest_algorithm"])
-        salt, iterations = mac["mac_salt"].native, mac["iterations"].native
-        encodings = pkcs12_kdf.encodings(password)
-        keys = [pkcs12_kdf.mac_key(hash, each, salt, iterations) for each in encodings]
-    expected = mac["mac"]["digest"].native
-    return any(hmac.compare_digest(expected, hmac.digest(key, safe, hash)) for key in keys)
-
-
-def _certificates_from_pyca(
-    part: cms.ContentInfo, password: bytes
-) -> list[x509.Certificate] | None:
-    """Read one encrypted part's certificates, or return None if the password is wrong.
-
-    OpenSSL reads only a file's first key. The part is therefore put in a new file after a
-    throwaway key, so that no key in it can ask for work that has not been counted.
-    """
-    throwaway = Ed25519PrivateKey.generate()
-    pfx = Pfx.load(pyca.serialize_key_and_certificates(None, throwaway, None, None, NoEncryption()))
-    safe = der.sequence(*der.fields(_safe_of(pfx)), part.dump())
-    pfx["auth_safe"] = {"content_type": "data", "content": safe}
-    for encoding in pkcs12_kdf.encodings(password):
-        digest = hmac.digest(pkcs12_kdf.mac_key("sha256", encoding, b"salt", 1), safe, "sha256")
-        mac = {"digest_algorithm": {"algorithm": "sha256"}, "digest": digest}
-        pfx["mac_data"] = {"mac": mac, "mac_salt": b"salt"}
-        with limits.ignoring(ValueError):
-            return pyca.load_key_and_certificates(pfx.dump(), password or None)[2]
-    return None

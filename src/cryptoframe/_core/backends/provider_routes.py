@@ -36,7 +36,8 @@ class Endpoint:
         """Count a failure, and return the error for the caller."""
         if not isinstance(error, Unsupported):
             self.counter.add(seconds, count, errors=count)
-        return self.backend.translate(self.counter.operation, error)
+        name = self.counter.operation
+        return self.backend.translate("draw random bytes" if name == "random" else name, error)
 
 
 class ProviderRoute(Route[R, *Args]):
