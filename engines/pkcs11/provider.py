@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, NamedTuple
 
 import cryptoframe as cf
@@ -16,7 +17,7 @@ from .._common import modules
 from .._common.host_mechanisms import HASHES
 from .algorithms.signing import DIGESTS
 from .capabilities import Capabilities
-from .cryptoki import CkMechanism, SessionHandle
+from .cryptoki import CkMechanism
 from .keys import TokenKey
 from .objects import certificates, lookup
 from .objects.factory import KeyFactory
@@ -182,12 +183,9 @@ class TokenProvider(Provider):
         if DIGESTS[hash] not in self._client.offered:
             raise cf.Unsupported(f"the token does not compute {hash}")
         cryptoki, size = self._client.cryptoki, HASHES[hash].digest_size
-        mechanism = CkMechanism.of(DIGESTS[hash])
-
-        def work(session: SessionHandle, _: int) -> bytes:
-            cryptoki.begin(session, "C_Digest", mechanism, 0)
-            return cryptoki.process(session, "C_Digest", data, size)
-
+        work = partial(
+            cryptoki.single_part, "C_Digest", CkMechanism.of(DIGESTS[hash]), data, size, None
+        )
         if len(digest := self._client.run(work)) != size:
             raise cf.Error(f"the token's digest has {len(digest)} bytes, not {size}")
         return digest

@@ -103,14 +103,14 @@ def _parameters(mechanism: Any) -> CkMechanism:
 
 
 def _crypt(key: KeyObject, name: str, data: bytes, mechanism: cf.CBC | cf.CTR) -> bytes:
-    if type(mechanism) is cf.CTR and len(data) > (room := _room_before_wrap(mechanism)):
+    if not (size := len(data)):
+        return b""  # tokens differ on whether that is an error
+    if type(mechanism) is cf.CTR and size > (room := _room_before_wrap(mechanism)):
         rest = _crypt(key, name, data[room:], cf.CTR(bytes(_BLOCK_BYTES)))
         return _crypt(key, name, data[:room], mechanism) + rest
-    if not data:
-        return b""  # tokens differ on whether that is an error
-    output = key.perform(name, _parameters(mechanism), data, len(data))
-    if len(output) != len(data):
-        raise cf.Error(f"the token gave {len(output)} bytes for {len(data)}")
+    output = key.perform(name, _parameters(mechanism), data, size)
+    if len(output) != size:
+        raise cf.Error(f"the token gave {len(output)} bytes for {size}")
     return output
 
 

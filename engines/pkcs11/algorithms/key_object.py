@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Protocol, TypeVar
 
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -101,13 +101,7 @@ class KeyObject:
         """Call C_Sign, C_Encrypt or C_Decrypt, with room for `size` bytes of output."""
         client = self.client
         log_in = client.context_login() if self._wants_pin else None
-
-        def work(session: SessionHandle, key: int) -> bytes:
-            client.cryptoki.begin(session, name, mechanism, key)
-            if log_in:
-                log_in(session)
-            return client.cryptoki.process(session, name, data, size)
-
+        work = partial(client.cryptoki.single_part, name, mechanism, data, size, log_in)
         return client.run(work, self.reference, options)
 
     def sign(self, data: bytes, mechanism: cf.Mechanism, prehashed: bool = False) -> bytes:

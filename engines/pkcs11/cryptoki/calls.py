@@ -117,15 +117,19 @@ class Cryptoki:
 
     def open_session(self, session: SessionHandle, slot: int, writable: bool) -> None:
         flags = _SERIAL_SESSION | (_READ_WRITE_SESSION if writable else 0)
-        self._call("C_OpenSession", slot, flags, None, None, byref(session))
+        try:
+            self._call("C_OpenSession", slot, flags, None, None, byref(session.number))
+        except CryptokiError:
+            session.number.value = 0
+            raise
 
     def close_session(self, session: SessionHandle) -> None:
         """Close a session if it is open. A number is never closed twice, as it may be reused."""
-        if session.value:
+        if session.number.value:
             try:
-                self._functions["C_CloseSession"](session)
+                self._functions["C_CloseSession"](session.number)
             finally:
-                session.value, session.operation = 0, None
+                session.number.value, session.operation = 0, None
 
     def is_logged_in(self, session: SessionHandle) -> bool:
         info = (c_ulong * 4)()
@@ -279,23 +283,39 @@ class Cryptoki:
         """Begin the operation of C_Encrypt, C_Decrypt, C_Sign, C_Verify or C_Digest."""
         session.operation, session.key.value = name, key
         # C_DigestInit takes no key, and C lets a function ignore a last argument.
-        if code := self._functions[_INITS[name]](session, byref(mechanism), session.key):
+        if code := self._functions[_INITS[name]](session.number, byref(mechanism), session.key):
             session.operation = None
             raise CryptokiError(_INITS[name], code)
+
+    def single_part(
+        self,
+        name: str,
+        mechanism: CkMechanism,
+        data: bytes,
+        size: int,
+        log_in: Callable[[SessionHandle], None] | None,
+        session: SessionHandle,
+        key: int,
+    ) -> bytes:
+        """Do as `begin` and `process` do. `log_in` comes between, for a key that wants its PIN."""
+        self.begin(session, name, mechanism, key)
+        if log_in:
+            log_in(session)
+        return self.process(session, name, data, size)
 
     def process(
         self, session: SessionHandle, name: str, data: bytes, size: int, last: bool = True
     ) -> bytes:
-        """CkMechanism C_Sign, C_EncryptUpdate or their like, with room for exactly `size` bytes."""
-        length = session.output_length
-        session.input_length.value, length.value = len(data), size
+        """Call C_Sign, C_EncryptUpdate or their like, with room for exactly `size` bytes."""
+        number, count, length = session.number, session.input_length, session.output_length
+        count.value, length.value = len(data), size
         function, output = self._functions[name], bytes(size)
-        code = function(session, data, session.input_length, output, session.output_length_pointer)
+        code = function(number, data, count, output, session.output_length_pointer)
         if code:
             if code == CKR.BUFFER_TOO_SMALL:
                 length.value = size = max(length.value, size) + _SPARE_BYTES  # NSS forgets the tag
                 output = bytes(size)
-                code = function(session, data, session.input_length, output, byref(length))
+                code = function(number, data, count, output, byref(length))
             if code:
                 if last:
                     self._end_failed(session, name)
@@ -314,14 +334,14 @@ class Cryptoki:
     def verify(self, session: SessionHandle, data: bytes, signature: bytes) -> bool:
         sizes = session.input_length, session.output_length
         sizes[0].value, sizes[1].value = len(data), len(signature)
-        code = self._functions["C_Verify"](session, data, sizes[0], signature, sizes[1])
+        code = self._functions["C_Verify"](session.number, data, sizes[0], signature, sizes[1])
         session.operation = None
         if code and code not in (CKR.SIGNATURE_INVALID, CKR.SIGNATURE_LEN_RANGE):
             raise CryptokiError("C_Verify", code)
         return not code
 
     def finish(self, session: SessionHandle, name: str, size: int) -> bytes:
-        """CkMechanism C_EncryptFinal or C_DecryptFinal, which should give about `size` bytes."""
+        """Call C_EncryptFinal or C_DecryptFinal, which should give about `size` bytes."""
         output, length = bytes(size + _SPARE_BYTES), c_ulong(size + _SPARE_BYTES)
         self._call(name, session, output, byref(length))
         session.operation = None

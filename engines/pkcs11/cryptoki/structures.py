@@ -33,12 +33,11 @@ _MAPPER.register_handler(PUBLIC_KEY_INFO, *handle_bytes)
 _MAPPER.register_handler(NSS_DB, *handle_bytes)
 
 
-class SessionHandle(c_ulong):
+class SessionHandle:
     """A session's number, which is 0 while it is closed, and the arguments that its calls reuse."""
 
-    __slots__ = ("input_length", "key", "operation", "output_length", "output_length_pointer")
-
     def __init__(self) -> None:
+        self.number = self._as_parameter_ = c_ulong()
         self.operation: str | None = None
         """The function, such as C_Sign, whose operation may have been left unfinished."""
         self.key, self.input_length, self.output_length = c_ulong(), c_ulong(), c_ulong()

@@ -120,7 +120,7 @@ class Client:
             connection = self.token.connection
             if connection is None or not connection.alive or self.closed:
                 connection = self._reconnect()
-            handle = key and key.handle
+            handle = key.handle if key else None
             if key and (handle is None or handle.connection is not connection):
                 handle = key.handle = key.find_again()
             if other and (other.handle is None or other.handle.connection is not connection):
@@ -209,7 +209,7 @@ class Client:
             connection.reset(session)
         if options.management:
             connection.sweep()
-        for each in filter(None, (session.key, other and other.handle)):
+        for each in filter(None, (session.key, other.handle if other else None)):
             if each.connection is not connection or not (
                 self.module.ours or connection.still_holds(session, each)
             ):
@@ -226,14 +226,14 @@ class Client:
     ) -> Exception:
         """Tell a healthy token's refusal from a lost handle, session or connection."""
         session = lease[0]
-        if error.code is CKR.SESSION_COUNT and not session.handle.value:
+        if error.code is CKR.SESSION_COUNT and not session.handle.number.value:
             connection.sessions.remove(lease.pop())
             return _SessionTaken(str(error))
         begun = begun and error.code is not CKR.OPERATION_ACTIVE
         if not (begun and connection.is_sound(session)):
             session.needs_reset = True
             return _LostMidway(str(error)) if begun else Disconnected(str(error))
-        used = filter(None, (session.key, other and other.handle))
+        used = filter(None, (session.key, other.handle if other else None))
         if error.is_about_a_handle and not all(connection.still_holds(session, it) for it in used):
             return Disconnected(str(error))
         return error.translated(options.if_vague)

@@ -190,7 +190,6 @@ class Connection:
             try:
                 self.cryptoki.open_session(session.handle, self.info.slot, not writable)
             except CryptokiError:
-                session.handle.value = 0
                 raise error from None
             return not writable
         return writable

@@ -30,20 +30,18 @@ class Stream:
         self._module_lock, self._process = client.module.lock, client.cryptoki.process
 
     def update(self, data: bytes) -> bytes:
-        with self._module_lock.shared(), self._session.lock:
+        session, size = self._session, len(data) + self._held_back
+        with self._module_lock.shared(), session.lock:
             if not (self._lease and self._connection.alive):
                 raise self._ended()
-            if not data:
-                return b""
-            size = len(data) + self._held_back
             try:
-                output = self._process(self._session.handle, self._update, data, size, False)
+                output = data and self._process(session.handle, self._update, data, size, False)
             except CryptokiError as error:
                 raise self._failure(error) from None
-            self._held_back = size - len(output)
-            if self._held_back < 0:
-                raise _wrong_length()
-            return output
+        if (held_back := size - len(output)) < 0:
+            raise _wrong_length()
+        self._held_back = held_back
+        return output
 
     def finalize(self) -> bytes:
         with self._module_lock.shared(), self._session.lock:
