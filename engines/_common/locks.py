@@ -39,20 +39,29 @@ class ReadWriteLock:
         self._local = threading.local()
         self._readers = [weakref.ref(self._serial_reader)]
 
-    def shared(self) -> "threading.RLock":
+    def shared(self, reader: "threading.RLock | None" = None) -> "threading.RLock":
+        """Return the lock to read under: this thread's own, or one that `new_reader` gave."""
         if self._writer_waiting:  # Python's locks are not fair, so busy readers would starve it
             with self._writer:
                 self._writer_waiting = False
+        if reader:
+            return reader
         if self.serial:
             return self._serial_reader
         try:
-            lock: threading.RLock = self._local.lock
+            own: threading.RLock = self._local.reader
         except AttributeError:
-            with self._writer:
-                lock = threading.RLock()
-                self._readers = [*(each for each in self._readers if each()), weakref.ref(lock)]
-                self._local.lock = lock
-        return lock
+            own = self._local.reader = self.new_reader()
+        return own
+
+    def new_reader(self) -> "threading.RLock":
+        """Return a reader's lock for a resource that threads take turns with. Do not be inside."""
+        if self.serial:
+            return self._serial_reader
+        with self._writer:
+            reader = threading.RLock()
+            self._readers = [*(each for each in self._readers if each()), weakref.ref(reader)]
+            return reader
 
     def exclusive(self, work: Callable[[], T], timeout: float = LOCK_TIMEOUT_SECONDS) -> T:
         """Run `work` with every other thread outside, or raise `EngineUnavailable`."""

@@ -152,8 +152,8 @@ class Capabilities:
     def _padded_key_wrap(self) -> CkMechanism:
         """CKM_AES_KEY_WRAP_PAD is RFC 5649 on some tokens, and another format on others."""
         if Mechanism.AES_KEY_WRAP_KWP in self._client.offered:
-            return CkMechanism.of(Mechanism.AES_KEY_WRAP_KWP)
-        ambiguous = CkMechanism.of(Mechanism.AES_KEY_WRAP_PAD)
+            return CkMechanism(Mechanism.AES_KEY_WRAP_KWP)
+        ambiguous = CkMechanism(Mechanism.AES_KEY_WRAP_PAD)
         trial = partial(self._try_padded_key_wrap, ambiguous)
         if ambiguous.type in self._client.offered and self._tried("RFC 5649", trial):
             return ambiguous

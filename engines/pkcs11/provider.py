@@ -184,7 +184,7 @@ class TokenProvider(Provider):
             raise cf.Unsupported(f"the token does not compute {hash}")
         cryptoki, size = self._client.cryptoki, HASHES[hash].digest_size
         work = partial(
-            cryptoki.single_part, "C_Digest", CkMechanism.of(DIGESTS[hash]), data, size, None
+            cryptoki.single_part, "C_Digest", CkMechanism(DIGESTS[hash]), data, size, None
         )
         if len(digest := self._client.run(work)) != size:
             raise cf.Error(f"the token's digest has {len(digest)} bytes, not {size}")

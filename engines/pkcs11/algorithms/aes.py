@@ -39,7 +39,7 @@ class AesFamily(SecretFamily):
         return super().mechanisms(request)
 
     def signature(self, spec: Any, mechanism: Any, attributes: Attributes) -> SignatureScheme:
-        return SignatureScheme(_BLOCK_BYTES, CkMechanism.of(Mechanism.AES_CMAC))
+        return SignatureScheme(_BLOCK_BYTES, CkMechanism(Mechanism.AES_CMAC))
 
     def encrypt(self, key: KeyObject, plaintext: bytes, mechanism: Any) -> bytes:
         if type(mechanism) is not cf.GCM:
@@ -80,7 +80,7 @@ class AesFamily(SecretFamily):
         return begin(mechanism)
 
     def wrapping(self, mechanism: Any) -> CkMechanism:
-        return CkMechanism.of(Mechanism.AES_KEY_WRAP)
+        return CkMechanism(Mechanism.AES_KEY_WRAP)
 
     def fingerprint(self, key: KeyObject, meter: Meter) -> bytes | None:
         cbc, block = cf.CBC(bytes(_BLOCK_BYTES), padding=False), CHALLENGE[:_BLOCK_BYTES]
@@ -94,9 +94,9 @@ class AesFamily(SecretFamily):
 def _parameters(mechanism: Any) -> CkMechanism:
     """python-pkcs11's own refuse a GCM nonce over 12 bytes, and start every counter at 1."""
     if type(mechanism) is cf.CBC:
-        return CkMechanism(_CBC, mechanism.iv, _BLOCK_BYTES)
+        return CkMechanism(_CBC, mechanism.iv)
     if type(mechanism) is cf.CTR:
-        return CkMechanism.of(Mechanism.AES_CTR, struct.pack("L16s", 128, mechanism.counter_block))
+        return CkMechanism(Mechanism.AES_CTR, struct.pack("L16s", 128, mechanism.counter_block))
     nonce, aad = mechanism.nonce, mechanism.aad
     fields = nonce, len(nonce), 8 * len(nonce), aad, len(aad), 8 * _TAG_BYTES
     return CkMechanism.packed(Mechanism.AES_GCM, "PLLPLL", *fields)

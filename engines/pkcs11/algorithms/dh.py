@@ -48,7 +48,7 @@ class DhFamily(Family):
 
     def exchange(self, key: KeyObject, peer: Any) -> bytes:
         value = self.public_fingerprint(peer)
-        return key.derive(CkMechanism.of(Mechanism.DH_PKCS_DERIVE, value), len(value))
+        return key.derive(CkMechanism(Mechanism.DH_PKCS_DERIVE, value), len(value))
 
     def challenges(self, key: KeyObject, meter: Meter) -> Iterator[Callable[[Any], bool]]:
         if value := self.fingerprint(key, meter):

@@ -23,7 +23,7 @@ class Ed25519Family(RawKeyFamily):
     public_class: ClassVar[Any] = ed25519.Ed25519PublicKey
 
     def signature(self, spec: Any, mechanism: Any, attributes: Attributes) -> SignatureScheme:
-        return SignatureScheme(2 * self.key_bytes, CkMechanism.of(Mechanism.EDDSA))
+        return SignatureScheme(2 * self.key_bytes, CkMechanism(Mechanism.EDDSA))
 
     def challenge_mechanism(self, spec: Any) -> cf.Mechanism:
         return cf.EdDSA()

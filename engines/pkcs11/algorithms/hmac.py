@@ -57,7 +57,7 @@ class HmacFamily(SecretFamily):
 
     def signature(self, spec: Any, mechanism: cf.HMAC, attributes: Attributes) -> SignatureScheme:
         hash = mechanism.hash
-        return SignatureScheme(HASHES[hash].digest_size, CkMechanism.of(_MECHANISMS[hash]))
+        return SignatureScheme(HASHES[hash].digest_size, CkMechanism(_MECHANISMS[hash]))
 
     def fingerprint(self, key: KeyObject, meter: Meter) -> bytes | None:
         for mechanism in map(cf.HMAC, ("sha256", "sha1", "sha384", "sha512")):

@@ -16,7 +16,7 @@ from .key_object import DECRYPTING, KeyObject, Meter, checked_secret
 from .lattice import LatticeFamily, ParameterSet
 
 _SECRET_BYTES = 32
-_MECHANISM = CkMechanism.of(Mechanism.ML_KEM)
+_MECHANISM = CkMechanism(Mechanism.ML_KEM)
 _PARAMETER_SETS: dict[cf.KeySpec, ParameterSet] = {
     cf.MLKEM(768): ParameterSet(2, mlkem.MLKEM768PrivateKey, mlkem.MLKEM768PublicKey, 1088),
     cf.MLKEM(1024): ParameterSet(3, mlkem.MLKEM1024PrivateKey, mlkem.MLKEM1024PublicKey, 1568),

@@ -106,7 +106,7 @@ class RsaFamily(Family):
 
     def wrapping(self, mechanism: Any) -> CkMechanism:
         if isinstance(mechanism, cf.PKCS1v15):
-            return CkMechanism.of(Mechanism.RSA_PKCS)
+            return CkMechanism(Mechanism.RSA_PKCS)
         hash, label = mechanism.hash, mechanism.label
         fields = DIGESTS[hash], MGF[hash.upper()], _DATA_SPECIFIED, label, len(label)
         return CkMechanism.packed(Mechanism.RSA_PKCS_OAEP, "LLLPL", *fields)

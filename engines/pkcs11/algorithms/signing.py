@@ -36,8 +36,8 @@ class SignatureScheme:
 
     @staticmethod
     def r_and_s(raw: Mechanism, hash: str, order_bytes: int) -> SignatureScheme:
-        hashing = CkMechanism.of(Mechanism[f"{raw.name}_{hash.upper()}"])
-        return SignatureScheme(2 * order_bytes, hashing, CkMechanism.of(raw), hash, is_r_and_s=True)
+        hashing = CkMechanism(Mechanism[f"{raw.name}_{hash.upper()}"])
+        return SignatureScheme(2 * order_bytes, hashing, CkMechanism(raw), hash, is_r_and_s=True)
 
     def restricted_to(self, offered: Container[int]) -> SignatureScheme:
         of_message, of_digest = (

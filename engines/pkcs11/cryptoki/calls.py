@@ -191,9 +191,7 @@ class Cryptoki:
         self._call("C_DestroyObject", session, handle)
 
     def generate(self, session: SessionHandle, mechanism: CkMechanism, secret: Attributes) -> int:
-        return self._make(
-            "C_GenerateKey", session, byref(mechanism), *Template.of(secret).arguments
-        )
+        return self._make("C_GenerateKey", session, mechanism, *Template.of(secret).arguments)
 
     def generate_pair(
         self,
@@ -207,14 +205,14 @@ class Cryptoki:
             (*Template.of(public).arguments, *Template.of(private).arguments),
             c_ulong(),
         )
-        key = self._make("C_GenerateKeyPair", session, byref(mechanism), *templates, byref(half))
+        key = self._make("C_GenerateKeyPair", session, mechanism, *templates, byref(half))
         return key, half.value
 
     def wrap(
         self, session: SessionHandle, mechanism: CkMechanism, wrapping_key: int, key: int
     ) -> bytes:
         blob, size = bytes(_LONGEST_OUTPUT_BYTES), c_ulong(_LONGEST_OUTPUT_BYTES)
-        self._call("C_WrapKey", session, byref(mechanism), wrapping_key, key, blob, byref(size))
+        self._call("C_WrapKey", session, mechanism, wrapping_key, key, blob, byref(size))
         return blob[: size.value]
 
     def unwrap(
@@ -226,14 +224,14 @@ class Cryptoki:
         attributes: Attributes,
     ) -> int:
         template = Template.of(attributes).arguments
-        return self._make("C_UnwrapKey", session, byref(mechanism), key, blob, len(blob), *template)
+        return self._make("C_UnwrapKey", session, mechanism, key, blob, len(blob), *template)
 
     def derive(
         self, session: SessionHandle, mechanism: CkMechanism, key: int, secret: Attributes
     ) -> bytes:
         """Return the new secret's value, or b"" if the token withholds it, as the next two do."""
         template = Template.of(secret).arguments
-        return self._secret("C_DeriveKey", session, byref(mechanism), key, *template)
+        return self._secret("C_DeriveKey", session, mechanism, key, *template)
 
     def encapsulate(
         self,
@@ -245,7 +243,7 @@ class Cryptoki:
     ) -> tuple[bytes, bytes]:
         ciphertext, length = bytes(size), c_ulong(size)
         arguments = *Template.of(secret).arguments, ciphertext, byref(length)
-        value = self._secret("C_EncapsulateKey", session, byref(mechanism), key, *arguments)
+        value = self._secret("C_EncapsulateKey", session, mechanism, key, *arguments)
         return value, ciphertext[: length.value]
 
     def decapsulate(
@@ -257,7 +255,7 @@ class Cryptoki:
         ciphertext: bytes,
     ) -> bytes:
         arguments = *Template.of(secret).arguments, ciphertext, len(ciphertext)
-        return self._secret("C_DecapsulateKey", session, byref(mechanism), key, *arguments)
+        return self._secret("C_DecapsulateKey", session, mechanism, key, *arguments)
 
     def _make(self, name: str, *arguments: object) -> int:
         handle = c_ulong()
@@ -281,9 +279,17 @@ class Cryptoki:
 
     def begin(self, session: SessionHandle, name: str, mechanism: CkMechanism, key: int) -> None:
         """Begin the operation of C_Encrypt, C_Decrypt, C_Sign, C_Verify or C_Digest."""
+        fields, parameters = session.mechanism, mechanism.parameters
+        fields.type, fields.parameters, fields.size = (
+            mechanism.type,
+            parameters or None,
+            len(parameters),
+        )
         session.operation, session.key.value = name, key
         # C_DigestInit takes no key, and C lets a function ignore a last argument.
-        if code := self._functions[_INITS[name]](session.number, byref(mechanism), session.key):
+        if code := self._functions[_INITS[name]](
+            session.number, session.mechanism_pointer, session.key
+        ):
             session.operation = None
             raise CryptokiError(_INITS[name], code)
 

@@ -33,6 +33,10 @@ _MAPPER.register_handler(PUBLIC_KEY_INFO, *handle_bytes)
 _MAPPER.register_handler(NSS_DB, *handle_bytes)
 
 
+class _Mechanism(ctypes.Structure):
+    _fields_ = (("type", c_ulong), ("parameters", c_char_p), ("size", c_ulong))
+
+
 class SessionHandle:
     """A session's number, which is 0 while it is closed, and the arguments that its calls reuse."""
 
@@ -40,19 +44,24 @@ class SessionHandle:
         self.number = self._as_parameter_ = c_ulong()
         self.operation: str | None = None
         """The function, such as C_Sign, whose operation may have been left unfinished."""
-        self.key, self.input_length, self.output_length = c_ulong(), c_ulong(), c_ulong()
+        self.mechanism, self.key = _Mechanism(), c_ulong()
+        self.input_length, self.output_length = c_ulong(), c_ulong()
+        self.mechanism_pointer = ctypes.byref(self.mechanism)
         self.output_length_pointer = ctypes.byref(self.output_length)
 
 
-class CkMechanism(ctypes.Structure):
-    """A CK_MECHANISM. It keeps alive the parameters and all that they point to."""
+class CkMechanism:
+    """A mechanism with its parameters. It keeps alive all that they point to."""
 
-    _fields_ = (("type", c_ulong), ("parameters", c_char_p), ("size", c_ulong))
-    _buffers: tuple[ctypes.Array[ctypes.c_char], ...]
+    __slots__ = ("_buffers", "parameters", "type")
+    _buffers: list[ctypes.Array[ctypes.c_char]]
 
-    @classmethod
-    def of(cls, mechanism: int, parameters: bytes | None = None) -> CkMechanism:
-        return cls(mechanism, parameters, len(parameters or b""))
+    def __init__(self, type: int, parameters: bytes = b"") -> None:
+        self.type, self.parameters = type, parameters
+
+    @property
+    def _as_parameter_(self) -> object:
+        return ctypes.byref(_Mechanism(self.type, self.parameters or None, len(self.parameters)))
 
     @classmethod
     def packed(cls, mechanism: int, layout: str, *fields: int | bytes) -> CkMechanism:
@@ -63,8 +72,8 @@ class CkMechanism(ctypes.Structure):
                 buffers.append(ctypes.create_string_buffer(field, len(field)))
                 field = ctypes.addressof(buffers[-1]) if field else 0
             values.append(field)
-        packed = cls.of(mechanism, struct.pack(layout, *values) or None)
-        packed._buffers = tuple(buffers)
+        packed = cls(mechanism, struct.pack(layout, *values))
+        packed._buffers = buffers
         return packed
 
     def pointee(self, index: int) -> bytes:

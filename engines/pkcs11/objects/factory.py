@@ -63,7 +63,7 @@ class KeyFactory:
     def generate(self, spec: cf.KeySpec, options: KeyOptions) -> KeyParts:
         family, cryptoki = family_of(spec), self._client.cryptoki
         family.domain(spec, ())  # finding DSA's parameters takes seconds, and needs no session
-        generator = CkMechanism.of(family.key_type(spec, self._client, self._client.quirks)[1])
+        generator = CkMechanism(family.key_type(spec, self._client, self._client.quirks)[1])
 
         def templates(quirks: Quirks) -> list[Attributes]:
             main, domain = self._main_template(spec, options, quirks), family.domain(spec, quirks)
@@ -181,8 +181,8 @@ class KeyFactory:
         numbers = family_of(spec).public_attributes(spec, public, quirks)
         return [self._template(ObjectClass.PUBLIC_KEY, spec, options, quirks) | numbers]
 
-    def _create_each(self, session: SessionHandle, _: int, all: list[Attributes]) -> Iterator[int]:
-        return (self._client.cryptoki.create(session, each) for each in all)
+    def _create_each(self, session: SessionHandle, _: int, new: list[Attributes]) -> Iterator[int]:
+        return (self._client.cryptoki.create(session, each) for each in new)
 
     def _make(self, order: _Order) -> KeyParts:
         options, client = order.options, self._client
@@ -302,11 +302,12 @@ class KeyFactory:
                     f"the token made the key with CKA_{flag.name} {str(got[flag]).lower()},"
                     " which is not what was asked for, so the key was removed"
                 )
-        usage = options_from(asked | got, family, None).usage
+        shown = options_from(asked | got, family, None).usage
+        usage = family.usage if shown is None else shown
         is_main = asked[Attribute.CLASS] != ObjectClass.PUBLIC_KEY
-        if is_main and options.usage is not None and (usage or family.usage) != options.usage:
+        if is_main and options.usage is not None and usage != options.usage:
             raise cf.Unsupported(
-                f"the token gave the key the usage {', '.join(sorted(usage or family.usage))},"
+                f"the token gave the key the usage {', '.join(sorted(usage))},"
                 " which is not what was asked for, so the key was removed"
             )
 

@@ -35,10 +35,10 @@ def measure(cryptoki: Cryptoki, session: SessionHandle, unwrap: Callable[[Attrib
     made = []
     try:
         with suppress(CryptokiError):
-            generator = CkMechanism.of(Mechanism.AES_KEY_GEN)
+            generator = CkMechanism(Mechanism.AES_KEY_GEN)
             made.append(cryptoki.generate(session, generator, _SCRATCH_KEY | wrapping))
             made.append(unwrap(_SCRATCH_KEY | generic))
-            return len(cryptoki.wrap(session, CkMechanism.of(Mechanism.AES_KEY_WRAP), *made)) - 8
+            return len(cryptoki.wrap(session, CkMechanism(Mechanism.AES_KEY_WRAP), *made)) - 8
         # It cannot be wrapped. A copy that is not sensitive shows its length, and is never read.
         made.append(unwrap(_SCRATCH_KEY | generic | {Attribute.SENSITIVE: False}))
         return cryptoki.size_of(session, made[-1], Attribute.VALUE)

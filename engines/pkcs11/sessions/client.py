@@ -133,7 +133,7 @@ class Client:
                         lease, self._timeout if pool is connection.pool else _LONG_WAIT_SECONDS
                     )
                     session = lease[0]
-                    with self.module.lock.shared(), session.lock:
+                    with self.module.lock.shared(session.lock):
                         session.key = handle  # before it is checked; `destroy` does the reverse
                         begun = False
                         try:
@@ -143,8 +143,6 @@ class Client:
                                 or session.handle.operation
                                 or not (connection.alive and self.module.ours)
                                 or (handle and handle.connection is not connection)
-                                or self.closed
-                                or call_abandoned()
                             ):
                                 self._prepare(connection, session, other, options)
                             begun = True
@@ -269,7 +267,7 @@ class Client:
                         stream.close()
                 with suppress(Disconnected, NoneFree):
                     connection.management.take(lease, _LONG_WAIT_SECONDS)
-                    with self.module.lock.shared(), lease[0].lock:
+                    with self.module.lock.shared(lease[0].lock):
                         if connection.alive and connection.is_sound(lease[0]):
                             connection.sweep(self)
         finally:

@@ -6,7 +6,6 @@ now be another key's. Each handle is therefore tied to its connection, and check
 
 from __future__ import annotations
 
-import threading
 import weakref
 from contextlib import suppress
 from typing import Protocol
@@ -26,10 +25,10 @@ class Disconnected(Exception):
 class Session:
     """A session, lent to one call or one stream at a time."""
 
-    def __init__(self) -> None:
+    def __init__(self, module_lock: ReadWriteLock) -> None:
         self.handle = SessionHandle()
-        self.lock = threading.RLock()
-        """Held during each call, so that others can wait for the call to end."""
+        self.lock = module_lock.new_reader()
+        """Each call is inside the module's lock by this, so others can wait for it to end."""
         self.key: Handle | None = None
         """The object that the current call uses."""
         self.needs_reset = False
@@ -61,7 +60,12 @@ class Connection:
     """
 
     def __init__(
-        self, cryptoki: Cryptoki, lock: ReadWriteLock, info: TokenInfo, max_sessions: int
+        self,
+        cryptoki: Cryptoki,
+        lock: ReadWriteLock,
+        management_session: Session,
+        info: TokenInfo,
+        max_sessions: int,
     ) -> None:
         self.cryptoki, self.info, self._lock = cryptoki, info, lock
         self.alive = True
@@ -69,7 +73,7 @@ class Connection:
         """Set once the module may have given the sessions' numbers to others."""
         self.logged_in = False
         self.limit = min(max_sessions, info.max_sessions or max_sessions)
-        self.management_session = Session()
+        self.management_session = management_session
         self.sessions = [self.management_session]
         self.streams: dict[weakref.ref[SessionHolder], list[Session]] = {}
         """Each open stream's lease, which is taken back if the stream is dropped."""
@@ -173,10 +177,10 @@ class Connection:
         Closing the last session logs out. C_Logout would hit other code in the process too.
         """
         self.alive = False
+        for session in self.sessions.copy():
+            with session.lock:
+                pass
         with self._lock.shared():
-            for session in self.sessions.copy():
-                with session.lock:
-                    pass
             # If the management session is gone, our numbers may be other people's by now.
             if not self.numbers_are_void and self.exists():
                 for session in reversed(self.sessions):
@@ -219,8 +223,8 @@ class Connection:
             uninterrupted(self._add_session)
 
     def _add_session(self) -> None:
-        session = Session()
-        with self._lock.shared(), session.lock:
+        session = Session(self._lock)
+        with self._lock.shared(session.lock):
             self.sessions.append(session)
             try:
                 self._check()

@@ -1,6 +1,7 @@
 """A multi-part cipher operation, on a session that it keeps until it ends."""
 
 import weakref
+from contextlib import nullcontext
 
 import cryptoframe as cf
 
@@ -19,6 +20,7 @@ class Stream:
         self._mechanism = mechanism  # a module may read the parameters at any time
         self._tag_bytes = tag_bytes
         self._held_back = 0
+        self._busy = self._closed = False
         self._lease: list[Session] = []
 
         def begin(session: SessionHandle, handle: int) -> None:
@@ -31,21 +33,23 @@ class Stream:
 
     def update(self, data: bytes) -> bytes:
         session, size = self._session, len(data) + self._held_back
-        with self._module_lock.shared(), session.lock:
-            if not (self._lease and self._connection.alive):
+        self._busy = True  # before `_closed` is read; `close` does the reverse
+        with self._module_lock.shared(session.lock):
+            if self._closed or not self._connection.alive:
                 raise self._ended()
             try:
                 output = data and self._process(session.handle, self._update, data, size, False)
             except CryptokiError as error:
                 raise self._failure(error) from None
-        if (held_back := size - len(output)) < 0:
+        self._busy, self._held_back = False, size - len(output)
+        if self._held_back < 0:
             raise _wrong_length()
-        self._held_back = held_back
         return output
 
     def finalize(self) -> bytes:
-        with self._module_lock.shared(), self._session.lock:
-            if not (self._lease and self._connection.alive):
+        self._busy = True
+        with self._module_lock.shared(self._session.lock):
+            if self._closed or not self._connection.alive:
                 raise self._ended()
             size = self._held_back + self._tag_bytes
             try:
@@ -57,6 +61,7 @@ class Stream:
                 if size or error.code is not CKR.OPERATION_NOT_INITIALIZED:
                     raise self._failure(error) from None
                 output = b""
+        self._busy = False
         self.close()
         if len(output) != size:
             raise _wrong_length()
@@ -64,8 +69,9 @@ class Stream:
 
     def close(self) -> None:
         """Give the session back. This may run in a finaliser, so its next user resets it."""
+        self._closed = True
         if self._lease and self._connection.alive:
-            with self._session.lock:
+            with self._session.lock if self._busy else nullcontext():
                 self._connection.pool.give_back(self._lease)
                 self._connection.streams.pop(weakref.ref(self), None)
 

@@ -15,7 +15,7 @@ from pkcs11 import TokenFlag
 from ..._common.interrupts import in_background
 from ..cryptoki import Cryptoki, CryptokiError, TokenInfo
 from ..uri import Address, TokenIdentity, tokens_present
-from .connection import Connection
+from .connection import Connection, Session
 from .login import Credentials, Login, User
 from .module import Module, log, with_module
 from .process_lock import process_lock
@@ -172,9 +172,12 @@ class Token:
         wants_login = self.wants_login(credentials)
         pin = get_pin() if wants_login else None
         with module.connecting():
-            with module.lock.shared():
+            session = Session(module.lock)
+            with module.lock.shared(session.lock):
                 info = self._find(module.cryptoki)
-                connection = Connection(module.cryptoki, module.lock, info, self.max_sessions)
+                connection = Connection(
+                    module.cryptoki, module.lock, session, info, self.max_sessions
+                )
                 module.adopt(connection)
             try:
                 if wants_login:
@@ -190,7 +193,7 @@ class Token:
 
     def _log_in(self, connection: Connection, credentials: Credentials, pin: bytes | None) -> None:
         session, cryptoki = connection.management_session, connection.cryptoki
-        with self.module.lock.shared(), session.lock:
+        with self.module.lock.shared(session.lock):
             final_try, slot = credentials.allow_final_try, connection.info.slot
             self.login.perform(cryptoki, slot, session.handle, User.NORMAL, pin, final_try)
             self._had_login = connection.logged_in = cryptoki.is_logged_in(session.handle)
