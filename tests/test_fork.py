@@ -93,6 +93,23 @@ def test_what_does_not_survive_says_so_and_lives_on_in_the_parent(softhsm):
     ]
 
 
+def test_forking_just_after_a_key_was_made(softhsm, scale):
+    """The helper thread that made it is still running OpenSSL's destructors."""
+    source = """
+        import os, signal, sys, cryptoframe as cf
+        engine, statuses = cf.open(sys.argv[1]), set()
+        key = engine.generate_key(cf.EC("P-256"), persistent=True)
+        for _ in range(int(sys.argv[2])):
+            engine.generate_key(cf.AES(128))
+            if not os.fork():
+                signal.alarm(20)
+                os._exit(not key.sign(b""))
+            statuses.add(os.wait()[1])
+        print(statuses)
+    """
+    assert python(source, softhsm.spec, scale(40, 1000)).stdout == "{0}\n"
+
+
 def test_many_processes_connect_at_once(softhsm):
     source = """
         import os, sys, cryptoframe as cf

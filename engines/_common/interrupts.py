@@ -5,9 +5,14 @@ import threading
 from collections.abc import Callable
 from typing import TypeVar
 
+from .fork import thread_is_ending
+
 T = TypeVar("T")
 
 _GRACE_SECONDS = 2.0
+
+exiting = threading.Event()
+"""Set at exit, once other threads may be locked out for good."""
 
 
 def uninterrupted(work: Callable[[], T]) -> T:
@@ -15,8 +20,8 @@ def uninterrupted(work: Callable[[], T]) -> T:
 
     An interrupted caller gets its exception when the work has ended, or after two seconds.
     """
-    main = threading.main_thread()
-    if threading.get_ident() != main.ident or not main.is_alive():
+    # `Thread.is_alive` must not be asked: interrupted, it marks the main thread as stopped.
+    if threading.get_ident() != threading.main_thread().ident or exiting.is_set():
         return work()
     return in_background(work, None)[0]
 
@@ -34,6 +39,7 @@ def in_background(work: Callable[[], T], timeout: float | None) -> list[T]:
         except BaseException as error:
             errors.append(error)
         finally:
+            thread_is_ending()
             running.release()
 
     try:

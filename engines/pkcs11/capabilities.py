@@ -67,7 +67,7 @@ class Capabilities:
             raise cf.Unsupported(f"the token does not take {request.spec} keys")
         if isinstance(mechanism, cf.OAEP):
             self._check_oaep(mechanism)
-        elif isinstance(mechanism, cf.PSS) and not self._has_hash(mechanism.hash):
+        elif isinstance(mechanism, cf.PSS) and self._lacks_pss_with(mechanism.hash):
             raise cf.Unsupported("the token does not do PSS with this hash", needs="mechanism")
         elif isinstance(mechanism, cf.GCM):
             self._check_gcm(mechanism, request)
@@ -133,6 +133,15 @@ class Capabilities:
         if not outcome:
             what = "this hash and a label" if mechanism.label else "this hash"
             raise cf.Unsupported(f"the token does not do OAEP with {what}", needs="mechanism")
+
+    def _lacks_pss_with(self, hash: str) -> bool:
+        """Only a token that lists PSS hash by hash, and lacks this digest too, shows that."""
+        listed = [
+            name
+            for name in DIGESTS
+            if Mechanism[f"{name.upper()}_RSA_PKCS_PSS"] in self._client.offered
+        ]
+        return bool(listed) and hash not in listed and not self._has_hash(hash)
 
     def _has_hash(self, hash: str) -> bool:
         """PSS and OAEP hash on the token. One that lists no digests at all is believed."""

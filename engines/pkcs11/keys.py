@@ -18,11 +18,12 @@ from pkcs11 import Attribute, ObjectClass
 
 from .algorithms import family_of
 from .algorithms.key_object import USAGE_FLAGS, KeyObject
-from .cryptoki import CkMechanism, SessionHandle
+from .cryptoki import Attributes, CkMechanism, SessionHandle
 from .objects import certificates, sizes
 from .objects.factory import KeyFactory, require_free, unique_names
 from .objects.identity import KeyParts
 from .objects.store import Store
+from .objects.templates import named
 from .sessions.client import MANAGEMENT, CallOptions, Reference
 
 _WRAPPING = CallOptions(if_vague=cf.Unsupported, management=True)
@@ -197,6 +198,7 @@ class TokenKey(ProviderKey):
     def set_certificate_chain(self, chain: list[bytes]) -> None:
         self._confirm()
         self._store.change(partial(certificates.replace_chain, self._store, self.parts, chain))
+        self.parts.had_certificate = False
 
     def set_label(self, label: str) -> None:
         self._confirm()
@@ -217,7 +219,10 @@ class TokenKey(ProviderKey):
         return [each for each in (parts.main, parts.half, parts.working_copy) if each]
 
     def _rename(self, label: str) -> None:
-        store = self._store
+        store, main = self._store, self.parts.main
+        private: Attributes = {Attribute.CLASS: ObjectClass.PRIVATE_KEY}
+        if self.public_only and store.search(private | named(main.label, main.id)):
+            raise cf.InvalidInput("this is half of a pair", hint="rename the private key")
         old: list[tuple[Reference, str]] = [
             (each.reference, each.label) for each in self._objects()
         ]
@@ -256,6 +261,10 @@ class TokenKey(ProviderKey):
         client, stored = self._store.client, self.options.persistent
         if stored and self._family.secret:
             client.run(lambda it, _: sizes.forget(client.cryptoki, it, main.id), None, MANAGEMENT)
-        elif stored and self.public is not None and not self.public_only:
+        elif (
+            stored
+            and self.public is not None
+            and not (self.public_only or self.parts.had_certificate)
+        ):
             certificates.replace_chain(self._store, self.parts, [])
         self._destroying = False

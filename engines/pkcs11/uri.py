@@ -71,6 +71,9 @@ class Address:
         given = {name.replace("_", "-"): each for name, each in options.items()}
         names = *_TOKEN_ATTRIBUTES, *_MODULE_OPTIONS
         text = {name: str(given[name]) for name in names if given.get(name) is not None}
+        for option, value in text.items():
+            if re.search("pin[-_]value", value, re.IGNORECASE):
+                raise cf.InvalidInput(f"{option} has pin-value inside it", hint="put & before that")
         server = text.get("server-address")
         if server is not None and not re.fullmatch(r"unix:path=/[^\0]+", server):
             # p11-kit would also take a command to run.

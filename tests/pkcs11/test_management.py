@@ -82,6 +82,27 @@ def test_an_unwrapped_private_key_gets_its_public_half_unasked(softhsm, token, s
     assert len(stored_objects(softhsm)) == 2
 
 
+@pytest.mark.parametrize(
+    ("size", "spec"), [(9, cf.AES(128)), (25, AES), (25, cf.HMACKey(256)), (32, cf.HMACKey(200))]
+)
+def test_a_value_of_another_size_is_not_unwrapped(token, size, spec):
+    key, oaep = token.generate_key(cf.RSA(1024)), cf.OAEP("sha1")
+    with pytest.raises(cf.DecryptionFailed):
+        key.unwrap(key.public_key().encrypt(b"\1" * size, oaep), spec, mechanism=oaep)
+
+
+def test_a_failed_restore_keeps_the_certificate_that_was_there(softhsm, token, chain_for):
+    lost = token.generate_key(P256, label="ca", id=b"\1", persistent=True)
+    lost.store_certificates(chain_for(lost)[:1])
+    public, kek = lost.public_key().as_cryptography(), token.generate_key(AES)
+    for kind in ("privkey", "pubkey"):
+        pkcs11_tool(softhsm, "--delete-object", "--type", kind, "--id", "01")
+    wrong = kek.wrap(token.generate_key(P256, wrappable=True))
+    with pytest.raises(cf.InvalidInput):
+        kek.unwrap(wrong, P256, public_key=public, id=b"\1", persistent=True)
+    assert [line.split()[0] for line in stored_objects(softhsm)] == ["Certificate"]
+
+
 def test_p11tool_and_java_find_a_chain_under_its_keys_new_name(softhsm, token, chain_for, tmp_path):
     key = token.generate_key(P256, label="old", persistent=True)
     key.store_certificates(chain := chain_for(key))
@@ -134,7 +155,15 @@ def test_a_keys_uri_ours_or_p11tools_names_it(softhsm, token, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "attribute", ["type=key", "slot-id=-1", "slot-id=1_0", "library-version=2.x", "id=%G1"]
+    "attribute",
+    [
+        "type=key",
+        "slot-id=-1",
+        "slot-id=1_0",
+        "library-version=2.x",
+        "id=%G1",
+        "model=apin-value%3D1",
+    ],
 )
 def test_a_malformed_value_is_refused_before_a_pin_is_sent(spy, attribute):
     with pytest.raises(cf.InvalidInput) as failure:

@@ -68,7 +68,7 @@ def leaves(store: Store, key: KeyParts) -> list[Certificate]:
     """Return the certificates that have the key's id, or if it has none its label, and its key."""
     label, id = key.options.label, key.options.id
     found = search(store, named(None, id) if id else named(label, None)) if id or label else []
-    return [each for each in found if each.id == id and key.public in (None, each.public)]
+    return [each for each in found if each.id == id and key.public and key.public == each.public]
 
 
 def read_chain(store: Store, key: KeyParts) -> list[bytes]:
@@ -95,6 +95,8 @@ def read_chain(store: Store, key: KeyParts) -> list[bytes]:
 
 def replace_chain(store: Store, key: KeyParts, chain: list[bytes]) -> None:
     """Store the new chain, the leaf last, before removing the old. Call within `Store.change`."""
+    if chain and not (key.options.label or key.options.id):
+        raise cf.Unsupported("a key with no label and no id has no chain", hint="rename it first")
     old_leaves = leaves(store, key)
     if not (old_leaves or chain):
         return

@@ -52,6 +52,7 @@ class _Order:
     make: Callable[[SessionHandle, int, list[Attributes]], Iterator[int]]
     """Yields each new object as soon as it exists, so that a later failure can remove it."""
     unwrapping_key: Reference | None = None
+    under_rsa: bool = False
 
 
 class KeyFactory:
@@ -127,7 +128,9 @@ class KeyFactory:
 
         def unwrap(options: KeyOptions, public: Any) -> KeyParts:
             forms = partial(templates, options, public)
-            return self._make(_Order(spec, options, forms, make, key.reference))
+            return self._make(
+                _Order(spec, options, forms, make, key.reference, isinstance(key.spec, cf.RSA))
+            )
 
         def public_of_a_session_copy() -> Any:
             copy = unwrap(KeyOptions(id=options.id), None).main
@@ -195,6 +198,13 @@ class KeyFactory:
             management=True,
             repeatable=False,
         )
+        certificate: Attributes = {
+            Attribute.CLASS: ObjectClass.CERTIFICATE,
+            Attribute.ID: options.id,
+        }
+        had_certificate = (
+            options.persistent and not options.any_id and self._store.search(certificate)
+        )
         work = partial(self._make_on_session, order)
         objects = self._store.change(
             lambda: client.run(work, order.unwrapping_key, calling), options.persistent
@@ -204,6 +214,7 @@ class KeyFactory:
         parts = KeyParts(
             replace(made, persistent=options.persistent), main, objects[-1].public, half
         )
+        parts.had_certificate = bool(had_certificate)
         return lasting(self._store, self._meter, parts) if options.persistent else parts
 
     def _make_on_session(self, order: _Order, session: SessionHandle, key: int) -> list[KeyObject]:
@@ -243,11 +254,15 @@ class KeyFactory:
         """Record the size of a key that does not show it, having checked an unwrapped one's."""
         assert isinstance(order.spec, cf.AES | cf.HMACKey)
         size, cryptoki = order.spec.bits // 8, self._client.cryptoki
+
+        def unwrap(copy: Attributes) -> int:
+            return next(order.make(session, key, [copy]))
+
         if order.unwrapping_key:
-            found = sizes.measure(
-                cryptoki, session, lambda it: next(order.make(session, key, [it]))
-            )
-            if not size <= found < size + 8:
+            # RFC 3394 carries whole blocks of 8 bytes. RSA carries a value of any size.
+            is_aes = isinstance(order.spec, cf.AES)
+            expected = size if order.under_rsa else -(-size // 8) * 8
+            if sizes.measure(cryptoki, session, unwrap, is_aes, order.under_rsa) != expected:
                 raise cf.DecryptionFailed
         if order.options.persistent:
             sizes.record(cryptoki, session, order.options.id, size)

@@ -31,6 +31,8 @@ class KeyParts:
     """A pair's own public object, which is renamed and destroyed with it."""
     fingerprint: bytes | None = None
     working_copy: KeyObject | None = None
+    had_certificate: bool = False
+    """Whether one had its id before it was made. That one outlives it, as making may be undone."""
 
 
 class Identity:

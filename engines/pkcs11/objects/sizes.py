@@ -28,19 +28,33 @@ def is_missing(attributes: Attributes) -> bool:
     return is_secret and not attributes.get(Attribute.VALUE_LEN)
 
 
-def measure(cryptoki: Cryptoki, session: SessionHandle, unwrap: Callable[[Attributes], int]) -> int:
-    """Return the size in bytes, perhaps rounded up to a multiple of 8, from a session copy."""
-    generic: Attributes = {Attribute.KEY_TYPE: KeyType.GENERIC_SECRET, Attribute.EXTRACTABLE: True}
+def measure(
+    cryptoki: Cryptoki,
+    session: SessionHandle,
+    unwrap: Callable[[Attributes], int],
+    is_aes: bool,
+    any_size: bool,
+) -> int:
+    """Return the size in bytes of a session copy, by the length of its wrapped form if possible.
+
+    That is rounded up to 8 bytes, so an AES key must also work, which only the three sizes do.
+    """
+    copy = _SCRATCH_KEY | {Attribute.EXTRACTABLE: True, Attribute.ENCRYPT: is_aes}
+    copy[Attribute.KEY_TYPE] = KeyType.AES if is_aes else KeyType.GENERIC_SECRET
     wrapping: Attributes = {Attribute.VALUE_LEN: 32, Attribute.WRAP: True}
-    made = []
+    made: list[int] = []
     try:
         with suppress(CryptokiError):
-            generator = CkMechanism(Mechanism.AES_KEY_GEN)
-            made.append(cryptoki.generate(session, generator, _SCRATCH_KEY | wrapping))
-            made.append(unwrap(_SCRATCH_KEY | generic))
-            return len(cryptoki.wrap(session, CkMechanism(Mechanism.AES_KEY_WRAP), *made)) - 8
-        # It cannot be wrapped. A copy that is not sensitive shows its length, and is never read.
-        made.append(unwrap(_SCRATCH_KEY | generic | {Attribute.SENSITIVE: False}))
+            if is_aes or not any_size:
+                generator = CkMechanism(Mechanism.AES_KEY_GEN)
+                made.append(cryptoki.generate(session, generator, _SCRATCH_KEY | wrapping))
+                made.append(unwrap(copy))
+                if any_size:
+                    ecb, block = CkMechanism(Mechanism.AES_ECB), bytes(16)
+                    cryptoki.single_part("C_Encrypt", ecb, block, 16, None, session, made[1])
+                return len(cryptoki.wrap(session, CkMechanism(Mechanism.AES_KEY_WRAP), *made)) - 8
+        # A copy that is not sensitive shows its exact length. Its value is never read.
+        made.append(unwrap(copy | {Attribute.SENSITIVE: False}))
         return cryptoki.size_of(session, made[-1], Attribute.VALUE)
     finally:
         for number in made:

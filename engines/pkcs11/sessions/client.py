@@ -12,13 +12,12 @@ from typing import TypeVar
 import cryptoframe as cf
 from cryptoframe.provider import call_abandoned
 
-from ..._common.interrupts import in_background, uninterrupted
+from ..._common.interrupts import exiting, in_background, uninterrupted
 from ..cryptoki import CKR, CryptokiError, MechanismInfo, SessionHandle
 from ..quirks import Quirk, quirks_of
 from ..uri import Address
 from .connection import Connection, Disconnected, Handle, Session, SessionHolder
 from .login import Credentials, User
-from .module import exiting
 from .pool import NoneFree
 from .token import CLOSE_TIMEOUT_SECONDS, Token
 
@@ -178,7 +177,7 @@ class Client:
     def close(self) -> None:
         """Remove what this engine left on the token. If a call is stuck, that happens later."""
         self.closed = True
-        if exiting():
+        if exiting.is_set():
             return
         sessions = self.token.connection.sessions if self.token.connection else []
         # A signal handler may be closing the engine from inside a call, which cannot end first.

@@ -18,7 +18,7 @@ import cryptoframe as cf
 from cryptoframe.provider import reset_after_fork
 
 from ..._common.fork import ForkLock
-from ..._common.interrupts import uninterrupted
+from ..._common.interrupts import exiting, uninterrupted
 from ..._common.modules import token_modules
 from ..._common.softhsm import environment
 from ..cryptoki import (
@@ -88,7 +88,8 @@ class Module:
     def connecting(self) -> AbstractContextManager[None]:
         """SoftHSM rewrites a token's file at each login, and a process reading it sees no token."""
         server = self._server or os.environ.get(_SERVER_VARIABLE)
-        return process_lock((str(self.path.resolve()), server), _CONNECT_TIMEOUT_SECONDS)
+        tokens = os.path.realpath(os.environ.get("SOFTHSM2_CONF", "/"))
+        return process_lock((str(self.path.resolve()), server, tokens), _CONNECT_TIMEOUT_SECONDS)
 
     def prepare(self, init_args: bytes | None) -> None:
         """Load the module afresh if nobody uses it, so that it sees any new configuration.
@@ -243,14 +244,10 @@ def locate(options: Mapping[str, object]) -> Address:
     return Address.of(options)
 
 
-def exiting() -> bool:
-    """Say whether the main thread has locked the other threads out of the modules for good."""
-    return bool(_held_at_exit)
-
-
 @atexit.register
 def _keep_threads_out() -> None:
     """A daemon thread that is inside a module while its destructors run would crash the exit."""
+    exiting.set()
     deadline = time.monotonic() + _EXIT_TIMEOUT_SECONDS
     for module in list(_modules.values()):
         drained = module.lock.acquire_all(_held_at_exit, deadline)
