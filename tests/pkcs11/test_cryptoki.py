@@ -3,7 +3,6 @@
 import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
@@ -11,7 +10,7 @@ import cryptoframe as cf
 import pkcs11
 from cryptoframe_engines.pkcs11.cryptoki import CKR, Cryptoki, CryptokiError, loading
 from pkcs11 import KeyType, Mechanism
-from support.programs import python
+from support.programs import python, run
 from support.tokens import module
 
 
@@ -107,11 +106,11 @@ def test_p11_kits_client_is_told_from_other_modules():
 
 
 def test_the_codes_and_the_function_positions_are_those_of_the_standard_header():
-    header = Path("/usr/include/p11-kit-1/p11-kit/pkcs11.h").read_text()
+    header = run("cc", "-E", "-dD", "-P", "/usr/include/p11-kit-1/p11-kit/pkcs11.h").stdout
     defined = dict(re.findall(r"#define CKR_(\w+)\s+\((\w+?)UL\)", header))
     assert all(int(defined.get(code.name, hex(code)), 0) == code for code in CKR)
     assert len(defined.keys() & CKR.__members__.keys()) >= len(CKR) - 1
-    table = re.search(r"struct ck_function_list\s*\{(.*?)\}", header, re.DOTALL)[1]
+    table = re.search(r"(?i)struct _?ck_function_list\s*\{(.*?)\}", header, re.DOTALL)[1]
     names = re.findall(r"CK_C_\w+ (C_\w+);", table)
     assert {name: names.index(name) for name in loading._FUNCTIONS} == loading._FUNCTIONS
 
