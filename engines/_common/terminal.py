@@ -32,13 +32,20 @@ class Parser(argparse.ArgumentParser):
         super().__init__(*arguments, **options)
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
-        self._arguments = list(sys.argv[1:] if args is None else args)
+        self._screen(args)
+        return super().parse_known_args(args, namespace)
+
+    def parse_known_intermixed_args(self, args: Any = None, namespace: Any = None) -> Any:
+        self._screen(args)  # in later Pythons, this does not go through `parse_known_args`
+        return super().parse_known_intermixed_args(args, namespace)
+
+    def _screen(self, arguments: Iterable[str] | None) -> None:
+        self._arguments = list(sys.argv[1:] if arguments is None else arguments)
         for flag in filter(None, map(_SECRET_FLAG.match, self._arguments)):
             self.error(
                 f"there is no {flag[0]}, since other users can read a command line;"
                 " give the secret in a file"
             )
-        return super().parse_known_args(args, namespace)
 
     def error(self, message: str) -> NoReturn:
         """Cut short any spec that argparse quotes: even a malformed one may hold a PIN."""

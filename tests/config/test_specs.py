@@ -21,6 +21,8 @@ def test_a_secret_after_a_wrong_separator_is_refused_and_not_shown(tmp_path, sep
         "pkcs11:?module-name=softhsm2&pin-value=hunter2,token=prod",
         "pkcs11:?pin-value=hunter2 module-name=softhsm2",
         "pkcs11:token=prod?pin-value=hunter2%",
+        "pkcs11:?module-path=/lib/module.sopin-value=hunter2",
+        "pkcs11:?module-path=/lib/module.so%26pin-value%3Dhunter2",
         "pkcs11:token=pr%zzod?pin-value=hunter2",
         "pkcs11:token=prod;x-vendor=1?pin-value=hunter2",
         "pkcs11:token=prod?modul-name=softhsm2&pin-value=hunter2",

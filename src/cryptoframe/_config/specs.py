@@ -27,7 +27,9 @@ MAX_NESTING = 16
 
 _URI_SCHEME = "pkcs11"
 _MAX_SPEC_CHARACTERS = 1 << 16
-_MISPLACED_SECRET = re.compile(r"(^|[^\w-])(pin|pass|pwd|secret)[\w-]{0,20}\s*=", re.IGNORECASE)
+_MISPLACED_SECRET = re.compile(
+    r"(^|[^\w-])(pin|pass|pwd|secret)[\w-]{0,20}\s*=|password=|pin[-_]value(=|%3D)", re.IGNORECASE
+)
 _MISPLACED_OPTION = re.compile(r"[,;?&\s]([\w-]+)=")
 _BAD_ESCAPE = re.compile(r"%(?![0-9A-Fa-f]{2})")
 _GRAMMAR = (
