@@ -37,8 +37,7 @@ from .keys import Key, KeyOwner, PrivateKey, PublicKey, SecretKey
 from .keys.transfer import destroyed_on_error
 
 if TYPE_CHECKING:
-    from contextlib import AbstractContextManager, nullcontext
-from typing_extensions import Buffer
+    from typing_extensions import Buffer
 
 
 class _KeyArguments(TypedDict, total=False):
