@@ -82,10 +82,10 @@ def describe_parser(command: str, parser: argparse.ArgumentParser) -> Iterator[s
 
 def describe_command(module: str) -> Iterator[str]:
     """Run the command as far as its parser."""
-    with mock.patch.object(argparse.ArgumentParser, "parse_known_args", autospec=True) as parse:
-        parse.side_effect = SystemExit
-        with suppress(SystemExit):
-            runpy.run_module(module, run_name="__main__")
+    parse = mock.create_autospec(argparse.ArgumentParser.parse_args, side_effect=SystemExit)
+    ways = {"parse_known_args": parse, "parse_known_intermixed_args": parse}
+    with mock.patch.multiple(argparse.ArgumentParser, **ways), suppress(SystemExit):
+        runpy.run_module(module, run_name="__main__")
     return describe_parser(f"python -m {module}", parse.call_args.args[0])
 
 
