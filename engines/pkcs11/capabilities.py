@@ -101,8 +101,8 @@ class Capabilities:
         lacking = Quirk.NO_SECRET_GENERATION if family.secret else Quirk.NO_PAIR_GENERATION
         if operation == "generate" and lacking in quirks:
             raise _does_not(operation, spec)
-        if operation == "import" and Quirk.NO_IMPORT in quirks and not options:
-            raise _does_not(operation, spec)  # a real call goes ahead, as it may be a public key
+        if operation == "import" and Quirk.NO_IMPORT in quirks and (family.secret or not options):
+            raise _does_not(operation, spec)  # a real call for a pair may be of its public key
         if options and not options.persistent and Quirk.NO_SESSION_KEYS in quirks:
             raise no_session_keys()
         if options and family.is_always_there(spec):

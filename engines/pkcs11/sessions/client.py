@@ -128,9 +128,7 @@ class Client:
             lease: list[Session] = []
             try:
                 try:
-                    pool.take(
-                        lease, self._timeout if pool is connection.pool else _LONG_WAIT_SECONDS
-                    )
+                    pool.take(lease, _LONG_WAIT_SECONDS if options.management else self._timeout)
                     session = lease[0]
                     with self.module.lock.shared(session.lock):
                         session.key = handle  # before it is checked; `destroy` does the reverse

@@ -11,7 +11,7 @@ from ..._algorithms import family_of
 from ..._algorithms.base import DIGEST_BYTES, KeySpec, Mechanism, hash_of
 from ..._algorithms.pyca_adapter import is_public_key
 from ..._errors import InvalidInput, InvalidSignature, KeyNotFound, Unsupported
-from ..._util.arguments import as_bytes, as_password, of_type
+from ..._util.arguments import MAX_CALL_BYTES, as_bytes, as_password, of_type
 from .. import operations as ops
 from ..backends.streams import Stream
 from ..calls.events import audited, current_call, note, observed_type, reported
@@ -204,6 +204,8 @@ class PublicKey(Verifier, Encrypter):
 
 class SecretKey(Signer, Verifier, Encrypter, Decrypter):
     """An AES or HMAC key."""
+
+    _always_fits = MAX_CALL_BYTES
 
     def encryptor(self, mechanism: Mechanism | None = None) -> Stream:
         """Return a stream whose outputs, joined, are what `encrypt` would give."""

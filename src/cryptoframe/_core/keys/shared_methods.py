@@ -41,7 +41,9 @@ class Verifier(Key):
         route = self._route(ops.VERIFY, mechanism)
         if type(signature) is not bytes:
             signature = as_bytes(signature, "signature")
-        route.run(signature, as_message(message), route.mechanism_for(mechanism))
+        if type(message) is not bytes or len(message) > MAX_CALL_BYTES:
+            message = as_message(message)
+        route.run(signature, message, route.mechanism_for(mechanism))
 
     @reported("verify")
     async def verify_async(
@@ -55,6 +57,9 @@ class Verifier(Key):
 
 
 class Encrypter(Key):
+    _always_fits = 0
+    """A length of plaintext that is within the limit under any mechanism."""
+
     @reported("encrypt")
     def encrypt(self, plaintext: Buffer, mechanism: Mechanism | None = None) -> bytes:
         """Encrypt in one call. By default AES gives a fresh nonce, GCM's ciphertext and its tag.
@@ -62,7 +67,10 @@ class Encrypter(Key):
         RSA encrypts one block, so its plaintext must be short: a key, not a document.
         """
         route = self._route(ops.ENCRYPT, mechanism)
-        return route.run(self._as_plaintext(plaintext, route), route.mechanism_for(mechanism))
+        # A small AES call is so quick that a needless function call would show.
+        if type(plaintext) is not bytes or len(plaintext) > self._always_fits:
+            plaintext = self._as_plaintext(plaintext, route)
+        return route.run(plaintext, mechanism or route.mechanism)
 
     @reported("encrypt")
     async def encrypt_async(self, plaintext: Buffer, mechanism: Mechanism | None = None) -> bytes:
@@ -73,8 +81,6 @@ class Encrypter(Key):
 
     def _as_plaintext(self, plaintext: Buffer, route: Route[bytes, bytes, Any]) -> bytes:
         key = self._key
-        if key.family.secret and type(plaintext) is bytes and len(plaintext) <= MAX_CALL_BYTES:
-            return plaintext
         limit = key.family.plaintext_limit(key.spec, route.mechanism)
         limit = MAX_CALL_BYTES if limit is None else limit
         return as_bytes(plaintext, f"plaintext for {key.spec}", limit)
