@@ -129,7 +129,9 @@ class Capabilities:
         trial = cf.OAEP(mechanism.hash, b"label" if mechanism.label else b"")
         outcome = self._tried(trial, partial(self._try_oaep, trial))
         if outcome is None:  # a wrong hash would fail loudly, but a lost label would not
-            outcome = not mechanism.label and self._has_hash(mechanism.hash)
+            # p11-kit hides SHA-224 from the list of digests, so a read-only token is believed.
+            read_only = self._client.token.info.flags & TokenFlag.WRITE_PROTECTED
+            outcome = not mechanism.label and bool(read_only or self._has_hash(mechanism.hash))
         if not outcome:
             what = "this hash and a label" if mechanism.label else "this hash"
             raise cf.Unsupported(f"the token does not do OAEP with {what}", needs="mechanism")

@@ -105,10 +105,14 @@ def _parameters(mechanism: Any) -> CkMechanism:
 def _crypt(key: KeyObject, name: str, data: bytes, mechanism: cf.CBC | cf.CTR) -> bytes:
     if not (size := len(data)):
         return b""  # tokens differ on whether that is an error
-    if type(mechanism) is cf.CTR and size > (room := _room_before_wrap(mechanism)):
+    if isinstance(mechanism, cf.CBC):
+        parameters = CkMechanism(_CBC, mechanism.iv)
+    elif size <= (room := _room_before_wrap(mechanism)):
+        parameters = _parameters(mechanism)
+    else:
         rest = _crypt(key, name, data[room:], cf.CTR(bytes(_BLOCK_BYTES)))
         return _crypt(key, name, data[:room], mechanism) + rest
-    output = key.perform(name, _parameters(mechanism), data, size)
+    output = key.perform(name, parameters, data, size)
     if len(output) != size:
         raise cf.Error(f"the token gave {len(output)} bytes for {size}")
     return output

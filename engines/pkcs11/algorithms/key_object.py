@@ -60,6 +60,7 @@ class KeyObject:
 
     def __post_init__(self) -> None:
         self._schemes: dict[cf.Mechanism, SignatureScheme] = {}
+        self._last_scheme: tuple[object, SignatureScheme | None] = None, None
         self._wants_pin = bool(self.attributes.get(Attribute.ALWAYS_AUTHENTICATE))
 
     @property
@@ -112,7 +113,7 @@ class KeyObject:
             if prehashed or not (hashing := scheme.hashing_on_token()):
                 raise
             signature = self.perform("C_Sign", *hashing.input(data, False), scheme.size)
-            self._schemes[mechanism] = hashing
+            self._schemes[mechanism], self._last_scheme = hashing, (mechanism, hashing)
         return scheme.from_token(signature)
 
     def verify(
@@ -189,7 +190,11 @@ class KeyObject:
             return None
 
     def scheme(self, mechanism: cf.Mechanism) -> SignatureScheme:
+        last, known = self._last_scheme  # comparing by identity saves hashing the mechanism
+        if known and last is mechanism:
+            return known
         if known := self._schemes.get(mechanism):
+            self._last_scheme = mechanism, known
             return known
         if len(self._schemes) > 64:  # ML-DSA's contexts are the caller's data
             self._schemes.clear()

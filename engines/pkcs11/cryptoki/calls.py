@@ -280,11 +280,8 @@ class Cryptoki:
     def begin(self, session: SessionHandle, name: str, mechanism: CkMechanism, key: int) -> None:
         """Begin the operation of C_Encrypt, C_Decrypt, C_Sign, C_Verify or C_Digest."""
         fields, parameters = session.mechanism, mechanism.parameters
-        fields.type, fields.parameters, fields.size = (
-            mechanism.type,
-            parameters or None,
-            len(parameters),
-        )
+        fields.type = mechanism.type
+        fields.parameters, fields.size = parameters or None, len(parameters)
         session.operation, session.key.value = name, key
         # C_DigestInit takes no key, and C lets a function ignore a last argument.
         if code := self._functions[_INITS[name]](
@@ -316,8 +313,7 @@ class Cryptoki:
         number, count, length = session.number, session.input_length, session.output_length
         count.value, length.value = len(data), size
         function, output = self._functions[name], bytes(size)
-        code = function(number, data, count, output, session.output_length_pointer)
-        if code:
+        if code := function(number, data, count, output, session.output_length_pointer):
             if code == CKR.BUFFER_TOO_SMALL:
                 length.value = size = max(length.value, size) + _SPARE_BYTES  # NSS forgets the tag
                 output = bytes(size)

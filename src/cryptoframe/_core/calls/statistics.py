@@ -42,8 +42,9 @@ class Counter:
         except KeyError:
             totals = self._by_thread[get_ident()] = _Totals()
         totals.count += count
-        totals.errors += errors
         totals.seconds += seconds
+        if errors:
+            totals.errors += errors
 
     def add_to(self, row: StatsRow) -> None:
         for totals in self._by_thread.copy().values():

@@ -54,7 +54,10 @@ class PrivateKey(Signer, Decrypter):
     def exchange(self, peer_public_key: PublicKey | PublicKeyTypes) -> bytes:
         """Return the raw shared secret, to be put through a KDF. The peer may be of any engine."""
         route, key = self._route(ops.EXCHANGE), self._key
-        peer = _as_public_key(peer_public_key, "peer_public_key", "the peer's key", key.spec)
+        peer: Any = peer_public_key
+        # For a spec without parameters, pyca's type says all that there is to check.
+        if type(peer) is not type(key.public) or peer is None or vars(key.spec):
+            peer = _as_public_key(peer, "peer_public_key", "the peer's key", key.spec)
         key.family.check_peer(key.spec, peer)
         secret = route.run(peer)
         if not any(secret):  # RFC 7748, section 6.1; some tokens do not check

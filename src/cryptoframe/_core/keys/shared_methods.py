@@ -22,7 +22,9 @@ class Signer(Key):
     def sign(self, message: Buffer, mechanism: Mechanism | None = None) -> bytes:
         """Return a signature or MAC that every engine, and OpenSSL, accepts."""
         route = self._route(ops.SIGN, mechanism)
-        return route.run(as_message(message), route.mechanism_for(mechanism))
+        if type(message) is not bytes or len(message) > MAX_CALL_BYTES:
+            message = as_message(message)
+        return route.run(message, route.mechanism_for(mechanism))
 
     @reported("sign")
     async def sign_async(self, message: Buffer, mechanism: Mechanism | None = None) -> bytes:
