@@ -50,8 +50,7 @@ class Cryptoki:
         self._functions = self.library.functions()
 
     def _call(self, name: str, *arguments: object) -> None:
-        converted = (c_ulong(each) if isinstance(each, int) else each for each in arguments)
-        if code := self._functions[name](*converted):
+        if code := self._functions[name](*map(_c_argument, arguments)):
             raise CryptokiError(name, code)
 
     def initialize(self, init_args: bytes | None) -> tuple[bool, bool]:
@@ -362,3 +361,9 @@ class Cryptoki:
             elif name and session.operation in ("C_Sign", "C_Digest", "C_Encrypt", "C_Decrypt"):
                 self.process(session, name, b"\0", _LONGEST_OUTPUT_BYTES)
         session.operation = None
+
+
+def _c_argument(value: object) -> object:
+    if isinstance(value, CkMechanism):
+        return value.pointer()
+    return c_ulong(value) if isinstance(value, int) else value

@@ -59,8 +59,8 @@ class CkMechanism:
     def __init__(self, type: int, parameters: bytes = b"") -> None:
         self.type, self.parameters = type, parameters
 
-    @property
-    def _as_parameter_(self) -> object:
+    def pointer(self) -> object:
+        """As `_as_parameter_`, this would have ctypes turn a Ctrl-C into an error of its own."""
         return ctypes.byref(_Mechanism(self.type, self.parameters or None, len(self.parameters)))
 
     @classmethod
