@@ -48,22 +48,22 @@ def check_signature(
     block: bytes, digest: bytes, mechanism: cf.PKCS1v15 | cf.PSS, bits: int
 ) -> None:
     """Raise `InvalidSignature` unless the block is an encoding of the digest."""
-    if not _matcher(mechanism, bits)(block, digest):
+    if not matcher(mechanism, bits)(block, digest):
         raise cf.InvalidSignature
 
 
 def verify_signatures(
     pairs: list[tuple[bytes, bytes]],
-    mechanism: cf.PKCS1v15 | cf.PSS,
     modulus: bytes,
     recover: Callable[[list[bytes]], list[bytes]],
+    matches: Callable[[bytes, bytes], bool],
 ) -> list[bool]:
     """Say whether each `(signature, digest)` is valid. `recover` is the public operation.
 
     It gets only signatures as long as the modulus and below it. Any other is replaced by 0, which
     gives a block that encodes nothing.
     """
-    size, matches = len(modulus), _matcher(mechanism, int.from_bytes(modulus).bit_length())
+    size = len(modulus)
     signatures = [
         each if len(each) == size and each < modulus else bytes(size) for each, _ in pairs
     ]
@@ -100,7 +100,7 @@ def decode_message(block: bytes, mechanism: cf.PKCS1v15 | cf.OAEP) -> bytes:
 
 
 @lru_cache(maxsize=256)
-def _matcher(mechanism: cf.PKCS1v15 | cf.PSS, bits: int) -> Callable[[bytes, bytes], bool]:
+def matcher(mechanism: cf.PKCS1v15 | cf.PSS, bits: int) -> Callable[[bytes, bytes], bool]:
     """Return a function that says whether a block encodes a digest.
 
     It compares every byte at a fixed position, which leaves no parser for a forger to slip past.

@@ -34,7 +34,8 @@ class RSAKey(BatchKey):
         def recover(signatures: list[bytes]) -> list[bytes]:
             return self._pipeline.run(RECOVER, self._packed, signatures, mechanism)
 
-        return rsa_padding.verify_signatures(pairs, mechanism, self._modulus, recover)
+        matches = rsa_padding.matcher(mechanism, int.from_bytes(self._modulus).bit_length())
+        return rsa_padding.verify_signatures(pairs, self._modulus, recover, matches)
 
     def destroy(self) -> None:
         super().destroy()

@@ -21,7 +21,7 @@ from ._library import Column, split, zero
 class ECKey(MultibufferKey):
     specs = cf.EC("P-256"), cf.EC("P-384"), cf.EC("P-521")
     mechanisms = (cf.ECDSA,)
-    sign_split, verify_split = 256, 64
+    sign_split, verify_split = 512, 256
 
     def _load(self, private: Any) -> None:
         point = self.public.public_numbers()

@@ -14,7 +14,7 @@ _HALF_BYTES, _SIGNATURE_BYTES = 32, 64
 class Ed25519Key(MultibufferKey):
     specs = (cf.Ed25519(),)
     mechanisms = (cf.EdDSA,)
-    sign_split, verify_split = 512, 128
+    sign_split, verify_split = 512, 256
 
     def _load(self, private: Any) -> None:
         self._point = self.public.public_bytes_raw()

@@ -8,6 +8,7 @@ import gmpy2
 import cryptoframe as cf
 
 from .._common import rsa_padding
+from . import _pss
 from ._key import MultibufferKey, signing_failed
 from ._library import Column, address, split, zero
 
@@ -17,7 +18,7 @@ _EXPONENT = 65537
 class RSAKey(MultibufferKey):
     specs = cf.RSA(2048), cf.RSA(3072), cf.RSA(4096)
     mechanisms = cf.PKCS1v15, cf.PSS
-    sign_split, verify_split = 16, 128
+    sign_split, verify_split = 32, 256  # OpenSSL too draws a new blinding factor after 32 uses
 
     def _load(self, private: Any) -> None:
         public, self._bits = self.public.public_numbers(), self.public.key_size
@@ -44,9 +45,9 @@ class RSAKey(MultibufferKey):
         return signatures
 
     def verify_digests(self, pairs: list[tuple[bytes, bytes]], mechanism: Any) -> list[bool]:
-        return rsa_padding.verify_signatures(
-            pairs, mechanism, self._modulus, self._public_operation
-        )
+        matcher = _pss.matcher if isinstance(mechanism, cf.PSS) else rsa_padding.matcher
+        matches = matcher(mechanism, self._bits)
+        return rsa_padding.verify_signatures(pairs, self._modulus, self._public_operation, matches)
 
     def _blinding_factors(self, count: int) -> tuple[list[gmpy2.mpz], list[gmpy2.mpz]]:
         """Return r^e and 1/r for each signature. r is random for the first, and then squared."""

@@ -34,13 +34,13 @@ def test_bulk_calls_fill_every_lane_on_every_core(library, monkeypatch, spec):
 
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores))
     monkeypatch.setattr(Library, "call", meet)
-    messages = [b"m"] * (48 if spec in RSA else 1536)
+    messages = [b"m"] * (96 if spec in RSA else 1536)
     with cf.open("multibuffer") as engine:
         private = engine.import_key(key(spec))
         signatures = private.sign_many(messages)
         assert len(seen) == cores
         seen.clear()
-        private.public_key().verify_many([(signatures[0], b"m")] * 384)
+        private.public_key().verify_many([(signatures[0], b"m")] * 768)
         assert len(seen) == cores
     assert {count % LANES for count in counts} == {0}
 

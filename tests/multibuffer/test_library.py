@@ -8,7 +8,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ed25519
 
 import cryptoframe as cf
-from cryptoframe_engines.multibuffer import _edwards, _library
+from cryptoframe_engines.multibuffer import _edwards, _library, _pss
 from cryptoframe_engines.multibuffer._library import Column
 from support import crypto_mb
 from support.crypto_mb import CURVES, key
@@ -71,6 +71,11 @@ def test_what_is_missing_is_named(uncached, monkeypatch, name, value, reason):
     assert re.search(reason, cf.available()["multibuffer"].reason)
     with pytest.raises(cf.EngineUnavailable, match=reason):
         cf.open("multibuffer")
+
+
+def test_a_hash_that_the_systems_openssl_lacks_is_unsupported():
+    with pytest.raises(cf.Unsupported, match="OpenSSL does not offer sha0"):
+        _pss._hash("sha0")
 
 
 @pytest.mark.parametrize("value", ["-1", "1001", "nan", "soon"])

@@ -1,8 +1,10 @@
 """The contract, NIST's and the RFC's answers, and agreement with the software engine."""
 
+import hashlib
 import random
 from collections import Counter
 
+import gmpy2
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from cryptography.hazmat.primitives.asymmetric.utils import (
@@ -12,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric.utils import (
 
 import cryptoframe as cf
 from cryptoframe.testing import EngineContract
-from cryptoframe_engines._common import host_keys
+from cryptoframe_engines._common import host_keys, rsa_padding
 from cryptoframe_engines.multibuffer import _ec
 from cryptoframe_engines.multibuffer._key import MultibufferKey
 from support.crypto_mb import CURVES, RSA, SPECS, key, verdicts
@@ -176,6 +178,20 @@ def test_an_rsa_signature_plus_the_modulus_is_invalid(engine, agreed):
         True,
         *[False] * len(wrong),
     ]
+
+
+@pytest.mark.parametrize("hash", ["sha1", *HASHES])
+def test_a_pss_block_with_a_wrong_bit_or_salt_length_is_invalid(agreed, hash):
+    private, mechanism = key(RSA[0]), cf.PSS(hash, 20)
+    d, n = private.private_numbers().d, private.public_key().public_numbers().n
+    digest = hashlib.new(hash, b"m").digest()
+    good, *salted = (
+        int.from_bytes(rsa_padding.encode_signature(digest, cf.PSS(hash, length), 2048))
+        for length in (20, 0, 19, 21)
+    )
+    blocks = good, *salted, *(good ^ 1 << bit for bit in (*range(0, 2048, 61), 2046, 2047))
+    pairs = [(gmpy2.powmod(block, d, n).to_bytes(256), b"m") for block in blocks]
+    assert agreed(private.public_key(), pairs, mechanism) == [True, *[False] * (len(blocks) - 1)]
 
 
 @pytest.mark.parametrize("spec", CURVES, ids=str)

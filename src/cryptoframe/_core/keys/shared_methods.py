@@ -113,6 +113,6 @@ def as_message(message: Buffer) -> bytes:
 
 
 def as_signed_message(pair: tuple[Buffer, Buffer]) -> ops.SignedMessage:
-    if not isinstance(pair, tuple | list) or len(pair) != 2:
+    if not isinstance(pair, (tuple, list)) or len(pair) != 2:
         raise TypeError("pairs must hold (signature, message) pairs")
     return as_bytes(pair[0], "signature"), as_message(pair[1])
