@@ -19,7 +19,6 @@ enum { OK, BAD_VALUE, NULL_POINTER, BAD_SIGNATURE = 8, UNUSED = 0xb, SCRATCH_BYT
 // Settings for the tests.
 int64u stand_in_features = MBX_AVX512_GENERAL_ISA;
 int stand_in_faulty_lane = -1;  // in this lane, RSA's half for p gets a wrong bit
-int stand_in_idle;              // ECDSA and Ed25519 signing computes nothing, to time the host
 
 int64u mbx_get_cpu_features(void) { return stand_in_features; }
 
@@ -31,8 +30,8 @@ int mbx_is_crypto_mb_applicable(int64u features) {
 // Evaluates a lane's status for each lane `i`, with a context `c` for its numbers.
 #define EACH_LANE(lane_status)                                                \
     mbx_status status = 0;                                                    \
-    BN_CTX *c = stand_in_idle ? NULL : BN_CTX_new();                          \
-    if (c) BN_CTX_start(c);                                                   \
+    BN_CTX *c = BN_CTX_new();                                                 \
+    BN_CTX_start(c);                                                          \
     for (int i = 0; i < 8; i++) status |= (mbx_status)(lane_status) << 4 * i; \
     BN_CTX_free(c);                                                           \
     return status
@@ -129,7 +128,6 @@ static int ecdsa_sign(
 ) {
     if (!r_out || !s_out || !digest || !nonce || !key) return UNUSED;
     int bits = EC_GROUP_get_degree(curve), size = (bits + 7) / 8;
-    if (stand_in_idle) return memcpy(r_out, digest, size), memcpy(s_out, digest, size), OK;
     const BIGNUM *n = EC_GROUP_get0_order(curve);
     BIGNUM *e = from_bytes(digest, bits, c), *k = from_words(nonce, bits, c);
     BIGNUM *d = from_words(key, bits, c), *r = BN_CTX_get(c), *s = BN_CTX_get(c);
@@ -196,7 +194,6 @@ static int eddsa_sign(
     void *r, void *s, const int8u *message, int32u length, const void *seed, const void *public
 ) {
     if (!r || !s || !message || !seed || !public) return NULL_POINTER;
-    if (stand_in_idle) return OK;
     int8u signature[64], derived[32];
     EVP_PKEY *key = EVP_PKEY_new_raw_private_key(EVP_PKEY_ED25519, NULL, seed, 32);
     EVP_MD_CTX *context = EVP_MD_CTX_new();
