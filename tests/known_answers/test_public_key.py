@@ -3,6 +3,7 @@
 from collections import Counter
 from functools import cache
 
+import gmpy2
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519, rsa, x25519
 from cryptography.hazmat.primitives.asymmetric.utils import encode_dss_signature
@@ -28,7 +29,8 @@ NIST_CURVES = {"P-256": ec.SECP256R1(), "P-384": ec.SECP384R1(), "P-521": ec.SEC
 
 @cache
 def rsa_key(n, e, d):
-    return host_keys.rsa_private_key(*rsa.rsa_recover_prime_factors(n, e, d), d, e)
+    p, q = rsa.rsa_recover_prime_factors(gmpy2.mpz(n), e, d)  # Python's own pow is slow
+    return host_keys.rsa_private_key(int(p), int(q), d, e)
 
 
 def labs_key(record):

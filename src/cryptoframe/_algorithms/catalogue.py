@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING
 
 from .._errors import InvalidInput, Unsupported
@@ -40,6 +41,7 @@ class Algorithm:
         )
 
 
+@cache  # every family has registered once `cryptoframe` is imported
 def algorithms() -> tuple[Algorithm, ...]:
     """Return every algorithm that the library knows, in the usual key sizes."""
     operations: dict[tuple[KeySpec, str], dict[str, None]] = {}
