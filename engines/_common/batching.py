@@ -1,6 +1,6 @@
 """Gathering concurrent calls into batches, and running the batches on worker threads.
 
-A caller takes no lock: it puts its call on one `SimpleQueue` and waits on another. An exception
+A caller takes no lock: it puts its call on one queue and waits on another. An exception
 from a signal handler, such as Ctrl-C, therefore cannot leave anything locked or half done, and it
 never interrupts a batch, since handlers run on the main thread only. The interrupted call's result
 is dropped. The workers are daemon threads, so a stuck batch does not keep the process alive.
@@ -20,6 +20,7 @@ from typing import Any, TypeVar
 import cryptoframe as cf
 from cryptoframe.provider import reset_after_fork
 
+from .inbox import Inbox
 from .locks import wait_until
 
 Item = TypeVar("Item")
@@ -117,6 +118,7 @@ class _Call:
     def __init__(self, kind: Hashable, items: list[Any], work: Callable[..., list[Any]]) -> None:
         self.kind, self.items, self.work = kind, items, work
         self.arrival = time.monotonic()
+        # Faster than an `Inbox`, and here it is the outcome that ends the wait, not the time.
         self.outcome: SimpleQueue[list[Any] | BaseException] = SimpleQueue()
 
     def wait(self) -> list[Any]:
@@ -153,7 +155,7 @@ class _BatchQueue:
     """The workers' side of a `Batcher`. A None among the calls makes them all end."""
 
     def __init__(self, workers: int, size: int, gather_seconds: float) -> None:
-        self.calls: SimpleQueue[_Call | None] = SimpleQueue()
+        self.calls: Inbox[_Call | None] = Inbox()
         self.running: set[_Batch] = set()
         self.closed = False
         self._size, self._gather_seconds = size, gather_seconds

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import cryptoframe as cf
-from cryptoframe_engines._common import batching
+from cryptoframe_engines._common import batching, inbox
 from cryptoframe_engines._common.batching import Batcher
 from cryptoframe_engines._common.locks import wait_until
 from support.programs import python
@@ -45,10 +45,10 @@ class Blocked:
         return doubled(items)
 
     def add(self, kind, *items, work=None):
-        queued = self.batcher._queue.calls.qsize
-        before = queued()
+        queued = self.batcher._queue.calls
+        before = len(queued)
         call = self.threads.submit(self.batcher.run, kind, list(items), work or self._work)
-        wait_until(lambda: queued() > before)
+        wait_until(lambda: len(queued) > before)
         return call
 
 
@@ -146,12 +146,14 @@ def test_a_stuck_batch_does_not_keep_the_process_alive():
 
 
 def test_an_interrupt_at_any_instruction_leaves_it_working():
+    files = batching.__file__, inbox.__file__
+
     def interrupt_at(step):
         steps = itertools.count()
 
         def trace(frame, event, _):
             frame.f_trace_opcodes = True
-            if frame.f_code.co_filename == batching.__file__ and next(steps) == step:
+            if frame.f_code.co_filename in files and next(steps) == step:
                 raise KeyboardInterrupt
             return trace
 

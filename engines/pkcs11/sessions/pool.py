@@ -4,8 +4,10 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from queue import Empty, SimpleQueue
+from queue import Empty
 from typing import Generic, TypeVar
+
+from ..._common.inbox import Inbox
 
 T = TypeVar("T")
 
@@ -28,7 +30,7 @@ class Pool(Generic[T]):
         self._replenish = replenish
         self._idle: list[T] = []
         self._next_idle = iter(self._idle.pop, None)
-        self._waiting: deque[SimpleQueue[None]] = deque()
+        self._waiting: deque[Inbox[None]] = deque()
 
     def take(self, lease: list[T], timeout: float) -> None:
         """Put an item in the lease, or raise `NoneFree`."""
@@ -49,7 +51,7 @@ class Pool(Generic[T]):
             self._wake_first()
 
     def _wait(self, lease: list[T], deadline: float) -> None:
-        wakeup: SimpleQueue[None] = SimpleQueue()
+        wakeup: Inbox[None] = Inbox()
         try:
             self._waiting.append(wakeup)
             while True:
