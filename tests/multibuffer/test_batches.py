@@ -12,6 +12,7 @@ import pytest
 
 import cryptoframe as cf
 from cryptoframe_engines.multibuffer._library import LANES, Library
+from support import crypto_mb
 from support.crypto_mb import CURVES, FAMILIES, RSA, key
 from support.programs import ROOT
 from support.rsa_keys import rsa_key
@@ -99,11 +100,12 @@ def test_fastest_leaves_lone_calls_to_software(library):
     assert 0 < served["multibuffer"] < served["software"] / 3
 
 
-def test_serve_stands_on_it(stand_in, software, tmp_path):
+def test_serve_stands_on_it(library, software, tmp_path):
+    load = "crypto_mb.stand_in" if library is crypto_mb.stand_in() else "_library.load"
     program = (
         "import sys; from cryptoframe_cli import main; from support import crypto_mb;"
         "from cryptoframe_engines.multibuffer import _library;"
-        "_library.load = crypto_mb.stand_in; sys.exit(main())"
+        f"_library.load = {load}; sys.exit(main())"
     )
     with cf.open(f"software:dir={tmp_path}") as store:
         for spec in FAMILIES[:2]:
