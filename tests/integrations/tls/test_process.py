@@ -22,8 +22,8 @@ key = engine.generate_key(cf.EC("P-256"))
 """
 
 
-def program(source, spec="software", **options):
-    environment = {"PYTHONPATH": str(ROOT / "tests")}
+def program(source, spec="software", env=None, **options):
+    environment = {"PYTHONPATH": str(ROOT / "tests"), **(env or {})}
     result = python(PRELUDE + textwrap.dedent(source), spec, env=environment, **options)
     assert result.stderr == ""
     return result.stdout
@@ -184,7 +184,7 @@ def test_the_interpreter_exits_with_contexts_alive_and_a_signature_under_way():
 def test_threads_that_make_and_drop_contexts_leave_nothing_behind(softhsm, scale):
     each = scale(25, 12_500)
     source = f"""
-        import gc
+        import ctypes, gc
         from concurrent.futures import ThreadPoolExecutor
         from cryptoframe._integrations.tls import context, provider
 
@@ -204,13 +204,17 @@ def test_threads_that_make_and_drop_contexts_leave_nothing_behind(softhsm, scale
                     done = handshake(client, server)
                     assert peer_name(done.client) == ("leaf" if version else "shared")
 
+        # Resident memory also counts what malloc has freed and kept, which varies by megabytes.
+        class Heap(ctypes.Structure):
+            names = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
+            _fields_ = [(name, ctypes.c_size_t) for name in names.split()]
+
         def load_and_measure(count):
             with ThreadPoolExecutor(8) as threads:
                 list(threads.map(connect, [count] * 8))
             gc.collect()
-            with open("/proc/self/statm") as statm:
-                resident, of_files = map(int, statm.read().split()[1:3])
-            return (resident - of_files) * os.sysconf("SC_PAGE_SIZE")
+            heap = ctypes.CFUNCTYPE(Heap)(("mallinfo2", ctypes.CDLL(None)))()
+            return heap.uordblks + heap.hblkhd
 
         warm = {each} // 5
         before, after = load_and_measure(warm), load_and_measure({each} - warm)
@@ -218,6 +222,7 @@ def test_threads_that_make_and_drop_contexts_leave_nothing_behind(softhsm, scale
         assert (len(context._kept), len(provider._keys), len(provider._operations)) == (1, 1, 0)
         print(before, after)
     """
-    before, after = map(int, program(source, softhsm.spec, timeout=3000).split())
-    print(f"private memory: {before / 1e6:.1f} MB, then {after / 1e6:.1f} MB")
-    assert after - before < 4e6
+    output = program(source, softhsm.spec, env={"PYTHONMALLOC": "malloc"}, timeout=3000)
+    before, after = map(int, output.split())
+    print(f"memory in use: {before / 1e6:.2f} MB, then {after / 1e6:.2f} MB")
+    assert after - before < 500_000
