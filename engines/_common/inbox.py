@@ -7,6 +7,7 @@ the CPU or in a signal handler. `queue.Queue` has a lock that Ctrl-C can leave h
 import threading
 import time
 from collections import deque
+from contextlib import suppress
 from queue import Empty
 from typing import Generic, TypeVar
 
@@ -21,16 +22,11 @@ class Inbox(Generic[T]):
         self._arrival = threading.Lock()
         self._arrival.acquire()
 
-    def __len__(self) -> int:
-        return len(self._items)
-
     def put(self, item: T) -> None:
         self._items.append(item)
         if self._arrival.locked():  # if not, the getter has yet to notice an earlier item
-            try:  # noqa: SIM105 (`suppress` is slower)
+            with suppress(RuntimeError):  # another thread was first
                 self._arrival.release()
-            except RuntimeError:
-                pass  # another thread was first
 
     def get(self, timeout: float | None = None) -> T:
         """Return the oldest item, or raise `Empty`."""

@@ -45,7 +45,7 @@ class Blocked:
         return doubled(items)
 
     def add(self, kind, *items, work=None):
-        queued = self.batcher._queue.calls
+        queued = self.batcher._queue.calls._items
         before = len(queued)
         call = self.threads.submit(self.batcher.run, kind, list(items), work or self._work)
         wait_until(lambda: len(queued) > before)
