@@ -41,6 +41,7 @@ class SoftwareProvider(Provider):
         dir: Location | None = None,
         password: str | bytes | None = None,
         password_source: Location | None = None,
+        plain: bool = False,
         ask_secret: AskSecret | None = None,
     ) -> None:
         self._store: KeyStore | None = None
@@ -48,10 +49,13 @@ class SoftwareProvider(Provider):
             from ._store import KeyStore  # it is slow to import
 
             folder = _path(dir, "dir").resolve()
-            self._store = KeyStore(folder, _password(password, password_source), ask_secret)
+            secret = _password(password, password_source)
+            if plain and secret:
+                raise cf.InvalidInput("give either a password or plain=true, not both")
+            self._store = KeyStore(folder, secret, ask_secret, plain=plain)
             self.name, self.stores_keys = f"software:dir={quote(os.fsencode(folder))}", True
-        elif password is not None or password_source is not None:
-            raise cf.InvalidInput("a password is for a key store; give dir too")
+        elif password is not None or password_source is not None or plain:
+            raise cf.InvalidInput("a password or plain=true is for a key store; give dir too")
 
     def check(self, request: Request) -> None:
         family = key_class(request.spec)
@@ -126,7 +130,7 @@ def _password(password: str | bytes | None, source: Location | None) -> bytes | 
     if not isinstance(password, str | bytes):
         raise TypeError(f"password must be str or bytes, not {type(password).__name__}")
     if not password:
-        raise cf.InvalidInput("the password is empty; leave it out for a store without one")
+        raise cf.InvalidInput("the password is empty; for a store without one, give plain=true")
     try:
         return password.encode(errors="surrogateescape") if isinstance(password, str) else password
     except UnicodeEncodeError:

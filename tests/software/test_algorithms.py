@@ -46,7 +46,7 @@ def test_a_wrapped_private_key_is_rfc_5649_over_pkcs8(software, spec):
 
 
 def test_a_bad_blob_stores_nothing(tmp_path):
-    engine = cf.open("software", dir=tmp_path)
+    engine = cf.open("software", dir=tmp_path, plain=True)
     kek, spec = engine.import_secret(cf.AES(256), KEK), cf.EC("P-256")
     key, other = (engine.generate_key(spec, wrappable=True) for _ in range(2))
     blob = kek.wrap(key)

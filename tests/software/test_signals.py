@@ -56,7 +56,8 @@ def handler():
 def calls(tmp_path, monkeypatch):
     monkeypatch.setattr(PasswordKey.__init__, "__defaults__", (None, 1))
     options = {"dir": tmp_path / "keys", "password": "pw"}
-    engine, other = cf.open("software", **options), cf.open("software", dir=tmp_path / "other")
+    engine = cf.open("software", **options)
+    other = cf.open("software", dir=tmp_path / "other", plain=True)
     ec = engine.generate_key(cf.EC("P-256"), label="k", persistent=True, extractable=True)
     pem = ec.export()
     (file := tmp_path / "key.pem").write_bytes(pem)

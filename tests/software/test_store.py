@@ -29,7 +29,8 @@ def folder(tmp_path):
 
 
 def store(folder, **options):
-    return cf.open("software", dir=folder, allow_weak=True, **options)
+    plain = not any(options.values())
+    return cf.open("software", dir=folder, allow_weak=True, plain=plain, **options)
 
 
 def labels(folder):
@@ -83,6 +84,19 @@ def test_openssl_reads_a_key_with_the_password_alone(folder):
     assert cf.open().import_key(file.read_bytes(), password=PASSWORD).public_key().pem() == public
     assert store(folder, password=PASSWORD).find_key(label=label).label == label
     assert len(list(folder.parents[1].rglob("*"))) == 4
+
+
+@pytest.mark.parametrize("ask_secret", [None, lambda _: None, lambda _: ""])
+def test_a_new_store_needs_a_password_or_plain(folder, ask_secret):
+    with pytest.raises(cf.AuthenticationFailed, match=r"needs a password.*plain=true"):
+        add(cf.open("software", dir=folder, ask_secret=ask_secret), "k")
+    assert not folder.exists()
+    add(cf.open(f"software:dir={folder};plain=true"), "first")
+    add(cf.open("software", dir=folder, ask_secret=ask_secret), "second")
+    assert labels(folder) == ["first", "second"]
+    for spec in ("software:plain=true", f"software:dir={folder};plain=true;password=x"):
+        with pytest.raises(cf.InvalidInput, match="plain=true"):
+            cf.open(spec)
 
 
 def test_passwords(folder, tmp_path):
@@ -267,7 +281,7 @@ def test_a_full_disk_is_a_clear_error_and_loses_nothing(folder, monkeypatch):
 def test_processes_that_find_or_create_get_one_whole_key(folder):
     source = """
         import sys, cryptoframe as cf
-        engine = cf.open("software", dir=sys.argv[1])
+        engine = cf.open("software", dir=sys.argv[1], plain=True)
         for label in map(str, range(40)):
             made = False
             try:
@@ -294,7 +308,7 @@ KILLED_AT_EACH_STEP = """
     if system == "without O_TMPFILE":
         del os.O_TMPFILE
     bundle = sys.stdin.buffer.read()
-    warm = cf.open("software", dir=f"{root}/warm")
+    warm = cf.open("software", dir=f"{root}/warm", plain=True)
     chain = warm.import_key(bundle, persistent=True, certificates=True).certificates()
     private = cf.provider.load_key(bundle)
     gc.freeze()  # or each child copies the whole heap
@@ -306,7 +320,7 @@ KILLED_AT_EACH_STEP = """
         def die(frame, event, function):
             if event == "c_return" and function.__name__ in CHANGES and next(steps) == dying_step:
                 os.kill(os.getpid(), signal.SIGKILL)
-        engine = cf.open("software", dir=folder)
+        engine = cf.open("software", dir=folder, plain=True)
         sys.setprofile(die)
         key = engine.import_key(private, label="first", persistent=True)
         os.mkdir(f"{folder}.made")

@@ -47,9 +47,11 @@ T = TypeVar("T")
 class KeyStore:
     """A folder of keys, which is created when the first one is stored."""
 
-    def __init__(self, folder: Path, password: bytes | None, ask: AskSecret | None) -> None:
+    def __init__(
+        self, folder: Path, password: bytes | None, ask: AskSecret | None, *, plain: bool
+    ) -> None:
         self.folder = folder
-        self._password, self._ask = password, ask
+        self._password, self._ask, self._plain = password, ask, plain
         self._encryption: Encryption | None = None
         self._settings = b""
         self.open()
@@ -90,7 +92,7 @@ class KeyStore:
 
         _exclusively(self.folder, write)
         # A caller that offers to ask for a password may assume that the key is encrypted.
-        if self._ask and not encryption.key and file.fields["kind"] != "public":
+        if self._ask and not (encryption.key or self._plain) and file.fields["kind"] != "public":
             log.warning("the key is not encrypted: %s was made without a password", self.folder)
         return stored
 
@@ -152,11 +154,8 @@ class KeyStore:
             return Encryption.from_settings(parameters, password)
 
     def _create(self) -> Encryption:
-        if self._password is None:
-            self._password = self._ask_for("a password for the new key store (empty for none)")
-            if self._password and self._password != self._ask_for("the same password again"):
-                self._password = None
-                raise cf.AuthenticationFailed("the two passwords differ")
+        if not self._plain:
+            self._password = self._password or self._ask_for_new_password()
         encryption = Encryption(PasswordKey(self._password) if self._password else None)
         with file_errors("write", self.folder):
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -169,6 +168,18 @@ class KeyStore:
             return encryption
 
         return _exclusively(self.folder, lambda: self.open() or write_settings())
+
+    def _ask_for_new_password(self) -> bytes:
+        password = self._ask_for("a password for the new key store")
+        if not password:
+            raise cf.AuthenticationFailed(
+                f"the new key store {self.folder} needs a password",
+                hint="give password-source=FILE or password=, or plain=true for unencrypted keys",
+                needs="new_password",
+            )
+        if password != self._ask_for("the same password again"):
+            raise cf.AuthenticationFailed("the two passwords differ")
+        return password
 
     def _ask_for(self, what: str) -> bytes | None:
         answer = self._ask(what) if self._ask else None
