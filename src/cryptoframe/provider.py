@@ -100,6 +100,8 @@ class KeyOptions:
     """The operations that it is limited to, as in `Key.usage`. None is all that its spec has."""
     any_id: bool = field(default=False, compare=False)
     """The caller gave no id, so an engine that cannot keep `id` may choose another."""
+    any_usage: bool = field(default=False, compare=False)
+    """The caller gave no usage, so the engine may leave out of `usage` what it cannot do."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -143,6 +143,11 @@ class Family(Generic[S]):
     def full_usage(self) -> frozenset[str]:
         return frozenset(map(self.usage_for, self.operations))
 
+    @property
+    def default_usage(self) -> frozenset[str]:
+        """A key that both unwraps and decrypts can be made to reveal the keys wrapped under it."""
+        return self.full_usage - {"wrap", "unwrap"}
+
     def mechanisms(self, spec: S, operation: str) -> tuple[Mechanism | None, ...]:
         """Return an example of each variant of the operation's mechanisms, the default first."""
         if not (choices := self.operations.get(operation)):

@@ -58,7 +58,8 @@ class KeyTemplate:
             persistent=of_type(persistent, bool, "persistent"),
             extractable=of_type(extractable, bool, "extractable"),
             wrappable=of_type(wrappable, bool, "wrappable") and not extractable,
-            usage=None if usage is None else _as_usage(usage, spec),
+            usage=_as_usage(usage, spec),
+            any_usage=usage is None,
         )
         if not options.id:
             raise InvalidInput("id is empty", hint="leave it out to get a random one")
@@ -117,7 +118,9 @@ class KeyState(ABC):
         if not self.may(operation):
             usage = ", ".join(sorted(self.usage)) or "empty"
             raise PermissionDenied(
-                f"{self} may not {operation}: its usage is {usage}", needs="usage"
+                f"{self} may not {operation}: its usage is {usage}",
+                hint=f"use a key that was made with {self.family.usage_for(operation)!r} in usage",
+                needs="usage",
             )
 
     def require_extractable(self) -> None:
@@ -172,7 +175,7 @@ class ProviderKeyState(KeyState):
     def restrict_to(self, template: KeyTemplate) -> None:
         """Enforce the usage that was asked for, even if the provider does not know of usage."""
         if template.options.usage is not None:
-            self.options = replace(self.options, usage=template.options.usage)
+            self.options = replace(self.options, usage=template.options.usage & self.usage)
 
     def is_same_as(self, other: ProviderKeyState) -> bool:
         return self.provider_key.is_same_as(other.provider_key)
@@ -182,13 +185,13 @@ class ProviderKeyState(KeyState):
 _states: weakref.WeakValueDictionary[int, ProviderKeyState] = weakref.WeakValueDictionary()
 
 
-def _as_usage(usage: Iterable[str], spec: KeySpec) -> frozenset[str]:
+def _as_usage(usage: Iterable[str] | None, spec: KeySpec) -> frozenset[str] | None:
+    family = family_of(spec)
+    if usage is None:
+        return None if family.default_usage == family.full_usage else family.default_usage
     if isinstance(usage, str | bytes) or not isinstance(usage, Iterable):
         raise TypeError(f'usage must be a set such as {{"sign"}}, not {type(usage).__name__}')
-    words, possible = (
-        {of_type(word, str, "each usage") for word in usage},
-        family_of(spec).full_usage,
-    )
+    words, possible = {of_type(word, str, "each usage") for word in usage}, family.full_usage
     # A public operation may be named beside the private one that brings it anyway.
     words -= {word for word in words - possible if PRIVATE_COUNTERPART.get(word) in words}
     if not words or words - possible:
