@@ -6,6 +6,7 @@ from hypothesis import settings
 import cryptoframe as cf
 from cryptoframe_engines._common.softhsm import environment, throwaway_token
 from support import conda
+from support.card import build_reader, inserted_card
 from support.programs import run
 from support.tokens import RemoteToken, nss_database
 from support.tpm import software_tpm, tpm_settings
@@ -103,6 +104,20 @@ def tpm(running_tpm, tmp_path_factory, monkeypatch):
     for name, value in token.environment.items():
         monkeypatch.setenv(name, value)
     return token
+
+
+@pytest.fixture(scope="session")
+def card_reader(tmp_path_factory):
+    return build_reader(tmp_path_factory.mktemp("card-reader"))
+
+
+@pytest.fixture
+def card(card_reader, monkeypatch):
+    """OpenSC's module on a new, empty, emulated card, with the same attributes as `softhsm`."""
+    with inserted_card(card_reader) as token:
+        for name, value in token.environment.items():
+            monkeypatch.setenv(name, value)
+        yield token
 
 
 @pytest.fixture
