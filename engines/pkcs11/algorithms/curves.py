@@ -10,7 +10,7 @@ from pkcs11 import KDF, Attribute, Mechanism
 
 from ..cryptoki import Attributes, CkMechanism
 from ..quirks import Quirk
-from .family import Family
+from .family import TokenFamily
 
 
 def point_attribute(point: bytes, quirks: Container[Quirk]) -> Attributes:
@@ -30,7 +30,7 @@ def ecdh(point: bytes) -> CkMechanism:
     return CkMechanism.packed(Mechanism.ECDH1_DERIVE, "LLPLP", KDF.NULL, 0, b"", len(point), point)
 
 
-class RawKeyFamily(Family):
+class RawKeyFamily(TokenFamily):
     """A family of one curve, whose keys are strings of bytes (RFC 8410)."""
 
     shown = Attribute.EC_PARAMS, Attribute.EC_POINT

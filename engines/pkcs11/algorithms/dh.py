@@ -11,11 +11,11 @@ from ..._common import host_keys
 from ..._common.encodings import byte_length
 from ..cryptoki import Attributes, CkMechanism
 from ..quirks import Quirk
-from .family import Family, big_integers, numbers
+from .family import TokenFamily, big_integers, numbers
 from .key_object import KeyObject, Meter
 
 
-class DhFamily(Family):
+class DhFamily(TokenFamily):
     spec_type = cf.DH
     key_types = (KeyType.DH,)
     generator = Mechanism.DH_PKCS_KEY_PAIR_GEN

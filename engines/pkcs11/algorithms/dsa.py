@@ -9,13 +9,13 @@ from pkcs11 import Attribute, KeyType, Mechanism
 from ..._common import host_keys
 from ..cryptoki import Attributes
 from ..quirks import Quirk
-from .family import Family, big_integers, numbers
+from .family import TokenFamily, big_integers, numbers
 from .signing import SignatureScheme
 
 _NUMBERS = "PRIME", "SUBPRIME", "BASE", "VALUE"
 
 
-class DsaFamily(Family):
+class DsaFamily(TokenFamily):
     spec_type = cf.DSA
     key_types = (KeyType.DSA,)
     generator = Mechanism.DSA_KEY_PAIR_GEN

@@ -19,7 +19,7 @@ from ..cryptoki import Attributes
 from ..quirks import Quirk
 from ..sessions.client import Client
 from .curves import bare, ecdh, point_attribute
-from .family import Family, numbers, require_listed_size
+from .family import TokenFamily, numbers, require_listed_size
 from .key_object import KeyObject, Meter
 from .signing import SignatureScheme
 
@@ -30,7 +30,7 @@ _PARAMETERS = {
 _SPECS = {parameters: cf.EC(name) for name, parameters in _PARAMETERS.items()}
 
 
-class EcFamily(Family):
+class EcFamily(TokenFamily):
     spec_type = cf.EC
     key_types = (KeyType.EC,)
     generator = Mechanism.EC_KEY_PAIR_GEN

@@ -24,7 +24,7 @@ CHALLENGE = b"cryptoframe asks: which key is this?"
 """It is no valid certificate, token or record, so its signature is of no use to anyone."""
 
 
-class Family:
+class TokenFamily:
     """A family's key types, templates and mechanisms. It overrides the operations that it has."""
 
     spec_type: ClassVar[type[cf.KeySpec]]
@@ -156,6 +156,9 @@ class Family:
 
     def _lacks(self, what: str) -> cf.Unsupported:
         return cf.Unsupported(f"{self.spec_type.__name__} keys do not {what}")
+
+
+Family = TokenFamily
 
 
 def verifies(public: Any, signature: bytes, mechanism: cf.Mechanism) -> bool:

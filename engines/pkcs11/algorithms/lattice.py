@@ -8,7 +8,7 @@ from pkcs11 import Attribute
 
 from ..cryptoki import Attributes
 from ..quirks import Quirk
-from .family import Family
+from .family import TokenFamily
 
 
 class ParameterSet(NamedTuple):
@@ -20,7 +20,7 @@ class ParameterSet(NamedTuple):
     """The size of a signature or a ciphertext."""
 
 
-class LatticeFamily(Family):
+class LatticeFamily(TokenFamily):
     shown = (Attribute.PARAMETER_SET,)
     public_value = (Attribute.VALUE,)
     secret_attributes = (Attribute.SEED,)

@@ -15,14 +15,14 @@ from ..._common.encodings import byte_length, digest_info
 from ..cryptoki import Attributes, CkMechanism
 from ..quirks import Quirk
 from ..sessions.client import DEFAULT, CallOptions, Client
-from .family import Family, big_integers, numbers, require_listed_size
+from .family import TokenFamily, big_integers, numbers, require_listed_size
 from .key_object import DECRYPTING, KeyObject, Meter
 from .signing import DIGESTS, SignatureScheme
 
 _DATA_SPECIFIED = 1
 
 
-class RsaFamily(Family):
+class RsaFamily(TokenFamily):
     spec_type = cf.RSA
     key_types = (KeyType.RSA,)
     generator = Mechanism.RSA_PKCS_KEY_PAIR_GEN

@@ -9,10 +9,10 @@ from pkcs11 import Attribute
 
 from ..cryptoki import Attributes
 from ..quirks import Quirk
-from .family import Family
+from .family import TokenFamily
 
 
-class SecretFamily(Family):
+class SecretFamily(TokenFamily):
     secret = True
     shown = Attribute.VALUE_LEN, Attribute.CHECK_VALUE
 
