@@ -63,7 +63,8 @@ class VaultProvider(Provider):
         path = f"keys/{name}"
         # Vault answers alike whether it made the key or already had it. A rotation period that no
         # other caller would choose tells the two apart, and so makes the request safe to repeat.
-        restriction = None if options.usage == _algorithms.usage_of(spec) else options.usage
+        is_full = options.any_usage or options.usage == _algorithms.usage_of(spec)
+        restriction = None if is_full else options.usage
         period = new_period(restriction)
         description = self._client.request(
             "POST",
@@ -116,5 +117,6 @@ class VaultProvider(Provider):
             raise cf.Unsupported("Vault cannot store an id", hint="give a label alone")
         if options.wrappable:
             raise cf.Unsupported("this engine does not wrap keys")
-        if extra := (options.usage or frozenset()) - _algorithms.usage_of(spec):
+        extra = (options.usage or frozenset()) - _algorithms.usage_of(spec)
+        if extra and not options.any_usage:
             raise cf.Unsupported(f"Transit's {spec} keys do not {' or '.join(sorted(extra))}")
