@@ -81,6 +81,15 @@ class Metaslot(Engine):
         """The members in order, less any that has been away since the metaslot was opened."""
         return tuple(member.engine for member in self._backend.members.all if member.engine)
 
+    def ping_members(self) -> dict[str, Error | None]:
+        """Ping every member.
+
+        Returns:
+            Each member's name, with the error that it gave, or None if it answered.
+        """
+        self._backend.require_open()
+        return {member.name: member.ping() for member in self._backend.members.all}
+
 
 class _UnopenedEngine:
     def __init__(self, resolved: ResolvedSpec) -> None:

@@ -376,6 +376,10 @@ class Provider(ABC):
         """The X.509 certificates that are kept beside the keys, in DER."""
         return ()
 
+    def ping(self) -> None:
+        """Make one cheap request of the device. By default, search for a key that is not there."""
+        list(self.find_keys("cryptoframe-ping", None))
+
     def digest(self, data: bytes, hash: str) -> bytes:
         raise Unsupported("this engine does not compute digests; the software engine does")
 

@@ -14,6 +14,11 @@ from .family import FAMILIES, family_of
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
 
+# The names that X9.62, SEC 2 and SSH give to the NIST curves.
+_OTHER_CURVE_NAMES = {"prime256v1": "p256"} | {
+    name: f"p{bits}" for bits in (256, 384, 521) for name in (f"secp{bits}r1", f"nistp{bits}")
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Algorithm:
@@ -61,6 +66,7 @@ def key_type(spec: KeySpec) -> str:
 def spec_named(text: str) -> KeySpec:
     """Return the spec that a key type or an algorithm names, in any case and punctuation."""
     name = _letters_and_digits(text)
+    name = _OTHER_CURVE_NAMES.get(name, name)
     for each in algorithms():
         aliases = each.key_type, each.name, repr(each.spec), repr(each.spec).partition("(")[2]
         if name and not name.isdigit() and name in map(_letters_and_digits, aliases):

@@ -294,6 +294,18 @@ class Engine(KeyOwner):
             self._random_route = self._random_route or self._backend.random_route()
             return self._random_route.run(n)
 
+    def ping(self) -> None:
+        """Make one cheap, real request, and return if the engine answers it.
+
+        A metaslot answers if any member that can hold its private keys does. With
+        `fallback=False`, every member must answer.
+
+        Raises:
+            EngineUnavailable: The engine cannot be reached.
+            AuthenticationFailed: The engine no longer accepts the credentials.
+        """
+        self._backend.ping()
+
     def stats(self) -> list[StatsRow]:
         """Return this process's calls, by operation and algorithm. `count` includes `errors`."""
         return self._backend.statistics.rows()

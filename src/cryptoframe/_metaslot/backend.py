@@ -129,6 +129,18 @@ class MetaslotBackend(Backend[ReplicatedKey]):
         )
         return self._resolve(question, quietly=True).explain()
 
+    def ping(self) -> None:
+        self.require_open()
+        members = self._private_key_members if self.members.fallback else self.members.all
+        failures = []
+        for member in members:
+            if failure := member.ping():
+                failures.append(failure)
+            elif self.members.fallback:
+                return
+        if failures:
+            raise failures[0]
+
     # Keys
 
     def create(self, template: KeyTemplate, material: Material | None = None) -> ReplicatedKey:

@@ -155,6 +155,14 @@ class Member:
 
     # Health
 
+    def ping(self) -> Error | None:
+        """Return the reason why the member does not answer, or None if it answers."""
+        try:
+            self.ask(lambda backend: backend.ping())
+        except Error as error:
+            return error
+        return None
+
     def note_outage(self, error: Error) -> None:
         now, timed_out = monotonic(), isinstance(error, Timeout)
         backoff = earlier.backoff if (earlier := self.outage) else _MIN_BACKOFF_SECONDS

@@ -114,6 +114,9 @@ class Backend(ABC, Generic[K]):
     def predict(self, request: Request, size: int, threads: int) -> Prediction | None:
         return None
 
+    @abstractmethod
+    def ping(self) -> None: ...
+
     # Keys
 
     @abstractmethod

@@ -130,6 +130,9 @@ class ProviderBackend(Backend[ProviderKeyState]):
     def predict(self, request: Request, size: int, threads: int) -> Prediction | None:
         return self.call("predict", self.provider.predict, request, size, threads)
 
+    def ping(self) -> None:
+        self.call("get an answer", self.provider.ping)
+
     def create(self, template: KeyTemplate, material: Material | None = None) -> ProviderKeyState:
         spec, provider = template.spec, self.provider
         name = "generate" if material is None else "import"
