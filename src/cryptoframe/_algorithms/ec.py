@@ -93,6 +93,11 @@ class ECFamily(Family[EC]):
                 return EC(name)
         raise Unsupported(f"curve {public.curve.name} is not one of {', '.join(_CURVES)}")
 
+    def jwk_members(self, spec: EC, public: ec.EllipticCurvePublicKey) -> dict[str, str | bytes]:
+        point, size = public.public_numbers(), (spec.bits + 7) // 8
+        x, y = point.x.to_bytes(size), point.y.to_bytes(size)
+        return {"kty": "EC", "crv": spec.curve, "x": x, "y": y}
+
     def adapter_type(self, spec: EC) -> type[Adapter]:
         return _ECPrivateKey
 

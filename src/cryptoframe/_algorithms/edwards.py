@@ -42,6 +42,11 @@ class Ed25519Family(Family[Ed25519]):
     def spec_of(self, public: object) -> Ed25519 | None:
         return Ed25519() if isinstance(public, ed25519.Ed25519PublicKey) else None
 
+    def jwk_members(
+        self, spec: Ed25519, public: ed25519.Ed25519PublicKey
+    ) -> dict[str, str | bytes]:
+        return {"kty": "OKP", "crv": "Ed25519", "x": public.public_bytes_raw()}
+
     def adapter_type(self, spec: Ed25519) -> type[Adapter]:
         return _Ed25519PrivateKey
 
@@ -60,6 +65,9 @@ class Ed448Family(Family[Ed448]):
 
     def spec_of(self, public: object) -> Ed448 | None:
         return Ed448() if isinstance(public, ed448.Ed448PublicKey) else None
+
+    def jwk_members(self, spec: Ed448, public: ed448.Ed448PublicKey) -> dict[str, str | bytes]:
+        return {"kty": "OKP", "crv": "Ed448", "x": public.public_bytes_raw()}
 
     def adapter_type(self, spec: Ed448) -> type[Adapter]:
         return _Ed448PrivateKey

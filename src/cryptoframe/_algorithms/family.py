@@ -106,6 +106,10 @@ class Family(Generic[S]):
         """Return the class that `PrivateKey.as_cryptography` instantiates."""
         raise Unsupported(f"as_cryptography() is not available for {spec} keys")
 
+    def jwk_members(self, spec: S, public: Any) -> dict[str, str | bytes]:
+        """Return the members that a JSON Web Key of this family must have, not yet in base64."""
+        raise Unsupported(f"{spec} keys have no standard form as a JWK", hint="use pem()")
+
     def from_seed(self, spec: S, seed: bytes) -> PrivateKeyTypes:
         raise Unsupported(f"{spec} keys are not made from a seed")
 

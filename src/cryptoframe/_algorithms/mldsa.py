@@ -60,6 +60,9 @@ class MLDSAFamily(Family[MLDSA]):
         found = (size for size, (kind, _) in _TYPES.items() if isinstance(public, kind))
         return next(map(MLDSA, found), None)
 
+    def jwk_members(self, spec: MLDSA, public: Any) -> dict[str, str | bytes]:
+        return {"kty": "AKP", "alg": self.key_type(spec).upper(), "pub": public.public_bytes_raw()}
+
     def adapter_type(self, spec: MLDSA) -> type[Adapter]:
         adapter: type[Adapter] = _TYPES[spec.parameter_set][1]
         return adapter

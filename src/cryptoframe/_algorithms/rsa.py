@@ -117,6 +117,11 @@ class RSAFamily(Family[RSA]):
     def spec_of(self, public: object) -> RSA | None:
         return RSA(public.key_size) if isinstance(public, rsa.RSAPublicKey) else None
 
+    def jwk_members(self, spec: RSA, public: rsa.RSAPublicKey) -> dict[str, str | bytes]:
+        numbers = public.public_numbers()
+        n, e = (each.to_bytes((each.bit_length() + 7) // 8) for each in (numbers.n, numbers.e))
+        return {"kty": "RSA", "n": n, "e": e}
+
     def adapter_type(self, spec: RSA) -> type[Adapter]:
         return _RSAPrivateKey
 

@@ -28,6 +28,9 @@ class X25519Family(Family[X25519]):
     def spec_of(self, public: object) -> X25519 | None:
         return self.usual_specs[0] if isinstance(public, X25519PublicKey) else None
 
+    def jwk_members(self, spec: X25519, public: X25519PublicKey) -> dict[str, str | bytes]:
+        return {"kty": "OKP", "crv": "X25519", "x": public.public_bytes_raw()}
+
     def adapter_type(self, spec: X25519) -> type[Adapter]:
         return _X25519PrivateKey
 

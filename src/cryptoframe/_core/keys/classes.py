@@ -11,6 +11,7 @@ from ..._algorithms import family_of
 from ..._algorithms.base import DIGEST_BYTES, KeySpec, Mechanism, hash_of
 from ..._algorithms.pyca_adapter import is_public_key
 from ..._errors import InvalidInput, InvalidSignature, KeyNotFound, Unsupported
+from ..._formats import jwk
 from ..._util.arguments import MAX_CALL_BYTES, as_bytes, as_password, of_type
 from .. import operations as ops
 from ..backends.streams import Stream
@@ -190,6 +191,14 @@ class PublicKey(Verifier, Encrypter):
     def pem(self) -> bytes:
         """Return the SubjectPublicKeyInfo, as PEM."""
         return self._pyca().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+
+    def jwk(self) -> dict[str, str]:
+        """Return the key as a JSON Web Key (RFC 7517), whose `kid` is its RFC 7638 thumbprint.
+
+        Raises:
+            Unsupported: The key is DSA, DH or ML-KEM, for which no form is standardised.
+        """
+        return jwk.encode(self._key.family.jwk_members(self.spec, self._pyca()))
 
     def der(self) -> bytes:
         """Return the SubjectPublicKeyInfo, as DER."""
