@@ -93,6 +93,10 @@ class SoftwareProvider(Provider):
             with suppress(cf.KeyNotFound):
                 yield from stored.chain()
 
+    def ping(self) -> None:
+        if self._store and not self._store.open():
+            raise cf.EngineUnavailable(f"there is no key store in {self._store.folder}")
+
     def digest(self, data: bytes, hash: str) -> bytes:
         digest = Hash(HASHES[hash])
         digest.update(data)

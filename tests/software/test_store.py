@@ -99,6 +99,13 @@ def test_a_new_store_needs_a_password_or_plain(folder, ask_secret):
             cf.open(spec)
 
 
+def test_ping_fails_until_there_is_a_store(folder):
+    with pytest.raises(cf.EngineUnavailable, match="no key store"):
+        store(folder).ping()
+    add(engine := store(folder), "k")
+    assert engine.ping() is None
+
+
 def test_passwords(folder, tmp_path):
     asked = []
     add(store(folder, ask_secret=lambda what: asked.append(what) or PASSWORD), "k")
