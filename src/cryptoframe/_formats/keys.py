@@ -15,16 +15,18 @@ from .._algorithms.pyca_adapter import Adapter, is_private_key, is_public_key
 from .._errors import InvalidInput, Unsupported
 from .._util.arguments import as_bytes
 from . import certificates, der, encrypted_keys, openssh, pem, pkcs12
+from .chains import in_issuing_order
 from .limits import MAX_FILE_BYTES, ignore_warnings, parsing
 from .pbes2 import PasswordKey
+from .signed import Certificate
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
 
     AnyKey = PrivateKeyTypes | PublicKeyTypes
-    ReadChain = Callable[[], list[x509.Certificate]]
+    ReadChain = Callable[[], list[Certificate]]
 
-__all__ = ["MAX_FILE_BYTES", "dump", "load", "load_with_chain"]
+__all__ = ["MAX_FILE_BYTES", "dump", "load", "load_with_certificates", "load_with_chain"]
 
 log = logging.getLogger("cryptoframe")
 
@@ -40,11 +42,18 @@ def load(data: object, password: bytes | None) -> AnyKey:
 
 
 def load_with_chain(data: object, password: bytes | None) -> tuple[AnyKey, list[x509.Certificate]]:
+    key, chain = load_with_certificates(data, password)
+    return key, [each.as_cryptography() for each in chain]
+
+
+def load_with_certificates(
+    data: object, password: bytes | None
+) -> tuple[AnyKey, list[Certificate]]:
     """Return the key as `load` does, and the file's certificates in issuing order."""
     key, read_chain = _load(data, password)
     found = read_chain()
     public = key.public_key() if hasattr(key, "public_key") else key
-    chain = certificates.in_issuing_order(found, public)
+    chain = in_issuing_order(found, public)
     if found and not chain:
         log.warning("the file's certificates are left out, since none of them is for its key")
     return key, chain
@@ -65,18 +74,18 @@ def _load(data: Any, password: bytes | None) -> tuple[AnyKey, ReadChain]:
     if isinstance(data, Adapter):
         data.private_numbers()  # which refuses
     if isinstance(data, x509.Certificate):
-        return _certified([data])
+        return _certified(certificates.load_certificates(data))
     if is_private_key(data) or is_public_key(data):
         return data, list
     content = as_bytes(data, "a key that is not one of pyca's objects", MAX_FILE_BYTES)
     if _PKCS12.match(content):
         key, found = pkcs12.load(content, password)
-        return (key, found.copy) if key else _certified(certificates.in_issuing_order(found))
+        return (key, found.copy) if key else _certified(in_issuing_order(found))
     if blocks := pem.blocks(content):
         return _from_pem(blocks, password)
     form = der.form_of(content)
     if form in ("signed", "PKCS#7"):
-        return _certified(certificates.load_chain(content))
+        return _certified(certificates.load_certificates(content))
     if form in (*_PRIVATE, *_PUBLIC):
         with parsing(InvalidInput("the key is damaged")):
             return _from_der(content, password), list
@@ -90,10 +99,10 @@ def _load(data: Any, password: bytes | None) -> tuple[AnyKey, ReadChain]:
     )
 
 
-def _certified(chain: list[x509.Certificate]) -> tuple[PublicKeyTypes, ReadChain]:
+def _certified(chain: list[Certificate]) -> tuple[PublicKeyTypes, ReadChain]:
     if not chain:
         raise InvalidInput("the file has no key or certificate")
-    return certificates.public_key(chain[0]), chain.copy
+    return chain[0].public_key(), chain.copy
 
 
 def _from_pem(blocks: list[pem.Block], password: bytes | None) -> tuple[AnyKey, ReadChain]:
@@ -103,11 +112,11 @@ def _from_pem(blocks: list[pem.Block], password: bytes | None) -> tuple[AnyKey, 
             raise InvalidInput(f"the file has {len(found)} {kind} keys", hint="pass one at a time")
         if found:
             with parsing(found[0].damaged()):
-                return _from_block(found[0], password), lambda: certificates.from_blocks(blocks)
+                return _from_block(found[0], password), lambda: certificates.in_blocks(blocks)
     # Certificates come in chains, the subject's own first.
     for block in blocks:
-        if first := certificates.from_blocks([block]):
-            return certificates.public_key(first[0]), lambda: certificates.from_blocks(blocks)
+        if first := certificates.in_blocks([block]):
+            return first[0].public_key(), lambda: certificates.in_blocks(blocks)
     labels = ", ".join(dict.fromkeys(block.label for block in blocks))
     raise InvalidInput(f"the file has no key or certificate, only {labels}")
 

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 
 from cryptography.exceptions import InternalError, InvalidTag, UnsupportedAlgorithm
 from cryptography.utils import CryptographyDeprecationWarning
-from cryptography.x509 import InvalidVersion
+from cryptography.x509 import DuplicateExtension, InvalidVersion, UnsupportedGeneralNameType
 
 from .._errors import Error, InvalidInput, Unsupported, raised_by_signal_handler
 
@@ -37,6 +37,7 @@ _TAG_AND_LENGTH = re.compile(
 _PARSER_ERRORS = (
     *(ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError),
     *(NotImplementedError, InternalError, InvalidTag, InvalidVersion, MemoryError),
+    *(DuplicateExtension, UnsupportedGeneralNameType),
 )
 
 

@@ -9,17 +9,18 @@ from typing import TYPE_CHECKING
 
 from asn1crypto import core
 from asn1crypto.pkcs12 import Pfx, SafeContents
-from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding
 from cryptography.hazmat.primitives.serialization.pkcs12 import load_key_and_certificates
 
 from .._errors import InvalidInput
 from . import der, encrypted_keys, limits
 from .limits import require_simple, require_within
+from .signed import Certificate
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 
-    Contents = tuple[PrivateKeyTypes | None, list[x509.Certificate]]
+    Contents = tuple[PrivateKeyTypes | None, list[Certificate]]
 
 
 def load(content: bytes, password: bytes | None) -> Contents:
@@ -42,8 +43,8 @@ def _load(content: bytes, password: bytes) -> Contents | None:
         if not (reader.keys and reader.complete):
             raise
         # The MAC is right, but the key is in a form that pyca lacks, as OpenSSL's ML-DSA keys are.
-        return reader.keys[0], list(map(x509.load_der_x509_certificate, reader.certificates))
-    return key, [leaf, *others] if leaf else others
+        return reader.keys[0], list(map(Certificate, reader.certificates))
+    return key, [Certificate(each.public_bytes(Encoding.DER)) for each in (leaf, *others) if each]
 
 
 class _Reader:

@@ -36,17 +36,17 @@ def load_cert_chain(
     that is stored with the key. If the engine fails to sign, that handshake raises `ssl.SSLError`
     and the cause goes to the logger `cryptoframe.tls`.
     """
-    from ..._formats.certificates import load_chain, public_key
+    from ..._formats.certificates import load_certificates
     from .context import use_key
 
     of_type(key, PrivateKey, "key")
-    chain = key.certificates() if certificates is None else load_chain(certificates)
+    chain = load_certificates(key.certificates() if certificates is None else certificates)
     if not chain:
         raise InvalidInput(
             f"there is no certificate for {key!r}",
             hint="pass certificates, or store them with the key first",
         )
-    if public_key(chain[0]) != key.public_key().as_cryptography():
+    if chain[0].public_key() != key.public_key().as_cryptography():
         raise InvalidInput(
             f"the first certificate is for another key than {key!r}",
             hint="give the key's own certificate first, then its issuers",

@@ -5,8 +5,6 @@ from __future__ import annotations
 import weakref
 from typing import TYPE_CHECKING
 
-from cryptography.hazmat.primitives.serialization import Encoding
-
 from ..._errors import InvalidInput, Unsupported
 from .openssl import Pointer, ffi, lib, ssl_ctx, take_error
 from .provider import ProvidedKey, new_evp_pkey
@@ -15,9 +13,8 @@ from .signer import Signer, log
 if TYPE_CHECKING:
     from ssl import SSLContext
 
-    from cryptography.x509 import Certificate
-
     from ..._core.keys import PrivateKey
+    from ..._formats.signed import Certificate
 
 _TLS_1_2, _TLS_1_3 = 0x303, 0x304
 
@@ -50,10 +47,9 @@ def use_key(context: SSLContext, key: PrivateKey, chain: list[Certificate]) -> N
 
 
 def _x509(certificate: Certificate) -> Pointer:
-    der = ffi.from_buffer(certificate.public_bytes(Encoding.DER))
+    der = ffi.from_buffer(certificate.der)
     if not (parsed := lib.d2i_X509(ffi.NULL, ffi.new("const char **", der), len(der))):
-        name = certificate.subject.rfc4514_string()
-        raise InvalidInput(f"OpenSSL cannot read the certificate of {name!r}: {take_error()}")
+        raise InvalidInput(f"OpenSSL cannot read a certificate of the chain: {take_error()}")
     return ffi.gc(parsed, lib.X509_free)
 
 
