@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.serialization import (
     load_pem_private_key,
 )
 
+import cryptoframe as cf
 from pkcs11 import MGF, Attribute, KeyType, Mechanism
 from support.programs import openssl
 from support.served import (
@@ -402,3 +403,30 @@ def test_the_engines_rules_and_faults_reach_the_client_and_the_log(files, tmp_pa
         log = server.log.read_text()
         assert "--allow-weak" in log
         assert log.count("CKR_DEVICE_ERROR") == 1
+
+
+def test_a_key_that_also_unwraps_decrypts_only_if_it_is_named(software):
+    key = software.generate_key(cf.RSA(2048), label="rsa", usage={"sign", "decrypt", "unwrap"})
+    backup = key.public_key().wrap(software.import_secret(cf.AES(128), bytes(16), wrappable=True))
+    oaep = ulong(Mechanism.SHA256, MGF.SHA256, 0) + u32(0)
+
+    def decrypted(**options):
+        with serve_here(token_of(software, **options)) as path, Caller(path) as caller:
+            assert caller.start().sign("rsa", Mechanism.SHA256_RSA_PKCS, b"message")
+            caller.begin("DecryptInit", "rsa", Mechanism.RSA_PKCS_OAEP, oaep)
+            return caller.call("Decrypt", caller.session, array(backup), u32(256))[5:]
+
+    with refused(0x68):
+        decrypted()
+    assert decrypted(allow_decrypt=["rsa"]) == bytes(16)
+
+
+@pytest.mark.parametrize("failure", [cf.Error, cf.AuthenticationFailed, cf.Timeout, cf.Closed])
+def test_a_failing_device_is_never_reported_as_bad_data(software, failure):
+    def fail(*_):
+        raise failure("the device failed")
+
+    key = software.generate_key(cf.EC("P-256"), label="ec")
+    key.sign_digest = fail
+    with serve_here(token_of(software)) as path, Caller(path) as caller, refused(0x30):
+        caller.start().sign("ec", Mechanism.ECDSA, bytes(32))

@@ -50,7 +50,9 @@ def test_a_keys_chain_is_served_whole_and_follows_a_renewal(place, request, file
         openssl("x509", "-in", files / f"{name}.crt", "-outform", "DER") for name in ("p256", "rsa")
     )
     spec = (
-        request.getfixturevalue("softhsm").spec if place == "token" else f"software:dir={tmp_path}"
+        request.getfixturevalue("softhsm").spec
+        if place == "token"
+        else f"software:dir={tmp_path};plain=true"
     )
     with cf.open(spec) as engine:
         key = engine.import_key((files / "p256.key").read_bytes(), label="web", persistent=True)

@@ -8,6 +8,7 @@ from urllib.parse import quote
 import pytest
 
 import cryptoframe as cf
+from cryptoframe_cli._certificates import builders, names
 from cryptoframe_cli.serve import _limits
 from cryptoframe_cli.serve._token import refresher
 from cryptoframe_engines._common.encodings import signature_to_der
@@ -27,7 +28,7 @@ def on_a_busy_machine(monkeypatch):
 @pytest.fixture
 def store(tmp_path):
     """The administrator's engine. `served_store` is the server's, on the same folder."""
-    with cf.open("software", dir=tmp_path) as engine:
+    with cf.open("software", dir=tmp_path, plain=True) as engine:
         engine.generate_key(P256, label="web", persistent=True)
         yield engine
 
@@ -69,6 +70,32 @@ def test_a_deleted_key_stops_signing_though_nobody_searches(store, served_store,
         wait_until(lambda: not token.objects)
         with refused(0x60):
             caller.call("SignInit", caller.session, u32(Mechanism.ECDSA), handle)
+
+
+@pytest.mark.parametrize("only", [[], ["revoked", "kept"]])
+@pytest.mark.parametrize("bytes_kept", [-100, 100], ids=["chain", "key"])
+def test_a_damaged_file_does_not_keep_a_deleted_key_in_service(
+    store, served_store, tmp_path, only, bytes_kept
+):
+    web = store.find_key(label="web")
+    web.store_certificates([certificate_for(web)])
+    [file] = tmp_path.glob("*.pem")
+    revoked, kept = (
+        store.generate_key(P256, label=x, persistent=True) for x in ("revoked", "kept")
+    )
+    with serve_here(token_of(served_store, only=only)) as path, Caller(path) as caller:
+        [revoked_handle] = caller.start().find(PRIVATE, "revoked")
+        file.write_bytes(file.read_bytes()[:bytes_kept])
+        revoked.destroy()
+        assert caller.find(PRIVATE, "revoked") == []
+        with refused(0x60):
+            assert_signs_as(caller, revoked_handle, revoked)
+        assert_signs_as(caller, *caller.find(PRIVATE, "kept"), kept)
+
+
+def certificate_for(key):
+    profile = builders.Profile(names.parse_subject("host"), [])
+    return builders.self_sign(key, cf.ECDSA("sha256"), profile, days=1)
 
 
 @pytest.mark.parametrize(
@@ -133,16 +160,15 @@ def labels(server):
 
 
 def test_handles_outlast_an_outage(served_store):
-    def unavailable():
+    def unavailable(**_):
         raise cf.EngineUnavailable("away")
 
     with serve_here(token_of(served_store)) as path, Caller(path) as caller:
         handles = caller.start().find(PRIVATE, "web")
         served_store.keys = unavailable
         assert caller.find(PRIVATE, "web") == handles
-        served_store.keys = list  # as a metaslot's would be without the member that has the key
-        assert caller.find(PRIVATE, "web") == []
-        del served_store.keys
+        # A metaslot lists nothing for a member that is away, but never calls its keys missing.
+        served_store.keys, served_store.find_key = list, unavailable
         assert caller.find(PRIVATE, "web") == handles
 
 

@@ -126,7 +126,7 @@ def test_a_group_can_be_let_in_and_a_pipe_can_hold_the_password_of_two_keys(file
         openssl("pkey", "-in", files / f"{name}.key", *encrypting)
         keys += "--key", tmp_path / name
     piped = "bash", "-c", 'exec "$@" --password-file <(echo password)', "-", *CRYPTOFRAME
-    with serve(*keys, "--socket-group", group, program=piped) as server:
+    with serve(*keys, "--socket-group", group, "--only", "*", program=piped) as server:
         status = server.socket.stat()
         assert (stat.S_IMODE(status.st_mode), status.st_gid) == (0o660, group)
         assert server.log.read_text().count("type=private") == 2
@@ -186,6 +186,7 @@ def test_only_a_dead_socket_is_replaced():
         ("--key p256.key --only other", "no key with label 'other'"),
         (f"--token-label {'é' * 17}", "1 to 32 bytes"),
         ("--socket-group no-such-group", "no group 'no-such-group'"),
+        ("--socket-group 0 --key p256.key", "needs --only"),
         ("--audit-log no/folder", "cannot write no/folder"),
         ("--max-clients 0", "at least 1"),
         ("--key p256.key --socket /no-such-folder/socket", "cannot listen on .*No such file"),
@@ -305,3 +306,16 @@ def test_statistics_need_a_server_of_ours_and_of_our_age(remote, served, monkeyp
     monkeypatch.setattr(_stats, "FORMAT", 0)
     with pytest.raises(cf.Unsupported, match="format 1"):
         command("stats", "--socket", served.socket)
+
+
+def test_clients_cannot_take_the_descriptors_that_the_engine_needs(softhsm, token):
+    token.generate_key(cf.EC("P-256"), label="web", persistent=True)
+    limited = "bash", "-c", 'ulimit -n 64; exec "$@"', "-", *CRYPTOFRAME
+    environment = {"CRYPTOFRAME_ENGINE": softhsm.spec}
+    with serve(env=environment, program=limited) as server, ExitStack() as clients:
+        first = clients.enter_context(Caller(server.socket)).start()
+        with pytest.raises(ConnectionError):
+            [clients.enter_context(Caller(server.socket)) for _ in range(64)]
+        assert len(first.sign("web", Mechanism.ECDSA, bytes(32))) == 64
+        assert "accepting at most 16 clients" in server.log.read_text()
+        assert "Too many open files" not in server.log.read_text()

@@ -78,7 +78,7 @@ def test_a_key_is_rotated_under_load_and_no_request_fails(files, tmp_path):
         target = len(served) + 10
         wait_until(lambda: len(served) >= target or loading.done())
 
-    spec, finished, served = f"software:dir={tmp_path / 'keys'}", threading.Event(), []
+    spec, finished, served = f"software:dir={tmp_path / 'keys'};plain=true", threading.Event(), []
     trusted, configuration = tmp_path / "both.crt", tmp_path / "nginx.conf"
     trusted.write_text((files / "p256.crt").read_text() + (files / "rsa.crt").read_text())
     store = cf.open(spec)

@@ -19,7 +19,7 @@ def add_commands(commands: Any) -> None:
     add_engine_options(serve)
     add = serve.add_argument
     add("--socket", metavar="PATH", type=Path, required=True, help="the Unix socket to make")
-    add("--socket-group", metavar="GROUP", help="let this group connect, beside the owner")
+    add("--socket-group", metavar="GROUP", help="let this group connect too; needs --only")
     files: dict[str, Any] = {"metavar": "FILE", "type": Path, "action": "append", "default": []}
     add("--key", **files, help="load a key into the engine, labelled with the file's stem")
     add("--cert", **files, help="serve the certificates in this file")
@@ -34,6 +34,13 @@ def add_commands(commands: Any) -> None:
         action="append",
         default=[],
         help="of the engine's own keys, serve only those so named; it may end in * (default: all)",
+    )
+    add(
+        "--allow-decrypt",
+        metavar="LABEL",
+        action="append",
+        default=[],
+        help="let clients decrypt with this key although it also unwraps keys",
     )
     add("--audit-log", metavar="FILE", type=Path, help="append each login and use of a private key")
     add("--token-label", metavar="LABEL", default="cryptoframe", help="default: %(default)s")

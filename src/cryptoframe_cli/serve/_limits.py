@@ -1,6 +1,7 @@
 """The limits that keep one client from starving the others."""
 
 CLIENTS = 512
+SPARE_DESCRIPTORS = 32
 SESSIONS_PER_CLIENT = 256
 MESSAGE_BYTES = 1 << 20
 TEMPLATE_ATTRIBUTES = 128

@@ -37,20 +37,27 @@ def run(options: argparse.Namespace) -> None:
     _protect_memory()
     label, pin = _label(options.token_label), _pin(options.token_pin_file)
     group, path = _group(options.socket_group), options.socket.absolute()
+    if group is not None and not options.only:
+        raise cf.InvalidInput(
+            "--socket-group needs --only, or the group could use every key, including future ones",
+            hint="name each key with --only LABEL, or give --only '*' to serve them all",
+        )
     if options.max_clients < 1:
         raise cf.InvalidInput("--max-clients is at least 1")
+    max_clients = _clients_within_descriptor_limit(options.max_clients)
     audit = AuditLog(options.audit_log) if options.audit_log else None
     with open_engine(options) as engine:
         contents = Contents(
             engine,
             only=options.only,
+            allow_decrypt=options.allow_decrypt,
             key_files=options.key,
             certificate_files=options.cert,
             password=_passwords(options.password_file),
             needs_login=pin is not None,
         )
         log.info("serving %s, %s", engine.name, "behind a PIN" if pin else "with no PIN")
-        server = Server(Token(engine, contents.read, label, pin), options.max_clients, audit)
+        server = Server(Token(engine, contents.read, label, pin), max_clients, audit)
         with _stop_signal() as stop:
             with listening(path, group) as listener:
                 # This line also tells a script that the server is ready.
@@ -73,6 +80,20 @@ def _close_or_exit(engine: cf.Engine) -> None:
         engine.close()
     finally:
         timer.cancel()
+
+
+def _clients_within_descriptor_limit(wanted: int) -> int:
+    """Raise the limit on open files as needed, and return how many clients fit within it.
+
+    Each client takes one descriptor, and the engine may need another for that client's call.
+    """
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    limit = max(soft, min(hard, 2 * wanted + _limits.SPARE_DESCRIPTORS))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
+    clients = max(1, min(wanted, (limit - _limits.SPARE_DESCRIPTORS) // 2))
+    if clients < wanted:
+        log.warning("accepting at most %d clients, because `ulimit -n` is %d", clients, limit)
+    return clients
 
 
 def _label(label: str) -> str:

@@ -20,13 +20,13 @@ _CODES = {
     cf.InvalidInput: CKR.DATA_INVALID,
     cf.PermissionDenied: CKR.KEY_FUNCTION_NOT_PERMITTED,
     cf.KeyNotFound: CKR.KEY_HANDLE_INVALID,
-    cf.EngineUnavailable: CKR.DEVICE_ERROR,  # a Timeout too
 }
 
 
 def call_error(error: CallError | cf.Error) -> CallError:
+    """Return the code for an error. Any error that is not the client's doing is the device's."""
     if isinstance(error, CallError):
         return error
-    code = next((_CODES[kind] for kind in _CODES if isinstance(error, kind)), CKR.FUNCTION_FAILED)
+    code = next((_CODES[kind] for kind in _CODES if isinstance(error, kind)), CKR.DEVICE_ERROR)
     bad_data = isinstance(error, cf.InvalidSignature | cf.DecryptionFailed)  # the code says it all
     return CallError(code, None if bad_data else str(error))

@@ -1,10 +1,11 @@
 """What a token holds: the engine's keys and certificates as they are now, and those in files."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+from cryptography.hazmat.primitives.serialization import Encoding
 from cryptography.x509 import Certificate
 
 import cryptoframe as cf
@@ -12,31 +13,37 @@ from cryptoframe._formats.certificates import load_chain, public_key
 from cryptoframe_engines._common.host_keys import to_spki
 
 from .._algorithms import FAMILIES, FAMILY_NAMES
-from .._log import log, warn
+from .._log import warn
 from . import files
 from .objects import ServedKey, TokenObject, certificate_object, key_objects
 
 
 class Contents:
+    """Reads the objects to serve. A failure to read one object never holds back the others."""
+
     def __init__(
         self,
         engine: cf.Engine,
         *,
         only: Sequence[str] = (),
+        allow_decrypt: Sequence[str] = (),
         key_files: Sequence[Path] = (),
         certificate_files: Sequence[Path] = (),
         password: Callable[[Path], str],
         needs_login: bool,
     ) -> None:
-        self._engine, self._only, self._needs_login = engine, only, needs_login
+        self._engine, self._needs_login = engine, needs_login
+        self._allow_decrypt = allow_decrypt
+        self._serves_all = not only or "*" in only
         stems = [path.stem for path in key_files]
         self._labels = [each for each in only if each not in stems and not each.endswith("*")]
-        self._prefixes = tuple(each[:-1] for each in only if each.endswith("*"))
-        for label in self._labels:  # which may be deleted later, but must not be a mistake
-            ServedKey(engine.find_key(label=label), label)
+        self._prefixes = tuple(each[:-1] for each in only or ["*"] if each.endswith("*"))
 
+        # At the start, a mistyped label or an engine that cannot be read is an error.
+        for label in self._labels:
+            ServedKey(engine.find_key(label=label), label)
+        labels = [key.label for key in engine.keys() if self._wanted(key)] if self._prefixes else []
         self._file_keys: list[ServedKey] = []
-        labels = [key.label for key in self._engine_keys()]
         for path in dict.fromkeys(key_files):
             if path.stem in labels:
                 problem = f"{path}: another key is labelled {path.stem!r}"
@@ -46,7 +53,8 @@ class Contents:
         self._file_certificates = [
             each for path in certificate_files for each in files.load_certificates(path)
         ]
-        self._stored: list[bytes] = []
+        self._chains: dict[cf.Key, list[Certificate]] = {}
+        self._unchained: list[bytes] = []
         self._listed: object = None
         self._objects: list[TokenObject] = []
         if not any(each.key for each in self.read()):
@@ -54,49 +62,107 @@ class Contents:
             raise cf.KeyNotFound(problem, hint="give one with --key")
 
     def read(self) -> list[TokenObject]:
-        """Return the objects, which are the very same ones for as long as nothing changes."""
-        keys = self._engine_keys()
-        try:
-            self._stored = self._engine.certificates()
-        except cf.EngineUnavailable as error:  # which must not keep the keys from being served
-            warn(f"cannot read the engine's certificates: {error}")
-        listed = [(key, key.label, key.usage) for key in keys], self._stored
-        if listed != self._listed:
-            self._objects, self._listed = self._build(keys), listed
+        """Return the objects. While nothing changes, each call returns the same list."""
+        self._had_failure = False
+        keys, stored = self._engine_keys(), self._unchained
+        with self._tolerating("the engine's certificates"):
+            stored = self._engine.certificates()
+        listed = [(key, key.label, key.usage) for key in keys], stored
+        if self._had_failure or listed != self._listed:
+            self._objects = self._build(self._served_keys(keys), stored)
+            self._listed = None if self._had_failure else listed
         return self._objects
 
+    @contextmanager
+    def _tolerating(self, what: str, except_for: type[cf.Error] = cf.Closed) -> Iterator[None]:
+        """Log a failure to read something. A key that has been deleted is not a failure."""
+        try:
+            yield
+        except cf.KeyNotFound:
+            pass
+        except (cf.Closed, except_for):
+            raise
+        except cf.Error as error:
+            self._had_failure = True
+            warn(f"cannot read {what}: {error}")
+
     def _engine_keys(self) -> list[cf.Key]:
-        if self._only and not self._prefixes:  # a search by label is quicker on a large token
-            found = []
-            for label in dict.fromkeys(self._labels):
-                with suppress(cf.KeyNotFound):
+        """Return the keys that a search finds, and those served before that have not gone."""
+        found: list[cf.Key] = []
+        if self._prefixes:
+            with self._tolerating("the list of keys", except_for=cf.EngineUnavailable):
+                found += self._engine.keys()
+        else:  # a search by label is quicker on a large token
+            for label in self._labels:
+                with self._tolerating(f"the key {label!r}"):
                     found.append(self._engine.find_key(label=label))
-            return found
+        # A search misses older versions of a rotated key, and keys on a device that is failing.
+        missed = self._chains.keys() - found
+        found += [each for key in self._chains if key in missed for each in self._found_again(key)]
         from_files = {each.key for each in self._file_keys}
-        return [key for key in self._engine.keys() if key not in from_files and self._wanted(key)]
+        return [key for key in dict.fromkeys(found) if key not in from_files and self._wanted(key)]
+
+    def _found_again(self, key: cf.Key) -> list[cf.Key]:
+        try:
+            return [self._engine.find_key(id=key.id)]
+        except (cf.KeyNotFound, cf.AmbiguousKey):
+            return []
+        except cf.Error:
+            self._had_failure = True  # so its chain is read again, which fails if it has gone
+            return [key]
 
     def _wanted(self, key: cf.Key) -> bool:
-        label = key.label or ""
-        return not self._only or label in self._labels or label.startswith(self._prefixes)
+        return key.label in self._labels or (key.label or "").startswith(self._prefixes)
 
-    def _build(self, listed: list[cf.Key]) -> list[TokenObject]:
+    def _served_keys(self, listed: list[cf.Key]) -> list[ServedKey]:
         keys = []
         for key in listed:
             if type(key.spec) not in FAMILIES:
-                log.info("leaving out %r: it is %s, not %s", key.label, key.spec, FAMILY_NAMES)
+                warn(f"leaving out {key.label!r}: it is {key.spec}, not {FAMILY_NAMES}")
                 continue
-            with suppress(cf.KeyNotFound):  # it has just been deleted
+            with suppress(cf.KeyNotFound):  # it has been deleted
                 served = ServedKey(key, key.label or "", key.id)
-                served.certificates = _valid(key.certificates)
+                served.certificates = self._chain(key)
                 keys.append(served)
-        keys += self._file_keys
+                if isinstance(key, cf.PrivateKey) and key.usage >= {"decrypt", "unwrap"}:
+                    self._withhold_decryption(served)
+        self._chains = {each.key: each.certificates for each in keys}
+        return keys + self._file_keys
+
+    def _chain(self, key: cf.Key) -> list[Certificate]:
+        """Return the key's chain, or the last one seen if it cannot be read now."""
+        try:
+            return key.certificates()
+        except (cf.KeyNotFound, cf.Closed):
+            raise
+        except cf.Error as error:
+            self._had_failure = True
+            warn(f"cannot read the certificates of {key.label!r}: {error}")
+            return self._chains.get(key, [])
+
+    def _withhold_decryption(self, served: ServedKey) -> None:
+        """Decrypting a key that was wrapped under this one would give a client its value."""
+        if served.label not in self._allow_decrypt:
+            served.usage -= {"decrypt"}
+            warn(
+                f"clients cannot decrypt with {served.label!r}, because it also unwraps keys;"
+                " if no key is ever wrapped under it, name it with --allow-decrypt"
+            )
+
+    def _build(self, keys: list[ServedKey], stored: list[bytes]) -> list[TokenObject]:
         owners = {each.info.dump(): each for each in reversed(keys) if each.info}
         leaves = {
             each.certificates[0]: each for each in keys if each.certificates and not each.info
         }
-        stored = [each for der in self._stored for each in _valid(partial(load_chain, der))]
         certificates = [each for key in keys for each in key.certificates] + self._file_certificates
-        certificates += [each for each in stored if not self._only or _key_of(each) in owners]
+        chained = {each.public_bytes(Encoding.DER) for each in certificates}
+        self._unchained = [der for der in stored if der not in chained]
+        for der in self._unchained:
+            for each in _valid(partial(load_chain, der)):
+                owner = owners.get(_key_of(each))
+                # Clients must not be able to pick a certificate that the key's chain has replaced.
+                if not owner.certificates if owner else self._serves_all:
+                    certificates.append(each)
 
         objects = [each for key in keys for each in key_objects(key, self._needs_login)]
         for each in dict.fromkeys(certificates):

@@ -15,12 +15,15 @@ from .._protocol.codes import CKR, CallError
 from .._protocol.wire import WireMechanism, ulongs
 from .objects import TokenObject
 
+_USES = ("sign", "verify", "decrypt")
 _NAMES: dict[int, str] = {each: f"CKM_{each.name}" for each in Mechanism}
 
 
 def describe(objects: Iterable[TokenObject]) -> dict[int, bytes]:
     """Return the CK_MECHANISM_INFO of each mechanism that works with one of these objects."""
-    kinds = {(each.key.spec, each.key.usage, type(each.key)): each for each in objects if each.key}
+    kinds = {
+        (each.key.spec, *map(partial(_permits, each), _USES)): each for each in objects if each.key
+    }
     described = dict.fromkeys(HASHES, ulongs(0, 0, MechanismFlag.DIGEST))
     for number, family in MECHANISMS.items():
         operation, hash = family.mechanisms[number]

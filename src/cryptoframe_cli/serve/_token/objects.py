@@ -46,7 +46,7 @@ class ServedKey:
     def __init__(self, key: cf.Key, label: str, id: bytes = b"") -> None:
         if not isinstance(key, cf.PrivateKey | cf.PublicKey) or type(key.spec) not in FAMILIES:
             raise cf.Unsupported(f"{label!r} is {key.spec}, not an {FAMILY_NAMES} key")
-        self.key, self.label = key, label
+        self.key, self.label, self.usage = key, label, key.usage
         self.certificates: list[Certificate] = []
         self.public = key if isinstance(key, cf.PublicKey) else None
         if isinstance(key, cf.PrivateKey):
@@ -58,7 +58,7 @@ class ServedKey:
 
 def key_objects(served: ServedKey, needs_login: bool) -> list[TokenObject]:
     """Describe a key's halves. They claim only the part of its usage that the token serves."""
-    family, usage = FAMILIES[type(served.key.spec)], served.key.usage
+    family, usage = FAMILIES[type(served.key.spec)], served.usage
     identity = served.info.dump() if served.info else served.key, served.id
     shared = _stored(served.label, served.id) | family.attributes(served.key.spec, served.info)
     shared |= {Attribute.KEY_TYPE: family.key_type, Attribute.SUBJECT: b""}
