@@ -2,6 +2,7 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
+from functools import partial
 
 from cryptography.x509 import Certificate
 
@@ -12,9 +13,9 @@ from cryptoframe._formats import keys
 from cryptoframe_engines._common.terminal import open_engine, open_spec
 
 from . import _options
-from ._keys import store_chain_of_new_key
+from ._keys import store_with_chain
 from ._options import STANDARD_STREAM, Commands, command
-from ._output import deliver, described, in_words, report_key
+from ._output import deliver, described, in_words, report_key, warn
 
 _TO_PIN_VARIABLE = "CRYPTOFRAME_TO_PIN"
 _MAX_BLOB_BYTES = 1 << 16
@@ -71,13 +72,20 @@ def _wrap(options: Namespace) -> None:
             wrapper = key.engine.find_key(label=options.with_label, id=options.with_id)
         wrapper = wrapper.public_key() if isinstance(wrapper, cf.PrivateKey) else wrapper
         blob = wrapper.wrap(key, **_mechanism(wrapper, options))
-    usage = sorted(key.usage)
-    result = {"key": described(key), "usage": usage, "wrapping_key": described(wrapper)}
-    # The blob has only the key's value, so the user must keep the rest.
+    flags = _unwrap_flags(key) + (f" --hash {options.hash}" if options.hash else "")
+    result = {"key": described(key), "usage": sorted(key.usage), "wrapping_key": described(wrapper)}
+    result |= {"wrapped": blob.hex(), "unwrap_flags": flags}
+    deliver(options, blob, result, f"unwrap it with {flags}")
+    if options.output in (None, STANDARD_STREAM) and not options.json:
+        warn(f"unwrap it with {flags}")
+
+
+def _unwrap_flags(key: cf.Key) -> str:
+    """Return the flags that restore the key as it is, since a wrapped key has only its value."""
     flags = f"--type {key_type(key.spec)}" if isinstance(key, cf.SecretKey) else "--public-key FILE"
-    flags += f" --usage {','.join(usage)}"
-    flags += f" --hash {options.hash}" if options.hash else ""
-    deliver(options, blob, {**result, "wrapped": blob.hex()}, f"unwrap it with {flags}")
+    flags += f" --id {key.id.hex()}" if key.id else ""
+    protection = "--extractable" if key.extractable else "--wrappable"
+    return f"{flags} --usage {','.join(sorted(key.usage))} {protection}"
 
 
 def _unwrap(options: Namespace) -> None:
@@ -100,8 +108,10 @@ def _unwrap(options: Namespace) -> None:
             raise cf.Unsupported("RSA wraps secret keys only", hint="leave out --public-key")
         if isinstance(unwrapper, cf.PublicKey):
             raise cf.InvalidInput(f"{in_words(unwrapper)} cannot unwrap without its private key")
-        key = unwrapper.unwrap(blob, spec, **_mechanism(unwrapper, options), **arguments)
-        store_chain_of_new_key(key, chain)
+        unwrap = partial(
+            unwrapper.unwrap, blob, spec, **_mechanism(unwrapper, options), **arguments
+        )
+        key = store_with_chain(engine, unwrap, chain, options)
         report_key(options, "Unwrapped", key)
 
 

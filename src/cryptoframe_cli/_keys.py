@@ -1,6 +1,8 @@
 """`generate`, `import`, `export`, `public-key`, `rename` and `delete`."""
 
 from argparse import Namespace
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
@@ -9,6 +11,7 @@ from cryptography.x509 import Certificate
 import cryptoframe as cf
 from cryptoframe._algorithms import family_of, key_type
 from cryptoframe._formats import keys
+from cryptoframe._formats.certificates import public_key
 from cryptoframe._util.files import atomic_write, output_path, require_writable
 from cryptoframe_engines._common.terminal import open_engine
 
@@ -72,21 +75,45 @@ def _import(options: Namespace) -> None:
         store: Any = partial(engine.import_key, spec=spec)
         if spec and family_of(spec).secret:
             store = partial(engine.import_secret, spec)
-        key = store(material, **_options.key_options(options))
-        store_chain_of_new_key(key, chain)
-        report_key(options, "Imported", key)
+        make = partial(store, material, **_options.key_options(options))
+        report_key(options, "Imported", store_with_chain(engine, make, chain, options))
 
 
-def store_chain_of_new_key(key: cf.Key, chain: list[Certificate]) -> None:
-    """Store the chain, or else destroy the key, so that the same command can be run again."""
-    try:
-        if chain:
-            key.store_certificates(chain)
-    except cf.Unsupported as error:
-        warn(f"the certificates were left out: {error.problem}")
-    except BaseException:
-        key.destroy()
-        raise
+def store_with_chain(
+    engine: cf.Engine, make: Callable[[], cf.Key], chain: list[Certificate], options: Namespace
+) -> cf.Key:
+    """Make a key and store its chain. If an earlier run was killed between the two, finish it."""
+    with ExitStack() as undo:
+        try:
+            key = make()
+            undo.callback(key.destroy)
+        except cf.KeyExists:
+            if not (found := chain and _key_awaiting(chain, engine, options)):
+                raise
+            key = found
+        try:
+            if chain:
+                key.store_certificates(chain)
+        except cf.Unsupported as error:
+            warn(f"the certificates were left out: {error.problem}")
+        undo.pop_all()
+    return key
+
+
+def _key_awaiting(chain: list[Certificate], engine: cf.Engine, options: Namespace) -> cf.Key | None:
+    """Return the stored key that these options would make, if it lacks only part of the chain."""
+    with suppress(cf.KeyNotFound, cf.AmbiguousKey):
+        key = engine.find_key(label=options.label, id=options.id)
+        if (
+            isinstance(key, cf.PrivateKey)
+            and key.public_key().as_cryptography() == public_key(chain[0])
+            and set(key.certificates()) < set(chain)
+            and key.usage == set(options.usage or key.usage)
+            and key.extractable == options.extractable
+            and key.wrappable == (options.wrappable or options.extractable)
+        ):
+            return key
+    return None
 
 
 def _export(options: Namespace) -> None:

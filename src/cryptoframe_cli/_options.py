@@ -66,7 +66,8 @@ def add_key_options(parser: ArgumentParser) -> None:
         metavar="USE,...",
         type=words(_USAGE),
         action="extend",
-        help=f"limit it to some of {', '.join(_USAGE)}; default: all that its type has",
+        help=f"what the key may do, out of {', '.join(_USAGE)};"
+        " default: all that its type has, except wrap and unwrap",
     )
     parser.add_argument(
         "--wrappable", action="store_true", help="let it be wrapped and copied, but never read"

@@ -23,6 +23,8 @@ _HINTS = {
     "allow_weak": "it needs --allow-weak",
     "overwrite": "choose another name, or add --force",
     "store": "use --engine software:dir=PATH, or a token: `cryptoframe token dev` makes one",
+    "new_password": "give --pin-file FILE or set CRYPTOFRAME_PIN; to store keys unencrypted,"
+    " add ;plain=true to the spec",
     "extractable": "only a key that was made with --extractable can be exported",
     "wrappable": "only a key that was made with --wrappable can be wrapped or copied",
     "usage": "--usage sets that when a key is made",

@@ -11,7 +11,7 @@ import cryptoframe_cli as cli
 def cryptoframe(tmp_path, monkeypatch, capsys):
     """Runs the command in this process, in a folder with a key store as the default engine."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("CRYPTOFRAME_ENGINE", "software:dir=keys")
+    monkeypatch.setenv("CRYPTOFRAME_ENGINE", "software:dir=keys;plain=true")
     monkeypatch.setattr(signal, "signal", lambda *_: None)
 
     def cryptoframe(*arguments, status=0):

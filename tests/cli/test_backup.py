@@ -9,6 +9,7 @@ from functools import cache
 from itertools import product
 from pathlib import Path
 
+import pytest
 from asn1crypto import parser
 from cryptography.hazmat.primitives import hashes, keywrap
 from cryptography.hazmat.primitives import serialization as forms
@@ -62,7 +63,7 @@ def test_no_value_crosses_in_clear_while_a_key_is_copied_between_tokens(cryptofr
 
     imports = {}
     for name, parts in secrets.items():
-        raw = ["--raw", "aes256"] if name == "aes" else []
+        raw = ["--raw", "aes256", "--usage", "encrypt,wrap"] if name == "aes" else []
         imports[name] = spied("import", name, *raw, "--label", name, "--wrappable")
         assert all(part in recoverable(imports[name]) for part in parts), "importing does show it"
         log = spied("copy", "--label", name, "--to", target)
@@ -121,3 +122,15 @@ def test_a_copy_does_not_send_one_engines_pin_to_the_other(cryptoframe, softhsm,
     monkeypatch.setenv("CRYPTOFRAME_TO_PIN", softhsm.pin)
     made = cryptoframe(*copy, "--json")
     assert (made["usage"], made["protection"], made["certificates"]) == (["sign"], "wrappable", 1)
+
+
+@pytest.mark.parametrize("protection", ["--wrappable", "--extractable"])
+def test_the_flags_that_wrap_prints_restore_the_key_as_it_was(anywhere, protection):
+    anywhere("generate", "aes256", "--label", "kek", "--usage", "wrap,unwrap")
+    made = anywhere(
+        "generate", "aes128", "--label", "k", "--usage", "encrypt", protection, "--json"
+    )
+    printed = anywhere("wrap", "--label", "k", "--with", "kek", "-o", "blob").out
+    anywhere("delete", "--label", "k", "--yes")
+    flags = printed.partition("unwrap it with")[2].split()
+    assert anywhere("unwrap", "blob", "--with", "kek", "--label", "k", *flags, "--json") == made

@@ -150,3 +150,15 @@ def test_alternative_names():
     for wrong in ("", "CN=a,O=Acme, Inc.", "C=Germany", "XX=a"):
         with pytest.raises(ArgumentTypeError):
             names.parse_subject(wrong)
+
+
+def test_an_import_that_stopped_before_its_certificates_is_finished_by_the_next(anywhere):
+    for name in "key", "other":
+        curve = "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"
+        openssl("req", "-x509", "-nodes", *curve, "-subj", "/CN=a", "-keyout", name, "-out", "crt")
+        Path(name).write_text(Path(name).read_text() + Path("crt").read_text())
+    anywhere("import", "key", "--label", "k", "--no-certificates")
+    assert "already" in anywhere("import", "other", "--label", "k", status=1).err
+    assert "already" in anywhere("import", "key", "--label", "k", "--wrappable", status=1).err
+    assert "with 1 certificate" in anywhere("import", "key", "--label", "k").out
+    assert "already" in anywhere("import", "key", "--label", "k", status=1).err

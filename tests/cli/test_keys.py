@@ -41,6 +41,7 @@ def test_import_with_a_password(anywhere, monkeypatch):
 
 def test_keys_move_out_of_a_store_and_back(cryptoframe, monkeypatch, caplog):
     Path("value").write_bytes(value := bytes(range(16)))
+    monkeypatch.setenv("CRYPTOFRAME_ENGINE", "software:dir=keys")
     monkeypatch.setenv("CRYPTOFRAME_PIN", "first")
     cryptoframe("import", "value", "--raw", "aes128", "--label", "aes")
     [stored] = Path("keys").glob("*.pem")
@@ -49,9 +50,10 @@ def test_keys_move_out_of_a_store_and_back(cryptoframe, monkeypatch, caplog):
 
     monkeypatch.delenv("CRYPTOFRAME_PIN")
     monkeypatch.setenv("CRYPTOFRAME_ENGINE", "software:dir=second")
+    assert "--pin-file" in cryptoframe("generate", "p256", "--label", "ec", status=1).err
+    monkeypatch.setenv("CRYPTOFRAME_ENGINE", "software:dir=second;plain=true")
     monkeypatch.setenv("CRYPTOFRAME_PASSWORD", "first")
     cryptoframe("import", stored, "--label", "aes", "--extractable")
-    assert "not encrypted" in caplog.text
     assert "--plain" in cryptoframe("export", "out", "--label", "aes", status=1).err
     cryptoframe("export", "out", "--label", "aes", "--plain")
     assert (Path("out").read_bytes(), Path("out").stat().st_mode & 0o777) == (value, 0o600)

@@ -4,6 +4,7 @@ from argparse import Namespace
 from collections import Counter
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from typing import Any, Literal
 
 import cryptoframe as cf
@@ -139,9 +140,12 @@ class Examination:
         for use in lacking:
             if first is lacking or use not in (replace(each, spec=spec) for each in first):
                 yield Finding("unsupported", str(use), answers[use].fallback_reason)
-        with self._trials.new_key(spec) as (key, checker):
-            for use in filter(answers.get, answers):
-                yield from self._step(str(use), self._use(use, key, checker))
+        for wraps, uses in groupby(
+            sorted(filter(answers.get, answers), key=_is_wrapping), _is_wrapping
+        ):
+            with self._trials.new_key(spec, {"wrap", "unwrap"} if wraps else None) as keys:
+                for use in uses:
+                    yield from self._step(str(use), self._use(use, *keys))
 
     def _use(self, use: Use, key: cf.Key, checker: cf.Key) -> Iterator[Finding]:
         self._trials.run(use, key, checker)
@@ -161,6 +165,10 @@ class Examination:
     def _member(self, use: Use, key: cf.Key | None = None) -> str | None:
         is_metaslot = isinstance(self._engine, cf.Metaslot)
         return str(use.explain(self._engine, key)) if is_metaslot else None
+
+
+def _is_wrapping(use: Use) -> bool:
+    return use.operation == "wrap"
 
 
 def _outcome(check: str, error: cf.Error) -> Finding:

@@ -38,17 +38,18 @@ class Trials:
         return self._reference.import_key(key.public_key())
 
     @contextmanager
-    def new_key(self, spec: Any) -> Iterator[tuple[Any, Any]]:
+    def new_key(self, spec: Any, usage: set[str] | None = None) -> Iterator[tuple[Any, Any]]:
         """Yield a key on the engine and the key that checks its work, then destroy the first."""
         engine, is_secret = self._engine, family_of(spec).secret
-        known = partial(self._reference.generate_key, spec, extractable=True)
+        known = partial(self._reference.generate_key, spec, extractable=True, usage=usage)
         with ExitStack() as cleanup:
             if is_secret and engine.supports(spec, operation="import"):
                 twin = known()
-                yield self._make(partial(engine.import_secret, spec, twin.export()), cleanup), twin
+                make = partial(engine.import_secret, spec, twin.export(), usage=usage)
+                yield self._make(make, cleanup), twin
                 return
             if is_secret or engine.supports(spec, operation="generate"):
-                key = self._make(partial(engine.generate_key, spec), cleanup)
+                key = self._make(partial(engine.generate_key, spec, usage=usage), cleanup)
             else:
                 key = self._make(partial(engine.import_key, known().export()), cleanup)
             yield key, self.checker(key)
