@@ -320,7 +320,8 @@ class KeyFactory:
         shown = options_from(asked | got, family, None).usage
         usage = family.usage if shown is None else shown
         is_main = asked[Attribute.CLASS] != ObjectClass.PUBLIC_KEY
-        if is_main and options.usage is not None and usage != options.usage:
+        wanted = options.usage
+        if is_main and wanted and not (usage <= wanted if options.any_usage else usage == wanted):
             raise cf.Unsupported(
                 f"the token gave the key the usage {', '.join(sorted(usage))},"
                 " which is not what was asked for, so the key was removed"

@@ -5,7 +5,7 @@ from collections.abc import Container
 from cryptoframe.provider import KeyOptions
 from pkcs11 import Attribute, ObjectClass
 
-from ..algorithms.family import Family
+from ..algorithms.family import TokenFamily
 from ..algorithms.key_object import USAGE_FLAGS
 from ..cryptoki import Attributes
 from ..quirks import Quirk
@@ -27,7 +27,7 @@ _OPERATIONS: dict[int, dict[str, str]] = {
 KEY_CLASSES = tuple(_OPERATIONS)
 
 
-def usage_flags(object_class: int, family: Family) -> dict[int, str]:
+def usage_flags(object_class: int, family: TokenFamily) -> dict[int, str]:
     """Return the object's flags with their words. Only keys that need 3.2's flags get those."""
     return {
         USAGE_FLAGS[operation]: word
@@ -37,7 +37,11 @@ def usage_flags(object_class: int, family: Family) -> dict[int, str]:
 
 
 def template(
-    object_class: int, family: Family, options: KeyOptions, private: bool, quirks: Container[Quirk]
+    object_class: int,
+    family: TokenFamily,
+    options: KeyOptions,
+    private: bool,
+    quirks: Container[Quirk],
 ) -> Attributes:
     """Return a new object's attributes, less its type and its numbers.
 
@@ -54,6 +58,8 @@ def template(
     }
     default = family.essential_usage if Quirk.NARROW_USAGE in quirks else family.usage
     usage = default if options.usage is None else options.usage
+    if options.any_usage:
+        usage &= default
     flags = {} if is_public and Quirk.TIED_USAGE in quirks else usage_flags(object_class, family)
     for flag, word in flags.items():
         # Flags for what the key could never do are set too, since SoftHSM's default is true.
@@ -74,7 +80,7 @@ def template(
     return attributes
 
 
-def options_from(attributes: Attributes, family: Family, label: str | None) -> KeyOptions:
+def options_from(attributes: Attributes, family: TokenFamily, label: str | None) -> KeyOptions:
     """Return what the attributes say. A flag that the token does not show forbids nothing."""
     flags = usage_flags(attributes[Attribute.CLASS], family)
     usage = family.usage & {word for flag, word in flags.items() if attributes.get(flag, True)}
