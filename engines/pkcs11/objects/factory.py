@@ -12,7 +12,7 @@ from typing import Any
 
 import cryptoframe as cf
 from cryptoframe.provider import KeyOptions
-from pkcs11 import Attribute, ObjectClass, TokenFlag
+from pkcs11 import Attribute, KeyType, ObjectClass, TokenFlag
 
 from ..._common import host_keys
 from ..algorithms import family_of
@@ -229,6 +229,10 @@ class KeyFactory:
             described = [self._store.describe(session, number) for number in made]
             for asked, got in zip(order.templates(frozenset()), described, strict=True):
                 self._require_as_asked(order, asked, got)
+            if not options.extractable and self._is_readable(session, made[0], described[0]):
+                raise cf.Unsupported(
+                    "the token lets anyone with the PIN read the new key, so the key was removed"
+                )
             if sizes.is_missing(described[0]):
                 described[0][Attribute.VALUE_LEN] = self._settle_size(order, session, key)
             objects = [self._key_object(order, each) for each in described]
@@ -309,7 +313,10 @@ class KeyFactory:
             self._client.quirks.add(Quirk.NO_SESSION_KEYS)
             raise no_session_keys()
         options, family = order.options, family_of(order.spec)
-        flags = [Attribute.TOKEN, Attribute.SENSITIVE, Attribute.EXTRACTABLE]
+        flags = [Attribute.TOKEN, Attribute.EXTRACTABLE]
+        # OpenSC 0.23 shows a new key as not sensitive until the next connection. That flag does
+        # not matter for a key that may not leave at all, whose value `_is_readable` tries to read.
+        flags += [Attribute.SENSITIVE] if got.get(Attribute.EXTRACTABLE, True) else []
         flags += [Attribute.PRIVATE] if asked[Attribute.PRIVATE] else []
         for flag in flags:
             if flag in asked and got.get(flag, asked[flag]) != asked[flag]:
@@ -326,6 +333,15 @@ class KeyFactory:
                 f"the token gave the key the usage {', '.join(sorted(usage))},"
                 " which is not what was asked for, so the key was removed"
             )
+
+    def _is_readable(self, session: SessionHandle, number: int, attributes: Attributes) -> bool:
+        """Return whether the token gives out the secret of a private or secret key."""
+        is_rsa = attributes.get(Attribute.KEY_TYPE) == KeyType.RSA
+        secret = Attribute.PRIVATE_EXPONENT if is_rsa else Attribute.VALUE
+        with suppress(CryptokiError):
+            if attributes[Attribute.CLASS] != ObjectClass.PUBLIC_KEY:
+                return any(self._client.cryptoki.read(session, number, [secret]).get(secret, b""))
+        return False
 
     def _key_object(self, order: _Order, attributes: Attributes) -> KeyObject:
         family = family_of(order.spec)
