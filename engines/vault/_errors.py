@@ -1,4 +1,4 @@
-"""What Vault's refusals mean. It has few status codes, so most are told apart by their text."""
+"""Translating Vault's errors. It has few status codes, so most errors are known by their text."""
 
 import re
 

@@ -1,7 +1,8 @@
 """One version of a Transit key.
 
-A request names its key, and another key may have taken that name. So no result is returned until
-the key has been confirmed: by verifying a signature on the host, or else by a second request.
+A request refers to its key by name, and another key may have taken that name since it was found.
+So no result is returned until we have confirmed that our key produced it. A signature is verified
+on the host, and any other result is followed by a request for the key's fingerprint.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ from ._names import KeyId, fingerprint, label_of
 from ._period import restriction_in
 
 if TYPE_CHECKING:
-    from ._client import Client
+    from ._client import TransitClient
 
 _FINGERPRINT_MESSAGE = b"cryptoframe key fingerprint"
 _MAX_BYTES = 1 << 24
@@ -33,7 +34,9 @@ _MAX_BATCHED_CHARACTERS = 1 << 16  # a full batch of these stays under Vault's 3
 
 
 class VaultKey(ProviderKey):
-    def __init__(self, client: Client, description: Json, wanted: KeyId | None = None) -> None:
+    def __init__(
+        self, client: TransitClient, description: Json, wanted: KeyId | None = None
+    ) -> None:
         """Take the wanted version of a key that Vault has described, or else the newest."""
         self._client, self._name, self.spec = client, description["name"], spec_of(description)
         self._version = wanted.version if wanted else description["latest_version"]
@@ -75,9 +78,8 @@ class VaultKey(ProviderKey):
     def verify_digest(self, signature: bytes, digest: bytes, mechanism: cf.Mechanism) -> None:
         item = {"input": _encode(digest), "signature": self._versioned(signature)}
         send = partial(self._request_and_confirm, "verify", **signing_parameters(mechanism))
-        if not _outcome(self._send_item(("verify", mechanism), item, send), cf.InvalidSignature)[
-            "valid"
-        ]:
+        result = self._send_item(("verify", mechanism), item, send)
+        if not _outcome(result, cf.InvalidSignature)["valid"]:
             raise cf.InvalidSignature
 
     def encrypt(self, plaintext: bytes, mechanism: cf.OAEP) -> bytes:
@@ -85,7 +87,7 @@ class VaultKey(ProviderKey):
 
     def encrypt_with_new_nonce(self, plaintext: bytes, aad: bytes) -> bytes:
         item = {"plaintext": _encode(plaintext), "associated_data": _encode(aad)}
-        # If the key has gone, Transit would create one of this type. No such type exists.
+        # Transit creates a missing key when asked to encrypt. An unknown type prevents that.
         send = partial(self._request_and_confirm, "encrypt", type="none")
         result = self._send_item("encrypt", item | {"key_version": self._version}, send)
         return _decode(_outcome(result)["ciphertext"])
@@ -118,7 +120,7 @@ class VaultKey(ProviderKey):
         try:
             if not description["deletion_allowed"]:
                 configure(deletion_allowed=True)
-            with suppress(cf.KeyNotFound):  # a request whose answer was lost has deleted it
+            with suppress(cf.KeyNotFound):  # an earlier attempt may have deleted it
                 self._client.request("DELETE", path)
         except cf.PermissionDenied:
             with suppress(cf.Error):

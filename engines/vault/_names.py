@@ -11,11 +11,12 @@ import cryptoframe as cf
 _NAME = re.compile(r"(?!.*\.\.)\w([\w.-]*\w)?", re.ASCII)  # Vault's storage refuses ".."
 _ENCODED, _UNLABELLED = "cf-label-", "cf-unlabelled-"
 _FINGERPRINT_BYTES, _VERSION_BYTES = 8, 4
+_NAME_START = _FINGERPRINT_BYTES + _VERSION_BYTES
 _MAX_NAME_LENGTH = 240  # with the version and the fingerprint, it must fit in an id
 
 
 class KeyId(NamedTuple):
-    """An id holds the key's name, so that finding it takes no listing."""
+    """The parts of an id. It includes the name, so that a key is found without listing all."""
 
     name: str
     version: int
@@ -26,12 +27,11 @@ class KeyId(NamedTuple):
 
     @staticmethod
     def decode(id: bytes) -> "KeyId | None":
-        fingerprint, rest = id[:_FINGERPRINT_BYTES], id[_FINGERPRINT_BYTES:]
-        version, name = (
-            int.from_bytes(rest[:_VERSION_BYTES]),
-            rest[_VERSION_BYTES:].decode("latin-1"),
-        )
-        return KeyId(name, version, fingerprint) if version and _NAME.fullmatch(name) else None
+        name = id[_NAME_START:].decode("latin-1")
+        version = int.from_bytes(id[_FINGERPRINT_BYTES:_NAME_START])
+        if version and _NAME.fullmatch(name):
+            return KeyId(name, version, id[:_FINGERPRINT_BYTES])
+        return None
 
 
 def fingerprint(text: str) -> bytes:

@@ -40,15 +40,15 @@ class VaultProvider(Provider):
     ) -> None:
         if reason := self.why_unavailable():
             raise cf.EngineUnavailable(reason)
-        from ._client import Client  # it needs the extra
+        from ._client import TransitClient  # it imports the optional dependencies
 
-        settings = _settings.Settings.of(address, mount, namespace, ca_cert, timeout)
-        self._client = Client(settings, _settings.Token(token_source))
+        settings = _settings.Settings(address, mount, namespace, ca_cert, timeout)
+        self._client = TransitClient(settings, _settings.TokenSource(token_source))
         self.name = settings.engine_name
 
     @classmethod
     def why_unavailable(cls) -> str | None:
-        return None if find_spec("hvac") else "hvac is missing; install cryptoframe[vault]"
+        return None if find_spec("requests") else "requests is missing; install cryptoframe[vault]"
 
     def check(self, request: Request) -> None:
         _algorithms.check(request)
@@ -57,7 +57,8 @@ class VaultProvider(Provider):
         self._check_options(spec, options)
         name = new_name(options.label)
         if isinstance(spec, cf.AES | cf.HMACKey):
-            # Its id will need an HMAC. If the policy denies that, no key should be left behind.
+            # A secret key's id needs an HMAC. Fail now if the policy denies that, so that no
+            # key is left behind.
             with suppress(cf.KeyNotFound):
                 self._client.request("POST", f"hmac/{name}", input="")
         path = f"keys/{name}"

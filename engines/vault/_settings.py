@@ -4,7 +4,6 @@ import os
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import cryptoframe as cf
 from cryptoframe.provider import read_secret
@@ -18,43 +17,35 @@ _ISSUED_TOKEN = re.compile(r"(hv)?[sb]\.[\w-]{24,}")
 _MAX_TIMEOUT_SECONDS = 3600
 
 
-class Settings(NamedTuple):
-    addresses: list[str]
-    mount: str
-    namespace: str | None
-    ca_cert: str | None
-    timeout: float
+class Settings:
+    """The engine's checked options. An option that is not given comes from the environment."""
 
-    @staticmethod
-    def of(
+    def __init__(
+        self,
         address: str | None,
         mount: str,
         namespace: str | None,
         ca_cert: Location | None,
         timeout: float,
-    ) -> "Settings":
-        """Check the options. One that is not given comes from the environment."""
+    ) -> None:
         if not all(isinstance(each, str) for each in (address or "", mount, namespace or "")):
             raise TypeError("address, mount and namespace must be str; commas separate addresses")
+        if not 0 < timeout <= _MAX_TIMEOUT_SECONDS:
+            raise cf.InvalidInput(f"timeout must be over 0 and at most {_MAX_TIMEOUT_SECONDS} s")
         address = os.environ.get("VAULT_ADDR", "") if address is None else address
-        addresses = [each.strip().rstrip("/") for each in address.split(",") if each.strip()]
-        if not addresses:
+        self.addresses = [each.strip().rstrip("/") for each in address.split(",") if each.strip()]
+        if not self.addresses:
             raise cf.InvalidInput("there is no address", hint="give address=URL, or set VAULT_ADDR")
-        if not all(map(_ADDRESS.fullmatch, addresses)):
+        if not all(map(_ADDRESS.fullmatch, self.addresses)):
             raise cf.InvalidInput("an address is written https://HOST:PORT, with no user or query")
         namespace = os.environ.get("VAULT_NAMESPACE", "") if namespace is None else namespace
+        self.namespace = _path(namespace, "namespace") if namespace.strip("/ ") else ""
+        self.mount, self.timeout = _path(mount, "mount"), timeout
         ca_cert = os.environ.get("VAULT_CACERT") if ca_cert is None else ca_cert
         if ca_cert and not (ca_cert := Path(ca_cert).expanduser().absolute()).exists():
             raise cf.InvalidInput(f"the CA certificate {ca_cert} does not exist")
-        if not 0 < timeout <= _MAX_TIMEOUT_SECONDS:
-            raise cf.InvalidInput(f"timeout is over 0 seconds, and at most {_MAX_TIMEOUT_SECONDS}")
-        return Settings(
-            addresses,
-            _path(mount, "mount"),
-            _path(namespace, "namespace") if namespace.strip("/ ") else None,
-            str(ca_cert) if ca_cert else None,
-            timeout,
-        )
+        kind = "ca_cert_dir" if ca_cert and Path(ca_cert).is_dir() else "ca_certs"
+        self.tls = {kind: str(ca_cert)} if ca_cert else {}
 
     @property
     def engine_name(self) -> str:
@@ -62,8 +53,8 @@ class Settings(NamedTuple):
         return f"vault:address={','.join(self.addresses)};mount={self.mount}{namespace}"
 
 
-class Token:
-    """The token from `token-source`, else `VAULT_TOKEN`, else the file of `vault login`."""
+class TokenSource:
+    """Reads the token from `token-source`, else `VAULT_TOKEN`, else the file of `vault login`."""
 
     def __init__(self, source: Location | None) -> None:
         self._value = os.environ.get("VAULT_TOKEN", "").strip()
@@ -75,8 +66,8 @@ class Token:
             self._file = login
         self._read()
 
-    def __call__(self) -> str:
-        """Return the current token. While an agent rewrites the file, the last one serves."""
+    def current(self) -> str:
+        """Return the token. While an agent is rewriting the file, return the previous token."""
         if self._file:
             with suppress(cf.Error):
                 self._read()

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 import pytest
 
 import cryptoframe as cf
-from cryptoframe_engines.vault._client import Client
+from cryptoframe_engines.vault._client import TransitClient
 from support.load import under_load
 from support.programs import openssl
 from support.vault import free_ports, running_vault, wait_for
@@ -145,8 +145,8 @@ def test_an_abandoned_call_is_not_retried(monkeypatch):
         finally:
             ended.set()
 
-    request, abandoned, ended = Client.request, threading.Event(), threading.Event()
-    monkeypatch.setattr(Client, "request", noting_its_end)
+    request, abandoned, ended = TransitClient.request, threading.Event(), threading.Event()
+    monkeypatch.setattr(TransitClient, "request", noting_its_end)
     with answering(503, before=lambda: abandoned.wait(30)) as (address, received):
         with pytest.raises(cf.Timeout):
             cf.open("vault", address=address, call_timeout=1).find_key(label="k")

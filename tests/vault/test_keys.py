@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import cryptoframe as cf
-from cryptoframe_engines.vault._client import Client
+from cryptoframe_engines.vault._client import TransitClient
 from support.programs import python
 
 pytestmark = pytest.mark.conda
@@ -38,13 +38,13 @@ def use(key):
 @pytest.fixture
 def requests_made(monkeypatch):
     """The path and body of each request that the engine makes."""
-    made, request = [], Client.request
+    made, request = [], TransitClient.request
 
     def recording(self, method, path, **body):
         made.append((path, body))
         return request(self, method, path, **body)
 
-    monkeypatch.setattr(Client, "request", recording)
+    monkeypatch.setattr(TransitClient, "request", recording)
     return made
 
 
@@ -171,7 +171,7 @@ def test_of_callers_that_race_for_a_label_one_wins(vault):
 
 
 def test_lost_answers_neither_duplicate_nor_disown_a_key(vault, monkeypatch):
-    send, seen = Client._send, set()
+    send, seen = TransitClient._send, set()
 
     def losing_each_first_answer(self, server, method, path, body):
         answer = send(self, server, method, path, body)
@@ -180,7 +180,7 @@ def test_lost_answers_neither_duplicate_nor_disown_a_key(vault, monkeypatch):
             raise cf.EngineUnavailable("the connection was reset")
         return answer
 
-    monkeypatch.setattr(Client, "_send", losing_each_first_answer)
+    monkeypatch.setattr(TransitClient, "_send", losing_each_first_answer)
     key = make(vault)
     assert [each.id for each in vault.keys()] == [key.id]
     key.destroy()
@@ -198,13 +198,13 @@ def test_sign_many_sends_digests_in_batches(vault, requests_made):
 
 
 def test_an_error_for_one_item_of_a_batch_is_raised(vault, transit, monkeypatch):
-    key, request = make(vault), Client.request
+    key, request = make(vault), TransitClient.request
 
     def spoiling_one_item(self, method, path, **body):
         body["batch_input"][5]["input"] = "not base64"
         return request(self, method, path, **body)
 
-    monkeypatch.setattr(Client, "request", spoiling_one_item)
+    monkeypatch.setattr(TransitClient, "request", spoiling_one_item)
     with pytest.raises(cf.Error, match="base64"):
         key.sign_many([b"m"] * 9)
 
