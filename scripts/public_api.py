@@ -16,7 +16,7 @@ from unittest import mock
 import cryptoframe as cf
 
 MODULES = "cryptoframe", "cryptoframe.provider", "cryptoframe.testing"
-COMMANDS = "engines.cli", "engines.bench", "engines.bench.https", "engines.mau"
+COMMANDS = "cryptoframe_cli", "engines.bench", "engines.bench.https", "engines.mau"
 LITERALS = int, float, str, bytes, type(None)
 MADE_BY_THE_LIBRARY = cf.Engine, cf.Key, cf.Stream  # so their constructors are private
 
