@@ -15,7 +15,7 @@ def example(request, tmp_path, monkeypatch):
     if request.param == "token":
         request.getfixturevalue("softhsm_token")  # the one that users' tests get
     else:
-        monkeypatch.setenv("CRYPTOFRAME_ENGINE", "software:dir=keys")
+        monkeypatch.setenv("CRYPTOFRAME_ENGINE", "software:dir=keys;plain=true")
 
     def example(name, *arguments, **options):
         return run(sys.executable, ROOT / f"docs/examples/{name}.py", *arguments, **options)
