@@ -142,7 +142,7 @@ class Uses:
         assert self.mac.export() == SECRET
 
     def copy_to(self):
-        with cf.open(f"software:dir=copies-{next(self.labels)}") as target:
+        with cf.open(f"software:dir=copies-{next(self.labels)}", plain=True) as target:
             assert self.mac.copy_to(target).export() == SECRET
 
     def wrap(self):
@@ -374,7 +374,9 @@ def test_every_public_method_has_a_use():
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize("name", ["software", "softhsm", "remote"])
 def test_the_caller_gets_its_exception_and_the_engine_goes_on(request, name, scale, tmp_path):
-    spec = "software:dir=keys" if name == "software" else request.getfixturevalue(name).spec
+    spec = (
+        "software:dir=keys;plain=true" if name == "software" else request.getfixturevalue(name).spec
+    )
     command = sys.executable, "-X", "faulthandler", __file__, spec, scale(2 * len(NAMES), 1700), 1
     result = run(*command, cwd=tmp_path, env={"PYTHONPATH": str(ROOT / "tests")}, timeout=3600)
     assert result.stderr == ""

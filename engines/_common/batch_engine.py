@@ -3,22 +3,21 @@
 import hashlib
 import weakref
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, TypeVar
 
 from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
 
 import cryptoframe as cf
+from cryptoframe._concurrency import Batcher, openssl_lock
 from cryptoframe.provider import KeyOptions, Provider, ProviderKey, spec_of
 
 from . import host_keys
-from .batching import Batcher, Item, Result
-from .fork import ForkLock
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 OPERATIONS = ("generate", "import", "sign", "verify")
 _LONGEST_GATHER_MS = 1000
-
-# With the GIL released, OpenSSL holds a lock for its random generator.
-openssl = ForkLock()
 
 
 class BatchKey(ProviderKey):
@@ -126,7 +125,7 @@ class BatchProvider(Provider):
         raise NotImplementedError
 
     def generate_key(self, spec: cf.KeySpec, options: KeyOptions) -> ProviderKey:
-        with openssl.shared():
+        with openssl_lock.shared():
             key = host_keys.generate(spec)
         return self.import_key(key, options)
 

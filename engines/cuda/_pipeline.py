@@ -15,8 +15,8 @@ from itertools import accumulate
 from typing import Any
 
 import cryptoframe as cf
+from cryptoframe._concurrency import Batcher, ThreadPool
 
-from .._common.batching import Batcher
 from . import _compiler, _layout
 from ._availability import is_forked_child
 from ._driver import Device, Stream, refuse_forked_child
@@ -46,7 +46,7 @@ class Pipeline:
         self.architecture = _compiler.architecture(*self.device.capability)
         # By default, a block of `halves` for each multiprocessor.
         batch_size = batch_size or self.device.multiprocessors * THREADS // 2
-        self.batcher = Batcher(STREAMS, batch_size, gather_seconds)
+        self.batcher = Batcher(ThreadPool(STREAMS, native=True), batch_size, gather_seconds)
 
     @contextmanager
     def stream(self) -> Iterator[Stream]:

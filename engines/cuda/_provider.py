@@ -26,7 +26,7 @@ class CudaProvider(BatchProvider):
         self._pipeline = Pipeline(device, batch_size, seconds)
         super().__init__(self._pipeline.batcher)
         self.name = f"cuda:device={device}" if device else "cuda"
-        self.batch_size, self.concurrency = self._batcher.size, self._batcher.workers
+        self.batch_size, self.concurrency = self._batcher.size, self._batcher.workers.limit
 
     @classmethod
     def why_unavailable(cls) -> str | None:

@@ -7,12 +7,12 @@ from typing import Any
 from urllib.parse import quote
 
 import cryptoframe as cf
+from cryptoframe._concurrency import openssl_lock
 from cryptoframe.provider import KeyOptions, Prediction, Provider, ProviderKey, Request, spec_of
 
 from .._common import host_keys
 from ._algorithms import ASYMMETRIC, FAMILIES, accepts, job, unsupported
 from ._algorithms.aes import AesKey, mode_name
-from ._algorithms.base import openssl_lock
 from ._device import Device
 from ._device.faults import Faults
 from ._model.profile import CONSTANTS, Profile, as_text

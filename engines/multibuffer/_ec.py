@@ -10,8 +10,8 @@ from cryptography.hazmat.primitives.asymmetric.utils import (
 )
 
 import cryptoframe as cf
+from cryptoframe._concurrency import openssl_lock
 
-from .._common.batch_engine import openssl
 from .._common.encodings import byte_length
 from .._common.host_mechanisms import signing_arguments
 from ._key import MultibufferKey, signing_failed
@@ -57,7 +57,7 @@ class ECKey(MultibufferKey):
                 raise signing_failed()
             # The library refuses a digest of 0 modulo the order, which `sign_digest` may be given.
             key: Any = self.export()
-            with openssl.shared():
+            with openssl_lock.shared():
                 signatures[index] = key.sign(digests[index], *signing_arguments(mechanism, True))
         return signatures
 

@@ -5,10 +5,10 @@ from typing import Any, ClassVar
 from cryptography.exceptions import InvalidSignature
 
 import cryptoframe as cf
+from cryptoframe._concurrency import Batcher
 from cryptoframe.provider import KeyOptions
 
 from .._common.batch_engine import BatchKey
-from .._common.batching import Batcher
 from .._common.host_mechanisms import signing_arguments
 from ._library import Library
 

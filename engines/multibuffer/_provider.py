@@ -1,13 +1,12 @@
 """The engine's options, and what it supports."""
 
-import os
 from typing import Any
 
 import cryptoframe as cf
+from cryptoframe._concurrency import Batcher, ThreadPool, host_cpus
 from cryptoframe.provider import KeyOptions, Request, spec_of
 
 from .._common.batch_engine import OPERATIONS, BatchKey, BatchProvider, gather_seconds
-from .._common.batching import Batcher
 from . import _library
 from ._ec import ECKey
 from ._edwards import Ed25519Key
@@ -24,9 +23,9 @@ class MultibufferProvider(BatchProvider):
 
     def __init__(self, *, gather_ms: float = 0.25) -> None:
         seconds, self._library = gather_seconds(gather_ms), _library.load()
-        cores = len(os.sched_getaffinity(0))
-        super().__init__(Batcher(cores, _library.LANES, seconds))
-        self.concurrency = cores
+        self.concurrency = host_cpus()
+        workers = ThreadPool(self.concurrency, native=True)
+        super().__init__(Batcher(workers, _library.LANES, seconds))
 
     @classmethod
     def why_unavailable(cls) -> str | None:

@@ -7,13 +7,12 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 import cryptoframe as cf
-from cryptoframe_engines._common import batching, inbox
-from cryptoframe_engines._common.batching import Batcher
-from cryptoframe_engines._common.locks import wait_until
+from cryptoframe._concurrency import Batcher, ThreadPool, batching, wait_until
 from support.programs import python
 
 FOREVER = 3600
@@ -33,7 +32,7 @@ class Blocked:
     """A batcher whose only worker is busy until `unblock`."""
 
     def __init__(self, threads, size=100):
-        self.batcher, self.threads = Batcher(1, size, 0), threads
+        self.batcher, self.threads = Batcher(ThreadPool(1), size, 0), threads
         self.batches, self._unblocked = [], threading.Event()
         self.first = threads.submit(self.batcher.run, "first", [b"0"], self._work)
         wait_until(lambda: self.batches)
@@ -45,7 +44,7 @@ class Blocked:
         return doubled(items)
 
     def add(self, kind, *items, work=None):
-        queued = self.batcher._queue.calls._items
+        queued = self.batcher._arrived
         before = len(queued)
         call = self.threads.submit(self.batcher.run, kind, list(items), work or self._work)
         wait_until(lambda: len(queued) > before)
@@ -54,12 +53,12 @@ class Blocked:
 
 def test_a_lone_call_runs_after_the_gathering_time():
     start = time.monotonic()
-    assert Batcher(1, 100, 0.02).run("kind", [b"a"], doubled) == [b"aa"]
+    assert Batcher(ThreadPool(1), 100, 0.02).run("kind", [b"a"], doubled) == [b"aa"]
     assert time.monotonic() - start >= 0.02
 
 
 def test_a_full_batch_does_not_wait(threads):
-    batcher = Batcher(1, 3, FOREVER)
+    batcher = Batcher(ThreadPool(1), 3, FOREVER)
     incomplete = threads.submit(batcher.run, "other kind", [b"a"], doubled)
     assert batcher.run("kind", [b"a"] * 3, doubled) == [b"aa"] * 3
     calls = [threads.submit(batcher.run, "kind", [bytes([n])], doubled) for n in range(9)]
@@ -76,7 +75,9 @@ def test_a_large_call_is_spread_over_all_workers():
         together.wait(60)
         return [(item, len(items)) for item in items]
 
-    assert Batcher(3, 2, FOREVER).run("kind", [*range(12)], work, 4) == [(n, 4) for n in range(12)]
+    assert Batcher(ThreadPool(3), 2, FOREVER).run("kind", [*range(12)], work, 4) == [
+        (n, 4) for n in range(12)
+    ]
 
 
 def test_batches_fill_while_they_wait_and_run_in_order(threads):
@@ -130,7 +131,7 @@ def test_closing_gives_up_on_a_stuck_batch_and_frees_its_callers(threads, monkey
 def test_a_stuck_batch_does_not_keep_the_process_alive():
     program = """
         import os, signal, time
-        from cryptoframe_engines._common.batching import Batcher
+        from cryptoframe._concurrency import Batcher, ThreadPool
 
         def stuck():
             os.kill(os.getpid(), signal.SIGUSR1)
@@ -138,7 +139,7 @@ def test_a_stuck_batch_does_not_keep_the_process_alive():
 
         signal.signal(signal.SIGUSR1, signal.default_int_handler)
         try:
-            Batcher(2, 1, 0).run_alone(stuck)
+            Batcher(ThreadPool(2), 1, 0).run_alone(stuck)
         except KeyboardInterrupt:
             print("interrupted")
     """
@@ -146,21 +147,21 @@ def test_a_stuck_batch_does_not_keep_the_process_alive():
 
 
 def test_an_interrupt_at_any_instruction_leaves_it_working():
-    files = batching.__file__, inbox.__file__
+    package = str(Path(batching.__file__).parent)
 
     def interrupt_at(step):
         steps = itertools.count()
 
         def trace(frame, event, _):
             frame.f_trace_opcodes = True
-            if frame.f_code.co_filename in files and next(steps) == step:
+            if frame.f_code.co_filename.startswith(package) and next(steps) == step:
                 raise KeyboardInterrupt
             return trace
 
         return trace
 
     for step in itertools.count():
-        batcher, tracing = Batcher(2, 2, 0), sys.gettrace()
+        batcher, tracing = Batcher(ThreadPool(2), 2, 0), sys.gettrace()
         try:
             sys.settrace(interrupt_at(step))
             batcher.run("kind", [b"a", b"b", b"c"], doubled)
@@ -175,7 +176,7 @@ def test_an_interrupt_at_any_instruction_leaves_it_working():
 
 @pytest.mark.parametrize("closed", [True, False])
 def test_the_workers_end_with_the_batcher(closed):
-    batcher = Batcher(1, 1, 0)
+    batcher = Batcher(ThreadPool(1), 1, 0)
     worker = batcher.run_alone(threading.get_native_id)
     assert str(worker) in os.listdir("/proc/self/task")  # noqa: PTH208
     if closed:
@@ -187,7 +188,7 @@ def test_the_workers_end_with_the_batcher(closed):
 
 
 def test_every_caller_gets_its_own_results_under_load(threads, scale):
-    batcher, vacancies = Batcher(3, 7, 0.0001), threading.Semaphore(3)
+    batcher, vacancies = Batcher(ThreadPool(3), 7, 0.0001), threading.Semaphore(3)
 
     def work(items):
         assert len(items) <= 7

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import cryptoframe as cf
+from cryptoframe._concurrency import ReadWriteLock
 from cryptoframe_engines._common.file_lock import file_lock
-from cryptoframe_engines._common.locks import ReadWriteLock
 from support.load import under_load
 from support.programs import python
 
@@ -38,8 +38,7 @@ def test_interrupts_leave_no_lock_held_and_split_no_uninterrupted_work():
     source = """
         import random, signal
         from concurrent.futures import ThreadPoolExecutor
-        from cryptoframe_engines._common.interrupts import uninterrupted
-        from cryptoframe_engines._common.locks import ReadWriteLock
+        from cryptoframe._concurrency import ReadWriteLock, uninterrupted
         lock, steps, kept = ReadWriteLock(), [], []
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         random.seed(1)

@@ -3,12 +3,15 @@
 import asyncio
 import hmac
 import signal
+import sys
 import threading
 import time
+import traceback
 
 import pytest
 
 import cryptoframe as cf
+from cryptoframe._concurrency import ThreadPool
 from cryptoframe._config import registry
 from cryptoframe._core.calls.deadline import MAX_STUCK_CALLS
 from support.programs import ROOT, python
@@ -33,7 +36,9 @@ def engine(device):
 
 
 def our_threads():
-    return sum(thread.name == "cryptoframe" for thread in threading.enumerate())
+    """Count the threads that are in a pool's loop."""
+    stacks = map(traceback.walk_stack, sys._current_frames().values())
+    return sum(any(at.f_code is ThreadPool._work.__code__ for at, _ in stack) for stack in stacks)
 
 
 @pytest.mark.parametrize(
@@ -82,7 +87,7 @@ def test_a_timeout_counts_once_as_an_error(device, engine):
     ],
 )
 def test_what_a_late_call_made_is_released_after_it(device, engine, hanging, call, cleanup):
-    aes = engine.import_secret(cf.AES(256), SECRET)
+    aes = engine.import_secret(cf.AES(256), SECRET, usage={"encrypt", "unwrap"})
     device.hanging.add(hanging)
     with pytest.raises(cf.Timeout):
         call(aes)

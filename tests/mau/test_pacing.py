@@ -36,7 +36,7 @@ class Clock:
 def clock(monkeypatch):
     clock = Clock()
     monkeypatch.setattr(pacing, "perf_counter", lambda: clock.now)
-    monkeypatch.setattr(pacing._PacedCall, "sleep", clock.sleep)
+    monkeypatch.setattr(pacing.Wakeup, "wait", clock.sleep)
     return clock
 
 

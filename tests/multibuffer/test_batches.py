@@ -80,7 +80,7 @@ def test_a_metaslot_with_software_is_complete(library):
 
 
 def test_a_stored_key_is_lent_to_it(library, tmp_path):
-    with cf.open(f"software:dir={tmp_path}") as store:
+    with cf.open(f"software:dir={tmp_path}", plain=True) as store:
         store.generate_key(cf.Ed25519(), label="signer", persistent=True)
     with cf.Metaslot(["multibuffer", f"software:dir={tmp_path}"]) as both:
         both.find_key(label="signer").sign_many(MESSAGES)
@@ -107,7 +107,7 @@ def test_serve_stands_on_it(library, software, tmp_path):
         "from cryptoframe_engines.multibuffer import _library;"
         f"_library.load = {load}; sys.exit(main())"
     )
-    with cf.open(f"software:dir={tmp_path}") as store:
+    with cf.open(f"software:dir={tmp_path}", plain=True) as store:
         for spec in FAMILIES[:2]:
             store.import_key(key(spec), label=str(spec), persistent=True)
     engine = f"--engine=metaslot:engines=multibuffer,software:dir={tmp_path}"

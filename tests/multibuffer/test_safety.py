@@ -8,7 +8,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.utils import decode_dss_signature
 
 import cryptoframe as cf
-from cryptoframe_engines._common import batching
+from cryptoframe._concurrency import batching
 from cryptoframe_engines.multibuffer import _ec, _rsa
 from cryptoframe_engines.multibuffer._library import Library, split
 from support.crypto_mb import CURVES, FAMILIES, RSA, key, setting

@@ -8,18 +8,15 @@ from typing import Any, ClassVar, TypeVar, cast
 from gmpy2 import gcd, mpz
 
 import cryptoframe as cf
+from cryptoframe._concurrency import openssl_lock
 from cryptoframe.provider import KeyOptions, ProviderKey, spec_of
 
-from ..._common.fork import ForkLock
 from .._device import Device
 from .._model.cost import Job
 from .._model.profile import Profile
 from .._model.work import Spec, Work
 
 T = TypeVar("T")
-
-openssl_lock = ForkLock()
-"""Held around pyca's calls that draw random numbers, during which OpenSSL holds a lock."""
 
 
 class AsymmetricKey(ProviderKey):

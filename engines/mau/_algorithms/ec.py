@@ -4,12 +4,13 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric import ec
 
 import cryptoframe as cf
+from cryptoframe._concurrency import openssl_lock
 
 from ..._common.host_mechanisms import signing_arguments
 from .._model.cost import montgomery_cycles
 from .._model.profile import Profile
 from .._model.work import Work
-from .base import AsymmetricKey, openssl_lock
+from .base import AsymmetricKey
 
 _CURVES = cf.EC("P-256"), cf.EC("P-384"), cf.EC("P-521")
 

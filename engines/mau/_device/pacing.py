@@ -13,7 +13,7 @@ from typing import TypeVar
 import simpy
 
 import cryptoframe as cf
-from cryptoframe.provider import reset_after_fork
+from cryptoframe._concurrency import Lock, Wakeup, reset_after_fork
 
 from .._model.cost import Job
 from .._model.machine import QUEUE_FULL, Call, Machine
@@ -30,21 +30,12 @@ _MAX_SLEEP_SECONDS = 0.25
 
 
 class _PacedCall(Call):
-    """It sleeps on a bare lock: Ctrl-C in `Condition.wait` can release another thread's lock."""
-
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self._wakeup = threading.Lock()
-
-    def prepare_to_sleep(self) -> None:
-        self._wakeup.acquire(blocking=False)
-
-    def sleep(self, seconds: float) -> None:
-        self._wakeup.acquire(timeout=max(0.0, seconds))
+        self.wakeup = Wakeup()
 
     def notify(self) -> None:
-        if self._wakeup.locked():
-            self._wakeup.release()
+        self.wakeup.wake()
 
 
 class _LastCall(threading.local):
@@ -58,7 +49,7 @@ class Pacer:
         reset_after_fork(self)
 
     def reset(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._machine = Machine(self._profile, self._failed_units)
         self._interrupted = False
         self._epoch = perf_counter()
@@ -87,10 +78,9 @@ class Pacer:
                     self._advance(self._now(), wanted=call)
                 if call.ended is not None or machine is not self._machine:
                     break
-                call.prepare_to_sleep()
                 in_queue = call.busy_until <= machine.clock.now
                 due = inf if in_queue else call.busy_until
-            call.sleep(min(due - self._now(), _MAX_SLEEP_SECONDS))
+            call.wakeup.wait(min(due - self._now(), _MAX_SLEEP_SECONDS))
         self._last.due, self._last.returned = call.ended or 0.0, self._now()
         if call.refused:
             raise cf.EngineUnavailable(QUEUE_FULL)

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
-from weakref import WeakValueDictionary
+from contextvars import copy_context
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..._algorithms.base import Mechanism
+from ..._concurrency import BatchedCall, Batcher, ThreadPool
 from ..._errors import Error, Timeout
-from ..._util.fork import reset_after_fork
-from ..._util.threads import ThreadPool
 from .bulk import BulkRoute
 from .deadline import Deadline
 from .events import Call, current_call
@@ -28,82 +25,68 @@ class AsyncCalls:
     """One engine's calls from coroutines. A call that is cancelled before it starts never runs."""
 
     def __init__(self, engine: str, workers: ThreadPool, deadline: Deadline | None) -> None:
-        self._engine, self._workers, self._deadline = engine, workers, deadline
-        self.reset()
-        reset_after_fork(self)
-
-    def reset(self) -> None:
-        self._queues: WeakValueDictionary[object, _Queue[Any, Any]] = WeakValueDictionary()
+        self._engine, self._batcher, self._deadline = engine, Batcher(workers, 1), deadline
 
     async def call(self, function: Callable[[], R]) -> R:
-        return await self._wait(_Queue(lambda _: [function()], 1), None)
+        """Run the function on the next free thread."""
+        return await self._run(object(), None, lambda _: [function()], 1)
 
     async def batched(
         self, route: BulkRoute[Item, R], item: Item, mechanism: Mechanism | None
     ) -> R:
-        """The next free thread takes this item with any others that are waiting, up to a batch."""
-        new = _Queue[Item, R](lambda items: route.run(items, mechanism), route.batch_size)
-        queue: _Queue[Item, R] = self._queues.setdefault((route, mechanism), new)
-        return await self._wait(queue, item)
+        """Run the item on the next free thread, in one batch with others that are waiting."""
+        own_call = current_call.get()
 
-    async def _wait(self, queue: _Queue[Item, R], item: Item) -> R:
-        import asyncio
+        def work(waiting: list[tuple[Item, Call | None]]) -> list[R]:
+            try:
+                return route.run([item for item, _ in waiting], mechanism)
+            finally:  # The route has told only one call's event which engine served the batch.
+                for _, call in waiting:
+                    if call and own_call:
+                        call.served_like(own_call)
+
+        return await self._run((route, mechanism), (item, own_call), work, route.batch_size)
+
+    async def _run(
+        self, kind: Any, item: Item, work: Callable[[list[Item]], list[R]], batch_size: int
+    ) -> R:
+        import asyncio  # It is slow to import, and most programs never need it.
 
         loop = asyncio.get_running_loop()
         future: Future[R] = loop.create_future()
-        timer = None
+        context = copy_context()
+        call = _AwaitedCall(kind, [item], lambda items: context.run(work, items), batch_size)
+        call.future, timer = future, None
         try:
-            queue.waiting.append(_Waiter(item, future, current_call.get()))
-            self._workers.submit(queue.run_batch)
-            if deadline := self._deadline:  # the wait for a free thread counts too
+            self._batcher.submit(call)
+            if deadline := self._deadline:  # The wait for a free thread counts too.
                 timeout = Timeout(f"{self._engine}: {deadline.timeout()}")
-                timer = loop.call_later(deadline.seconds, _settle, future, None, timeout)
+                timer = loop.call_later(deadline.seconds, call.settle, timeout)
             return await future
         finally:
-            future.cancel()  # after an interrupt, no worker may take it for another caller's
+            future.cancel()  # After an interrupt, the call must not start.
             if timer:
                 timer.cancel()
 
 
-class _Waiter(NamedTuple):
-    item: Any
+class _AwaitedCall(BatchedCall):
     future: Future[Any]
-    call: Call | None
 
+    def is_abandoned(self) -> bool:
+        return self.future.done()
 
-class _Queue(Generic[Item, R]):
-    def __init__(self, run: Callable[[list[Item]], list[R]], batch_size: int) -> None:
-        self._run, self._batch_size = run, batch_size
-        self.waiting: deque[_Waiter] = deque()
+    def finish(self, outcome: list[Any] | BaseException) -> None:
+        with suppress(RuntimeError):  # The loop has been closed.
+            self.future.get_loop().call_soon_threadsafe(self.settle, outcome)
 
-    def run_batch(self) -> None:
-        batch: list[_Waiter] = []
-        with suppress(IndexError):
-            while len(batch) < self._batch_size:
-                if not (waiter := self.waiting.popleft()).future.done():
-                    batch.append(waiter)
-        if not batch:
+    def settle(self, outcome: list[Any] | BaseException) -> None:
+        """Give the future its outcome. This runs on the loop's thread."""
+        if self.future.done():
             return
-        current_call.set(first := batch[0].call)
-        results: list[Any] = [None] * len(batch)
-        failure: Exception | None = None
-        try:
-            results = self._run([waiter.item for waiter in batch])
-        except Exception as error:
-            failure = error
-        except BaseException as error:  # such as a panic in pyca; the coroutines must still end
-            failure = Error(f"the engine failed: {type(error).__name__}: {error}")
-        for (_, future, call), result in zip(batch, results, strict=True):
-            if call and first:
-                call.served_like(first)
-            with suppress(RuntimeError):  # the loop has been closed
-                future.get_loop().call_soon_threadsafe(partial(_settle, future, result, failure))
-
-
-def _settle(future: Future[Any], result: object, failure: Exception | None) -> None:
-    if future.done():
-        return
-    if failure:
-        future.set_exception(failure)
-    else:
-        future.set_result(result)
+        if isinstance(outcome, list):
+            self.future.set_result(outcome[0])
+        elif isinstance(outcome, Exception):
+            self.future.set_exception(outcome)
+        else:  # This is a panic in pyca, or the like, which must not stop the loop.
+            problem = f"the engine failed: {type(outcome).__name__}: {outcome}"
+            self.future.set_exception(Error(problem))

@@ -10,7 +10,7 @@ from time import perf_counter
 from typing import Any, Protocol, TypeVar
 
 from ..._algorithms.base import Mechanism
-from ..._util.threads import Task, ThreadPool
+from ..._concurrency import Task, ThreadPool
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -12,9 +12,8 @@ from functools import partial
 from time import monotonic, sleep
 from typing import Any, TypeVar
 
+from ..._concurrency import Task, ThreadPool, TimedTask, reset_after_fork
 from ..._errors import InvalidInput, Timeout
-from ..._util.fork import reset_after_fork
-from ..._util.threads import Task, ThreadPool
 from ...provider import ProviderStream
 from ..aes_modes import close_cipher
 
@@ -41,7 +40,7 @@ class Deadline:
         """Return the function's result in time, or raise `Timeout`. `discard` gets a late one."""
         if self._abandoned and self.stuck_calls() >= MAX_STUCK_CALLS:
             raise Timeout(f"{MAX_STUCK_CALLS} earlier calls have timed out and still not returned")
-        task, wait = Task(function, discard), self.seconds
+        task, wait = TimedTask(function, discard), self.seconds
         try:
             self._pool.start(task)
             while not task.wait(wait):
@@ -64,7 +63,7 @@ class Deadline:
 
     def wait_for_discards(self) -> None:
         """Wait until each abandoned call that may leave something behind has been cleaned up."""
-        while any(task.discards and not task.finished for task in self._abandoned.copy()):
+        while any(task.discard and not task.finished for task in self._abandoned.copy()):
             sleep(_POLL_SECONDS)
 
     def timeout(self) -> Timeout:
