@@ -163,9 +163,9 @@ def token_attributes(cryptoki: Cryptoki, info: TokenInfo) -> dict[str, str]:
     values = (
         *(info.label, info.serial, info.model, info.manufacturer),
         *(str(info.slot), info.slot_description, info.slot_manufacturer),
-        library.library_description.rstrip(" \0"),
-        library.manufacturer_id.rstrip(" \0"),
-        "{}.{}".format(*library.library_version),
+        library.description,
+        library.manufacturer,
+        "{}.{}".format(*library.version),
     )
     return dict(zip(_TOKEN_ATTRIBUTES, values, strict=True))
 

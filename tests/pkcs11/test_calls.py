@@ -52,11 +52,12 @@ def test_signing_with_a_stored_key_neither_searches_nor_opens_sessions(spy, engi
 
 def test_bad_data_starts_no_recovery(spy, engine):
     aes, rsa = engine.generate_key(cf.AES(128)), engine.generate_key(cf.RSA(1024))
+    unwrapping = engine.generate_key(cf.AES(128), usage={"unwrap"})
     rsa.decrypt(rsa.public_key().encrypt(b"", cf.OAEP("sha1")), cf.OAEP("sha1"))
     spy.new_calls()
     for attempt in (
         lambda: aes.decrypt(bytes(40)),
-        lambda: aes.unwrap(bytes(24), cf.AES(128)),
+        lambda: unwrapping.unwrap(bytes(24), cf.AES(128)),
         lambda: rsa.decrypt(b"\1" * 128, cf.OAEP("sha1")),
     ):
         with pytest.raises(cf.DecryptionFailed):

@@ -1,118 +1,101 @@
-"""Each reason for reaching past python-pkcs11. When one no longer holds, its workaround can go."""
+"""The binding's declarations, against the standard's header."""
 
 import re
-import shutil
-from concurrent.futures import ThreadPoolExecutor
+import runpy
+from pathlib import Path
 
 import pytest
 
 import cryptoframe as cf
-import pkcs11
-from cryptoframe_engines.pkcs11.cryptoki import CKR, Cryptoki, CryptokiError, loading
-from pkcs11 import KeyType, Mechanism
-from support.programs import python, run
+from cryptoframe_engines.pkcs11.cryptoki import CKR, CkMechanism, Cryptoki, CryptokiError
+from cryptoframe_engines.pkcs11.cryptoki.declarations import ffi
+from support import conda
+from support.programs import ROOT, python, run
 from support.tokens import module
 
-
-@pytest.fixture
-def library(softhsm):
-    """Plain python-pkcs11, on a copy of the module that nothing else has touched."""
-    path = shutil.copy(softhsm.module, softhsm.directory)
-    yield pkcs11.lib(path)
-    pkcs11.lib(path).finalize()
+SYSTEM_HEADER = Path("/usr/include/p11-kit-1/p11-kit/pkcs11.h")
+NEWER_THAN_2_40 = {
+    *("CK_INTERFACE", "CK_C_GetInterface", "CK_FUNCTION_LIST_3_2"),
+    *("CK_EDDSA_PARAMS", "CK_SIGN_ADDITIONAL_CONTEXT"),
+}
 
 
-@pytest.fixture
-def session(library, softhsm):
-    return library.get_token(token_label="test").open(user_pin=softhsm.pin)
+def claims(ffi, left_out=()):
+    """Yield a C expression for each size, offset and prototype that `ffi` declares."""
+    for name in ffi.list_types()[0]:
+        if not name.startswith("CK_") or name in left_out:
+            continue
+        declared = ffi.typeof(name)
+        if declared.kind != "struct":
+            yield f"__builtin_types_compatible_p({name}, {declared.cname})"
+            continue
+        if name != "CK_FUNCTION_LIST_3_2":  # only its beginning is declared
+            yield f"sizeof({name}) == {ffi.sizeof(name)}"
+        for field_name, field in declared.fields:
+            if field_name.startswith("since_"):
+                continue
+            member = f"(({name} *)0)->{field_name}"
+            yield f"__builtin_offsetof({name}, {field_name}) == {field.offset}"
+            yield f"sizeof({member}) == {ffi.sizeof(field.type)}"
+            if field.type.kind in ("function", "primitive"):
+                yield f"__builtin_types_compatible_p(__typeof__({member}), {field.type.cname})"
 
 
-def test_it_initialises_without_locking(spy):
-    python("import pkcs11, sys; pkcs11.lib(sys.argv[1])", spy.token.module)
-    assert re.search(r"C_Initialize\n.*\n.*pInitArgs = \(nil\)", spy.new_text())
+def compile_against(header, expressions, folder):
+    lines = [f'_Static_assert({each}, "{each}");' for each in expressions]
+    assert len(lines) > 300
+    (folder / "claims.c").write_text("\n".join([f'#include "{header}"', *lines]))
+    result = run("cc", "-fsyntax-only", folder / "claims.c", check=False)
+    assert result.returncode == 0, result.stderr
 
 
-def test_it_refuses_a_module_that_is_already_initialised(library, tmp_path):
-    (tmp_path / "alias.so").symlink_to(library.so)
-    with pytest.raises(pkcs11.PKCS11Error, match="already initialized"):
-        pkcs11.lib(str(tmp_path / "alias.so"))
+def test_the_declarations_are_those_of_the_systems_header(tmp_path):
+    compile_against(SYSTEM_HEADER, claims(ffi, NEWER_THAN_2_40), tmp_path)
 
 
-def test_its_errors_carry_no_code(session):
-    with pytest.raises(pkcs11.PKCS11Error) as failure:
-        session.digest(b"", mechanism=Mechanism.AES_CBC)
-    assert vars(failure.value) == {}
+@pytest.mark.conda
+def test_the_declarations_are_those_of_the_header_of_version_3_2(tmp_path):
+    header = conda.prefix("p11-kit=0.26.5") / "include/p11-kit-1/p11-kit/pkcs11.h"
+    # This header wrongly takes the length of C_DecapsulateKey's ciphertext by pointer.
+    wrong = "__typeof__(((CK_FUNCTION_LIST_3_2 *)0)->C_DecapsulateKey)"
+    compile_against(header, (each for each in claims(ffi) if wrong not in each), tmp_path)
 
 
-def test_it_cannot_log_in_or_ask_about_a_session(library):
-    token = library.get_token(token_label="test")
-    names = *dir(token.open()), *dir(token)
-    assert not [name for name in names if re.search("login|info|count", name)]
+def test_the_compiled_declarations_are_up_to_date():
+    parsed = runpy.run_path(ROOT / "scripts/declarations.py")["parsed"]()
+    assert list(claims(parsed)) == list(claims(ffi)), "run scripts/declarations.py"
 
 
-def test_one_bad_slot_hides_all_the_others_from_it(faulty):
-    with pytest.raises(pkcs11.TokenNotRecognised):
-        pkcs11.lib(faulty("bad-neighbour")[0].module).get_slots()
-
-
-def test_its_keys_are_tied_to_a_session(session):
-    with pytest.raises(AttributeError):
-        session.generate_key(KeyType.AES, 128).session = session.token.open()
-
-
-def test_its_streams_cannot_be_finished_by_another_thread(session):
-    key = session.generate_key(KeyType.AES, 128)
-    stream = key.encrypt(iter([bytes(16)]), mechanism_param=bytes(16))
-    next(stream)
-    with ThreadPoolExecutor(1) as thread, pytest.raises(RuntimeError, match="lock"):
-        thread.submit(next, stream).result()
-
-
-def test_it_makes_every_call_twice(spy):
-    source = """
-        import sys, pkcs11
-        session = pkcs11.lib(sys.argv[1]).get_token(token_label="test").open(user_pin=sys.argv[2])
-        session.generate_keypair(pkcs11.KeyType.RSA, 1024)[1].sign(b"message")
-    """
-    python(source, spy.token.module, spy.token.pin)
-    assert spy.new_calls()["C_Sign"] == 2
-
-
-def test_its_parameters_cannot_say_every_nonce_or_counter():
-    with pytest.raises(pkcs11.ArgumentsBad):
-        pkcs11.GCMParams(bytes(16))
-    with pytest.raises(pkcs11.ArgumentsBad):
-        pkcs11.CTRParams(bytes(16))
-
-
-def test_its_gcm_fails_on_nss(nss):
-    source = """
-        import sys, pkcs11, cryptoframe as cf
-        from cryptoframe_engines._common.modules import find_module
-        engine = cf.open(sys.argv[1])
-        token = pkcs11.lib(str(find_module("softokn3"))).get_token(token_label="NSS Certificate DB")
-        key = token.open().generate_key(pkcs11.KeyType.AES, 128)
-        key.encrypt(b"data", mechanism=pkcs11.Mechanism.AES_GCM,
-                    mechanism_param=pkcs11.GCMParams(bytes(12)))
-    """
-    assert "pkcs11.exceptions" in python(source, nss, check=False).stderr
-    with cf.open(nss) as engine:
-        assert len(engine.generate_key(cf.AES(128)).encrypt(b"data")) == 12 + 4 + 16
-
-
-def test_p11_kits_client_is_told_from_other_modules():
-    paths = [str(module(name)) for name in ("p11-kit-client", "p11-kit-proxy", "softhsm2")]
-    assert [Cryptoki(path, restart=None).is_remote for path in paths] == [True, False, False]
-
-
-def test_the_codes_and_the_function_positions_are_those_of_the_standard_header():
-    header = run("cc", "-E", "-dD", "-P", "/usr/include/p11-kit-1/p11-kit/pkcs11.h").stdout
+def test_the_return_codes_are_those_of_the_systems_header():
+    header = run("cc", "-E", "-dD", "-P", SYSTEM_HEADER).stdout
     defined = dict(re.findall(r"#define CKR_(\w+)\s+\((\w+?)UL\)", header))
     assert all(int(defined.get(code.name, hex(code)), 0) == code for code in CKR)
     assert len(defined.keys() & CKR.__members__.keys()) >= len(CKR) - 1
-    table = re.search(r"(?i)struct _?ck_function_list\s*\{(.*?)\}", header, re.DOTALL)[1]
-    names = re.findall(r"CK_C_\w+ (C_\w+);", table)
-    assert {name: names.index(name) for name in loading._FUNCTIONS} == loading._FUNCTIONS
+
+
+def test_a_token_that_overwrites_a_nonce_changes_only_a_copy():
+    nonce = bytes(range(12))
+    mechanism = CkMechanism.of(0, "CK_GCM_PARAMS", pIv=nonce, ulIvLen=12, pAAD=b"")
+    parameters = ffi.from_buffer("CK_GCM_PARAMS *", mechanism.parameters)
+    ffi.memmove(parameters.pIv, b"its own nonce", parameters.ulIvLen)
+    assert (nonce, mechanism.pointee("pIv")) == (bytes(range(12)), b"its own nonc")
+    assert parameters.pAAD == ffi.NULL
+
+
+def test_the_engine_loads_neither_python_pkcs11s_extension_nor_a_c_parser(softhsm):
+    """The extension would turn the GIL on in free-threaded Python, and the parser is slow."""
+    source = """
+        import sys, cryptoframe as cf
+        cf.open(sys.argv[1]).generate_key(cf.EC("P-256")).sign(b"")
+        print(*sys.modules)
+    """
+    loaded = python(source, softhsm.spec).stdout.split()
+    assert {"pkcs11", "pkcs11._pkcs11", "pycparser"}.intersection(loaded) == {"pkcs11"}
+
+
+def test_p11_kits_client_is_told_from_other_modules():
+    paths = map(module, ("p11-kit-client", "p11-kit-proxy", "softhsm2"))
+    assert [Cryptoki(path).library.is_remote for path in paths] == [True, False, False]
 
 
 def test_a_code_has_one_meaning_whatever_the_call():
@@ -120,9 +103,3 @@ def test_a_code_has_one_meaning_whatever_the_call():
     assert isinstance(rejected, cf.PermissionDenied)
     assert "C_Decrypt returned CKR_FUNCTION_REJECTED" in str(rejected)
     assert str(CryptokiError("C_Sign", 0x80000001).translated()) == "C_Sign returned 0x80000001"
-
-
-def test_an_unknown_layout_is_refused_at_load(softhsm, monkeypatch):
-    monkeypatch.setattr(loading, "_POINTER_BYTES", 3)
-    with pytest.raises(cf.EngineUnavailable, match="unknown layout"):
-        cf.open(softhsm.spec)

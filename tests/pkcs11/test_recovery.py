@@ -27,7 +27,7 @@ def disturb(engine, how):
     connection = connection_of(engine)
     module = ctypes.CDLL(str(engine._backend.provider._client.module.path))
     if how == "logout":
-        module.C_Logout(connection.management_session.handle)
+        module.C_Logout(ctypes.c_ulong(connection.management_session.handle.number))
     elif how == "sessions closed":
         module.C_CloseAllSessions(ctypes.c_ulong(connection.info.slot))
     else:
@@ -79,7 +79,7 @@ def test_the_first_call_after_a_loss_may_be_a_search(token, how):
 def test_a_search_left_open_on_the_management_session_is_ended(softhsm, sessions):
     with cf.open(softhsm.spec, max_sessions=sessions) as engine:
         key = engine.generate_key(cf.AES(128))
-        session = connection_of(engine).management_session.handle
+        session = ctypes.c_ulong(connection_of(engine).management_session.handle.number)
         begin = ctypes.CDLL(str(softhsm.module)).C_FindObjectsInit
         assert begin(session, None, ctypes.c_ulong(0)) == 0
         assert engine.keys() == [key]
@@ -109,8 +109,8 @@ def test_a_destruction_that_was_cut_short_can_be_finished(remote, monkeypatch):
 def test_a_module_that_other_code_shares_recovers_too(remote):
     source = """
         import sys, pkcs11, cryptoframe as cf
-        with cf.open(sys.argv[1]):
-            pkcs11.lib(sys.argv[2])
+        pkcs11.lib(sys.argv[2])
+        cf.open(sys.argv[1]).close()
         print(flush=True)
         input()
         print(cf.open(sys.argv[1]).keys())
@@ -126,7 +126,8 @@ def test_a_module_that_other_code_shares_recovers_too(remote):
 def test_one_dead_session_costs_no_session_key(softhsm, token):
     key = token.generate_key(cf.AES(128))
     ciphertext = key.encrypt(b"secret")
-    ctypes.CDLL(str(softhsm.module)).C_CloseSession(connection_of(token).sessions[1].handle)
+    session = ctypes.c_ulong(connection_of(token).sessions[1].handle.number)
+    assert ctypes.CDLL(str(softhsm.module)).C_CloseSession(session) == 0
     assert key.decrypt(ciphertext) == b"secret"
 
 
@@ -160,15 +161,12 @@ def test_a_key_without_a_public_half_is_recognised_too(softhsm, token, software,
         key.sign(b"message")
 
 
-@pytest.mark.parametrize("first", ["python-pkcs11", "cryptoframe"])
-def test_a_number_reused_behind_our_back_is_never_used(softhsm, first):
+def test_a_number_reused_behind_our_back_is_never_used(softhsm):
     softhsm = replace(softhsm, module=shutil.copy(softhsm.module, softhsm.directory))
-    if first == "python-pkcs11":
-        pkcs11.lib(softhsm.module)
+    library = pkcs11.lib(softhsm.module)
     with cf.open(softhsm.spec) as engine:
         key = engine.generate_key(cf.AES(128))
         key.encrypt(b"")
-        library = pkcs11.lib(softhsm.module)
         library.reinitialize()
         session = library.get_token(token_label="test").open(user_pin=softhsm.pin)
         theirs = session.generate_key(pkcs11.KeyType.AES, 128), session.token.open()

@@ -203,16 +203,27 @@ def visible_objects(engine):
     return client.run(lambda session, _: client.cryptoki.find(session, {}))
 
 
-def test_python_pkcs11_after_us_keeps_working_and_cannot_unload_the_module(softhsm, tmp_path):
+def test_python_pkcs11_can_leave_initialising_to_the_engine(softhsm, caplog):
     path = shutil.copy(softhsm.module, softhsm.directory)
-    (tmp_path / "alias.so").symlink_to(path)
+    library = pkcs11.lib(path)
+    library.finalize()
     with cf.open("pkcs11", module=path, pin=softhsm.pin) as engine:
         key = engine.generate_key(cf.AES(128))
-        session = pkcs11.lib(str(tmp_path / "alias.so")).get_token(token_label="test").open()
-        pkcs11.unload(str(tmp_path / "alias.so"))
+        session = library.get_token(token_label="test").open()
+        assert session.generate_key(pkcs11.KeyType.AES, 128).key_length == 128
+        pkcs11.unload(path)
         assert key.decrypt(key.encrypt(b"ours")) == b"ours"
-    cf.open("pkcs11", module=path, pin=softhsm.pin).close()
-    assert session.generate_key(pkcs11.KeyType.AES, 128).key_length == 128
+    assert "one at a time" not in caplog.text
+
+
+def test_python_pkcs11_that_comes_too_late_does_the_engine_no_harm(softhsm):
+    path = shutil.copy(softhsm.module, softhsm.directory)
+    with cf.open("pkcs11", module=path, pin=softhsm.pin) as engine:
+        key = engine.generate_key(cf.AES(128))
+        with pytest.raises(pkcs11.PKCS11Error, match="already initialized"):
+            pkcs11.lib(path)
+        gc.collect()
+        assert key.decrypt(key.encrypt(b"ours")) == b"ours"
 
 
 def test_python_pkcs11_before_us_keeps_its_login_and_threads_stay_safe(softhsm, caplog):

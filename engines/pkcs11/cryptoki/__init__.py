@@ -1,8 +1,8 @@
-"""The only code that touches ctypes or python-pkcs11's internals."""
+"""The binding to PKCS#11: the only code in the engine that calls C."""
 
 from .calls import Cryptoki
 from .codes import CKR, CryptokiError
-from .loading import library_handle, share_with_python_pkcs11, skip_native_destructors
+from .loading import load_library, skip_native_destructors
 from .structures import (
     NSS_DB,
     PUBLIC_KEY_INFO,
@@ -24,7 +24,6 @@ __all__ = [
     "MechanismInfo",
     "SessionHandle",
     "TokenInfo",
-    "library_handle",
-    "share_with_python_pkcs11",
+    "load_library",
     "skip_native_destructors",
 ]

@@ -1,22 +1,24 @@
-"""The typed calls into a module.
+"""The calls into a module.
 
-python-pkcs11 loads the module, and supplies its function tables, the constants and the attribute
-encodings. Its sessions are not used: one bad slot hides them all, their errors lose the return
-code, they add attributes to templates, and they make each call twice to learn a length.
+python-pkcs11 supplies only the constants and the attribute encodings. Its sessions would not do:
+it initialises a module without locking, one bad slot hides all the others from it, its errors lose
+the return code, and it makes each call twice to learn a length.
 """
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from ctypes import addressof, byref, c_ulong, create_string_buffer
+from pathlib import Path
 
-from pkcs11 import Attribute, PKCS11Error
+from pkcs11 import Attribute
 
 from .codes import CKR, CryptokiError
+from .declarations import ffi
 from .loading import Library
 from .structures import (
+    BYTES,
+    NULL,
     Attributes,
     CkMechanism,
     MechanismInfo,
@@ -25,13 +27,10 @@ from .structures import (
     TokenInfo,
 )
 
-_OS_LOCKING_OK, _READ_WRITE_SESSION, _SERIAL_SESSION = 2, 2, 4
+_READ_WRITE_SESSION, _SERIAL_SESSION = 2, 4
 _USER_STATES = 1, 3  # CKS_RO_USER_FUNCTIONS and CKS_RW_USER_FUNCTIONS
 _WITHHELD = CKR.ATTRIBUTE_SENSITIVE, CKR.ATTRIBUTE_TYPE_INVALID
-_INITS = {
-    name: f"{name}Init" for name in ("C_Encrypt", "C_Decrypt", "C_Sign", "C_Verify", "C_Digest")
-}
-_INFO_BYTES = 512
+_INITS = {name: f"{name}Init" for name in ("C_Encrypt", "C_Decrypt", "C_Sign", "C_Verify")}
 _SEARCH_BATCH = 256
 _SPARE_BYTES = 32  # a block that was held back, and a tag
 _LONGEST_OUTPUT_BYTES = 16384
@@ -40,40 +39,20 @@ _LONGEST_OUTPUT_BYTES = 16384
 class Cryptoki:
     """A loaded module. Each method is a PKCS#11 function or two, and raises `CryptokiError`."""
 
-    def __init__(self, path: str, restart: Callable[[], object]) -> None:
-        """`restart` is called when other users of python-pkcs11 ask for that."""
-        try:
-            self.library = Library(path, restart)
-        except PKCS11Error:
-            raise CryptokiError("C_GetFunctionList", CKR.FUNCTION_FAILED) from None
-        self.is_remote = self.library.is_p11_kit_client()
-        self._functions = self.library.functions()
+    def __init__(self, path: Path) -> None:
+        self.library = Library(path)
+        self._functions = self.library.functions
 
     def _call(self, name: str, *arguments: object) -> None:
-        if code := self._functions[name](*map(_c_argument, arguments)):
+        """Call a function. A template stands for two arguments: its array and its length."""
+        expanded: list[object] = []
+        for each in arguments:
+            if isinstance(each, Template):
+                expanded += each.array, len(each.array)
+            else:
+                expanded.append(each.number if isinstance(each, SessionHandle) else each)
+        if code := self._functions[name](*expanded):
             raise CryptokiError(name, code)
-
-    def initialize(self, init_args: bytes | None) -> tuple[bool, bool]:
-        """Return whether this call is what initialised the module, and whether the module locks."""
-        text = create_string_buffer(init_args or b"")
-        reserved = addressof(text) if init_args else 0
-        for flags in (_OS_LOCKING_OK, 0):
-            code = self._functions["C_Initialize"](struct.pack("4PLP", 0, 0, 0, 0, flags, reserved))
-            if code != CKR.CANT_LOCK:
-                break
-        if code not in (0, CKR.CRYPTOKI_ALREADY_INITIALIZED):
-            raise CryptokiError("C_Initialize", code)
-        self.library.running = True
-        try:
-            self.library.read_information()
-        except PKCS11Error:
-            raise CryptokiError("C_GetInfo", CKR.FUNCTION_FAILED) from None
-        self._functions = self.library.functions()
-        return code == 0, code == 0 and flags == _OS_LOCKING_OK
-
-    def finalize(self) -> None:
-        self.library.running = False
-        self._functions["C_Finalize"](None)  # it fails on a dead module, which is as good
 
     def tokens(self) -> list[TokenInfo]:
         """Return every token, initialised or not. A slot that cannot be read is left out."""
@@ -84,26 +63,26 @@ class Cryptoki:
         return found
 
     def token(self, slot: int) -> TokenInfo:
-        slot_info, token_info = bytes(_INFO_BYTES), bytes(_INFO_BYTES)
+        slot_info, token_info = ffi.new("CK_SLOT_INFO *"), ffi.new("CK_TOKEN_INFO *")
         self._call("C_GetSlotInfo", slot, slot_info)
         self._call("C_GetTokenInfo", slot, token_info)
         return TokenInfo.unpack(slot, slot_info, token_info)
 
     def mechanisms(self, slot: int) -> dict[int, MechanismInfo]:
-        offered, info = {}, (c_ulong * 3)()
+        offered, info = {}, ffi.new("CK_MECHANISM_INFO *")
         for mechanism in self._list("C_GetMechanismList", slot):
             with suppress(CryptokiError):
                 self._call("C_GetMechanismInfo", slot, mechanism, info)
-                offered[mechanism] = MechanismInfo(*info)
+                offered[mechanism] = MechanismInfo(info.ulMinKeySize, info.ulMaxKeySize, info.flags)
         return offered
 
     def _list(self, name: str, subject: int) -> list[int]:
-        count = c_ulong()
-        self._call(name, subject, None, byref(count))
-        numbers = (c_ulong * count.value)()
-        if count.value:
-            self._call(name, subject, numbers, byref(count))
-        return list(numbers[: count.value])
+        count = ffi.new("CK_ULONG *")
+        self._call(name, subject, NULL, count)
+        numbers = ffi.new("CK_ULONG[]", count[0])
+        if count[0]:
+            self._call(name, subject, numbers, count)
+        return list(numbers)[: count[0]]
 
     def init_token(self, slot: int, so_pin: bytes, label: bytes) -> None:
         self._call("C_InitToken", slot, so_pin, len(so_pin), label.ljust(32))
@@ -116,57 +95,63 @@ class Cryptoki:
 
     def open_session(self, session: SessionHandle, slot: int, writable: bool) -> None:
         flags = _SERIAL_SESSION | (_READ_WRITE_SESSION if writable else 0)
+        number = ffi.new("CK_ULONG *")
         try:
-            self._call("C_OpenSession", slot, flags, None, None, byref(session.number))
+            self._call("C_OpenSession", slot, flags, NULL, NULL, number)
         except CryptokiError:
-            session.number.value = 0
+            number[0] = 0
             raise
+        finally:
+            session.number = number[0]  # even after Ctrl-C, so that the session can be closed
 
     def close_session(self, session: SessionHandle) -> None:
         """Close a session if it is open. A number is never closed twice, as it may be reused."""
-        if session.number.value:
+        if session.number:
             try:
                 self._functions["C_CloseSession"](session.number)
             finally:
-                session.number.value, session.operation = 0, None
+                session.number, session.operation = 0, None
 
     def is_logged_in(self, session: SessionHandle) -> bool:
-        info = (c_ulong * 4)()
+        info = ffi.new("CK_SESSION_INFO *")
         self._call("C_GetSessionInfo", session, info)
-        return info[1] in _USER_STATES
+        return info.state in _USER_STATES
 
     def login(self, session: SessionHandle, user: int, pin: bytes | None) -> None:
-        self._call("C_Login", session, user, pin, len(pin or b""))
+        self._call("C_Login", session, user, NULL if pin is None else pin, len(pin or b""))
 
     def logout(self, session: SessionHandle) -> None:
         self._call("C_Logout", session)
 
     def find(self, session: SessionHandle, wanted: Attributes) -> list[int]:
-        template, batch, count = Template.of(wanted), (c_ulong * _SEARCH_BATCH)(), c_ulong(1)
+        batch, count = ffi.new("CK_ULONG[]", _SEARCH_BATCH), ffi.new("CK_ULONG *", 1)
         found: list[int] = []
-        self._call("C_FindObjectsInit", session, *template.arguments)
+        self._call("C_FindObjectsInit", session, Template.of(wanted))
         try:
-            while count.value:
-                self._call("C_FindObjects", session, batch, _SEARCH_BATCH, byref(count))
-                found += batch[: count.value]
+            while count[0]:
+                self._call("C_FindObjects", session, batch, _SEARCH_BATCH, count)
+                found.extend(batch[0 : count[0]])
         finally:
-            self._functions["C_FindObjectsFinal"](session)
+            self._functions["C_FindObjectsFinal"](session.number)
         return found
 
     def read(self, session: SessionHandle, handle: int, names: Collection[int]) -> Attributes:
         """Return those of the attributes that the object has and will show."""
-        template = Template((name, None) for name in names)
+        template = Template(dict.fromkeys(names))
         try:
             try:
-                self._call("C_GetAttributeValue", session, handle, *template.arguments)
+                self._call("C_GetAttributeValue", session, handle, template)
             except CryptokiError as error:
                 # Some tokens stop at the first attribute that they lack, and leave later sizes 0.
-                if error.code not in _WITHHELD or not template.array[-1].size:
+                if (
+                    error.code not in _WITHHELD
+                    or not template.array[len(template.array) - 1].ulValueLen
+                ):
                     raise
             sizes = template.sizes()
-            template = Template((name, bytes(size) or None) for name, size in sizes.items())
+            template = Template({name: bytes(size) or None for name, size in sizes.items()})
             if any(sizes.values()):
-                self._call("C_GetAttributeValue", session, handle, *template.arguments)
+                self._call("C_GetAttributeValue", session, handle, template)
             return template.unpacked()
         except CryptokiError as error:
             if error.code not in (*_WITHHELD, CKR.FUNCTION_FAILED):
@@ -176,21 +161,21 @@ class Cryptoki:
 
     def size_of(self, session: SessionHandle, handle: int, name: int) -> int:
         """Return the length of an attribute's value, without reading it."""
-        template = Template([(name, None)])
-        self._call("C_GetAttributeValue", session, handle, *template.arguments)
+        template = Template({name: None})
+        self._call("C_GetAttributeValue", session, handle, template)
         return template.sizes().get(name, 0)
 
     def write(self, session: SessionHandle, handle: int, attributes: Attributes) -> None:
-        self._call("C_SetAttributeValue", session, handle, *Template.of(attributes).arguments)
+        self._call("C_SetAttributeValue", session, handle, Template.of(attributes))
 
     def create(self, session: SessionHandle, attributes: Attributes) -> int:
-        return self._make("C_CreateObject", session, *Template.of(attributes).arguments)
+        return self._make("C_CreateObject", session, Template.of(attributes))
 
     def destroy(self, session: SessionHandle, handle: int) -> None:
         self._call("C_DestroyObject", session, handle)
 
     def generate(self, session: SessionHandle, mechanism: CkMechanism, secret: Attributes) -> int:
-        return self._make("C_GenerateKey", session, mechanism, *Template.of(secret).arguments)
+        return self._make("C_GenerateKey", session, session.load(mechanism), Template.of(secret))
 
     def generate_pair(
         self,
@@ -200,19 +185,16 @@ class Cryptoki:
         public: Attributes,
     ) -> tuple[int, int]:
         """Return the private key's handle, and then the public key's."""
-        templates, half = (
-            (*Template.of(public).arguments, *Template.of(private).arguments),
-            c_ulong(),
-        )
-        key = self._make("C_GenerateKeyPair", session, mechanism, *templates, byref(half))
-        return key, half.value
+        templates, half = (Template.of(public), Template.of(private)), ffi.new("CK_ULONG *")
+        key = self._make("C_GenerateKeyPair", session, session.load(mechanism), *templates, half)
+        return key, half[0]
 
     def wrap(
         self, session: SessionHandle, mechanism: CkMechanism, wrapping_key: int, key: int
     ) -> bytes:
-        blob, size = bytes(_LONGEST_OUTPUT_BYTES), c_ulong(_LONGEST_OUTPUT_BYTES)
-        self._call("C_WrapKey", session, mechanism, wrapping_key, key, blob, byref(size))
-        return blob[: size.value]
+        return self._output(
+            "C_WrapKey", _LONGEST_OUTPUT_BYTES, session, session.load(mechanism), wrapping_key, key
+        )
 
     def unwrap(
         self,
@@ -222,15 +204,14 @@ class Cryptoki:
         blob: bytes,
         attributes: Attributes,
     ) -> int:
-        template = Template.of(attributes).arguments
-        return self._make("C_UnwrapKey", session, mechanism, key, blob, len(blob), *template)
+        arguments = session.load(mechanism), key, blob, len(blob), Template.of(attributes)
+        return self._make("C_UnwrapKey", session, *arguments)
 
     def derive(
         self, session: SessionHandle, mechanism: CkMechanism, key: int, secret: Attributes
     ) -> bytes:
-        """Return the new secret's value, or b"" if the token withholds it, as the next two do."""
-        template = Template.of(secret).arguments
-        return self._secret("C_DeriveKey", session, mechanism, key, *template)
+        """Return the new secret's value, or b"" if the token withholds it."""
+        return self._secret("C_DeriveKey", session, mechanism, key, Template.of(secret))
 
     def encapsulate(
         self,
@@ -240,10 +221,11 @@ class Cryptoki:
         secret: Attributes,
         size: int,
     ) -> tuple[bytes, bytes]:
-        ciphertext, length = bytes(size), c_ulong(size)
-        arguments = *Template.of(secret).arguments, ciphertext, byref(length)
+        """Return the secret, as `derive` does, and the ciphertext of at most `size` bytes."""
+        ciphertext, length = ffi.new(BYTES, size), ffi.new("CK_ULONG *", size)
+        arguments = Template.of(secret), ciphertext, length
         value = self._secret("C_EncapsulateKey", session, mechanism, key, *arguments)
-        return value, ciphertext[: length.value]
+        return value, ffi.buffer(ciphertext)[: length[0]]
 
     def decapsulate(
         self,
@@ -253,17 +235,27 @@ class Cryptoki:
         secret: Attributes,
         ciphertext: bytes,
     ) -> bytes:
-        arguments = *Template.of(secret).arguments, ciphertext, len(ciphertext)
+        arguments = Template.of(secret), ciphertext, len(ciphertext)
         return self._secret("C_DecapsulateKey", session, mechanism, key, *arguments)
 
     def _make(self, name: str, *arguments: object) -> int:
-        handle = c_ulong()
-        self._call(name, *arguments, byref(handle))
-        return handle.value
+        """Call a function whose last argument receives a handle, and return the handle."""
+        handle = ffi.new("CK_ULONG *")
+        self._call(name, *arguments, handle)
+        return int(handle[0])
 
-    def _secret(self, name: str, session: SessionHandle, *arguments: object) -> bytes:
-        session.operation = name  # if this is cut short, closing the session removes the object
-        handle = self._make(name, session, *arguments)
+    def _output(self, name: str, size: int, *arguments: object) -> bytes:
+        """Call a function whose last two arguments are an output buffer and its length."""
+        output, length = ffi.new(BYTES, size), ffi.new("CK_ULONG *", size)
+        self._call(name, *arguments, output, length)
+        return bytes(ffi.buffer(output)[: length[0]])
+
+    def _secret(
+        self, name: str, session: SessionHandle, mechanism: CkMechanism, *arguments: object
+    ) -> bytes:
+        """Call a function that makes a secret key, and read and delete that key."""
+        session.operation = name  # if this is cut short, closing the session removes the key
+        handle = self._make(name, session, session.load(mechanism), *arguments)
         try:
             value: bytes = self.read(session, handle, [Attribute.VALUE]).get(Attribute.VALUE, b"")
         finally:
@@ -272,22 +264,20 @@ class Cryptoki:
         return value
 
     def random(self, session: SessionHandle, size: int) -> bytes:
-        output = bytes(size)
+        output = ffi.new(BYTES, size)
         self._call("C_GenerateRandom", session, output, size)
-        return output
+        return bytes(ffi.buffer(output))
 
     def begin(self, session: SessionHandle, name: str, mechanism: CkMechanism, key: int) -> None:
         """Begin the operation of C_Encrypt, C_Decrypt, C_Sign, C_Verify or C_Digest."""
-        fields, parameters = session.mechanism, mechanism.parameters
-        fields.type = mechanism.type
-        fields.parameters, fields.size = parameters or None, len(parameters)
-        session.operation, session.key.value = name, key
-        # C_DigestInit takes no key, and C lets a function ignore a last argument.
-        if code := self._functions[_INITS[name]](
-            session.number, session.mechanism_pointer, session.key
-        ):
+        session.operation = name
+        if name == "C_Digest":
+            code = self._functions["C_DigestInit"](session.number, session.load(mechanism))
+        else:
+            code = self._functions[_INITS[name]](session.number, session.load(mechanism), key)
+        if code:
             session.operation = None
-            raise CryptokiError(_INITS[name], code)
+            raise CryptokiError(f"{name}Init", code)
 
     def single_part(
         self,
@@ -299,7 +289,7 @@ class Cryptoki:
         session: SessionHandle,
         key: int,
     ) -> bytes:
-        """Do as `begin` and `process` do. `log_in` comes between, for a key that wants its PIN."""
+        """Run a whole operation. `log_in` is for a key that needs the PIN for each use."""
         self.begin(session, name, mechanism, key)
         if log_in:
             log_in(session)
@@ -308,34 +298,33 @@ class Cryptoki:
     def process(
         self, session: SessionHandle, name: str, data: bytes, size: int, last: bool = True
     ) -> bytes:
-        """Call C_Sign, C_EncryptUpdate or their like, with room for exactly `size` bytes."""
-        number, count, length = session.number, session.input_length, session.output_length
-        count.value, length.value = len(data), size
-        function, output = self._functions[name], bytes(size)
-        if code := function(number, data, count, output, session.output_length_pointer):
-            if code == CKR.BUFFER_TOO_SMALL:
-                length.value = size = max(length.value, size) + _SPARE_BYTES  # NSS forgets the tag
-                output = bytes(size)
-                code = function(number, data, count, output, byref(length))
-            if code:
-                if last:
-                    self._end_failed(session, name)
-                raise CryptokiError(name, code)
+        """Call a function such as C_Sign or C_EncryptUpdate, with room for exactly `size` bytes."""
+        function, output, length = self._functions[name], ffi.new(BYTES, size), session.length
+        length[0] = size
+        code = function(session.number, data, len(data), output, length)
+        if code and code == CKR.BUFFER_TOO_SMALL:
+            length[0] = size = max(length[0], size) + _SPARE_BYTES  # NSS leaves out GCM's tag
+            output = ffi.new(BYTES, size)
+            code = function(session.number, data, len(data), output, length)
+        if code:
+            if last:
+                self._end_failed(session, name)
+            raise CryptokiError(name, code)
         if last:
             session.operation = None
-        return output if length.value == size else output[: length.value]
+        result: bytes = ffi.buffer(output)[: length[0]]
+        return result
 
     def _end_failed(self, session: SessionHandle, name: str) -> None:
-        """A failure should end the operation. On a TPM it goes on, and keeps its key in use."""
+        """Finish an operation that failed, because a TPM would otherwise keep its key in use."""
         with suppress(CryptokiError):
             if name in ("C_Encrypt", "C_Decrypt"):
                 self.finish(session, f"{name}Final", _LONGEST_OUTPUT_BYTES)
         session.operation = None
 
     def verify(self, session: SessionHandle, data: bytes, signature: bytes) -> bool:
-        sizes = session.input_length, session.output_length
-        sizes[0].value, sizes[1].value = len(data), len(signature)
-        code = self._functions["C_Verify"](session.number, data, sizes[0], signature, sizes[1])
+        function = self._functions["C_Verify"]
+        code = function(session.number, data, len(data), signature, len(signature))
         session.operation = None
         if code and code not in (CKR.SIGNATURE_INVALID, CKR.SIGNATURE_LEN_RANGE):
             raise CryptokiError("C_Verify", code)
@@ -343,15 +332,14 @@ class Cryptoki:
 
     def finish(self, session: SessionHandle, name: str, size: int) -> bytes:
         """Call C_EncryptFinal or C_DecryptFinal, which should give about `size` bytes."""
-        output, length = bytes(size + _SPARE_BYTES), c_ulong(size + _SPARE_BYTES)
-        self._call(name, session, output, byref(length))
+        output = self._output(name, size + _SPARE_BYTES, session)
         session.operation = None
-        return output[: length.value]
+        return output
 
     def cancel(self, session: SessionHandle) -> None:
         """End whatever was left unfinished by running it, since PKCS#11 2 cannot cancel."""
         name = session.operation
-        self._functions["C_FindObjectsFinal"](session)
+        self._functions["C_FindObjectsFinal"](session.number)
         with suppress(CryptokiError):
             if name in ("C_Encrypt", "C_Decrypt"):
                 self.finish(session, f"{name}Final", _LONGEST_OUTPUT_BYTES)
@@ -361,9 +349,3 @@ class Cryptoki:
             elif name and session.operation in ("C_Sign", "C_Digest", "C_Encrypt", "C_Decrypt"):
                 self.process(session, name, b"\0", _LONGEST_OUTPUT_BYTES)
         session.operation = None
-
-
-def _c_argument(value: object) -> object:
-    if isinstance(value, CkMechanism):
-        return value.pointer()
-    return c_ulong(value) if isinstance(value, int) else value

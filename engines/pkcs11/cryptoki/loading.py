@@ -1,146 +1,104 @@
-"""Loading a module with python-pkcs11, and reaching the function tables that it holds.
+"""Loading a module, initialising it, and getting its functions."""
 
-tests/pkcs11/test_cryptoki.py checks each reason given here for going past its public API.
-"""
-
-from __future__ import annotations
-
-import ctypes
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from ctypes import c_ulong, c_void_p
+from pathlib import Path
 from typing import Any
 
 import cryptoframe as cf
-import pkcs11
-from pkcs11 import _pkcs11
 
-from .codes import CKR
+from .codes import CKR, CryptokiError
+from .declarations import ffi
+from .structures import NULL, text
 
-Function = Callable[..., int]
+_OS_LOCKING_OK = 2
 
-# The position of each function that is used, in CK_FUNCTION_LIST and in CK_FUNCTION_LIST_3_2.
-_FUNCTIONS = {
-    "C_Initialize": 0, "C_Finalize": 1, "C_GetSlotList": 4, "C_GetSlotInfo": 5,
-    "C_GetTokenInfo": 6, "C_GetMechanismList": 7, "C_GetMechanismInfo": 8, "C_InitToken": 9,
-    "C_InitPIN": 10, "C_SetPIN": 11, "C_OpenSession": 12, "C_CloseSession": 13,
-    "C_GetSessionInfo": 15, "C_Login": 18, "C_Logout": 19, "C_CreateObject": 20,
-    "C_DestroyObject": 22, "C_GetAttributeValue": 24, "C_SetAttributeValue": 25,
-    "C_FindObjectsInit": 26, "C_FindObjects": 27, "C_FindObjectsFinal": 28,
-    "C_EncryptInit": 29, "C_Encrypt": 30, "C_EncryptUpdate": 31, "C_EncryptFinal": 32,
-    "C_DecryptInit": 33, "C_Decrypt": 34, "C_DecryptUpdate": 35, "C_DecryptFinal": 36,
-    "C_DigestInit": 37, "C_Digest": 38, "C_SignInit": 42, "C_Sign": 43, "C_VerifyInit": 48,
-    "C_Verify": 49, "C_GenerateKey": 58, "C_GenerateKeyPair": 59, "C_WrapKey": 60,
-    "C_UnwrapKey": 61, "C_DeriveKey": 62, "C_GenerateRandom": 64,
-}  # fmt: skip
-_FUNCTIONS_3_2 = {"C_EncapsulateKey": 92, "C_DecapsulateKey": 93}
-_POINTER_BYTES = ctypes.sizeof(c_void_p)
+# Modules are loaded with the C library's dlopen. cffi's own would unload them at exit, and cannot
+# say whether two paths lead to one library.
+_libc: Any = ffi.dlopen(None) if os.name == "posix" else None
 
 
-class Library(_pkcs11.lib):
-    """python-pkcs11's module object, except that it neither initialises nor unloads the module.
+def load_library(path: Path) -> Any:
+    """Load a module for the life of the process. Every path to one file gives an equal handle."""
+    if _libc is None:
+        raise cf.EngineUnavailable("the pkcs11 engine needs a POSIX system, such as Linux")
+    dlerror = _libc.dlerror  # looking the function up later would clear the error
+    handle = _libc.dlopen(os.fsencode(path), os.RTLD_NOW | os.RTLD_LOCAL)
+    if not (handle and _libc.dlsym(handle, b"C_GetFunctionList")):
+        reason = os.fsdecode(ffi.string(dlerror()))
+        raise cf.EngineUnavailable(f"{path} is no PKCS#11 module: {reason}")
+    return handle
 
-    It would call C_Initialize(NULL), which tells a module that there are no threads, and could not
-    pass the string that NSS needs. Other users of python-pkcs11 in the process get this object too.
-    """
 
-    def __new__(cls, path: str, restart: Callable[[], object]) -> Library:
-        # Its objects begin with three pointers: to the tables of versions 2, 3.0 and 3.2.
-        if cls.__mro__[2].__basicsize__ != object.__basicsize__ + 3 * _POINTER_BYTES:
-            raise cf.EngineUnavailable(
-                "this python-pkcs11 has an unknown layout", hint="install version 0.10.1"
-            )
-        return super().__new__(cls, path)  # type: ignore[call-arg]
+class Library:
+    """A module's functions, and what the module says about itself once it is initialised."""
 
-    def __init__(self, path: str, restart: Callable[[], object]) -> None:
-        self.path, self.running, self._restart = path, False, restart
+    def __init__(self, path: Path) -> None:
+        self._handle = load_library(path)
+        self.running = False
+        table = self._function_list()
+        self.functions = _functions_in(table)
+        self.functions["C_EncapsulateKey"] = self.functions["C_DecapsulateKey"] = _unsupported
+        # p11-kit's client reports its server's name, so we recognise it by its habit of returning
+        # a new function list on each call. Only p11-kit's proxy shares that habit.
+        is_proxy = _libc.dlsym(self._handle, b"p11_kit_modules_load")
+        self.is_remote = not is_proxy and self._function_list() != table
 
-    def read_information(self) -> None:
-        """Read the module's description and look for its 3.2 interface, once it is running."""
-        super().__init__(self.path)
-
-    def functions(self) -> dict[str, Function]:
-        """Return the functions from python-pkcs11's own tables.
-
-        Asking the module again would not do, as p11-kit's client gives a new instance each time.
-        Parameters are not declared, since that adds a microsecond to each call.
-        """
-        tables = (self._table(0), _FUNCTIONS), (self._table(2), _FUNCTIONS_3_2)
-        return {
-            name: _function(table, index)
-            for table, positions in tables
-            for name, index in positions.items()
-        }
-
-    def has_interface_3_2(self) -> bool:
-        return self._table(2) is not None
-
-    def is_p11_kit_client(self) -> bool:
-        """It goes by its server's name, but only it and the proxy give a new table each time."""
-        module, table = ctypes.CDLL(self.path), c_void_p()
-        if hasattr(module, "p11_kit_modules_load"):
-            return False
-        module.C_GetFunctionList(ctypes.byref(table))
-        return table.value != self._table(0)
-
-    def _table(self, position: int) -> int | None:
-        address = id(self) + object.__basicsize__ + position * _POINTER_BYTES
-        return c_void_p.from_address(address).value
-
-    @property
-    def initialized(self) -> bool:  # type: ignore[override]
-        return self.running
-
-    def initialize(self) -> None:
-        if not self.running:
-            self._restart()
-
-    def reinitialize(self) -> None:
-        self._restart()
+    def initialize(self, init_args: bytes | None) -> tuple[bool, bool]:
+        """Return whether this call initialised the module, and whether the module locks."""
+        reserved = ffi.new("CK_BYTE[]", init_args) if init_args else NULL
+        for flags in (_OS_LOCKING_OK, 0):
+            arguments = ffi.new("CK_C_INITIALIZE_ARGS *", {"flags": flags, "pReserved": reserved})
+            if (code := self.functions["C_Initialize"](arguments)) != CKR.CANT_LOCK:
+                break
+        if code not in (0, CKR.CRYPTOKI_ALREADY_INITIALIZED):
+            raise CryptokiError("C_Initialize", code)
+        self.running = True
+        self._read_information()
+        return code == 0, code == 0 and flags == _OS_LOCKING_OK
 
     def finalize(self) -> None:
-        pass
+        self.running = False
+        self.functions["C_Finalize"](NULL)  # this fails only if the module has stopped already
 
-    def unload(self) -> None:
-        pass
+    def has_interface_3_2(self) -> bool:
+        return self.functions["C_EncapsulateKey"] is not _unsupported
+
+    def _function_list(self) -> Any:
+        table = ffi.new("CK_FUNCTION_LIST **")
+        if code := self._symbol("C_GetFunctionList")(table):
+            raise CryptokiError("C_GetFunctionList", code)
+        return table[0]
+
+    def _read_information(self) -> None:
+        info, interface = ffi.new("CK_INFO *"), ffi.new("CK_INTERFACE **")
+        if code := self.functions["C_GetInfo"](info):
+            raise CryptokiError("C_GetInfo", code)
+        self.manufacturer = text(info.manufacturerID)
+        self.description = text(info.libraryDescription)
+        self.version = info.libraryVersion.major, info.libraryVersion.minor
+        self.cryptoki_version = info.cryptokiVersion.major, info.cryptokiVersion.minor
+        # p11-kit's client would return the functions of a new instance, which has no sessions.
+        get_interface = _unsupported if self.is_remote else self._symbol("C_GetInterface")
+        if get_interface(b"PKCS 11", ffi.new("CK_VERSION *", (3, 2)), interface, 0) == 0:
+            table = ffi.cast("CK_FUNCTION_LIST_3_2 *", interface[0].pFunctionList)
+            self.functions |= _functions_in(table)
+
+    def _symbol(self, name: str) -> Callable[..., int]:
+        return ffi.cast(f"CK_{name}", _libc.dlsym(self._handle, name.encode())) or _unsupported
 
 
-# The destructor calls `unload`, and can run after Python has cleared the class.
-ctypes.pythonapi.Py_IncRef(ctypes.py_object(Library))
+def _functions_in(table: Any) -> dict[str, Callable[..., int]]:
+    names = (name for name in dir(table) if name.startswith("C_"))
+    return {name: getattr(table, name) or _unsupported for name in names}
 
 
-def _function(table: int | None, index: int) -> Function:
-    # A table is a version, padded to the size of a pointer, and then the pointers.
-    if table and (address := c_void_p.from_address(table + _POINTER_BYTES * (1 + index)).value):
-        return ctypes.CFUNCTYPE(c_ulong)(address)
-    return lambda *_: CKR.FUNCTION_NOT_SUPPORTED
-
-
-def library_handle(path: str, *, only_if_loaded: bool = False) -> int:
-    """Load a module for good, and return the handle that says whether two paths are one library.
-
-    This raises `OSError`, or `AttributeError` for a library that is no PKCS#11 module.
-    """
-    module = ctypes.CDLL(path, os.RTLD_NOLOAD if only_if_loaded else os.RTLD_LOCAL)
-    module["C_GetFunctionList"]
-    return module._handle
-
-
-def share_with_python_pkcs11(lend: Callable[[str], object | None]) -> None:
-    """Let `pkcs11.lib(path)` return our object. It would raise on an initialised module."""
-
-    class Cache(dict[str, Any]):
-        def __missing__(self, path: str) -> object:
-            if library := lend(path):
-                return self.setdefault(path, library)
-            raise KeyError(path)
-
-    pkcs11._loaded = Cache(pkcs11._loaded)
+def _unsupported(*_: object) -> int:
+    return CKR.FUNCTION_NOT_SUPPORTED
 
 
 def skip_native_destructors() -> None:
-    """Have the process end, with its own status, as soon as Python has shut down (glibc only)."""
+    """Make the process end, with its own status, as soon as Python has shut down (glibc only)."""
     with suppress(AttributeError):
-        libc = ctypes.CDLL(None)
-        libc.on_exit(libc["_exit"], None)
+        _libc.on_exit(_libc.dlsym(NULL, b"_exit"), NULL)

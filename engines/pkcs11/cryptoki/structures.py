@@ -1,11 +1,14 @@
-"""PKCS#11's C structures."""
+"""PKCS#11's structures, as Python objects. declarations.h has their C declarations.
+
+A module is given `bytes` only as input to a function. Anything that it might write to, which
+includes a mechanism's parameters and a template's values, is memory that cffi allocated.
+"""
 
 from __future__ import annotations
 
-import ctypes
 import struct
-from collections.abc import Iterable
-from ctypes import c_char_p, c_ulong
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,12 +16,18 @@ from pkcs11.attributes import AttributeMapper, handle_bytes, handle_ulong
 
 from pkcs11 import Attribute, TokenFlag
 
+from .declarations import ffi
+
+NULL = ffi.NULL
+BYTES = ffi.typeof("CK_BYTE[]")
+
 Attributes = dict[int, Any]
 """Values have the types that python-pkcs11 gives them."""
 
 PUBLIC_KEY_INFO = 0x129
 NSS_DB = 0xD5A0DB00
-UNAVAILABLE = c_ulong(-1).value
+UNAVAILABLE = int(ffi.cast("CK_ULONG", -1))
+_LONGEST_PARAMETER_BYTES = 2048  # the longest is a Diffie-Hellman public value
 
 # Other tools write labels that are not UTF-8, and vendors have types that python-pkcs11 lacks.
 _MAPPER: Any = AttributeMapper()
@@ -33,85 +42,89 @@ _MAPPER.register_handler(PUBLIC_KEY_INFO, *handle_bytes)
 _MAPPER.register_handler(NSS_DB, *handle_bytes)
 
 
-class _Mechanism(ctypes.Structure):
-    _fields_ = (("type", c_ulong), ("parameters", c_char_p), ("size", c_ulong))
-
-
-class SessionHandle:
-    """A session's number, which is 0 while it is closed, and the arguments that its calls reuse."""
-
-    def __init__(self) -> None:
-        self.number = self._as_parameter_ = c_ulong()
-        self.operation: str | None = None
-        """The function, such as C_Sign, whose operation may have been left unfinished."""
-        self.mechanism, self.key = _Mechanism(), c_ulong()
-        self.input_length, self.output_length = c_ulong(), c_ulong()
-        self.mechanism_pointer = ctypes.byref(self.mechanism)
-        self.output_length_pointer = ctypes.byref(self.output_length)
-
-
 class CkMechanism:
-    """A mechanism with its parameters. It keeps alive all that they point to."""
+    """A mechanism and the bytes of its parameter."""
 
     __slots__ = ("_buffers", "parameters", "type")
-    _buffers: list[ctypes.Array[ctypes.c_char]]
+    _buffers: dict[str, Any]
 
     def __init__(self, type: int, parameters: bytes = b"") -> None:
         self.type, self.parameters = type, parameters
 
-    def pointer(self) -> object:
-        """As `_as_parameter_`, this would have ctypes turn a Ctrl-C into an error of its own."""
-        return ctypes.byref(_Mechanism(self.type, self.parameters or None, len(self.parameters)))
+    @classmethod
+    def of(cls, type: int, structure: str, **fields: int | bytes) -> CkMechanism:
+        """Make a mechanism whose parameter is a structure, such as CK_GCM_PARAMS.
+
+        A pointer field takes bytes, which are copied. A field that is empty or left out is zero.
+        """
+        given = {name: value for name, value in fields.items() if value}
+        pointers = (name for name in given if name[0] == "p" and isinstance(given[name], bytes))
+        buffers = {name: ffi.new(BYTES, given[name]) for name in pointers}
+        mechanism = cls(type, ffi.buffer(ffi.new(f"{structure} *", given | buffers))[:])
+        mechanism._buffers = buffers
+        return mechanism
 
     @classmethod
-    def packed(cls, mechanism: int, layout: str, *fields: int | bytes) -> CkMechanism:
-        """Pack parameters as `struct` does. Bytes become a pointer to a copy, or NULL if empty."""
-        buffers, values = [], []
-        for field in fields:
-            if isinstance(field, bytes):
-                buffers.append(ctypes.create_string_buffer(field, len(field)))
-                field = ctypes.addressof(buffers[-1]) if field else 0
-            values.append(field)
-        packed = cls(mechanism, struct.pack(layout, *values))
-        packed._buffers = buffers
-        return packed
+    def packed(cls, type: int, layout: str, *fields: int | bytes) -> CkMechanism:
+        buffers = [ffi.new(BYTES, each) for each in fields if isinstance(each, bytes) and each]
+        addresses = (int(ffi.cast("uintptr_t", each)) for each in buffers)
+        values = [next(addresses) if isinstance(f, bytes) and f else f or 0 for f in fields]
+        mechanism = cls(type, struct.pack(layout, *values))
+        mechanism._buffers = dict(enumerate(buffers))
+        return mechanism
 
-    def pointee(self, index: int) -> bytes:
-        """Return one of the copies, which the token may have overwritten."""
-        return self._buffers[index].raw
+    def pointee(self, field: str) -> bytes:
+        """Return the bytes that a field points to, which the token may have overwritten."""
+        return bytes(ffi.buffer(self._buffers[field]))[:-1]  # cffi added a NUL to the copy
 
 
-class _Attribute(ctypes.Structure):
-    _fields_ = (("type", c_ulong), ("value", c_char_p), ("size", c_ulong))
+class SessionHandle:
+    """A session's number, and the C memory that its calls reuse, since allocating it is slow."""
+
+    def __init__(self) -> None:
+        self.number = 0
+        """This is 0 while the session is closed."""
+        self.operation: str | None = None
+        """The function, such as C_Sign, whose operation may have been left unfinished."""
+        self.length = ffi.new("CK_ULONG *")
+        self._mechanism = ffi.new("CK_MECHANISM *")
+        self._parameter = ffi.new(BYTES, _LONGEST_PARAMETER_BYTES)
+        self._parameter_bytes = ffi.buffer(self._parameter)
+
+    def load(self, mechanism: CkMechanism) -> Any:
+        """Copy a mechanism into the session's CK_MECHANISM, and return a pointer to that."""
+        loaded, size = self._mechanism, len(mechanism.parameters)
+        loaded.mechanism, loaded.ulParameterLen = mechanism.type, size
+        loaded.pParameter = self._parameter if size else NULL
+        self._parameter_bytes[:size] = mechanism.parameters
+        return loaded
 
 
 class Template:
-    """An array of CK_ATTRIBUTE. python-pkcs11's own crashes if Ctrl-C comes while it is built."""
+    """An array of CK_ATTRIBUTE that owns the memory of its values."""
 
-    def __init__(self, values: Iterable[tuple[int, bytes | None]]) -> None:
-        self.values = list(values)
-        entries: list[Any] = [(name, value, len(value or b"")) for name, value in self.values]
-        self.array = (_Attribute * len(entries))(*entries)
+    def __init__(self, values: Mapping[int, bytes | None]) -> None:
+        """A value of None asks the token for the attribute's size."""
+        self.array = ffi.new("CK_ATTRIBUTE[]", len(values))
+        self._buffers = [NULL if each is None else ffi.new(BYTES, each) for each in values.values()]
+        for entry, name, buffer in zip(self.array, values, self._buffers, strict=True):
+            entry.type, entry.pValue, entry.ulValueLen = name, buffer, len(values[name] or b"")
 
     @classmethod
     def of(cls, attributes: Attributes) -> Template:
-        return cls((name, _MAPPER.pack_attribute(name, attributes[name])) for name in attributes)
-
-    @property
-    def arguments(self) -> tuple[object, int]:
-        return self.array, len(self.array)
+        return cls({name: _MAPPER.pack_attribute(name, attributes[name]) for name in attributes})
 
     def sizes(self) -> dict[int, int]:
-        return {each.type: each.size for each in self.array if each.size != UNAVAILABLE}
+        """Return the size of each attribute that the token has and will show."""
+        return {each.type: each.ulValueLen for each in self.array if each.ulValueLen != UNAVAILABLE}
 
     def unpacked(self) -> Attributes:
         attributes = {}
-        for (name, value), entry in zip(self.values, self.array, strict=True):
-            if entry.size != UNAVAILABLE:
-                try:
-                    attributes[name] = _MAPPER.unpack_attributes(name, (value or b"")[: entry.size])
-                except struct.error:  # a number or a flag of the wrong size says nothing
-                    continue
+        for entry, buffer in zip(self.array, self._buffers, strict=True):
+            if entry.ulValueLen != UNAVAILABLE:
+                value = ffi.buffer(buffer)[: entry.ulValueLen] if buffer else b""
+                with suppress(struct.error, ValueError):  # a malformed value counts as missing
+                    attributes[entry.type] = _MAPPER.unpack_attributes(entry.type, value)
         return attributes
 
 
@@ -123,7 +136,7 @@ class MechanismInfo(NamedTuple):
 
 @dataclass(frozen=True)
 class TokenInfo:
-    """What a slot says of itself and of its token."""
+    """What a slot reports about itself and its token."""
 
     slot: int
     slot_description: str
@@ -139,26 +152,25 @@ class TokenInfo:
     firmware_version: str
 
     @staticmethod
-    def unpack(slot: int, slot_info: bytes, token_info: bytes) -> TokenInfo:
-        layout = f"32s32s16s16s2L{3 * ctypes.sizeof(c_ulong)}x2L"
-        *token, flags, limit, longest, shortest = struct.unpack_from(layout, token_info)
-        versions = struct.unpack_from("4B", token_info, struct.calcsize("96s11L"))
-        # The standard pads text with spaces. Some tokens use NULs, or both.
-        description, maker, label, manufacturer, model, serial = (
-            text.decode(errors="replace").rstrip(" \0")
-            for text in (*struct.unpack_from("64s32s", slot_info), *token)
-        )
+    def unpack(slot: int, slot_info: Any, token: Any) -> TokenInfo:
+        """Convert a CK_SLOT_INFO and a CK_TOKEN_INFO."""
+        limit, shortest = token.ulMaxSessionCount, token.ulMinPinLen
         return TokenInfo(
             slot,
-            description,
-            maker,
-            label,
-            manufacturer,
-            model,
-            serial,
-            TokenFlag(flags),
+            text(slot_info.slotDescription),
+            text(slot_info.manufacturerID),
+            text(token.label),
+            text(token.manufacturerID),
+            text(token.model),
+            text(token.serialNumber),
+            TokenFlag(token.flags),
             None if limit in (0, UNAVAILABLE) else limit,
-            (1 if shortest in (0, UNAVAILABLE) else shortest, longest or UNAVAILABLE),
-            "{}.{}".format(*versions[:2]),
-            "{}.{}".format(*versions[2:]),
+            (1 if shortest in (0, UNAVAILABLE) else shortest, token.ulMaxPinLen or UNAVAILABLE),
+            f"{token.hardwareVersion.major}.{token.hardwareVersion.minor}",
+            f"{token.firmwareVersion.major}.{token.firmwareVersion.minor}",
         )
+
+
+def text(field: Any) -> str:
+    """Decode a text field. The standard pads it with spaces, and some tokens use NULs."""
+    return bytes(field).decode(errors="replace").rstrip(" \0")

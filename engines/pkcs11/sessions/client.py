@@ -221,7 +221,7 @@ class Client:
     ) -> Exception:
         """Tell a healthy token's refusal from a lost handle, session or connection."""
         session = lease[0]
-        if error.code is CKR.SESSION_COUNT and not session.handle.number.value:
+        if error.code is CKR.SESSION_COUNT and not session.handle.number:
             connection.sessions.remove(lease.pop())
             return _SessionTaken(str(error))
         begun = begun and error.code is not CKR.OPERATION_ACTIVE

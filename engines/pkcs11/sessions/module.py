@@ -21,13 +21,7 @@ from ..._common.fork import ForkLock
 from ..._common.interrupts import exiting, uninterrupted
 from ..._common.modules import token_modules
 from ..._common.softhsm import environment
-from ..cryptoki import (
-    Cryptoki,
-    CryptokiError,
-    library_handle,
-    share_with_python_pkcs11,
-    skip_native_destructors,
-)
+from ..cryptoki import Cryptoki, CryptokiError, load_library, skip_native_destructors
 from ..uri import Address
 from .connection import Connection
 from .process_lock import process_lock
@@ -63,27 +57,18 @@ class Module:
         self.ours = True
         """False if other code initialised the module, and so may restart it without telling us."""
         self.survives_fork = True
-        self._lent = self._loaded = self._inherited = False
+        self._loaded = self._inherited = False
         reset_after_fork(self)
 
     @staticmethod
     def at(path: Path, server: str | None) -> Module:
-        if os.name != "posix":
-            raise cf.EngineUnavailable("the pkcs11 engine needs a POSIX system, such as Linux")
-        try:
-            name = library_handle(str(path)), server
-        except (OSError, AttributeError) as error:
-            raise cf.EngineUnavailable(f"{path} is no PKCS#11 module: {error}") from None
+        name = load_library(path), server
         return _modules.get(name) or _modules.setdefault(name, Module(path, server))
-
-    @property
-    def shared(self) -> bool:
-        return self._lent or not self.ours
 
     @property
     def description(self) -> str:
         library = self.cryptoki.library
-        return f"{library.manufacturer_id} {library.library_description}"
+        return f"{library.manufacturer} {library.description}"
 
     def connecting(self) -> AbstractContextManager[None]:
         """SoftHSM rewrites a token's file at each login, and a process reading it sees no token."""
@@ -96,7 +81,7 @@ class Module:
 
         Call with `membership`, outside `lock`.
         """
-        if not (self._loaded and (self.engines or self.shared)):
+        if not (self._loaded and (self.engines or not self.ours)):
             try:
                 self.lock.exclusive(lambda: self._load(init_args), _RESTART_TIMEOUT_SECONDS)
             except cf.EngineUnavailable:
@@ -132,7 +117,8 @@ class Module:
 
         def restart() -> None:
             if not (self.cryptoki.library.running and self._any_connection_works()):
-                self._restart()
+                self._stop()
+                self._start()
 
         self.lock.exclusive(restart, _RESTART_TIMEOUT_SECONDS)
 
@@ -149,7 +135,7 @@ class Module:
     def _is_needed(self) -> bool:
         """A module that other code uses is left alone for as long as it shows any token."""
         try:
-            return self._any_connection_works() or (self.shared and bool(self.cryptoki.tokens()))
+            return self._any_connection_works() or (not self.ours and bool(self.cryptoki.tokens()))
         except CryptokiError:
             return False
 
@@ -168,16 +154,12 @@ class Module:
         try:
             # p11-kit's client makes a new instance each time, for the server that this names.
             with _loading, environment({_SERVER_VARIABLE: self._server} if self._server else {}):
-                self.cryptoki = Cryptoki(str(self.path), lambda: self.lock.exclusive(self._restart))
+                self.cryptoki = Cryptoki(self.path)
         except CryptokiError as error:
             raise cf.EngineUnavailable(f"{self.path} does not load: {error}") from None
-        if self._server and not self.cryptoki.is_remote:
+        if self._server and not self.cryptoki.library.is_remote:
             raise cf.InvalidInput(f"server-address is for p11-kit-client, not for {self.path}")
         self._loaded, self.init_args = True, init_args
-        self._start()
-
-    def _restart(self) -> None:
-        self._stop()
         self._start()
 
     def _stop(self) -> None:
@@ -189,16 +171,16 @@ class Module:
             )
         self._abandon_connections()
         if self.cryptoki.library.running:
-            self.cryptoki.finalize()
+            self.cryptoki.library.finalize()
 
     def _start(self) -> None:
         try:
-            self.ours, locks = self.cryptoki.initialize(self.init_args)
+            self.ours, locks = self.cryptoki.library.initialize(self.init_args)
             # PKCS#11 has a forked child simply initialise again, and finalising first could end
             # the parent's sessions. Modules that do not notice the fork need it all the same.
             if self._inherited and not self.ours:
-                self.cryptoki.finalize()
-                self.ours, locks = self.cryptoki.initialize(self.init_args)
+                self.cryptoki.library.finalize()
+                self.ours, locks = self.cryptoki.library.initialize(self.init_args)
         except CryptokiError as error:
             advice = "the module's own configuration, and init_args"
             if "softhsm" in self.path.name:
@@ -207,13 +189,13 @@ class Module:
         self._inherited = False
         # If its server dies with two calls in flight, p11-kit's client can leave one waiting for
         # ever. The server takes one call at a time, so little is lost.
-        self.lock.serial = not locks or self.cryptoki.is_remote
+        self.lock.serial = not locks or self.cryptoki.library.is_remote
         if not locks:
             why = "it cannot lock" if self.ours else "other code initialised it first"
             log.warning("calls into %s are made one at a time, as %s", self.path, why)
 
 
-_modules: dict[tuple[int, str | None], Module] = {}
+_modules: dict[tuple[object, str | None], Module] = {}
 _loading = threading.Lock()  # held only inside a module's lock, so never at a fork
 _held_at_exit: list[threading.RLock] = []
 
@@ -254,15 +236,3 @@ def _keep_threads_out() -> None:
         harms_parent = module._inherited and not module.survives_fork
         if not drained or module.lock.forked_mid_call or harms_parent:
             skip_native_destructors()
-
-
-def _lend(path: str) -> object | None:
-    try:
-        module = _modules[library_handle(path, only_if_loaded=True), None]
-    except (OSError, AttributeError, KeyError):
-        return None
-    module._lent = module._loaded
-    return module.cryptoki.library if module._lent else None
-
-
-share_with_python_pkcs11(_lend)

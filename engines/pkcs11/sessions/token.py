@@ -143,7 +143,7 @@ class Token:
             return
         connection.numbers_are_void = True
         # Other code may have finalised the module, and initialised it again without locking.
-        if not self.module.shared:
+        if self.module.ours:
             with suppress(cf.EngineUnavailable):
                 self.module.restart()
 
