@@ -6,7 +6,6 @@ each key first, to refuse what would take too long and to correct what common to
 
 from __future__ import annotations
 
-import re
 from typing import TYPE_CHECKING, Any
 
 from asn1crypto import core, keys, parser
@@ -30,19 +29,18 @@ from .limits import (
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
 
-_LETTERS = {0x02: "i", 0x03: "b", 0x04: "o", 0x24: "o", 0x06: "d", 0x30: "s"}
-# By the first fields of the SEQUENCE: INTEGER, BIT STRING, OCTET STRING, iDentifier or SEQUENCE.
+_INTEGER, _BITS, _OCTETS, _OID, _SEQUENCE = 2, 3, 4, 6, 16
+# Each form is known by the tags of its first fields. The first match counts.
 _FORMS = {
-    "iso.*": "PKCS#8",
-    "i{9}s?": "RSA private",
-    "i{6}": "DSA private",
-    "io.*": "EC private",
-    "so": "encrypted",
-    "iss?": "PKCS#12",
-    "sb": "public",
-    "ii": "RSA public",
-    "ssb": "signed",
-    "d.": "PKCS#7",
+    (_INTEGER,) * 9: "RSA private",
+    (_INTEGER,) * 6: "DSA private",
+    (_INTEGER, _OCTETS): "EC private",
+    (_INTEGER, _SEQUENCE, _OCTETS): "PKCS#8",
+    (_INTEGER, _SEQUENCE): "PKCS#12",
+    (_SEQUENCE, _OCTETS): "encrypted",
+    (_SEQUENCE, _BITS): "public",
+    (_SEQUENCE, _SEQUENCE, _BITS): "signed",
+    (_OID, 0): "PKCS#7",
 }
 PRIVATE_FORMS = "PKCS#8", "RSA private", "DSA private", "EC private"
 
@@ -70,10 +68,12 @@ def form_of(der: bytes) -> str | None:
     """Return one of the names in `_FORMS`, or None if the data is none of them."""
     if der[:1] != b"\x30":
         return None
-    shape = ""
+    tags: tuple[int, ...] = ()
     with ignoring(ValueError):
-        shape = "".join(_LETTERS.get(field[0], "?") for field in fields(require_simple(der)))
-    return next((form for pattern, form in _FORMS.items() if re.fullmatch(pattern, shape)), None)
+        tags = tuple(parser.parse(field)[2] for field in fields(require_simple(der)))
+    if tags == (_INTEGER, _INTEGER):  # more of them may be domain parameters
+        return "RSA public"
+    return next((form for start, form in _FORMS.items() if tags[: len(start)] == start), None)
 
 
 def private_key(der: bytes) -> PrivateKeyTypes:

@@ -7,10 +7,11 @@ decrypted here, so that their keys go through `der` like any other. The obsolete
 from __future__ import annotations
 
 import hashlib
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
-from asn1crypto import algos, core
+from asn1crypto import algos, keys
 from cryptography.hazmat.decrepit.ciphers.algorithms import TripleDES
 from cryptography.hazmat.primitives import padding, serialization
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
@@ -32,9 +33,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_PBES2, PBMAC1 = "1.2.840.113549.1.5.13", "1.2.840.113549.1.5.14"
-_PBKDF2, _SCRYPT = "1.2.840.113549.1.5.12", "1.3.6.1.4.1.11591.4.11"
-_COUNTED_SCHEMES = "1.2.840.113549.1.5.", "1.2.840.113549.1.12.1."  # PBKDF2, PBES1 and PKCS#12
+_SCRYPT = "1.3.6.1.4.1.11591.4.11"
 # The bytes of each cipher's key, by asn1crypto's name and by that in a DEK-Info header.
 _KEY_BYTES = {"aes128_cbc": 16, "aes192_cbc": 24, "aes256_cbc": 32, "tripledes_3key": 24}
 _PEM_KEY_BYTES = {"AES-128-CBC": 16, "AES-192-CBC": 24, "AES-256-CBC": 32, "DES-EDE3-CBC": 24}
@@ -57,10 +56,10 @@ def password_error(password: bytes | None) -> AuthenticationFailed:
 def pkcs8_key(encrypted: bytes, password: bytes | None) -> PrivateKeyTypes:
     encrypted = require_simple(encrypted)
     require_within(len(encrypted), MAX_KEY_BYTES, "bytes in one key")
-    scheme, ciphertext = der.fields(encrypted)
+    envelope = keys.EncryptedPrivateKeyInfo.load(encrypted)
+    scheme, data = envelope["encryption_algorithm"], envelope["encrypted_data"].native
     require_within(iterations(scheme), MAX_ITERATIONS, "iterations of its password")
     if can_decrypt(scheme):
-        data = core.load(ciphertext).native
         return der.private_key(with_password(lambda each: decrypt(scheme, data, each), password))
     if not password:
         raise password_error(password) if password is None else _unknown_cipher()
@@ -89,51 +88,45 @@ def traditional_key(dek_info: str, ciphertext: bytes, password: bytes | None) ->
     return der.private_key(with_password(attempt, password))
 
 
-def iterations(scheme: bytes) -> int:
+def iterations(scheme: algos.EncryptionAlgorithm) -> int:
     """Return what a scheme costs. scrypt's own limit counts as `MAX_ITERATIONS`."""
-    oid = der.oid_of(scheme)
-    if oid in (_PBES2, PBMAC1):
-        return iterations(der.fields(der.fields(scheme)[1])[0])
-    if oid == _SCRYPT:
-        n, r, p = _scrypt_parameters(scheme)
-        require_within(n * r * p, MAX_SCRYPT_COST, "as its scrypt cost, N × r × p")
-        return n * r * p * MAX_ITERATIONS // MAX_SCRYPT_COST
-    if oid.startswith(_COUNTED_SCHEMES):  # their parameters begin with a salt and a count
-        return der.number(der.fields(der.fields(scheme)[1])[1])
-    raise _unknown_cipher()
+    if not scheme["algorithm"].native.startswith(("pbes", "pkcs12")):
+        raise _unknown_cipher()
+    if scrypt := _scrypt_parameters(scheme):
+        cost = math.prod(scrypt[1:])
+        require_within(cost, MAX_SCRYPT_COST, "as its scrypt cost, N × r × p")
+        return cost * MAX_ITERATIONS // MAX_SCRYPT_COST
+    return abs(int(scheme.kdf_iterations))
 
 
-def can_decrypt(scheme: bytes) -> bool:
-    if der.oid_of(scheme) != _PBES2:
-        return False
-    kdf, cipher = _pbes2(scheme)
-    return der.oid_of(kdf) in (_PBKDF2, _SCRYPT) and cipher["algorithm"].native in _KEY_BYTES
+def can_decrypt(scheme: algos.EncryptionAlgorithm) -> bool:
+    return _cipher_name(scheme) in _KEY_BYTES
 
 
-def decrypt(scheme: bytes, ciphertext: bytes, password: bytes) -> bytes | None:
-    """Decrypt an ASN.1 SEQUENCE under PBES2, or return None if the password is wrong."""
-    kdf, cipher = _pbes2(scheme)
-    name = cipher["algorithm"].native
-    if der.oid_of(kdf) == _SCRYPT:
-        salt = core.load(der.fields(der.fields(kdf)[1])[0]).native
-        key = Scrypt(salt, _KEY_BYTES[name], *_scrypt_parameters(kdf)).derive(password)
+def decrypt(scheme: algos.EncryptionAlgorithm, ciphertext: bytes, password: bytes) -> bytes | None:
+    """Decrypt an ASN.1 SEQUENCE, or return None if the password is wrong."""
+    size = _KEY_BYTES[name := _cipher_name(scheme)]
+    if scrypt := _scrypt_parameters(scheme):
+        key = Scrypt(scrypt[0], size, *scrypt[1:]).derive(password)
+    elif scheme.kdf_hmac in hashlib.algorithms_available:
+        salt, count = scheme.kdf_salt, scheme.kdf_iterations
+        key = hashlib.pbkdf2_hmac(scheme.kdf_hmac, password, salt, count, size)
     else:
-        pbkdf2 = algos.Pbkdf2Params.load(der.fields(kdf)[1])
-        if (hash := pbkdf2["prf"]["algorithm"].native) not in hashlib.algorithms_available:
-            raise _unknown_cipher()
-        salt, count = pbkdf2["salt"].native, pbkdf2["iteration_count"].native
-        key = hashlib.pbkdf2_hmac(hash, password, salt, count, _KEY_BYTES[name])
-    return _decrypt_cbc("aes" in name, key, cipher["parameters"].native, ciphertext)
+        raise _unknown_cipher()
+    return _decrypt_cbc("aes" in name, key, scheme.encryption_iv, ciphertext)
 
 
-def _pbes2(scheme: bytes) -> tuple[bytes, algos.EncryptionAlgorithm]:
-    kdf, cipher = der.fields(der.fields(scheme)[1])
-    return kdf, algos.EncryptionAlgorithm.load(cipher)
+def _cipher_name(scheme: algos.EncryptionAlgorithm) -> str:
+    is_pbes2 = scheme["algorithm"].native == "pbes2"
+    return str((scheme["parameters"]["encryption_scheme"] if is_pbes2 else scheme)[0].native)
 
 
-def _scrypt_parameters(kdf: bytes) -> tuple[int, int, int]:
-    n, r, p = map(der.number, der.fields(der.fields(kdf)[1])[1:4])
-    return n, r, p
+def _scrypt_parameters(scheme: algos.EncryptionAlgorithm) -> tuple[bytes, int, int, int] | None:
+    """Return the salt, N, r and p, or None if the scheme does not use scrypt."""
+    if scheme.kdf != _SCRYPT:
+        return None
+    salt, n, r, p, *_ = scheme["parameters"]["key_derivation_func"]["parameters"].native.values()
+    return salt, abs(n), abs(r), abs(p)
 
 
 def _decrypt_cbc(is_aes: bool, key: bytes, iv: bytes, ciphertext: bytes) -> bytes | None:

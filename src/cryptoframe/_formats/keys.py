@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -30,8 +29,6 @@ __all__ = ["MAX_FILE_BYTES", "dump", "load", "load_with_certificates", "load_wit
 
 log = logging.getLogger("cryptoframe")
 
-# A SEQUENCE that begins with version 3, as no other form does. It matches a cut file too.
-_PKCS12 = re.compile(rb"\x30[\x00-\x83].{0,3}?\x02\x01\x03\x30", re.DOTALL)
 _PRIVATE = *der.PRIVATE_FORMS, "encrypted"
 _PUBLIC = "public", "RSA public"
 
@@ -78,7 +75,7 @@ def _load(data: Any, password: bytes | None) -> tuple[AnyKey, ReadChain]:
     if is_private_key(data) or is_public_key(data):
         return data, list
     content = as_bytes(data, "a key that is not one of pyca's objects", MAX_FILE_BYTES)
-    if _PKCS12.match(content):
+    if pkcs12.begins(content):
         key, found = pkcs12.load(content, password)
         return (key, found.copy) if key else _certified(in_issuing_order(found))
     if blocks := pem.blocks(content):

@@ -28,11 +28,7 @@ MAX_ITEMS = 1000
 MAX_ELEMENTS = 50_000
 MAX_NESTING = 32
 _MAX_OID_BYTES = 128
-# A tag of one byte or, where its low five bits are set, of up to five; then a length's first byte.
-_LONG_TAG = rb"\x1f\x3f\x5f\x7f\x9f\xbf\xdf\xff"
-_TAG_AND_LENGTH = re.compile(
-    rb"(?:[^%s]|[%s][\x80-\xff]{0,3}[\x00-\x7f])." % (_LONG_TAG, _LONG_TAG), re.DOTALL
-)
+_OID, _CONSTRUCTED, _LONG_TAG, _LONG_LENGTH = 0x06, 0x20, 0x1F, 0x80
 
 _PARSER_ERRORS = (
     *(ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError),
@@ -55,15 +51,15 @@ def require_simple(der: bytes) -> bytes:
     ends: list[int | None] = []  # of the enclosing elements; None for an indefinite length
     at = 0
     for _ in range(MAX_ELEMENTS):
-        if not (header := _TAG_AND_LENGTH.match(der, at)):
+        (tag, size), at = der[at : at + 2], at + 2
+        indefinite = size == _LONG_LENGTH
+        if size & _LONG_LENGTH:
+            end = at + size - _LONG_LENGTH
+            at, size = end, int.from_bytes(der[at:end])
+        too_long = tag & _LONG_TAG == _LONG_TAG or (tag == _OID and size > _MAX_OID_BYTES)
+        if too_long or at + size > len(der):
             raise ValueError
-        tag, size, at = header[0][0], header[0][-1], header.end()
-        indefinite = size == 0x80
-        if size & 0x80:
-            at, size = at + size - 0x80, int.from_bytes(der[at : at + size - 0x80])
-        if (tag == 6 and size > _MAX_OID_BYTES) or at + size > len(der):
-            raise ValueError
-        if tag & 0x20:
+        if tag & _CONSTRUCTED:
             ends.append(None if indefinite else at + size)
             require_within(len(ends), MAX_NESTING, "or more levels of nesting")
         elif tag == 0 and ends[-1:] == [None]:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from asn1crypto import core
+from asn1crypto import algos, core, keys
 from asn1crypto.pkcs12 import Pfx, SafeContents
 from cryptography.hazmat.primitives.serialization import Encoding
 from cryptography.hazmat.primitives.serialization.pkcs12 import load_key_and_certificates
@@ -21,6 +21,14 @@ if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 
     Contents = tuple[PrivateKeyTypes | None, list[Certificate]]
+
+
+_PBMAC1 = "1.2.840.113549.1.5.14"
+
+
+def begins(content: bytes) -> bool:
+    """Return whether the data starts as only PKCS#12 does, with version 3. It may be cut short."""
+    return content[:1] == b"\x30" and b"\x02\x01\x03\x30" in content[:9]
 
 
 def load(content: bytes, password: bytes | None) -> Contents:
@@ -56,7 +64,7 @@ class _Reader:
         self.complete = True
         """False if a part has an obsolete cipher or another password, and so cannot be seen."""
         self._iterations = self._bags = 0
-        self._encrypted: deque[tuple[bytes, bytes, Callable[[bytes], None]]] = deque()
+        self._encrypted: deque[tuple[Any, bytes, Callable[[bytes], None]]] = deque()
         self._read_outside(pfx)
         while self._encrypted:
             scheme, ciphertext, read = self._encrypted.popleft()
@@ -68,11 +76,10 @@ class _Reader:
 
     def _read_outside(self, pfx: Pfx) -> None:
         if mac := pfx["mac_data"]:
-            algorithm = mac["mac"]["digest_algorithm"].dump()
-            pbmac1 = der.oid_of(algorithm) == encrypted_keys.PBMAC1
-            self._count(
-                encrypted_keys.iterations(algorithm) if pbmac1 else mac["iterations"].native
-            )
+            algorithm, count = mac["mac"]["digest_algorithm"], mac["iterations"]
+            if algorithm["algorithm"].dotted == _PBMAC1:
+                count = algorithm["parameters"].parse(algos.Pbmac1Params)[0][1]["iteration_count"]
+            self._count(count.native)
         require_simple(pfx["auth_safe"]["content"].native)
         require_within(len(pfx.authenticated_safe), limits.MAX_ITEMS, "parts")
         for safe in pfx.authenticated_safe:
@@ -80,7 +87,7 @@ class _Reader:
                 self._read_bags(safe["content"].native)
             elif safe["content_type"].native == "encrypted_data":
                 part = safe["content"]["encrypted_content_info"]
-                scheme = part["content_encryption_algorithm"].dump()
+                scheme = part["content_encryption_algorithm"]
                 self._queue(scheme, part["encrypted_content"].native, self._read_bags)
 
     def _read_bags(self, encoded: bytes, depth: int = 1) -> None:
@@ -98,14 +105,14 @@ class _Reader:
                 self._read_key(value)
             elif kind == "pkcs8_shrouded_key_bag":
                 require_within(len(value), limits.MAX_KEY_BYTES, "bytes in one key")
-                scheme, ciphertext = der.fields(value)
-                self._queue(scheme, core.load(ciphertext).native, self._read_key)
+                envelope = keys.EncryptedPrivateKeyInfo.load(value)
+                self._queue(envelope[0], envelope[1].native, self._read_key)
 
     def _read_key(self, encoded: bytes) -> None:
         require_within(len(self.keys) + 1, limits.MAX_PKCS12_KEYS, "or more private keys")
         self.keys.append(der.private_key(encoded))
 
-    def _queue(self, scheme: bytes, ciphertext: bytes, read: Callable[[bytes], None]) -> None:
+    def _queue(self, scheme: Any, ciphertext: bytes, read: Callable[[bytes], None]) -> None:
         self._count(encrypted_keys.iterations(scheme))
         self._encrypted.append((scheme, ciphertext, read))
 
