@@ -11,36 +11,35 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cryptoframe as cf
-from cryptoframe._formats import der, keys, limits
+from cryptoframe._formats import der, keys, limits, pkcs12_kdf
 from cryptoframe.provider import PasswordKey
+from support.certificates import octets, sequence
 from support.programs import openssl
 
 KEY = ed25519.Ed25519PrivateKey.from_private_bytes(bytes(32))
 PEM = keys.dump(KEY, None)
 PASSWORD_KEY = PasswordKey(b"pw", rounds=1)
-SHROUDED_KEY, SAFE_CONTENTS = "1.2.840.113549.1.12.10.1.2", "1.2.840.113549.1.12.10.1.6"
-
-
-def sequence(*parts):
-    encode = {int: lambda n: core.Integer(n).dump(), str: lambda s: core.ObjectIdentifier(s).dump()}
-    return emit(0, 1, 16, b"".join(encode.get(type(part), bytes)(part) for part in parts))
-
-
-def octets(data):
-    return core.OctetString(data).dump()
+PLAIN_KEY, SHROUDED_KEY, SAFE_CONTENTS = (f"1.2.840.113549.1.12.10.1.{n}" for n in (1, 2, 6))
 
 
 def tagged(oid, value):
     return sequence(oid, emit(2, 1, 0, value))
 
 
+def pfx(part):
+    return sequence(3, tagged("1.2.840.113549.1.7.1", octets(sequence(part))))
+
+
+def encrypted_part(scheme, ciphertext):
+    content = sequence("1.2.840.113549.1.7.1", scheme, emit(2, 0, 0, ciphertext))
+    return tagged("1.2.840.113549.1.7.6", sequence(0, content))
+
+
 def pkcs12(*bags, encrypted=False):
-    safe = tagged("1.2.840.113549.1.7.1", octets(sequence(*bags)))
     if encrypted:
         scheme, data = der.fields(PASSWORD_KEY.encrypt(sequence(*bags)))
-        content = sequence("1.2.840.113549.1.7.1", scheme, emit(2, 0, 0, der.contents(data)))
-        safe = tagged("1.2.840.113549.1.7.6", sequence(0, content))
-    return sequence(3, tagged("1.2.840.113549.1.7.1", octets(sequence(safe))))
+        return pfx(encrypted_part(scheme, der.contents(data)))
+    return pfx(tagged("1.2.840.113549.1.7.1", octets(sequence(*bags))))
 
 
 def with_iterations(count):
@@ -127,6 +126,33 @@ def test_a_file_past_a_limit_is_refused(case):
     content, message = CASES[case]
     with pytest.raises((cf.InvalidInput, cf.Unsupported), match=message):
         keys.load(content(), b"pw")
+
+
+@pytest.mark.parametrize(
+    ("number", "cipher", "size", "message"),
+    [(3, "-des-ede3-cbc", 24, "iterations"), (6, "-rc2-40-cbc", 5, "no key or certificate")],
+)
+def test_a_slow_key_that_a_legacy_part_hides_is_never_decrypted(number, cipher, size, message):
+    def derived(purpose, size):
+        return pkcs12_kdf.derive("sha1", b"\0p\0w\0\0", b"salt", 1, purpose, size).hex()
+
+    secrets = "-K", derived(pkcs12_kdf.KEY, size), "-iv", derived(pkcs12_kdf.IV, 8)
+    providers = "-provider", "legacy", "-provider", "default"
+    hidden = openssl("enc", cipher, *secrets, *providers, input=sequence(SLOW_KEY))
+    scheme = sequence(f"1.2.840.113549.1.12.1.{number}", sequence(octets(b"salt"), 1))
+    with pytest.raises(cf.InvalidInput, match=message):
+        keys.load(pfx(encrypted_part(scheme, hidden)), b"pw")
+
+
+def test_a_pkcs12_file_with_two_keys_is_refused():
+    plain, shrouded = (
+        tagged(PLAIN_KEY, pem.unarmor(PEM)[2]),
+        tagged(SHROUDED_KEY, with_iterations(1)),
+    )
+    assert keys.load(pkcs12(plain), None).private_bytes_raw() == bytes(32)
+    for encrypted in (False, True):
+        with pytest.raises(cf.InvalidInput, match="has 2 private keys"):
+            keys.load(pkcs12(plain, shrouded, encrypted=encrypted), b"pw")
 
 
 def test_a_panic_in_pyca_does_not_escape():

@@ -9,6 +9,7 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from asn1crypto import algos, keys
@@ -18,7 +19,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 
 from .._errors import AuthenticationFailed, Unsupported, raised_by_signal_handler
-from . import der
+from . import der, pkcs12_kdf
 from .limits import (
     MAX_ITERATIONS,
     MAX_KEY_BYTES,
@@ -36,6 +37,7 @@ T = TypeVar("T")
 _SCRYPT = "1.3.6.1.4.1.11591.4.11"
 # The bytes of each cipher's key, by asn1crypto's name and by that in a DEK-Info header.
 _KEY_BYTES = {"aes128_cbc": 16, "aes192_cbc": 24, "aes256_cbc": 32, "tripledes_3key": 24}
+_KEY_BYTES["pkcs12_sha1_tripledes_3key"] = 24
 _PEM_KEY_BYTES = {"AES-128-CBC": 16, "AES-192-CBC": 24, "AES-256-CBC": 32, "DES-EDE3-CBC": 24}
 
 
@@ -106,6 +108,15 @@ def can_decrypt(scheme: algos.EncryptionAlgorithm) -> bool:
 def decrypt(scheme: algos.EncryptionAlgorithm, ciphertext: bytes, password: bytes) -> bytes | None:
     """Decrypt an ASN.1 SEQUENCE, or return None if the password is wrong."""
     size = _KEY_BYTES[name := _cipher_name(scheme)]
+    if scheme.kdf == "pkcs12_kdf":
+        for encoded in pkcs12_kdf.encodings(password):
+            derive = partial(
+                pkcs12_kdf.derive, "sha1", encoded, scheme.kdf_salt, iterations(scheme)
+            )
+            key, iv = derive(pkcs12_kdf.KEY, size), derive(pkcs12_kdf.IV, 8)
+            if plaintext := _decrypt_cbc(False, key, iv, ciphertext):
+                return plaintext
+        return None
     if scrypt := _scrypt_parameters(scheme):
         key = Scrypt(scrypt[0], size, *scrypt[1:]).derive(password)
     elif scheme.kdf_hmac in hashlib.algorithms_available:

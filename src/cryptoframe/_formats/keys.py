@@ -76,8 +76,9 @@ def _load(data: Any, password: bytes | None) -> tuple[AnyKey, ReadChain]:
         return data, list
     content = as_bytes(data, "a key that is not one of pyca's objects", MAX_FILE_BYTES)
     if pkcs12.begins(content):
-        key, found = pkcs12.load(content, password)
-        return (key, found.copy) if key else _certified(in_issuing_order(found))
+        if (bundle := pkcs12.load(content, password)).key:
+            return bundle.key, bundle.certificates
+        return _certified(in_issuing_order(bundle.certificates()))
     if blocks := pem.blocks(content):
         return _from_pem(blocks, password)
     form = der.form_of(content)

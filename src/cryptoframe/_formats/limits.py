@@ -18,12 +18,12 @@ from .._errors import Error, InvalidInput, Unsupported, raised_by_signal_handler
 
 MAX_FILE_BYTES = 1 << 20
 MAX_KEY_BYTES = 1 << 14  # a private key of RSA(16384) has about 9,400
+MAX_UNSEEN_KEY_BYTES = 5000  # for a key that only pyca can decrypt; RSA(8192) has about 4,700
 MAX_RSA_PRIME_BITS = 9000
 MAX_ITERATIONS = 10_000_000
 MAX_SCRYPT_COST = 1 << 23  # N × r × p; it takes up to 1 GiB
 MAX_BCRYPT_ROUNDS = 2048
 MAX_PKCS12_DEPTH = 8
-MAX_PKCS12_KEYS = 16
 MAX_ITEMS = 1000
 MAX_ELEMENTS = 50_000
 MAX_NESTING = 32

@@ -18,27 +18,28 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import dsa, ec, padding, rsa
 
-from .._errors import Error, InvalidInput
+from .._errors import Error, InvalidInput, raised_by_signal_handler
 from . import der
-from .limits import ignore_warnings, parsing, require_simple
+from .limits import ignore_warnings, parsing, require_simple, require_within
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
 
 Pyca = TypeVar("Pyca", pyca.Certificate, pyca.CertificateSigningRequest)
 
+_MAX_DECODED_BYTES = 1 << 15
 _PRINTABLE_STRING = re.compile(r"[A-Za-z0-9 '()+,./:=?-]*")
 _FIELDS_BY_PYCA_NAME = {
     "signature_alg": "signature algorithm",
     "::serial": "serial number",
-    "::version": "version",
+    "version": "version",
     "::validity": "validity",
     "::spki": "public key",
-    "xtension": "extensions",
+    "extension": "extensions",
     "::attributes": "attributes",
     "::issuer": "issuer name",
     "::subject": "subject name",
-    "AttributeTypeValue": "subject or issuer name",
+    "attributetypevalue": "subject or issuer name",
 }
 
 
@@ -112,17 +113,22 @@ class Signed(Generic[Pyca]):
             return self._fully_parsed(self.as_cryptography())
         encoded = self.der
         with suppress(InvalidInput), parsing(InvalidInput()):
-            encoded = _in_strict_der(self._structure.load(self.der))
+            encoded = _in_strict_der(self._decoded())
         return self._fully_parsed(self._to_pyca(encoded))
+
+    def _decoded(self) -> Any:
+        """Return asn1crypto's object. `require_simple` has not seen inside the extensions."""
+        require_within(len(self.der), _MAX_DECODED_BYTES, "bytes")
+        return self._structure.load(self.der)
 
     def _to_pyca(self, encoded: bytes) -> Pyca:
         ignore_warnings()
         try:
             loaded: Pyca = type(self)._load_pyca(encoded)
         except (ValueError, pyca.InvalidVersion) as error:
-            fields = (field for name, field in _FIELDS_BY_PYCA_NAME.items() if name in str(error))
-            default = "version" if isinstance(error, pyca.InvalidVersion) else "structure"
-            raise self._refusal(next(fields, default)) from error
+            if raised_by_signal_handler(error):
+                raise
+            raise self._refusal(refused_field(error)) from error
         return loaded
 
     def _fully_parsed(self, loaded: Pyca) -> Pyca:
@@ -176,9 +182,15 @@ class Certificate(Signed[pyca.Certificate]):
     def key_identifiers(self) -> tuple[bytes | None, bytes | None]:
         """The identifiers of the subject's key and of the issuer's, where it states them."""
         with suppress(Error), parsing(Error()):
-            parsed = x509.Certificate.load(self.der)
+            parsed = self._decoded()
             return parsed.key_identifier, parsed.authority_key_identifier
         return None, None
+
+
+def refused_field(error: Exception) -> str:
+    """Return the name of the field that one of pyca's parsing errors is about."""
+    fields = (field for name, field in _FIELDS_BY_PYCA_NAME.items() if name in str(error).lower())
+    return next(fields, "structure")
 
 
 def _verifying_arguments(key: object, algorithm: algos.SignedDigestAlgorithm) -> tuple[object, ...]:
