@@ -30,6 +30,7 @@ from ._algorithms import Algorithm, algorithms
 from ._algorithms.aes import GCM, GCM_NONCE_BYTES
 from ._algorithms.base import KeySpec, Mechanism
 from ._algorithms.catalogue import spec_of
+from ._algorithms.pyca_signatures import signing_arguments
 from ._algorithms.rsa import OAEP
 from ._errors import InvalidSignature, Unsupported, raised_by_signal_handler
 from ._formats.pbes2 import PasswordKey
@@ -60,6 +61,7 @@ __all__ = [
     "read_secret",
     "read_text",
     "reset_after_fork",
+    "signing_arguments",
     "spec_of",
 ]
 
@@ -147,6 +149,9 @@ class ProviderKey:
     `public` is the public half as pyca's object, or None if there is none. Mechanisms are typed
     `Any` because `Provider.check` has already settled which ones can arrive.
     """
+
+    verify_hint: str | None = None
+    """Advice that is added to this key's `InvalidSignature`, such as that older versions exist."""
 
     def __init__(
         self,
@@ -323,6 +328,8 @@ class Provider(ABC):
     """Whether keys live outside the process, as on a token."""
     stores_keys: bool = False
     """Whether new keys can be persistent. If so, a label or id already taken is `KeyExists`."""
+    uses_pyca: bool = False
+    """Whether pyca itself signs and verifies, so that the framework need not check it with pyca."""
     path_options: tuple[str, ...] = ()
     """The options that name files. In a configuration file they are relative to its folder."""
     concurrency: int = 0

@@ -18,7 +18,7 @@ SECRET, MESSAGE = b"sixteen secret b", b"the private message"
 V15 = cf.PKCS1v15()
 NO_EVENT = {
     *("as_cryptography", "certificates", "close", "der", "explain", "find_key", "keys", "pem"),
-    *("predict", "public_key", "stats", "supports"),
+    *("jwk", "ping", "predict", "public_key", "stats", "supports"),
 }
 
 
@@ -63,8 +63,15 @@ CALLS = {
 def watched(request):
     events = []
     with cf.open(request.param, on_event=events.append) as engine:
-        k = SimpleNamespace(engine=engine, events=events, rsa=engine.import_key(rsa_key()))
-        k.aes = engine.import_secret(cf.AES(128), SECRET, label="aes", extractable=True)
+        k = SimpleNamespace(engine=engine, events=events)
+        k.rsa = engine.import_key(rsa_key(), usage={"sign", "unwrap"})
+        k.aes = engine.import_secret(
+            cf.AES(128),
+            SECRET,
+            label="aes",
+            extractable=True,
+            usage={"encrypt", "decrypt", "unwrap"},
+        )
         k.x25519, k.kem = engine.generate_key(cf.X25519()), engine.generate_key(cf.MLKEM(768))
         k.public, k.peer, k.kem_public = (key.public_key() for key in (k.rsa, k.x25519, k.kem))
         k.signature, k.digest_signature = k.rsa.sign(MESSAGE), k.rsa.sign_digest(bytes(32))
@@ -138,7 +145,7 @@ def test_if_the_observer_fails_there_is_no_result_and_no_new_key(tmp_path):
             raise OSError("the log is full")
 
     broken = False
-    with cf.open("software", dir=tmp_path, on_event=observe) as engine:
+    with cf.open("software", dir=tmp_path, plain=True, on_event=observe) as engine:
         key = engine.generate_key(cf.AES(128), persistent=True)
         broken = True
         for call in (
@@ -153,7 +160,7 @@ def test_if_the_observer_fails_there_is_no_result_and_no_new_key(tmp_path):
 
 def test_changes_to_keys_go_to_the_audit_log_without_an_observer(software, caplog):
     caplog.set_level(logging.INFO, "cryptoframe.audit")
-    wrapping = software.generate_key(cf.AES(128), label="kek")
+    wrapping = software.generate_key(cf.AES(128), label="kek", usage={"wrap"})
     key = software.import_secret(cf.AES(128), SECRET, label="old\nline", id=b"\1", extractable=True)
     key.encrypt(MESSAGE)
     wrapping.wrap(key)
@@ -174,7 +181,8 @@ def test_the_engine_that_a_key_leaves_hears_of_it_however_it_leaves(software):
     events = []
     engine = cf.open("software", on_event=events.append)
     key = engine.generate_key(cf.AES(128), label="k", wrappable=True)
-    public, through_slot = software.import_key(rsa_key().public_key()), cf.Metaslot([engine])
+    public = software.import_key(rsa_key().public_key(), usage={"unwrap"})
+    through_slot = cf.Metaslot([engine])
     for leave in (
         lambda: public.wrap(key),
         lambda: through_slot.find_key(label="k").copy_to(software),

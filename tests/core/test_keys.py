@@ -7,8 +7,21 @@ import pytest
 import cryptoframe as cf
 from cryptoframe._core import aes_modes
 from support.programs import python
+from support.samples import rsa_key
 
 IV = bytes(16)
+
+
+def test_a_new_key_wraps_only_if_it_was_asked_to(engines):
+    for engine in engines["software"], engines["pkcs11"]:
+        aes, rsa = engine.generate_key(cf.AES(128)), engine.import_key(rsa_key())
+        assert (aes.usage, rsa.usage) == ({"encrypt", "decrypt", "sign"}, {"sign", "decrypt"})
+        cargo, oaep = engine.generate_key(cf.AES(128), extractable=True), cf.OAEP("sha1")
+        for wrap in (lambda: aes.wrap(cargo), lambda: rsa.public_key().wrap(cargo, oaep)):  # noqa: B023
+            with pytest.raises(cf.PermissionDenied, match="wrap' in usage"):
+                wrap()
+        both = engine.import_key(rsa_key(), usage={"unwrap", "decrypt"})
+        assert both.decrypt(both.public_key().wrap(cargo, oaep), oaep) == cargo.export()
 
 
 def test_a_mechanism_that_does_not_fit_names_those_that_do(software):
@@ -93,7 +106,7 @@ def test_a_dropped_stream_ends(software):
 
 
 def test_wrap_refuses_what_would_come_back_changed(engines):
-    wrapping = engines["pkcs11"].generate_key(cf.AES(128))
+    wrapping = engines["pkcs11"].generate_key(cf.AES(128), usage={"wrap"})
     with pytest.raises(cf.InvalidInput, match="steps of 64"):
         wrapping.wrap(engines["pkcs11"].generate_key(cf.HMACKey(160), extractable=True))
     with pytest.raises(cf.InvalidInput, match="another engine"):

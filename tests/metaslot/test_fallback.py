@@ -90,9 +90,9 @@ def test_bad_data_never_moves_on(mau, software):
 
 
 def test_a_stored_key_runs_on_the_accelerator_and_stays_unextractable(mau, tmp_path):
-    with cf.Metaslot([mau, f"software:dir={tmp_path}"]) as slot:
+    with cf.Metaslot([mau, f"software:dir={tmp_path};plain=true"]) as slot:
         made = slot.generate_key(cf.RSA(2048), label="k", persistent=True).public_key().der()
-    with cf.Metaslot([mau, f"software:dir={tmp_path}"]) as slot:
+    with cf.Metaslot([mau, f"software:dir={tmp_path};plain=true"]) as slot:
         key = slot.find_key(label="k")
         key.sign(b"m")
         assert key.public_key().der() == made
@@ -103,7 +103,7 @@ def test_a_stored_key_runs_on_the_accelerator_and_stays_unextractable(mau, tmp_p
 
 
 def test_destroying_a_key_reaches_its_copies(mau, tmp_path):
-    with cf.open("software", dir=tmp_path) as store:
+    with cf.open("software", dir=tmp_path, plain=True) as store:
         slot = cf.Metaslot([mau, store])
         key = slot.import_key(rsa_key(), label="k", persistent=True)
         key.sign(b"m")

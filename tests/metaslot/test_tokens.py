@@ -9,7 +9,9 @@ from support.samples import rsa_key, served
 def test_private_and_secret_keys_are_made_on_the_token(token, software):
     slot = cf.Metaslot([software, token])
     pair = slot.import_key(rsa_key(), label="pair", extractable=True)
-    aes = slot.generate_key(cf.AES(128), label="aes", extractable=True)
+    aes = slot.generate_key(
+        cf.AES(128), label="aes", extractable=True, usage={"encrypt", "decrypt", "wrap", "unwrap"}
+    )
     aes.unwrap(aes.wrap(aes), cf.AES(128), label="unwrapped")
     assert slot.holds_keys
     assert sorted(key.label for key in token.keys()) == ["aes", "pair", "unwrapped"]
@@ -59,7 +61,7 @@ def test_a_lone_public_key_elsewhere_is_part_of_the_pair(token, software):
 
 
 def test_a_key_is_not_wrapped_across_tokens(second_token, token):
-    token.generate_key(cf.AES(128), label="wrapper")
+    token.generate_key(cf.AES(128), label="wrapper", usage={"wrap"})
     second_token.generate_key(cf.AES(128), label="cargo", extractable=True)
     slot = cf.Metaslot([token, second_token])
     with pytest.raises(cf.Unsupported, match="never moves"):

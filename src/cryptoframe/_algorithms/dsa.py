@@ -1,8 +1,13 @@
 """DSA signatures (FIPS 186-4)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+from cryptography.hazmat.primitives.asymmetric.utils import decode_dss_signature
+
+from .._errors import raised_by_signal_handler
 from .base import HashedMechanism, KeyPairSpec, check_size
 from .family import Family
 
@@ -38,6 +43,20 @@ class DSAFamily(Family[DSA]):
     def weakness(self, spec: DSA) -> str | None:
         return f"{spec} is under 2048 bits" if spec.bits < 2048 else None
 
+    def input_check(self, spec: DSA, public: Any) -> Callable[[bytes], bool] | None:
+        return public and partial(is_well_formed, public.public_numbers().parameter_numbers.q)
+
     def spec_of(self, public: Any) -> DSA | None:
         # pyca warns whenever its DSA classes are named.
         return DSA(public.key_size) if type(public).__name__ == "DSAPublicKey" else None
+
+
+def is_well_formed(order: int, signature: bytes) -> bool:
+    """Return whether a DSA or ECDSA signature is strict DER, with both numbers in range."""
+    try:
+        r, s = decode_dss_signature(signature)
+    except ValueError as error:
+        if raised_by_signal_handler(error):
+            raise
+        return False
+    return 0 < r < order and 0 < s < order

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -11,6 +13,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from .._errors import Unsupported
 from .._util.arguments import of_type, one_of
 from .base import HASHES, KeyPairSpec, Mechanism, set_field, signature_weakness
+from .dsa import is_well_formed
 from .family import Family
 from .pyca_adapter import Adapter, hash_name
 
@@ -84,6 +87,9 @@ class ECFamily(Family[EC]):
 
     def complete(self, spec: EC, mechanism: Mechanism) -> Mechanism:
         return ECDSA(_HASH_FOR_BITS[spec.bits]) if mechanism == ECDSA() else mechanism
+
+    def input_check(self, spec: EC, public: Any) -> Callable[[bytes], bool]:
+        return partial(is_well_formed, _CURVES[spec.curve].group_order)
 
     def spec_of(self, public: object) -> EC | None:
         if not isinstance(public, ec.EllipticCurvePublicKey):

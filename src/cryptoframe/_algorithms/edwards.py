@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from cryptography.hazmat.primitives.asymmetric import ed448, ed25519
 
@@ -13,6 +15,9 @@ from .pyca_adapter import Adapter
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
+
+_ED25519_ORDER = 2**252 + 27742317777372353535851937790883648493
+_ED448_ORDER = 2**446 - 13818066809895115352007386748515426880336692474882178609894547503885
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,6 +44,9 @@ class Ed25519Family(Family[Ed25519]):
     def group(self, spec: Ed25519, operation: str) -> str:
         return "eddsa"
 
+    def input_check(self, spec: Ed25519, public: Any) -> Callable[[bytes], bool]:
+        return partial(_is_well_formed, 32, _ED25519_ORDER)
+
     def spec_of(self, public: object) -> Ed25519 | None:
         return Ed25519() if isinstance(public, ed25519.Ed25519PublicKey) else None
 
@@ -63,6 +71,9 @@ class Ed448Family(Family[Ed448]):
     def group(self, spec: Ed448, operation: str) -> str:
         return "eddsa"
 
+    def input_check(self, spec: Ed448, public: Any) -> Callable[[bytes], bool]:
+        return partial(_is_well_formed, 57, _ED448_ORDER)
+
     def spec_of(self, public: object) -> Ed448 | None:
         return Ed448() if isinstance(public, ed448.Ed448PublicKey) else None
 
@@ -74,6 +85,11 @@ class Ed448Family(Family[Ed448]):
 
     def from_seed(self, spec: Ed448, seed: bytes) -> ed448.Ed448PrivateKey:
         return ed448.Ed448PrivateKey.from_private_bytes(seed)
+
+
+def _is_well_formed(half: int, order: int, signature: bytes) -> bool:
+    """A signature is R followed by S, and RFC 8032 requires S to be below the group's order."""
+    return len(signature) == 2 * half and int.from_bytes(signature[half:], "little") < order
 
 
 class _EdwardsAdapter(Adapter):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from typing_extensions import Buffer
 
 _MAX_CONTEXT_BYTES = 255
+_SIGNATURE_BYTES = {44: 2420, 65: 3309, 87: 4627}
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,6 +56,9 @@ class MLDSAFamily(Family[MLDSA]):
 
     def key_type(self, spec: MLDSA) -> str:
         return f"ml-dsa-{spec.parameter_set}"
+
+    def input_check(self, spec: MLDSA, public: Any) -> Callable[[bytes], bool]:
+        return lambda signature: len(signature) == _SIGNATURE_BYTES[spec.parameter_set]
 
     def spec_of(self, public: object) -> MLDSA | None:
         found = (size for size, (kind, _) in _TYPES.items() if isinstance(public, kind))

@@ -87,6 +87,7 @@ class KeyState(ABC):
         self.options: KeyOptions = like.options
         self.public: PublicKeyTypes | None = like.public
         self.public_only: bool = like.public_only
+        self.verify_hint: str | None = like.verify_hint
         self.family = family_of(self.spec)
         self.destroyed = False
         self.copies: dict[tuple[CopyHolder, bool], KeyState] = {}
@@ -169,7 +170,7 @@ class ProviderKeyState(KeyState):
         """Return the one state of this object, which a provider may hand out more than once."""
         state = _states.setdefault(id(provider_key), ProviderKeyState(provider_key))
         if provider_key.options.persistent:  # another process may have renamed it
-            state.options = provider_key.options
+            state.options, state.verify_hint = provider_key.options, provider_key.verify_hint
         return state
 
     def restrict_to(self, template: KeyTemplate) -> None:

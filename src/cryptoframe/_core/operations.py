@@ -11,20 +11,18 @@ from .._algorithms import family_of
 from .._algorithms.aes import GCM, GCM_NONCE_BYTES
 from .._algorithms.base import KeySpec, Mechanism
 from .._algorithms.rsa import OAEP
-from .._errors import DecryptionFailed, InvalidSignature, Unsupported
+from .._errors import DecryptionFailed, Unsupported
 from .._util.arguments import of_type
 from ..provider import KeyOptions, Request
 from . import aes_modes
 from .key_state import KeyState, KeyTemplate, ProviderKeyState
+from .signatures import SignedMessage
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
 
 R = TypeVar("R")
 Args = TypeVarTuple("Args")
-
-SignedMessage = tuple[bytes, bytes]
-"""A signature and its message."""
 
 CREATION = ("generate", "import")
 
@@ -39,8 +37,8 @@ class Operation(Generic[R, *Args]):
     """Returns the function that does it with a provider's key."""
     prehashed: bool = False
     streamed: bool = False
-    each: Callable[[ProviderKeyState], Callable[[Any, Any], Any]] | None = None
-    """For a bulk operation: what is called for each item, on an engine without batches."""
+    each: Operation[Any, *tuple[Any, ...]] | None = None
+    """For a bulk operation: the operation on one item, which an engine without batches repeats."""
     data_position: int = 0
     """Which argument's size decides what a call costs."""
 
@@ -50,59 +48,6 @@ class WrappedKey:
     blob: bytes
     template: KeyTemplate
     public: PublicKeyTypes | None
-
-
-def _verify(key: ProviderKeyState) -> Callable[[bytes, bytes, Mechanism | None], None]:
-    return _screened(key, key.provider_key.verify)
-
-
-def _verify_digest(key: ProviderKeyState) -> Callable[[bytes, bytes, Mechanism | None], None]:
-    return _screened(key, key.provider_key.verify_digest)
-
-
-def _screened(
-    key: ProviderKeyState, verify: Callable[[bytes, bytes, Mechanism | None], None]
-) -> Callable[[bytes, bytes, Mechanism | None], None]:
-    if not (is_well_formed := key.family.input_check(key.spec, key.public)):
-        return verify
-
-    def screen_and_verify(signature: bytes, data: bytes, mechanism: Mechanism | None) -> None:
-        if not is_well_formed(signature):
-            raise InvalidSignature
-        verify(signature, data, mechanism)
-
-    return screen_and_verify
-
-
-def _is_valid(key: ProviderKeyState) -> Callable[[SignedMessage, Mechanism | None], bool]:
-    verify = _verify(key)
-
-    def is_valid(pair: SignedMessage, mechanism: Mechanism | None) -> bool:
-        try:
-            verify(*pair, mechanism)
-        except InvalidSignature:
-            return False
-        return True
-
-    return is_valid
-
-
-def _verify_batch(
-    key: ProviderKeyState,
-) -> Callable[[list[SignedMessage], Mechanism | None], list[bool]]:
-    verify = key.provider_key.verify_batch
-    if not (is_well_formed := key.family.input_check(key.spec, key.public)):
-        return verify
-
-    def screen_and_verify(pairs: list[SignedMessage], mechanism: Mechanism | None) -> list[bool]:
-        passed = [is_well_formed(signature) for signature, _ in pairs]
-        if all(passed):
-            return verify(pairs, mechanism)
-        rest = [pair for pair, ok in zip(pairs, passed, strict=True) if ok]
-        valid = iter(verify(rest, mechanism) if rest else ())
-        return [ok and next(valid) for ok in passed]
-
-    return screen_and_verify
 
 
 def _encrypt(key: ProviderKeyState) -> Callable[[bytes, Mechanism | None], bytes]:
@@ -164,11 +109,15 @@ def _unwrap(key: ProviderKeyState) -> Callable[[WrappedKey, Mechanism | None], K
 SIGN = Operation[bytes, bytes, Mechanism | None]("sign", lambda key: key.provider_key.sign)
 SIGN_DIGEST = replace(SIGN, function=lambda key: key.provider_key.sign_digest, prehashed=True)
 SIGN_MANY = Operation[list[bytes], list[bytes], Mechanism | None](
-    "sign", lambda key: key.provider_key.sign_batch, each=SIGN.function
+    "sign", lambda key: key.provider_key.sign_batch, each=SIGN
 )
-VERIFY = Operation("verify", _verify, data_position=1)
-VERIFY_DIGEST = replace(VERIFY, function=_verify_digest, prehashed=True)
-VERIFY_MANY = Operation("verify", _verify_batch, each=_is_valid)
+VERIFY = Operation[None, bytes, bytes, Mechanism | None](
+    "verify", lambda key: key.provider_key.verify, data_position=1
+)
+VERIFY_DIGEST = replace(VERIFY, function=lambda key: key.provider_key.verify_digest, prehashed=True)
+VERIFY_MANY = Operation[list[bool], list[SignedMessage], Mechanism | None](
+    "verify", lambda key: key.provider_key.verify_batch, each=VERIFY
+)
 ENCRYPT = Operation("encrypt", _encrypt)
 DECRYPT = Operation("decrypt", _decrypt)
 # A provider's cipher becomes a `Stream` on its way through the route.

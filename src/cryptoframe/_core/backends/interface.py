@@ -251,9 +251,8 @@ class Backend(ABC, Generic[K]):
         if isinstance(error, DecryptionFailed):
             return decryption_failed()
         if isinstance(error, InvalidSignature):
-            return InvalidSignature(
-                f"{self.name}: the signature does not match this key, message and mechanism"
-            )
+            problem = "the signature does not match this key, message and mechanism"
+            return InvalidSignature(f"{self.name}: {problem}", hint=error.hint)
         if isinstance(error, Error):
             return reworded(error, f"cannot {action} on {self.name}: {error}")
         return foreign_error(f"cannot {action} on {self.name}", error)

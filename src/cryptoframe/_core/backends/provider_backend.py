@@ -13,7 +13,7 @@ from typing import Any, TypeVar, TypeVarTuple
 
 from ..._algorithms import family_of
 from ..._algorithms.base import Mechanism
-from ..._errors import Error, Timeout, raised_by_signal_handler, reworded
+from ..._errors import Error, InvalidSignature, Timeout, raised_by_signal_handler, reworded
 from ..._util.threads import host_cpus
 from ...provider import Prediction, Provider, ProviderKey, Request
 from ..aes_modes import close_cipher
@@ -30,6 +30,7 @@ from ..operations import (
     algorithm_of,
     creation_request,
 )
+from ..signatures import HostCheck, SignedMessage
 from . import provider_v1
 from .interface import Backend, Settings
 from .provider_routes import (
@@ -77,19 +78,28 @@ class ProviderBackend(Backend[ProviderKeyState]):
     ) -> Route[R, *Args]:
         self.require(replace(request, key=key.provider_key), operation)
         endpoint = self._endpoint(key, operation.name, algorithm_of(request), hops)
-        route = self._key_route(operation, key, endpoint, hops)
+        route = self._key_route(operation, key, request, endpoint, hops)
         route.mechanism, route.batch_size = mechanism, self._batch_size
         return route
 
     def _key_route(
-        self, operation: AnyOperation, key: ProviderKeyState, endpoint: Endpoint, hops: Hops
+        self,
+        operation: AnyOperation,
+        key: ProviderKeyState,
+        request: Request,
+        endpoint: Endpoint,
+        hops: Hops,
     ) -> AnyRoute:
         prepared = partial(self._prepared, endpoint, hops)
+        checked = partial(self._checked, key, request, endpoint.counter)
         if operation.each and self._batch_size == 1:
             if operation is SIGN_MANY and self._signs_chunks(key, hops):
-                return ChunkRoute(endpoint, prepared(operation.function(key)))
-            return ItemByItemRoute(endpoint, prepared(operation.each(key)))
-        function = operation.function(key)
+                return ChunkRoute(endpoint, prepared(checked(operation)))
+            each = checked(operation.each)
+            return ItemByItemRoute(
+                endpoint, prepared(each if operation is SIGN_MANY else partial(_is_valid, each))
+            )
+        function = checked(operation)
         if operation.each:
             return BatchRoute(endpoint, prepared(function))
         if operation.streamed:
@@ -107,6 +117,18 @@ class ProviderBackend(Backend[ProviderKeyState]):
             return self._keep(route.run(wrapped, mechanism), wrapped.template)
 
         return WrappedRoute(route, unwrap)
+
+    def _checked(
+        self, key: ProviderKeyState, request: Request, counter: Counter, operation: AnyOperation
+    ) -> Callable[..., Any]:
+        """Return the provider's function, with the host's checks if it signs or verifies."""
+        function = operation.function(key)
+        if operation.name not in ("sign", "verify") or key.family.secret:
+            return function
+        check = HostCheck(self.provider, key, request, partial(counter.add, 0, count=0, errors=1))
+        if operation.name == "sign":
+            return partial(check.sign_batch if operation.each else check.sign, function)
+        return partial(check.verify_batch if operation.each else check.verify, function)
 
     def _signs_chunks(self, key: ProviderKeyState, hops: Hops) -> bool:
         """A chunk may be of any length, so under a deadline each message is a call of its own."""
@@ -310,6 +332,14 @@ class _Counters:
         finally:
             counter = self.get(request.operation, algorithm_of(request), ())
             counter.add(perf_counter() - start, errors=errors)
+
+
+def _is_valid(verify: Callable[..., None], pair: SignedMessage, mechanism: Mechanism) -> bool:
+    try:
+        verify(*pair, mechanism)
+    except InvalidSignature:
+        return False
+    return True
 
 
 def _positive(stated: object) -> int:

@@ -145,7 +145,10 @@ class PublicKey(Verifier, Encrypter):
         ops.require_digests(self.spec, "verify")
         route = self._route(ops.VERIFY_DIGEST, mechanism)
         signature = as_bytes(signature, "signature")
-        route.run(signature, _as_digest(digest, route.mechanism), route.mechanism)
+        try:
+            route.run(signature, _as_digest(digest, route.mechanism), route.mechanism)
+        except InvalidSignature as error:
+            raise self._with_hint(error) from None
 
     @reported("verify")
     def verify_many(
@@ -162,7 +165,8 @@ class PublicKey(Verifier, Encrypter):
             bad = [index for index, is_valid in enumerate(valid) if not is_valid]
             error = InvalidSignature(
                 f"{self._backend.name}: {len(bad)} of {len(valid)} signatures do not match this"
-                f" key, their messages and the mechanism; the first is at index {bad[0]}"
+                f" key, their messages and the mechanism; the first is at index {bad[0]}",
+                hint=self._key.verify_hint,
             )
             error.indexes = bad
             raise error

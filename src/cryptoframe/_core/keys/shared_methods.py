@@ -11,6 +11,7 @@ from .. import operations as ops
 from ..aes_modes import MAX_CIPHERTEXT_BYTES
 from ..backends.routes import Route
 from ..calls.events import reported
+from ..signatures import SignedMessage
 from .base import Key
 
 if TYPE_CHECKING:
@@ -45,7 +46,10 @@ class Verifier(Key):
             signature = as_bytes(signature, "signature")
         if type(message) is not bytes or len(message) > MAX_CALL_BYTES:
             message = as_message(message)
-        route.run(signature, message, route.mechanism_for(mechanism))
+        try:
+            route.run(signature, message, route.mechanism_for(mechanism))
+        except InvalidSignature as error:
+            raise self._with_hint(error) from None
 
     @reported("verify")
     async def verify_async(
@@ -55,7 +59,12 @@ class Verifier(Key):
         pair = as_signed_message((signature, message))
         route = await self._route_async(ops.VERIFY_MANY, mechanism)
         if not await self._backend.async_calls.batched(route, pair, route.mechanism_for(mechanism)):
-            raise self._backend.translate("verify", InvalidSignature())
+            raise self._backend.translate("verify", self._with_hint(InvalidSignature()))
+
+    def _with_hint(self, error: InvalidSignature) -> InvalidSignature:
+        """Add the key's own advice, which a metaslot's copy of the public key does not have."""
+        hint = self._key.verify_hint
+        return InvalidSignature(error.problem, hint=hint) if hint else error
 
 
 class Encrypter(Key):
@@ -112,7 +121,7 @@ def as_message(message: Buffer) -> bytes:
     return as_bytes(message, "message", MAX_CALL_BYTES)
 
 
-def as_signed_message(pair: tuple[Buffer, Buffer]) -> ops.SignedMessage:
+def as_signed_message(pair: tuple[Buffer, Buffer]) -> SignedMessage:
     if not isinstance(pair, (tuple, list)) or len(pair) != 2:
         raise TypeError("pairs must hold (signature, message) pairs")
     return as_bytes(pair[0], "signature"), as_message(pair[1])
