@@ -42,8 +42,13 @@ from ._util.threads import call_abandoned
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
 
+    from ._formats.chains import CertificateIndex
+    from ._formats.signed import Certificate
+
 __all__ = [
     "Algorithm",
+    "Certificate",
+    "CertificateIndex",
     "KeyOptions",
     "PasswordKey",
     "Prediction",
@@ -64,6 +69,16 @@ __all__ = [
     "signing_arguments",
     "spec_of",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> type:
+        """Load the certificate classes on first use, since X.509 is slow to import."""
+        if name not in ("Certificate", "CertificateIndex"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from ._formats import chains
+
+        return getattr(chains, name)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -192,7 +192,7 @@ class Engine(KeyOwner):
         elif isinstance(data, PublicKey):
             data = data.as_cryptography()
         if of_type(certificates, bool, "certificates"):
-            material, chain = keys.load_with_chain(data, as_password(password))
+            material, chain = keys.load_with_certificates(data, as_password(password))
         else:
             material, chain = keys.load(data, as_password(password)), []
         key = self._create(

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from cryptography.x509 import Certificate
     from typing_extensions import Buffer
 
+    from ..._formats import signed
+
 R = TypeVar("R")
 Args = TypeVarTuple("Args")
 
@@ -136,22 +138,29 @@ class Key:
         self._backend.destroy(self._key)
 
     def certificates(self) -> list[Certificate]:
-        """Return the chain that is stored with the key, the leaf first."""
-        from ..._formats.certificates import load_chain  # pyca's X.509 is slow to import
+        """Return the chain that is stored with the key as pyca's objects, the leaf first.
 
+        Raises:
+            InvalidInput: pyca refuses the encoding of a field. `certificates_der` still works.
+        """
+        from ..._formats.signed import Certificate  # X.509 is slow to import
+
+        return [Certificate(der).as_cryptography() for der in self.certificates_der()]
+
+    def certificates_der(self) -> list[bytes]:
+        """Return the chain that is stored with the key in DER, byte for byte, the leaf first."""
         self._require_usable()
-        chain = self._backend.chain(self._key)
-        return load_chain(chain) if chain else []
+        return list(self._backend.chain(self._key))
 
     @audited("store_certificates")
     def store_certificates(
         self, chain: Iterable[Certificate | Buffer] | Certificate | Buffer
     ) -> None:
         """Replace the key's chain with this one: pyca's objects, PEM or DER. `[]` removes it."""
-        from ..._formats.certificates import load_chain
+        from ..._formats.certificates import load_certificates
 
         self._require_usable()
-        self._store_chain([] if chain in ([], ()) else load_chain(chain))
+        self._store_chain(load_certificates(chain))
 
     def __eq__(self, other: object) -> bool:
         """Keys are equal if they are the same key of the same engine, however they were found."""
@@ -187,20 +196,13 @@ class Key:
                 f"{self!r} is half of a pair", hint=f"{method}() the private key instead"
             )
 
-    def _store_chain(self, chain: list[Certificate]) -> None:
-        from cryptography.exceptions import UnsupportedAlgorithm
-        from cryptography.hazmat.primitives.serialization import Encoding
-
-        try:
-            is_ours = not chain or chain[0].public_key() == self._key.public
-        except (UnsupportedAlgorithm, ValueError):
-            is_ours = False
-        if not is_ours:
+    def _store_chain(self, chain: list[signed.Certificate]) -> None:
+        if chain and not (chain[0].public and chain[0].public == self._key.public):
             raise InvalidInput(
                 f"the first certificate is for another key than {self!r}",
                 hint="give the key's own certificate first, then its issuers",
             )
-        self._backend.set_chain(self._key, [each.public_bytes(Encoding.DER) for each in chain])
+        self._backend.set_chain(self._key, [each.der for each in chain])
 
     def _route(
         self, operation: ops.Operation[R, *Args], mechanism: Mechanism | None = None
