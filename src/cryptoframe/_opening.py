@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -110,10 +110,9 @@ class _UnopenedEngine:
             return self._open_metaslot(options, ask)
         with self._naming_origin():
             factory = registry.factory_of(kind := self._resolved.kind)
-            own_options = inspect.signature(factory).parameters
-            settings = _take_settings(options, own_options)
+            settings = _take_settings(options)
             arguments = specs.factory_arguments(self._resolved.spec, factory, options)
-            if ask and "ask_secret" in own_options:
+            if ask and "ask_secret" in inspect.signature(factory).parameters:
                 deadline = settings.deadline
                 arguments["ask_secret"] = deadline.excluding(ask) if deadline else ask
             provider = self._construct(partial(factory, **arguments), settings.deadline)
@@ -183,19 +182,17 @@ def _metaslot_backend(
     return MetaslotBackend(sources, of_type(fallback, bool, "fallback"), policy, settings)
 
 
-def _take_settings(options: dict[str, Any], own: Collection[str] = ()) -> Settings:
-    """Take out the options that every engine has, unless this one has its own of that name."""
+def _take_settings(options: dict[str, Any]) -> Settings:
+    """Take out the options that every engine has."""
     allow_weak = as_flag("allow_weak", options.pop("allow_weak", False))
-    names = "allow_mechanisms", "deny_mechanisms", "call_timeout", "on_event"
-    common = {name: options.pop(name, None) for name in names if name not in own}
-    allowed, denied = common.get("allow_mechanisms"), common.get("deny_mechanisms")
+    allowed, denied = options.pop("allow_mechanisms", None), options.pop("deny_mechanisms", None)
     restrictions = Restrictions(
         allow_weak,
         None if allowed is None else parse_list("allow_mechanisms", allowed),
         () if denied is None else parse_list("deny_mechanisms", denied),
     )
-    observer = _take_callback(common, "on_event")
-    return Settings(restrictions, deadline_of(common.get("call_timeout")), observer)
+    observer = _take_callback(options, "on_event")
+    return Settings(restrictions, deadline_of(options.pop("call_timeout", None)), observer)
 
 
 def _take_callback(options: dict[str, Any], name: str) -> Callable[[Any], Any] | None:

@@ -197,7 +197,7 @@ class ProviderKey:
     def sign_batch(self, messages: list[bytes], mechanism: Any) -> list[bytes]:
         """Return all the signatures, in order, of at most `Provider.batch_size` messages.
 
-        If that is 1, an engine of version 2 may override this to get about 10 ms of work at once.
+        If that is 1, an engine may still override this to get about 10 ms of work at once.
         """
         return [self.sign(message, mechanism) for message in messages]
 
@@ -329,14 +329,6 @@ class ProviderKey:
 class Provider(ABC):
     """One opened engine."""
 
-    interface_version: int = 1
-    """Set this to 2 in a new engine.
-
-    An engine of version 2 refuses in `check` every spec, mechanism and operation that it does not
-    know, and keeps `usage` and `wrappable` with its persistent keys or refuses them. An engine of
-    version 1 is asked only about what that version had: RSA, DSA, DH, Ed25519, the NIST curves,
-    HMAC, and AES encryption and wrapping.
-    """
     name: str = ""
     """Defaults to the registered name. Tells two devices apart, and never holds a secret."""
     holds_keys: bool = False

@@ -63,7 +63,7 @@ def device(request, monkeypatch):
             return key
 
     monkeypatch.setattr(registry, "_registered", {"device": Device})
-    with cf.open("device") as device.engine:
+    with cf.open("device", allow_weak=True) as device.engine:
         yield device
 
 

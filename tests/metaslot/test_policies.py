@@ -105,6 +105,8 @@ class Clock:
                 return [name.encode()] * len(messages)
 
         class Device(Provider):
+            uses_pyca = True  # so that the host does not check its made-up signatures
+
             concurrency = 1
 
             def check(self, request):

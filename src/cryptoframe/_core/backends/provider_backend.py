@@ -31,7 +31,6 @@ from ..operations import (
     creation_request,
 )
 from ..signatures import HostCheck, SignedMessage
-from . import provider_v1
 from .interface import Backend, Settings
 from .provider_routes import (
     BatchRoute,
@@ -53,15 +52,13 @@ log = logging.getLogger("cryptoframe")
 
 class ProviderBackend(Backend[ProviderKeyState]):
     def __init__(self, provider: Provider, name: str, settings: Settings) -> None:
-        super().__init__(name, settings, _positive(provider.concurrency) or host_cpus())
+        super().__init__(name, settings, provider.concurrency or host_cpus())
         self.provider = provider
         self.holds_keys, self.stores_keys = provider.holds_keys, provider.stores_keys
         self.declares_holds_keys = _declares_holds_keys(provider)
-        self._batch_size = _positive(provider.batch_size) or 1
-        self._is_version_1 = _positive(provider.interface_version) < 2
+        self._batch_size = provider.batch_size
         self._counters = _Counters(name, self.statistics, self.restrictions)
-        if not self._is_version_1:
-            provider.metered = self._counters.metered  # type: ignore[method-assign]
+        provider.metered = self._counters.metered  # type: ignore[method-assign]
         # The keys that are not persistent. Those with a name last until they are destroyed.
         self._temporary: weakref.WeakValueDictionary[int, ProviderKeyState]
         self._temporary = weakref.WeakValueDictionary()
@@ -112,7 +109,7 @@ class ProviderBackend(Backend[ProviderKeyState]):
         )
 
         def unwrap(wrapped: WrappedKey, mechanism: Mechanism | None) -> KeyState:
-            self._require_template(wrapped.template)
+            self.require_storage(wrapped.template)
             self.call("unwrap", self.restrictions.check_key_strength, wrapped.template.spec)
             return self._keep(route.run(wrapped, mechanism), wrapped.template)
 
@@ -133,7 +130,7 @@ class ProviderBackend(Backend[ProviderKeyState]):
     def _signs_chunks(self, key: ProviderKeyState, hops: Hops) -> bool:
         """A chunk may be of any length, so under a deadline each message is a call of its own."""
         overrides = type(key.provider_key).sign_batch is not ProviderKey.sign_batch
-        return overrides and not (self._is_version_1 or self._deadline_for(hops))
+        return overrides and not self._deadline_for(hops)
 
     def digest_route(self, hash: str, hops: Hops = ()) -> Route[bytes, bytes, str]:
         self.call("digest", self.restrictions.check_words, "digest", hash)
@@ -158,7 +155,7 @@ class ProviderBackend(Backend[ProviderKeyState]):
     def create(self, template: KeyTemplate, material: Material | None = None) -> ProviderKeyState:
         spec, provider = template.spec, self.provider
         name = "generate" if material is None else "import"
-        self._require_template(template)
+        self.require_storage(template)
         self.require(creation_request(name, spec, template.options))
         make: Callable[..., ProviderKey]
         if material is None:
@@ -254,14 +251,7 @@ class ProviderBackend(Backend[ProviderKeyState]):
 
     def _check(self, request: Request) -> None:
         super()._check(request)
-        if self._is_version_1:
-            provider_v1.check_request(request)
         self.provider.check(request)
-
-    def _require_template(self, template: KeyTemplate) -> None:
-        self.require_storage(template)
-        if self._is_version_1:
-            self.call(f"make {template.spec}", provider_v1.check_options, template.options)
 
     def _keep(self, key: ProviderKeyState, template: KeyTemplate) -> ProviderKeyState:
         key.restrict_to(template)
@@ -340,11 +330,6 @@ def _is_valid(verify: Callable[..., None], pair: SignedMessage, mechanism: Mecha
     except InvalidSignature:
         return False
     return True
-
-
-def _positive(stated: object) -> int:
-    """An engine may be older than an attribute, and use its name for something else."""
-    return stated if type(stated) is int and stated > 0 else 0
 
 
 def _declares_holds_keys(provider: Provider) -> bool:
