@@ -26,6 +26,7 @@ from .batching import BatchedCall, Batcher
 from .fork import ForkLock, openssl_lock, reset_after_fork
 from .locks import LOCK_TIMEOUT_SECONDS, ReadWriteLock, wait_until
 from .native import Lock, RLock, Wakeup, has_native_threads
+from .sharing import SharedCalls
 from .threads import (
     Task,
     ThreadPool,
@@ -46,6 +47,7 @@ __all__ = [
     "Lock",
     "RLock",
     "ReadWriteLock",
+    "SharedCalls",
     "Task",
     "ThreadPool",
     "TimedTask",
