@@ -37,6 +37,8 @@ P256, HMAC = cf.EC("P-256"), cf.HMACKey(256)
 MESSAGE, SECRET = b"message", bytes(range(32))
 OAEP = cf.OAEP("sha1")  # the only one that SoftHSM has
 PYCA_OAEP = padding.OAEP(padding.MGF1(hashes.SHA1()), hashes.SHA1(), None)
+RSA_USAGE = {"sign", "decrypt", "unwrap"}
+AES_USAGE = {"encrypt", "decrypt", "sign", "wrap", "unwrap"}
 
 
 class Uses:
@@ -47,7 +49,7 @@ class Uses:
         self.labels = (f"key-{number}" for number in itertools.count())
         self.pyca_ec = ec.generate_private_key(ec.SECP256R1())
         self.ec = self.engine.import_key(self.pyca_ec, label="ec", persistent=True, wrappable=True)
-        self.rsa = self.engine.import_key(rsa_key(), label="rsa")
+        self.rsa = self.engine.import_key(rsa_key(), label="rsa", usage=RSA_USAGE)
         self.mac = self.engine.import_secret(HMAC, SECRET, label="mac", extractable=True)
         self.renamed = self.engine.generate_key(P256, label="renamed", persistent=True)
         self.chain = chain_of(self.ec)
@@ -59,7 +61,7 @@ class Uses:
     @cached_property
     def _aes(self):
         """Made on demand, as older versions of p11-kit forward no AES."""
-        return self.engine.import_secret(cf.AES(256), SECRET)
+        return self.engine.import_secret(cf.AES(256), SECRET, usage=AES_USAGE)
 
     def _signed(self, *signatures):
         for signature in signatures:

@@ -93,16 +93,43 @@ def test_batches_fill_while_they_wait_and_run_in_order(threads):
     assert blocked.batches == [[b"0"], [b"a", b"c", b"d"], [b"b"], [b"e", b"f"]]
 
 
-def test_a_batchs_failure_reaches_all_its_callers_and_no_others(threads):
+@pytest.mark.parametrize("error", [cf.AuthenticationFailed, cf.EngineUnavailable, cf.KeyNotFound])
+def test_an_error_of_the_engine_reaches_all_the_batchs_callers_without_a_retry(threads, error):
     def fail(items):
-        raise cf.KeyNotFound("gone")
+        attempts.append(items)
+        raise error("it is not about the items")
 
-    blocked = Blocked(threads)
+    blocked, attempts = Blocked(threads), []
     failing = blocked.add("x", b"a", work=fail), blocked.add("x", b"b", work=fail)
     other = blocked.add("y", b"c")
     blocked.unblock()
-    assert [type(call.exception()) for call in failing] == [cf.KeyNotFound] * 2
+    assert [type(call.exception()) for call in failing] == [error] * 2
+    assert attempts == [[b"a", b"b"]]
     assert other.result() == [b"cc"]
+
+
+def test_a_bad_call_fails_alone(threads):
+    def work(items):
+        if b"bad" in items:
+            raise cf.InvalidInput("too large")
+        return doubled(items)
+
+    blocked = Blocked(threads)
+    calls = [blocked.add("x", item, work=work) for item in (b"a", b"b", b"bad", b"c", b"d")]
+    blocked.unblock()
+    assert isinstance(calls.pop(2).exception(), cf.InvalidInput)
+    assert [call.result() for call in calls] == [[b"aa"], [b"bb"], [b"cc"], [b"dd"]]
+
+
+def test_a_single_item_uses_its_own_thread_until_others_are_in_flight(threads):
+    lone = Batcher(ThreadPool(1), 9).run_one("x", 0, lambda _: [threading.get_ident()])
+    assert lone == threading.get_ident()
+    blocked = Blocked(threads)
+    calls = [threads.submit(blocked.batcher.run_one, "x", b"a", blocked._work) for _ in range(3)]
+    wait_until(lambda: len(blocked.batcher._arrived) == 3)
+    blocked.unblock()
+    assert [call.result() for call in calls] == [b"aa"] * 3
+    assert blocked.batches == [[b"0"], [b"a"] * 3]
 
 
 def test_closing_lets_running_batches_end_and_starts_no_more(threads):

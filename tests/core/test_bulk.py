@@ -125,6 +125,70 @@ def test_waiting_coroutines_are_gathered_and_one_may_be_cancelled(monkeypatch):
     assert batches == [[b"first"], [b"a", b"c"]]
 
 
+@pytest.mark.parametrize("error", [cf.InvalidInput, cf.Error, ValueError])
+def test_a_bad_coroutine_does_not_fail_those_that_shared_its_batch(monkeypatch, error):
+    def sign(batch):
+        sizes.append(len(batch))
+        all_waiting.wait(60)
+        if b"13" in batch:
+            raise error("unlucky")
+        return batch
+
+    async def main():
+        await key.sign_async(b"the route is known from now on")
+        all_waiting.clear()
+        calls = asyncio.gather(*map(key.sign_async, messages), return_exceptions=True)
+        await asyncio.sleep(0)
+        all_waiting.set()
+        return await calls
+
+    messages, sizes, all_waiting = [b"%d" % number for number in range(40)], [], threading.Event()
+    all_waiting.set()
+    key = device(monkeypatch, sign, batch_size=100, concurrency=1)
+    outcomes = asyncio.run(main())
+    assert "unlucky" in str(outcomes.pop(13))
+    assert outcomes == messages[:13] + messages[14:]
+    assert max(sizes) >= 20
+
+
+@pytest.mark.parametrize("room", [0, 1])
+def test_a_limit_on_threads_hangs_nothing_and_lifts_no_timeout(room):
+    source = """
+        import asyncio, os, resource, sys, threading, cryptoframe as cf
+        key = cf.open("software").generate_key(cf.Ed25519())
+        expected = [key.sign(b"m")] * 50
+
+        def limit_threads(room):
+            # RLIMIT_NPROC exempts root and counts other processes, so leave room for few stacks.
+            threading.stack_size(1 << 30)
+            used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+            resource.setrlimit(resource.RLIMIT_AS, (used + (room << 30) + (1 << 29),) * 2)
+
+        async def gathered():
+            return await asyncio.gather(*(key.sign_async(b"m") for _ in range(50)))
+
+        def timed():
+            try:
+                return cf.open("software", call_timeout=60).generate_key(cf.Ed25519()).spec
+            except cf.EngineUnavailable as error:
+                return error.problem.rpartition(": ")[2]
+
+        for call in (
+            lambda: key.sign_many([b"m"] * 50) == expected,
+            lambda: asyncio.run(gathered()) == expected,
+            timed,
+        ):
+            if not os.fork():
+                limit_threads(int(sys.argv[1]))
+                print(call(), flush=True)
+                os._exit(0)
+            os.wait()
+    """
+    refusal = "call_timeout needs a thread, and the process cannot start one"
+    lines = python(source, room, timeout=60).stdout.splitlines()
+    assert lines == ["True", "True", str(cf.Ed25519()) if room else refusal]
+
+
 @BOTH
 def test_errors(software, monkeypatch, sign_all):
     key = software.generate_key(cf.Ed25519())

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
-from .._errors import Closed, EngineUnavailable, Timeout
+from .._errors import AuthenticationFailed, Closed, EngineUnavailable, KeyNotFound, Timeout
 from .fork import reset_after_fork
 from .locks import wait_until
 from .native import Lock, Wakeup
@@ -18,6 +18,8 @@ Result = TypeVar("Result")
 Work = Callable[[list[Item]], list[Result]]
 
 STUCK_AFTER_SECONDS = 4.0
+# No item causes these errors. Trying again would prolong an outage, or use up a PIN's attempts.
+_ERRORS_OF_THE_ENGINE = AuthenticationFailed, Closed, EngineUnavailable, KeyNotFound
 
 
 class BatchedCall(ABC):
@@ -43,17 +45,18 @@ class _BlockingCall(BatchedCall):
     def __init__(self, kind: Hashable, items: list[Any], work: Work[Any, Any], batch_size: int):
         super().__init__(kind, items, work, batch_size)
         self._task, self._end = current_task.get(), Wakeup()
+        self._outcomes: list[list[Any] | BaseException] = []  # `close` may add a second one.
 
     def is_abandoned(self) -> bool:
         return self._task is not None and self._task.abandoned
 
     def finish(self, outcome: list[Any] | BaseException) -> None:
-        self._outcome = outcome
+        self._outcomes.append(outcome)
         self._end.wake()
 
     def wait(self) -> list[Any]:
         self._end.wait()
-        if isinstance(outcome := self._outcome, BaseException):
+        if isinstance(outcome := self._outcomes.pop(0), BaseException):
             raise outcome
         return outcome
 
@@ -208,7 +211,10 @@ class Batcher:
 
 
 def _run(batch: list[BatchedCall]) -> None:
-    """Run those of the calls that are still awaited, and give each one its outcome."""
+    """Run those of the calls that are still awaited, and give each one its own outcome.
+
+    One call's items can fail a whole batch, so the halves of a failed batch are run again.
+    """
     calls = []
     for call in batch:
         if call.is_abandoned():
@@ -220,8 +226,14 @@ def _run(batch: list[BatchedCall]) -> None:
     try:
         results, start = calls[0].work([item for call in calls for item in call.items]), 0
     except BaseException as error:
-        for call in calls:
-            call.finish(error)
+        failure = error
     else:
         for call in calls:
             call.finish(results[start : (start := start + len(call.items))])
+        return
+    if (middle := len(calls) // 2) and not isinstance(failure, _ERRORS_OF_THE_ENGINE):
+        _run(calls[:middle])
+        _run(calls[middle:])
+    else:
+        for call in calls:
+            call.finish(failure)
