@@ -33,6 +33,7 @@ Location = str | os.PathLike[str]
 class SoftwareProvider(Provider):
     interface_version = 2
     holds_keys = False
+    uses_pyca = True
     path_options = ("dir", "password_source")
 
     def __init__(
