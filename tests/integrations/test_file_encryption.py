@@ -122,6 +122,39 @@ def test_the_key_is_found_past_others_that_have_its_names(software, folder):
     assert (folder / "opened").read_bytes() == CONTENT
 
 
+def test_a_namesake_that_may_not_decrypt_neither_hides_the_key_nor_blames_the_file(
+    software, folder
+):
+    key = software.import_secret(cf.AES(256), SECRET, label="backups", id=b"1")
+    cf.encrypt_file(key, "plain", "sealed")
+    elsewhere = cf.open("software")
+    elsewhere.generate_key(cf.AES(256), id=b"1", usage={"sign"})
+    elsewhere.generate_key(cf.AES(256), label="backups")
+    with pytest.raises(cf.PermissionDenied):
+        cf.decrypt_file(elsewhere, "sealed", "opened")
+    elsewhere.import_secret(cf.AES(256), SECRET, label="backups")
+    cf.decrypt_file(elsewhere, "sealed", "opened")
+    assert (folder / "opened").read_bytes() == CONTENT
+
+
+@pytest.mark.parametrize("failure", [cf.EngineUnavailable, cf.InvalidInput, cf.Error])
+@pytest.mark.parametrize(
+    ("private", "method"), [(EC_KEY, "exchange"), (KEM_KEY, "decapsulate"), (rsa_key(), "decrypt")]
+)
+def test_a_failing_engine_is_not_blamed_on_the_file(
+    software, monkeypatch, private, method, failure
+):
+    cf.encrypt_file(key := software.import_key(private), "plain", "sealed")
+
+    def fail(*arguments):
+        raise failure("the device is away")
+
+    monkeypatch.setattr(cf.PrivateKey, method, fail)
+    for given in (key, software):
+        with pytest.raises(failure, match="the device is away"):
+            cf.decrypt_file(given, "sealed", "opened")
+
+
 def test_nothing_is_encrypted_that_the_key_could_not_decrypt(token, software, folder):
     key = cf.Metaslot([software, token]).import_key(rsa_key())
     for each in (key, key.public_key()):

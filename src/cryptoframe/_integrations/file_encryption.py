@@ -8,14 +8,21 @@ from typing import BinaryIO
 from cryptography.cobblestone import Cobblestone256Decryptor, Cobblestone256Encryptor
 from cryptography.exceptions import InvalidTag
 
+from .. import _data_keys
 from .._algorithms.rsa import OAEP
 from .._core.engine import Engine
-from .._core.keys import Key
-from .._errors import decryption_failed
+from .._core.keys import Key, PublicKey
+from .._errors import (
+    DecryptionFailed,
+    Error,
+    KeyNotFound,
+    PermissionDenied,
+    Unsupported,
+    decryption_failed,
+)
 from .._formats.encrypted_file import Header
-from .._util.arguments import of_type
+from .._util.arguments import MAX_NAME_BYTES, of_type
 from .._util.files import atomic_write, output_path, require_writable
-from . import data_keys
 from .user_files import Location, Progress, name_of, pieces, reading, writing
 
 
@@ -37,7 +44,7 @@ def encrypt_file(
     of_type(overwrite, bool, "overwrite")
     with writing(destination, overwrite) as write, reading(source, progress) as read:
         data_key = Cobblestone256Encryptor.generate_key()
-        header = bytes(data_keys.wrap(of_type(key, Key, "key"), data_key, mechanism))
+        header = bytes(_header_for(of_type(key, Key, "key"), data_key, mechanism))
         cipher = Cobblestone256Encryptor(data_key, header)
         write(header)
         for piece in pieces(read):
@@ -62,9 +69,9 @@ def decrypt_file(
     with reading(source, progress) as read:
         header = Header.read(read, name_of(source))
         if isinstance(key, Engine):
-            data_key = data_keys.unwrap_on(key, header)
+            data_key = _unwrap_on(key, header)
         else:
-            data_key = data_keys.unwrap(of_type(key, Key, "key"), header)
+            data_key = _unwrap(of_type(key, Key, "key"), header)
         cipher = Cobblestone256Decryptor(data_key, bytes(header))
         with suppress(InvalidTag), atomic_write(output, overwrite=overwrite, private=True) as file:
             for piece in pieces(read):
@@ -72,3 +79,42 @@ def decrypt_file(
             file.write(cipher.finalize())
             return
     raise decryption_failed()
+
+
+def _header_for(key: Key, data_key: bytes, mechanism: OAEP | None) -> Header:
+    method, wrapped = _data_keys.wrap(key, data_key, mechanism)
+    # A name that another program gave may be too long. It is only a hint, so it is left out.
+    names = key.id, (key.label or "").encode(errors="replace")
+    id, label = (name if len(name) <= MAX_NAME_BYTES else b"" for name in names)
+    return Header(method, id, label, _data_keys.fingerprint_of(key), wrapped)
+
+
+def _unwrap(key: Key, header: Header) -> bytes:
+    return _data_keys.unwrap(key, header.method, header.wrapped, header.fingerprint)
+
+
+def _unwrap_on(engine: Engine, header: Header) -> bytes:
+    """Try each key that may be the file's. Ids repeat on tokens, and change when keys move."""
+    label = header.key_label.decode(errors="replace")
+    searches: list[tuple[str | None, bytes | None]] = [(None, header.key_id), (label, None)]
+    searches = [search for search in searches if any(search)]
+    if header.fingerprint:
+        searches.append((None, None))
+    failures: dict[Key, Error] = {}
+    for search in searches:
+        for key in map(engine._key_object, engine._backend.find(*search)):
+            fingerprint = _data_keys.fingerprint_of(key)
+            fits = fingerprint == header.fingerprint if fingerprint else any(search)
+            if fits and not isinstance(key, PublicKey) and key not in failures:
+                try:
+                    return _unwrap(key, header)
+                except (DecryptionFailed, PermissionDenied, Unsupported) as error:
+                    failures[key] = error
+    if failures:  # A key that could not be tried may be the right one, so its error comes first.
+        raise min(failures.values(), key=lambda error: isinstance(error, DecryptionFailed))
+    name = f"label {label!r}" if label else f"id {header.key_id.hex()}"
+    raise KeyNotFound(
+        f"the file is for a key with {name}, which {engine.name} does not have",
+        hint="if it has another name there, give the key itself",
+        needs="key",
+    )
