@@ -92,7 +92,7 @@ def test_pairs_are_made_with_the_template_that_the_token_takes(
 @pytest.mark.parametrize(
     ("fault", "options", "attribute"),
     [
-        ("ignores-sensitive", {}, "CKA_SENSITIVE"),
+        ("ignores-sensitive", {"wrappable": True}, "CKA_SENSITIVE"),
         ("ignores-extractable", {}, "CKA_EXTRACTABLE"),
         ("ignores-private", {}, "CKA_PRIVATE"),
         ("stores-nothing", {}, "CKA_TOKEN"),
