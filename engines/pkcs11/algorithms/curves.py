@@ -27,7 +27,13 @@ def bare(value: bytes, size: int) -> bytes:
 
 
 def ecdh(point: bytes) -> CkMechanism:
-    return CkMechanism.packed(Mechanism.ECDH1_DERIVE, "LLPLP", KDF.NULL, 0, b"", len(point), point)
+    return CkMechanism.of(
+        Mechanism.ECDH1_DERIVE,
+        "CK_ECDH1_DERIVE_PARAMS",
+        kdf=KDF.NULL,
+        pPublicData=point,
+        ulPublicDataLen=len(point),
+    )
 
 
 class RawKeyFamily(TokenFamily):

@@ -42,5 +42,5 @@ class Ed448Family(Ed25519Family):
 
     def signature(self, spec: Any, mechanism: Any, attributes: Attributes) -> SignatureScheme:
         """Ed448 must have CK_EDDSA_PARAMS: here no prehash, and an empty context."""
-        pure = CkMechanism.packed(Mechanism.EDDSA, "BLP", 0, 0, b"")
+        pure = CkMechanism.of(Mechanism.EDDSA, "CK_EDDSA_PARAMS")
         return SignatureScheme(2 * self.key_bytes, pure)

@@ -28,7 +28,13 @@ class MlDsaFamily(LatticeFamily):
 
     def signature(self, spec: Any, mechanism: Any, attributes: Attributes) -> SignatureScheme:
         context = mechanism.context
-        pure = CkMechanism.packed(Mechanism.ML_DSA, "LPL", _HEDGE_PREFERRED, context, len(context))
+        pure = CkMechanism.of(
+            Mechanism.ML_DSA,
+            "CK_SIGN_ADDITIONAL_CONTEXT",
+            hedgeVariant=_HEDGE_PREFERRED,
+            pContext=context,
+            ulContextLen=len(context),
+        )
         return SignatureScheme(_PARAMETER_SETS[spec].output_bytes, pure)
 
     def challenge_mechanism(self, spec: Any) -> cf.Mechanism:
