@@ -15,7 +15,12 @@ class Quirk(StrEnum):
     NO_PAIR_GENERATION = "no-pair-generation"
     NO_SECRET_GENERATION = "no-secret-generation"
     NO_P521 = "no-p521"
+    NO_SECP256K1 = "no-secp256k1"
+    FIXED_PSS_SALT = "fixed-pss-salt"
     NO_FORK = "no-fork"
+    GENERAL_ERROR_FOR_BAD_DATA = "general-error-for-bad-data"
+    DEVICE_ERROR_FOR_BAD_DATA = "device-error-for-bad-data"
+    NO_CLAIMS = "no-claims"
     MERGES_CERTIFICATES = "merges-certificates"
     PUBLIC_VALUE_TO_UNWRAP = "public-value-to-unwrap"
     SHORT_TEMPLATES = "short-templates"
@@ -38,17 +43,23 @@ TEMPLATE_QUIRKS = (
 )
 """The other forms of a template, in the order in which they are tried."""
 
-# Each name is looked for in the module's manufacturer and description.
+# Each name is looked for in the manufacturer and description of the module, and in the manufacturer
+# and model of the token. Only the token's reach us through p11-kit's proxy.
 _KNOWN = {
     "tpm2-software": (
         Quirk.NO_SESSION_KEYS,
         Quirk.NO_IMPORT,
         Quirk.NO_SECRET_GENERATION,
         Quirk.NO_P521,
+        Quirk.NO_SECP256K1,
         Quirk.NO_FORK,
+        Quirk.NO_CLAIMS,
         Quirk.TIED_USAGE,
+        Quirk.GENERAL_ERROR_FOR_BAD_DATA,
     ),
-    "OpenSC Project": (Quirk.NO_SESSION_KEYS,),
+    "SoftHSM": (Quirk.GENERAL_ERROR_FOR_BAD_DATA,),
+    "CardContact": (Quirk.NO_SESSION_KEYS, Quirk.NO_IMPORT, Quirk.FIXED_PSS_SALT),
+    "OpenSC Project": (Quirk.NO_SESSION_KEYS, Quirk.NO_CLAIMS),
     "YubiHSM": (Quirk.NO_SESSION_KEYS, Quirk.TYPED_HMAC_KEYS),
     "Cloud KMS": (
         Quirk.NO_SESSION_KEYS,
@@ -56,7 +67,11 @@ _KNOWN = {
         Quirk.NO_PAIR_GENERATION,
         Quirk.NO_SECRET_GENERATION,
     ),
-    "NSS Internal": (Quirk.MERGES_CERTIFICATES, Quirk.PUBLIC_VALUE_TO_UNWRAP),
+    "Mozilla Foundation": (
+        Quirk.MERGES_CERTIFICATES,
+        Quirk.PUBLIC_VALUE_TO_UNWRAP,
+        Quirk.DEVICE_ERROR_FOR_BAD_DATA,
+    ),
 }
 
 
@@ -69,6 +84,7 @@ def parse_overrides(option: str) -> dict[Quirk, bool]:
         raise cf.InvalidInput(f"quirks takes names out of {', '.join(Quirk)}") from None
 
 
-def quirks_of(module_description: str, overrides: dict[Quirk, bool]) -> set[Quirk]:
-    known = (each for name in _KNOWN if name in module_description for each in _KNOWN[name])
+def quirks_of(description: str, overrides: dict[Quirk, bool]) -> set[Quirk]:
+    """Return the quirks of the module and token that `description` names, after the overrides."""
+    known = (each for name in _KNOWN if name in description for each in _KNOWN[name])
     return {quirk for quirk in (*known, *overrides) if overrides.get(quirk, True)}
