@@ -110,11 +110,14 @@ class ContractBase:
 
         self._case_request.node.addfinalizer(remove)
 
-    def _new_key(self, engine: cf.Engine, spec: Any = None, **options: Any) -> Any:
+    def _new_key(
+        self, engine: cf.Engine, spec: Any = None, material: Any = None, **options: Any
+    ) -> Any:
         """Import or generate a key, by default of the first required spec."""
         spec = spec or self.required[0][0]
         if engine.supports(spec, operation="import"):
-            return self._create_key(import_sample, engine, spec, **options)
+            with refusal_learned(engine, spec, "import"):
+                return self._create_key(import_sample, engine, spec, material, **options)
         return self._create_key(engine.generate_key, spec, **options)
 
     def _checkable_key(self, engine: cf.Engine, spec: Any = None, **options: Any) -> Any:
@@ -128,12 +131,25 @@ class ContractBase:
     def _get_key(self, engine: cf.Engine, spec: cf.KeySpec) -> Any:
         """Return a key of the spec that the case only uses, or None if there can be none."""
         if engine.supports(spec, operation="import"):
-            return self._checkable_key(engine, spec)
+            with refusal_learned(engine, spec, "import"):
+                return self._checkable_key(engine, spec)
         held = [k for k in engine.keys() if k.spec == spec and not isinstance(k, cf.PublicKey)]
-        if not engine.supports(spec, operation="generate"):
-            return next(iter(held), None)
-        provided = (key for key in held if (key.label or "").startswith("contract sample"))
-        return next(provided, None) or self._checkable_key(engine, spec)
+        if engine.supports(spec, operation="generate"):
+            provided = (key for key in held if (key.label or "").startswith("contract sample"))
+            with refusal_learned(engine, spec, "generate"):
+                return next(provided, None) or self._checkable_key(engine, spec)
+        return next(iter(held), None)
+
+    def _made_if_supported(
+        self, engine: cf.Engine, spec: cf.KeySpec, operation: str, make: Callable[[], Any]
+    ) -> Any:
+        """Return the key that `make` gives, or None after checking that it is refused."""
+        if engine.supports(spec, operation=operation):
+            with refusal_learned(engine, spec, operation):
+                return make()
+        with self._expect_refusal():
+            make()
+        return None
 
     def _key_if_supported(
         self,
@@ -155,6 +171,19 @@ class ContractBase:
         """Return the required specs that are quick to make, or else the first."""
         listed = {entry[0] for entry in self.required}
         return [spec for spec in SPECS if spec in listed] or [self.required[0][0]]
+
+
+@contextmanager
+def refusal_learned(engine: cf.Engine, spec: cf.KeySpec, operation: str) -> Iterator[None]:
+    """Let `Unsupported` end the block, if `supports` says no from then on.
+
+    A token without session keys cannot find out beforehand, as it would have to store a key.
+    """
+    try:
+        yield
+    except cf.Unsupported:
+        if engine.supports(spec, operation=operation):
+            raise
 
 
 def makes_keys(engine: cf.Engine, spec: cf.KeySpec) -> bool:

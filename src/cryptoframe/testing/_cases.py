@@ -52,9 +52,8 @@ def default_cases(operation: str, specs: Iterable[cf.KeySpec]) -> list[Case]:
     return [(s, operations(s)[operation][0]) for s in specs if operation in operations(s)]
 
 
-@cache
-def sample(spec: cf.KeySpec) -> Any:
-    """Return key material of the spec, the same each time."""
+def new_material(spec: cf.KeySpec) -> Any:
+    """Return a new private or secret key, in a form that can be imported."""
     with cf.open("software", allow_weak=True) as software:
         exported = software.generate_key(spec, extractable=True).export()
     if isinstance(spec, cf.RSA):  # parsing one checks its primes, which is slow
@@ -62,14 +61,18 @@ def sample(spec: cf.KeySpec) -> Any:
     return exported
 
 
+sample = cache(new_material)
+"""Return key material of the spec, the same each time."""
+
+
 def is_secret(spec: cf.KeySpec) -> bool:
     return type(spec) in map(type, SECRET_SPECS)
 
 
-def import_sample(engine: cf.Engine, spec: Any, **options: Any) -> Any:
+def import_sample(engine: cf.Engine, spec: Any, material: Any = None, **options: Any) -> Any:
     if is_secret(spec):
-        return engine.import_secret(spec, sample(spec), **options)
-    return engine.import_key(sample(spec), **options)
+        return engine.import_secret(spec, material or sample(spec), **options)
+    return engine.import_key(material or sample(spec), **options)
 
 
 def pattern(size: int) -> bytes:

@@ -14,7 +14,7 @@ import pytest
 import cryptoframe as cf
 
 from ._base import FEATURES, ContractBase, exercise_all, makes_keys, new_label
-from ._cases import MESSAGE, SPECS, case_id, import_sample, sample
+from ._cases import MESSAGE, SPECS, case_id, import_sample, new_material, sample
 
 
 class LifecycleContract(ContractBase):
@@ -31,11 +31,8 @@ class LifecycleContract(ContractBase):
         self, engine: cf.Engine, reference: cf.Engine, spec: Any
     ) -> None:
         generate = partial(self._create_key, engine.generate_key, spec)
-        if not engine.supports(spec, operation="generate"):
-            with self._expect_refusal():
-                generate()
+        if not (kept := self._made_if_supported(engine, spec, "generate", generate)):
             return
-        kept = generate()
         assert (kept.spec, kept.engine, kept.extractable) == (spec, engine, False)
         assert kept.persistent or kept.label is None
         with pytest.raises(cf.PermissionDenied):
@@ -58,14 +55,12 @@ class LifecycleContract(ContractBase):
         self, engine: cf.Engine, reference: cf.Engine, spec: Any
     ) -> None:
         load = partial(self._create_key, import_sample, engine, spec)
-        if not engine.supports(spec, operation="import"):
-            with self._expect_refusal():
-                load()
+        if not (kept := self._made_if_supported(engine, spec, "import", load)):
             return
         key, expected = load(extractable=True), import_sample(reference, spec, extractable=True)
         assert (type(key), key.spec, key.export()) == (type(expected), spec, expected.export())
         with pytest.raises(cf.PermissionDenied):
-            load().export()
+            kept.export()
         if isinstance(key, cf.SecretKey):
             assert sample(spec).hex() not in repr(key)
         else:
@@ -106,10 +101,12 @@ class LifecycleContract(ContractBase):
         key.destroy()
         with pytest.raises(cf.KeyNotFound):
             engine.find_key(id=key.id)
+        # Another key takes its names. The very same key, imported again, may rightly be found.
+        material = new_material(key.spec)
         try:
-            self._new_key(engine, label=key.label, id=key.id)
+            self._new_key(engine, material=material, label=key.label, id=key.id)
         except cf.Unsupported:  # the engine chooses its ids itself
-            self._new_key(engine, label=key.label)
+            self._new_key(engine, material=material, label=key.label)
         for use in uses:
             with pytest.raises(cf.KeyNotFound):
                 use()

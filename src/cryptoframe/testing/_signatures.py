@@ -84,6 +84,9 @@ class SignatureContract(ContractBase):
         if engine.supports(spec, operation="import"):
             publics.append(self._create_key(engine.import_key, key.public_key().pem()))
             key = import_sample(reference, spec)
+        elif not engine.supports(spec, mechanism, operation="sign"):
+            self._record_refusal()  # nothing can make this signature with the key
+            return
         good = key.sign(MESSAGE, mechanism)
         wrong = flipped(good), flipped(good, 0), good[:-1], good + b"\0", b"\0" + good
         for public in publics:

@@ -126,7 +126,7 @@ class WrappingContract(ContractBase):
     def test_copies_a_stored_key_to_another_engine_and_back(
         self, engine: cf.Engine, tmp_path: Path
     ) -> None:
-        store_spec = f"software:dir={quote(str(tmp_path / 'copies'))}"
+        store_spec = f"software:dir={quote(str(tmp_path / 'copies'))};plain=true"
         with cf.open(store_spec, allow_weak=True) as store, self._allow_refusal("copy"):
             key = self._new_key(engine, persistent=True, extractable=True)
             copy, output = key.copy_to(store), self.use(key)
