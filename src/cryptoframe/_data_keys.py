@@ -92,7 +92,8 @@ def _recover_secret(key: PrivateKey, share: bytes) -> bytes:
     if "decapsulate" in family.operations:
         return key.decapsulate(share)
     try:  # The host judges the share, so that no error of the device is taken for bad data.
-        family.check_peer(key.spec, peer := family.decode_ephemeral(key.spec, share))
+        peer = family.decode_ephemeral(key.spec, share)
+        family.ephemeral_exchange(peer)  # which refuses a point of low order
     except ValueError as error:
         raise (error if raised_by_signal_handler(error) else decryption_failed()) from None
     return key.exchange(peer)
