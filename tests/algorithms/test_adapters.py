@@ -56,6 +56,15 @@ def test_certificates_requests_and_revocation_lists(engine, spec, hash, scheme, 
     assert served(engine) == {(engine.name, None): 3}
 
 
+@pytest.mark.parametrize("salt", [padding.PSS.DIGEST_LENGTH, padding.PSS.MAX_LENGTH])
+def test_a_copied_pss_padding_signs_as_the_original_does(software, salt):
+    scheme = padding.PSS(padding.MGF1(SHA256), salt)
+    key = software.import_key(rsa_key()).as_cryptography()
+    signature = key.sign(b"m", copy.deepcopy(scheme), SHA256)
+    length = 32 if salt is padding.PSS.DIGEST_LENGTH else 256 - 32 - 2
+    rsa_key().public_key().verify(signature, b"m", padding.PSS(scheme.mgf, length), SHA256)
+
+
 def test_pyjwt(engine):
     for spec, algorithms in (
         (cf.RSA(2048), ["RS256", "PS384"]),

@@ -2,9 +2,13 @@
 
 import asyncio
 import re
+import select
+import socket
+import socketserver
 import subprocess
 import threading
 from contextlib import contextmanager
+from pathlib import Path
 
 import aiohttp
 import aiohttp.web
@@ -27,15 +31,15 @@ def get_with_httpx(url, context):
         return client.get(url).text
 
 
-def get_with_requests(url, context):
-    class Adapter(requests.adapters.HTTPAdapter):
-        def init_poolmanager(self, *arguments, **options):
-            super().init_poolmanager(*arguments, ssl_context=context, **options)
-
+def get_with_requests(url, context, proxies=None):
+    """Use the guide's own adapter."""
+    guide = (Path(__file__).parents[3] / "docs/guide/tls.md").read_text()
+    names = {"requests": requests}
+    exec(re.search(r"class ContextAdapter.*?\n\n\n", guide, re.DOTALL)[0], names)
     with requests.Session() as session:
         session.trust_env = False
-        session.mount("https://", Adapter())
-        return session.get(url).text
+        session.mount("https://", names["ContextAdapter"](context))
+        return session.get(url, proxies=proxies).text
 
 
 def get_with_aiohttp(url, context):
@@ -121,6 +125,28 @@ def test_clients_authenticate_to_s_server(stored, files):
                 assert signatures(key.engine) == before + 1
                 assert re.search(r"Subject: CN ?= ?client", page)
                 assert re.search(scheme, page)
+
+
+class Tunnel(socketserver.BaseRequestHandler):
+    """A proxy that answers CONNECT."""
+
+    def handle(self):
+        port = int(self.request.recv(4096).split()[1].rpartition(b":")[2])
+        with socket.create_connection((HOST, port)) as target:
+            self.request.sendall(b"HTTP/1.0 200 OK\r\n\r\n")
+            self.server.used = True
+            other = {target: self.request, self.request: target}
+            while data := (ready := select.select(other, [], [])[0][0]).recv(1 << 16):
+                other[ready].sendall(data)
+
+
+def test_requests_keeps_the_certificate_behind_a_proxy(software, files):
+    context = new_context("client", software.generate_key(cf.EC("P-256")), name="client")
+    with s_server(files, TLS_1_3) as url, socketserver.TCPServer((HOST, 0), Tunnel) as proxy:
+        threading.Thread(target=proxy.handle_request, daemon=True).start()
+        proxies = {"https": f"http://{HOST}:{proxy.server_address[1]}"}
+        assert re.search(r"Subject: CN ?= ?client", get_with_requests(url, context, proxies))
+        assert proxy.used
 
 
 def test_uvicorn_authenticates_to_s_client(stored, files):

@@ -10,6 +10,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding
 
 import cryptoframe as cf
+from support.certificates import LOOSE, certificate, new_key
 from support.programs import openssl
 from support.samples import rsa_key, served
 from support.tls import (
@@ -88,16 +89,43 @@ def test_newer_algorithms_work_wherever_a_key_file_does(software, spec, tmp_path
         handshake(new_context("client", key), new_context("server", key))
 
 
-def test_a_certificate_that_limits_its_key_to_pss(software, ordinary, tmp_path):
-    command = "req -x509 -newkey rsa-pss -nodes -keyout key.pem -subj /CN=pss"
-    certificate = openssl(*command.split(), cwd=tmp_path)
-    client, server = ordinary("client"), new_context("server")
-    client.check_hostname = False
-    client.load_verify_locations(cadata=certificate.decode())
-    cf.load_cert_chain(
-        server, software.import_key((tmp_path / "key.pem").read_bytes()), certificate
-    )
-    assert peer_name(handshake(client, server).client) == "pss"
+def pss_key_and_certificate(engine, folder, limits):
+    names = "md", "mgf1_md", "saltlen"
+    options = [f"-pkeyopt rsa_pss_keygen_{n}:{v}" for n, v in zip(names, limits, strict=False)]
+    command = f"req -x509 -newkey rsa-pss {' '.join(options)} -nodes -keyout key.pem -subj /CN=pss"
+    certificate = openssl(*command.split(), *(f"-{each}" for each in limits[:1]), cwd=folder)
+    return engine.import_key((folder / "key.pem").read_bytes()), certificate
+
+
+@pytest.mark.parametrize("limits", [(), ("sha384", "sha384", 48)])
+def test_a_certificate_that_limits_its_key_to_pss(software, ordinary, tmp_path, limits):
+    key, certificate = pss_key_and_certificate(software, tmp_path, limits)
+    for version in (TLS_1_2, TLS_1_3):
+        for side, other in (("server", "client"), ("client", "server")):
+            ours, peer = new_context(side, version=version), ordinary(other)
+            peer.check_hostname = False
+            peer.load_verify_locations(cadata=certificate.decode())
+            cf.load_cert_chain(ours, key, certificate)
+            assert peer_name(getattr(handshake(**{side: ours, other: peer}), other)) == "pss"
+
+
+@pytest.mark.parametrize("limits", [("sha384", "sha256", 48), ("sha256", "sha256", 40)])
+def test_limits_on_pss_that_tls_cannot_meet_are_refused(software, tmp_path, limits):
+    with pytest.raises(cf.Unsupported, match="the certificate restricts"):
+        cf.load_cert_chain(
+            new_context("server"), *pss_key_and_certificate(software, tmp_path, limits)
+        )
+
+
+@pytest.mark.parametrize("field", LOOSE)
+def test_a_certificate_that_pyca_refuses_is_presented_byte_for_byte(software, ordinary, field):
+    key = software.import_key(private := new_key())
+    key.store_certificates(der := certificate(private, **LOOSE[field]))
+    for given in (None, der + bytes(4)):
+        client, server = new_context("client"), ordinary("server")
+        server.load_verify_locations(cadata=der)
+        cf.load_cert_chain(client, key, given)
+        assert handshake(client, server).server.getpeercert(binary_form=True) == der
 
 
 @both_versions
@@ -167,6 +195,16 @@ def test_a_key_lives_as_long_as_its_context_or_a_connection(software, ordinary):
     del connection
     gc.collect()
     assert not key()
+
+
+def test_a_context_is_collected_even_if_its_key_leads_back_to_it():
+    contexts = []
+    engine = cf.open("software", on_event=contexts.count)
+    contexts.append(new_context("client", engine.generate_key(P256)))
+    context = weakref.ref(contexts[0])
+    del contexts, engine
+    gc.collect()
+    assert context() is None
 
 
 def test_a_context_can_be_freed_while_an_exception_propagates(key):

@@ -186,7 +186,7 @@ def test_threads_that_make_and_drop_contexts_leave_nothing_behind(softhsm, scale
     source = f"""
         import ctypes, gc
         from concurrent.futures import ThreadPoolExecutor
-        from cryptoframe._integrations.tls import context, provider
+        from cryptoframe._integrations.tls import provider
 
         software = cf.open("software")
         keys = [key, *map(software.generate_key, (cf.RSA(2048), cf.EC("P-256"), cf.Ed25519()))]
@@ -219,7 +219,7 @@ def test_threads_that_make_and_drop_contexts_leave_nothing_behind(softhsm, scale
         warm = {each} // 5
         before, after = load_and_measure(warm), load_and_measure({each} - warm)
         assert signatures(engine) + signatures(software) == 2 * 8 * {each}
-        assert (len(context._kept), len(provider._keys), len(provider._operations)) == (1, 1, 0)
+        assert (len(provider._keys), len(provider._operations)) == (1, 0)
         print(before, after)
     """
     output = program(source, softhsm.spec, env={"PYTHONMALLOC": "malloc"}, timeout=3000)

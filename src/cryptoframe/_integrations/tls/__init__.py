@@ -32,15 +32,26 @@ def load_cert_chain(
 ) -> None:
     """Make an `ssl.SSLContext` authenticate with `key`, which stays on its engine.
 
-    `certificates` are pyca's objects, PEM or DER, with the leaf first. The default is the chain
-    that is stored with the key. If the engine fails to sign, that handshake raises `ssl.SSLError`
-    and the cause goes to the logger `cryptoframe.tls`.
+    If the engine later fails to sign, that handshake raises `ssl.SSLError`, and the cause goes to
+    the logger `cryptoframe.tls`.
+
+    Args:
+        context: A client's or a server's context. The key replaces its key of the same type.
+        key: An RSA, EC, EdDSA or ML-DSA key that may sign.
+        certificates: pyca's objects, or the contents of PEM or DER files, with the leaf first.
+            The default is the chain that is stored with the key.
+
+    Raises:
+        InvalidInput: There is no certificate, the leaf is for another key, or the context's
+            security level forbids the key. The context is then unchanged.
+        Unsupported: The key's engine has none of TLS's signature schemes, or this Python's `ssl`
+            cannot use an engine's key.
     """
     from ..._formats.certificates import load_certificates
     from .context import use_key
 
     of_type(key, PrivateKey, "key")
-    chain = load_certificates(key.certificates() if certificates is None else certificates)
+    chain = load_certificates(key.certificates_der() if certificates is None else certificates)
     if not chain:
         raise InvalidInput(
             f"there is no certificate for {key!r}",

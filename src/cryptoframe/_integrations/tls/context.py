@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from typing import TYPE_CHECKING
 
 from ..._errors import InvalidInput, Unsupported
@@ -21,14 +20,12 @@ _TLS_1_2, _TLS_1_3 = 0x303, 0x304
 # A connection signs with the key that its context had when the connection was made, and OpenSSL
 # cannot safely tell us when the last one is gone. So a context keeps its latest keys of each type.
 _KEYS_KEPT = 8
-_kept: weakref.WeakKeyDictionary[SSLContext, dict[type, list[ProvidedKey]]]
-_kept = weakref.WeakKeyDictionary()
 
 
 def use_key(context: SSLContext, key: PrivateKey, chain: list[Certificate]) -> None:
     """Replace the context's key of this type and its chain, both at once or not at all."""
     pointer = ssl_ctx(context)
-    signer = Signer(key)
+    signer = Signer(key, chain[0])
     if signer.lacks_pss:
         _report_missing_pss(context, key)
     leaf, *issuers = map(_x509, chain)
@@ -38,7 +35,8 @@ def use_key(context: SSLContext, key: PrivateKey, chain: list[Certificate]) -> N
     if not all(lib.OPENSSL_sk_push(stack, issuer) > 0 for issuer in issuers):
         raise MemoryError
 
-    kept = _kept.setdefault(context, {}).setdefault(type(key.spec), [])
+    # The context itself holds its keys, so that it is collected even if a key leads back to it.
+    kept = vars(context).setdefault("_cryptoframe_keys", {}).setdefault(type(key.spec), [])
     kept.append(provided)  # first, in case an interrupt comes as OpenSSL returns
     if lib.SSL_CTX_use_cert_and_key(pointer, leaf, evp_pkey, stack, True) != 1:
         kept.remove(provided)
