@@ -114,7 +114,6 @@ class BatchKey(ProviderKey):
 class BatchProvider(Provider):
     """An engine of `BatchKey`s, which are generated on the host and never stored."""
 
-    interface_version = 2
     holds_keys = False
 
     def __init__(self, batcher: Batcher) -> None:

@@ -25,20 +25,14 @@ def byte_length(bits: int) -> int:
     return (bits + 7) // 8
 
 
-def signature_numbers(der: bytes, limit: int) -> tuple[int, int]:
-    """Decode a DSA or ECDSA signature. It must be strict DER, with r and s under `limit`."""
+def signature_to_raw(der: bytes, size: int) -> bytes:
+    """Convert a DSA or ECDSA signature from strict DER to r followed by s, each of `size` bytes."""
     try:
         r, s = decode_dss_signature(der)
     except ValueError:
         raise cf.InvalidSignature from None
-    if not (0 < r < limit and 0 < s < limit):
+    if not all(0 < number < 1 << 8 * size for number in (r, s)):
         raise cf.InvalidSignature
-    return r, s
-
-
-def signature_to_raw(der: bytes, size: int) -> bytes:
-    """Convert DER to r followed by s, each of `size` bytes."""
-    r, s = signature_numbers(der, 1 << 8 * size)
     return r.to_bytes(size) + s.to_bytes(size)
 
 

@@ -1,13 +1,10 @@
-"""RFC 8017's paddings, for engines that have only modular exponentiation.
+"""RFC 8017's signature paddings, for engines that have only modular exponentiation.
 
-Python cannot do this in constant time, so the decoders are not for keys that face an attacker.
 `bits` is the size of the modulus; a block is as long as the modulus, in bytes.
 """
 
 import hashlib
-import hmac
 import os
-import secrets
 from collections.abc import Callable
 from functools import lru_cache
 
@@ -17,7 +14,6 @@ import cryptoframe as cf
 
 from .encodings import byte_length, digest_info
 
-_MIN_PKCS1_FILLER = 8
 # These constructors take half the time of `hashlib.new`.
 _HASHES = {
     "sha1": hashlib.sha1,
@@ -44,14 +40,6 @@ def encode_signature(digest: bytes, mechanism: cf.PKCS1v15 | cf.PSS, bits: int) 
     return b"\0\1" + b"\xff" * (byte_length(bits) - len(info) - 3) + b"\0" + info
 
 
-def check_signature(
-    block: bytes, digest: bytes, mechanism: cf.PKCS1v15 | cf.PSS, bits: int
-) -> None:
-    """Raise `InvalidSignature` unless the block is an encoding of the digest."""
-    if not matcher(mechanism, bits)(block, digest):
-        raise cf.InvalidSignature
-
-
 def verify_signatures(
     pairs: list[tuple[bytes, bytes]],
     modulus: bytes,
@@ -68,35 +56,6 @@ def verify_signatures(
         each if len(each) == size and each < modulus else bytes(size) for each, _ in pairs
     ]
     return list(map(matches, recover(signatures), [digest for _, digest in pairs]))
-
-
-def encode_message(message: bytes, mechanism: cf.PKCS1v15 | cf.OAEP, bits: int) -> bytes:
-    size = byte_length(bits)
-    if isinstance(mechanism, cf.OAEP):
-        label_hash = hashlib.new(mechanism.hash, mechanism.label).digest()
-        seed = os.urandom(len(label_hash))
-        data = label_hash + (b"\1" + message).rjust(size - 2 * len(seed) - 1, b"\0")
-        masked = _mask(data, seed, mechanism.hash)
-        return b"\0" + _mask(seed, masked, mechanism.hash) + masked
-    filler = bytes(1 + secrets.randbelow(255) for _ in range(size - len(message) - 3))
-    return b"\0\2" + filler + b"\0" + message
-
-
-def decode_message(block: bytes, mechanism: cf.PKCS1v15 | cf.OAEP) -> bytes:
-    if isinstance(mechanism, cf.OAEP):
-        label_hash = hashlib.new(mechanism.hash, mechanism.label).digest()
-        size = len(label_hash)
-        masked_seed, masked = block[1 : 1 + size], block[1 + size :]
-        data = _mask(masked, _mask(masked_seed, masked, mechanism.hash), mechanism.hash)
-        tail = data[size:].lstrip(b"\0")
-        valid = (block[0] == 0) & hmac.compare_digest(data[:size], label_hash) & (tail[:1] == b"\1")
-        message = tail[1:]
-    else:
-        filler, separator, message = block[2:].partition(b"\0")
-        valid = (block[:2] == b"\0\2") & (len(filler) >= _MIN_PKCS1_FILLER) & bool(separator)
-    if not valid:
-        raise cf.DecryptionFailed
-    return message
 
 
 @lru_cache(maxsize=256)

@@ -26,8 +26,8 @@ _DEFAULT_DEVICE = "t1"
 
 
 class MauProvider(Provider):
-    interface_version = 2
     holds_keys = False
+    uses_pyca = True
     path_options = ("fault_file",)
 
     def __init__(

@@ -16,7 +16,6 @@ BITS, SIZE = 1024, 128
 MESSAGE = b"message"
 DIGEST = hashlib.sha256(MESSAGE).digest()
 SIGNING = [cf.PKCS1v15("sha256"), cf.PSS("sha256"), cf.PSS("sha256", 0)]
-OAEP = cf.OAEP("sha256", b"label")
 
 many = settings(max_examples=300)
 
@@ -24,21 +23,14 @@ many = settings(max_examples=300)
 @cache
 def keys():
     private = host_keys.generate(cf.RSA(BITS))
-    mau, software = (cf.open(name, allow_weak=True) for name in ("mau:pace=false", "software"))
-    return private.private_numbers(), mau.import_key(private), software.import_key(private)
-
-
-def raw(block, private):
-    numbers = keys()[0]
-    n = numbers.public_numbers.n
-    exponent = numbers.d if private else numbers.public_numbers.e
-    return pow(int.from_bytes(block), exponent, n).to_bytes(SIZE)
+    public = cf.open("software", allow_weak=True).import_key(private.public_key())
+    return private.private_numbers(), public
 
 
 def outcome(call, *arguments):
     try:
         return call(*arguments)
-    except (cf.InvalidSignature, cf.DecryptionFailed):
+    except cf.InvalidSignature:
         return "refused"
 
 
@@ -46,15 +38,12 @@ def altered(block, position, change):
     return block[:position] + bytes([block[position] ^ change]) + block[position + 1 :]
 
 
-def oaep_block(data, first=0):
-    seed = bytes(range(32))
-    masked = rsa_padding._mask(data, seed, "sha256")
-    return bytes([first]) + rsa_padding._mask(seed, masked, "sha256") + masked
-
-
 def signature_outcomes(block, mechanism):
-    signature = raw(block, private=True)
-    return [outcome(key.public_key().verify, signature, MESSAGE, mechanism) for key in keys()[1:]]
+    """Return our verdict on a block, and OpenSSL's on the signature that recovers to it."""
+    numbers, public = keys()
+    signature = pow(int.from_bytes(block), numbers.d, numbers.public_numbers.n).to_bytes(SIZE)
+    ours = None if rsa_padding.matcher(mechanism, BITS)(block, DIGEST) else "refused"
+    return [ours, outcome(public.verify, signature, MESSAGE, mechanism)]
 
 
 @pytest.mark.parametrize("mechanism", SIGNING, ids=str)
@@ -64,8 +53,7 @@ def test_every_bit_of_a_signature_block_counts(mechanism):
     for position in range(SIZE):
         for bit in range(8):
             wrong = altered(block, position, 1 << bit)
-            with pytest.raises(cf.InvalidSignature):
-                rsa_padding.check_signature(wrong, DIGEST, mechanism, BITS)
+            assert not rsa_padding.matcher(mechanism, BITS)(wrong, DIGEST)
 
 
 @many
@@ -94,37 +82,6 @@ def test_pss_block_with_a_fault_under_its_mask(salt_length, separator, position,
     for mechanism in (cf.PSS("sha256", salt_length), cf.PSS("sha256", salt_length + 1)):
         ours, openssls = signature_outcomes(block, mechanism)
         assert ours == openssls
-
-
-@many
-@given(
-    st.binary(max_size=62),
-    st.sampled_from([0, 0, 0, 1, 2]),
-    st.sampled_from([1, 1, 1, 0, 2, 255]),
-    st.integers(0, 94),
-    st.sampled_from([0, 0, 1, 2, 128]),
-)
-def test_oaep_block_with_a_fault_under_its_mask(message, first, separator, position, change):
-    body = (bytes([separator]) + message).rjust(63, b"\0")
-    data = altered(hashlib.sha256(OAEP.label).digest() + body, position, change)
-    ciphertext = raw(oaep_block(data, first), private=False)
-    ours, openssls = (outcome(key.decrypt, ciphertext, OAEP) for key in keys()[1:])
-    assert ours == openssls
-    if (first, separator, change) == (0, 1, 0):
-        assert ours == message
-
-
-@many
-@given(
-    st.sampled_from([b"\0\2", b"\0\2", b"\0\1", b"\0\0", b"\1\2", b"\2\0"]),
-    st.one_of(st.integers(0, 9), st.integers(0, 126)),
-    st.binary(min_size=126, max_size=126),
-)
-def test_v15_encryption_block(head, filler, rest):
-    """OpenSSL answers bad padding with made-up bytes, so here RFC 8017 section 7.2.2 judges."""
-    block = (head + b"\x55" * filler + b"\0" + rest)[:SIZE]
-    expected = block[filler + 3 :] if head == b"\0\2" and 8 <= filler < 126 else "refused"
-    assert outcome(keys()[1].decrypt, raw(block, private=False), cf.PKCS1v15()) == expected
 
 
 @many

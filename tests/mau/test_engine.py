@@ -1,13 +1,8 @@
-from concurrent.futures import ThreadPoolExecutor
-
-import gmpy2
 import pytest
 
 import cryptoframe as cf
 from cryptoframe.provider import Request
-from cryptoframe_engines._common import host_keys
 from cryptoframe_engines.mau import MauProvider
-from cryptoframe_engines.mau._algorithms import rsa
 from support.programs import python
 from support.vectors import nist, octets
 
@@ -45,37 +40,6 @@ def test_what_the_engine_does_not_know_is_refused():
 def test_an_unknown_device_is_refused():
     with pytest.raises(cf.InvalidInput, match="no device 't9'; there is t1"):
         cf.open("mau:device=t9")
-
-
-def test_a_faulty_crt_half_is_never_released(mau, monkeypatch):
-    key, faults = mau.generate_key(cf.RSA(1024)), iter([1, 0])
-    monkeypatch.setattr(rsa, "powmod_sec", lambda *args: gmpy2.powmod_sec(*args) + next(faults, 0))
-    with pytest.raises(cf.EngineUnavailable, match="withheld"):
-        key.sign(b"message")
-    key.public_key().verify(key.sign(b"message"), b"message")
-
-
-def test_private_operations_are_blinded_halves_without_the_gil(mau, monkeypatch):
-    key, calls = mau.generate_key(cf.RSA(1024)), []
-
-    def watched(base, exponent, modulus):
-        calls.append((base, modulus.bit_length(), gmpy2.get_context().allow_release_gil))
-        return gmpy2.powmod_sec(base, exponent, modulus)
-
-    monkeypatch.setattr(rsa, "powmod_sec", watched)
-    with ThreadPoolExecutor(1) as thread:
-        first, second = thread.map(key.sign, [b"same"] * 2, [cf.PKCS1v15()] * 2)
-    assert first == second
-    assert len({base for base, *_ in calls}) == 4
-    assert {call[1:] for call in calls} == {(512, True)}
-    assert not gmpy2.get_context().allow_release_gil
-
-
-def test_dsa_parameters_under_which_the_arithmetic_would_fail_are_refused(mau):
-    p, q, g = host_keys.dsa_parameters(1024)
-    for domain in (p, q, 2), (p, 2 * q, g), (p, 2, p - 1), (2**1023, 2**159, 2**864 + 1):
-        with pytest.raises(cf.InvalidInput, match="inconsistent"):
-            mau.import_key(host_keys.dsa_public_key(*domain, 4))
 
 
 @pytest.mark.parametrize(

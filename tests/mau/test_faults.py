@@ -64,7 +64,7 @@ def test_an_outage_lasts_while_its_file_exists(tmp_path):
 
 
 @pytest.mark.parametrize("spec", [cf.RSA(1024), cf.DSA(1024), CURVE], ids=str)
-def test_a_corrupted_signature_is_caught_by_the_check(spec, software):
+def test_a_corrupted_signature_is_withheld(spec, software):
     key = key_on("corrupt=1;fault_calls=1-20", spec)
     for _ in range(20):
         with pytest.raises(cf.EngineUnavailable, match="wrong result, which was withheld"):

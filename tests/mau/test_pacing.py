@@ -224,12 +224,12 @@ def test_a_forked_child_starts_with_an_idle_device():
 
 def test_sign_many_fills_the_device(monkeypatch):
     """No signature is finished until 32 have been begun."""
-    all_in, sign = threading.Barrier(32, timeout=60), rsa.RsaKey._sign
+    all_in, sign = threading.Barrier(32, timeout=60), rsa.RsaKey.sign_digest
 
     def sign_together(*arguments):
         all_in.wait()
         return sign(*arguments)
 
-    monkeypatch.setattr(rsa.RsaKey, "_sign", sign_together)
+    monkeypatch.setattr(rsa.RsaKey, "sign_digest", sign_together)
     key = cf.open("mau", allow_weak=True).generate_key(cf.RSA(512))
     assert len(set(key.sign_many([bytes([number]) for number in range(32)], PKCS1))) == 32

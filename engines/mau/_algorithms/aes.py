@@ -60,7 +60,7 @@ class AesKey(ProviderKey):
     host_copy = export
 
     def _in_one_call(self, operation: str, data: bytes, mechanism: Mode) -> bytes:
-        def compute(_corrupt: bool) -> bytes:
+        def compute() -> bytes:
             if not isinstance(mechanism, cf.GCM):
                 return self._context(operation, mechanism).update(data)
             cipher = getattr(AESGCM(self._value), operation)
@@ -75,7 +75,7 @@ class AesKey(ProviderKey):
     def _stream(self, operation: str, mechanism: Mode) -> ProviderStream:
         init = Work(self.spec, operation, mode_name(mechanism))
         job = self.job(self._device.profile, init)
-        context = self._device.run(job, lambda _: self._context(operation, mechanism))
+        context = self._device.run(job, lambda: self._context(operation, mechanism))
         return _Stream(self._device, init, context)
 
     def _context(self, operation: str, mechanism: Mode) -> CipherContext:
@@ -84,7 +84,7 @@ class AesKey(ProviderKey):
             context = Cipher(aes, modes.GCM(mechanism.nonce or b"")).encryptor()
             context.authenticate_additional_data(mechanism.aad)
             return context
-        if isinstance(mechanism, cf.CTR):  # which decrypts as it encrypts
+        if isinstance(mechanism, cf.CTR):  # CTR decrypts in the same way as it encrypts.
             return Cipher(aes, modes.CTR(mechanism.counter_block)).encryptor()
         cipher = Cipher(aes, modes.CBC(mechanism.iv))
         return cipher.encryptor() if operation == "encrypt" else cipher.decryptor()
@@ -100,7 +100,7 @@ class _Stream:
         if not data:
             return b""
         job = AesKey.job(self.device.profile, replace(self.init, size=len(data), init=False))
-        return self.device.run(job, lambda _: self.context.update(data))
+        return self.device.run(job, lambda: self.context.update(data))
 
     def finalize(self) -> bytes:
         return self.context.finalize() + getattr(self.context, "tag", b"")

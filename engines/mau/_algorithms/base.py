@@ -1,16 +1,16 @@
-"""What the families have in common. Each operation is one call on the device."""
+"""What the public-key families have in common. pyca computes the results of all of them."""
 
-import secrets
 from collections.abc import Callable
 from math import ceil
 from typing import Any, ClassVar, TypeVar, cast
 
-from gmpy2 import gcd, mpz
+from cryptography.exceptions import InvalidSignature
 
 import cryptoframe as cf
 from cryptoframe._concurrency import openssl_lock
-from cryptoframe.provider import KeyOptions, ProviderKey, spec_of
+from cryptoframe.provider import KeyOptions, ProviderKey, raised_by_signal_handler, spec_of
 
+from ..._common.host_mechanisms import signing_arguments
 from .._device import Device
 from .._model.cost import Job
 from .._model.profile import Profile
@@ -20,18 +20,20 @@ T = TypeVar("T")
 
 
 class AsymmetricKey(ProviderKey):
-    """A family names the operations and mechanisms that it knows, and prices them."""
+    """A key on the device. Each family names its operations and mechanisms, and gives its cost."""
 
     operations: ClassVar[tuple[str, ...]]
     mechanisms: ClassVar[tuple[type[cf.Mechanism], ...]] = ()
+    exchange_arguments: ClassVar[tuple[object, ...]] = ()
     size_limit: ClassVar[str]
-    """The profile's constant for the family's largest key."""
+    """The name of the profile's constant that gives the family's largest key."""
+    public: Any
 
     def __init__(self, device: Device, key: Any, options: KeyOptions) -> None:
         public_only = not hasattr(key, "private_bytes")
+        public = key if public_only else key.public_key()
+        super().__init__(spec_of(key), options, public, public_only=public_only)
         self._device, self._key = device, key
-        self._public = key if public_only else key.public_key()
-        super().__init__(spec_of(key), options, self._public, public_only=public_only)
 
     @classmethod
     def accepts(cls, profile: Profile, work: Work) -> bool:
@@ -44,10 +46,24 @@ class AsymmetricKey(ProviderKey):
         return Job.of_cycles(profile, host, cls._cycles(profile, work.spec.bits, work.operation))
 
     def sign_digest(self, digest: bytes, mechanism: Any) -> bytes:
-        return self._run("sign", lambda corrupt: self._sign(digest, mechanism, corrupt))
+        arguments = signing_arguments(mechanism, prehashed=True)
+        return self._run("sign", lambda: bytes(self._key.sign(digest, *arguments)))
 
     def verify_digest(self, signature: bytes, digest: bytes, mechanism: Any) -> None:
-        self._run("verify", lambda _: self._verify(signature, digest, mechanism))
+        arguments = signing_arguments(mechanism, prehashed=True)
+        try:
+            self._run("verify", lambda: self.public.verify(signature, digest, *arguments))
+        except InvalidSignature:
+            raise cf.InvalidSignature from None
+
+    def exchange(self, peer: object) -> bytes:
+        arguments = *self.exchange_arguments, peer
+        try:
+            return self._run("exchange", lambda: bytes(self._key.exchange(*arguments)))
+        except ValueError as error:
+            if raised_by_signal_handler(error):
+                raise
+            raise cf.InvalidInput("the peer's key is not a member of the group") from None
 
     def export(self) -> Any:
         return self._key
@@ -59,36 +75,10 @@ class AsymmetricKey(ProviderKey):
         """Return the cycles that the operation takes on an arithmetic unit."""
         raise NotImplementedError
 
-    def _sign(self, digest: bytes, mechanism: Any, corrupt: bool) -> bytes:
-        raise NotImplementedError
-
-    def _verify(self, signature: bytes, digest: bytes, mechanism: Any) -> None:
-        raise NotImplementedError
-
-    def _run(self, operation: str, compute: Callable[[bool], T]) -> T:
-        work = Work(cast(Spec, self.spec), operation)
-        return self._device.run(self.job(self._device.profile, work), compute)
-
-    def _checked(self, signature: bytes, digest: bytes, mechanism: cf.Mechanism) -> bytes:
-        try:
-            self._verify(signature, digest, mechanism)
-        except cf.InvalidSignature:
-            raise wrong_result() from None
-        return signature
-
-    def _exchange(self, *arguments: object) -> bytes:
-        try:
+    def _run(self, operation: str, compute: Callable[[], T]) -> T:
+        def outside_fork() -> T:
             with openssl_lock.shared():
-                return bytes(self._key.exchange(*arguments))
-        except ValueError:
-            raise cf.InvalidInput("the peer's key is not a member of the group") from None
+                return compute()
 
-
-def wrong_result() -> cf.EngineUnavailable:
-    return cf.EngineUnavailable("the device computed a wrong result, which was withheld")
-
-
-def random_invertible(modulus: mpz) -> mpz:
-    while gcd(candidate := mpz(secrets.randbelow(int(modulus))), modulus) != 1:
-        pass
-    return candidate
+        job = self.job(self._device.profile, Work(cast(Spec, self.spec), operation))
+        return self._device.run(job, outside_fork, corruptible=operation in ("sign", "decrypt"))

@@ -1,4 +1,4 @@
-"""Finite-field Diffie-Hellman. pyca computes the results."""
+"""Finite-field Diffie-Hellman."""
 
 from .._model.cost import exponentiation_cycles
 from .._model.profile import Profile
@@ -11,9 +11,6 @@ _EXPONENT_BITS = {2048: 225, 3072: 275, 4096: 325}
 class DhKey(AsymmetricKey):
     operations = ("exchange",)
     size_limit = "max_dh_bits"
-
-    def exchange(self, peer: object) -> bytes:
-        return self._run("exchange", lambda _: self._exchange(peer))
 
     @staticmethod
     def _cycles(profile: Profile, bits: int, operation: str) -> float:

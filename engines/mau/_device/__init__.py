@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-import gmpy2
+import cryptoframe as cf
 
 from .._model.cost import Job
 from .._model.profile import Profile
@@ -22,14 +22,12 @@ class Device:
             failures = {0, faults.failed_units} - {profile.units}
             self._pacers = {failed: Pacer(profile, failed) for failed in failures}
 
-    def run(self, job: Job, compute: Callable[[bool], T]) -> T:
-        """Return `compute(corrupt)`. Where a result is checked, `corrupt` flips a bit of it."""
+    def run(self, job: Job, compute: Callable[[], T], *, corruptible: bool = False) -> T:
+        """Return the result of `compute` when the job would have ended on the real device."""
         effect = self._faults.next_call()
-
-        def without_the_gil() -> T:
-            with gmpy2.context(allow_release_gil=True):  # the setting is per thread
-                return compute(effect.corrupt)
-
-        if not self._pacers:
-            return without_the_gil()
-        return self._pacers[effect.failed_units].run(job, without_the_gil)
+        result = self._pacers[effect.failed_units].run(job, compute) if self._pacers else compute()
+        if corruptible and effect.corrupt:
+            raise cf.EngineUnavailable(
+                "the device computed a wrong result, which was withheld (an injected fault)"
+            )
+        return result
