@@ -27,7 +27,7 @@ sleep = _unpatched("time", "sleep")
 start_new_thread = _unpatched("_thread", "start_new_thread")
 
 has_native_threads = isbuiltin(start_new_thread)
-"""False if a library other than gevent, such as eventlet, has replaced Python's threads."""
+"""False if a library other than gevent, such as eventlet, had replaced threads before this import."""
 
 
 def on_main_thread() -> bool:

@@ -6,14 +6,20 @@ Nothing can interrupt a call into a PKCS#11 module, so that is the only way to s
 from __future__ import annotations
 
 import math
-import threading
+import time
 from collections.abc import Callable
 from functools import partial
-from time import monotonic, sleep
 from typing import Any, TypeVar
 
-from ..._concurrency import Task, ThreadPool, TimedTask, reset_after_fork
-from ..._errors import InvalidInput, Timeout
+from ..._concurrency import (
+    Lock,
+    Task,
+    ThreadPool,
+    TimedTask,
+    has_native_threads,
+    reset_after_fork,
+)
+from ..._errors import InvalidInput, Timeout, Unsupported
 from ...provider import ProviderStream
 from ..aes_modes import close_cipher
 
@@ -26,9 +32,11 @@ _MAX_SECONDS = 1_000_000
 
 
 class Deadline:
-    def __init__(self, seconds: float) -> None:
+    """A limit on each call's time. Under gevent, only `cooperative` calls run in greenlets."""
+
+    def __init__(self, seconds: float, cooperative: bool = False) -> None:
         self.seconds = seconds
-        self._pool = ThreadPool(_MAX_CALLERS)
+        self._pool = ThreadPool(_MAX_CALLERS, native=not cooperative)
         self._prompt_ended = -math.inf
         self.reset()
         reset_after_fork(self)
@@ -44,7 +52,7 @@ class Deadline:
         try:
             self._pool.start(task)
             while not task.wait(wait):
-                wait = min(self.seconds, self._prompt_ended + self.seconds - monotonic())
+                wait = min(self.seconds, self._prompt_ended + self.seconds - time.monotonic())
                 if wait <= 0:
                     raise self.timeout()
         except BaseException:
@@ -58,26 +66,27 @@ class Deadline:
         self._pool.submit(function)
 
     def stuck_calls(self) -> int:
+        """Return how many calls have timed out and are still running."""
         self._abandoned -= {task for task in self._abandoned.copy() if task.finished}
         return len(self._abandoned)
 
     def wait_for_discards(self) -> None:
         """Wait until each abandoned call that may leave something behind has been cleaned up."""
         while any(task.discard and not task.finished for task in self._abandoned.copy()):
-            sleep(_POLL_SECONDS)
+            time.sleep(_POLL_SECONDS)
 
     def timeout(self) -> Timeout:
         return Timeout(f"there was no answer within the call_timeout of {self.seconds:g} s")
 
     def excluding(self, prompt: Callable[[str], R]) -> Callable[[str], R]:
-        """Wrap `ask_secret`, so that the time that a person takes to answer does not count."""
+        """Wrap `ask_secret`, so that the time a person spends answering does not count."""
 
         def ask(what: str) -> R:
             self._prompt_ended = math.inf
             try:
                 return prompt(what)
             finally:
-                self._prompt_ended = monotonic()
+                self._prompt_ended = time.monotonic()
 
         return ask
 
@@ -85,8 +94,8 @@ class Deadline:
         self._pool.release_idle_threads()
 
 
-def deadline_of(call_timeout: object) -> Deadline | None:
-    """Check the option, which is text if it comes from a spec."""
+def deadline_of(call_timeout: object, cooperative: bool = False) -> Deadline | None:
+    """Check the option `call_timeout`, which is text if it comes from a spec."""
     if call_timeout is None:
         return None
     if isinstance(call_timeout, bool) or not isinstance(call_timeout, int | float | str):
@@ -99,7 +108,12 @@ def deadline_of(call_timeout: object) -> Deadline | None:
         raise InvalidInput(
             f"call_timeout must be a number of seconds, over 0 and at most {_MAX_SECONDS:,}"
         )
-    return Deadline(seconds)
+    if not (has_native_threads or cooperative):
+        raise Unsupported(
+            "call_timeout needs real threads, and a library such as eventlet has replaced them",
+            hint="use gevent instead",
+        )
+    return Deadline(seconds, cooperative)
 
 
 def shortest(*deadlines: Deadline | None) -> Deadline | None:
@@ -111,7 +125,7 @@ class TimedCipher:
 
     def __init__(self, cipher: ProviderStream, deadline: Deadline) -> None:
         self._cipher, self._deadline = cipher, deadline
-        self._in_use = threading.Lock()
+        self._in_use = Lock()
 
     def update(self, data: bytes) -> bytes:
         return self._deadline.call(partial(self._alone, self._cipher.update, data))
@@ -120,7 +134,7 @@ class TimedCipher:
         return self._deadline.call(partial(self._alone, self._cipher.finalize))
 
     def close(self) -> None:
-        """Close it in the background, once any abandoned call has returned."""
+        """Close the stream in the background, once any abandoned call has returned."""
         self._deadline.start(partial(self._alone, close_cipher, self._cipher))
 
     def _alone(self, function: Callable[..., R], *arguments: object) -> R:
