@@ -18,6 +18,7 @@ from .declarations import ffi
 from .loading import Library
 from .structures import (
     BYTES,
+    LONGEST_OUTPUT_BYTES,
     NULL,
     Attributes,
     CkMechanism,
@@ -33,11 +34,10 @@ _WITHHELD = CKR.ATTRIBUTE_SENSITIVE, CKR.ATTRIBUTE_TYPE_INVALID
 _INITS = {name: f"{name}Init" for name in ("C_Encrypt", "C_Decrypt", "C_Sign", "C_Verify")}
 _SEARCH_BATCH = 256
 _SPARE_BYTES = 32  # a block that was held back, and a tag
-_LONGEST_OUTPUT_BYTES = 16384
 
 
 class Cryptoki:
-    """A loaded module. Each method is a PKCS#11 function or two, and raises `CryptokiError`."""
+    """A loaded module's functions, with Python types. A failure raises `CryptokiError`."""
 
     def __init__(self, path: Path) -> None:
         self.library = Library(path)
@@ -193,7 +193,7 @@ class Cryptoki:
         self, session: SessionHandle, mechanism: CkMechanism, wrapping_key: int, key: int
     ) -> bytes:
         return self._output(
-            "C_WrapKey", _LONGEST_OUTPUT_BYTES, session, session.load(mechanism), wrapping_key, key
+            "C_WrapKey", LONGEST_OUTPUT_BYTES, session, session.load(mechanism), wrapping_key, key
         )
 
     def unwrap(
@@ -299,7 +299,9 @@ class Cryptoki:
         self, session: SessionHandle, name: str, data: bytes, size: int, last: bool = True
     ) -> bytes:
         """Call a function such as C_Sign or C_EncryptUpdate, with room for exactly `size` bytes."""
-        function, output, length = self._functions[name], ffi.new(BYTES, size), session.length
+        function, output, length = self._functions[name], session.output, session.length
+        if size > LONGEST_OUTPUT_BYTES:
+            output = ffi.new(BYTES, size)
         length[0] = size
         code = function(session.number, data, len(data), output, length)
         if code and code == CKR.BUFFER_TOO_SMALL:
@@ -308,19 +310,19 @@ class Cryptoki:
             code = function(session.number, data, len(data), output, length)
         if code:
             if last:
-                self._end_failed(session, name)
+                self._finish_cipher(session, name)  # or a TPM would keep the key in use
+                session.operation = None
             raise CryptokiError(name, code)
         if last:
             session.operation = None
-        result: bytes = ffi.buffer(output)[: length[0]]
+        written = length[0]
+        result: bytes = ffi.buffer(output, written if written < size else size)[:]
         return result
 
-    def _end_failed(self, session: SessionHandle, name: str) -> None:
-        """Finish an operation that failed, because a TPM would otherwise keep its key in use."""
-        with suppress(CryptokiError):
-            if name in ("C_Encrypt", "C_Decrypt"):
-                self.finish(session, f"{name}Final", _LONGEST_OUTPUT_BYTES)
-        session.operation = None
+    def _finish_cipher(self, session: SessionHandle, name: str | None) -> None:
+        if name in ("C_Encrypt", "C_Decrypt"):
+            with suppress(CryptokiError):
+                self.finish(session, f"{name}Final", LONGEST_OUTPUT_BYTES)
 
     def verify(self, session: SessionHandle, data: bytes, signature: bytes) -> bool:
         function = self._functions["C_Verify"]
@@ -337,15 +339,13 @@ class Cryptoki:
         return output
 
     def cancel(self, session: SessionHandle) -> None:
-        """End whatever was left unfinished by running it, since PKCS#11 2 cannot cancel."""
+        """End an unfinished operation by running it to its end, as PKCS#11 2 cannot cancel one."""
         name = session.operation
         self._functions["C_FindObjectsFinal"](session.number)
-        with suppress(CryptokiError):
-            if name in ("C_Encrypt", "C_Decrypt"):
-                self.finish(session, f"{name}Final", _LONGEST_OUTPUT_BYTES)
+        self._finish_cipher(session, name)
         with suppress(CryptokiError):
             if session.operation == "C_Verify":
                 self.verify(session, b"\0", b"\0")
             elif name and session.operation in ("C_Sign", "C_Digest", "C_Encrypt", "C_Decrypt"):
-                self.process(session, name, b"\0", _LONGEST_OUTPUT_BYTES)
+                self.process(session, name, b"\0", LONGEST_OUTPUT_BYTES)
         session.operation = None

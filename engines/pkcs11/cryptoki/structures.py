@@ -27,6 +27,8 @@ Attributes = dict[int, Any]
 PUBLIC_KEY_INFO = 0x129
 NSS_DB = 0xD5A0DB00
 UNAVAILABLE = int(ffi.cast("CK_ULONG", -1))
+LONGEST_OUTPUT_BYTES = 16384
+"""More than any signature or wrapped key takes. Only a cipher's output can be longer."""
 _LONGEST_PARAMETER_BYTES = 2048  # the longest is a Diffie-Hellman public value
 
 # Other tools write labels that are not UTF-8, and vendors have types that python-pkcs11 lacks.
@@ -86,7 +88,7 @@ class SessionHandle:
         """This is 0 while the session is closed."""
         self.operation: str | None = None
         """The function, such as C_Sign, whose operation may have been left unfinished."""
-        self.length = ffi.new("CK_ULONG *")
+        self.output, self.length = ffi.new(BYTES, LONGEST_OUTPUT_BYTES), ffi.new("CK_ULONG *")
         self._mechanism = ffi.new("CK_MECHANISM *")
         self._parameter = ffi.new(BYTES, _LONGEST_PARAMETER_BYTES)
         self._parameter_bytes = ffi.buffer(self._parameter)

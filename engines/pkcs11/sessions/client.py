@@ -10,9 +10,8 @@ from functools import cached_property, partial
 from typing import TypeVar
 
 import cryptoframe as cf
-from cryptoframe.provider import call_abandoned
+from cryptoframe._concurrency import call_abandoned, exiting, in_background, uninterrupted
 
-from ..._common.interrupts import exiting, in_background, uninterrupted
 from ..cryptoki import CKR, CryptokiError, MechanismInfo, SessionHandle
 from ..quirks import Quirk, quirks_of
 from ..uri import Address
@@ -46,7 +45,7 @@ def _session_key_lost() -> Handle:
 
 @dataclass
 class Reference:
-    """An object on the token, for as long as it exists, whatever happens to its handle."""
+    """A reference to an object on the token, which stays good when its handle is lost."""
 
     handle: Handle | None
     find_again: Callable[[], Handle] = _session_key_lost
@@ -56,9 +55,11 @@ class Reference:
 @dataclass(frozen=True)
 class CallOptions:
     if_vague: Callable[[str], cf.Error] = cf.Error
-    """What a healthy token's vague refusal means."""
+    """Makes the error for a healthy token's refusal with a code that names no cause."""
     management: bool = False
+    """Whether the call needs the session that makes, finds and deletes objects."""
     repeatable: bool = True
+    """Whether the call may be tried again after the connection was lost in the middle of it."""
     stream: tuple[weakref.ref[SessionHolder], list[Session]] | None = None
     """A stream that keeps the session, and the lease to keep it in."""
 
@@ -72,6 +73,8 @@ MANAGEMENT = CallOptions(management=True)
 
 
 class Client:
+    """An engine's access to a token, which it may share with other engines."""
+
     offered: dict[int, MechanismInfo]
     """The token's mechanisms."""
 
@@ -98,7 +101,7 @@ class Client:
 
     @property
     def connection(self) -> Connection:
-        """The connection that the current call is on. Only `work` may ask."""
+        """The connection of the current call. Use it only inside the `work` of `run`."""
         if (connection := self.token.connection) is None or not connection.alive:
             raise Disconnected("the connection was lost")
         return connection
@@ -124,46 +127,16 @@ class Client:
                 handle = key.handle = key.find_again()
             if other and (other.handle is None or other.handle.connection is not connection):
                 other.handle = other.find_again()
-            pool = connection.management if options.management else connection.pool
-            lease: list[Session] = []
+            pool, timeout = connection.pool, self._timeout
+            if options.management:
+                pool, timeout = connection.management, _LONG_WAIT_SECONDS
             try:
-                try:
-                    pool.take(lease, _LONG_WAIT_SECONDS if options.management else self._timeout)
-                    session = lease[0]
-                    with self.module.lock.shared(session.lock):
-                        session.key = handle  # before it is checked; `destroy` does the reverse
-                        begun = False
-                        try:
-                            if (
-                                options.needs_preparing
-                                or session.needs_reset
-                                or session.handle.operation
-                                or not (connection.alive and self.module.ours)
-                                or (handle and handle.connection is not connection)
-                            ):
-                                self._prepare(connection, session, other, options)
-                            begun = True
-                            result = work(session.handle, handle.number if handle else 0)
-                        except CryptokiError as error:
-                            facts = begun, connection, lease, other, options
-                            raise self._diagnose(error, *facts) from error
-                        finally:
-                            session.key = None
-                            if call_abandoned():
-                                session.needs_reset = True
-                    if options.stream:
-                        connection.keep(lease, *options.stream)
-                    return result
-                finally:
-                    pool.give_back(lease)
+                return pool.lend(timeout, self._attempt, connection, work, handle, other, options)
             except NoneFree:
-                raise self._no_free_session(connection) from None
+                raise _no_free_session(connection) from None
             except (Disconnected, CryptokiError) as error:
                 failures += not isinstance(error, _SessionTaken)
                 uninterrupted(partial(self._recover, connection, error, failures, options))
-            finally:
-                if lease:  # an interrupt came just as it was being given back
-                    pool.give_back(lease)
 
     def context_login(self) -> Callable[[SessionHandle], None]:
         """Get the PIN for one use of a key with CKA_ALWAYS_AUTHENTICATE, outside every lock."""
@@ -173,20 +146,58 @@ class Client:
         )
 
     def close(self) -> None:
-        """Remove what this engine left on the token. If a call is stuck, that happens later."""
+        """Delete this engine's session keys and streams, in the background if a call is stuck."""
         self.closed = True
         if exiting.is_set():
             return
         sessions = self.token.connection.sessions if self.token.connection else []
         # A signal handler may be closing the engine from inside a call, which cannot end first.
         inside = any(each.lock._is_owned() for each in sessions.copy())  # type: ignore[attr-defined]
-        with suppress(RuntimeError):  # no thread can start while Python shuts down
-            in_background(self._leave, 0 if inside else CLOSE_TIMEOUT_SECONDS)
+        in_background(self._leave, 0 if inside else CLOSE_TIMEOUT_SECONDS)
 
     def _reconnect(self) -> Connection:
         if self.closed:
             raise cf.Closed("the engine is closed")
         return uninterrupted(partial(self.token.reconnect, self._credentials))
+
+    def _attempt(
+        self,
+        lease: list[Session],
+        connection: Connection,
+        work: Callable[[SessionHandle, int], T],
+        handle: Handle | None,
+        other: Reference | None,
+        options: CallOptions,
+    ) -> T:
+        """Do the work once on a borrowed session. Raise `Disconnected` if a retry may succeed."""
+        session = lease[0]
+        with self.module.lock.shared(session.lock):
+            session.key = handle  # set before the handle is checked; `destroy` does the reverse
+            begun = False
+            try:
+                if (
+                    options.needs_preparing
+                    or session.needs_reset
+                    or session.handle.operation
+                    or not (connection.alive and self.module.ours)
+                    or (handle and handle.connection is not connection)
+                ):
+                    self._prepare(connection, session, other, options)
+                begun = True
+                result = work(session.handle, handle.number if handle else 0)
+            except CryptokiError as error:
+                if error.code is CKR.SESSION_COUNT and not session.handle.number:
+                    connection.sessions.remove(lease.pop())
+                    raise _SessionTaken(str(error)) from error
+                _raise_if_lost(error, connection, session, other, begun)
+                raise error.translated(options.if_vague) from error
+            finally:
+                session.key = None
+                if call_abandoned():
+                    session.needs_reset = True
+        if options.stream:
+            connection.keep(lease, *options.stream)
+        return result
 
     def _prepare(
         self,
@@ -196,7 +207,7 @@ class Client:
         options: CallOptions,
     ) -> None:
         """Raise `Disconnected` unless the work can begin on this session with these handles."""
-        if self.closed or call_abandoned():  # what it made now would be left behind
+        if self.closed or call_abandoned():  # nobody would delete a key that was made now
             raise cf.Closed("the engine was closed, or the caller left, while the call waited")
         if not connection.alive or not (options.repeatable or connection.is_sound(session)):
             raise Disconnected("the connection was lost")
@@ -204,39 +215,16 @@ class Client:
             connection.reset(session)
         if options.management:
             connection.sweep()
-        for each in filter(None, (session.key, other.handle if other else None)):
+        for each in _handles(session, other):
             if each.connection is not connection or not (
                 self.module.ours or connection.still_holds(session, each)
             ):
                 raise Disconnected("the key's handle was lost")
 
-    def _diagnose(
-        self,
-        error: CryptokiError,
-        begun: bool,
-        connection: Connection,
-        lease: list[Session],
-        other: Reference | None,
-        options: CallOptions,
-    ) -> Exception:
-        """Tell a healthy token's refusal from a lost handle, session or connection."""
-        session = lease[0]
-        if error.code is CKR.SESSION_COUNT and not session.handle.number:
-            connection.sessions.remove(lease.pop())
-            return _SessionTaken(str(error))
-        begun = begun and error.code is not CKR.OPERATION_ACTIVE
-        if not (begun and connection.is_sound(session)):
-            session.needs_reset = True
-            return _LostMidway(str(error)) if begun else Disconnected(str(error))
-        used = filter(None, (session.key, other.handle if other else None))
-        if error.is_about_a_handle and not all(connection.still_holds(session, it) for it in used):
-            return Disconnected(str(error))
-        return error.translated(options.if_vague)
-
     def _recover(
         self, connection: Connection, error: Exception, failures: int, options: CallOptions
     ) -> None:
-        """Return if the call may be tried again."""
+        """Drop the connection if it is dead, and raise unless the call may be tried again."""
         self.token.recover(connection)
         if isinstance(error, _LostMidway) and not options.repeatable:
             raise cf.EngineUnavailable(
@@ -250,36 +238,60 @@ class Client:
 
     def _read_mechanisms(self, session: SessionHandle, _: int) -> dict[int, MechanismInfo]:
         offered = self.cryptoki.mechanisms(self.connection.info.slot)
-        self.cryptoki.is_logged_in(session)  # a token that died meanwhile gave a short list
+        self.cryptoki.is_logged_in(session)  # raises if the token died and cut the list short
         return offered
 
     def _leave(self) -> None:
+        def delete_session_keys(lease: list[Session], connection: Connection) -> None:
+            with self.module.lock.shared(lease[0].lock):
+                if connection.alive and connection.is_sound(lease[0]):
+                    connection.sweep(self)
+
         connection = self.token.connection
-        lease: list[Session] = []
         try:
-            # The last engine's objects and streams go with the sessions.
+            # The last engine needs no cleaning up, since its sessions are about to be closed.
             if connection and connection.alive and len(self.token.engines) > 1:
                 for reference in connection.streams.copy():
                     if (stream := reference()) and stream.client is self:
                         stream.close()
                 with suppress(Disconnected, NoneFree):
-                    connection.management.take(lease, _LONG_WAIT_SECONDS)
-                    with self.module.lock.shared(lease[0].lock):
-                        if connection.alive and connection.is_sound(lease[0]):
-                            connection.sweep(self)
+                    connection.management.lend(_LONG_WAIT_SECONDS, delete_session_keys, connection)
         finally:
-            if connection:
-                connection.management.give_back(lease)
             self.token.leave(self)
 
-    def _no_free_session(self, connection: Connection) -> cf.EngineUnavailable:
-        problem = f"none of the token's {len(connection.sessions)} sessions came free in time"
-        if streams := len(connection.streams):
-            return cf.EngineUnavailable(
-                f"{problem}, and open streams hold {streams}",
-                hint="finish streams sooner, or raise max_sessions or timeout",
-            )
+
+def _handles(session: Session, other: Reference | None) -> list[Handle]:
+    """Return the handles that the session's current call uses."""
+    return [each for each in (session.key, other.handle if other else None) if each]
+
+
+def _raise_if_lost(
+    error: CryptokiError,
+    connection: Connection,
+    session: Session,
+    other: Reference | None,
+    begun: bool,
+) -> None:
+    """Raise `Disconnected` if the error came from a lost handle, session or connection."""
+    if not begun or error.code is CKR.OPERATION_ACTIVE:
+        session.needs_reset = True
+        raise Disconnected(str(error)) from error
+    if not connection.is_sound(session):
+        session.needs_reset = True
+        raise _LostMidway(str(error)) from error
+    held = (connection.still_holds(session, each) for each in _handles(session, other))
+    if error.is_about_a_handle and not all(held):
+        raise Disconnected(str(error)) from error
+
+
+def _no_free_session(connection: Connection) -> cf.EngineUnavailable:
+    problem = f"none of the token's {len(connection.sessions)} sessions came free in time"
+    if streams := len(connection.streams):
         return cf.EngineUnavailable(
-            f"{problem}, as its calls have not returned",
-            hint="the token is slow or stuck; check it, or raise max_sessions or timeout",
+            f"{problem}, and open streams hold {streams}",
+            hint="finish streams sooner, or raise max_sessions or timeout",
         )
+    return cf.EngineUnavailable(
+        f"{problem}, as its calls have not returned",
+        hint="the token is slow or stuck; check it, or raise max_sessions or timeout",
+    )

@@ -10,10 +10,9 @@ import weakref
 from contextlib import suppress
 from typing import Protocol
 
+from cryptoframe._concurrency import ReadWriteLock, uninterrupted
 from pkcs11 import Attribute, TokenFlag
 
-from ..._common.interrupts import uninterrupted
-from ..._common.locks import ReadWriteLock
 from ..cryptoki import CKR, Cryptoki, CryptokiError, SessionHandle, TokenInfo
 from .pool import Pool
 
@@ -28,7 +27,7 @@ class Session:
     def __init__(self, module_lock: ReadWriteLock) -> None:
         self.handle = SessionHandle()
         self.lock = module_lock.new_reader()
-        """Each call is inside the module's lock by this, so others can wait for it to end."""
+        """This session's share of the module's lock. Taking it waits for the current call."""
         self.key: Handle | None = None
         """The object that the current call uses."""
         self.needs_reset = False
@@ -70,7 +69,7 @@ class Connection:
         self.cryptoki, self.info, self._lock = cryptoki, info, lock
         self.alive = True
         self.numbers_are_void = False
-        """Set once the module may have given the sessions' numbers to others."""
+        """True once the module may have given our sessions' numbers to other code."""
         self.logged_in = False
         self.limit = min(max_sessions, info.max_sessions or max_sessions)
         self.management_session = management_session
@@ -83,17 +82,18 @@ class Connection:
         self._pool_is_writable = False
         self._open(self.management_session, not info.flags & TokenFlag.WRITE_PROTECTED)
         self.management: Pool[Session] = Pool(self._replenish if self.limit == 1 else self._check)
-        self.management.give_back([self.management_session])
+        self.management.add([self.management_session])
         self.pool = self.management if self.limit == 1 else Pool(self._replenish)
 
     def is_sound(self, session: Session) -> bool:
-        """Say whether the token still knows the session, and the login that it was made under."""
+        """Return whether the session is still open, and still logged in if it ever was."""
         try:
             return self.cryptoki.is_logged_in(session.handle) or not self.logged_in
         except CryptokiError:
             return False
 
     def exists(self) -> bool:
+        """Return whether the management session is still open, whether logged in or not."""
         with suppress(CryptokiError):
             self.cryptoki.is_logged_in(self.management_session.handle)
             return True
@@ -130,7 +130,7 @@ class Connection:
         """Return the handle of a session object, which is deleted once nothing refers to it."""
         self._forget(number)
         handle = Handle(self, number, id)
-        # The callback can run anywhere, so it only takes a note.
+        # The callback can run in any thread and under any lock, so `sweep` does the deleting.
         self._temporary[weakref.ref(handle, self._unreferenced.append)] = number, hash(owner)
         return handle
 
@@ -147,7 +147,7 @@ class Connection:
         return False
 
     def destroy(self, handle: Handle) -> None:
-        """Delete an object once its calls have ended, as its number may be given out at once."""
+        """Delete an object after its calls have ended, since the token may reuse its number."""
         handle.connection = None
         try:
             for session in self.sessions.copy():
@@ -161,7 +161,7 @@ class Connection:
         self._void(handle)
 
     def sweep(self, owner: object = None) -> None:
-        """Delete the session objects that nothing refers to, and all of an engine that closes."""
+        """Delete the session objects that nothing refers to, and all that `owner` made."""
         while self._unreferenced:
             if entry := self._temporary.pop(self._unreferenced.pop(), None):
                 with suppress(CryptokiError):
@@ -174,20 +174,20 @@ class Connection:
     def close(self) -> None:
         """Wait for the calls in flight, and close every session. Call outside the module's lock.
 
-        Closing the last session logs out. C_Logout would hit other code in the process too.
+        Closing the last session logs out. C_Logout would also log out other code in the process.
         """
         self.alive = False
         for session in self.sessions.copy():
             with session.lock:
                 pass
         with self._lock.shared():
-            # If the management session is gone, our numbers may be other people's by now.
+            # If the management session is gone, other code may have our sessions' numbers by now.
             if not self.numbers_are_void and self.exists():
                 for session in reversed(self.sessions):
                     self.cryptoki.close_session(session.handle)
 
     def _open(self, session: Session, writable: bool) -> bool:
-        """Some tokens refuse read-write sessions, and some read-only ones. Return which it is."""
+        """Open a session, of the other kind if this one is refused. Return if it is writable."""
         try:
             self.cryptoki.open_session(session.handle, self.info.slot, writable)
         except CryptokiError as error:
@@ -217,7 +217,7 @@ class Connection:
         self._check()
         dropped = [stream for stream in self.streams.copy() if stream() is None]
         for stream in dropped:
-            self.pool.give_back(self.streams.get(stream, []))
+            self.pool.add(self.streams.get(stream, []))
             self.streams.pop(stream, None)
         if not dropped and len(self.sessions) < self.limit:
             uninterrupted(self._add_session)
@@ -234,4 +234,4 @@ class Connection:
                 if isinstance(error, CryptokiError) and error.code is CKR.SESSION_COUNT:
                     return  # other programs hold the rest
                 raise
-        self.pool.give_back([session])
+        self.pool.add([session])

@@ -1,16 +1,16 @@
-"""PINs: where they come from, and how they are kept from locking a token."""
+"""Getting a PIN and logging in, without locking the token by repeating a wrong PIN."""
 
 from __future__ import annotations
 
 import hmac
 import os
-import threading
 from collections.abc import Callable, Hashable
 from enum import IntEnum
 from pathlib import Path
 
 import cryptoframe as cf
-from cryptoframe.provider import read_secret, reset_after_fork
+from cryptoframe._concurrency import Lock, reset_after_fork
+from cryptoframe.provider import read_secret
 from pkcs11 import TokenFlag
 
 from ..cryptoki import CKR, Cryptoki, CryptokiError, SessionHandle
@@ -23,7 +23,7 @@ Ask = Callable[[str], str | bytes | None]
 _NO_LOGIN_CODES = CKR.FUNCTION_NOT_SUPPORTED, CKR.USER_PIN_NOT_INITIALIZED, CKR.USER_TYPE_INVALID
 _PEPPER = os.urandom(32)
 
-# This lasts as long as the process, so that a program that opens engines in a loop locks nothing.
+# Rejected PINs are remembered for good, so that opening engines in a loop cannot lock a token.
 _rejected: set[tuple[Hashable, bool, bytes]] = set()
 
 
@@ -63,7 +63,7 @@ class Credentials:
                 raise TypeError(f"the PIN callback returned {type(pin).__name__}, not str or bytes")
         if pin is None and flags & TokenFlag.PROTECTED_AUTHENTICATION_PATH:
             return None
-        if pin is None and self._ask:  # only once, as nobody may be there at a reconnection
+        if pin is None and self._ask:  # it is kept, since a reconnection may be unattended
             pin = self._pin = self._ask(f"the PIN of the token {token_label!r}")
         if not pin:
             raise cf.AuthenticationFailed(
@@ -87,7 +87,7 @@ class Login:
         reset_after_fork(self)
 
     def reset(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     def perform(
         self,
@@ -124,6 +124,7 @@ class Login:
     def require_worth_sending(
         self, user: User, pin: bytes | None, flags: TokenFlag, allow_final_try: bool
     ) -> None:
+        """Refuse a PIN that was rejected before, or that might lock the token."""
         officer = user is User.SECURITY_OFFICER
         if pin is not None and self._entry(user, pin) in _rejected:
             raise cf.AuthenticationFailed(
@@ -144,7 +145,7 @@ class Login:
             )
 
     def check_against_accepted(self, pin: bytes | None) -> None:
-        """A token that is logged in takes any PIN, so a later engine's is checked here."""
+        """Check a later engine's PIN here, since a token that is logged in does not check it."""
         self.require_worth_sending(User.NORMAL, pin, TokenFlag(0), allow_final_try=True)
         if self._accepted and not hmac.compare_digest(self._accepted, _fingerprint(pin or b"")):
             raise cf.AuthenticationFailed(

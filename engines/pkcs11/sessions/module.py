@@ -1,11 +1,10 @@
-"""A loaded PKCS#11 module. A process has one for each file, however spelled, and each server."""
+"""Starting and restarting a PKCS#11 module, which all of a process's engines share."""
 
 from __future__ import annotations
 
 import atexit
 import logging
 import os
-import threading
 import time
 import weakref
 from collections.abc import Callable, Mapping
@@ -15,10 +14,8 @@ from pathlib import Path
 from typing import TypeVar
 
 import cryptoframe as cf
-from cryptoframe.provider import reset_after_fork
+from cryptoframe._concurrency import ForkLock, Lock, RLock, exiting, reset_after_fork, uninterrupted
 
-from ..._common.fork import ForkLock
-from ..._common.interrupts import exiting, uninterrupted
 from ..._common.modules import token_modules
 from ..._common.softhsm import environment
 from ..cryptoki import Cryptoki, CryptokiError, load_library, skip_native_destructors
@@ -38,10 +35,10 @@ log = logging.getLogger("cryptoframe.pkcs11")
 
 
 class Module:
-    """Every call into the module is made inside `lock`, which only a restart holds exclusively.
+    """A loaded module. There is one for each library file, or each server of p11-kit's client.
 
-    Closing engines never finalises the module, as other code in the process may be using it. It is
-    restarted only when none of our connections works.
+    Every call into the module is made inside `lock`, which only a restart holds exclusively.
+    Closing an engine never finalises the module, as other code in the process may be using it.
     """
 
     cryptoki: Cryptoki
@@ -49,7 +46,7 @@ class Module:
     def __init__(self, path: Path, server: str | None) -> None:
         self.path, self._server = path, server
         self.lock = ForkLock()
-        self.membership = threading.RLock()
+        self.membership = RLock()
         """Held while an engine joins or leaves a token."""
         self.engines: weakref.WeakSet[object] = weakref.WeakSet()
         self.connections: list[weakref.ref[Connection]] = []
@@ -94,9 +91,9 @@ class Module:
             )
 
     def look(self, for_token: Callable[[Cryptoki], T]) -> T:
-        """Look for a token, and if it is not there, again after a restart. Call outside `lock`.
+        """Run `for_token`. If it fails, restart the module and run it again. Call outside `lock`.
 
-        The module may have lost its server, been inherited from a parent, or not know a new token.
+        A restart helps a module that lost its server, was forked, or has not seen a new token.
         """
         try:
             with self.lock.shared():
@@ -126,14 +123,14 @@ class Module:
         self.connections.append(weakref.ref(connection, self.connections.remove))
 
     def reset(self) -> None:
-        """In a forked child, the parent's sessions must be neither used nor closed."""
-        self.membership = threading.RLock()
+        """Forget the parent's sessions in a forked child, which must not use or close them."""
+        self.membership = RLock()
         self._abandon_connections()
         if self._loaded and self.cryptoki.library.running:
             self.cryptoki.library.running, self._inherited = False, True
 
     def _is_needed(self) -> bool:
-        """A module that other code uses is left alone for as long as it shows any token."""
+        """Return whether a restart would cut off one of our connections, or other code's."""
         try:
             return self._any_connection_works() or (not self.ours and bool(self.cryptoki.tokens()))
         except CryptokiError:
@@ -176,8 +173,8 @@ class Module:
     def _start(self) -> None:
         try:
             self.ours, locks = self.cryptoki.library.initialize(self.init_args)
-            # PKCS#11 has a forked child simply initialise again, and finalising first could end
-            # the parent's sessions. Modules that do not notice the fork need it all the same.
+            # The standard tells a forked child to initialise again without finalising, which could
+            # end the parent's sessions. Only a module that missed the fork must be finalised.
             if self._inherited and not self.ours:
                 self.cryptoki.library.finalize()
                 self.ours, locks = self.cryptoki.library.initialize(self.init_args)
@@ -196,8 +193,8 @@ class Module:
 
 
 _modules: dict[tuple[object, str | None], Module] = {}
-_loading = threading.Lock()  # held only inside a module's lock, so never at a fork
-_held_at_exit: list[threading.RLock] = []
+_loading = Lock()  # held only inside a module's lock, so never at a fork
+_held_at_exit: list[RLock] = []
 
 
 def with_module(address: Address, work: Callable[[Module], T]) -> T:
@@ -216,7 +213,7 @@ def with_module(address: Address, work: Callable[[Module], T]) -> T:
 
 
 def locate(options: Mapping[str, object]) -> Address:
-    """Check the options. A key's URI has no module, so its serial number is looked for."""
+    """Return the options' address. If they name no module, search the modules for `serial`."""
     if options.get("serial") and not any(options.get(name) for name in _MODULE_OPTIONS):
         for path in token_modules():
             address = Address.of({**options, "module": path})
@@ -228,7 +225,7 @@ def locate(options: Mapping[str, object]) -> Address:
 
 @atexit.register
 def _keep_threads_out() -> None:
-    """A daemon thread that is inside a module while its destructors run would crash the exit."""
+    """Lock the modules at exit, since a call during a module's destructors would crash."""
     exiting.set()
     deadline = time.monotonic() + _EXIT_TIMEOUT_SECONDS
     for module in list(_modules.values()):

@@ -1,75 +1,84 @@
-"""A bounded, fair pool that an interrupt cannot make lose anything."""
+"""A bounded, fair pool that loses nothing when a caller is interrupted."""
 
 import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from queue import Empty
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, TypeVarTuple
 
-from ..._common.inbox import Inbox
+from cryptoframe._concurrency import Wakeup
 
 T = TypeVar("T")
+R = TypeVar("R")
+Arguments = TypeVarTuple("Arguments")
 
 _POLL_SECONDS = 0.05
 
 
 class NoneFree(Exception):
-    """Nothing came free in time."""
+    """No item came free in time."""
 
 
 class Pool(Generic[T]):
-    """Lends items in the order in which they were asked for. It holds no lock.
+    """Lends items in the order in which they were asked for, without a lock.
 
-    A borrower's `lease` is a list that holds its item. A signal handler can raise after any call,
-    so an item moves between the pool and a lease with no call in between.
+    A borrower's lease is a list that holds its item. A signal handler can raise whenever a call
+    returns, so an item moves between the pool and a lease with no call in between.
     """
 
     def __init__(self, replenish: Callable[[], object]) -> None:
         """`replenish` gives the pool another item if it can, or raises to turn waiters away."""
         self._replenish = replenish
         self._idle: list[T] = []
-        self._next_idle = iter(self._idle.pop, None)
-        self._waiting: deque[Inbox[None]] = deque()
+        self._next_idle = iter(self._idle.pop, None)  # a `for` over this pops without a call
+        self._waiting: deque[Wakeup] = deque()
 
-    def take(self, lease: list[T], timeout: float) -> None:
-        """Put an item in the lease, or raise `NoneFree`."""
-        if not self._waiting:
-            try:
-                for item in self._next_idle:
-                    lease.append(item)
-                    return
-            except IndexError:
-                pass
-        self._wait(lease, time.monotonic() + timeout)
+    def lend(
+        self, timeout: float, work: Callable[[list[T], *Arguments], R], *arguments: *Arguments
+    ) -> R:
+        """Call `work` with a lease, or raise `NoneFree`. To keep the item, it empties the lease."""
+        lease: list[T] = []
+        try:
+            if self._waiting or not self._take(lease):
+                self._wait(lease, time.monotonic() + timeout)
+            return work(lease, *arguments)
+        finally:
+            self._idle += lease
+            if self._waiting:
+                self._wake_first()
 
-    def give_back(self, lease: list[T]) -> None:
-        """Empty the lease into the pool. It is safe to repeat this after an interrupt."""
-        self._idle += lease
-        lease.clear()
-        if self._waiting:
-            self._wake_first()
+    def add(self, items: list[T]) -> None:
+        """Move the items into the pool. It is safe to repeat this after an interrupt."""
+        self._idle += items
+        items.clear()
+        self._wake_first()
+
+    def _take(self, lease: list[T]) -> bool:
+        try:
+            for item in self._next_idle:
+                lease.append(item)
+                break
+        except IndexError:
+            return False
+        return True
 
     def _wait(self, lease: list[T], deadline: float) -> None:
-        wakeup: Inbox[None] = Inbox()
+        wakeup = Wakeup()
         try:
             self._waiting.append(wakeup)
             while True:
                 if self._waiting[0] is wakeup:
                     if not self._idle:
                         self._replenish()
-                    with suppress(IndexError):
-                        for item in self._next_idle:
-                            lease.append(item)
-                            return
+                    if self._take(lease):
+                        return
                 if (left := deadline - time.monotonic()) <= 0:
                     raise NoneFree
-                with suppress(Empty):
-                    wakeup.get(timeout=min(left, _POLL_SECONDS))
+                wakeup.wait(min(left, _POLL_SECONDS))
         finally:
             self._waiting.remove(wakeup)
             self._wake_first()
 
     def _wake_first(self) -> None:
         with suppress(IndexError):
-            self._waiting[0].put(None)
+            self._waiting[0].wake()

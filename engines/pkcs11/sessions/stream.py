@@ -11,7 +11,7 @@ from .connection import Session
 
 
 class Stream:
-    """One Init, an Update for each piece, and a Final. `name` is C_Encrypt or C_Decrypt."""
+    """An encryption or decryption in pieces. `name` is C_Encrypt or C_Decrypt."""
 
     def __init__(
         self, client: Client, key: Reference, name: str, mechanism: CkMechanism, tag_bytes: int
@@ -33,7 +33,7 @@ class Stream:
 
     def update(self, data: bytes) -> bytes:
         session, size = self._session, len(data) + self._held_back
-        self._busy = True  # before `_closed` is read; `close` does the reverse
+        self._busy = True  # set before `_closed` is read; `close` does the reverse
         with self._module_lock.shared(session.lock):
             if self._closed or not self._connection.alive:
                 raise self._ended()
@@ -68,11 +68,11 @@ class Stream:
         return output
 
     def close(self) -> None:
-        """Give the session back. This may run in a finaliser, so its next user resets it."""
+        """Give the session back. Its next user resets it, since this may run in a finaliser."""
         self._closed = True
         if self._lease and self._connection.alive:
             with self._session.lock if self._busy else nullcontext():
-                self._connection.pool.give_back(self._lease)
+                self._connection.pool.add(self._lease)
                 self._connection.streams.pop(weakref.ref(self), None)
 
     def _ended(self) -> cf.Error:

@@ -1,18 +1,16 @@
-"""A token as all of a process's engines share it: one connection, made again when it is lost."""
+"""The connection to a token, which a process's engines share, and make again when it is lost."""
 
 from __future__ import annotations
 
-import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
 import cryptoframe as cf
-from cryptoframe.provider import reset_after_fork
+from cryptoframe._concurrency import Lock, in_background, reset_after_fork
 from pkcs11 import TokenFlag
 
-from ..._common.interrupts import in_background
 from ..cryptoki import Cryptoki, CryptokiError, TokenInfo
 from ..uri import Address, TokenIdentity, tokens_present
 from .connection import Connection, Session
@@ -30,7 +28,7 @@ _tokens: weakref.WeakValueDictionary[object, Token] = weakref.WeakValueDictionar
 
 
 class Token:
-    """Its methods are called outside the module's lock, where Ctrl-C cannot split them."""
+    """A token's shared state. Call its methods outside the module's lock, in `uninterrupted`."""
 
     def __init__(self, module: Module, identity: TokenIdentity, info: TokenInfo) -> None:
         self.module, self.identity, self.info = module, identity, info
@@ -45,7 +43,7 @@ class Token:
         reset_after_fork(self)
 
     def reset(self) -> None:
-        self._connecting = threading.Lock()
+        self._connecting = Lock()
         self._outage = 0.0, ""
 
     @staticmethod
@@ -91,7 +89,7 @@ class Token:
         return process_lock(subject, _OBJECTS_TIMEOUT_SECONDS, shared=shared)
 
     def wants_login(self, credentials: Credentials) -> bool:
-        """Some cards need a login for private keys, though their flags do not say so."""
+        """Return whether to log in. Some cards need a login though their flags do not say so."""
         required = bool(self.info.flags & TokenFlag.LOGIN_REQUIRED)
         return required or credentials.given or self._had_login
 
@@ -132,7 +130,7 @@ class Token:
         return credentials.pin(self.identity.label, self.info.flags)
 
     def recover(self, connection: Connection) -> None:
-        """After one of its sessions has failed, drop the connection if all of it is gone."""
+        """After a session has failed, drop the connection if its management session failed too."""
         with self.module.lock.shared():
             if not connection.alive or connection.is_sound(connection.management_session):
                 return
