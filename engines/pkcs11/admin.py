@@ -153,7 +153,7 @@ def unlock(options: Options, so_pin: bytes, new_pin: bytes) -> None:
 
 def other_objects(provider: TokenProvider) -> list[StoredObject]:
     """Return the certificates, the data objects, and the keys of kinds that have no spec."""
-    store, found = provider.store, provider.store.search_settled({})
+    store, found = provider.store, provider.store.search({})
     usable = {
         (each.name[1], each.attributes[Attribute.KEY_TYPE]) for each in found if _is_usable(each)
     }

@@ -116,11 +116,10 @@ def test_a_search_waits_for_a_pair_that_is_being_stored(token):
     searcher.join()
 
 
-def test_no_lock_is_taken_that_another_program_might_hold(softhsm, monkeypatch):
+def test_only_softhsms_own_folders_are_locked(softhsm, monkeypatch):
     locked = set()
     monkeypatch.setattr(fcntl, "flock", lambda file, _: locked.add(os.fstat(file).st_ino))
     with cf.open(softhsm.spec) as engine:
         engine.generate_key(P256, persistent=True)
-    module = softhsm.module.resolve()
-    assert locked
-    assert locked.isdisjoint(path.stat().st_ino for path in (module, module.parent))
+    tokens = softhsm.directory / "tokens"
+    assert locked == {path.stat().st_ino for path in (tokens, *tokens.iterdir())}

@@ -21,7 +21,7 @@ from ..._common.softhsm import environment
 from ..cryptoki import Cryptoki, CryptokiError, load_library, skip_native_destructors
 from ..uri import Address
 from .connection import Connection
-from .process_lock import process_lock
+from .softhsm_lock import folder_lock, tokens_folder
 
 T = TypeVar("T")
 
@@ -68,10 +68,11 @@ class Module:
         return f"{library.manufacturer} {library.description}"
 
     def connecting(self) -> AbstractContextManager[None]:
-        """SoftHSM rewrites a token's file at each login, and a process reading it sees no token."""
-        server = self._server or os.environ.get(_SERVER_VARIABLE)
-        tokens = os.path.realpath(os.environ.get("SOFTHSM2_CONF", "/"))
-        return process_lock((str(self.path.resolve()), server, tokens), _CONNECT_TIMEOUT_SECONDS)
+        """Take turns with other processes to connect, as SoftHSM needs, also behind a server."""
+        server = self._server or os.environ.get(_SERVER_VARIABLE, "")
+        socket = server.partition("unix:path=")[2]
+        folder = Path(socket).parent if socket else tokens_folder()
+        return folder_lock(folder, _CONNECT_TIMEOUT_SECONDS)
 
     def prepare(self, init_args: bytes | None) -> None:
         """Load the module afresh if nobody uses it, so that it sees any new configuration.

@@ -16,7 +16,7 @@ from ..uri import Address, TokenIdentity, tokens_present
 from .connection import Connection, Session
 from .login import Credentials, Login, User
 from .module import Module, log, with_module
-from .process_lock import process_lock
+from .softhsm_lock import folder_lock, token_folder
 
 DEFAULT_MAX_SESSIONS = 128
 CLOSE_TIMEOUT_SECONDS = 2.0
@@ -38,6 +38,7 @@ class Token:
         self.revision = 0
         """Counts this process's changes to the stored objects."""
         self.connection: Connection | None = None
+        self._softhsm_folder = token_folder(info.serial)
         self._had_login = False
         self.reset()
         reset_after_fork(self)
@@ -84,9 +85,8 @@ class Token:
             connection.close()
 
     def objects_lock(self, *, shared: bool) -> AbstractContextManager[None]:
-        """PKCS#11 can neither reserve a label nor store both halves of a pair at once."""
-        subject = self.identity, self.module.init_args
-        return process_lock(subject, _OBJECTS_TIMEOUT_SECONDS, shared=shared)
+        """Lock the token's files, if they are SoftHSM's, to read or to change stored objects."""
+        return folder_lock(self._softhsm_folder, _OBJECTS_TIMEOUT_SECONDS, shared=shared)
 
     def wants_login(self, credentials: Credentials) -> bool:
         """Return whether to log in. Some cards need a login though their flags do not say so."""
