@@ -3,7 +3,7 @@
 from typing import Any
 
 import cryptoframe as cf
-from cryptoframe.provider import Request
+from cryptoframe.provider import KeyOptions, Request
 
 KEY_TYPES: dict[cf.KeySpec, str] = {
     **{cf.RSA(bits): f"rsa-{bits}" for bits in (2048, 3072, 4096)},
@@ -31,6 +31,20 @@ def usage_of(spec: cf.KeySpec) -> frozenset[str]:
     if isinstance(spec, cf.AES):
         return frozenset({"encrypt", "decrypt"})
     return frozenset({"sign", "decrypt"} if isinstance(spec, cf.RSA) else {"sign"})
+
+
+def check_usage(spec: cf.KeySpec, options: KeyOptions) -> None:
+    """Refuse a new key's usage unless it is what Transit does with such a key."""
+    given = usage_of(spec)
+    asked = options.usage or given
+    if unwanted := given - asked:
+        raise cf.Unsupported(
+            f"Transit cannot record that this {spec} key may not {' or '.join(sorted(unwanted))}",
+            hint="leave usage out, and forbid that in a Vault policy",
+            needs="usage",
+        )
+    if (missing := asked - given) and not options.any_usage:
+        raise cf.Unsupported(f"Transit's {spec} keys do not {' or '.join(sorted(missing))}")
 
 
 def check(request: Request) -> None:

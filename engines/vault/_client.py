@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from urllib.parse import urlsplit
 
 import urllib3
 
@@ -15,10 +16,18 @@ from cryptoframe.provider import call_abandoned, raised_by_signal_handler, reset
 from ._batching import Json
 from ._connection import open_pool
 from ._errors import http_error
-from ._settings import Settings, TokenSource
+from ._settings import UNIX, Settings, TokenSource
 
 _CONNECT_SECONDS = 3.0
-_PAUSES = (0.0, 0.1, 0.5)  # the seconds before each round of the addresses
+_PAUSES = (0.1, 0.5)  # the seconds between rounds of the addresses
+
+
+class _Busy(cf.EngineUnavailable):
+    """The server's answer had a Retry-After header."""
+
+    def __init__(self, problem: str, seconds: float) -> None:
+        super().__init__(f"{problem}, and asks for a wait of {seconds:.0f} s")
+        self.seconds = seconds
 
 
 class TransitClient:
@@ -29,7 +38,9 @@ class TransitClient:
         self._timeout = urllib3.Timeout(
             connect=min(_CONNECT_SECONDS, settings.timeout), read=settings.timeout
         )
+        self.mount = settings.mount
         self._preferred = 0
+        self._last_write = ""
         self._pools: dict[str, urllib3.HTTPConnectionPool] = {}
         self._inherited: list[urllib3.HTTPConnectionPool] = []
         self.reset()
@@ -39,7 +50,7 @@ class TransitClient:
         # A forked child must not free its parent's pools, whose locks may be held.
         self._inherited += self._pools.values()
         settings = self._settings
-        self._pools = {address: open_pool(address, settings.tls) for address in settings.addresses}
+        self._pools = {address: open_pool(address, settings) for address in settings.addresses}
 
     def close(self) -> None:
         for pool in self._pools.values():
@@ -52,10 +63,8 @@ class TransitClient:
         """
         addresses, failures = self._settings.addresses, dict[str, str]()
         deadline = time.monotonic() + self._settings.timeout
-        for pause in _PAUSES:
-            if pause:
-                time.sleep(pause)
-            first = self._preferred
+        for pause in (*_PAUSES, None):
+            first, retry_after = self._preferred, 0.0
             for address in addresses[first:] + addresses[:first]:
                 if failures and call_abandoned():
                     raise cf.Timeout("the caller has stopped waiting")
@@ -64,13 +73,19 @@ class TransitClient:
                 except cf.EngineUnavailable as error:
                     failures[address] = str(error)
                     self._preferred = (addresses.index(address) + 1) % len(addresses)
-            if time.monotonic() > deadline:
+                    if isinstance(error, _Busy):
+                        retry_after = max(retry_after, error.seconds)
+            if pause is None or time.monotonic() + retry_after > deadline:
                 break
+            time.sleep(max(pause, retry_after))
         raise cf.EngineUnavailable("; ".join(f"{at}: {why}" for at, why in failures.items()))
 
     def _send(self, address: str, method: str, path: str, body: Json) -> Json:
-        token, path = self._tokens.current(), f"{self._settings.mount}/{path}"
+        token, path = self._tokens.current(), f"{self.mount}/{path}"
         response = self._exchange(address, method, path, body, token)
+        if method != "GET" and "/keys/" in path:
+            # A standby that is given this index waits for the change, or refuses the request.
+            self._last_write = response.headers.get("X-Vault-Index", self._last_write)
         status, answer = response.status, _json(response)
         data: Json = answer.get("data") or {}
         # A batch has the status of its worst item, and the caller handles each item's error.
@@ -82,7 +97,12 @@ class TransitClient:
             raise cf.EngineUnavailable("the token was replaced during the request")
         reason = " ".join(" ".join(map(str, answer.get("errors") or [])).split())
         reason = (reason.replace(token, "(the token)") if token else reason)[:300]
-        raise http_error(status, reason, f"{method} {path}", has_token=bool(token))
+        error = http_error(status, reason, f"{method} {path}", has_token=bool(token))
+        with suppress(urllib3.exceptions.InvalidHeader):
+            seconds = urllib3.Retry().get_retry_after(response)
+            if seconds and isinstance(error, cf.EngineUnavailable):
+                raise _Busy(str(error), seconds)
+        raise error
 
     def _exchange(
         self, address: str, method: str, path: str, body: Json, token: str
@@ -92,12 +112,14 @@ class TransitClient:
             "X-Vault-Request": "true",
             "X-Vault-Token": token,
             "X-Vault-Namespace": self._settings.namespace,
+            "X-Vault-Index": self._last_write,
         }
+        prefix = "" if address.startswith(UNIX) else urlsplit(address).path
         already_handled = sys.exception()
         try:
             return self._pools[address].urlopen(
                 method,
-                f"{urllib3.util.parse_url(address).path or ''}/v1/{path}",
+                f"{prefix}/v1/{path}",
                 json.dumps(body).encode() if body else None,
                 {name: value for name, value in headers.items() if value},
                 timeout=self._timeout,

@@ -20,9 +20,9 @@ import cryptoframe as cf
 from cryptoframe.provider import KeyOptions, ProviderKey, load_key
 
 from ._algorithms import signing_parameters, spec_of, usage_of
-from ._batching import Batcher, Json, Send
-from ._errors import refusal
-from ._names import KeyId, fingerprint, label_of
+from ._batching import BATCH_SIZE, Batcher, Json, Send
+from ._errors import PUBLIC_ONLY, RETIRED, refusal
+from ._names import UNKNOWN_FINGERPRINT, KeyId, fingerprint_of, label_of
 from ._period import restriction_in
 
 if TYPE_CHECKING:
@@ -30,19 +30,40 @@ if TYPE_CHECKING:
 
 _FINGERPRINT_MESSAGE = b"cryptoframe key fingerprint"
 _MAX_BYTES = 1 << 24
+_GCM_OVERHEAD_BYTES = 28
+# Vault limits the length of a string, and a ciphertext is longer than its plaintext by the GCM
+# overhead and a prefix. Line breaks, which Vault's base64 ignores, make up the difference, so that
+# Vault refuses to encrypt whatever it would refuse to decrypt.
+_PADDING = "\n" * 52
 _MAX_BATCHED_CHARACTERS = 1 << 16  # a full batch of these stays under Vault's 32 MiB
+
+
+def live_versions(description: Json) -> range:
+    """Return the versions that Vault still uses of a key that it has described, newest first."""
+    if not description or description.get("soft_deleted"):
+        return range(0)
+    return range(
+        description["latest_version"], max(description["min_decryption_version"] - 1, 0), -1
+    )
 
 
 class VaultKey(ProviderKey):
     def __init__(
-        self, client: TransitClient, description: Json, wanted: KeyId | None = None
+        self,
+        client: TransitClient,
+        description: Json,
+        version: int,
+        fingerprint: bytes = UNKNOWN_FINGERPRINT,
     ) -> None:
-        """Take the wanted version of a key that Vault has described, or else the newest."""
+        """`fingerprint` is used only if Vault will not let us compute this version's own."""
         self._client, self._name, self.spec = client, description["name"], spec_of(description)
-        self._version = wanted.version if wanted else description["latest_version"]
+        self._version = version
         self._is_secret = isinstance(self.spec, cf.AES | cf.HMACKey)
+        self._may_lack_private_half = not self._is_secret and description.get("imported_key")
         self._batcher = Batcher()
-        self._fingerprint = self._identify(description) or (wanted.fingerprint if wanted else b"")
+        self._fingerprint = self._identify(description) or fingerprint
+        if version - 1 in live_versions(description):
+            self.verify_hint = f"this is version {version}, and keys() lists its older versions"
         options = KeyOptions(
             label=label_of(self._name),
             id=KeyId(self._name, self._version, self._fingerprint).encode(),
@@ -76,34 +97,49 @@ class VaultKey(ProviderKey):
             self.verify_digest(signature, _signed_data(message, mechanism), mechanism)
 
     def verify_digest(self, signature: bytes, digest: bytes, mechanism: cf.Mechanism) -> None:
-        item = {"input": _encode(digest), "signature": self._versioned(signature)}
+        item = {"input": _encode(digest), "signature": _versioned(self._version, signature)}
         send = partial(self._request_and_confirm, "verify", **signing_parameters(mechanism))
         result = self._send_item(("verify", mechanism), item, send)
-        if not _outcome(result, cf.InvalidSignature)["valid"]:
+        if not _outcome(result)["valid"]:
             raise cf.InvalidSignature
 
     def encrypt(self, plaintext: bytes, mechanism: cf.OAEP) -> bytes:
         return self.encrypt_with_new_nonce(plaintext, b"")
 
     def encrypt_with_new_nonce(self, plaintext: bytes, aad: bytes) -> bytes:
-        item = {"plaintext": _encode(plaintext), "associated_data": _encode(aad)}
+        item = {"plaintext": _encode(plaintext) + _PADDING, "associated_data": _encode(aad)}
         # Transit creates a missing key when asked to encrypt. An unknown type prevents that.
         send = partial(self._request_and_confirm, "encrypt", type="none")
         result = self._send_item("encrypt", item | {"key_version": self._version}, send)
         return _decode(_outcome(result)["ciphertext"])
 
     def decrypt(self, ciphertext: bytes, mechanism: cf.GCM | cf.OAEP) -> bytes:
+        """Our ciphertexts do not name a version, so try this one and then each older one."""
         nonce, aad = (mechanism.nonce, mechanism.aad) if type(mechanism) is cf.GCM else (b"", b"")
-        item = {"ciphertext": self._versioned((nonce or b"") + ciphertext)}
-        send = partial(self._request_and_confirm, "decrypt")
-        result = self._send_item("decrypt", item | {"associated_data": _encode(aad)}, send)
-        return _decode(_outcome(result, cf.DecryptionFailed)["plaintext"])
+
+        def item_for(version: int) -> Json:
+            text = _versioned(version, (nonce or b"") + ciphertext)
+            return {"ciphertext": text, "associated_data": _encode(aad)}
+
+        self._require_private_half()
+        send, item = partial(self._request_and_confirm, "decrypt"), item_for(self._version)
+        with suppress(cf.DecryptionFailed):
+            return _plaintext(self._send_item("decrypt", item, send))
+        live = live_versions(self._describe()) if self._version > 1 else ()
+        older = [version for version in live if version < self._version]
+        step = 1 if _is_large(item) else BATCH_SIZE
+        for start in range(0, len(older), step):
+            for result in send([item_for(version) for version in older[start : start + step]]):
+                with suppress(cf.DecryptionFailed):
+                    return _plaintext(result)
+        raise cf.DecryptionFailed
 
     def export(self) -> Any:
         kind = {"AES": "encryption", "HMACKey": "hmac"}.get(type(self.spec).__name__, "signing")
         data = self._client.request("GET", f"export/{kind}-key/{self._name}/{self._version}")
         self._confirm()
-        text = data["keys"][str(self._version)]
+        if not (text := data["keys"][str(self._version)]):
+            raise cf.Unsupported(PUBLIC_ONLY)
         if isinstance(self.spec, cf.Ed25519):  # the seed, followed by the public key
             return ed25519.Ed25519PrivateKey.from_private_bytes(_decode(text)[:32])
         return _decode(text) if self._is_secret else load_key(text.encode())
@@ -114,7 +150,13 @@ class VaultKey(ProviderKey):
         if description["latest_version"] != self._version:
             raise cf.Unsupported(
                 "the key has a newer version, and Vault deletes all versions together",
-                hint="to do that, destroy the one that its label finds",
+                hint="retire this version by raising the key's min_decryption_version",
+            )
+        if self._version - 1 in live_versions(description):
+            raise cf.Unsupported(
+                "Vault would also delete the key's older versions, which may still protect data",
+                hint=f"when nothing needs them, retire them with `vault write {self._client.mount}/"
+                f"{path}/config min_decryption_version={self._version}`",
             )
         configure = partial(self._client.request, "POST", f"{path}/config")
         try:
@@ -184,31 +226,51 @@ class VaultKey(ProviderKey):
             raise cf.KeyNotFound("the key has been deleted, and another has taken its name")
 
     def _identify(self, description: Json | None = None) -> bytes | None:
-        """Fingerprint the key that has the name now. A retired secret key gives None."""
+        """Fingerprint the key that has the name now.
+
+        Return None for a secret key under `min_encryption_version`, which makes no more HMACs.
+        """
         if not self._is_secret:
-            return fingerprint(self._public_text(description or self._describe()))
+            return fingerprint_of(self._public_text(description or self._describe()))
         # Every version of every key has an HMAC key of its own.
         body = {"input": _encode(_FINGERPRINT_MESSAGE), "key_version": self._version}
         try:
-            return fingerprint(self._client.request("POST", f"hmac/{self._name}", **body)["hmac"])
+            return fingerprint_of(
+                self._client.request("POST", f"hmac/{self._name}", **body)["hmac"]
+            )
         except cf.PermissionDenied:
             if self._version >= (description or self._describe())["min_encryption_version"]:
                 raise
         return None
 
+    def _require_private_half(self) -> None:
+        """Vault drops the connection if it is asked to decrypt with a public key alone.
+
+        It does not say which keys those are, except by refusing to sign. An empty digest is never
+        signed, and Vault looks for the private half before it looks at the digest.
+        """
+        if self._may_lack_private_half:
+            parameters = signing_parameters(cf.PKCS1v15()) | {"key_version": self._version}
+            with suppress(cf.PermissionDenied):
+                [result] = self._request("sign", [{"input": ""}], **parameters)
+                if isinstance(error := refusal(result.get("error", "")), cf.Unsupported):
+                    raise error
+            self._may_lack_private_half = False
+
     def _describe(self) -> Json:
-        if description := self._client.request("GET", f"keys/{self._name}"):
-            return description
-        raise cf.KeyNotFound("the key has been deleted")
+        description = self._client.request("GET", f"keys/{self._name}")
+        if not (live := live_versions(description)):
+            raise cf.KeyNotFound("the key has been deleted")
+        if self._version not in live:
+            raise cf.KeyNotFound(RETIRED)
+        return description
 
     def _public_text(self, description: Json) -> str:
-        version = description.get("keys", {}).get(str(self._version))
-        if not isinstance(version, dict):
-            raise cf.KeyNotFound(f"version {self._version} of the key is no longer available")
-        return str(version["public_key"])
+        return str(description["keys"][str(self._version)]["public_key"])
 
-    def _versioned(self, data: bytes) -> str:
-        return f"vault:v{self._version}:{_encode(data)}"
+
+def _versioned(version: int, data: bytes) -> str:
+    return f"vault:v{version}:{_encode(data, _MAX_BYTES + _GCM_OVERHEAD_BYTES)}"
 
 
 def _public_key(text: str) -> Any:
@@ -224,12 +286,15 @@ def _signed_data(message: bytes, mechanism: Any) -> bytes:
     return bytes(hashlib.new(mechanism.hash, message).digest())
 
 
-def _outcome(result: Json, bad_data: type[cf.Error] | None = None) -> Json:
-    """Return an item's result, or raise its error. An error about the input is `bad_data`."""
-    if not (reason := result.get("error")):
-        return result
-    error = refusal(reason)
-    raise bad_data() if bad_data and type(error) is cf.Error else error
+def _outcome(result: Json) -> Json:
+    """Return the result of an item of a batch, or raise its error."""
+    if reason := result.get("error"):
+        raise refusal(reason)
+    return result
+
+
+def _plaintext(result: Json) -> bytes:
+    return _decode(_outcome(result)["plaintext"])
 
 
 def _signature(result: Json) -> bytes:
@@ -240,9 +305,9 @@ def _is_large(item: Json) -> bool:
     return sum(len(str(value)) for value in item.values()) > _MAX_BATCHED_CHARACTERS
 
 
-def _encode(data: bytes) -> str:
-    if len(data) > _MAX_BYTES:
-        raise cf.InvalidInput(f"the data has {len(data):,} bytes; the limit is {_MAX_BYTES:,}")
+def _encode(data: bytes, limit: int = _MAX_BYTES) -> str:
+    if len(data) > limit:
+        raise cf.InvalidInput(f"the data has {len(data):,} bytes; the limit is {limit:,}")
     return b64encode(data).decode()
 
 

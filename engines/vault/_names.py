@@ -14,6 +14,8 @@ _FINGERPRINT_BYTES, _VERSION_BYTES = 8, 4
 _NAME_START = _FINGERPRINT_BYTES + _VERSION_BYTES
 _MAX_NAME_LENGTH = 240  # with the version and the fingerprint, it must fit in an id
 
+UNKNOWN_FINGERPRINT = bytes(_FINGERPRINT_BYTES)
+
 
 class KeyId(NamedTuple):
     """The parts of an id. It includes the name, so that a key is found without listing all."""
@@ -34,7 +36,7 @@ class KeyId(NamedTuple):
         return None
 
 
-def fingerprint(text: str) -> bytes:
+def fingerprint_of(text: str) -> bytes:
     return hashlib.sha256(text.encode()).digest()[:_FINGERPRINT_BYTES]
 
 

@@ -1,25 +1,21 @@
-"""What a new key's rotation period records. It is the only free value that Transit stores.
+"""What a key's rotation period records. It is the only free value that Transit stores.
 
-Each period here is over 250 years, so it rotates nothing. Its leading digits give the key's usage.
-The rest are random, so that a caller can tell a key that it made from one that was already there.
+Each period here is over 250 years, so it rotates nothing.
 """
 
 import secrets
 
 _STEP_SECONDS = 10**8
-# No Transit key has more than two uses, so a restricted key has one.
-_USAGES = {
-    80: None,
-    81: frozenset({"sign"}),
-    82: frozenset({"encrypt"}),
-    83: frozenset({"decrypt"}),
-}
+_UNRESTRICTED = 80
+# Release 0.1.0 kept a key's usage in the period's leading digits. Such keys are still read.
+_RESTRICTIONS = {81: "sign", 82: "encrypt", 83: "decrypt"}
 
 
-def new_period(restriction: frozenset[str] | None) -> int:
-    [prefix] = (prefix for prefix, usage in _USAGES.items() if usage == restriction)
-    return prefix * _STEP_SECONDS + secrets.randbelow(_STEP_SECONDS)
+def new_period() -> int:
+    """Return a random period, by which a caller can recognise a key that it has just made."""
+    return _UNRESTRICTED * _STEP_SECONDS + secrets.randbelow(_STEP_SECONDS)
 
 
 def restriction_in(period: int) -> frozenset[str] | None:
-    return _USAGES.get(period // _STEP_SECONDS)
+    use = _RESTRICTIONS.get(period // _STEP_SECONDS)
+    return frozenset({use}) if use else None

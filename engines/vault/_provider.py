@@ -12,9 +12,9 @@ import cryptoframe as cf
 from cryptoframe.provider import KeyOptions, Provider, ProviderKey, Request
 
 from . import _algorithms, _settings
-from ._batching import BATCH_SIZE, REQUESTS_IN_FLIGHT
-from ._key import VaultKey
-from ._names import KeyId, name_of, new_name
+from ._batching import BATCH_SIZE, REQUESTS_IN_FLIGHT, Json
+from ._key import VaultKey, live_versions
+from ._names import UNKNOWN_FINGERPRINT, KeyId, name_of, new_name
 from ._period import new_period
 
 log = logging.getLogger("cryptoframe.vault")
@@ -23,9 +23,8 @@ _MAX_RANDOM_BYTES = 1 << 17
 
 
 class VaultProvider(Provider):
-    interface_version = 2
     holds_keys = stores_keys = True
-    path_options = ("token_source", "ca_cert")
+    path_options = ("token_source", "ca_cert", "client_cert", "client_key")
     batch_size, concurrency = BATCH_SIZE, REQUESTS_IN_FLIGHT
 
     def __init__(
@@ -36,13 +35,17 @@ class VaultProvider(Provider):
         namespace: str | None = None,
         token_source: _settings.Location | None = None,
         ca_cert: _settings.Location | None = None,
+        client_cert: _settings.Location | None = None,
+        client_key: _settings.Location | None = None,
+        tls_server_name: str | None = None,
         timeout: float = 30.0,
     ) -> None:
         if reason := self.why_unavailable():
             raise cf.EngineUnavailable(reason)
         from ._client import TransitClient  # it imports the optional dependencies
 
-        settings = _settings.Settings(address, mount, namespace, ca_cert, timeout)
+        tls = _settings.tls_options(ca_cert, client_cert, client_key, tls_server_name)
+        settings = _settings.Settings(address, mount, namespace, timeout, tls)
         self._client = TransitClient(settings, _settings.TokenSource(token_source))
         self.name = settings.engine_name
 
@@ -64,9 +67,7 @@ class VaultProvider(Provider):
         path = f"keys/{name}"
         # Vault answers alike whether it made the key or already had it. A rotation period that no
         # other caller would choose tells the two apart, and so makes the request safe to repeat.
-        is_full = options.any_usage or options.usage == _algorithms.usage_of(spec)
-        restriction = None if is_full else options.usage
-        period = new_period(restriction)
+        period = new_period()
         description = self._client.request(
             "POST",
             path,
@@ -77,23 +78,33 @@ class VaultProvider(Provider):
         ) or self._client.request("GET", path)  # older servers answer with no content
         if description.get("auto_rotate_period") != period:
             raise cf.KeyExists(f"a stored key already has the label {options.label!r}")
-        if not restriction:
-            with suppress(cf.Error):  # the period does no harm if it stays
-                self._client.request("POST", f"{path}/config", auto_rotate_period=0)
-        return VaultKey(self._client, description)
+        with suppress(cf.Error):  # the period does no harm if it stays
+            self._client.request("POST", f"{path}/config", auto_rotate_period=0)
+        return VaultKey(self._client, description, version=1)
 
     def find_keys(self, label: str | None, id: bytes | None) -> Iterator[ProviderKey]:
+        """An id finds its own version, a label the newest, and a listing every live version."""
         if id is not None:
             if wanted := KeyId.decode(id):
-                yield from self._find(wanted.name, wanted)
+                description = self._client.request("GET", f"keys/{wanted.name}")
+                if wanted.version in live_versions(description):
+                    yield from self._found(description, wanted.version, wanted.fingerprint)
         elif label is not None:
-            yield from self._find(name_of(label))
+            description = self._client.request("GET", f"keys/{name_of(label)}")
+            for version in live_versions(description)[:1]:
+                yield from self._found(description, version)
         else:
-            for name in self._client.request("LIST", "keys").get("keys", ()):
+            for name in self._client.request("GET", "keys?list=true").get("keys", ()):
                 try:
-                    yield from self._find(name)
+                    description = self._client.request("GET", f"keys/{name}")
+                    for version in live_versions(description):
+                        yield from self._found(description, version)
                 except (cf.Unsupported, cf.PermissionDenied) as error:
                     log.info("%s is left out: %s", name, error)
+
+    def ping(self) -> None:
+        with suppress(cf.PermissionDenied):  # only a working server with a valid token says that
+            self._client.request("GET", "keys/cryptoframe-ping")
 
     def random(self, size: int) -> bytes:
         sizes = (min(_MAX_RANDOM_BYTES, size - done) for done in range(0, size, _MAX_RANDOM_BYTES))
@@ -103,10 +114,11 @@ class VaultProvider(Provider):
     def close(self) -> None:
         self._client.close()
 
-    def _find(self, name: str, wanted: KeyId | None = None) -> Iterator[VaultKey]:
-        with suppress(cf.KeyNotFound):
-            if description := self._client.request("GET", f"keys/{name}"):
-                yield VaultKey(self._client, description, wanted)
+    def _found(
+        self, description: Json, version: int, fingerprint: bytes = UNKNOWN_FINGERPRINT
+    ) -> Iterator[VaultKey]:
+        with suppress(cf.KeyNotFound):  # it has just been deleted
+            yield VaultKey(self._client, description, version, fingerprint)
 
     def _check_options(self, spec: cf.KeySpec, options: KeyOptions) -> None:
         if not options.persistent:
@@ -117,7 +129,6 @@ class VaultProvider(Provider):
                 raise cf.KeyExists(f"a stored key already has the id {options.id.hex()}")
             raise cf.Unsupported("Vault cannot store an id", hint="give a label alone")
         if options.wrappable:
-            raise cf.Unsupported("this engine does not wrap keys")
-        extra = (options.usage or frozenset()) - _algorithms.usage_of(spec)
-        if extra and not options.any_usage:
-            raise cf.Unsupported(f"Transit's {spec} keys do not {' or '.join(sorted(extra))}")
+            hint = "only a key that is made with extractable=True can leave Vault"
+            raise cf.Unsupported("Transit cannot limit a key to leaving wrapped", hint=hint)
+        _algorithms.check_usage(spec, options)

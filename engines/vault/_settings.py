@@ -4,17 +4,21 @@ import os
 import re
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import cryptoframe as cf
-from cryptoframe.provider import read_secret
+from cryptoframe.provider import read_bytes, read_secret
 
 Location = str | os.PathLike[str]
 
-_ADDRESS = re.compile(r"https?://([\w.-]+|\[[0-9a-f:.]+\])(:\d{1,5})?(/[\w.-]+)*", re.A | re.I)
+UNIX = "unix://"
+
+_URL = re.compile(r"https?://([\w.-]+|\[[0-9a-f:.]+\])(:\d{1,5})?(/[\w.-]+)*", re.A | re.I)
 _PATH = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*", re.ASCII)
 _TOKEN = re.compile(r"[!-~]*")
 _ISSUED_TOKEN = re.compile(r"(hv)?[sb]\.[\w-]{24,}")
 _MAX_TIMEOUT_SECONDS = 3600
+_MAX_CA_BYTES = 1 << 22
 
 
 class Settings:
@@ -25,27 +29,26 @@ class Settings:
         address: str | None,
         mount: str,
         namespace: str | None,
-        ca_cert: Location | None,
         timeout: float,
+        tls: dict[str, Any],
     ) -> None:
         if not all(isinstance(each, str) for each in (address or "", mount, namespace or "")):
             raise TypeError("address, mount and namespace must be str; commas separate addresses")
         if not 0 < timeout <= _MAX_TIMEOUT_SECONDS:
             raise cf.InvalidInput(f"timeout must be over 0 and at most {_MAX_TIMEOUT_SECONDS} s")
-        address = os.environ.get("VAULT_ADDR", "") if address is None else address
+        if address is None:
+            address = _variable("AGENT_ADDR") or _variable("ADDR")
         self.addresses = [each.strip().rstrip("/") for each in address.split(",") if each.strip()]
         if not self.addresses:
             raise cf.InvalidInput("there is no address", hint="give address=URL, or set VAULT_ADDR")
-        if not all(map(_ADDRESS.fullmatch, self.addresses)):
-            raise cf.InvalidInput("an address is written https://HOST:PORT, with no user or query")
-        namespace = os.environ.get("VAULT_NAMESPACE", "") if namespace is None else namespace
+        if not all(each.startswith(UNIX) or _URL.fullmatch(each) for each in self.addresses):
+            raise cf.InvalidInput(
+                "an address is written https://HOST:PORT, with no user or query, or unix://PATH"
+            )
+        namespace = _variable("NAMESPACE") if namespace is None else namespace
         self.namespace = _path(namespace, "namespace") if namespace.strip("/ ") else ""
-        self.mount, self.timeout = _path(mount, "mount"), timeout
-        ca_cert = os.environ.get("VAULT_CACERT") if ca_cert is None else ca_cert
-        if ca_cert and not (ca_cert := Path(ca_cert).expanduser().absolute()).exists():
-            raise cf.InvalidInput(f"the CA certificate {ca_cert} does not exist")
-        kind = "ca_cert_dir" if ca_cert and Path(ca_cert).is_dir() else "ca_certs"
-        self.tls = {kind: str(ca_cert)} if ca_cert else {}
+        self.mount, self.timeout, self.tls = _path(mount, "mount"), timeout, tls
+        self.proxy = _variable("PROXY_ADDR") or _variable("HTTP_PROXY")
 
     @property
     def engine_name(self) -> str:
@@ -57,7 +60,7 @@ class TokenSource:
     """Reads the token from `token-source`, else `VAULT_TOKEN`, else the file of `vault login`."""
 
     def __init__(self, source: Location | None) -> None:
-        self._value = os.environ.get("VAULT_TOKEN", "").strip()
+        self._value = _variable("TOKEN").strip()
         self._file = None if source is None else Path(source).expanduser().absolute()
         if self._file and _ISSUED_TOKEN.fullmatch(self._file.name) and not self._file.exists():
             hint = "put the token in a file, or in VAULT_TOKEN"
@@ -80,6 +83,47 @@ class TokenSource:
         if not _TOKEN.fullmatch(value):
             raise cf.AuthenticationFailed("the Vault token has a space or another stray character")
         self._value = value
+
+
+def tls_options(
+    ca_cert: Location | None,
+    client_cert: Location | None,
+    client_key: Location | None,
+    server_name: str | None,
+) -> dict[str, Any]:
+    """Return urllib3's TLS arguments. It reads the files again for each new connection."""
+    options = {
+        "cert_file": _existing(client_cert, "CLIENT_CERT", "client certificate"),
+        "key_file": _existing(client_key, "CLIENT_KEY", "client key"),
+        "server_hostname": server_name or _variable("TLS_SERVER_NAME") or None,
+    }
+    if options["key_file"] and not options["cert_file"]:
+        raise cf.InvalidInput("there is a client key but no client certificate")
+    if ca_cert is None and not _variable("CACERT") and _variable("CACERT_BYTES"):
+        return options | {"ca_cert_data": _variable("CACERT_BYTES")}
+    trusted = _existing(ca_cert, "CACERT" if _variable("CACERT") else "CAPATH", "CA certificate")
+    if not trusted or not Path(trusted).is_dir():
+        return options | {"ca_certs": trusted}
+    # OpenSSL would read only the files in a folder that are named after their hashes.
+    files = (read_bytes(each, _MAX_CA_BYTES) for each in Path(trusted).rglob("*") if each.is_file())
+    if not (pem := b"\n".join(files).decode("ascii", "ignore")):
+        raise cf.InvalidInput(f"the folder {trusted} has no CA certificate")
+    return options | {"ca_cert_data": pem}
+
+
+def _variable(name: str) -> str:
+    """Return VAULT_NAME. Where only BAO_ADDR names a server, OpenBao's BAO_NAME comes first."""
+    is_bao = os.environ.get("BAO_ADDR") and not os.environ.get("VAULT_ADDR")
+    return (is_bao and os.environ.get(f"BAO_{name}")) or os.environ.get(f"VAULT_{name}", "")
+
+
+def _existing(given: Location | None, variable: str, what: str) -> str | None:
+    """Return the absolute path in an option, or else in a variable, if either has one."""
+    if not (location := _variable(variable) if given is None else given):
+        return None
+    if not (path := Path(location).expanduser().absolute()).exists():
+        raise cf.InvalidInput(f"the {what} {path} does not exist")
+    return str(path)
 
 
 def _path(text: str, option: str) -> str:

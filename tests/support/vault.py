@@ -12,6 +12,8 @@ import requests
 from support import conda
 from support.programs import openssl
 
+MAX_STRING_LENGTH = 1 << 22
+
 
 def free_ports(count):
     with ExitStack() as sockets:
@@ -50,11 +52,21 @@ class Node:
             "cluster_address": f"127.0.0.1:{self.cluster_port}",
             "tls_cert_file": cluster.ca_cert,
             "tls_key_file": str(cluster.folder / "tls.key"),
-            "max_json_string_value_length": 1 << 22,
+            "max_json_string_value_length": MAX_STRING_LENGTH,
         }
+        listeners = [{"tcp": listener}]
+        if len(cluster.nodes) == 1:
+            port, cluster_port = cluster.client_certificate_ports
+            mutual = {
+                "address": f"127.0.0.1:{port}",
+                "cluster_address": f"127.0.0.1:{cluster_port}",
+                "tls_require_and_verify_client_cert": True,
+                "tls_client_ca_file": cluster.ca_cert,
+            }
+            listeners += [{"tcp": listener | mutual}, {"unix": {"address": cluster.socket}}]
         settings = {
             "storage": storage,
-            "listener": [{"tcp": listener}],
+            "listener": listeners,
             "api_addr": self.address,
             "cluster_addr": f"https://127.0.0.1:{self.cluster_port}",
             "disable_mlock": True,
@@ -98,13 +110,14 @@ class Node:
 class Cluster:
     def __init__(self, folder, size):
         self.folder, self.ca_cert, self.token = folder, str(folder / "tls.pem"), ""
-        ports = free_ports(2 * size)
+        ports = free_ports(2 * size + 2)
+        self.client_certificate_ports, self.socket = ports[-2:], str(folder / "socket")
         self.nodes = [Node(self, *ports[2 * n : 2 * n + 2]) for n in range(size)]
         self.address, self.call = self.nodes[0].address, self.nodes[0].call
 
     def start(self):
         key = "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"
-        name = "-subj", "/CN=vault", "-addext", "subjectAltName=IP:127.0.0.1"
+        name = "-subj", "/CN=vault", "-addext", "subjectAltName=IP:127.0.0.1,DNS:vault.invalid"
         files = "-keyout", self.folder / "tls.key", "-out", self.ca_cert
         openssl("req", "-x509", *key, *name, *files)
         for node in self.nodes:

@@ -16,9 +16,9 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(autouse=True)
 def no_real_vault(monkeypatch, tmp_path):
     """Keep the developer's own server, token and proxy out of the tests."""
-    for name in ("ADDR", "TOKEN", "NAMESPACE", "CACERT"):
-        monkeypatch.delenv(f"VAULT_{name}", raising=False)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    for name in list(os.environ):
+        if name.startswith(("VAULT_", "BAO_")) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
     monkeypatch.setenv("XDG_CACHE_HOME", os.environ.get("XDG_CACHE_HOME", f"{Path.home()}/.cache"))
     monkeypatch.setenv("HOME", str(tmp_path))
 

@@ -84,8 +84,9 @@ def test_a_file_decrypts_after_its_key_is_rotated(vault, transit, tmp_path, spec
     key = vault.generate_key(spec, label="backups", persistent=True)
     cf.encrypt_file(key, io.BytesIO(b"content"), encrypted := io.BytesIO())
     transit("POST", "keys/backups/rotate")
-    cf.decrypt_file(vault, io.BytesIO(encrypted.getvalue()), tmp_path / "plain")
-    assert (tmp_path / "plain").read_bytes() == b"content"
+    for name, given in (("engine", vault), ("label", vault.find_key(label="backups"))):
+        cf.decrypt_file(given, io.BytesIO(encrypted.getvalue()), tmp_path / name)
+        assert (tmp_path / name).read_bytes() == b"content"
 
 
 def test_a_metaslot_signs_in_vault(vault):

@@ -2,6 +2,7 @@
 
 import http.server
 import logging
+import shutil
 import signal
 import socket
 import sys
@@ -9,11 +10,13 @@ import threading
 import time
 import traceback
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
 import cryptoframe as cf
 from cryptoframe_engines.vault._client import TransitClient
+from cryptoframe_engines.vault._settings import Settings, TokenSource
 from support.load import under_load
 from support.programs import openssl
 from support.vault import free_ports, running_vault, wait_for
@@ -36,9 +39,11 @@ def answering(status, body=b"", before=lambda: None, **headers):
             before()
             self.send_response(status)
             for name, value in headers.items():
-                self.send_header(name, value)
+                self.send_header(name.replace("_", "-"), value)
             self.end_headers()
             self.wfile.write(body)
+
+        do_CONNECT = do_POST = do_GET
 
         def log_message(self, *arguments):
             pass
@@ -60,6 +65,8 @@ def answering(status, body=b"", before=lambda: None, **headers):
         ({"mount": "transit/../sys"}, "mount must be"),
         ({"namespace": "a\r\nb"}, "namespace must be"),
         ({"ca_cert": "missing.pem"}, "does not exist"),
+        ({"client_cert": "missing.pem"}, "does not exist"),
+        ({"client_key": __file__}, "no client certificate"),
         ({"timeout": 0.0}, "timeout"),
         ({"token_source": TOKEN}, "not the token"),
     ],
@@ -107,6 +114,112 @@ def test_a_redirect_is_not_followed_and_a_strangers_404_is_not_a_miss():
         assert not received
         with pytest.raises(cf.EngineUnavailable, match="not from Vault"):
             cf.open("vault", address=stranger).find_key(label="k")
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "kind"),
+    [
+        (403, b'{"errors": ["permission denied"]}', cf.AuthenticationFailed),  # as OpenBao has it
+        (403, b'{"errors": ["1 error occurred: * permission denied"]}', cf.PermissionDenied),
+        (403, b"<html>Blocked</html>", cf.EngineUnavailable),
+        (400, b'{"errors": ["upstream not found"]}', cf.Error),
+        (500, b'{"errors": ["key not found in the storage cache"]}', cf.EngineUnavailable),
+    ],
+)
+def test_a_refusal_has_the_right_error(status, body, kind, monkeypatch):
+    monkeypatch.setenv("VAULT_TOKEN", TOKEN)
+    with answering(status, body) as (address, _), pytest.raises(cf.Error) as failure:
+        cf.open("vault", address=address).find_key(label="k")
+    assert type(failure.value) is kind
+
+
+def test_a_key_that_openbao_has_soft_deleted_is_not_found():
+    key = b'{"data": {"latest_version": 1, "min_decryption_version": 1, "soft_deleted": true}}'
+    with answering(200, key) as (address, _), pytest.raises(cf.KeyNotFound):
+        cf.open("vault", address=address).find_key(label="k")
+
+
+def test_the_index_of_a_change_to_a_key_goes_with_later_requests():
+    with answering(204, X_Vault_Index="seven") as (address, received):
+        client = TransitClient(Settings(address, "transit", None, 5, {}), TokenSource(None))
+        client.request("POST", "keys/k")
+        client.request("POST", "sign/k")
+    assert [each["X-Vault-Index"] for each in received] == [None, "seven"]
+
+
+@pytest.mark.parametrize(
+    ("retry_after", "pauses"), [("2", [2, 2]), ("3600", []), ("soon", [0.1, 0.5])]
+)
+def test_retry_after_is_honoured_within_the_timeout(retry_after, pauses, monkeypatch):
+    monkeypatch.setattr(time, "sleep", (slept := []).append)
+    with answering(429, Retry_After=retry_after) as (address, received):
+        engine = cf.open("vault", address=address)
+        with pytest.raises(cf.EngineUnavailable, match="429"):
+            engine.find_key(label="k")
+    assert (slept, len(received)) == (pauses, len(pauses) + 1)
+
+
+@pytest.fixture
+def names_are_loopback(monkeypatch):
+    """Every host name leads to 127.0.0.1, without a look-up."""
+    resolve = socket.getaddrinfo
+    monkeypatch.setattr(socket, "getaddrinfo", lambda _, *rest: resolve("127.0.0.1", *rest))
+
+
+@pytest.mark.usefixtures("names_are_loopback")
+@pytest.mark.parametrize("variable", ["HTTP_PROXY", "all_proxy", "VAULT_PROXY_ADDR"])
+@pytest.mark.parametrize("host", ["127.0.0.1", "vault.invalid"])
+def test_a_plain_request_never_goes_to_a_proxy(variable, host, monkeypatch):
+    with answering(502) as (proxy, proxied), answering(404, b'{"errors": []}') as (address, _):
+        monkeypatch.setenv(variable, proxy)
+        assert cf.open("vault", address=address.replace("127.0.0.1", host)).keys() == []
+    assert not proxied
+
+
+@pytest.mark.conda
+@pytest.mark.usefixtures("names_are_loopback")
+@pytest.mark.parametrize("variable", ["HTTPS_PROXY", "VAULT_PROXY_ADDR"])
+def test_only_tls_to_another_machine_goes_through_a_proxy(server, mount, variable, monkeypatch):
+    def keys_at(host):
+        address = server.address.replace("127.0.0.1", host)
+        return cf.open(
+            "vault", address=address, mount=mount, tls_server_name="vault.invalid"
+        ).keys()
+
+    with answering(502) as (proxy, proxied):
+        monkeypatch.setenv(variable, proxy)
+        assert keys_at("127.0.0.1") == keys_at("LocalHost") == keys_at("[::1]") == proxied == []
+        with pytest.raises(cf.EngineUnavailable, match="502"):
+            keys_at("vault.invalid")
+    assert [each["X-Vault-Token"] for each in proxied] == [None] * 3
+
+
+@pytest.mark.conda
+def test_the_variables_of_the_vault_command(server, mount, vault, monkeypatch, tmp_path):
+    def signs(**variables):
+        with monkeypatch.context() as patch:
+            for name, value in variables.items():
+                patch.setenv(name, str(value))
+            return cf.open("vault", mount=mount).find_key(label="k").sign(b"m")
+
+    signer(vault)
+    (folder := tmp_path / "trusted").mkdir()
+    shutil.copy(server.ca_cert, folder / "any name.crt")
+    (folder / "README").write_text("Not a certificate: \N{EM DASH}\n")
+    assert signs(VAULT_CACERT="", VAULT_CAPATH=folder)
+    assert signs(VAULT_CACERT="", VAULT_CACERT_BYTES=Path(server.ca_cert).read_text())
+    assert signs(VAULT_ADDR=f"unix://{server.socket}")
+    assert signs(VAULT_ADDR="unix:///nowhere", VAULT_AGENT_ADDR=server.address)
+    assert signs(VAULT_ADDR="", VAULT_TOKEN=TOKEN, BAO_ADDR=server.address, BAO_TOKEN=server.token)
+    assert signs(BAO_ADDR="unix:///nowhere", BAO_TOKEN=TOKEN)
+    assert signs(VAULT_TLS_SERVER_NAME="vault.invalid")
+    with pytest.raises(cf.EngineUnavailable, match="not trusted"):
+        signs(VAULT_TLS_SERVER_NAME="other.invalid")
+    mutual = f"https://127.0.0.1:{server.client_certificate_ports[0]}"
+    key = server.folder / "tls.key"
+    assert signs(VAULT_ADDR=mutual, VAULT_CLIENT_CERT=server.ca_cert, VAULT_CLIENT_KEY=key)
+    with pytest.raises(cf.EngineUnavailable):
+        signs(VAULT_ADDR=mutual)
 
 
 @pytest.mark.parametrize("kind", [TimeoutError, ConnectionResetError, ValueError])
@@ -221,7 +334,7 @@ def test_a_rate_limit_and_a_seal_are_outages(server, mount, vault):
     server.call("DELETE", "sys/quotas/rate-limit/test")
     server.call("PUT", "sys/seal")
     try:
-        for call in (lambda: key.sign(b"m"), lambda: vault.find_key(label="other")):
+        for call in (lambda: key.sign(b"m"), lambda: vault.find_key(label="other"), vault.ping):
             with pytest.raises(cf.EngineUnavailable, match="sealed"):
                 call()
     finally:

@@ -4,12 +4,14 @@ import base64
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
 import cryptoframe as cf
 from cryptoframe_engines.vault._client import TransitClient
 from support.programs import python
+from support.vault import MAX_STRING_LENGTH
 
 pytestmark = pytest.mark.conda
 
@@ -74,16 +76,28 @@ def test_what_vault_cannot_keep_is_refused_before_anything_is_made(vault):
 
 
 @pytest.mark.parametrize(("spec", "use"), [(RSA, "sign"), (RSA, "decrypt"), (AES, "encrypt")])
-def test_a_narrow_usage_is_stored_with_the_key(vault, transit, spec, use):
-    made = make(vault, spec, usage={use})
-    with pytest.raises(cf.KeyExists):
+def test_a_restriction_that_transit_cannot_keep_is_refused(vault, spec, use):
+    with pytest.raises(cf.Unsupported, match="policy"):
         make(vault, spec, usage={use})
-    transit("POST", "keys/k/rotate")
-    found = vault.find_key(label="k")
-    assert made.usage == found.usage == {use}
-    assert vault.supports(found, operation=use)
-    with pytest.raises(cf.PermissionDenied):
-        found.sign(b"m") if use == "decrypt" else found.decrypt(bytes(256))
+    assert vault.keys() == []
+
+
+@pytest.mark.parametrize("spec", [P256, AES, HMAC, RSA], ids=str)
+def test_a_new_key_can_have_the_usage_of_another(vault, spec):
+    first = make(vault, spec)
+    assert make(vault, spec, "next", usage=first.usage).usage == vault.find_key(label="k").usage
+
+
+def test_a_public_key_alone_verifies_and_says_that_it_can_do_no_more(vault, transit):
+    private = cf.open("software").generate_key(RSA)
+    pem = private.public_key().pem().decode()
+    transit("POST", "keys/k/import", type=TYPES[RSA], public_key=pem, exportable=True)
+    key = vault.find_key(label="k")
+    key.public_key().verify(private.sign(b"m"), b"m")
+    ciphertext = key.public_key().encrypt(b"m")
+    for private_use in (lambda: key.sign(b"m"), lambda: key.decrypt(ciphertext), key.export):
+        with pytest.raises(cf.Unsupported, match="only the public half"):
+            private_use()
 
 
 def test_a_key_of_another_kind_hides_no_other(vault, transit):
@@ -110,28 +124,126 @@ def test_a_key_stays_on_its_version(vault, transit, spec):
     exported = old.export()
     transit("POST", "keys/k/rotate")
     new = vault.find_key(label="k")
-    assert [key.id for key in vault.keys()] == [new.id] != [old.id]
+    assert vault.keys() == [new, old]
+    assert new.id != old.id
     assert old.export() == vault.find_key(id=old.id).export() == exported != new.export()
     for key in (old, new, vault.find_key(id=old.id)):
         use(key)
+
+
+@pytest.mark.parametrize(("spec", "size"), [(AES, 1), (AES, 100_000), (RSA, 1)], ids=str)
+def test_a_label_decrypts_what_every_live_version_made(vault, transit, spec, size):
+    def encrypt_and_rotate(plaintext):
+        key = vault.find_key(label="k")
+        ciphertext = (key if spec == AES else key.public_key()).encrypt(plaintext)
+        transit("POST", "keys/k/rotate")
+        return ciphertext
+
+    make(vault, spec)
+    plaintexts = [b"a" * size, b"b" * size]
+    ciphertexts = list(map(encrypt_and_rotate, plaintexts))
+    newest = vault.find_key(label="k")
+    assert list(map(newest.decrypt, ciphertexts)) == plaintexts
+    transit("POST", "keys/k/config", min_decryption_version=2)
+    assert newest.decrypt(ciphertexts[1]) == plaintexts[1]
+    with pytest.raises(cf.DecryptionFailed):
+        newest.decrypt(ciphertexts[0])
+
+
+@pytest.mark.parametrize("spec", [P256, HMAC], ids=str)
+def test_a_failed_signature_says_that_older_versions_exist(vault, transit, spec):
+    def refusal(signature):
+        key = vault.find_key(label="k")
+        with pytest.raises(cf.InvalidSignature) as failure:
+            (key if spec == HMAC else key.public_key()).verify(signature, b"m")
+        return str(failure.value)
+
+    signature = make(vault, spec).sign(b"m")
+    transit("POST", "keys/k/rotate")
+    assert "older versions" in refusal(signature)
+    transit("POST", "keys/k/config", min_decryption_version=2)
+    assert "older versions" not in refusal(signature)
+
+
+def test_a_key_is_destroyed_only_when_its_older_versions_are_retired(vault, transit, mount):
+    old = make(vault, AES)
+    ciphertext = old.encrypt(b"m")
+    transit("POST", "keys/k/rotate")
+    new = vault.find_key(label="k")
     with pytest.raises(cf.Unsupported, match="newer version"):
         old.destroy()
+    with pytest.raises(cf.Unsupported, match=f"{mount}/keys/k/config min_decryption_version=2"):
+        new.destroy()
+    assert old.decrypt(ciphertext) == b"m"
+    transit("POST", "keys/k/config", min_decryption_version=2)
     new.destroy()
-    with pytest.raises(cf.KeyNotFound):
-        use(old)
+    assert vault.keys() == []
 
 
-def test_a_retired_version_still_decrypts(vault, transit):
+def test_a_version_that_may_not_encrypt_is_listed_and_decrypts(vault, transit):
     old = make(vault, AES)
     ciphertext = old.encrypt(b"m")
     transit("POST", "keys/k/rotate")
     transit("POST", "keys/k/config", min_encryption_version=2)
-    assert old.decrypt(ciphertext) == vault.find_key(id=old.id).decrypt(ciphertext) == b"m"
+    _, listed = vault.keys()
+    for key in (old, listed, vault.find_key(id=old.id), vault.find_key(id=listed.id)):
+        assert key.decrypt(ciphertext) == b"m"
     with pytest.raises(cf.PermissionDenied, match="minimum"):
         old.encrypt(b"m")
-    transit("POST", "keys/k/config", min_decryption_version=2)
-    with pytest.raises(cf.PermissionDenied, match="too old"):
-        old.decrypt(ciphertext)
+
+
+@pytest.mark.parametrize("min_encryption_version", [0, 2])
+@pytest.mark.parametrize("spec", [P256, AES, HMAC], ids=str)
+def test_a_retired_version_is_not_found(vault, transit, spec, min_encryption_version):
+    old = make(vault, spec, extractable=True)
+    if spec == AES:
+        uses = [partial(old.encrypt, b"m"), partial(old.decrypt, old.encrypt(b"m"))]
+    else:
+        verify = (old if spec == HMAC else old.public_key()).verify
+        uses = [partial(old.sign, b"m"), partial(verify, old.sign(b"m"), b"m")]
+    transit("POST", "keys/k/rotate")
+    limits = {"min_decryption_version": 2, "min_encryption_version": min_encryption_version}
+    transit("POST", "keys/k/config", **limits)
+    for use_of_old in [*uses, old.export, old.destroy]:
+        with pytest.raises(cf.KeyNotFound, match="retired"):
+            use_of_old()
+    with pytest.raises(cf.KeyNotFound):
+        vault.find_key(id=old.id)
+    assert vault.keys() == [vault.find_key(label="k")]
+
+
+def test_whatever_is_encrypted_can_be_decrypted(vault):
+    key, limit = make(vault, AES), MAX_STRING_LENGTH // 4 * 3
+    largest = limit - 100
+    assert key.decrypt(key.encrypt(bytes(largest))) == bytes(largest)
+    for size in (limit - 36, limit - 28, limit):
+        with pytest.raises(cf.InvalidInput, match="size limit"):
+            key.encrypt(bytes(size))
+
+
+def test_a_fault_in_vault_is_not_blamed_on_the_data(vault, monkeypatch):
+    def failing_inside(self, method, path, **body):
+        if "batch_input" in body:
+            return {"batch_results": [{"error": "storage entry not found", "valid": False}]}
+        return request(self, method, path, **body)
+
+    key, request = make(vault, RSA), TransitClient.request
+    signature, ciphertext = key.sign(b"m"), key.public_key().encrypt(b"m")
+    monkeypatch.setattr(TransitClient, "request", failing_inside)
+    for call in (
+        partial(key.public_key().verify, signature, b"m"),
+        partial(key.decrypt, ciphertext),
+    ):
+        with pytest.raises(cf.Error, match="storage entry") as failure:
+            call()
+        assert type(failure.value) is cf.Error
+
+
+def test_finding_a_label_and_signing_take_one_request_each(vault, requests_made):
+    make(vault)
+    requests_made.clear()
+    vault.find_key(label="k").sign(b"m")
+    assert [path for path, _ in requests_made] == ["keys/k", "sign/k"]
 
 
 @pytest.mark.parametrize("spec", [*TYPES, HMAC], ids=str)
@@ -278,6 +390,7 @@ def test_the_least_policies_that_the_docs_give(server, mount, vault, transit, mo
     assert not transit("GET", "keys/k")["deletion_allowed"]
     limited_to({"keys/k": "read delete", "keys/k/config": "update"}).find_key(label="k").destroy()
     assert [key.label for key in vault.keys()] == ["s"]
+    assert limited_to({"random": "update"}).ping() is None
     assert len(limited_to({"random": "update"}).random(8)) == 8
     for spec, kind in ((P256, "signing"), (AES, "encryption"), (HMAC, "hmac")):
         exported = make(vault, spec, kind, extractable=True).export()
