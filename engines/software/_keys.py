@@ -90,6 +90,8 @@ class SecretKey(SoftwareKey):
         self._value = material
 
     def export(self) -> bytes:
+        if self.stored:
+            self.stored.require_present()
         return self._value
 
 
@@ -106,8 +108,14 @@ class KeyPair(SoftwareKey):
 
     def _load(self, material: Any) -> None:
         self.public_only = not hasattr(material, "private_bytes")
-        self._private: Any = None if self.public_only else material
+        self._private_key: Any = None if self.public_only else material
         self.public = material if self.public_only else material.public_key()
+
+    @property
+    def _private(self) -> Any:
+        if self.stored:
+            self.stored.require_present()
+        return self._private_key
 
     def exchange(self, peer: PublicKeyTypes) -> bytes:
         try:
@@ -123,7 +131,7 @@ class KeyPair(SoftwareKey):
 
     def destroy(self) -> None:
         super().destroy()
-        self._private = None
+        self._private_key = None
 
 
 class SigningKeyPair(KeyPair):

@@ -103,10 +103,12 @@ def test_a_public_key_encrypts_and_progress_is_told(software, folder):
         cf.decrypt_file(public, "sealed", "opened")
 
 
-@pytest.mark.parametrize("name", ["aes", "ec", "rsa"])
+@pytest.mark.parametrize("name", ["aes", "ec", "rsa", "x25519", "ml-kem"])
 def test_files_of_format_1_still_open(software, folder, name):
     frozen = json.loads(Path(__file__).with_name("format-1.json").read_text())
     keys_on(software)
+    software.import_key(X25519_KEY, label="x25519")
+    software.import_key(KEM_KEY, label="ml-kem")
     software.import_key(frozen["rsa key"].encode(), label="found by its public key")
     cf.decrypt_file(software, io.BytesIO(bytes.fromhex(frozen[name])), "opened")
     assert (folder / "opened").read_bytes() == b"format 1"

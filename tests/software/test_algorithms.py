@@ -37,7 +37,8 @@ def test_what_it_does_not_know_is_refused(monkeypatch):
 
 @pytest.mark.parametrize("spec", [cf.EC("P-521"), cf.DSA(512), cf.X25519(), cf.MLKEM(768)], ids=str)
 def test_a_wrapped_private_key_is_rfc_5649_over_pkcs8(software, spec):
-    kek, key = software.import_secret(cf.AES(256), KEK), software.generate_key(spec, wrappable=True)
+    kek = software.import_secret(cf.AES(256), KEK, usage={"wrap", "unwrap"})
+    key = software.generate_key(spec, wrappable=True)
     pkcs8 = keywrap.aes_key_unwrap_with_padding(KEK, kek.wrap(key))
     assert host_keys.to_spki(host_keys.from_pkcs8(pkcs8).public_key()) == key.public_key().der()
     for plaintext in (pkcs8, pkcs8 + bytes(7)):  # SoftHSM adds zeros
@@ -47,7 +48,7 @@ def test_a_wrapped_private_key_is_rfc_5649_over_pkcs8(software, spec):
 
 def test_a_bad_blob_stores_nothing(tmp_path):
     engine = cf.open("software", dir=tmp_path, plain=True)
-    kek, spec = engine.import_secret(cf.AES(256), KEK), cf.EC("P-256")
+    kek, spec = engine.import_secret(cf.AES(256), KEK, usage={"wrap", "unwrap"}), cf.EC("P-256")
     key, other = (engine.generate_key(spec, wrappable=True) for _ in range(2))
     blob = kek.wrap(key)
     not_keys = bytes(64), key.public_key().der(), host_keys.to_pkcs8(rsa_key())
@@ -68,7 +69,10 @@ def test_an_x25519_peer_of_low_order_is_refused(software):
 
 def test_a_secret_key_travels_under_oaep(software):
     oaep = padding.OAEP(padding.MGF1(hashes.SHA384()), hashes.SHA384(), b"label")
-    private, mechanism = software.import_key(rsa_key()), cf.OAEP("sha384", b"label")
+    private, mechanism = (
+        software.import_key(rsa_key(), usage={"unwrap"}),
+        cf.OAEP("sha384", b"label"),
+    )
     secret = software.import_secret(cf.AES(256), KEK, wrappable=True)
     assert rsa_key().decrypt(private.public_key().wrap(secret, mechanism), oaep) == KEK
     blob = rsa_key().public_key().encrypt(KEK, oaep)

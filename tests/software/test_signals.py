@@ -62,7 +62,8 @@ def calls(tmp_path, monkeypatch):
     pem = ec.export()
     (file := tmp_path / "key.pem").write_bytes(pem)
     ec.store_certificates(openssl("req", "-x509", "-key", file, "-subj", "/CN=k"))
-    rsa, aes, x25519 = map(engine.generate_key, (cf.RSA(2048), cf.AES(256), cf.X25519()))
+    rsa, x25519 = map(engine.generate_key, (cf.RSA(2048), cf.X25519()))
+    aes = engine.generate_key(cf.AES(256), usage={"wrap", "unwrap"})
     ciphertext, blob = rsa.public_key().encrypt(b"m"), aes.wrap(ec)
     encrypted = openssl("pkcs8", "-topk8", "-passout", "pass:pw", "-iter", "1", input=pem)
 

@@ -6,10 +6,12 @@ import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import pytest
 from cryptography import x509
+from cryptography.hazmat.primitives.keywrap import aes_key_unwrap
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 import cryptoframe as cf
@@ -60,8 +62,8 @@ def test_every_kind_of_key_is_there_for_another_process(folder, password):
         assert not folder.exists()
         keys = [engine.generate_key(spec, persistent=True, extractable=True) for spec in SPECS]
         keys += [engine.import_key(rsa_key().public_key(), persistent=True)]
-        aes = keys[4]
-        keys += [aes.unwrap(aes.wrap(aes), aes.spec, persistent=True, extractable=True)]
+        aes, kek = keys[4], engine.generate_key(cf.AES(128), usage={"wrap", "unwrap"})
+        keys += [kek.unwrap(kek.wrap(aes), aes.spec, persistent=True, extractable=True)]
         expected = sorted(f"{key.id.hex()} {key.spec} {key.export().hex()}" for key in keys)
     source = f"""
         import sys, cryptoframe as cf
@@ -145,6 +147,24 @@ def test_a_store_of_format_1_still_opens(tmp_path, name, line_end):
     engine.find_key(id=b"\2").verify(engine.find_key(id=b"\1").sign(b"m"), b"m")
 
 
+@pytest.mark.parametrize(("name", "password"), [("plain", None), ("encrypted", "release 0.1.0")])
+def test_a_stores_usage_protection_and_chains_still_open(tmp_path, name, password):
+    frozen = json.loads(Path(__file__).with_name("format-1-usage-and-chains.json").read_text())
+    for file, text in frozen[name].items():
+        (tmp_path / file).write_text(text)
+    keys = {key.label: key for key in cf.open("software", dir=tmp_path, password=password).keys()}
+    assert {k.label: (k.id, k.usage, k.wrappable, k.extractable) for k in keys.values()} == {
+        "default": (b"\1", {"encrypt", "decrypt", "sign", "wrap", "unwrap"}, False, False),
+        "wrappable": (b"\2", {"encrypt"}, True, False),
+        "certified": (b"\3", {"sign"}, True, True),
+    }
+    value = bytes(range(32))
+    assert aes_key_unwrap(value, keys["default"].wrap(keys["wrappable"])) == value
+    leaf, issuer = keys["certified"].certificates()
+    leaf.verify_directly_issued_by(issuer)
+    leaf.public_key().verify(keys["certified"].sign(b"m"), b"m")
+
+
 def test_a_damaged_file_is_never_taken_for_a_missing_key(folder):
     add(store(folder), "damaged")
     [file] = folder.glob("*.pem")
@@ -203,7 +223,26 @@ def test_an_old_object_neither_works_nor_destroys_its_successor(folder):
     assert labels(folder) == ["k"]
 
 
-def test_restrictions_are_stored_as_fields_that_the_first_release_refuses(folder):
+def test_a_key_that_another_process_destroyed_stops_working(folder):
+    engine, mode = store(folder), cf.CTR(bytes(16))
+    options = {"persistent": True, "extractable": True}
+    ec, hmac = (engine.generate_key(spec, **options) for spec in (cf.EC("P-256"), cf.HMACKey(256)))
+    aes = engine.generate_key(cf.AES(128), usage={"encrypt", "decrypt", "sign", "wrap"}, **options)
+    sealed, other = aes.encrypt(b"m"), engine.generate_key(cf.AES(128), wrappable=True)
+    uses = [partial(key.sign, b"m") for key in (ec, hmac, aes)]
+    uses += [partial(ec.sign_many, [b"m"] * 3), partial(ec.exchange, ec.public_key()), ec.export]
+    uses += [partial(aes.encrypt, b"m"), partial(aes.decrypt, sealed), partial(aes.wrap, other)]
+    uses += [partial(aes.encryptor, mode), partial(aes.decryptor, mode), aes.export]
+    away = folder.rename(folder.with_name("away"))
+    assert all(use() for use in uses)  # a store that is out of reach has destroyed nothing
+    away.rename(folder)
+    in_another_process(folder, "for key in engine.keys(): key.destroy()")
+    for use in uses:
+        with pytest.raises(cf.KeyNotFound, match="destroyed"):
+            use()
+
+
+def test_restrictions_are_stored_as_fields(folder):
     engine = store(folder)
     for label, options in {
         "plain": {"extractable": True, "wrappable": True},
@@ -216,15 +255,15 @@ def test_restrictions_are_stored_as_fields_that_the_first_release_refuses(folder
     assert {
         each["label"]: each.keys() - {"label", "id", "kind", "extractable"} for each in fields
     } == {
-        "plain.": set(),
+        "plain.": {"usage"},
         "narrow.": {"usage"},
-        "wrappable.": {"wrappable"},
+        "wrappable.": {"usage", "wrappable"},
     }
     listing = "for k in engine.keys(): print(k.label, len(k.usage), k.wrappable, k.extractable)"
     assert sorted(in_another_process(folder, listing).splitlines()) == [
         "narrow. 1 False False",
-        "plain. 5 True True",
-        "wrappable. 5 True False",
+        "plain. 3 True True",
+        "wrappable. 3 True False",
     ]
 
 

@@ -37,12 +37,16 @@ class AesKey(SecretKey):
         self._idle_ciphers: list[Cipher[Any]] = []
 
     def encrypt(self, plaintext: bytes, mechanism: Mode) -> bytes:
+        if self.stored:
+            self.stored.require_present()
         if isinstance(mechanism, cf.GCM):
             return self._gcm.encrypt(mechanism.nonce or b"", plaintext, mechanism.aad)
         # Whole CBC blocks, like any CTR input, leave nothing for finalize.
         return self._context(mechanism, Cipher.encryptor).update(plaintext)
 
     def decrypt(self, ciphertext: bytes, mechanism: Mode) -> bytes:
+        if self.stored:
+            self.stored.require_present()
         if not isinstance(mechanism, cf.GCM):
             return self._context(mechanism, Cipher.decryptor).update(ciphertext)
         try:
@@ -51,6 +55,8 @@ class AesKey(SecretKey):
             raise cf.DecryptionFailed from None
 
     def encryptor(self, mechanism: Mode) -> ProviderStream:
+        if self.stored:
+            self.stored.require_present()
         if not isinstance(mechanism, cf.GCM):
             return self._context(mechanism, Cipher.encryptor)
         context = Cipher(self._aes, modes.GCM(mechanism.nonce or b"")).encryptor()
@@ -58,31 +64,36 @@ class AesKey(SecretKey):
         return _GcmEncryptor(context)
 
     def decryptor(self, mechanism: cf.CBC | cf.CTR) -> ProviderStream:
+        if self.stored:
+            self.stored.require_present()
         return self._context(mechanism, Cipher.decryptor)
 
     def sign(self, message: bytes, mechanism: cf.CMAC) -> bytes:
+        if self.stored:
+            self.stored.require_present()
         mac = self._cmac.copy()  # faster than setting the key again
         mac.update(message)
         return mac.finalize()
 
     def wrap(self, key: ProviderKey) -> bytes:
         assert isinstance(key, SecretKey)
-        return keywrap.aes_key_wrap(self._value, key.export())
+        return keywrap.aes_key_wrap(self.export(), key.export())
 
     def unwrap(self, blob: bytes, spec: cf.KeySpec, options: KeyOptions) -> ProviderKey:
         try:
-            return self._create(spec, keywrap.aes_key_unwrap(self._value, blob), options)
+            return self._create(spec, keywrap.aes_key_unwrap(self.export(), blob), options)
         except keywrap.InvalidUnwrap:
             raise cf.DecryptionFailed from None
 
     def wrap_private(self, key: ProviderKey) -> bytes:
-        return keywrap.aes_key_wrap_with_padding(self._value, host_keys.to_pkcs8(key.export()))
+        return keywrap.aes_key_wrap_with_padding(self.export(), host_keys.to_pkcs8(key.export()))
 
     def unwrap_private(
         self, blob: bytes, spec: cf.KeySpec, options: KeyOptions, public: object
     ) -> ProviderKey:
+        value = self.export()
         try:
-            private = load_key(keywrap.aes_key_unwrap_with_padding(self._value, blob))
+            private = load_key(keywrap.aes_key_unwrap_with_padding(value, blob))
             if spec_of(private) != spec or not hasattr(private, "public_key"):
                 raise cf.DecryptionFailed
         except (keywrap.InvalidUnwrap, ValueError, cf.Error) as error:

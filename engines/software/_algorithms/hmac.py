@@ -14,6 +14,6 @@ class HmacKey(SecretKey):
     mechanisms = (cf.HMAC,)
 
     def sign(self, message: bytes, mechanism: cf.HMAC) -> bytes:
-        mac = HMAC(self._value, HASHES[mechanism.hash])
+        mac = HMAC(self.export(), HASHES[mechanism.hash])
         mac.update(message)
         return mac.finalize()

@@ -203,6 +203,20 @@ class StoredKey:
     path: Path
     store: KeyStore = field(compare=False)
 
+    def require_present(self) -> None:
+        """Raise `KeyNotFound` if the store is there and the key's file is not.
+
+        A loaded key goes on working if the whole store is out of reach, as it is for a server
+        that has given up its privileges.
+        """
+        if not os.access(self.path, os.F_OK):
+            try:
+                self._read()
+            except cf.KeyNotFound:
+                raise
+            except cf.Error:
+                return
+
     def chain(self) -> list[bytes]:
         file, problem = self._read(), f"the certificates in {self.path} are damaged or altered"
         with parsing(cf.Error(problem, hint="store them again")):
