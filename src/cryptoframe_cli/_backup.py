@@ -4,12 +4,11 @@ import sys
 from argparse import ArgumentParser, Namespace
 from functools import partial
 
-from cryptography.x509 import Certificate
-
 import cryptoframe as cf
 from cryptoframe._algorithms import family_of, key_type, spec_of
 from cryptoframe._algorithms.base import HASHES
 from cryptoframe._formats import keys
+from cryptoframe._formats.signed import Certificate
 from cryptoframe_engines._common.terminal import open_engine, open_spec
 
 from . import _options
@@ -97,7 +96,7 @@ def _unwrap(options: Namespace) -> None:
     chain: list[Certificate] = []
     if options.public_half is not None:
         content = _options.key_file(options.public_half)
-        half, chain = keys.load_with_chain(content, None)
+        half, chain = keys.load_with_certificates(content, None)
         if hasattr(half, "public_key"):
             raise cf.InvalidInput(f"{options.public_half} is a private key, not a public one")
         arguments["public_key"] = half

@@ -6,12 +6,10 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
-from cryptography.x509 import Certificate
-
 import cryptoframe as cf
 from cryptoframe._algorithms import family_of, key_type
 from cryptoframe._formats import keys
-from cryptoframe._formats.certificates import public_key
+from cryptoframe._formats.signed import Certificate
 from cryptoframe._util.files import atomic_write, output_path, require_writable
 from cryptoframe_engines._common.terminal import open_engine
 
@@ -106,8 +104,8 @@ def _key_awaiting(chain: list[Certificate], engine: cf.Engine, options: Namespac
         key = engine.find_key(label=options.label, id=options.id)
         if (
             isinstance(key, cf.PrivateKey)
-            and key.public_key().as_cryptography() == public_key(chain[0])
-            and set(key.certificates()) < set(chain)
+            and key.public_key().as_cryptography() == chain[0].public
+            and set(key.certificates_der()) < {each.der for each in chain}
             and key.usage == set(options.usage or key.usage)
             and key.extractable == options.extractable
             and key.wrappable == (options.wrappable or options.extractable)
@@ -176,4 +174,4 @@ def _parse(
         return *bare, []
     if options.no_certificates:
         return None, keys.load(content, password), []
-    return None, *keys.load_with_chain(content, password)
+    return None, *keys.load_with_certificates(content, password)

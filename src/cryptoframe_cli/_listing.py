@@ -5,17 +5,15 @@ import shutil
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
-
 import cryptoframe as cf
 from cryptoframe import _config
-from cryptoframe._formats import certificates
+from cryptoframe._formats.signed import Certificate
 from cryptoframe_engines._common import modules
 from cryptoframe_engines._common.terminal import add_call_timeout, open_engine
 
@@ -23,7 +21,7 @@ from . import _objects, _token_access
 from ._catalogue import DIGESTS, SPECS, uses_of
 from ._certificates import files
 from ._options import Commands, command, group
-from ._output import described, details, report, table
+from ._output import described, details, report, table, warn
 
 _NO_TOKEN = "No token was found. `cryptoframe token dev` makes one to develop against."
 
@@ -145,27 +143,23 @@ def _certificates(options: Namespace) -> None:
 
 def _certificate(der: bytes, label: str | None, id: bytes, has_key: bool) -> dict[str, Any]:
     try:
-        facts = files.described(certificates.load_chain(der)[0])
+        facts = files.described(Certificate(der))
     except cf.Error:
         facts = {"subject": "(damaged)"}
     return {"label": label or None, "id": id.hex(), "has_key": has_key, **facts}
 
 
 def _keys_with_chains(engine: cf.Engine) -> list[tuple[cf.Key, list[bytes]]]:
-    """Return the keys by label, each with its certificates in DER."""
-    # Each chain costs a search of a token, so only the keys that have a certificate are asked.
-    certified = set()
-    for der in engine.certificates():
-        with suppress(cf.Error):
-            public = certificates.public_key(certificates.load_chain(der)[0])
-            certified.add(public.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo))
-
-    def chain_of(key: cf.Key) -> list[bytes]:
-        with suppress(cf.KeyNotFound):  # a private key may lack its public half
-            public = key.public_key() if isinstance(key, cf.PrivateKey) else key
-            if isinstance(public, cf.PublicKey) and public.der() in certified:
-                return [each.public_bytes(Encoding.DER) for each in key.certificates()]
-        return []
-
+    """Return the keys in order of label, each with its certificates in DER."""
     keys = sorted(engine.keys(), key=lambda key: (key.label or "", key.id))
-    return [(key, chain_of(key)) for key in keys]
+    return [(key, _chain_of(key)) for key in keys]
+
+
+def _chain_of(key: cf.Key) -> list[bytes]:
+    try:
+        return [] if isinstance(key, cf.SecretKey) else key.certificates_der()
+    except cf.EngineUnavailable:
+        raise
+    except cf.Error as error:  # one damaged chain must not hide every key
+        warn(str(error))
+        return []

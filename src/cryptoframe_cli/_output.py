@@ -69,7 +69,7 @@ def report_change(options: Namespace, result: Mapping[str, object], *lines: str)
 
 
 def report_key(options: Namespace, verb: str, key: cf.Key) -> None:
-    count = 0 if isinstance(key, cf.SecretKey) else len(key.certificates())
+    count = 0 if isinstance(key, cf.SecretKey) else len(key.certificates_der())
     result = {"engine": key.engine.name, "key": described(key), **details(key, count)}
     chain = f", with {counted(count, 'certificate')}" if count else ""
     report_change(options, result, f"{verb} {in_words(key)}{chain}")

@@ -5,8 +5,11 @@ from pathlib import Path
 
 import pytest
 from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
+from cryptoframe.provider import Certificate
 from cryptoframe_cli._certificates import names
+from support import certificates as pki
 from support.programs import openssl
 
 
@@ -162,3 +165,23 @@ def test_an_import_that_stopped_before_its_certificates_is_finished_by_the_next(
     assert "already" in anywhere("import", "key", "--label", "k", "--wrappable", status=1).err
     assert "with 1 certificate" in anywhere("import", "key", "--label", "k").out
     assert "already" in anywhere("import", "key", "--label", "k", status=1).err
+
+
+@pytest.mark.parametrize("loose", pki.LOOSE.values(), ids=pki.LOOSE)
+def test_loose_encodings_are_stored_and_issued_from_byte_for_byte(anywhere, loose):
+    key, leaf_key = pki.new_key(), pki.new_key()
+    extensions = [pki.IS_CA, *loose.get("extensions", ())]
+    ca = Certificate(pki.certificate(key, **{"subject": "ca", **loose, "extensions": extensions}))
+    private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    Path("ca.key").write_bytes(private + ca.pem())
+    anywhere("import", "ca.key", "--label", "ca")
+    anywhere("certificate", "export", "--label", "ca", "-o", "ca.pem")
+    assert Path("ca.pem").read_bytes() == ca.pem()
+    assert anywhere("list", "certificates", "--json")["certificates"][0]["ca"]
+
+    Path("leaf.csr").write_bytes(request := pki.request(leaf_key, **loose))
+    anywhere(*ISSUE, "--ca", "-o", "leaf.pem")
+    leaf = Certificate(openssl("x509", "-in", "leaf.pem", "-outform", "der"))
+    assert (leaf.issuer, leaf.subject in request) == (ca.subject, True)
+    anywhere(*ISSUE, "--subject", "other", "-o", "other.pem")
+    openssl("verify", "-CAfile", "ca.pem", "other.pem")

@@ -10,6 +10,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 
 import cryptoframe as cf
 from pkcs11 import Attribute, ObjectClass
+from support import certificates as pki
 from support.programs import openssl, run
 from support.served import attributes_of, token_of
 from support.tokens import wait_until
@@ -86,3 +87,13 @@ def test_keys_are_served_though_certificates_are_damaged_or_away(software, files
 
     for software.certificates in (lambda: [b"not DER"], away):
         assert served_certificates(software, key_files=[files / "p256.key"]) == {}
+
+
+@pytest.mark.parametrize("loose", pki.LOOSE.values(), ids=pki.LOOSE)
+def test_a_loosely_encoded_certificate_is_served_byte_for_byte(token, loose):
+    key = pki.new_key()
+    der = pki.certificate(key, **loose)
+    token.import_key(key, label="web", persistent=True).store_certificates(der)
+    [served] = [each for each in attributes_of(token) if Attribute.VALUE in each]
+    assert (served[Attribute.LABEL], served[Attribute.VALUE]) == (b"web", der)
+    assert served[Attribute.SUBJECT] in der

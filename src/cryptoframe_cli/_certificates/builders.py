@@ -5,14 +5,19 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
+from asn1crypto.core import OctetBitString
+from asn1crypto.parser import emit
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding
 from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKeyTypes
+from cryptography.hazmat.primitives.serialization import Encoding
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
 import cryptoframe as cf
 from cryptoframe._algorithms.base import hash_of
+from cryptoframe._formats import der
+from cryptoframe._formats.signed import Certificate
 
 PURPOSES = {
     "server": ExtendedKeyUsageOID.SERVER_AUTH,
@@ -21,6 +26,7 @@ PURPOSES = {
     "email": ExtendedKeyUsageOID.EMAIL_PROTECTION,
 }
 
+_ISSUER, _SUBJECT = 3, 5  # their positions in a TBSCertificate
 _CLOCK_SKEW = timedelta(minutes=5)
 _Extension = TypeVar("_Extension", bound=x509.ExtensionType)
 
@@ -34,6 +40,8 @@ class Profile:
     purposes: Collection[str] = ()
     ca: bool = False
     path_length: int | None = None
+    encoded_subject: bytes | None = None
+    """The subject exactly as a request has it."""
 
 
 def request(
@@ -47,21 +55,24 @@ def request(
 
 def self_sign(
     key: cf.PrivateKey, mechanism: cf.Mechanism, profile: Profile, days: int
-) -> x509.Certificate:
+) -> Certificate:
     builder = _builder(profile, key.public_key().as_cryptography()).issuer_name(profile.subject)
     builder = builder.not_valid_after(datetime.now(UTC) + timedelta(days))
-    return builder.sign(**_signing_arguments(key, mechanism))
+    return Certificate(
+        builder.sign(**_signing_arguments(key, mechanism)).public_bytes(Encoding.DER)
+    )
 
 
 def issue(
     key: cf.PrivateKey,
     mechanism: cf.Mechanism,
-    issuer: x509.Certificate,
+    ca: Certificate,
     profile: Profile,
     public: CertificatePublicKeyTypes,
     days: int,
-) -> x509.Certificate:
-    """Certify `public` under the CA's key and certificate, for no longer than that one lasts."""
+) -> Certificate:
+    """Certify `public` with the CA's key, for no longer than the CA's own certificate lasts."""
+    issuer = ca.readable()
     _require_authority(issuer, profile)
     end = min(datetime.now(UTC) + timedelta(days), issuer.not_valid_after_utc)
     builder = _builder(profile, public).issuer_name(issuer.subject).not_valid_after(end)
@@ -69,7 +80,18 @@ def issue(
     if identifier := extension(issuer, x509.SubjectKeyIdentifier):
         authority = x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(identifier)
         builder = builder.add_extension(authority, critical=False)
-    return builder.sign(**_signing_arguments(key, mechanism))
+    signed = builder.sign(**_signing_arguments(key, mechanism)).public_bytes(Encoding.DER)
+    # pyca rewrites a loosely encoded name, but many verifiers compare names byte for byte.
+    body, algorithm, _ = der.fields(signed)
+    fields = der.fields(body)
+    fields[_ISSUER], fields[_SUBJECT] = ca.subject, profile.encoded_subject or fields[_SUBJECT]
+    if (exact := _sequence(*fields)) != body:
+        signed = _sequence(exact, algorithm, OctetBitString(key.sign(exact, mechanism)).dump())
+    return Certificate(signed)
+
+
+def _sequence(*fields: bytes) -> bytes:
+    return bytes(emit(0, 1, 16, b"".join(fields)))
 
 
 def extension(

@@ -3,13 +3,14 @@
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
 
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
 import cryptoframe as cf
-from cryptoframe._formats.certificates import public_key
-from cryptoframe._formats.limits import parsing
+from cryptoframe._formats.signed import Certificate
 
 from .. import _options, _prompts
 from .._options import Commands, command
@@ -97,7 +98,7 @@ def _request(options: Namespace) -> None:
 
 def _self_sign(options: Namespace) -> None:
     with _signing_key(options) as (key, mechanism):
-        if not (options.replace or options.no_store) and key.certificates():
+        if not (options.replace or options.no_store) and key.certificates_der():
             raise cf.InvalidInput(f"{in_words(key)} has a certificate", hint="add --replace")
         profile = _profile(options, _own_subject(options, key), options.san or [])
         chain = [builders.self_sign(key, mechanism, profile, _days(options))]
@@ -111,18 +112,20 @@ def _self_sign(options: Namespace) -> None:
 
 def _issue(options: Namespace) -> None:
     request = files.read_request(options.file, allow_weak=options.allow_weak)
-    names = options.san or list(builders.extension(request, x509.SubjectAlternativeName) or ())
-    profile = _profile(options, options.subject or request.subject, names)
+    asked = request.readable()
+    names = options.san or list(builders.extension(asked, x509.SubjectAlternativeName) or ())
+    profile = _profile(options, options.subject or asked.subject, names)
+    if not options.subject:
+        profile = replace(profile, encoded_subject=request.subject)
     if not (profile.subject or (names and not profile.ca)):
         raise cf.InvalidInput(f"{options.file} has no subject", hint="give one with --subject")
     given = files.read_chain(options.ca_certificate) if options.ca_certificate else None
     with _signing_key(options) as (key, mechanism):
         chain = given or _stored_chain(key)
-        if public_key(chain[0]) != key.public_key().as_cryptography():
+        if chain[0].public != key.public_key().as_cryptography():
             raise cf.InvalidInput(f"{options.ca_certificate} does not certify {in_words(key)}")
-        with parsing(cf.InvalidInput("the request or the CA's certificate has a malformed field")):
-            public = request.public_key()
-            leaf = builders.issue(key, mechanism, chain[0], profile, public, _days(options))
+        public: Any = request.public_key()
+        leaf = builders.issue(key, mechanism, chain[0], profile, public, _days(options))
     _deliver(options, key, [leaf, *(each for each in chain if each.issuer != each.subject)])
 
 
@@ -130,7 +133,7 @@ def _import(options: Namespace) -> None:
     chain = list(dict.fromkeys(each for name in options.files for each in files.read_chain(name)))
     with _options.opened_key(options) as key:
         key.store_certificates(chain)
-        _report(options, "Stored {} beside", key, key.certificates())
+        _report(options, "Stored {} beside", key, _stored_chain(key))
 
 
 def _export(options: Namespace) -> None:
@@ -183,22 +186,22 @@ def _days(options: Namespace) -> int:
     return options.days or (_CA_DAYS if options.ca else _LEAF_DAYS)
 
 
-def _stored_chain(key: cf.Key) -> list[x509.Certificate]:
-    if not (chain := key.certificates()):
+def _stored_chain(key: cf.Key) -> list[Certificate]:
+    if not (chain := key.certificates_der()):
         hint = "`cryptoframe certificate import` or `self-sign` stores one"
         raise cf.KeyNotFound(f"{in_words(key)} has no certificate", hint=hint)
-    return chain
+    return list(map(Certificate, chain))
 
 
-def _deliver(options: Namespace, key: cf.Key, chain: list[x509.Certificate]) -> None:
-    pem = b"".join(each.public_bytes(Encoding.PEM) for each in chain)
+def _deliver(options: Namespace, key: cf.Key, chain: list[Certificate]) -> None:
+    pem = b"".join(each.pem() for each in chain)
     facts = list(map(files.described, chain))
     names = ", ".join(filter(None, [facts[0]["subject"], *facts[0]["alternative_names"]]))
-    note = f"{names}; valid until {chain[0].not_valid_after_utc:%F}"
+    note = f"{names}; valid until {chain[0].validity[1]:%F}"
     deliver(options, pem, {"key": described(key), "certificates": facts, "pem": pem.decode()}, note)
 
 
-def _report(options: Namespace, verb: str, key: cf.Key, chain: list[x509.Certificate]) -> None:
+def _report(options: Namespace, verb: str, key: cf.Key, chain: list[Certificate]) -> None:
     result = {"key": described(key), "certificates": list(map(files.described, chain))}
     count = counted(len(chain), "certificate")
     report_change(options, result, f"{verb.format(count)} {in_words(key)}")

@@ -2,14 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 
-from cryptography.hazmat.primitives.serialization import Encoding
-from cryptography.x509 import Certificate
-
 import cryptoframe as cf
-from cryptoframe._formats.certificates import load_chain, public_key
+from cryptoframe._formats.signed import Certificate
 from cryptoframe_engines._common.host_keys import to_spki
 
 from .._algorithms import FAMILIES, FAMILY_NAMES
@@ -132,7 +128,7 @@ class Contents:
     def _chain(self, key: cf.Key) -> list[Certificate]:
         """Return the key's chain, or the last one seen if it cannot be read now."""
         try:
-            return key.certificates()
+            return _parsed(key.certificates_der())
         except (cf.KeyNotFound, cf.Closed):
             raise
         except cf.Error as error:
@@ -151,39 +147,30 @@ class Contents:
 
     def _build(self, keys: list[ServedKey], stored: list[bytes]) -> list[TokenObject]:
         owners = {each.info.dump(): each for each in reversed(keys) if each.info}
-        leaves = {
-            each.certificates[0]: each for each in keys if each.certificates and not each.info
-        }
+        leaves = {each.certificates[0]: each for each in reversed(keys) if each.certificates}
+
+        def owner_of(certificate: Certificate) -> ServedKey | None:
+            # The key is encoded anew, since a certificate may compress its point.
+            public = certificate.public
+            return leaves.get(certificate) or (owners.get(to_spki(public)) if public else None)
+
         certificates = [each for key in keys for each in key.certificates] + self._file_certificates
-        chained = {each.public_bytes(Encoding.DER) for each in certificates}
+        chained = {each.der for each in certificates}
         self._unchained = [der for der in stored if der not in chained]
-        for der in self._unchained:
-            for each in _valid(partial(load_chain, der)):
-                owner = owners.get(_key_of(each))
-                # Clients must not be able to pick a certificate that the key's chain has replaced.
-                if not owner.certificates if owner else self._serves_all:
-                    certificates.append(each)
-
+        for each in _parsed(self._unchained):
+            # A certificate that the key's chain has replaced is left out, or clients might pick it.
+            if not owner.certificates if (owner := owner_of(each)) else self._serves_all:
+                certificates.append(each)
         objects = [each for key in keys for each in key_objects(key, self._needs_login)]
-        for each in dict.fromkeys(certificates):
-            try:
-                owner = leaves.get(each) or owners.get(_key_of(each))
-                objects.append(certificate_object(each, owner))
-            except (ValueError, TypeError, KeyError):  # names and extensions are parsed only now
-                warn("leaving out a certificate whose fields are damaged")
-        return objects
+        unique = dict.fromkeys(certificates)
+        return objects + [certificate_object(each, owner_of(each)) for each in unique]
 
 
-def _valid(read: Callable[[], list[Certificate]]) -> list[Certificate]:
-    try:
-        return read()
-    except cf.InvalidInput as error:
-        warn(f"leaving out a certificate of the engine's: {error}")
-        return []
-
-
-def _key_of(certificate: Certificate) -> bytes | None:
-    """Return its key encoded as a served key is, since a certificate may compress its point."""
-    with suppress(cf.Error):
-        return to_spki(public_key(certificate))
-    return None
+def _parsed(ders: list[bytes]) -> list[Certificate]:
+    certificates = []
+    for der in ders:
+        try:
+            certificates.append(Certificate(der))
+        except cf.InvalidInput as error:
+            warn(f"leaving out a certificate of the engine's: {error}")
+    return certificates

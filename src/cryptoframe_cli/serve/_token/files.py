@@ -3,10 +3,9 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from cryptography.x509 import Certificate
-
 import cryptoframe as cf
 from cryptoframe._formats import certificates, keys, pem
+from cryptoframe._formats.signed import Certificate
 from cryptoframe.provider import read_bytes
 
 from .objects import ServedKey
@@ -19,12 +18,12 @@ def load_key(engine: cf.Engine, path: Path, password: Callable[[Path], str]) -> 
     content = read_bytes(path, _MAX_FILE_BYTES)
     try:
         try:
-            key, chain = keys.load_with_chain(content, None)
+            key, chain = keys.load_with_certificates(content, None)
         except cf.AuthenticationFailed:
             secret = password(path).encode(errors="surrogateescape")
-            key, chain = keys.load_with_chain(content, secret)
+            key, chain = keys.load_with_certificates(content, secret)
         served = ServedKey(engine.import_key(key), path.stem)
-        served.certificates = chain or certificates.from_blocks(pem.blocks(content))
+        served.certificates = chain or certificates.in_blocks(pem.blocks(content))
     except cf.Error as error:
         raise _naming(path, error) from None
     return served
@@ -33,7 +32,7 @@ def load_key(engine: cf.Engine, path: Path, password: Callable[[Path], str]) -> 
 def load_certificates(path: Path) -> list[Certificate]:
     content = read_bytes(path, _MAX_FILE_BYTES)
     try:
-        return certificates.load_chain(content)
+        return certificates.load_certificates(content)
     except cf.Error as error:
         raise _naming(path, error) from None
 

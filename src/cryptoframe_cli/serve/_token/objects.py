@@ -8,11 +8,10 @@ from functools import cache
 from typing import cast
 
 from asn1crypto import core, keys, x509
-from cryptography.hazmat.primitives.serialization import Encoding
-from cryptography.x509 import Certificate
 
 import cryptoframe as cf
 from cryptoframe._formats import der
+from cryptoframe._formats.signed import Certificate
 from pkcs11 import Attribute, CertificateType, ObjectClass
 
 from .._algorithms import FAMILIES, FAMILY_NAMES
@@ -111,27 +110,29 @@ def _software() -> cf.Engine:
     return cf.open("software", allow_weak=True)  # a client may verify with any key that it likes
 
 
-def certificate_object(parsed: Certificate, owner: ServedKey | None) -> TokenObject:
-    """Name it after its key if that is served, since programs pair the two by label or id."""
-    certificate = x509.Certificate.load(parsed.public_bytes(Encoding.DER))
-    key_info = certificate["tbs_certificate"]["subject_public_key_info"].dump()
+def certificate_object(certificate: Certificate, owner: ServedKey | None) -> TokenObject:
+    """Describe a certificate. It takes its key's label and id, by which programs pair the two."""
     if owner:
         label, id, category = owner.label, owner.id, _TOKEN_USER
     else:
-        label, id = certificate.subject.human_friendly, _key_identifier(key_info)
-        category = _CERTIFICATE_AUTHORITY if certificate.ca else _OTHER_ENTITY
+        label, id, category = "", b"", _OTHER_ENTITY
+        with suppress(ValueError, TypeError, KeyError):  # it is served even if it cannot be named
+            id = _key_identifier(certificate.public_key_info)
+            label = x509.Name.load(certificate.subject).human_friendly
+            if x509.Certificate.load(certificate.der).ca:
+                category = _CERTIFICATE_AUTHORITY
     own: Attributes = {
         Attribute.CLASS: ObjectClass.CERTIFICATE,
         Attribute.CERTIFICATE_TYPE: CertificateType.X_509,
         Attribute.CERTIFICATE_CATEGORY: category,
         Attribute.TRUSTED: False,
-        Attribute.VALUE: certificate.dump(),
-        Attribute.SUBJECT: certificate.subject.dump(),
-        Attribute.ISSUER: certificate.issuer.dump(),
-        Attribute.SERIAL_NUMBER: certificate["tbs_certificate"]["serial_number"].dump(),
-        PUBLIC_KEY_INFO: key_info,
+        Attribute.VALUE: certificate.der,
+        Attribute.SUBJECT: certificate.subject,
+        Attribute.ISSUER: certificate.issuer,
+        Attribute.SERIAL_NUMBER: certificate.serial_number,
+        PUBLIC_KEY_INFO: certificate.public_key_info,
     }
-    return TokenObject(_stored(label, id) | own, parsed)
+    return TokenObject(_stored(label, id) | own, certificate)
 
 
 def _key_identifier(key_info: bytes) -> bytes:
