@@ -22,7 +22,7 @@ import atheris
 
 with atheris.instrument_imports(include=["cryptoframe_cli"]):
     from cryptoframe_cli.serve import _calls, _limits, _token
-    from cryptoframe_cli.serve._calls.client import Client
+    from cryptoframe_cli.serve._calls.client import ClientState
     from cryptoframe_cli.serve._calls.sessions import HANDSHAKE
     from cryptoframe_cli.serve._protocol.wire import FRAME, Call, byte_array, string, ulongs
     from cryptoframe_cli.serve._server.connection import Connection, LimitExceeded
@@ -86,7 +86,7 @@ class Target:
         engine = cf.open("software", allow_weak=True)
         served = [ServedKey(engine.import_key(key), "key", b"id") for key in keys]
         objects = [made for each in served for made in key_objects(each, True)]
-        self._token = _token.Token(engine, lambda: objects, "fuzz", Pin(PIN))
+        self._token = _token.ServedToken(engine, lambda: objects, "fuzz", Pin(PIN))
         self._runs = self._blocks = 0
 
     def __call__(self, data: bytes) -> None:
@@ -95,7 +95,7 @@ class Target:
         frames = (FRAME.pack(tag, 0, len(each)) + each for tag, each in enumerate(requests))
         stream = b"\2" + b"".join(frames) if style else data
         link: Any = Link(stream, 8 * int.from_bytes(piece) or 1)
-        client = Client(self._token, lambda: b"{}")
+        client = ClientState(self._token, lambda: b"{}")
         with suppress(LimitExceeded):
             Connection(link, client, threading.Semaphore(0)).serve()
         assert not any(secret in link.outgoing for secret in self._secrets)

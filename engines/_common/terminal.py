@@ -48,7 +48,7 @@ class Parser(argparse.ArgumentParser):
             )
 
     def error(self, message: str) -> NoReturn:
-        """Cut short any spec that argparse quotes: even a malformed one may hold a PIN."""
+        """Exit with the message, less the values of any spec in it, which may hold a PIN."""
         for argument in sorted(self._arguments, key=len, reverse=True):
             spec = re.sub(r"^--[\w-]+=", "", argument)
             name, equals, _ = spec.partition("=")
@@ -92,7 +92,7 @@ def open_engine(options: argparse.Namespace) -> cf.Engine:
 def open_spec(
     spec: str | None, pin_file: str | None, variable: str, options: argparse.Namespace
 ) -> cf.Engine:
-    """Open an engine that has its own PIN file and variable, with the user's other options."""
+    """Open a spec. Its PIN comes from `pin_file`, else from `variable`, else from a prompt."""
     # A pipe can be read only once, and a metaslot may ask several times.
     from_file = read_secret(pin_file) if pin_file is not None else None
 

@@ -4,15 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cryptoframe as cf
-from cryptoframe._algorithms import family_of, key_type
-from cryptoframe._algorithms.base import DIGEST_BYTES, hash_of
-from cryptoframe._core.explain import answer
-from cryptoframe._errors import reason_of
 from cryptoframe.provider import algorithms
+from cryptoframe.tools import DIGEST_BYTES, family_of, hash_of, is_weak, key_type
 
 _COMMON_HASHES = ("sha256", "sha384", "sha512")
 _OAEP_HASHES = ("sha256", "sha1")  # many tokens have only SHA-1, which is safe in OAEP
-# Each of these stands for its inverse too.
+# Trying one of these operations also tries its inverse, such as verifying.
 _PAIR_OPERATIONS = ("sign", "decrypt", "exchange", "decapsulate")
 _SECRET_OPERATIONS = ("encrypt", "wrap", "sign")
 
@@ -35,13 +32,15 @@ class Use:
         return " ".join(filter(None, self.described().values()))
 
     def explain(self, engine: cf.Engine, key: cf.Key | None = None) -> cf.Explanation:
-        """As `Engine.explain`, but a timeout is raised, where that would only answer no."""
+        """Return which engine would do this, or why none would. Only a timeout is raised."""
+        subject = key or self.spec
         try:
-            return answer(engine._backend, key or self.spec, self.mechanism, self.operation)
-        except cf.Timeout:
+            engine.supports(subject, self.mechanism, operation=self.operation)
+        except cf.Timeout:  # `explain` would turn it into an answer, after waiting each time
             raise
         except cf.Error as error:
-            return cf.Explanation(None, reason_of(error))
+            return cf.Explanation(None, str(error))
+        return engine.explain(subject, self.mechanism, operation=self.operation)
 
 
 SPECS = list(dict.fromkeys(each.spec for each in algorithms() if not each.weak))
@@ -65,4 +64,4 @@ def _is_common(spec: cf.KeySpec, mechanism: cf.Mechanism, operation: str) -> boo
     hashes: Sequence[str] = _OAEP_HASHES if isinstance(mechanism, cf.OAEP) else _COMMON_HASHES
     if isinstance(spec, cf.HMACKey):  # RFC 2104 discourages a key shorter than the digest
         hashes = [each for each in hashes if 8 * DIGEST_BYTES[each] <= max(spec.bits, 256)]
-    return hash_of(mechanism) in (None, *hashes) and not mechanism._weakness(operation)
+    return hash_of(mechanism) in (None, *hashes) and not is_weak(mechanism, operation)

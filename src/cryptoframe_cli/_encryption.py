@@ -5,11 +5,12 @@ from argparse import Namespace
 from pathlib import Path
 
 import cryptoframe as cf
-from cryptoframe._algorithms.base import HASHES
+from cryptoframe.tools import DIGEST_BYTES
 from cryptoframe_engines._common.terminal import open_engine
 
-from . import _options
-from ._options import STANDARD_STREAM, Commands, command, source
+from . import _files, _options
+from ._files import STANDARD_STREAM, source
+from ._options import Commands, command
 from ._output import described, progress, report
 
 _SUFFIX = ".enc"
@@ -21,7 +22,7 @@ def add_commands(commands: Commands) -> None:
     for parser in (encrypt, decrypt):
         parser.add_argument("file", metavar="FILE", help="- is standard input")
         _options.add_key_name(parser, or_public_key=parser is encrypt)
-    encrypt.add_argument("--hash", choices=HASHES, help="for RSA's OAEP; default: sha256")
+    encrypt.add_argument("--hash", choices=DIGEST_BYTES, help="for RSA's OAEP; default: sha256")
     _options.add_output(encrypt, f"FILE{_SUFFIX}; - is standard output")
     _options.add_output(decrypt, f"FILE without {_SUFFIX}")
 
@@ -30,7 +31,7 @@ def _encrypt(options: Namespace) -> None:
     piped = options.output == STANDARD_STREAM
     if piped and (options.json or sys.stdout.isatty()):
         options.parser.error("ciphertext cannot share standard output with JSON or a terminal")
-    output = sys.stdout.buffer if piped else _options.output_file(options, _SUFFIX)
+    output = sys.stdout.buffer if piped else _files.output_file(options, _SUFFIX)
     oaep, path = cf.OAEP(options.hash) if options.hash else None, source(options.file)
     with _options.opened_key(options) as key, progress("encrypting", path) as tell:
         cf.encrypt_file(key, path, output, mechanism=oaep, overwrite=options.force, progress=tell)
@@ -45,7 +46,7 @@ def _decrypt(options: Namespace) -> None:
         if Path(options.file).suffix != _SUFFIX:
             options.parser.error(f"the file's name does not end in {_SUFFIX}, so give --output")
         options.output = options.file.removesuffix(_SUFFIX)
-    output, path = _options.output_file(options), source(options.file)
+    output, path = _files.output_file(options), source(options.file)
     opened = _options.opened_key if _options.names_key(options) else open_engine
     with opened(options) as key, progress("decrypting", path) as tell:
         cf.decrypt_file(key, path, output, overwrite=options.force, progress=tell)

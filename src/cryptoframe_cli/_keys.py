@@ -7,18 +7,21 @@ from functools import partial
 from typing import Any
 
 import cryptoframe as cf
-from cryptoframe._algorithms import family_of, key_type
-from cryptoframe._formats import keys
-from cryptoframe._formats.signed import Certificate
-from cryptoframe._util.files import atomic_write, output_path, require_writable
+from cryptoframe.provider import Certificate, atomic_write
+from cryptoframe.tools import (
+    key_type,
+    load_key,
+    load_with_certificates,
+    output_path,
+    require_writable,
+)
 from cryptoframe_engines._common.terminal import open_engine
+from cryptoframe_engines.software._store import stored_secret
 
-from . import _objects, _options, _prompts
+from . import _files, _objects, _options, _prompts
 from ._catalogue import SPECS
 from ._options import Commands, command, key_spec
 from ._output import deliver, described, in_words, report_change, report_key, warn
-
-_PASSWORD_VARIABLE = "CRYPTOFRAME_PASSWORD"
 
 
 def add_commands(commands: Commands) -> None:
@@ -32,15 +35,13 @@ def add_commands(commands: Commands) -> None:
     )
     load.add_argument("--no-certificates", action="store_true", help="store only the key")
     export = command(commands, "export", "write out a key that was made extractable", _export)
-    export.add_argument("file", metavar="FILE", help="gets PKCS#8 PEM, or a secret key's value")
+    export.add_argument(
+        "file", metavar="FILE", help="the file to write: PKCS#8 PEM, or a secret key's value"
+    )
     export.add_argument("--force", action="store_true", help="overwrite FILE if it exists")
-    export.add_argument("--plain", action="store_true", help="do not encrypt it")
+    export.add_argument("--plain", action="store_true", help="write the key unencrypted")
     for parser in (load, export):
-        parser.add_argument(
-            "--password-file",
-            metavar="FILE",
-            help=f"holds the key file's password (default: {_PASSWORD_VARIABLE}, or ask)",
-        )
+        _prompts.add_password_file(parser)
     public = command(commands, "public-key", "print a key's public half as PEM", _public_key)
     _options.add_output(public, "standard output")
     rename = command(commands, "rename", "change a key's label", _rename)
@@ -62,16 +63,16 @@ def _generate(options: Namespace) -> None:
 
 def _import(options: Namespace) -> None:
     _options.require_name(options)
-    content = _options.key_file(options.file)
+    content = _files.read_key(options.file)
     try:
         spec, material, chain = _parse(options, content, None)
     except cf.AuthenticationFailed:
         what = f"the password of {options.file}"
-        password = _prompts.existing_secret(what, options.password_file, _PASSWORD_VARIABLE)
+        password = _prompts.existing_secret(what, options.password_file, _prompts.PASSWORD_VARIABLE)
         spec, material, chain = _parse(options, content, password)
     with open_engine(options) as engine:
         store: Any = partial(engine.import_key, spec=spec)
-        if spec and family_of(spec).secret:
+        if isinstance(spec, cf.AES | cf.HMACKey):
             store = partial(engine.import_secret, spec)
         make = partial(store, material, **_options.key_options(options))
         report_key(options, "Imported", store_with_chain(engine, make, chain, options))
@@ -122,7 +123,7 @@ def _export(options: Namespace) -> None:
             raise cf.InvalidInput("a secret key can only be written unencrypted; add --plain")
         if isinstance(key, cf.PrivateKey) and not options.plain:
             what = f"a password for {options.file}"
-            password = _prompts.new_secret(what, options.password_file, _PASSWORD_VARIABLE)
+            password = _prompts.new_secret(what, options.password_file, _prompts.PASSWORD_VARIABLE)
             content = key.export(password=password)
     with atomic_write(path, overwrite=options.force, private=True) as file:
         file.write(content)
@@ -146,11 +147,11 @@ def _rename(options: Namespace) -> None:
 
 
 def _delete(options: Namespace) -> None:
-    _options.require_key_name(options)
+    _options.require_name(options, or_uri=True)
     _prompts.require_confirmable(options)
     with open_engine(options) as engine:
         try:
-            # Elsewhere, a certificate's URI stands for its key. Here it must not.
+            # In other commands a certificate's URI names its key, but that must not be deleted.
             if _objects.type_in_uri(options) == "cert":
                 raise cf.KeyNotFound(f"{engine.name} has no such certificate")
             key = engine.find_key(label=options.label, id=options.id)
@@ -167,11 +168,9 @@ def _delete(options: Namespace) -> None:
 def _parse(
     options: Namespace, content: bytes, password: bytes | None
 ) -> tuple[Any, Any, list[Certificate]]:
-    """Return a bare value with its spec, or None, pyca's key and the file's certificates."""
-    from cryptoframe_engines.software._store import stored_secret  # slow to import
-
+    """Return the key's spec if the file holds a raw value, then the key, then its certificates."""
     if bare := (options.raw, content) if options.raw else stored_secret(content, password):
         return *bare, []
     if options.no_certificates:
-        return None, keys.load(content, password), []
-    return None, *keys.load_with_certificates(content, password)
+        return None, load_key(content, password), []
+    return None, *load_with_certificates(content, password)

@@ -6,18 +6,18 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import cryptoframe as cf
-from cryptoframe import _config
-from cryptoframe._formats.signed import Certificate
+from cryptoframe import tools
+from cryptoframe.provider import Certificate
 from cryptoframe_engines._common import modules
 from cryptoframe_engines._common.terminal import add_call_timeout, open_engine
+from cryptoframe_engines.pkcs11 import tokens_of
 
-from . import _objects, _token_access
+from . import _objects
 from ._catalogue import DIGESTS, SPECS, uses_of
 from ._certificates import files
 from ._options import Commands, command, group
@@ -40,7 +40,7 @@ def add_commands(commands: Commands) -> None:
 
 
 def _engines(options: Namespace) -> None:
-    config, installed = _config.load(), cf.available()
+    config, installed = tools.load_configuration(), cf.available()
     # Only the spec's name is used, as the rest may hold a PIN.
     default = os.environ.get("CRYPTOFRAME_ENGINE", config.default or "software").partition(":")[0]
     rows: list[dict[str, Any]] = [
@@ -60,14 +60,11 @@ def _engines(options: Namespace) -> None:
 
 
 def _tokens(options: Namespace) -> None:
-    from cryptoframe_engines.pkcs11 import tokens_of
-
     tokens, problems = [], []
     for module in options.module or map(str, modules.token_modules()):
         try:
             with nullcontext() if options.module else _standard_error_discarded():
-                look = partial(tokens_of, module)
-                tokens += _token_access.within_timeout(options.call_timeout, look)
+                tokens += tools.within_timeout(options.call_timeout, tokens_of, module)
         except cf.Error as error:
             if options.module:
                 raise
@@ -78,7 +75,7 @@ def _tokens(options: Namespace) -> None:
 
 @contextmanager
 def _standard_error_discarded() -> Iterator[None]:
-    """An installed module that has no device may print pages about that."""
+    """Hide the pages of errors that an installed module may print when it has no device."""
     kept = os.dup(2)
     try:
         with Path(os.devnull).open("wb") as nowhere:
@@ -103,7 +100,7 @@ def _mechanisms(options: Namespace) -> None:
 
 def _keys(options: Namespace) -> None:
     with open_engine(options) as engine:
-        chains, others = _keys_with_chains(engine), _token_access.other_objects(engine)
+        chains, others = _keys_with_chains(engine), _objects.other_objects(engine)
         rows = [{**described(key), **details(key, len(ders))} for key, ders in chains]
     chained = {der for _, ders in chains for der in ders}
     rows += [_objects.described(each) for each in others if each.certificate not in chained]
@@ -128,7 +125,7 @@ def _key_table(rows: list[dict[str, Any]]) -> list[str]:
 def _certificates(options: Namespace) -> None:
     with open_engine(options) as engine:
         chains, stored = _keys_with_chains(engine), engine.certificates()
-        names = {o.certificate: (o.label, o.id) for o in _token_access.other_objects(engine)}
+        names = {o.certificate: (o.label, o.id) for o in _objects.other_objects(engine)}
     rows = [_certificate(der, key.label, key.id, True) for key, ders in chains for der in ders]
     chained = {der for _, ders in chains for der in ders}
     for der in stored:
@@ -144,7 +141,7 @@ def _certificates(options: Namespace) -> None:
 def _certificate(der: bytes, label: str | None, id: bytes, has_key: bool) -> dict[str, Any]:
     try:
         facts = files.described(Certificate(der))
-    except cf.Error:
+    except cf.InvalidInput:
         facts = {"subject": "(damaged)"}
     return {"label": label or None, "id": id.hex(), "has_key": has_key, **facts}
 

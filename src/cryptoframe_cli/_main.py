@@ -4,31 +4,34 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from importlib.metadata import version
 
 import cryptoframe as cf
 from cryptoframe_engines._common.terminal import Parser
 
-from . import (
-    _backup,
-    _certificates,
-    _doctor,
-    _encryption,
-    _keys,
-    _listing,
-    _signatures,
-    _tokens,
-    serve,
-)
 from ._interrupts import INTERRUPTED, interruptible
+from ._options import completed_uri
 from ._output import complain, warn, write
-from ._token_access import completed_uri
 
 _FAILED, _USAGE = 1, 2
-_GROUPS = _listing, _doctor, _tokens, _keys, _backup, _certificates, _signatures, _encryption, serve
+
+# To add a command, write a module with an `add_commands` function, and name the module here.
+_COMMAND_MODULES = (
+    "_listing",
+    "_doctor.command",
+    "_tokens",
+    "_keys",
+    "_wrapping",
+    "_certificates.command",
+    "_signatures",
+    "_encryption",
+    "serve.command",
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command that the arguments name, and return its exit status."""
     parser = Parser(
         prog="cryptoframe",
         description="Manage tokens, keys and certificates, and sign and encrypt files.",
@@ -37,8 +40,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=version("cryptoframe"))
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for group in _GROUPS:
-        group.add_commands(commands)
+    for name in _COMMAND_MODULES:
+        import_module(f"{__package__}.{name}").add_commands(commands)
     _prepare_streams()
     options = parser.parse_args(arguments)
     if not hasattr(options, "run"):
@@ -71,7 +74,7 @@ def _prepare_streams() -> None:
 
 
 def _drop_unwritable_output() -> None:
-    """Python would try again at exit, print a second error, and change the exit status."""
+    """Discard output that cannot be written, or Python would retry at exit and fail again."""
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()

@@ -1,20 +1,29 @@
-"""A token's objects that are not keys of a known kind: listing and deleting them."""
+"""What only a PKCS#11 token has: its description, and objects that are not usable keys."""
 
 from argparse import Namespace
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 import cryptoframe as cf
+from cryptoframe import tools
+from cryptoframe_engines.pkcs11 import TokenProvider, admin
 
-from . import _options, _prompts, _token_access
+from . import _prompts
 from ._output import report_change
-
-if TYPE_CHECKING:
-    from cryptoframe_engines.pkcs11.admin import StoredObject
 
 _KINDS = {"cert": "certificate", "secret-key": "secret"}
 
 
-def described(stored: "StoredObject") -> dict[str, Any]:
+def describe_token(engine: cf.Engine) -> dict[str, Any] | None:
+    return tools.call_provider(engine, TokenProvider, "describe the token", TokenProvider.describe)
+
+
+def other_objects(engine: cf.Engine) -> list[admin.StoredObject]:
+    """Return what `Engine.keys` leaves out: certificates, data and keys of unknown kinds."""
+    return tools.call_provider(engine, TokenProvider, "list objects", admin.other_objects) or []
+
+
+def described(stored: admin.StoredObject) -> dict[str, Any]:
     return {
         "label": stored.label or None,
         "id": stored.id.hex(),
@@ -28,22 +37,22 @@ def described(stored: "StoredObject") -> dict[str, Any]:
 
 
 def type_in_uri(options: Namespace) -> str:
-    return str(_options.resolved_engine(options).options.get("type", "")).lower()
+    return str(tools.resolve(options.engine, {}).options.get("type", "")).lower()
 
 
 def delete_named(engine: cf.Engine, options: Namespace) -> bool:
-    """Delete the object that the flags or the URI name, and say whether there was one.
+    """Delete the object that the flags or the URI name, and return whether there was one.
 
     Objects that share both label and id, such as the halves of a pair, are deleted together.
     """
     label, id, kind = options.label, options.id, type_in_uri(options)
     if label is None and id is None:
-        uri = _options.resolved_engine(options).options
+        uri = tools.resolve(options.engine, {}).options
         label, id = uri.get("object"), uri.get("id")
         id = id.encode(errors="surrogateescape") if isinstance(id, str) else id
     found = [
         each
-        for each in _token_access.other_objects(engine)
+        for each in other_objects(engine)
         if label in (None, each.label) and id in (None, each.id) and kind in ("", each.type)
     ]
     if not found:
@@ -54,7 +63,8 @@ def delete_named(engine: cf.Engine, options: Namespace) -> bool:
     what = " and ".join(f"the {each.description} {each.label!r}" for each in found)
     _prompts.confirm(options, f"Delete {what} on {engine.name} for good?")
     for each in found:
-        _token_access.delete_object(engine, each)
+        delete = partial(admin.delete_object, stored=each)
+        tools.call_provider(engine, TokenProvider, "delete an object", delete)
     result = {"engine": engine.name, "objects": list(map(described, found))}
     report_change(options, result, f"Deleted {what} on {engine.name}")
     return True

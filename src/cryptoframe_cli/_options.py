@@ -1,28 +1,26 @@
-"""The arguments that several commands have, and the keys and files that they name."""
+"""The arguments that several commands have, and the engine and key that they name."""
 
+import os
 import re
-import sys
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace, _SubParsersAction
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+from urllib.parse import quote
 
 import cryptoframe as cf
-from cryptoframe._algorithms import FAMILIES, spec_named
-from cryptoframe._config.resolution import ResolvedSpec, resolve
-from cryptoframe._formats.limits import MAX_FILE_BYTES
-from cryptoframe._integrations.user_files import reading
-from cryptoframe._util.files import output_path, require_writable
-from cryptoframe_engines._common.terminal import add_engine_options, open_engine
+from cryptoframe import tools
+from cryptoframe.provider import algorithms
+from cryptoframe_engines._common.terminal import ENGINE_FLAGS, add_engine_options, open_engine
 
-if TYPE_CHECKING:
-    from argparse import _SubParsersAction
+from . import _files
 
 Commands: TypeAlias = "_SubParsersAction[Any]"
-STANDARD_STREAM = "-"
 
-_USAGE = sorted({word for family in FAMILIES.values() for word in family.full_usage})
+KEY_OPTIONS = {"object", "id", "type"}
+PIN_OPTIONS = {"pin", "pin_value", "pin_source"}
+_MODULE_OPTIONS = {"module", "module_path", "module_name", "server_address"}
+_USAGE = sorted({word for each in algorithms() for word in tools.family_of(each.spec).full_usage})
 
 
 def command(
@@ -32,13 +30,15 @@ def command(
     run: Callable[[Namespace], int | None],
     *,
     engine: bool = True,
+    json: bool = True,
 ) -> ArgumentParser:
     """Add a command. `run` returns the exit status, or None for success."""
     parser: ArgumentParser = commands.add_parser(name, help=summary, description=summary)
     parser.set_defaults(run=run, parser=parser, public_key=None)
     if engine:
         add_engine_options(parser)
-    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    if json:
+        parser.add_argument("--json", action="store_true", help="print the result as JSON")
     return parser
 
 
@@ -55,7 +55,7 @@ def add_key_name(parser: ArgumentParser, *, or_public_key: bool = False) -> None
         parser.add_argument(
             "--public-key",
             metavar="FILE",
-            help="a public key or certificate instead; used in software unless --engine is given",
+            help="use this public key or certificate instead, in software unless --engine is given",
         )
 
 
@@ -70,9 +70,11 @@ def add_key_options(parser: ArgumentParser) -> None:
         " default: all that its type has, except wrap and unwrap",
     )
     parser.add_argument(
-        "--wrappable", action="store_true", help="let it be wrapped and copied, but never read"
+        "--wrappable", action="store_true", help="let the key be wrapped and copied, never read"
     )
-    parser.add_argument("--extractable", action="store_true", help="let it be exported in clear")
+    parser.add_argument(
+        "--extractable", action="store_true", help="let the key be exported in clear"
+    )
 
 
 def key_options(options: Namespace) -> dict[str, Any]:
@@ -87,13 +89,13 @@ def add_output(parser: ArgumentParser, default: str) -> None:
 
 def key_spec(text: str) -> cf.KeySpec:
     try:
-        return spec_named(text)
+        return tools.spec_named(text)
     except cf.InvalidInput as error:
         raise ArgumentTypeError(f"{error}, or a spelling such as P-256") from None
 
 
 def hexadecimal(text: str) -> bytes:
-    """Parse an id, also as other tools print it: 0x0102, 01:02 or %01%02."""
+    """Parse an id in any form that tools print: 0102, 0x0102, 01:02 or %01%02."""
     try:
         return bytes.fromhex(re.sub("^0x|[:%]", "", text.strip().lower()))
     except ValueError:
@@ -101,7 +103,7 @@ def hexadecimal(text: str) -> bytes:
 
 
 def words(choices: Collection[str]) -> Callable[[str], list[str]]:
-    """Return a parser for a list of these words, which commas or spaces separate."""
+    """Return a parser for a list of these words, separated by commas or spaces."""
 
     def parse(text: str) -> list[str]:
         found = text.lower().replace(",", " ").split()
@@ -122,35 +124,24 @@ def whole_number(least: int, most: int) -> Callable[[str], int]:
     return parse
 
 
-def resolved_engine(options: Namespace) -> ResolvedSpec:
-    """Resolve --engine, or the default, to a kind of engine and its options, without opening it."""
-    return resolve(options.engine, {})
-
-
 def names_key(options: Namespace) -> bool:
-    """Say whether a flag, or the engine's URI, names a key."""
+    """Return whether a flag, or the engine's URI, names a key."""
     if options.label is not None or options.id is not None:
         return True
-    return not resolved_engine(options).options.keys().isdisjoint(("object", "id"))
+    return not tools.resolve(options.engine, {}).options.keys().isdisjoint(("object", "id"))
 
 
-def require_name(options: Namespace) -> None:
-    """Check this before the engine is opened, so that nobody types a PIN in vain."""
-    if options.label is None and options.id is None:
+def require_name(options: Namespace, *, or_uri: bool = False) -> None:
+    """Require --label or --id. Call this before opening the engine, so no PIN is typed in vain."""
+    if options.label is None and options.id is None and not (or_uri and names_key(options)):
         options.parser.error("name the key with --label or --id")
-
-
-def require_key_name(options: Namespace) -> None:
-    """As `require_name`, for an existing key, which the engine's URI may name instead."""
-    if not names_key(options):
-        require_name(options)
 
 
 @contextmanager
 def opened_key(options: Namespace) -> Iterator[Any]:
     """Open the engine, and yield the key that the options name."""
     if options.public_key is None:
-        require_key_name(options)
+        require_name(options, or_uri=True)
         with open_engine(options) as engine:
             yield engine.find_key(label=options.label, id=options.id)
     elif options.label is not None or options.id is not None:
@@ -158,42 +149,32 @@ def opened_key(options: Namespace) -> Iterator[Any]:
     else:
         options.engine = options.engine or "software"
         with open_engine(options) as engine:
-            yield engine.import_key(key_file(options.public_key))
+            yield engine.import_key(_files.read_key(options.public_key))
 
 
-def require_free_output(options: Namespace) -> None:
-    """Check, before any work is done, that --output can be written."""
-    if options.output not in (None, STANDARD_STREAM):
-        require_writable(output_path(options.output), options.force)
+def completed_uri(options: Namespace) -> str:
+    """Return --engine, with the default engine's module, PIN and options if it is a bare key URI.
 
-
-def output_file(options: Namespace, suffix: str = "") -> Path:
-    """Return --output, or else the input's name with this suffix, once it is known to be free."""
-    if options.output is None and options.file == STANDARD_STREAM:
-        options.parser.error("with the file on standard input, give --output")
-    output = output_path(options.file + suffix if options.output is None else options.output)
-    with suppress(OSError):
-        if output.samefile("/dev/stdin" if options.file == STANDARD_STREAM else options.file):
-            raise cf.InvalidInput(f"{output} is the input; choose another name for the output")
-    require_writable(output, options.force)
-    return output
-
-
-def key_file(name: str) -> bytes:
-    return small_file(name, MAX_FILE_BYTES, "a key file")
-
-
-def small_file(name: str, limit: int, what: str) -> bytes:
-    with reading(source(name), None) as read:
-        content = read(limit + 1)
-    if len(content) > limit:
-        raise cf.InvalidInput(f"{name} is over {limit:,} bytes, the limit for {what}")
-    return content
-
-
-def source(name: str) -> Path | BinaryIO:
-    if name != STANDARD_STREAM:
-        return Path(name)
-    if sys.stdin is None:
-        raise cf.InvalidInput("standard input is closed")
-    return sys.stdin.buffer
+    A key's URI names no module. It is completed only if it names the default engine's token.
+    """
+    spec: str = options.engine
+    try:
+        uri, default = tools.resolve(spec, {}), tools.resolve(None, {})
+    except cf.Error:
+        return spec
+    if not (
+        uri.name == default.kind == "pkcs11"
+        and uri.options.keys().isdisjoint(_MODULE_OPTIONS)
+        and uri.options.get("token", "") == default.options.get("token")
+    ):
+        return spec
+    skipped = {*uri.options, *KEY_OPTIONS}
+    if not PIN_OPTIONS.isdisjoint(uri.options) or getattr(options, "pin_file", None):
+        skipped |= PIN_OPTIONS
+    skipped |= {flag for flag in ENGINE_FLAGS if getattr(options, flag, None)}
+    added = (
+        f"{name}={quote(os.fsencode(','.join(value) if isinstance(value, list) else str(value)))}"
+        for name, value in default.options.items()
+        if name not in skipped
+    )
+    return spec.strip() + ("&" if "?" in spec else "?") + "&".join(added)

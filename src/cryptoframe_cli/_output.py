@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import cryptoframe as cf
-from cryptoframe._algorithms import key_type
-from cryptoframe._util.files import atomic_write, output_path
+from cryptoframe.provider import atomic_write
+from cryptoframe.tools import key_type, output_path
 from cryptoframe_engines._common import tables
 
-from ._options import STANDARD_STREAM
+from ._files import STANDARD_STREAM
 
 FORMAT = 1
 
@@ -61,7 +61,7 @@ def report(options: Namespace, result: Mapping[str, object], *lines: str) -> Non
 
 
 def report_change(options: Namespace, result: Mapping[str, object], *lines: str) -> None:
-    """As `report`, for work that stands even if it cannot be reported."""
+    """Report a change. If printing fails, the error says that the change was still made."""
     try:
         report(options, result, *lines)
     except cf.Error as error:
@@ -120,7 +120,7 @@ def described(key: cf.Key) -> dict[str, str | None]:
 
 
 def details(key: cf.Key, certificates: int) -> dict[str, Any]:
-    """Return what the key may do and where it is. `described` has what it is."""
+    """Return the key's usage, protection, number of certificates and URI."""
     protection = "wrappable" if key.wrappable else "non-extractable"
     return {
         "usage": sorted(key.usage),

@@ -7,6 +7,13 @@ import cryptoframe as cf
 from cryptoframe_engines._common.tables import printable
 from cryptoframe_engines._common.terminal import secret
 
+PASSWORD_VARIABLE = "CRYPTOFRAME_PASSWORD"
+
+
+def add_password_file(parser: ArgumentParser) -> None:
+    text = f"holds the key file's password (default: {PASSWORD_VARIABLE}, or ask)"
+    parser.add_argument("--password-file", metavar="FILE", help=text)
+
 
 def add_yes(parser: ArgumentParser) -> None:
     parser.add_argument("--yes", action="store_true", help="do not ask first")
@@ -30,7 +37,7 @@ def existing_secret(what: str, file: str | None, variable: str) -> bytes:
 
 
 def new_secret(what: str, file: str | None, variable: str) -> bytes:
-    """As `existing_secret`, but one that is typed must be typed twice."""
+    """Get a secret that is being chosen. At a terminal, it must be typed twice."""
     if not (answer := existing_secret(what, file, variable)):
         raise cf.InvalidInput(f"{what} cannot be empty")
     if file is None and answer != existing_secret("it again", None, variable):

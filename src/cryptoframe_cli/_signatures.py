@@ -8,13 +8,19 @@ from functools import partial
 from typing import Any
 
 import cryptoframe as cf
-from cryptoframe._algorithms import family_of, key_type
-from cryptoframe._algorithms.base import HASHES, hash_of
-from cryptoframe._integrations.file_signing import sign_file, verify_file
-from cryptoframe._integrations.user_files import reading
+from cryptoframe.tools import (
+    DIGEST_BYTES,
+    family_of,
+    hash_of,
+    key_type,
+    reading,
+    sign_file,
+    verify_file,
+)
 
-from . import _options
-from ._options import STANDARD_STREAM, Commands, command, source
+from . import _files, _options
+from ._files import STANDARD_STREAM, source
+from ._options import Commands, command
 from ._output import deliver, described, progress, report
 
 _SUFFIX = ".sig"
@@ -37,29 +43,28 @@ def add_commands(commands: Commands) -> None:
 
 
 def add_mechanism_options(parser: ArgumentParser, *, padding: str) -> None:
-    parser.add_argument("--hash", choices=HASHES, help="default: sha256, or the curve's own")
+    parser.add_argument("--hash", choices=DIGEST_BYTES, help="default: sha256, or the curve's own")
     parser.add_argument("--padding", choices=_PADDINGS, help=f"for RSA; default: {padding}")
 
 
 def signature_mechanism(spec: cf.KeySpec, options: Namespace) -> cf.Mechanism:
     """Return the key's default mechanism, as changed by the user's flags."""
-    family = family_of(spec)
-    if (default := family.mechanisms(spec, "sign")[0]) is None:
+    if (default := family_of(spec).mechanisms(spec, "sign")[0]) is None:
         raise cf.Unsupported(f"{key_type(spec)} keys do not sign")
     if options.padding and not isinstance(spec, cf.RSA):
         raise cf.InvalidInput(f"--padding is for RSA keys, not {key_type(spec)}")
     given = {name: value for name in ("hash", "context") if (value := getattr(options, name, None))}
     for name in given.keys() - vars(default).keys():
         raise cf.InvalidInput(f"{key_type(spec)} keys take no {name}", hint=f"leave out --{name}")
-    return family.complete(spec, _PADDINGS.get(options.padding, type(default))(**given))
+    return family_of(spec).complete(spec, _PADDINGS.get(options.padding, type(default))(**given))
 
 
 def _sign(options: Namespace) -> None:
     if options.output != STANDARD_STREAM:
-        options.output = str(_options.output_file(options, _SUFFIX))
+        options.output = str(_files.output_file(options, _SUFFIX))
     with _options.opened_key(options) as key:
         if isinstance(key, cf.PublicKey):
-            raise cf.InvalidInput(f"{key!r} cannot sign; that takes its private key")
+            raise cf.InvalidInput(f"{key!r} cannot sign, because it is only a public key")
         mechanism = signature_mechanism(key.spec, options)
         with progress("signing", path := source(options.file)) as tell, reading(path, tell) as read:
             signature = sign_file(key, read, mechanism)
@@ -70,7 +75,7 @@ def _verify(options: Namespace) -> None:
     if options.file == STANDARD_STREAM and options.signature in (None, STANDARD_STREAM):
         options.parser.error("with the file on standard input, --signature must name a file")
     name = options.signature or options.file + _SUFFIX
-    signature = _options.small_file(name, _MAX_SIGNATURE_BYTES, "a signature")
+    signature = _files.read_small(name, "a signature", _MAX_SIGNATURE_BYTES)
     with _options.opened_key(options) as key:
         key = key.public_key() if isinstance(key, cf.PrivateKey) else key
         mechanism = signature_mechanism(key.spec, options)

@@ -4,22 +4,19 @@ import os
 import shlex
 import sys
 from argparse import Namespace
-from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import cryptoframe as cf
+from cryptoframe.tools import resolve, within_timeout
 from cryptoframe_engines._common import softhsm
 from cryptoframe_engines._common.terminal import PIN_VARIABLE, add_call_timeout
+from cryptoframe_engines.pkcs11 import admin
 
 from . import _options, _prompts
-from ._options import Commands, command
+from ._options import KEY_OPTIONS, PIN_OPTIONS, Commands, command
 from ._output import report, report_change, warn, write
-from ._token_access import KEY_OPTIONS, PIN_OPTIONS, within_timeout
-
-R = TypeVar("R")
 
 _SO_PIN_VARIABLE, _NEW_PIN_VARIABLE = "CRYPTOFRAME_SO_PIN", "CRYPTOFRAME_NEW_PIN"
 _TOKEN_OPTIONS = {"token", "serial", "slot_id", *KEY_OPTIONS, *PIN_OPTIONS}
@@ -27,7 +24,7 @@ _TOKEN_OPTIONS = {"token", "serial", "slot_id", *KEY_OPTIONS, *PIN_OPTIONS}
 
 def add_commands(commands: Commands) -> None:
     group = _options.group(commands, "token", "create a PKCS#11 token, and manage its PINs")
-    summary = "make a lasting SoftHSM token to develop against, and print the lines that select it"
+    summary = "make a SoftHSM token for development, and print the shell lines that select it"
     dev = command(group, "dev", summary, _dev, engine=False)
     dev.add_argument(
         "folder", metavar="FOLDER", nargs="?", help="default: ~/.local/share/cryptoframe/dev-token"
@@ -37,7 +34,7 @@ def add_commands(commands: Commands) -> None:
     _prompts.add_yes(init)
     change = command(group, "change-pin", "change a token's PIN", _change_pin, engine=False)
     change.add_argument("--so", action="store_true", help="change the security officer's PIN")
-    summary = "set a locked or forgotten PIN anew, as the security officer"
+    summary = "replace a locked or forgotten PIN, as the security officer"
     unlock = command(group, "unlock", summary, _unlock, engine=False)
     for parser in (init, change, unlock):
         parser.add_argument(
@@ -71,8 +68,6 @@ def _dev(options: Namespace) -> None:
 
 
 def _init(options: Namespace) -> None:
-    from cryptoframe_engines.pkcs11 import admin  # slow to import
-
     token = _token_options(options)
     if not (label := options.label or token.get("token")):
         options.parser.error("give the new token a --label")
@@ -81,7 +76,7 @@ def _init(options: Namespace) -> None:
         token = {name: value for name, value in token.items() if name not in _TOKEN_OPTIONS}
     if token.keys().isdisjoint(("token", "serial", "slot_id")):
         token["token"] = label
-    if erased := _call(options, admin.token_to_erase, token):
+    if erased := within_timeout(options.call_timeout, admin.token_to_erase, token):
         _prompts.require_confirmable(options, f"erasing {erased}")
         _prompts.confirm(options, f"Erase every key on {erased} for good?")
     ask = _prompts.existing_secret if erased else _prompts.new_secret
@@ -90,18 +85,22 @@ def _init(options: Namespace) -> None:
     pin = (options.pin_file is None and admin.pin_of(token)) or _prompts.new_secret(
         "the user's new PIN", options.pin_file, PIN_VARIABLE
     )
-    spec = _call(
-        options, admin.init_token, token, label=label, so_pin=so_pin, pin=pin, erase=bool(erased)
+    spec = within_timeout(
+        options.call_timeout,
+        admin.init_token,
+        token,
+        label=label,
+        so_pin=so_pin,
+        pin=pin,
+        erase=bool(erased),
     )
     result = {"label": label, "spec": spec, "erased": erased}
     report_change(options, result, f"Initialised the token {label!r}. Its spec is:", spec)
 
 
 def _change_pin(options: Namespace) -> None:
-    from cryptoframe_engines.pkcs11 import admin
-
     if options.so_pin_file is not None and not options.so:
-        options.parser.error("--so-pin-file is for changing that PIN, with --so")
+        options.parser.error("--so-pin-file needs --so, which changes that PIN")
     token, whose = _token_options(options), "security officer's" if options.so else "user's"
     what = f"the {whose} current PIN"
     if options.so:
@@ -110,7 +109,9 @@ def _change_pin(options: Namespace) -> None:
         in_spec = admin.pin_of(token) if options.pin_file is None else None
         old = in_spec or _prompts.existing_secret(what, options.pin_file, PIN_VARIABLE)
     new = _prompts.new_secret(f"the {whose} new PIN", options.new_pin_file, _NEW_PIN_VARIABLE)
-    _call(options, admin.change_pin, token, old, new, security_officer=options.so)
+    within_timeout(
+        options.call_timeout, admin.change_pin, token, old, new, security_officer=options.so
+    )
     report_change(
         options, {"changed": "so-pin" if options.so else "pin"}, f"Changed the {whose} PIN."
     )
@@ -119,21 +120,17 @@ def _change_pin(options: Namespace) -> None:
 
 
 def _unlock(options: Namespace) -> None:
-    from cryptoframe_engines.pkcs11 import admin
-
     token = _token_options(options)
     so_pin = _prompts.existing_secret(
         "the security officer's PIN", options.so_pin_file, _SO_PIN_VARIABLE
     )
     new = _prompts.new_secret("the user's new PIN", options.new_pin_file, _NEW_PIN_VARIABLE)
-    _call(options, admin.unlock, token, so_pin, new)
+    within_timeout(options.call_timeout, admin.unlock, token, so_pin, new)
     report_change(options, {"changed": "pin"}, "Set the user's PIN and unlocked it.")
     _warn_if_stale(token, new)
 
 
 def _warn_if_stale(token: dict[str, Any], pin: bytes) -> None:
-    from cryptoframe_engines.pkcs11 import admin
-
     with suppress(cf.Error):
         if admin.pin_of(token) not in (None, pin):
             place = token.get("pin_source", "the spec")
@@ -141,13 +138,9 @@ def _warn_if_stale(token: dict[str, Any], pin: bytes) -> None:
 
 
 def _token_options(options: Namespace) -> dict[str, Any]:
-    engine = _options.resolved_engine(options)
+    engine = resolve(options.engine, {})
     if engine.kind != "pkcs11":
         hint = "give --engine 'pkcs11:?module-path=MODULE', or run `cryptoframe token dev`"
         raise cf.InvalidInput(f"{engine.name} is not a PKCS#11 token", hint=hint)
     options.call_timeout = options.call_timeout or engine.options.get("call_timeout")
     return dict(engine.options)
-
-
-def _call(options: Namespace, function: Callable[..., R], *arguments: Any, **keywords: Any) -> R:
-    return within_timeout(options.call_timeout, partial(function, *arguments, **keywords))

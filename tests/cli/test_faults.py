@@ -15,7 +15,7 @@ from cryptoframe_engines.software import SoftwareProvider
 from support.programs import run
 from support.tokens import module
 
-COMMAND = sys.executable, "-m", "engines.cli"
+COMMAND = sys.executable, "-m", "cryptoframe_cli"
 HUNG = "pkcs11:token=a?module-name=p11-kit-client&pin-value=1234"
 
 

@@ -14,7 +14,7 @@ from support.programs import openssl, python, run
 from support.tokens import wait_until
 
 PSS = "-sigopt", "rsa_padding_mode:pss", "-sigopt", "rsa_pss_saltlen:digest"
-COMMAND = sys.executable, "-m", "engines.cli"
+COMMAND = sys.executable, "-m", "cryptoframe_cli"
 
 
 @pytest.fixture(autouse=True)

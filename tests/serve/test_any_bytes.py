@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import cryptoframe as cf
 from cryptoframe_cli.serve._algorithms import MECHANISMS
 from cryptoframe_cli.serve._calls import CALLS, answer
-from cryptoframe_cli.serve._calls.client import Client
+from cryptoframe_cli.serve._calls.client import ClientState
 from cryptoframe_cli.serve._protocol.codes import CKR
 from cryptoframe_cli.serve._protocol.wire import ATTRIBUTE_TYPES
 from pkcs11 import Attribute, KeyType, Mechanism, ObjectClass
@@ -60,7 +60,7 @@ def requests(draw, calls):
 
 class Direct(Calls):
     def __init__(self, token):
-        self._client = Client(token, lambda: b"{}")
+        self._client = ClientState(token, lambda: b"{}")
 
     def exchange(self, message):
         reply = answer(self._client, message)

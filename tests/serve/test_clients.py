@@ -14,8 +14,8 @@ import pytest
 
 import cryptoframe as cf
 from cryptoframe_cli.serve import _limits, _stats
-from cryptoframe_cli.serve._calls.client import Client, Session
-from cryptoframe_cli.serve._token import Token
+from cryptoframe_cli.serve._calls.client import ClientState, Session
+from cryptoframe_cli.serve._token import ServedToken
 from cryptoframe_cli.serve._token.objects import ServedKey, key_objects
 from cryptoframe_cli.serve._token.pin import Pin
 from pkcs11 import Mechanism
@@ -33,7 +33,7 @@ def key(software):
 @pytest.fixture
 def token(software, key):
     objects = key_objects(ServedKey(key, "key", b"id"), needs_login=True)
-    return Token(software, lambda: objects, "test", Pin(PIN.encode()))
+    return ServedToken(software, lambda: objects, "test", Pin(PIN.encode()))
 
 
 @pytest.fixture
@@ -176,7 +176,7 @@ def die_mid_call(path, number):
 
 def holdings():
     gc.collect()
-    state = sum(type(each) in (Client, Session) for each in gc.get_objects())
+    state = sum(type(each) in (ClientState, Session) for each in gc.get_objects())
     return len(list(Path("/proc/self/fd").iterdir())), threading.active_count(), state
 
 

@@ -18,9 +18,10 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import cryptoframe as cf
-from cryptoframe_cli.serve import _run, _stats, add_commands
+from cryptoframe_cli.serve import _run, _stats
 from cryptoframe_cli.serve._server import listener
 from cryptoframe_cli.serve._server.listener import listening
+from cryptoframe_cli.serve.command import add_commands
 from pkcs11 import Attribute, Mechanism, ObjectClass
 from support.programs import openssl, python, run
 from support.served import (
@@ -70,9 +71,9 @@ def test_a_device_that_has_hung_does_not_keep_the_server_alive(remote):
     with cf.open(remote.addressed_spec) as engine:
         engine.generate_key(cf.EC("P-256"), label="key", persistent=True)
     hasty = (
-        "import cryptoframe_cli as cli; from cryptoframe_cli import serve;"
-        " serve._limits.DRAIN_SECONDS = 0.1;"
-        " serve._limits.CLOSE_SECONDS = 0.1; raise SystemExit(cli.main())"
+        "import cryptoframe_cli as cli; from cryptoframe_cli.serve import _limits;"
+        " _limits.DRAIN_SECONDS = 0.1;"
+        " _limits.CLOSE_SECONDS = 0.1; raise SystemExit(cli.main())"
     )
     variables = {"CRYPTOFRAME_ENGINE": remote.addressed_spec}
     with (
@@ -179,7 +180,7 @@ def test_only_a_dead_socket_is_replaced():
         ("", "no RSA, EC or Ed25519 key to serve; give one with --key"),
         ("--key missing.key", "cannot read missing.key"),
         ("--key pin", "pin: .*not a private key"),
-        ("--key /dev/zero", "over the limit of 1,048,576 bytes"),
+        ("--key /dev/zero", "over 1,048,576 bytes"),
         ("--key rsa.key --key rsa.pub", "another key is labelled 'rsa'"),
         ("--key p256.key --engine mau", "p256.key: .*mau"),
         ("--key p256.key --cert rsa.key", "rsa.key: the file has no certificate"),

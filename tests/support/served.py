@@ -18,11 +18,11 @@ import pytest
 from cryptoframe_cli.serve._server import Server
 from cryptoframe_cli.serve._server.listener import listening
 from cryptoframe_cli.serve._stats import fetch
-from cryptoframe_cli.serve._token import Token
+from cryptoframe_cli.serve._token import ServedToken
 from cryptoframe_cli.serve._token.contents import Contents
 from support.tokens import module
 
-CRYPTOFRAME = sys.executable, "-m", "engines.cli"
+CRYPTOFRAME = sys.executable, "-m", "cryptoframe_cli"
 PIN = "token-pin-1234"
 HANDSHAKE = b"PRIVATE-GNOME-KEYRING-PKCS11-PROTOCOL-V-1"
 NO_PARAMETERS = b"\xff\xff\xff\xff"
@@ -214,7 +214,7 @@ def serve(*arguments, env=None, program=CRYPTOFRAME):
 
 def token_of(engine, pin=None, **options):
     contents = Contents(engine, password=lambda _: "password", needs_login=bool(pin), **options)
-    return Token(engine, contents.read, "test", pin)
+    return ServedToken(engine, contents.read, "test", pin)
 
 
 def attributes_of(engine, **options):

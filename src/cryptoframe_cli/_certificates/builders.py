@@ -15,9 +15,8 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
 import cryptoframe as cf
-from cryptoframe._algorithms.base import hash_of
-from cryptoframe._formats import der
-from cryptoframe._formats.signed import Certificate
+from cryptoframe.provider import Certificate
+from cryptoframe.tools import der_fields, hash_of
 
 PURPOSES = {
     "server": ExtendedKeyUsageOID.SERVER_AUTH,
@@ -76,14 +75,14 @@ def issue(
     _require_authority(issuer, profile)
     end = min(datetime.now(UTC) + timedelta(days), issuer.not_valid_after_utc)
     builder = _builder(profile, public).issuer_name(issuer.subject).not_valid_after(end)
-    # Verifiers match this to the CA's own identifier, which other tools derive in other ways.
+    # The CA's key identifier is copied and not computed, because tools compute it differently.
     if identifier := extension(issuer, x509.SubjectKeyIdentifier):
         authority = x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(identifier)
         builder = builder.add_extension(authority, critical=False)
     signed = builder.sign(**_signing_arguments(key, mechanism)).public_bytes(Encoding.DER)
     # pyca rewrites a loosely encoded name, but many verifiers compare names byte for byte.
-    body, algorithm, _ = der.fields(signed)
-    fields = der.fields(body)
+    body, algorithm, _ = der_fields(signed)
+    fields = der_fields(body)
     fields[_ISSUER], fields[_SUBJECT] = ca.subject, profile.encoded_subject or fields[_SUBJECT]
     if (exact := _sequence(*fields)) != body:
         signed = _sequence(exact, algorithm, OctetBitString(key.sign(exact, mechanism)).dump())
@@ -149,7 +148,7 @@ def _builder(profile: Profile, public: CertificatePublicKeyTypes) -> x509.Certif
 
 
 def _alternative_names(profile: Profile) -> tuple[x509.SubjectAlternativeName, bool]:
-    """Return the extension, and whether it is critical: RFC 5280 wants that with no subject."""
+    """Return the extension, and whether it is critical, as it must be if there is no subject."""
     return x509.SubjectAlternativeName(profile.alternative_names), not profile.subject
 
 

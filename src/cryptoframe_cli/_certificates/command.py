@@ -10,9 +10,9 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
 import cryptoframe as cf
-from cryptoframe._formats.signed import Certificate
+from cryptoframe.provider import Certificate
 
-from .. import _options, _prompts
+from .. import _files, _options, _prompts
 from .._options import Commands, command
 from .._output import counted, deliver, described, in_words, report_change
 from .._signatures import add_mechanism_options, signature_mechanism
@@ -45,7 +45,9 @@ def add_commands(commands: Commands) -> None:
     for parser in (self_sign, issue):
         _add_powers(parser)
     self_sign.add_argument("--replace", action="store_true", help="replace a stored chain")
-    self_sign.add_argument("--no-store", action="store_true", help="only write it out")
+    self_sign.add_argument(
+        "--no-store", action="store_true", help="write the certificate out without storing it"
+    )
     for parser in (request, self_sign, issue, export):
         _options.add_output(parser, "standard output")
 
@@ -71,7 +73,7 @@ def _add_powers(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--days",
         type=_options.whole_number(1, _MAX_DAYS),
-        help=f"how long it is valid; default: {_LEAF_DAYS}, or {_CA_DAYS} for a CA",
+        help=f"how long the certificate is valid; default: {_LEAF_DAYS}, or {_CA_DAYS} for a CA",
     )
     parser.add_argument(
         "--purpose",
@@ -80,7 +82,7 @@ def _add_powers(parser: ArgumentParser) -> None:
         action="extend",
         help=f"out of {', '.join(builders.PURPOSES)}; default: server,client if it names a host",
     )
-    parser.add_argument("--ca", action="store_true", help="let it issue certificates")
+    parser.add_argument("--ca", action="store_true", help="let the subject issue certificates")
     parser.add_argument(
         "--path-length",
         metavar="N",
@@ -119,7 +121,7 @@ def _issue(options: Namespace) -> None:
         profile = replace(profile, encoded_subject=request.subject)
     if not (profile.subject or (names and not profile.ca)):
         raise cf.InvalidInput(f"{options.file} has no subject", hint="give one with --subject")
-    given = files.read_chain(options.ca_certificate) if options.ca_certificate else None
+    given = _files.read_certificates(options.ca_certificate) if options.ca_certificate else None
     with _signing_key(options) as (key, mechanism):
         chain = given or _stored_chain(key)
         if chain[0].public != key.public_key().as_cryptography():
@@ -130,14 +132,16 @@ def _issue(options: Namespace) -> None:
 
 
 def _import(options: Namespace) -> None:
-    chain = list(dict.fromkeys(each for name in options.files for each in files.read_chain(name)))
+    chain = list(
+        dict.fromkeys(each for name in options.files for each in _files.read_certificates(name))
+    )
     with _options.opened_key(options) as key:
         key.store_certificates(chain)
         _report(options, "Stored {} beside", key, _stored_chain(key))
 
 
 def _export(options: Namespace) -> None:
-    _options.require_free_output(options)
+    _files.require_free_output(options)
     with _options.opened_key(options) as key:
         _deliver(options, key, _stored_chain(key))
 
@@ -155,10 +159,10 @@ def _delete(options: Namespace) -> None:
 def _signing_key(options: Namespace) -> Iterator[tuple[cf.PrivateKey, cf.Mechanism]]:
     if getattr(options, "path_length", None) is not None and not options.ca:
         options.parser.error("--path-length needs --ca")
-    _options.require_free_output(options)
+    _files.require_free_output(options)
     with _options.opened_key(options) as key:
         if not isinstance(key, cf.PrivateKey):
-            raise cf.InvalidInput(f"that takes a private key, not {in_words(key)}")
+            raise cf.InvalidInput(f"this command needs a private key, not {in_words(key)}")
         if isinstance(key.spec, cf.RSA):
             options.padding = options.padding or "pkcs1v15"  # every verifier accepts it
         yield key, signature_mechanism(key.spec, options)

@@ -1,4 +1,4 @@
-"""Reading the certificates and requests that users give, and describing them."""
+"""Reading certificate requests, and describing certificates."""
 
 import hashlib
 from typing import Any
@@ -6,42 +6,26 @@ from typing import Any
 from cryptography import x509
 
 import cryptoframe as cf
-from cryptoframe._algorithms import family_of, spec_of
-from cryptoframe._formats.certificates import load_certificates, load_request
-from cryptoframe._formats.limits import MAX_FILE_BYTES
-from cryptoframe._formats.signed import Certificate, CertificateRequest
+from cryptoframe.provider import Certificate, spec_of
+from cryptoframe.tools import CertificateRequest, family_of, load_request
 
-from .. import _options
+from .. import _files
 from . import builders
 from .names import alternative_name_text, subject_text
 
 
-def read_chain(name: str) -> list[Certificate]:
-    content = _options.small_file(name, MAX_FILE_BYTES, "certificates")
-    try:
-        return load_certificates(content)
-    except cf.AuthenticationFailed:
-        hint = "`cryptoframe import` reads a PKCS#12 file, with its certificates"
-        raise cf.InvalidInput(f"{name} is encrypted", hint=hint) from None
-    except cf.InvalidInput as error:
-        raise cf.InvalidInput(f"{name}: {error}") from None
-
-
 def read_request(name: str, *, allow_weak: bool) -> CertificateRequest:
     """Read a request, and check that its own key has signed it."""
-    content = _options.small_file(name, MAX_FILE_BYTES, "a certificate request")
-    try:
+    content = _files.read_small(name, "a certificate request")
+    with _files.named_in_errors(name):
         request = load_request(content)
-        public = request.public_key()
-    except cf.InvalidInput as error:
-        raise cf.InvalidInput(f"{name}: {error}") from None
-    if not request.is_signed_by(public):
-        raise cf.InvalidInput(f"{name} is not signed by its own key")
-    if request.signature_hash in ("md5", "sha1"):
-        raise cf.InvalidInput(f"{name} is signed with {request.signature_hash}, which is broken")
-    spec = spec_of(public)
-    if (weakness := family_of(spec).weakness(spec)) and not allow_weak:
-        raise cf.Unsupported(f"{name}: {weakness}", needs="allow_weak")
+        if not request.is_signed_by(public := request.public_key()):
+            raise cf.InvalidInput("the request is not signed by its own key")
+        if request.signature_hash in ("md5", "sha1"):
+            raise cf.InvalidInput(f"the request is signed with the broken {request.signature_hash}")
+        spec = spec_of(public)
+        if (weakness := family_of(spec).weakness(spec)) and not allow_weak:
+            raise cf.Unsupported(weakness, needs="allow_weak")
     return request
 
 

@@ -38,7 +38,7 @@ def parse_subject(text: str) -> x509.Name:
 
 
 def parse_alternative_names(text: str) -> list[x509.GeneralName]:
-    """Parse names that commas separate. OpenSSL's prefixes, such as `DNS:`, are optional."""
+    """Parse comma-separated names. OpenSSL's prefixes, such as `DNS:`, are optional."""
     return [_alternative_name(name.strip()) for name in text.split(",")]
 
 

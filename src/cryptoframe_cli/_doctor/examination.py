@@ -8,11 +8,10 @@ from itertools import groupby
 from typing import Any, Literal
 
 import cryptoframe as cf
-from cryptoframe import _config
-from cryptoframe._algorithms import key_type
+from cryptoframe.tools import key_type, load_configuration
 from cryptoframe_engines._common.terminal import open_engine
 
-from .. import _options, _token_access
+from .. import _objects, _options
 from .._catalogue import DIGESTS, SPECS, Use, uses_of
 from .._output import in_words, message_of
 from .trials import SCRATCH_PREFIX, Trials, WrongAnswer
@@ -59,7 +58,7 @@ class Examination:
 
     def run(self) -> Generator[Finding, None, None]:
         try:
-            yield Finding("ok", self._check, str(_config.load().path or "there is no file"))
+            yield Finding("ok", self._check, str(load_configuration().path or "there is no file"))
             self._check = "open and log in"
             with open_engine(self._options) as engine, cf.open("software") as reference:
                 self._engine = engine
@@ -73,7 +72,7 @@ class Examination:
 
     def _opened(self) -> Iterator[Finding]:
         engine, facts = self._engine, self.facts
-        facts.engine, facts.pkcs11 = engine.name, _token_access.describe(engine)
+        facts.engine, facts.pkcs11 = engine.name, _objects.describe_token(engine)
         where = "stay on it" if engine.holds_keys else "are in this process's memory"
         advice = _DEVELOPMENT_TOKEN if engine.name.startswith("software") else None
         yield Finding("ok", self._check, f"{engine.name}; private keys {where}", advice)
@@ -90,7 +89,7 @@ class Examination:
             yield Finding("failed", "overall", "no key could be tried", _USE_STORED_KEYS)
 
     def _step(self, check: str, findings: Iterator[Finding]) -> Iterator[Finding]:
-        """An error ends only this step, unless the engine has stopped answering."""
+        """Yield a step's findings. An error ends only this step, unless it is a timeout."""
         self._check = check
         try:
             yield from findings

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 import cryptoframe as cf
-from cryptoframe._algorithms import family_of
+from cryptoframe.tools import family_of
 
 from .._catalogue import Use
 
@@ -32,7 +32,7 @@ class Trials:
         _require(self._engine.digest(_MESSAGE, hash) == self._reference.digest(_MESSAGE, hash))
 
     def checker(self, key: Any) -> Any:
-        """Return the public half in software. A secret key of unknown value checks itself."""
+        """Return the key that checks this one's work: its public half, or a secret key itself."""
         if isinstance(key, cf.SecretKey):
             return key
         return self._reference.import_key(key.public_key())
@@ -86,7 +86,7 @@ class Trials:
             _require(copy.decrypt(cargo.encrypt(_MESSAGE, mode), mode) == _MESSAGE)
 
     def _make(self, make: Callable[..., Any], cleanup: ExitStack) -> Any:
-        """Make a key that is stored only if the engine has no other kind, and the user agreed."""
+        """Make a temporary key or, if the engine has none and the user agreed, a stored one."""
         try:
             key = make()
         except cf.Unsupported as error:

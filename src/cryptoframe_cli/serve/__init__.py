@@ -9,7 +9,3 @@ Each part uses only those above it:
     _calls/       PKCS#11's functions, and one client's sessions
     _server/      the socket and its connections
 """
-
-from ._commands import add_commands
-
-__all__ = ["add_commands"]

@@ -13,7 +13,7 @@ CONCURRENT_CALLS_PER_CLIENT = 64
 CONCURRENT_CALLS = 256
 
 MESSAGE_SECONDS = 10.0
-"""The time in which to finish sending a request, and to take any of a reply."""
+"""How long a client may take to finish sending a request, or to read more of a reply."""
 DRAIN_SECONDS = 5.0
 CLOSE_SECONDS = 5.0
 WRONG_PIN_SECONDS = 1.0
@@ -22,4 +22,4 @@ LOGIN_QUEUE_SECONDS = 10.0
 REFRESH_INTERVAL_SECONDS = 10.0
 REFRESH_WAIT_SECONDS = 2.0
 REFRESH_SHARE, REFRESH_BURST_SECONDS = 0.1, 3.0
-"""Listing the engine's keys for clients may take this share of the time, after such a burst."""
+"""After a first burst of this length, listing the engine's keys may take this share of the time."""

@@ -9,7 +9,6 @@ import resource
 import signal
 import socket
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -17,14 +16,16 @@ from pathlib import Path
 from urllib.parse import quote
 
 import cryptoframe as cf
+from cryptoframe.tools import within_timeout
 from cryptoframe_engines._common.terminal import open_engine, read_secret, secret
 
+from .._prompts import PASSWORD_VARIABLE
 from . import _limits
 from ._audit import AuditLog
 from ._log import log
 from ._server import Server
 from ._server.listener import listening
-from ._token import LABEL_BYTES, MAX_PIN_BYTES, Token
+from ._token import LABEL_BYTES, MAX_PIN_BYTES, ServedToken
 from ._token.contents import Contents
 from ._token.pin import Pin
 
@@ -57,7 +58,7 @@ def run(options: argparse.Namespace) -> None:
             needs_login=pin is not None,
         )
         log.info("serving %s, %s", engine.name, "behind a PIN" if pin else "with no PIN")
-        server = Server(Token(engine, contents.read, label, pin), max_clients, audit)
+        server = Server(ServedToken(engine, contents.read, label, pin), max_clients, audit)
         with _stop_signal() as stop:
             with listening(path, group) as listener:
                 # This line also tells a script that the server is ready.
@@ -68,18 +69,12 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _close_or_exit(engine: cf.Engine) -> None:
-    """Close the engine. That waits for the device, so exit without it if the device has hung."""
-
-    def give_up() -> None:
+    """Close the engine, or exit without closing it if its device has hung."""
+    try:
+        within_timeout(_limits.CLOSE_SECONDS, engine.close)
+    except cf.Timeout:
         log.error("%s is not answering; exiting without closing it", engine.name)
         os._exit(1)
-
-    timer = threading.Timer(_limits.CLOSE_SECONDS, give_up)
-    timer.start()
-    try:
-        engine.close()
-    finally:
-        timer.cancel()
 
 
 def _clients_within_descriptor_limit(wanted: int) -> int:
@@ -130,7 +125,7 @@ def _passwords(file: str | None) -> Callable[[Path], str]:
     if file is not None:
         once = cache(read_secret)  # it may be a pipe
         return lambda _: once(file)
-    return lambda key_file: secret(f"the password of {key_file}", None, "CRYPTOFRAME_PASSWORD")
+    return lambda key_file: secret(f"the password of {key_file}", None, PASSWORD_VARIABLE)
 
 
 def _protect_memory() -> None:
@@ -142,7 +137,7 @@ def _protect_memory() -> None:
 
 @contextmanager
 def _stop_signal() -> Iterator[socket.socket]:
-    """Give a socket that becomes readable at the first signal. Later ones change nothing."""
+    """Yield a socket that becomes readable when a signal asks the server to stop."""
     reader, writer = socket.socketpair()
     with reader, writer:
         writer.setblocking(False)

@@ -56,10 +56,6 @@ def fetch(path: Path) -> dict[str, Any]:
     return stats
 
 
-def as_json(stats: dict[str, Any]) -> str:
-    return json.dumps(stats, indent=2)
-
-
 def as_prometheus(stats: dict[str, Any]) -> str:
     """Write text format 0.0.4. The token's label tells several servers on one machine apart."""
     lines, token = [], {"token": stats["token"]}
@@ -69,7 +65,7 @@ def as_prometheus(stats: dict[str, Any]) -> str:
             for row in stats["stats"]
         ]
         lines += _metric(f"cryptoframe_{name}", meaning, samples)
-    # A row above appears only with its first count, whose rise Prometheus would therefore miss.
+    # The series above start at their first count, so Prometheus misses that rise. This starts at 0.
     fallbacks = sum(row["count"] for row in stats["stats"] if row["fallback_reason"])
     meaning = "Operations that were not served by the first choice of engine."
     lines += _metric("cryptoframe_fallbacks_total", meaning, [(token, fallbacks)])

@@ -1,4 +1,4 @@
-"""What each family provides. In an operation, `data` is None for the call that ends in Final."""
+"""What serving a family of keys takes: its attributes, and an operation for each mechanism."""
 
 import hashlib
 from collections.abc import Callable, Mapping
@@ -10,7 +10,7 @@ from asn1crypto.keys import PublicKeyInfo
 from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
 
 import cryptoframe as cf
-from cryptoframe._algorithms.base import DIGEST_BYTES
+from cryptoframe.tools import DIGEST_BYTES
 from cryptoframe_engines._common.encodings import byte_length
 from pkcs11 import Mechanism
 
@@ -23,7 +23,7 @@ HASHES: dict[int, str] = {
 
 
 class Operation:
-    """One use of a key, from its Init to the engine's answer."""
+    """One use of a key, from its Init to the engine's answer. `data` is None in a Final call."""
 
     kind: ClassVar[Callable[..., cf.Mechanism]]
     uses: ClassVar[tuple[str, ...]] = ("sign", "verify")
@@ -37,7 +37,7 @@ class Operation:
 
     @classmethod
     def parse(cls, hash: str | None, parameters: bytes) -> cf.Mechanism | None:
-        """Return the library's mechanism, or None if only the data will tell its hash."""
+        """Return the library's mechanism, or None if its hash depends on the data."""
         if parameters:
             raise CallError(CKR.MECHANISM_PARAM_INVALID)
         return cls.kind(hash) if hash else None
@@ -49,6 +49,11 @@ class Operation:
     @classmethod
     def takes_digests(cls, hash: str | None) -> bool:
         return hash is None and "sign" in cls.uses
+
+    @classmethod
+    def method(cls, use: str, hash: str | None) -> str:
+        """Return the name of the key's method that does the work."""
+        return f"{use}_digest" if cls.takes_digests(hash) else use
 
     @property
     def output_bytes(self) -> int:
@@ -110,7 +115,7 @@ class Digest(Operation):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Family:
+class ServedFamily:
     spec: type[cf.KeySpec]
     key_type: int
     mechanisms: Mapping[int, tuple[type[Operation], str | None]]
@@ -120,6 +125,6 @@ class Family:
     public_key: Callable[[dict[int, bytes]], PublicKeyTypes]
     """Reads a client's public key from its attributes, or raises KeyError or ValueError."""
     secrets: tuple[int, ...]
-    """The attributes that a private key has and never gives."""
+    """The attributes of a private key that clients may never read."""
     bits: Callable[[cf.KeySpec], int] = attrgetter("bits")
     mechanism_flags: int = 0

@@ -5,14 +5,14 @@ from asn1crypto.keys import NamedCurve, PublicKeyInfo
 from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
 
 import cryptoframe as cf
-from cryptoframe._algorithms.base import DIGEST_BYTES
+from cryptoframe.tools import DIGEST_BYTES
 from cryptoframe_engines._common.encodings import signature_to_der, signature_to_raw
 from cryptoframe_engines._common.host_keys import CURVES
 from pkcs11 import Attribute, KeyType, Mechanism, MechanismFlag
 
 from .._protocol.codes import CKR, CallError
 from .._protocol.wire import Attributes
-from .base import Family, Operation
+from .base import Operation, ServedFamily
 
 _BY_DIGEST_BYTES = {size: cf.ECDSA(hash) for hash, size in DIGEST_BYTES.items()}
 
@@ -31,7 +31,7 @@ class Ecdsa(Operation):
         super().verify(data, signature_to_der(signature))
 
     def _raw(self, data: bytes) -> tuple[bytes, cf.Mechanism]:
-        """CKM_ECDSA signs any input's leading bytes as a number, and an engine wants a digest."""
+        """Fit the input to a digest's length. CKM_ECDSA takes any length, but engines do not."""
         if len(data) not in _BY_DIGEST_BYTES:
             order_bytes = self.output_bytes // 2
             data = data[:order_bytes].rjust(min(order_bytes, DIGEST_BYTES["sha512"]), b"\0")
@@ -54,7 +54,7 @@ def _public_key(values: dict[int, bytes]) -> EllipticCurvePublicKey:
     return EllipticCurvePublicKey.from_encoded_point(curve, point)
 
 
-FAMILY = Family(
+FAMILY = ServedFamily(
     spec=cf.EC,
     key_type=KeyType.EC,
     mechanisms={

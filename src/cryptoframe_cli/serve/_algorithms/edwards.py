@@ -9,12 +9,12 @@ from pkcs11 import Attribute, KeyType, Mechanism
 
 from .._protocol.codes import CKR, CallError
 from .._protocol.wire import Attributes
-from .base import Family, Operation
+from .base import Operation, ServedFamily
 
 _CURVE_OID = ObjectIdentifier("1.3.101.112").dump()
 _CURVE_NAME = b"\x13\x0cedwards25519"
 _KEY_BYTES = 32
-# p11-kit's client does not pass CKM_EDDSA on, but from 0.25 it does IBM's name for the same thing.
+# p11-kit's client hides CKM_EDDSA. From 0.25 on, it passes IBM's equivalent mechanism through.
 _IBM_ED25519_SHA512 = 0x8001001C
 
 
@@ -51,7 +51,7 @@ def _public_key(values: dict[int, bytes]) -> Ed25519PublicKey:
     return Ed25519PublicKey.from_public_bytes(bare)
 
 
-FAMILY = Family(
+FAMILY = ServedFamily(
     spec=cf.Ed25519,
     key_type=KeyType.EC_EDWARDS,
     mechanisms=dict.fromkeys((Mechanism.EDDSA, _IBM_ED25519_SHA512), (Ed25519, None)),

@@ -4,14 +4,14 @@ from asn1crypto.keys import PublicKeyInfo
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey, RSAPublicNumbers
 
 import cryptoframe as cf
-from cryptoframe._algorithms.base import DIGEST_BYTES
+from cryptoframe.tools import DIGEST_BYTES
 from cryptoframe_engines._common.encodings import byte_length, digest_info
 from pkcs11 import MGF, Attribute, KeyType, Mechanism
 
 from .. import _limits
 from .._protocol.codes import CKR, CallError
 from .._protocol.wire import Attributes, Reader
-from .base import HASHES, Family, Operation
+from .base import HASHES, Operation, ServedFamily
 
 _BY_DIGEST_INFO = {digest_info(hash, b""): cf.PKCS1v15(hash) for hash in DIGEST_BYTES}
 _LABEL_SOURCES = (0, 1)  # none, and CKZ_DATA_SPECIFIED
@@ -79,7 +79,7 @@ def _public_key(values: dict[int, bytes]) -> RSAPublicKey:
     return RSAPublicNumbers(int.from_bytes(exponent), int.from_bytes(modulus)).public_key()
 
 
-FAMILY = Family(
+FAMILY = ServedFamily(
     spec=cf.RSA,
     key_type=KeyType.RSA,
     mechanisms={

@@ -9,7 +9,7 @@ from .._log import warn
 from .._protocol import wire
 from .._protocol.codes import CKR, CallError, call_error
 from . import objects, operations, sessions
-from .client import Client
+from .client import ClientState
 from .operations import Work
 
 Reply = Callable[[], bytes]
@@ -62,7 +62,11 @@ _SESSION_CALLS: Calls = [
     (67, "uu", "", sessions.cancel),
 ]
 CALLS = _GENERAL_CALLS + _SLOT_CALLS + _SESSION_CALLS
-_SCOPES = (_GENERAL_CALLS, None), (_SLOT_CALLS, Client.in_slot), (_SESSION_CALLS, Client.session)
+_SCOPES = (
+    (_GENERAL_CALLS, None),
+    (_SLOT_CALLS, ClientState.in_slot),
+    (_SESSION_CALLS, ClientState.session),
+)
 _SERVED = {row[0]: (wire.Call(*row[:3]), row[3], scope) for rows, scope in _SCOPES for row in rows}
 _WRITES = (
     *(9, 88, 14, 15),  # InitToken in two forms, InitPIN, SetPIN
@@ -72,7 +76,7 @@ _WRITES = (
 _REFUSED = dict.fromkeys(_WRITES, CKR.TOKEN_WRITE_PROTECTED) | {63: CKR.RANDOM_SEED_NOT_SUPPORTED}
 
 
-def answer(client: Client, request: bytes) -> bytes | Reply:
+def answer(client: ClientState, request: bytes) -> bytes | Reply:
     """Return the reply, whatever the request holds. One thread at a time answers a client."""
     number = int.from_bytes(request[:4])
     if number not in _SERVED:

@@ -10,16 +10,16 @@ from pkcs11 import Attribute
 
 from .._algorithms.base import Operation
 from .._protocol.codes import CKR, CallError
-from .._token import SLOT, Token
+from .._token import SLOT, ServedToken
 from .._token.objects import TokenObject
 
 Audit = Callable[..., AbstractContextManager[None]]
 """`AuditLog.record`, for this client."""
 
 
-class Client:
+class ClientState:
     def __init__(
-        self, token: Token, stats: Callable[[], bytes], audit: Audit | None = None
+        self, token: ServedToken, stats: Callable[[], bytes], audit: Audit | None = None
     ) -> None:
         self.token, self.stats = token, stats
         self.audit: Audit = audit or (lambda *_: nullcontext())
@@ -55,7 +55,7 @@ class Client:
 
 @dataclass
 class Session:
-    client: Client
+    client: ClientState
     handle: int
     flags: int
     found: Iterator[int] | None = None

@@ -91,7 +91,7 @@ def decrypt(session: Session, ciphertext: bytes, buffer: BufferSize) -> bytes | 
 
     if buffer >= operation.output_bytes:
         return lambda: byte_array(run())
-    plaintext = run()  # at once, as its size decides whether this ends
+    plaintext = run()  # done now, because its size decides whether the operation ends
     if buffer >= len(plaintext):
         return byte_array(plaintext)
     session.operations["decrypt"] = operation

@@ -4,7 +4,7 @@ from .. import _limits
 from .._protocol.codes import CKR, CallError
 from .._protocol.wire import BufferSize, ulong_array, ulongs
 from .._token import SLOT
-from .client import Client, Session
+from .client import ClientState, Session
 
 HANDSHAKE = b"PRIVATE-GNOME-KEYRING-PKCS11-PROTOCOL-V-1"
 _READ_WRITE, _SERIAL = 2, 4
@@ -12,7 +12,7 @@ _USER, _CONTEXT_SPECIFIC = 1, 2
 _CANCEL_FLAGS = {"find": 0x40, "decrypt": 0x200, "digest": 0x400, "sign": 0x800, "verify": 0x2000}
 
 
-def initialize(client: Client, handshake: bytes, _has_options: int, options: bytes) -> None:
+def initialize(client: ClientState, handshake: bytes, _has_options: int, options: bytes) -> None:
     if handshake != HANDSHAKE:
         raise CallError(CKR.GENERAL_ERROR, "a client's handshake is not p11-kit's")
     if client.initialized:
@@ -21,33 +21,33 @@ def initialize(client: Client, handshake: bytes, _has_options: int, options: byt
     client.wants_session_keys = options.rstrip(b"\0") == b"session-keys"
 
 
-def finalize(client: Client) -> None:
+def finalize(client: ClientState) -> None:
     client.initialized = False
     close_all_sessions(client)
 
 
-def get_slot_list(_client: Client, _with_token: int, buffer: BufferSize) -> bytes:
+def get_slot_list(_client: ClientState, _with_token: int, buffer: BufferSize) -> bytes:
     return ulong_array([SLOT], buffer)
 
 
-def get_token_info(client: Client) -> bytes:
+def get_token_info(client: ClientState) -> bytes:
     read_write = sum(bool(each.flags & _READ_WRITE) for each in client.sessions.values())
     return client.token.info(len(client.sessions), read_write, client.wants_session_keys)
 
 
-def get_mechanism_list(client: Client, buffer: BufferSize) -> bytes:
+def get_mechanism_list(client: ClientState, buffer: BufferSize) -> bytes:
     if buffer is None:  # not between the call for the size and that for the list
         client.token.refresher.refresh()
     return ulong_array(list(client.token.mechanisms), buffer)
 
 
-def get_mechanism_info(client: Client, mechanism: int) -> bytes:
+def get_mechanism_info(client: ClientState, mechanism: int) -> bytes:
     if (info := client.token.mechanisms.get(mechanism)) is None:
         raise CallError(CKR.MECHANISM_INVALID)
     return info
 
 
-def open_session(client: Client, flags: int) -> bytes:
+def open_session(client: ClientState, flags: int) -> bytes:
     """Open even a read-write session, which pkcs11-tool needs to log in. Writes are refused."""
     if not flags & _SERIAL:
         raise CallError(CKR.SESSION_PARALLEL_NOT_SUPPORTED)
@@ -63,7 +63,7 @@ def close_session(session: Session) -> None:
     session.client.logged_in &= bool(session.client.sessions)
 
 
-def close_all_sessions(client: Client) -> None:
+def close_all_sessions(client: ClientState) -> None:
     client.sessions.clear()
     client.logged_in = False
 
@@ -81,7 +81,7 @@ def cancel(session: Session, flags: int) -> None:
 
 
 def login(session: Session, user: int, pin: bytes) -> None:
-    """A token with no PIN accepts any, for the programs that always log in."""
+    """Log in. A token with no PIN accepts any PIN, because some programs always send one."""
     client = session.client
     if user == _CONTEXT_SPECIFIC:  # no key here asks for it
         raise CallError(CKR.OPERATION_NOT_INITIALIZED)

@@ -24,9 +24,9 @@ _CODES = {
 
 
 def call_error(error: CallError | cf.Error) -> CallError:
-    """Return the code for an error. Any error that is not the client's doing is the device's."""
+    """Return the code for an error. One that the client did not cause is CKR_DEVICE_ERROR."""
     if isinstance(error, CallError):
         return error
     code = next((_CODES[kind] for kind in _CODES if isinstance(error, kind)), CKR.DEVICE_ERROR)
-    bad_data = isinstance(error, cf.InvalidSignature | cf.DecryptionFailed)  # the code says it all
+    bad_data = isinstance(error, cf.InvalidSignature | cf.DecryptionFailed)  # these are not logged
     return CallError(code, None if bad_data else str(error))

@@ -96,7 +96,7 @@ class Reader:
         return 0 if size == _NULL else size or None
 
     def mechanism(self, bytes_after: int = 0) -> WireMechanism | None:
-        """Read a mechanism, or None for a cancellation. Nothing says where it ends.
+        """Read a mechanism, or None for a cancellation. Its length is not sent.
 
         From 0.25.6 on, p11-kit puts a byte before parameters and sends nothing where there are
         none, whichever version was agreed. The two layouts cannot be mistaken for each other.

@@ -11,9 +11,9 @@ from functools import partial
 
 from .. import _limits, _stats
 from .._audit import AuditLog, peer_of
-from .._calls.client import Client
+from .._calls.client import ClientState
 from .._log import warn
-from .._token import Token
+from .._token import ServedToken
 from .connection import Connection, LimitExceeded
 
 _POLL_SECONDS, _TICK_SECONDS = 0.02, 1.0
@@ -21,7 +21,7 @@ _POLL_SECONDS, _TICK_SECONDS = 0.02, 1.0
 
 class Server:
     def __init__(
-        self, token: Token, max_clients: int = _limits.CLIENTS, audit: AuditLog | None = None
+        self, token: ServedToken, max_clients: int = _limits.CLIENTS, audit: AuditLog | None = None
     ) -> None:
         self._token, self._max_clients, self._audit = token, max_clients, audit
         self._workers = threading.Semaphore(_limits.CONCURRENT_CALLS)
@@ -73,7 +73,7 @@ class Server:
 
     def _accept(self, peer: socket.socket) -> None:
         audit = partial(self._audit.record, peer_of(peer)) if self._audit else None
-        connection = Connection(peer, Client(self._token, self.stats, audit), self._workers)
+        connection = Connection(peer, ClientState(self._token, self.stats, audit), self._workers)
         with self._lock:
             try:
                 if len(self._connections) >= self._max_clients:

@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from .. import _limits
 from .._calls import Reply, answer
-from .._calls.client import Client
+from .._calls.client import ClientState
 from .._protocol.wire import FRAME, NEWEST_VERSION
 
 _CHUNK_BYTES = 16 * 1024
@@ -25,7 +25,9 @@ class LimitExceeded(Exception):
 
 
 class Connection:
-    def __init__(self, peer: socket.socket, client: Client, workers: threading.Semaphore) -> None:
+    def __init__(
+        self, peer: socket.socket, client: ClientState, workers: threading.Semaphore
+    ) -> None:
         self.client = client
         self._socket, self._free_workers = peer, workers
         self._received = bytearray()

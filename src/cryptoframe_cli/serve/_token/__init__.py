@@ -1,4 +1,4 @@
-"""What every client sees alike: the token's description, objects and mechanisms."""
+"""What all clients share: the token's description, objects and mechanisms."""
 
 import hashlib
 import os
@@ -32,7 +32,7 @@ _URI_TYPES: dict[object, str] = {
 }
 
 
-class Token:
+class ServedToken:
     def __init__(
         self, engine: cf.Engine, read: Callable[[], list[TokenObject]], label: str, pin: Pin | None
     ) -> None:
@@ -41,7 +41,7 @@ class Token:
         self.objects: dict[int, TokenObject] = {}
         self.mechanisms: dict[int, bytes] = {}
         self.refresher = Refresher(self._update)
-        # A handle outlives its object, so that it never means another, and works after an outage.
+        # Handles are kept after their objects go, so that none is reused for another object.
         self._handles: dict[Hashable, int] = {}
         self._version = bytes(int(part) for part in version("cryptoframe").split(".")[:2])
         self._update()

@@ -5,12 +5,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import cryptoframe as cf
-from cryptoframe._formats.signed import Certificate
+from cryptoframe.provider import Certificate
+from cryptoframe.tools import load_certificates, load_with_certificates
 from cryptoframe_engines._common.host_keys import to_spki
 
+from ... import _files
 from .._algorithms import FAMILIES, FAMILY_NAMES
 from .._log import warn
-from . import files
 from .objects import ServedKey, TokenObject, certificate_object, key_objects
 
 
@@ -40,15 +41,15 @@ class Contents:
             ServedKey(engine.find_key(label=label), label)
         labels = [key.label for key in engine.keys() if self._wanted(key)] if self._prefixes else []
         self._file_keys: list[ServedKey] = []
+        self._file_certificates: list[Certificate] = []
         for path in dict.fromkeys(key_files):
             if path.stem in labels:
                 problem = f"{path}: another key is labelled {path.stem!r}"
                 raise cf.InvalidInput(problem, hint="rename the file")
             labels.append(path.stem)
-            self._file_keys.append(files.load_key(engine, path, password))
-        self._file_certificates = [
-            each for path in certificate_files for each in files.load_certificates(path)
-        ]
+            self._load_key_file(path, password)
+        for path in certificate_files:
+            self._file_certificates += _files.read_certificates(str(path))
         self._chains: dict[cf.Key, list[Certificate]] = {}
         self._unchained: list[bytes] = []
         self._listed: object = None
@@ -68,6 +69,18 @@ class Contents:
             self._objects = self._build(self._served_keys(keys), stored)
             self._listed = None if self._had_failure else listed
         return self._objects
+
+    def _load_key_file(self, path: Path, password: Callable[[Path], str]) -> None:
+        content = _files.read_key(str(path))
+        with _files.named_in_errors(path):
+            try:
+                key, chain = load_with_certificates(content, None)
+            except cf.AuthenticationFailed:
+                secret = password(path).encode(errors="surrogateescape")
+                key, chain = load_with_certificates(content, secret)
+            self._file_keys.append(ServedKey(self._engine.import_key(key), path.stem))
+        with suppress(cf.Error):  # certificates for other keys are served too, if there are any
+            self._file_certificates += chain or load_certificates(content)
 
     @contextmanager
     def _tolerating(self, what: str, except_for: type[cf.Error] = cf.Closed) -> Iterator[None]:

@@ -5,8 +5,7 @@ from functools import lru_cache, partial
 from itertools import product
 
 import cryptoframe as cf
-from cryptoframe._algorithms.base import hash_of
-from cryptoframe._core.explain import answer
+from cryptoframe.tools import hash_of
 from pkcs11 import Attribute, Mechanism, MechanismFlag
 
 from .._algorithms import MECHANISMS
@@ -30,7 +29,7 @@ def describe(objects: Iterable[TokenObject]) -> dict[int, bytes]:
         sizes, flags = [], family.mechanism_flags
         for found, use in product(kinds.values(), operation.uses):
             if (key := found.key) and isinstance(key.spec, family.spec) and _permits(found, use):
-                ask = partial(_may_work, key, use, operation.takes_digests(hash))
+                ask = partial(_may_work, key, operation.method(use, hash))
                 if any(map(ask, operation.examples(hash))):
                     sizes.append(family.bits(key.spec))
                     flags |= MechanismFlag[use.upper()]
@@ -41,7 +40,7 @@ def describe(objects: Iterable[TokenObject]) -> dict[int, bytes]:
 
 @lru_cache(maxsize=1024)
 def prepare(use: str, found: TokenObject, wanted: WireMechanism) -> Callable[[], Operation]:
-    """Check an Init call, and return what begins its operation. A refusal is not remembered."""
+    """Check an Init call, and return a function that begins its operation."""
     key, family = found.key, MECHANISMS.get(wanted.type)
     if family is None or use not in family.mechanisms[wanted.type][0].uses:
         raise CallError(CKR.MECHANISM_INVALID)
@@ -51,7 +50,9 @@ def prepare(use: str, found: TokenObject, wanted: WireMechanism) -> Callable[[],
         raise CallError(CKR.KEY_FUNCTION_NOT_PERMITTED)
     operation, hash = family.mechanisms[wanted.type]
     mechanism = operation.parse(hash, wanted.parameters)
-    if mechanism and not (where := _explain(key, use, operation.takes_digests(hash), mechanism)):
+    method = operation.method(use, hash)
+    if mechanism and not key.engine.supports(key, mechanism, operation=method):
+        where = key.engine.explain(key, mechanism, operation=method)
         reason = f"cannot {use} {key.spec} on {key.engine.name}: {where.fallback_reason}"
         if use == "sign" and hash_of(mechanism) == "sha1":
             reason += "; SHA-1 signatures need --allow-weak"
@@ -69,14 +70,10 @@ def _permits(found: TokenObject, use: str) -> bool:
     return bool(found.attributes.get(Attribute[use.upper()]))
 
 
-def _may_work(key: cf.Key, use: str, prehashed: bool, mechanism: cf.Mechanism) -> bool:
+def _may_work(key: cf.Key, method: str, mechanism: cf.Mechanism) -> bool:
     try:
-        return bool(_explain(key, use, prehashed, mechanism))
+        return bool(key.engine.supports(key, mechanism, operation=method))
     except cf.EngineUnavailable:  # clients read the list once, so an outage must not shorten it
         return True
-
-
-def _explain(key: cf.Key, use: str, prehashed: bool, mechanism: cf.Mechanism) -> cf.Explanation:
-    """As `Engine.explain`, except that an outage raises, where that would answer no."""
-    method = f"{use}_digest" if prehashed else use
-    return answer(key.engine._backend, key, mechanism, method)
+    except cf.Error:  # one key that cannot be asked about must not hide the others
+        return False

@@ -10,8 +10,8 @@ from typing import cast
 from asn1crypto import core, keys, x509
 
 import cryptoframe as cf
-from cryptoframe._formats import der
-from cryptoframe._formats.signed import Certificate
+from cryptoframe.provider import Certificate
+from cryptoframe.tools import der_fields
 from pkcs11 import Attribute, CertificateType, ObjectClass
 
 from .._algorithms import FAMILIES, FAMILY_NAMES
@@ -25,10 +25,10 @@ _CERTIFICATE_AUTHORITY, _TOKEN_USER, _OTHER_ENTITY = 2, 1, 3
 class TokenObject:
     attributes: Attributes
     identity: Hashable
-    """What stays the same when it is listed again, or renamed."""
+    """Identifies the object across listings and renames, so that it keeps its handle."""
     key: cf.PrivateKey | cf.PublicKey | None = None
     secrets: tuple[int, ...] = ()
-    """The attributes that it has and never gives."""
+    """The attributes that clients may never read."""
 
     @property
     def label(self) -> str:
@@ -56,7 +56,7 @@ class ServedKey:
 
 
 def key_objects(served: ServedKey, needs_login: bool) -> list[TokenObject]:
-    """Describe a key's halves. They claim only the part of its usage that the token serves."""
+    """Describe a key's private and public halves, with the uses that the server offers."""
     family, usage = FAMILIES[type(served.key.spec)], served.usage
     identity = served.info.dump() if served.info else served.key, served.id
     shared = _stored(served.label, served.id) | family.attributes(served.key.spec, served.info)
@@ -136,8 +136,8 @@ def certificate_object(certificate: Certificate, owner: ServedKey | None) -> Tok
 
 
 def _key_identifier(key_info: bytes) -> bytes:
-    """Return RFC 5280's, which is the same at every start, and for a key and its certificate."""
-    _algorithm, key = der.fields(key_info)  # asn1crypto does not know every algorithm
+    """Return RFC 5280's key identifier, which a key and its certificate share."""
+    _algorithm, key = der_fields(key_info)  # asn1crypto does not know every algorithm
     return hashlib.sha1(core.OctetBitString.load(key).native).digest()
 
 

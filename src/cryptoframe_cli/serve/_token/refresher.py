@@ -1,4 +1,4 @@
-"""Looking for changes to the engine's keys, without letting clients hang on it or overload it."""
+"""Looking for changes to the engine's keys, in the background and at a limited rate."""
 
 import threading
 import time
@@ -24,7 +24,7 @@ class Refresher:
     def refresh(self) -> None:
         """Wait for a run that starts after this call, unless the engine is slow or overworked."""
         asked = time.monotonic()
-        for _ in range(2):  # one that is already running may have missed a change
+        for _ in range(2):  # a run that is already under way may have missed the change
             thread, started = self._start_unless_since(asked)
             if thread.is_alive():
                 thread.join(max(0.0, started + _limits.REFRESH_WAIT_SECONDS - time.monotonic()))

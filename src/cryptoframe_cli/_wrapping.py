@@ -5,15 +5,14 @@ from argparse import ArgumentParser, Namespace
 from functools import partial
 
 import cryptoframe as cf
-from cryptoframe._algorithms import family_of, key_type, spec_of
-from cryptoframe._algorithms.base import HASHES
-from cryptoframe._formats import keys
-from cryptoframe._formats.signed import Certificate
+from cryptoframe.provider import Certificate, spec_of
+from cryptoframe.tools import DIGEST_BYTES, key_type, load_with_certificates
 from cryptoframe_engines._common.terminal import open_engine, open_spec
 
-from . import _options
+from . import _files, _options
+from ._files import STANDARD_STREAM
 from ._keys import store_with_chain
-from ._options import STANDARD_STREAM, Commands, command
+from ._options import Commands, command
 from ._output import deliver, described, in_words, report_key, warn
 
 _TO_PIN_VARIABLE = "CRYPTOFRAME_TO_PIN"
@@ -30,7 +29,9 @@ def add_commands(commands: Commands) -> None:
     _options.add_output(wrap, "standard output")
     unwrap.add_argument("file", metavar="FILE", help="what `wrap` wrote; - is standard input")
     _add_wrapping_key(unwrap)
-    unwrap.add_argument("--type", type=_options.key_spec, help="the wrapped key's, such as aes256")
+    unwrap.add_argument(
+        "--type", type=_options.key_spec, help="the wrapped key's type, such as aes256"
+    )
     unwrap.add_argument(
         "--public-key",
         dest="public_half",
@@ -56,16 +57,16 @@ def _add_wrapping_key(parser: ArgumentParser, *, or_public_key: bool = False) ->
         choice.add_argument(
             "--with-public-key", metavar="FILE", help="or an RSA public key or certificate"
         )
-    parser.add_argument("--hash", choices=HASHES, help="for RSA's OAEP; default: sha256")
+    parser.add_argument("--hash", choices=DIGEST_BYTES, help="for RSA's OAEP; default: sha256")
 
 
 def _wrap(options: Namespace) -> None:
     if options.output in (None, STANDARD_STREAM) and sys.stdout.isatty() and not options.json:
         options.parser.error("a wrapped key is binary, so give --output")
-    _options.require_free_output(options)
+    _files.require_free_output(options)
     with _options.opened_key(options) as key:
         if options.with_public_key is not None:
-            content = _options.key_file(options.with_public_key)
+            content = _files.read_key(options.with_public_key)
             wrapper = key.engine.import_key(content, usage={"unwrap"})
         else:
             wrapper = key.engine.find_key(label=options.with_label, id=options.with_id)
@@ -89,14 +90,14 @@ def _unwrap_flags(key: cf.Key) -> str:
 
 def _unwrap(options: Namespace) -> None:
     _options.require_name(options)
-    if options.public_half is None and not (options.type and family_of(options.type).secret):
+    if options.public_half is None and not isinstance(options.type, cf.AES | cf.HMACKey):
         options.parser.error("give --type for a secret key, or --public-key for a private one")
-    blob = _options.small_file(options.file, _MAX_BLOB_BYTES, "a wrapped key")
+    blob = _files.read_small(options.file, "a wrapped key", _MAX_BLOB_BYTES)
     arguments = _options.key_options(options)
     chain: list[Certificate] = []
     if options.public_half is not None:
-        content = _options.key_file(options.public_half)
-        half, chain = keys.load_with_certificates(content, None)
+        content = _files.read_key(options.public_half)
+        half, chain = load_with_certificates(content, None)
         if hasattr(half, "public_key"):
             raise cf.InvalidInput(f"{options.public_half} is a private key, not a public one")
         arguments["public_key"] = half

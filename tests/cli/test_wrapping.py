@@ -58,7 +58,7 @@ def test_no_value_crosses_in_clear_while_a_key_is_copied_between_tokens(cryptofr
     def spied(*arguments):
         Path("log").unlink(missing_ok=True)
         spy = {"PKCS11SPY": str(softhsm.module), "PKCS11SPY_OUTPUT": "log"}
-        run(sys.executable, "-m", "engines.cli", *arguments, "--engine", source, env=spy)
+        run(sys.executable, "-m", "cryptoframe_cli", *arguments, "--engine", source, env=spy)
         return Path("log").read_text(errors="replace")
 
     imports = {}

@@ -1,0 +1,75 @@
+"""What the `cryptoframe` command needs of the library, beyond what applications and engines get.
+
+The command imports no private module of the library. These names may change in any release.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+from ._algorithms import family_of, key_type, spec_named
+from ._algorithms.base import DIGEST_BYTES, Mechanism, hash_of
+from ._config import load as load_configuration
+from ._config.resolution import resolve
+from ._core.calls.deadline import deadline_of
+from ._core.engine import Engine
+from ._formats.certificates import load_certificates, load_request
+from ._formats.der import fields as der_fields
+from ._formats.keys import load as load_key
+from ._formats.keys import load_with_certificates
+from ._formats.limits import MAX_FILE_BYTES
+from ._formats.signed import CertificateRequest
+from ._integrations.file_signing import sign_file, verify_file
+from ._integrations.user_files import reading
+from ._util.files import output_path, require_writable
+from .provider import Provider
+
+__all__ = [
+    "DIGEST_BYTES",
+    "MAX_FILE_BYTES",
+    "CertificateRequest",
+    "call_provider",
+    "der_fields",
+    "family_of",
+    "hash_of",
+    "is_weak",
+    "key_type",
+    "load_certificates",
+    "load_configuration",
+    "load_key",
+    "load_request",
+    "load_with_certificates",
+    "output_path",
+    "reading",
+    "require_writable",
+    "resolve",
+    "sign_file",
+    "spec_named",
+    "verify_file",
+    "within_timeout",
+]
+
+P = TypeVar("P", bound=Provider)
+R = TypeVar("R")
+
+
+def call_provider(
+    engine: Engine, kind: type[P], action: str, function: Callable[[P], R]
+) -> R | None:
+    """Call `function` with the engine's provider, or return None if that is not of this `kind`.
+
+    The engine's `call_timeout` applies, and an error says that it cannot do `action`.
+    """
+    provider = getattr(engine._backend, "provider", None)
+    return engine._backend.call(action, function, provider) if isinstance(provider, kind) else None
+
+
+def within_timeout(seconds: object, function: Callable[..., R], *args: object, **kw: object) -> R:
+    """Call a function under a `call_timeout`, which may be None, without an open engine."""
+    call, deadline = partial(function, *args, **kw), deadline_of(seconds)
+    return deadline.call(call) if deadline else call()
+
+
+def is_weak(mechanism: Mechanism, operation: str) -> bool:
+    """Return whether this use of the mechanism needs `allow_weak`."""
+    return mechanism._weakness(operation) is not None
