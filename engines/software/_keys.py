@@ -11,11 +11,15 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 from cryptography.exceptions import InvalidSignature
 
 import cryptoframe as cf
-from cryptoframe.provider import KeyOptions, ProviderKey, raised_by_signal_handler
+from cryptoframe._concurrency import openssl_lock
+from cryptoframe.provider import (
+    KeyOptions,
+    ProviderKey,
+    raised_by_signal_handler,
+    signing_arguments,
+)
 
 from .._common import host_keys
-from .._common.fork import ForkLock
-from .._common.host_mechanisms import signing_arguments
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
@@ -24,9 +28,6 @@ if TYPE_CHECKING:
 
 Material: TypeAlias = "PrivateKeyTypes | PublicKeyTypes | bytes"
 KeyFactory = Callable[[cf.KeySpec, Material, KeyOptions], ProviderKey]
-
-# With the GIL released, OpenSSL holds locks for RSA's blinding and for its random generator.
-openssl = ForkLock()
 
 # A process has one object for each stored key, so that destroying it reaches all who use it.
 loaded_keys: weakref.WeakValueDictionary[StoredKey, SoftwareKey] = weakref.WeakValueDictionary()
@@ -119,12 +120,12 @@ class KeyPair(SoftwareKey):
 
     def exchange(self, peer: PublicKeyTypes) -> bytes:
         try:
-            with openssl.shared():
+            with openssl_lock.shared():
                 return bytes(self._private.exchange(*self.exchange_arguments, peer))
         except ValueError as error:
             if raised_by_signal_handler(error):
                 raise
-            raise cf.InvalidInput("the peer's key is not a member of the group") from None
+            raise cf.InvalidInput("the peer's key is outside the group, or of low order") from None
 
     def export(self) -> Any:
         return self._private
@@ -135,14 +136,14 @@ class KeyPair(SoftwareKey):
 
 
 class SigningKeyPair(KeyPair):
-    """A pair whose mechanisms `signing_arguments` turns into pyca's."""
+    """A pair that signs with pyca's `sign` and `verify`."""
 
     operations: ClassVar[tuple[str, ...]] = "sign", "verify"
 
     _last_verified: tuple[cf.Mechanism | None, bool, tuple[Any, ...]] = None, False, ()
 
     def sign(self, message: bytes, mechanism: cf.Mechanism, prehashed: bool = False) -> bytes:
-        with openssl.shared():
+        with openssl_lock.shared():
             signature: bytes = self._private.sign(message, *signing_arguments(mechanism, prehashed))
         return signature
 
@@ -152,7 +153,7 @@ class SigningKeyPair(KeyPair):
     def verify(
         self, signature: bytes, message: bytes, mechanism: cf.Mechanism, prehashed: bool = False
     ) -> None:
-        last = self._last_verified  # hashing the mechanism is a twentieth of an RSA verification
+        last = self._last_verified  # a lookup on each call would slow RSA's verification by 5%
         if last[0] is not mechanism or last[1] is not prehashed:
             last = mechanism, prehashed, signing_arguments(mechanism, prehashed)
             self._last_verified = last

@@ -14,11 +14,12 @@ from urllib.parse import quote
 from cryptography.hazmat.primitives.hashes import Hash
 
 import cryptoframe as cf
+from cryptoframe._concurrency import openssl_lock
 from cryptoframe.provider import KeyOptions, Provider, ProviderKey, Request, read_secret, spec_of
 
 from .._common.host_mechanisms import HASHES
 from ._algorithms import key_class
-from ._keys import Material, SoftwareKey, loaded_keys, openssl
+from ._keys import Material, SoftwareKey, loaded_keys
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
@@ -31,8 +32,6 @@ Location = str | os.PathLike[str]
 
 
 class SoftwareProvider(Provider):
-    interface_version = 2
-    holds_keys = False
     uses_pyca = True
     path_options = ("dir", "password_source")
 
@@ -66,7 +65,7 @@ class SoftwareProvider(Provider):
             raise cf.Unsupported(f"this engine has no {type(request.mechanism).__name__}")
 
     def generate_key(self, spec: cf.KeySpec, options: KeyOptions) -> ProviderKey:
-        with openssl.shared():
+        with openssl_lock.shared():
             material = key_class(spec).generate(spec)
         return self._create(spec, material, options)
 

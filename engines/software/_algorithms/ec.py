@@ -6,9 +6,10 @@ from itertools import repeat
 from cryptography.hazmat.primitives.asymmetric import ec
 
 import cryptoframe as cf
+from cryptoframe._concurrency import openssl_lock
+from cryptoframe.provider import signing_arguments
 
-from ..._common.host_mechanisms import signing_arguments
-from .._keys import SigningKeyPair, openssl
+from .._keys import SigningKeyPair
 
 
 class EcKey(SigningKeyPair):
@@ -22,5 +23,5 @@ class EcKey(SigningKeyPair):
         hash = getattr(hashlib, mechanism.hash or "")
         digests = [hash(message).digest() for message in messages]
         [algorithm] = signing_arguments(mechanism, prehashed=True)
-        with openssl.shared():
+        with openssl_lock.shared():
             return list(map(self._private.sign, digests, repeat(algorithm)))

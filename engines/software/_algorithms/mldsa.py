@@ -6,8 +6,9 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric import mldsa
 
 import cryptoframe as cf
+from cryptoframe._concurrency import openssl_lock
 
-from .._keys import KeyPair, Material, openssl
+from .._keys import Material, SigningKeyPair
 
 _GENERATORS: dict[int, Callable[[], Material]] = {
     44: mldsa.MLDSA44PrivateKey.generate,
@@ -16,28 +17,17 @@ _GENERATORS: dict[int, Callable[[], Material]] = {
 }
 
 
-class MlDsaKey(KeyPair):
+class MlDsaKey(SigningKeyPair):
     specs = (cf.MLDSA,)
-    operations = "sign", "verify"
     mechanisms = (cf.PureMLDSA,)
 
     @staticmethod
     def generate(spec: cf.MLDSA) -> Material:
         return _GENERATORS[spec.parameter_set]()
 
-    def sign(self, message: bytes, mechanism: cf.PureMLDSA) -> bytes:
-        with openssl.shared():
-            return bytes(self._private.sign(message, mechanism.context))
-
     def sign_digest(self, digest: bytes, mechanism: cf.PureMLDSA) -> bytes:
-        with openssl.shared():
+        with openssl_lock.shared():
             return bytes(self._private.sign_mu(digest))
-
-    def verify(self, signature: bytes, message: bytes, mechanism: cf.PureMLDSA) -> None:
-        try:
-            self.public.verify(signature, message, mechanism.context)
-        except InvalidSignature:
-            raise cf.InvalidSignature from None
 
     def verify_digest(self, signature: bytes, digest: bytes, mechanism: cf.PureMLDSA) -> None:
         try:

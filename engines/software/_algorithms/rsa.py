@@ -1,10 +1,11 @@
 """RSA signatures, encryption and key transport."""
 
 import cryptoframe as cf
+from cryptoframe._concurrency import openssl_lock
 from cryptoframe.provider import KeyOptions, ProviderKey, raised_by_signal_handler
 
 from ..._common.host_mechanisms import encryption_padding
-from .._keys import SecretKey, SigningKeyPair, openssl
+from .._keys import SecretKey, SigningKeyPair
 
 
 class RsaKey(SigningKeyPair):
@@ -13,12 +14,12 @@ class RsaKey(SigningKeyPair):
     mechanisms = cf.PSS, cf.PKCS1v15, cf.OAEP
 
     def encrypt(self, plaintext: bytes, mechanism: cf.OAEP | cf.PKCS1v15) -> bytes:
-        with openssl.shared():
+        with openssl_lock.shared():
             return bytes(self.public.encrypt(plaintext, encryption_padding(mechanism)))
 
     def decrypt(self, ciphertext: bytes, mechanism: cf.OAEP | cf.PKCS1v15) -> bytes:
         try:
-            with openssl.shared():
+            with openssl_lock.shared():
                 return bytes(self._private.decrypt(ciphertext, encryption_padding(mechanism)))
         except ValueError as error:
             if raised_by_signal_handler(error):

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import cryptoframe as cf
+from cryptoframe._concurrency import LOCK_TIMEOUT_SECONDS
 from cryptoframe.provider import (
     KeyOptions,
     PasswordKey,
@@ -26,7 +27,6 @@ from cryptoframe.provider import (
 )
 
 from ..._common.file_lock import file_lock
-from ..._common.locks import LOCK_TIMEOUT_SECONDS
 from .encryption import Encryption
 from .key_file import KeyFile, parsing
 
