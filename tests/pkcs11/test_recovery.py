@@ -12,7 +12,7 @@ import pytest
 import cryptoframe as cf
 import pkcs11
 from support.load import under_load
-from support.programs import openssl
+from support.programs import openssl, python
 from support.tokens import add_token, module, pkcs11_tool, stored_objects, wait_until
 
 IV = bytes(16)
@@ -121,6 +121,63 @@ def test_a_module_that_other_code_shares_recovers_too(remote):
         remote.kill()
         remote.start()
         assert process.communicate("\n")[0] == "[]\n"
+
+
+OUT_OF_DESCRIPTORS = """
+    import os, resource, sys, time, cryptoframe as cf
+    from contextlib import suppress
+    spec, other_spec, call = sys.argv[1:]
+    engine, other = cf.open(spec), cf.open(other_spec)
+    bystander = other.generate_key(cf.AES(128), persistent=True)
+    ec = engine.generate_key(cf.EC("P-256"), label="signer", persistent=True)
+    aes = engine.generate_key(cf.AES(128), persistent=True)
+    ciphertext, signature = aes.encrypt(b"secret"), ec.sign(b"")
+    checks = {
+        "sign": lambda: ec.public_key().verify(ec.sign(b""), b"") is None,
+        "decrypt": lambda: aes.decrypt(ciphertext) == b"secret",
+        "find": lambda: engine.find_key(id=ec.id) == ec,
+        "open": lambda: len(cf.open(spec).keys()) == 2,
+        "other": lambda: bystander.decrypt(bystander.encrypt(b"")) == b"",
+    }
+    resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+    for spare in range(3):
+        files = []
+        with suppress(OSError):
+            while True:
+                files.append(os.open(os.devnull, os.O_RDONLY))
+        for _ in range(spare):
+            os.close(files.pop())
+        for _ in range(2):
+            try:
+                assert checks[call]()
+            except cf.EngineUnavailable as error:
+                print(error)
+        for file in files:
+            os.close(file)
+        time.sleep(0.11)
+        assert all(check() for check in checks.values())
+"""
+
+
+@pytest.mark.parametrize("call", ["decrypt", "find", "open"])
+def test_running_out_of_file_descriptors_is_an_outage_that_ends(softhsm, call):
+    other = add_token(softhsm, "other")
+    assert "file descriptors" in python(OUT_OF_DESCRIPTORS, softhsm.spec, other.spec, call).stdout
+
+
+def test_a_token_that_other_code_broke_does_not_look_empty(softhsm):
+    source = """
+        import ctypes, resource, sys, cryptoframe as cf
+        engine, module = cf.open(sys.argv[1]), ctypes.CDLL(sys.argv[2])
+        engine.generate_key(cf.AES(128), persistent=True)
+        slot = ctypes.c_ulong(engine._backend.provider._client.token.info.slot)
+        limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
+        module.C_GetTokenInfo(slot, ctypes.create_string_buffer(512))
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+        print(len(engine.keys()))
+    """
+    assert python(source, softhsm.spec, softhsm.module).stdout == "1\n"
 
 
 def test_one_dead_session_costs_no_session_key(softhsm, token):

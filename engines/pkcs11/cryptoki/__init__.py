@@ -1,7 +1,7 @@
 """The binding to PKCS#11: the only code in the engine that calls C."""
 
 from .calls import Cryptoki
-from .codes import CKR, CryptokiError
+from .codes import CKR, CryptokiError, OutOfDescriptors
 from .loading import load_library, skip_native_destructors
 from .structures import (
     NSS_DB,
@@ -22,6 +22,7 @@ __all__ = [
     "Cryptoki",
     "CryptokiError",
     "MechanismInfo",
+    "OutOfDescriptors",
     "SessionHandle",
     "TokenInfo",
     "load_library",

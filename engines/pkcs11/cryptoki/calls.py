@@ -51,8 +51,7 @@ class Cryptoki:
                 expanded += each.array, len(each.array)
             else:
                 expanded.append(each.number if isinstance(each, SessionHandle) else each)
-        if code := self._functions[name](*expanded):
-            raise CryptokiError(name, code)
+        self.library.check(name, self._functions[name](*expanded))
 
     def tokens(self) -> list[TokenInfo]:
         """Return every token, initialised or not. A slot that cannot be read is left out."""

@@ -141,3 +141,12 @@ class CryptokiError(Exception):
         if self.code is CKR.DEVICE_ERROR and if_vague is cf.Error:
             return cf.EngineUnavailable(str(self))
         return if_vague(str(self))
+
+
+class OutOfDescriptors(CryptokiError):
+    """The module could not open a file, so its answers are not trusted until it is restarted."""
+
+    def __init__(self, function: str) -> None:
+        super().__init__(function, CKR.HOST_MEMORY)
+        self._meaning = cf.EngineUnavailable, "close some files, or raise `ulimit -n`"
+        self.args = ("the process ran out of file descriptors",)

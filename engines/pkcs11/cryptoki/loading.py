@@ -1,5 +1,6 @@
 """Loading a module, initialising it, and getting its functions."""
 
+import errno
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,7 +9,7 @@ from typing import Any
 
 import cryptoframe as cf
 
-from .codes import CKR, CryptokiError
+from .codes import CKR, CryptokiError, OutOfDescriptors
 from .declarations import ffi
 from .structures import NULL, text
 
@@ -36,7 +37,7 @@ class Library:
 
     def __init__(self, path: Path) -> None:
         self._handle = load_library(path)
-        self.running = False
+        self.running = self._lacked_descriptors = False
         table = self._function_list()
         self.functions = _functions_in(table)
         self.functions["C_EncapsulateKey"] = self.functions["C_DecapsulateKey"] = _unsupported
@@ -47,20 +48,33 @@ class Library:
 
     def initialize(self, init_args: bytes | None) -> tuple[bool, bool]:
         """Return whether this call initialised the module, and whether the module locks."""
+        ffi.errno, self._lacked_descriptors = 0, False
         reserved = ffi.new("CK_BYTE[]", init_args) if init_args else NULL
         for flags in (_OS_LOCKING_OK, 0):
             arguments = ffi.new("CK_C_INITIALIZE_ARGS *", {"flags": flags, "pReserved": reserved})
             if (code := self.functions["C_Initialize"](arguments)) != CKR.CANT_LOCK:
                 break
-        if code not in (0, CKR.CRYPTOKI_ALREADY_INITIALIZED):
-            raise CryptokiError("C_Initialize", code)
-        self.running = True
+        self.running = code in (0, CKR.CRYPTOKI_ALREADY_INITIALIZED)
+        self.check("C_Initialize", 0 if self.running else code)
         self._read_information()
         return code == 0, code == 0 and flags == _OS_LOCKING_OK
 
     def finalize(self) -> None:
         self.running = False
         self.functions["C_Finalize"](NULL)  # this fails only if the module has stopped already
+
+    def check(self, function: str, code: int) -> None:
+        """Raise `CryptokiError` if a call failed, or if the module has ever lacked a descriptor.
+
+        SoftHSM takes a file that it cannot open for a deleted object, until it is restarted. Only
+        errno reveals that. cffi keeps errno between a thread's calls, so a later check sees it too.
+        """
+        if ffi.errno in (errno.EMFILE, errno.ENFILE):
+            ffi.errno, self._lacked_descriptors = 0, True
+        if self._lacked_descriptors and code != CKR.PIN_INCORRECT:  # it must not be sent again
+            raise OutOfDescriptors(function)
+        if code:
+            raise CryptokiError(function, code)
 
     def has_interface_3_2(self) -> bool:
         return self.functions["C_EncapsulateKey"] is not _unsupported
@@ -73,8 +87,7 @@ class Library:
 
     def _read_information(self) -> None:
         info, interface = ffi.new("CK_INFO *"), ffi.new("CK_INTERFACE **")
-        if code := self.functions["C_GetInfo"](info):
-            raise CryptokiError("C_GetInfo", code)
+        self.check("C_GetInfo", self.functions["C_GetInfo"](info))
         self.manufacturer = text(info.manufacturerID)
         self.description = text(info.libraryDescription)
         self.version = info.libraryVersion.major, info.libraryVersion.minor

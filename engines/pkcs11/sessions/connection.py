@@ -88,6 +88,8 @@ class Connection:
     def is_sound(self, session: Session) -> bool:
         """Return whether the session is still open, and still logged in if it ever was."""
         try:
+            if session is self.management_session:
+                self.cryptoki.token(self.info.slot)  # SoftHSM's sessions outlive a lost token
             return self.cryptoki.is_logged_in(session.handle) or not self.logged_in
         except CryptokiError:
             return False

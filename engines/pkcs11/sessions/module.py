@@ -18,7 +18,13 @@ from cryptoframe._concurrency import ForkLock, Lock, RLock, exiting, reset_after
 
 from ..._common.modules import token_modules
 from ..._common.softhsm import environment
-from ..cryptoki import Cryptoki, CryptokiError, load_library, skip_native_destructors
+from ..cryptoki import (
+    Cryptoki,
+    CryptokiError,
+    OutOfDescriptors,
+    load_library,
+    skip_native_destructors,
+)
 from ..uri import Address
 from .connection import Connection
 from .softhsm_lock import folder_lock, tokens_folder
@@ -179,6 +185,8 @@ class Module:
             if self._inherited and not self.ours:
                 self.cryptoki.library.finalize()
                 self.ours, locks = self.cryptoki.library.initialize(self.init_args)
+        except OutOfDescriptors as error:
+            raise error.translated() from None
         except CryptokiError as error:
             advice = "the module's own configuration, and init_args"
             if "softhsm" in self.path.name:
