@@ -20,11 +20,13 @@ from .algorithms import family_of
 from .algorithms.key_object import USAGE_FLAGS, KeyObject
 from .cryptoki import Attributes, CkMechanism, SessionHandle
 from .objects import certificates, sizes
+from .objects.claims import names_of
 from .objects.factory import KeyFactory, require_free, unique_names
 from .objects.identity import KeyParts
 from .objects.store import Store
 from .objects.templates import named
-from .sessions.client import MANAGEMENT, CallOptions, Reference
+from .quirks import Quirk
+from .sessions.client import MANAGEMENT, CallOptions
 
 _WRAPPING = CallOptions(if_vague=cf.Unsupported, management=True)
 _PUBLIC_OPERATIONS = "verify", "encrypt", "wrap", "encapsulate"
@@ -40,6 +42,10 @@ class Services:
     """Returns the token's mechanism for RFC 5649, or raises `Unsupported`."""
     require_pkcs8: Callable[[str, cf.KeySpec], None]
     """Raises `Unsupported` if a trial shows that private keys of a spec do not wrap, or unwrap."""
+
+    @cached_property
+    def chains(self) -> certificates.ChainReader:
+        return certificates.ChainReader(self.store)
 
 
 class TokenKey(ProviderKey):
@@ -193,22 +199,35 @@ class TokenKey(ProviderKey):
         return self._store.client.token.identity.object_uri(main.object_class, main.label, main.id)
 
     def certificate_chain(self) -> list[bytes]:
-        return certificates.read_chain(self._store, self.parts) if self.options.persistent else []
+        return self._services.chains.read(self.parts) if self.options.persistent else []
 
     def set_certificate_chain(self, chain: list[bytes]) -> None:
+        def change() -> None:
+            certificates.replace_chain(self._store, self.parts, chain)
+            if not chain:
+                certificates.remove_loose_leaves(self._store, self.parts)
+
         self._confirm()
-        self._store.change(partial(certificates.replace_chain, self._store, self.parts, chain))
+        self._store.change(change, self._names())
         self.parts.had_certificate = False
 
     def set_label(self, label: str) -> None:
         self._confirm()
-        self._store.change(partial(self._rename, label), self.options.persistent)
+        self._store.change(partial(self._rename, label), self._names(label))
 
     def destroy(self) -> None:
         """If the token is lost between the steps, calling this again finishes the job."""
         with suppress(cf.KeyNotFound) if self._destroying else nullcontext():
             self._confirm()
-        self._store.change(self._destroy, self.options.persistent)
+        self._store.change(self._destroy, self._names())
+
+    def _names(self, new_label: str | None = None) -> set[str]:
+        """Return the names to claim for a change to this key."""
+        options = self.options
+        names = names_of(options.label, options.id) | names_of(new_label, options.id)
+        if Quirk.MERGES_CERTIFICATES in self._store.client.quirks:
+            names.add("shared issuers")
+        return names if options.persistent else set()
 
     def _confirm(self) -> None:
         """Find the key again if need be, or raise `KeyNotFound`, before any lock is taken."""
@@ -219,29 +238,37 @@ class TokenKey(ProviderKey):
         return [each for each in (parts.main, parts.half, parts.working_copy) if each]
 
     def _rename(self, label: str) -> None:
+        """Rename the main object last, so that its old label finds it until all else is done."""
         store, main = self._store, self.parts.main
         private: Attributes = {Attribute.CLASS: ObjectClass.PRIVATE_KEY}
         if self.public_only and store.search(private | named(main.label, main.id)):
             raise cf.InvalidInput("this is half of a pair", hint="rename the private key")
-        old: list[tuple[Reference, str]] = [
-            (each.reference, each.label) for each in self._objects()
-        ]
-        if self.options.persistent and label != self.options.label:
+        others = [(each.reference, each.label) for each in self._objects()[1:]]
+        for reference, _ in others:
+            store.read(reference, [Attribute.CLASS])  # this renews a handle that was lost
+        if self.options.persistent and not self._family.secret:
+            leaves = certificates.own_leaves(store, self.parts)
+            others += [(each.reference, each.label) for each in leaves]
 
-            def check(session: SessionHandle, _: int) -> None:
-                own = [handle.number for each, _ in old if (handle := each.handle)]
+        def require_label(session: SessionHandle, _: int) -> None:
+            if self.options.persistent and label != self.options.label:
+                own = [
+                    handle.number for each in self._objects() if (handle := each.reference.handle)
+                ]
                 require_free(store, session, unique_names(label, None), own)
 
-            store.client.run(check, self.parts.main.reference, MANAGEMENT)
-        if self.options.persistent and not self._family.secret:
-            old += [(each.reference, each.label) for each in certificates.leaves(store, self.parts)]
-        renamed = []
+        def rename_main(session: SessionHandle, number: int) -> None:
+            require_label(session, number)  # again, against programs that hold no claim
+            store.client.cryptoki.write(session, number, {Attribute.LABEL: label})
+
+        if others:
+            store.client.run(require_label, main.reference, MANAGEMENT)
         try:
-            for reference, old_label in old:
+            for reference, _ in others:
                 store.write(reference, {Attribute.LABEL: label})
-                renamed.append((reference, old_label))
+            store.client.run(rename_main, main.reference, MANAGEMENT)
         except cf.Error:
-            for reference, old_label in renamed:
+            for reference, old_label in others:
                 with suppress(cf.Error):
                     store.write(reference, {Attribute.LABEL: old_label})
             raise
@@ -260,7 +287,9 @@ class TokenKey(ProviderKey):
                 self._store.destroy(each.reference)
         client, stored = self._store.client, self.options.persistent
         if stored and self._family.secret:
-            client.run(lambda it, _: sizes.forget(client.cryptoki, it, main.id), None, MANAGEMENT)
+            client.run(
+                lambda it, _: sizes.forget(client.cryptoki, it, main.id.hex()), None, MANAGEMENT
+            )
         elif (
             stored
             and self.public is not None

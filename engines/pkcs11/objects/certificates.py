@@ -1,172 +1,296 @@
 """Certificate chains, stored as Java, p11tool and OpenSSL expect to find them.
 
-The leaf has its key's label and id. Its issuers, which those tools find by subject, have no label,
-and ids that tie them to the leaf and give their order.
+The leaf has its key's label and id. Those tools find its issuers by subject, so the issuers have no
+label, and their ids tie them to the leaf and give their order.
 """
 
 from __future__ import annotations
 
 import hashlib
+import time
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from functools import cached_property
+from itertools import count
 from typing import Any
 
-from asn1crypto import x509
-
 import cryptoframe as cf
-from cryptoframe.provider import spec_of
+from cryptoframe import provider  # its certificate classes are slow to import
 from pkcs11 import Attribute, CertificateType, ObjectClass
 
-from ..._common import host_keys
+from ..._common.host_keys import to_spki
 from ..algorithms import family_of
-from ..cryptoki import Attributes, CryptokiError, SessionHandle
+from ..cryptoki import Attributes
 from ..quirks import Quirk
-from ..sessions.client import CallOptions, Reference
+from ..sessions.client import Reference
 from .identity import KeyParts
-from .store import Store
+from .store import Store, group
 from .templates import named
 
 _ISSUER_PREFIX = b"issuer:"
-_STORING = CallOptions(management=True, repeatable=False)
+_CERTIFICATE: Attributes = {Attribute.CLASS: ObjectClass.CERTIFICATE}
+# A backup keeps a certificate while a card's is replaced. Its label is the id in hexadecimal.
+_BACKUP: Attributes = {
+    Attribute.CLASS: ObjectClass.DATA,
+    Attribute.APPLICATION: "cryptoframe certificate 1",
+}
+_SNAPSHOT_SECONDS = 5.0
 
 
-@dataclass(eq=False)
-class Certificate:
-    reference: Reference
+@dataclass(frozen=True)
+class StoredCertificate:
+    """A certificate under a label and an id. One that is yet to be stored has no reference."""
+
+    der: bytes
     label: str
     id: bytes
-    der: bytes
+    is_backup: bool = False
+    reference: Reference = field(default_factory=lambda: Reference(None), compare=False)
+
+    @property
+    def is_issuer(self) -> bool:
+        """Whether this library stored it as an issuer in some key's chain."""
+        return self.id.startswith(_ISSUER_PREFIX)
+
+    @cached_property
+    def parsed(self) -> provider.Certificate | None:
+        """The certificate, or None if it is damaged."""
+        with suppress(cf.InvalidInput):
+            return provider.Certificate(self.der)
+        return None
 
     @cached_property
     def public(self) -> Any:
         """The certified key, or None if it is damaged or of a kind that this engine lacks."""
-        with suppress(ValueError, KeyError, TypeError, cf.Error):
-            public = host_keys.from_spki(_field(self.der, "subject_public_key_info"))
-            family_of(spec_of(public))
-            return public
+        with suppress(cf.Error):
+            if (
+                self.parsed
+                and self.parsed.public
+                and family_of(provider.spec_of(self.parsed.public))
+            ):
+                return self.parsed.public
         return None
 
-    @cached_property
-    def names(self) -> tuple[bytes, bytes]:
-        """The subject and the issuer, in DER."""
-        with suppress(ValueError, KeyError, TypeError):
-            return _field(self.der, "subject"), _field(self.der, "issuer")
-        return b"", b""
 
-
-def search(store: Store, wanted: Attributes) -> list[Certificate]:
-    found = store.search({Attribute.CLASS: ObjectClass.CERTIFICATE, **wanted}, [Attribute.VALUE])
+def search(store: Store, wanted: Attributes) -> list[StoredCertificate]:
     return [
-        Certificate(each.reference, *each.name, der)
-        for each in found
+        StoredCertificate(der, *each.name, reference=each.reference)
+        for each in store.search(_CERTIFICATE | wanted, [Attribute.VALUE])
         if (der := each.attributes.get(Attribute.VALUE))
     ]
 
 
-def leaves(store: Store, key: KeyParts) -> list[Certificate]:
-    """Return the certificates that have the key's id, or if it has none its label, and its key."""
+def own_leaves(store: Store, key: KeyParts) -> list[StoredCertificate]:
+    """Return the key's certificates that have its id or, if it has no id, its label."""
     label, id = key.options.label, key.options.id
     found = search(store, named(None, id) if id else named(label, None)) if id or label else []
     return [each for each in found if each.id == id and key.public and key.public == each.public]
 
 
-def read_chain(store: Store, key: KeyParts) -> list[bytes]:
-    if not (found := leaves(store, key)):
-        return []
-    chain, stored = [found[-1]], search(store, {})
-    merges = Quirk.MERGES_CERTIFICATES in store.client.quirks
-    if not merges and (issuers := _own_issuers(chain[0], stored)):
-        return [each.der for each in (*chain, *issuers)]
-    # Another tool stored it, or it stands alone. Other keys' certificates are not part of it.
-    if not merges:
+class ChainReader:
+    """Reads keys' chains from a snapshot of the token's certificates, which the keys share."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.named_in_uri: Attributes | None = None
+        """The names of the certificate that the engine's URI asks for, which is then preferred."""
+        self._snapshot: _Snapshot | None = None
+
+    def read(self, key: KeyParts) -> list[bytes]:
+        """Return the key's best certificate, and then its issuers."""
+        snapshot, key.listed_at = self._current(key.listed_at), None
+        leaves = snapshot.leaves(key)
+        return snapshot.chain_from(leaves[0]) if leaves else []
+
+    def _current(self, listed_at: float | None) -> _Snapshot:
+        """Return the last snapshot if it is still good, or else a new one.
+
+        Checking a snapshot takes a search of the whole token. A key that was listed before the last
+        check skips it once, so that reading the chains of all keys takes linear time.
+        """
+        store, snapshot, now = self._store, self._snapshot, time.monotonic()
+        if snapshot and now < snapshot.expiry and snapshot.revision == store.client.token.revision:
+            if listed_at and listed_at < snapshot.checked_at:
+                return snapshot
+            if snapshot.handles == store.handles(_CERTIFICATE):
+                snapshot.checked_at = now
+                return snapshot
+        snapshot = self._snapshot = _Snapshot(store, self.named_in_uri)
+        return snapshot
+
+
+class _Snapshot:
+    """All of a token's certificates at one moment, indexed by key, by id and by subject."""
+
+    def __init__(self, store: Store, named_in_uri: Attributes | None = None) -> None:
+        self.revision, self.checked_at = store.client.token.revision, time.monotonic()
+        found = search(store, {})
+        self.handles = {each.reference.handle.number for each in found if each.reference.handle}
+        stored = [each for each in found + _backups(store) if each.parsed]
         keys = store.search({Attribute.CLASS: ObjectClass.PRIVATE_KEY}, [Attribute.TOKEN])
-        taken = {each.name[1] for each in keys} - {b""}
-        stored = [
-            each
-            for each in stored
-            if each.id not in taken and not each.id.startswith(_ISSUER_PREFIX)
-        ]
-    by_subject = {each.names[0]: each for each in stored}
-    while len(set(names := chain[-1].names)) == 2 and (issuer := by_subject.pop(names[1], None)):
-        chain.append(issuer)
-    return [each.der for each in chain]
+        self._key_ids = {each.name[1] for each in keys} - {b""}
+        self._named = search(store, named_in_uri) if named_in_uri else []
+        self._merged = Quirk.MERGES_CERTIFICATES in store.client.quirks
+        self._by_id = {each.id: each for each in stored}
+        self._by_key = group(stored, lambda each: each.public and to_spki(each.public))
+        # Another key's chain is no part of this key's, unless the token keeps them as one.
+        self._issuers = _index(each for each in stored if self._merged or self._is_loose(each))
+        self.expiry = time.monotonic() + _SNAPSHOT_SECONDS
+
+    def leaves(self, key: KeyParts) -> list[StoredCertificate]:
+        """Return the certificates of the key's public key, the best first."""
+        now, id = datetime.now(UTC), key.options.id
+
+        def merit(each: StoredCertificate) -> tuple[object, ...]:
+            assert each.parsed
+            start, end = each.parsed.validity
+            return each in self._named, start <= now <= end, each.id == id, start, end, each.der
+
+        found = self._by_key.get(to_spki(key.public), []) if key.public else []
+        leaves = [each for each in found if each.id == id or self._is_loose(each)]
+        return sorted(leaves, key=merit, reverse=True)
+
+    def chain_from(self, leaf: StoredCertificate) -> list[bytes]:
+        """Return the leaf with the issuers that were stored with it, or else those that signed."""
+        chain = [leaf.der]
+        while issuer := self._by_id.get(_issuer_id(leaf.id, leaf.der, len(chain))):
+            chain.append(issuer.der)
+        if len(chain) > 1 and not self._merged:
+            return chain
+        assert leaf.parsed
+        return [each.der for each in self._issuers.chain_from(leaf.parsed)]
+
+    def _is_loose(self, certificate: StoredCertificate) -> bool:
+        """Return whether nothing in a certificate's id ties it to a particular key."""
+        return not (certificate.id in self._key_ids or certificate.is_issuer)
 
 
 def replace_chain(store: Store, key: KeyParts, chain: list[bytes]) -> None:
-    """Store the new chain, the leaf last, before removing the old. Call within `Store.change`."""
-    if chain and not (key.options.label or key.options.id):
+    """Replace the chain that is stored under the key's name. Call within `Store.change`.
+
+    Whichever step this stops at, the old or the new chain can be read, and a second call finishes.
+    """
+    label, id = key.options.label or "", key.options.id
+    if chain and not (label or id):
         raise cf.Unsupported("a key with no label and no id has no chain", hint="rename it first")
-    old_leaves = leaves(store, key)
-    if not (old_leaves or chain):
+    new = [
+        StoredCertificate(der, "", _issuer_id(id, chain[0], position))
+        if position
+        else StoredCertificate(der, label, id)
+        for position, der in enumerate(chain)
+    ]
+    if Quirk.MERGES_CERTIFICATES in store.client.quirks:
+        _replace_merged(store, key, new)
         return
-    stored, id = search(store, {}), key.options.id
-    merges = Quirk.MERGES_CERTIFICATES in store.client.quirks
-    new = [(der, "", _issuer_id(id, chain[0], n)) for n, der in enumerate(chain[1:], 1)]
-    new += [(chain[0], key.options.label or "", id)] if chain else []
-    present = {(each.der, each.label, each.id) for each in stored}
-    # Such a token keeps one object for each certificate, so a copy would rename another key's.
-    shared = {each.der for each in stored} & set(chain[1:]) if merges else set()
-    missing = [each for each in new if each not in present and each[0] not in shared]
-    if missing:
-        store.client.run(partial(_create, store, missing), None, _STORING)
-    old = [*old_leaves, *(each for leaf in old_leaves for each in _own_issuers(leaf, stored))]
-    if merges:
-        old = _unneeded([each for each in old_leaves if each.der not in chain], search(store, {}))
-    for each in old:
-        if (each.der, each.label, each.id) not in new:
+    old = _stored_chains(store, key, chain)
+    try:
+        _replace(store, old, new)
+    except cf.Error:
+        with suppress(cf.Error):
+            _replace(store, _stored_chains(store, key, chain), old)
+        raise
+
+
+def remove_loose_leaves(store: Store, key: KeyParts) -> None:
+    """Remove the key's certificates that other tools stored under other ids."""
+    for each in _Snapshot(store).leaves(key):
+        store.destroy(each.reference)
+
+
+def _stored_chains(store: Store, key: KeyParts, new: list[bytes]) -> list[StoredCertificate]:
+    """Return the key's leaves and their issuers, and any issuers of the new leaf."""
+    backups, id = _backups(store), key.options.id
+    found = own_leaves(store, key)
+    found += [each for each in backups if each.id == id and each.public == key.public]
+    for leaf in {*(each.der for each in found), *new[:1]}:
+        for position in count(1):
+            issuer_id = _issuer_id(id, leaf, position)
+            issuers = search(store, named(None, issuer_id))
+            issuers += [each for each in backups if each.id == issuer_id]
+            if not issuers:
+                break
+            found += issuers
+    return found
+
+
+def _replace(store: Store, old: list[StoredCertificate], new: list[StoredCertificate]) -> None:
+    """Store what is new, and then remove what is old.
+
+    Issuers are found through their leaf and counted from it. So they are stored before the leaf,
+    from the first, and are removed before it, from the last.
+    """
+    backups = []
+    for certificate in sorted(new, key=lambda each: (not each.is_issuer, each.id)):
+        if certificate in old:
+            continue
+        try:
+            _create(store, certificate)
+        except cf.Error:
+            # A card refuses a second certificate with one id, so the first has to make way.
+            in_the_way = [each for each in old if each.id == certificate.id and not each.is_backup]
+            if not in_the_way:
+                raise
+            for each in in_the_way:
+                if (backup := replace(each, label="", is_backup=True)) not in old:
+                    backups.append(replace(backup, reference=_create(store, backup)))
+                store.destroy(each.reference)
+            _create(store, certificate)
+    for each in sorted(old + backups, key=lambda each: (each.is_issuer, each.id), reverse=True):
+        if each not in new:
             with suppress(cf.KeyNotFound):
                 store.destroy(each.reference)
 
 
-def _unneeded(old_leaves: list[Certificate], stored: list[Certificate]) -> list[Certificate]:
-    """Add the issuers that we stored and that no remaining certificate leads to."""
-    gone = {each.der for each in old_leaves}
-    ours = [each for each in stored if each.id.startswith(_ISSUER_PREFIX)]
-    needed = {each.names[1] for each in stored if each not in ours and each.der not in gone}
-    for _ in ours:
-        needed |= {each.names[1] for each in ours if each.names[0] in needed}
-    return [*old_leaves, *(each for each in ours if each.names[0] not in needed)]
+def _replace_merged(store: Store, key: KeyParts, new: list[StoredCertificate]) -> None:
+    """Replace a chain on a token that keeps one object for a certificate, which keys share."""
+    present, kept = {each.der for each in search(store, {})}, {each.der for each in new}
+    old = [each for each in own_leaves(store, key) if each.der not in kept]
+    _replace(store, old, [each for each in new if not (each.is_issuer and each.der in present)])
+    stored = search(store, {})
+    index = _index(stored)
+    leaves = (each.parsed for each in stored if each.parsed and not each.is_issuer)
+    needed = {each for leaf in leaves for each in index.chain_from(leaf)}
+    _replace(store, [each for each in stored if each.is_issuer and each.parsed not in needed], [])
 
 
-def _own_issuers(leaf: Certificate, stored: list[Certificate]) -> list[Certificate]:
-    prefix = _issuer_id(leaf.id, leaf.der, 0)[:-2]
-    return sorted((each for each in stored if each.id[:-2] == prefix), key=lambda each: each.id)
+def _create(store: Store, certificate: StoredCertificate) -> Reference:
+    attributes: Attributes = {
+        Attribute.TOKEN: True,
+        Attribute.PRIVATE: Quirk.PRIVATE_OBJECTS_ONLY in store.client.quirks,
+        Attribute.VALUE: certificate.der,
+    }
+    if certificate.is_backup:
+        attributes |= _BACKUP | named(certificate.id.hex(), None)
+    else:
+        parsed = provider.Certificate(certificate.der)
+        attributes |= _CERTIFICATE | named(certificate.label, certificate.id)
+        attributes |= {
+            Attribute.CERTIFICATE_TYPE: CertificateType.X_509,
+            Attribute.SUBJECT: parsed.subject,
+            Attribute.ISSUER: parsed.issuer,
+            Attribute.SERIAL_NUMBER: parsed.serial_number,
+        }
+    try:
+        return store.create(attributes)
+    except cf.Unsupported:  # some tokens take only private objects
+        return store.create(attributes | {Attribute.PRIVATE: True})
+
+
+def _backups(store: Store) -> list[StoredCertificate]:
+    backups = []
+    with suppress(cf.Unsupported):  # the token cannot search for data objects
+        for each in store.search(_BACKUP, [Attribute.VALUE]):
+            with suppress(KeyError, ValueError):
+                der, id = each.attributes[Attribute.VALUE], bytes.fromhex(each.name[0])
+                backups.append(StoredCertificate(der, "", id, True, each.reference))
+    return backups
+
+
+def _index(stored: Iterable[StoredCertificate]) -> provider.CertificateIndex:
+    return provider.CertificateIndex(each.parsed for each in stored if each.parsed)
 
 
 def _issuer_id(key_id: bytes, leaf: bytes, position: int) -> bytes:
     return _ISSUER_PREFIX + hashlib.sha256(key_id + leaf).digest()[:11] + position.to_bytes(2)
-
-
-def _create(
-    store: Store, new: list[tuple[bytes, str, bytes]], session: SessionHandle, _: int
-) -> None:
-    cryptoki, made = store.client.cryptoki, []
-    try:
-        for der, label, id in new:
-            attributes = named(label, id) | {
-                Attribute.CLASS: ObjectClass.CERTIFICATE,
-                Attribute.CERTIFICATE_TYPE: CertificateType.X_509,
-                Attribute.TOKEN: True,
-                Attribute.PRIVATE: Quirk.PRIVATE_OBJECTS_ONLY in store.client.quirks,
-                Attribute.SUBJECT: _field(der, "subject"),
-                Attribute.ISSUER: _field(der, "issuer"),
-                Attribute.SERIAL_NUMBER: _field(der, "serial_number"),
-                Attribute.VALUE: der,
-            }
-            try:
-                made.append(cryptoki.create(session, attributes))
-            except CryptokiError as error:
-                if not error.is_about_a_template:
-                    raise
-                made.append(cryptoki.create(session, attributes | {Attribute.PRIVATE: True}))
-    except BaseException:
-        for number in made:
-            with suppress(CryptokiError):
-                cryptoki.destroy(session, number)
-        raise
-
-
-def _field(der: bytes, name: str) -> bytes:
-    """asn1crypto gives a field's very bytes, which is what other tools search by."""
-    return bytes(x509.Certificate.load(der)["tbs_certificate"][name].dump())

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import random
+import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
@@ -30,6 +32,7 @@ from ..quirks import TEMPLATE_QUIRKS, Quirk
 from ..sessions.client import CallOptions, Reference
 from ..sessions.connection import Handle
 from . import sizes
+from .claims import names_of
 from .identity import Identity, KeyParts, lasting
 from .store import Store, spec_from
 from .templates import KEY_CLASSES, named, options_from, template
@@ -39,6 +42,13 @@ Quirks = frozenset[Quirk]
 # These codes may mean a template or a failure, so only the forms that leave flags out are tried.
 _VAGUE_REFUSALS = CKR.GENERAL_ERROR, CKR.ARGUMENTS_BAD
 _AFTER_A_VAGUE_REFUSAL = {Quirk.SHORT_TEMPLATES, Quirk.TIED_USAGE}
+
+
+_ATTEMPTS = 5
+
+
+class _Contested(cf.KeyExists):
+    """A program that holds no claim stored a key under the same name at the same moment."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +63,8 @@ class _Order:
     """Yields each new object as soon as it exists, so that a later failure can remove it."""
     unwrapping_key: Reference | None = None
     under_rsa: bool = False
+    private_half: KeyObject | None = None
+    """For a public key: the stored private key that it completes, whose names it shares."""
 
 
 class KeyFactory:
@@ -95,7 +107,12 @@ class KeyFactory:
                 main[PUBLIC_KEY_INFO] = host_keys.to_spki(public)
             return [main | family.private_attributes(spec, key, quirks), *halves]
 
-        parts = self._make(_Order(spec, options, templates, self._create_each))
+        order = _Order(spec, options, templates, self._create_each)
+        try:
+            parts = self._make(order)
+        except cf.KeyExists:
+            if not (is_private and (parts := self._complete_pair(order, public))):
+                raise
         # Not for a stored key: the copy would be gone, and the key would fail, in the next process.
         if not options.persistent and (copy := family.working_copy(key, self._client)):
             sealed = KeyOptions(id=options.id, usage=options.usage)
@@ -126,29 +143,36 @@ class KeyFactory:
             yield self._client.cryptoki.unwrap(session, mechanism, number, blob, templates[0])
             yield from self._create_each(session, 0, templates[1:])
 
-        def unwrap(options: KeyOptions, public: Any) -> KeyParts:
+        def order(options: KeyOptions, public: Any) -> _Order:
             forms = partial(templates, options, public)
-            return self._make(
-                _Order(spec, options, forms, make, key.reference, isinstance(key.spec, cf.RSA))
-            )
+            return _Order(spec, options, forms, make, key.reference, isinstance(key.spec, cf.RSA))
 
-        def public_of_a_session_copy() -> Any:
-            copy = unwrap(KeyOptions(id=options.id), None).main
+        @contextmanager
+        def session_copy() -> Iterator[Identity]:
+            copy = self._make(order(KeyOptions(id=options.id), None)).main
             try:
-                return None if family.secret else Identity(copy, self._meter).recovered_public()
+                yield Identity(copy, self._meter)
             finally:
-                self._store.change(partial(self._store.destroy, copy.reference), persistent=False)
+                self._store.change(partial(self._store.destroy, copy.reference))
 
         if public is None and not family.secret:  # unwrapping gives no public half
-            with suppress(cf.Unsupported):
-                public = public_of_a_session_copy()
+            with suppress(cf.Unsupported), session_copy() as copy:
+                public = copy.recovered_public()
         try:
-            return unwrap(options, public)
+            return self._make(order(options, public))
+        except cf.KeyExists:
+            if public:
+                with suppress(cf.Unsupported), session_copy() as copy:
+                    if copy.pairs_with(public) and (
+                        parts := self._complete_pair(order(options, public), public)
+                    ):
+                        return parts
+            raise
         except cf.DecryptionFailed:
             if not options.persistent or Quirk.NO_SESSION_KEYS in self._client.quirks:
                 raise
-            public_of_a_session_copy()  # SoftHSM has one code for a bad blob and for a full disk
-            raise _not_stored("the key was unwrapped, but the token did not store it") from None
+            with session_copy():  # SoftHSM has one code for a bad blob and for a full disk
+                raise _not_stored("the key was unwrapped, but the token did not store it") from None
 
     def public_stand_in(self, spec: cf.KeySpec, public: Any) -> KeyObject:
         """Return a session object for a key with no public object, made when it is first needed."""
@@ -187,6 +211,29 @@ class KeyFactory:
     def _create_each(self, session: SessionHandle, _: int, new: list[Attributes]) -> Iterator[int]:
         return (self._client.cryptoki.create(session, each) for each in new)
 
+    def _complete_pair(self, order: _Order, public: Any) -> KeyParts | None:
+        """Finish an order that stopped after its private half, or return None if it did not.
+
+        The stored key must prove that it is the other half of `public`, and be as the order asks.
+        """
+        spec, options = order.spec, order.options
+        found = self._store.search_settled(
+            {Attribute.CLASS: ObjectClass.PRIVATE_KEY}
+            | named(options.label or "", None if options.any_id else options.id)
+        )
+        private = self._store.key_object(found[0], spec) if len(found) == 1 else None
+        if not private or spec_from(private.attributes) != spec:
+            return None
+        with suppress(cf.Unsupported):
+            self._require_as_asked(order, order.templates(frozenset())[0], private.attributes)
+            if Identity(private, self._meter).pairs_with(public):
+                options = replace(options, id=private.id, any_id=False)
+                half = partial(self._public_templates, spec, public, options)
+                return self._make(
+                    _Order(spec, options, half, self._create_each, None, False, private)
+                )
+        return None
+
     def _make(self, order: _Order) -> KeyParts:
         options, client = order.options, self._client
         if not options.persistent and Quirk.NO_SESSION_KEYS in client.quirks:
@@ -205,10 +252,19 @@ class KeyFactory:
         had_certificate = (
             options.persistent and not options.any_id and self._store.search(certificate)
         )
-        work = partial(self._make_on_session, order)
-        objects = self._store.change(
-            lambda: client.run(work, order.unwrapping_key, calling), options.persistent
-        )
+        private = order.private_half
+        used = private.reference if private else order.unwrapping_key
+        work = partial(client.run, partial(self._make_on_session, order), used, calling)
+        names = names_of(options.label, options.id) if options.persistent else set()
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            try:
+                objects = self._store.change(work, names, _size(order))
+                break
+            except _Contested as error:  # the rival may have withdrawn its key too
+                if not attempts_left:
+                    raise cf.KeyExists(error.problem, hint=error.hint) from None
+                time.sleep(random.SystemRandom().uniform(0, 0.2))
+        objects = [private, *objects] if private else objects
         main, half = objects[0], objects[1] if len(objects) > 1 else None
         made = options_from(main.attributes, family_of(order.spec), options.label)
         parts = KeyParts(
@@ -219,13 +275,14 @@ class KeyFactory:
 
     def _make_on_session(self, order: _Order, session: SessionHandle, key: int) -> list[KeyObject]:
         options, connection = order.options, self._client.connection
-        names = unique_names(options.label, options.id) if options.persistent else {}
-        require_free(self._store, session, names, [])
+        given_id, own = None if options.any_id else options.id, [key] if order.private_half else []
+        names = unique_names(options.label, given_id) if options.persistent else {}
+        require_free(self._store, session, names, own)
         made: list[int] = []
         try:
             self._try_each_form(order, session, key, made)
-            # Another machine may have taken the label meanwhile, and two must not both succeed.
-            require_free(self._store, session, dict(list(names.items())[:1]), made)
+            first_name = dict(list(names.items())[:1])
+            require_free(self._store, session, first_name, own + made, _Contested)
             described = [self._store.describe(session, number) for number in made]
             for asked, got in zip(order.templates(frozenset()), described, strict=True):
                 self._require_as_asked(order, asked, got)
@@ -269,7 +326,7 @@ class KeyFactory:
             if sizes.measure(cryptoki, session, unwrap, is_aes, order.under_rsa) != expected:
                 raise cf.DecryptionFailed
         if order.options.persistent:
-            sizes.record(cryptoki, session, order.options.id, size)
+            sizes.record(cryptoki, session, sizes.Size(order.options.id.hex(), size))
         return size
 
     def _quirks(self, order: _Order) -> Quirks:
@@ -357,6 +414,12 @@ class KeyFactory:
                 self._client.cryptoki.destroy(session, made.pop())
 
 
+def _size(order: _Order) -> sizes.Size | None:
+    if isinstance(order.spec, cf.AES | cf.HMACKey):
+        return sizes.Size(order.options.id.hex(), order.spec.bits // 8)
+    return None
+
+
 def _not_stored(problem: str) -> cf.Error:
     return cf.Error(problem, hint="check that the token has room, and can write to its storage")
 
@@ -383,12 +446,14 @@ def unique_names(label: str | None, id: bytes | None) -> dict[str, Attributes]:
 
 
 def require_free(
-    store: Store, session: SessionHandle, names: dict[str, Attributes], own: list[int]
+    store: Store,
+    session: SessionHandle,
+    names: dict[str, Attributes],
+    own: list[int],
+    error: type[cf.KeyExists] = cf.KeyExists,
 ) -> None:
     cryptoki = store.client.cryptoki
     for name, wanted in names.items():
         for other in set(cryptoki.find(session, {Attribute.TOKEN: True, **wanted})) - set(own):
             if cryptoki.read(session, other, [Attribute.CLASS]).get(Attribute.CLASS) in KEY_CLASSES:
-                raise cf.KeyExists(
-                    f"a key has {name} already", hint="use find_key, or another name"
-                )
+                raise error(f"a key has {name} already", hint="use find_key, or another name")

@@ -33,6 +33,8 @@ class KeyParts:
     working_copy: KeyObject | None = None
     had_certificate: bool = False
     """Whether one had its id before it was made. That one outlives it, as making may be undone."""
+    listed_at: float | None = None
+    """When a listing of all keys found it, until its chain has been read once."""
 
 
 class Identity:

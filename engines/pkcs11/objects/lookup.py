@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+import time
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain
@@ -16,13 +16,12 @@ from pkcs11 import Attribute, ObjectClass
 from ..algorithms import families_for, family_of
 from ..algorithms.key_object import KeyObject, Meter
 from . import certificates
-from .certificates import Certificate
+from .certificates import StoredCertificate
 from .identity import Identity, KeyParts, generated_together, lasting
-from .store import Found, Store, Vanished
+from .store import Found, Store, Vanished, group
 from .templates import KEY_CLASSES, named, options_from
 
-T = TypeVar("T")
-Holder = TypeVar("Holder", KeyObject, Certificate)
+Holder = TypeVar("Holder", KeyObject, StoredCertificate)
 
 _SEARCHES = 5
 _FEW = 8
@@ -32,7 +31,10 @@ _PRIVATE, _PUBLIC = ObjectClass.PRIVATE_KEY, ObjectClass.PUBLIC_KEY
 def find_keys(store: Store, meter: Meter, label: str | None, id: bytes | None) -> list[KeyParts]:
     for _ in range(_SEARCHES):
         with suppress(Vanished):
-            return [lasting(store, meter, each) for each in _Search(store, meter, label, id).keys()]
+            keys = _Search(store, meter, label, id).keys()
+            for key in keys if label is None and id is None else ():
+                key.listed_at = time.monotonic()
+            return [lasting(store, meter, each) for each in keys]
     raise cf.EngineUnavailable("the token's objects keep changing during the search")
 
 
@@ -54,7 +56,7 @@ class _Search:
         if not self._matches and label:
             self._matches = self._named_by_certificate()
         self._publics = _Index(self._key_objects(_of_class(self._matches, _PUBLIC)))
-        self._privates_by_name = _group(_of_class(self._matches, _PRIVATE), lambda each: each.name)
+        self._privates_by_name = group(_of_class(self._matches, _PRIVATE), lambda each: each.name)
         self._paired: set[object] = set()
 
     def keys(self) -> list[KeyParts]:
@@ -162,7 +164,7 @@ class _Search:
         return _Index(self._key_objects(self._store.search({Attribute.CLASS: _PUBLIC})))
 
     @cached_property
-    def _certificates(self) -> _Index[Certificate]:
+    def _certificates(self) -> _Index[StoredCertificate]:
         return _Index(certificates.search(self._store, {}))
 
 
@@ -171,11 +173,11 @@ class _Index(Generic[Holder]):
 
     def __init__(self, items: list[Holder]) -> None:
         self.items: list[Holder] = items
-        self.by_name: dict[Hashable, list[Holder]] = _group(
+        self.by_name: dict[Hashable, list[Holder]] = group(
             items, lambda each: (each.label, each.id)
         )
-        self.by_id: dict[Hashable, list[Holder]] = _group(items, lambda each: each.id)
-        self._by_label: dict[Hashable, list[Holder]] = _group(items, lambda each: each.label)
+        self.by_id: dict[Hashable, list[Holder]] = group(items, lambda each: each.id)
+        self._by_label: dict[Hashable, list[Holder]] = group(items, lambda each: each.label)
 
     def named(self, label: str, id: bytes) -> Iterator[Holder]:
         """Yield the first few that share the id or the label."""
@@ -194,22 +196,15 @@ class _Index(Generic[Holder]):
 
     @cached_property
     def _by_spec(self) -> dict[Hashable, list[Holder]]:
-        return _group(self.items, lambda each: each.public and spec_of(each.public))
+        return group(self.items, lambda each: each.public and spec_of(each.public))
 
     @cached_property
     def _by_fingerprint(self) -> dict[Hashable, list[Holder]]:
-        return _group(self.items, lambda each: each.public and _fingerprint(each.public))
+        return group(self.items, lambda each: each.public and _fingerprint(each.public))
 
 
 def _fingerprint(public: Any) -> bytes | None:
     return family_of(spec_of(public)).public_fingerprint(public)
-
-
-def _group(items: Iterable[T], name: Callable[[T], Hashable]) -> dict[Hashable, list[T]]:
-    index = defaultdict(list)
-    for item in items:
-        index[name(item)].append(item)
-    return dict(index)
 
 
 def _of_class(found: list[Found], *classes: int) -> list[Found]:

@@ -6,10 +6,12 @@ hold the size, so it is kept in a data object whose label is the key's id.
 
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 from pkcs11 import Attribute, KeyType, Mechanism, ObjectClass
 
 from ..cryptoki import Attributes, CkMechanism, Cryptoki, CryptokiError, SessionHandle
+from .templates import named
 
 RECORD: Attributes = {
     Attribute.CLASS: ObjectClass.DATA,
@@ -21,6 +23,12 @@ _SCRATCH_KEY: Attributes = {
     Attribute.TOKEN: False,
     Attribute.SENSITIVE: True,
 }
+
+
+class Size(NamedTuple):
+    id: str
+    """The key's id in hexadecimal."""
+    bytes: int
 
 
 def is_missing(attributes: Attributes) -> bool:
@@ -62,25 +70,34 @@ def measure(
                 cryptoki.destroy(session, number)
 
 
-def record(cryptoki: Cryptoki, session: SessionHandle, id: bytes, size: int) -> None:
-    forget(cryptoki, session, id)
+def record(cryptoki: Cryptoki, session: SessionHandle, size: Size) -> None:
+    forget(cryptoki, session, size.id)
     value: Attributes = {
-        Attribute.LABEL: id.hex(),
+        Attribute.LABEL: size.id,
         Attribute.PRIVATE: True,
-        Attribute.VALUE: b"%d" % size,
+        Attribute.VALUE: b"%d" % size.bytes,
     }
     cryptoki.create(session, {**RECORD, **value})
 
 
-def forget(cryptoki: Cryptoki, session: SessionHandle, id: bytes) -> None:
-    for number in cryptoki.find(session, {**RECORD, Attribute.LABEL: id.hex()}):
+def record_if_missing(cryptoki: Cryptoki, session: SessionHandle, size: Size) -> None:
+    """Record a key's size, if the key is on the token and nothing gives its size yet."""
+    key: Attributes = {Attribute.TOKEN: True, Attribute.ID: bytes.fromhex(size.id)}
+    for number in cryptoki.find(session, key):
+        attributes = cryptoki.read(session, number, [Attribute.CLASS, Attribute.VALUE_LEN])
+        if is_missing(attributes) and not recorded(cryptoki, session, size.id):
+            record(cryptoki, session, size)
+
+
+def forget(cryptoki: Cryptoki, session: SessionHandle, id: str) -> None:
+    for number in cryptoki.find(session, {**RECORD, Attribute.LABEL: id}):
         cryptoki.destroy(session, number)
 
 
-def recorded(cryptoki: Cryptoki, session: SessionHandle) -> dict[str, int]:
-    """Return the sizes, by the keys' ids in hexadecimal."""
-    names = [Attribute.LABEL, Attribute.VALUE]
-    records = (cryptoki.read(session, each, names) for each in cryptoki.find(session, RECORD))
+def recorded(cryptoki: Cryptoki, session: SessionHandle, id: str | None) -> dict[str, int]:
+    """Return the size of the key with this id, or of every key, by the id in hexadecimal."""
+    names, wanted = [Attribute.LABEL, Attribute.VALUE], RECORD | named(id, None)
+    records = (cryptoki.read(session, each, names) for each in cryptoki.find(session, wanted))
     return {
         each[Attribute.LABEL]: int(each[Attribute.VALUE])
         for each in records

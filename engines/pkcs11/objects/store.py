@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import TypeVar
 
 import cryptoframe as cf
+from cryptoframe._concurrency import uninterrupted
 from pkcs11 import Attribute, ObjectClass
 
-from ..._common.interrupts import uninterrupted
 from ..algorithms import families_for, family_of
 from ..algorithms.key_object import KeyObject
 from ..cryptoki import PUBLIC_KEY_INFO, Attributes, CryptokiError, SessionHandle
-from ..sessions.client import MANAGEMENT, Client, Reference
+from ..sessions.client import MANAGEMENT, CallOptions, Client, Reference
 from ..sessions.connection import Disconnected, Handle
 from . import sizes
+from .claims import Claims, names_of
 from .templates import KEY_CLASSES, usage_flags
 
 T = TypeVar("T")
 
+_SEARCHES = 5
+_STORING = CallOptions(management=True, repeatable=False)
 _NAMES = Attribute.CLASS, Attribute.LABEL, Attribute.ID
 _PROTECTION = Attribute.TOKEN, Attribute.PRIVATE, Attribute.SENSITIVE, Attribute.EXTRACTABLE
 _BY_CLASS: dict[int, tuple[int, ...]] = {
@@ -63,7 +67,7 @@ class Found:
 
 class Store:
     def __init__(self, client: Client) -> None:
-        self.client = client
+        self.client, self._claims = client, Claims(client)
 
     def search(self, wanted: Attributes, also: Collection[int] = ()) -> list[Found]:
         """Return the stored objects that match, with their names, `also`, and all about keys."""
@@ -81,7 +85,8 @@ class Store:
                     continue
                 id = attributes[Attribute.ID]
                 if sizes.is_missing(attributes):
-                    attributes[Attribute.VALUE_LEN] = recorded_sizes().get(id.hex(), 0)
+                    recorded = recorded_sizes(id.hex() if wanted else None)
+                    attributes[Attribute.VALUE_LEN] = recorded.get(id.hex(), 0)
                 handle = connection.stored_handle(number, id)
                 found.append(Found(Reference(handle, _vanished), attributes))
             # Without its login, a token hides the private objects and reports no error.
@@ -91,27 +96,49 @@ class Store:
 
         return uninterrupted(lambda: client.run(work, None, MANAGEMENT))
 
+    def handles(self, wanted: Attributes) -> set[int]:
+        """Return the handles of the stored objects that match, without reading the objects."""
+        find, wanted = self.client.cryptoki.find, {Attribute.TOKEN: True, **wanted}
+        return set(self.client.run(lambda session, _: find(session, wanted), None, MANAGEMENT))
+
     def search_settled(self, wanted: Attributes) -> list[Found]:
-        """Search while no key is half made, half renamed or half deleted."""
+        """Search for keys, leaving out those that another process has not finished making.
+
+        A first search shows which names to wait for. Any change that had begun on those has ended
+        before the second search, and objects that appear under other names are too new to count.
+        """
 
         def search() -> list[Found]:
             with self.client.token.objects_lock(shared=True):
-                return self.search(wanted)
+                for _ in range(_SEARCHES):
+                    if not (earlier := _names(self.search(wanted, [Attribute.TOKEN]))):
+                        return []
+                    names = set(earlier.values())
+                    self._claims.wait_for({name for each in names for name in names_of(*each)})
+                    found = self.search(wanted)
+                    if earlier.items() <= _names(found).items():  # none was renamed or deleted
+                        return [each for each in found if each.name in names]
+                return found
 
         return uninterrupted(search)
 
-    def change(self, work: Callable[[], T], persistent: bool = True) -> T:
-        """Run the steps of one change to their end, while no other process makes or sees one."""
+    def change(
+        self, work: Callable[[], T], names: Set[str] = frozenset(), size: sizes.Size | None = None
+    ) -> T:
+        """Run the steps of one change to their end, holding a claim on the names if there are any.
+
+        An object that is not stored needs no claim, since no other process sees it.
+        """
         token = self.client.token
 
         def change() -> T:
             with token.objects_lock(shared=False):
                 try:
-                    return work()
+                    return self._claims.hold(names, work, size)
                 finally:
                     token.revision += 1
 
-        return uninterrupted(change if persistent else work)
+        return uninterrupted(change if names else work)
 
     def describe(
         self, session: SessionHandle, number: int, also: Collection[int] = ()
@@ -143,6 +170,16 @@ class Store:
         write = self.client.cryptoki.write
         self.client.run(lambda session, key: write(session, key, attributes), reference, MANAGEMENT)
 
+    def create(self, attributes: Attributes) -> Reference:
+        """Store an object that is not a key."""
+
+        def work(session: SessionHandle, _: int) -> Handle:
+            number = self.client.cryptoki.create(session, attributes)
+            id = attributes.get(Attribute.ID, b"")
+            return self.client.connection.stored_handle(number, id, new=True)
+
+        return Reference(self.client.run(work, None, _STORING), _vanished)
+
     def destroy(self, reference: Reference) -> None:
         def work(session: SessionHandle, number: int) -> None:
             connection = self.client.connection
@@ -150,6 +187,20 @@ class Store:
             connection.destroy(connection.management_session.key)
 
         self.client.run(work, reference, MANAGEMENT)
+
+
+def group(items: Iterable[T], name: Callable[[T], Hashable]) -> dict[Hashable, list[T]]:
+    index = defaultdict(list)
+    for item in items:
+        index[name(item)].append(item)
+    return dict(index)
+
+
+def _names(found: list[Found]) -> dict[Handle | None, tuple[str, bytes]]:
+    """Return the label and id of each object that can be part of a key."""
+    return {
+        each.reference.handle: each.name for each in found if each.object_class != ObjectClass.DATA
+    }
 
 
 def spec_from(attributes: Attributes) -> cf.KeySpec | None:
