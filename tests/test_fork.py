@@ -140,15 +140,26 @@ def application(environ, start_response):
 """
 
 
-def test_gunicorn_preload_signs_in_every_worker(softhsm_that_resets, token, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("options", "call_timeout"),
+    [
+        ("--preload", ""),
+        ("--preload --worker-class gevent", ""),
+        ("--preload --worker-class gevent", "&call-timeout=20"),
+        ("--worker-class gevent", "&call-timeout=20"),
+    ],
+)
+def test_gunicorn_signs_in_every_worker(
+    softhsm_that_resets, token, tmp_path, monkeypatch, options, call_timeout
+):
     public = token.generate_key(cf.EC("P-256"), label="web", persistent=True).public_key()
     (tmp_path / "app.py").write_text(APPLICATION)
-    monkeypatch.setenv("CRYPTOFRAME_ENGINE", softhsm_that_resets.spec)
+    monkeypatch.setenv("CRYPTOFRAME_ENGINE", softhsm_that_resets.spec + call_timeout)
     monkeypatch.setenv("HOME", str(tmp_path))
     workers = set()
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        options = "--preload", "--workers", "3", "--bind", f"fd://{listener.fileno()}", "app"
-        command = [sys.executable, "-m", "gunicorn", *options]
+        options += f" --workers 2 --bind fd://{listener.fileno()} app"
+        command = [sys.executable, "-m", "gunicorn", *options.split()]
 
         def request(_):
             with closing(http.client.HTTPConnection(*listener.getsockname(), timeout=30)) as client:
@@ -160,7 +171,7 @@ def test_gunicorn_preload_signs_in_every_worker(softhsm_that_resets, token, tmp_
         with subprocess.Popen(command, cwd=tmp_path, pass_fds=[listener.fileno()]) as server:
             try:
                 with ThreadPoolExecutor(6) as threads:
-                    wait_until(lambda: list(threads.map(request, range(6))) and len(workers) == 3)
+                    wait_until(lambda: list(threads.map(request, range(6))) and len(workers) == 2)
             finally:
                 server.terminate()
     assert str(server.pid) not in workers

@@ -1,10 +1,12 @@
 """Keeping threads out of native code during `fork`, and resetting objects in the child."""
 
 import os
+import sys
 import threading
 import time
 import weakref
 from pathlib import Path
+from traceback import walk_stack
 from typing import Protocol
 
 from .locks import ReadWriteLock, acquire
@@ -69,6 +71,9 @@ def _live_locks() -> list[ForkLock]:
 
 
 def _before_fork() -> None:
+    callers = (frame.f_globals.get("__name__") for frame, _ in walk_stack(sys._getframe()))
+    if "gevent.subprocess" in callers:  # The child runs another program, so it needs no lock.
+        return
     _forking.held, _forking.drained = [], weakref.WeakSet()
     for lock in _live_locks():
         if lock.acquire_all(_forking.held, time.monotonic() + FORK_TIMEOUT_SECONDS):
@@ -82,6 +87,7 @@ def _before_fork() -> None:
 
 def _in_parent() -> None:
     list(map(RLock.release, vars(_forking).pop("held", [])))
+    vars(_forking).clear()
 
 
 def _in_child() -> None:

@@ -6,6 +6,7 @@ Nothing can interrupt a call into a PKCS#11 module, so that is the only way to s
 from __future__ import annotations
 
 import math
+import threading
 import time
 from collections.abc import Callable
 from functools import partial
@@ -35,7 +36,7 @@ class Deadline:
     """A limit on each call's time. Under gevent, only `cooperative` calls run in greenlets."""
 
     def __init__(self, seconds: float, cooperative: bool = False) -> None:
-        self.seconds = seconds
+        self.seconds, self.cooperative = seconds, cooperative
         self._pool = ThreadPool(_MAX_CALLERS, native=not cooperative)
         self._prompt_ended = -math.inf
         self.reset()
@@ -125,7 +126,7 @@ class TimedCipher:
 
     def __init__(self, cipher: ProviderStream, deadline: Deadline) -> None:
         self._cipher, self._deadline = cipher, deadline
-        self._in_use = Lock()
+        self._in_use = threading.Lock() if deadline.cooperative else Lock()
 
     def update(self, data: bytes) -> bytes:
         return self._deadline.call(partial(self._alone, self._cipher.update, data))
