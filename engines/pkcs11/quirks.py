@@ -23,6 +23,7 @@ class Quirk(StrEnum):
     NO_CLAIMS = "no-claims"
     MERGES_CERTIFICATES = "merges-certificates"
     PUBLIC_VALUE_TO_UNWRAP = "public-value-to-unwrap"
+    UNWRAP_IGNORES_USAGE = "unwrap-ignores-usage"
     SHORT_TEMPLATES = "short-templates"
     TIED_USAGE = "tied-usage"
     PRIVATE_OBJECTS_ONLY = "private-objects-only"
@@ -70,6 +71,7 @@ _KNOWN = {
     "Mozilla Foundation": (
         Quirk.MERGES_CERTIFICATES,
         Quirk.PUBLIC_VALUE_TO_UNWRAP,
+        Quirk.UNWRAP_IGNORES_USAGE,
         Quirk.DEVICE_ERROR_FOR_BAD_DATA,
     ),
 }

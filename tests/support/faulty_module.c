@@ -23,6 +23,12 @@ int sessions, most_sessions, signing, most_signing, logins, objects, pairs, stuc
 int hanging;  /* While a test keeps this set, C_Sign does not return. */
 int last_signing_session;
 
+/* A test sets these to make one function return a code, `failures` times. */
+char failing_function[32];
+CK_RV failing_code;
+int failures;
+#define FAIL_AS(name) if (failures && !strcmp(failing_function, #name)) return failures--, failing_code
+
 static int fault(char *name) { return getenv("FAULTS") && strstr(getenv("FAULTS"), name); }
 
 static CK_ATTRIBUTE *find(Template template, CK_ULONG count, CK_ATTRIBUTE_TYPE type) {
@@ -59,7 +65,7 @@ static CK_RV vet(Template t, CK_ULONG n) {
         return CKR_TEMPLATE_INCONSISTENT;
     if (fault("none-private") && flag(t, n, CKA_PRIVATE)) return CKR_TEMPLATE_INCONSISTENT;
     if (fault("sensitive-only") && !flag(t, n, CKA_SENSITIVE)) return CKR_ATTRIBUTE_VALUE_INVALID;
-    if (fault("aes-no-wrap") && type == CKK_AES && flag(t, n, CKA_WRAP) + flag(t, n, CKA_UNWRAP) > 0)
+    if (fault("aes-no-sign") && type == CKK_AES && flag(t, n, CKA_SIGN) > 0)
         return CKR_TEMPLATE_INCONSISTENT;
     if (fault("ec-no-crypt-flags") && type == CKK_EC &&
         (find(t, n, CKA_ENCRYPT) || find(t, n, CKA_DECRYPT)))
@@ -84,6 +90,12 @@ static CK_RV initialize(void *args) {
     return real->C_Initialize(args);
 }
 
+static CK_RV module_info(CK_INFO *info) {
+    CK_RV rv = real->C_GetInfo(info);
+    if (fault("unknown-vendor") || fault("proxy")) memset(info->manufacturerID, 'x', 32);
+    return rv;
+}
+
 static CK_RV slot_list(CK_BBOOL present, CK_SLOT_ID *slots, CK_ULONG *count) {
     int extra = fault("bad-neighbour");
     if (slots && extra) *slots++ = BAD_SLOT, --*count;
@@ -104,6 +116,7 @@ static CK_RV token_info(CK_SLOT_ID slot, CK_TOKEN_INFO *info) {
     if (fault("no-login-flag")) info->flags &= ~CKF_LOGIN_REQUIRED;
     if (fault("one-session")) info->ulMaxSessionCount = 1;
     if (fault("three-sessions")) info->ulMaxSessionCount = 3;
+    if (fault("unknown-vendor")) memset(info->manufacturerID, 'x', 32), memset(info->model, 'x', 16);
     if (fault("nul-padding")) memset(info->label + 5, 0, 27);
     return rv;
 }
@@ -131,7 +144,9 @@ static CK_RV login(Session session, CK_USER_TYPE user, CK_BYTE *pin, CK_ULONG le
 static CK_RV get_attributes(Session session, Object object, Template template, CK_ULONG count) {
     CK_ULONG class = 0;
     CK_RV result = CKR_OK;
-    if (!fault("no-modulus") && !fault("no-key-size") && !fault("stops-at-unknown"))
+    FAIL_AS(C_GetAttributeValue);
+    if (!fault("no-modulus") && !fault("no-key-size") && !fault("stops-at-unknown") &&
+        !fault("gives-nothing-out"))
         return real->C_GetAttributeValue(session, object, template, count);
     real->C_GetAttributeValue(session, object, &(CK_ATTRIBUTE){CKA_CLASS, &class, sizeof class}, 1);
     for (CK_ATTRIBUTE *each = template; each < template + count; each++) {
@@ -141,6 +156,9 @@ static CK_RV get_attributes(Session session, Object object, Template template, C
             each->ulValueLen = -1;
         else if (fault("no-key-size") && each->type == CKA_VALUE_LEN)
             each->ulValueLen = -1;
+        else if (fault("gives-nothing-out") && class >= CKO_PRIVATE_KEY && each->pValue &&
+                 each->type == CKA_VALUE)
+            each->ulValueLen = -1, rv = CKR_ATTRIBUTE_SENSITIVE;
         else
             rv = real->C_GetAttributeValue(session, object, each, 1);
         if (rv) result = rv;
@@ -152,6 +170,8 @@ static CK_RV get_attributes(Session session, Object object, Template template, C
 static CK_RV create_object(Session session, Template template, CK_ULONG count, Object *object) {
     static int has_private;
     CK_ULONG class = number(template, count, CKA_CLASS);
+    if (class == CKO_DATA && (fault("room-for-one") || fault("killed-at-second-object")))
+        return real->C_CreateObject(session, template, count, object);
     if (fault("room-for-one") && objects++) return CKR_DEVICE_MEMORY;
     if (fault("killed-at-second-object") && objects++) _exit(9);
     if (fault("no-import")) return CKR_FUNCTION_NOT_SUPPORTED;
@@ -179,6 +199,7 @@ static CK_RV generate_pair(Session s, CK_MECHANISM *m, Template public, CK_ULONG
 
 static CK_RV unwrap(Session s, CK_MECHANISM *m, Object with, CK_BYTE *blob, CK_ULONG size,
                     Template template, CK_ULONG count, Object *key) {
+    FAIL_AS(C_UnwrapKey);
     return vet(template, count) ?: real->C_UnwrapKey(s, m, with, blob, size, template, count, key);
 }
 
@@ -218,6 +239,7 @@ static CK_RV encrypt_final(Session session, CK_BYTE *output, CK_ULONG *size) {
 
 static CK_RV sign_init(Session session, CK_MECHANISM *mechanism, Object key) {
     CK_RSA_PKCS_PSS_PARAMS *pss = mechanism->pParameter;
+    FAIL_AS(C_SignInit);
     if (fault("no-pss-sha224") && pss && pss->hashAlg == CKM_SHA224)
         return CKR_MECHANISM_PARAM_INVALID;
     if (fault("no-raw-rsa") && mechanism->mechanism == CKM_RSA_PKCS) return CKR_MECHANISM_INVALID;
@@ -229,15 +251,53 @@ static CK_RV sign(Session session, CK_BYTE *data, CK_ULONG length, CK_BYTE *outp
     int now = __sync_add_and_fetch(&signing, 1);
     if (now > most_signing) most_signing = now;
     last_signing_session = session;
-    usleep(1000);
+    if (!failures) usleep(1000);
     for (stuck += hanging; *(volatile int *)&hanging;) usleep(1000);
     CK_RV rv = real->C_Sign(session, data, length, output, size);
     __sync_sub_and_fetch(&signing, 1);
+    FAIL_AS(C_Sign);
     if (fault("small-buffer") && length > 1200) return CKR_DATA_LEN_RANGE;
     if (fault("sha384-only") && length != 48) return CKR_DATA_LEN_RANGE;
     if (fault("exact-buffer") && room != *size) return CKR_ARGUMENTS_BAD;
     *size -= fault("short-output");
     return rv;
+}
+
+static CK_RV verify_init(Session session, CK_MECHANISM *mechanism, Object key) {
+    FAIL_AS(C_VerifyInit);
+    return real->C_VerifyInit(session, mechanism, key);
+}
+
+static CK_RV verify(Session s, CK_BYTE *data, CK_ULONG length, CK_BYTE *signature, CK_ULONG size) {
+    CK_RV rv = real->C_Verify(s, data, length, signature, size);
+    FAIL_AS(C_Verify);
+    return rv;
+}
+
+static CK_RV decrypt_init(Session session, CK_MECHANISM *mechanism, Object key) {
+    FAIL_AS(C_DecryptInit);
+    return real->C_DecryptInit(session, mechanism, key);
+}
+
+static CK_RV decrypt(Session s, CK_BYTE *data, CK_ULONG length, CK_BYTE *output, CK_ULONG *size) {
+    CK_RV rv = real->C_Decrypt(s, data, length, output, size);
+    FAIL_AS(C_Decrypt);
+    return rv;
+}
+
+static CK_RV find_init(Session session, Template template, CK_ULONG count) {
+    FAIL_AS(C_FindObjectsInit);
+    return real->C_FindObjectsInit(session, template, count);
+}
+
+static CK_RV find_objects(Session session, Object *found, CK_ULONG room, CK_ULONG *count) {
+    FAIL_AS(C_FindObjects);
+    return real->C_FindObjects(session, found, room, count);
+}
+
+static CK_RV wrap(Session s, CK_MECHANISM *m, Object with, Object key, CK_BYTE *blob, CK_ULONG *size) {
+    if (fault("gives-nothing-out")) return CKR_KEY_UNEXTRACTABLE;
+    return real->C_WrapKey(s, m, with, key, blob, size);
 }
 
 static CK_RV random_bytes(Session session, CK_BYTE *output, CK_ULONG size) {
@@ -250,6 +310,7 @@ CK_RV C_GetFunctionList(CK_FUNCTION_LIST **table) {
     ((CK_C_GetFunctionList)dlsym(module, "C_GetFunctionList"))(&real);
     shim = *real;
     shim.C_Initialize = initialize;
+    shim.C_GetInfo = module_info;
     shim.C_GetSlotList = slot_list;
     shim.C_GetSlotInfo = slot_info;
     shim.C_GetTokenInfo = token_info;
@@ -267,6 +328,13 @@ CK_RV C_GetFunctionList(CK_FUNCTION_LIST **table) {
     shim.C_EncryptFinal = encrypt_final;
     shim.C_SignInit = sign_init;
     shim.C_Sign = sign;
+    shim.C_VerifyInit = verify_init;
+    shim.C_Verify = verify;
+    shim.C_DecryptInit = decrypt_init;
+    shim.C_Decrypt = decrypt;
+    shim.C_FindObjectsInit = find_init;
+    shim.C_FindObjects = find_objects;
+    shim.C_WrapKey = wrap;
     shim.C_GenerateRandom = random_bytes;
     *table = &shim;
     return CKR_OK;

@@ -1,7 +1,6 @@
 """AES: CBC, CTR and GCM, in one call or as a stream, key wrapping and CMAC."""
 
 import os
-import struct
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
@@ -14,7 +13,7 @@ from pkcs11 import KeyType, Mechanism
 from ..cryptoki import Attributes, CkMechanism
 from ..sessions.stream import Stream
 from .family import CHALLENGE
-from .key_object import DECRYPTING, KeyObject, Meter
+from .key_object import KeyObject, Meter
 from .secret import SecretFamily
 from .signing import SignatureScheme
 
@@ -96,10 +95,19 @@ def _parameters(mechanism: Any) -> CkMechanism:
     if type(mechanism) is cf.CBC:
         return CkMechanism(_CBC, mechanism.iv)
     if type(mechanism) is cf.CTR:
-        return CkMechanism(Mechanism.AES_CTR, struct.pack("L16s", 128, mechanism.counter_block))
+        counter = mechanism.counter_block
+        return CkMechanism.of(Mechanism.AES_CTR, "CK_AES_CTR_PARAMS", ulCounterBits=128, cb=counter)
     nonce, aad = mechanism.nonce, mechanism.aad
-    fields = nonce, len(nonce), 8 * len(nonce), aad, len(aad), 8 * _TAG_BYTES
-    return CkMechanism.packed(Mechanism.AES_GCM, "PLLPLL", *fields)
+    return CkMechanism.of(
+        Mechanism.AES_GCM,
+        "CK_GCM_PARAMS",
+        pIv=nonce,
+        ulIvLen=len(nonce),
+        ulIvBits=8 * len(nonce),
+        pAAD=aad,
+        ulAADLen=len(aad),
+        ulTagBits=8 * _TAG_BYTES,
+    )
 
 
 def _crypt(key: KeyObject, name: str, data: bytes, mechanism: cf.CBC | cf.CTR) -> bytes:
@@ -127,7 +135,7 @@ def _seal(key: KeyObject, plaintext: bytes, mechanism: cf.GCM) -> tuple[bytes, b
     output = key.perform("C_Encrypt", parameters, plaintext, size)
     ciphertext, appended = output[:size], output[size:]
     if len(output) == size:
-        return parameters.pointee(0), output
+        return parameters.pointee("pIv"), output
     if len(appended) == _NONCE_BYTES and key.permits("decrypt"):
         with suppress(cf.DecryptionFailed):
             _unseal(key, ciphertext, cf.GCM(nonce=appended, aad=mechanism.aad))
@@ -140,7 +148,9 @@ def _seal(key: KeyObject, plaintext: bytes, mechanism: cf.GCM) -> tuple[bytes, b
 
 def _unseal(key: KeyObject, ciphertext: bytes, mechanism: cf.GCM) -> bytes:
     size = len(ciphertext)  # SoftHSM wants room for the tag too
-    plaintext = key.perform("C_Decrypt", _parameters(mechanism), ciphertext, size, DECRYPTING)
+    block = bytes(_BLOCK_BYTES)  # without padding, any block is a good ciphertext
+    self_test = partial(key.perform, "C_Decrypt", CkMechanism(_CBC, block), block, _BLOCK_BYTES)
+    plaintext = key.decrypt(_parameters(mechanism), ciphertext, size, self_test)
     if len(plaintext) != size - _TAG_BYTES:
         raise cf.DecryptionFailed
     return plaintext
@@ -158,7 +168,7 @@ class _GcmStream(Stream):
         return output
 
     def _require_nonce_kept(self) -> None:
-        if self._mechanism.pointee(0) != self._nonce:
+        if self._mechanism.pointee("pIv") != self._nonce:
             self.close()
             raise _chooses_nonce()
 

@@ -28,6 +28,7 @@ _PARAMETERS = {
     for name, curve in CURVES.items()
 }
 _SPECS = {parameters: cf.EC(name) for name, parameters in _PARAMETERS.items()}
+_LACKING = {"P-521": Quirk.NO_P521, "secp256k1": Quirk.NO_SECP256K1}
 
 
 class EcFamily(TokenFamily):
@@ -64,8 +65,8 @@ class EcFamily(TokenFamily):
 
     def check(self, request: Request, client: Client, key: KeyObject | None) -> None:
         assert isinstance(request.spec, cf.EC)
-        if request.spec.curve == "P-521" and Quirk.NO_P521 in client.quirks:
-            raise cf.Unsupported("the token makes P-521 keys that it cannot use")
+        if _LACKING.get(request.spec.curve) in client.quirks:
+            raise cf.Unsupported(f"the token cannot use {request.spec.curve} keys")
         names = [self.generator] if request.operation == "generate" else self.mechanisms(request)
         require_listed_size(request, client, request.spec.bits, [*names, Mechanism.ECDSA])
 

@@ -5,19 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any, ClassVar
 
-from cryptography.exceptions import InvalidSignature
-
 import cryptoframe as cf
 from cryptoframe.provider import ProviderStream, Request
 from pkcs11 import Attribute
 
 from ..._common import host_keys
 from ..._common.encodings import byte_length
-from ..._common.host_mechanisms import signing_arguments
 from ..cryptoki import Attributes, CkMechanism
 from ..quirks import Quirk
 from ..sessions.client import Client
-from .key_object import KeyObject, Meter
+from .key_object import KeyObject, Meter, verifies
 from .signing import SignatureScheme
 
 CHALLENGE = b"cryptoframe asks: which key is this?"
@@ -132,7 +129,7 @@ class TokenFamily:
         """Yield tests of whether a public key is this private key's. Only the first is taken."""
         mechanism = self.challenge_mechanism(key.spec)
         if mechanism and (signature := self.sign_challenge(key, meter)):
-            yield lambda public: verifies(public, signature, mechanism)
+            yield lambda public: verifies(public, signature, CHALLENGE, mechanism)
 
     def challenge_mechanism(self, spec: Any) -> cf.Mechanism | None:
         return None
@@ -156,18 +153,6 @@ class TokenFamily:
 
     def _lacks(self, what: str) -> cf.Unsupported:
         return cf.Unsupported(f"{self.spec_type.__name__} keys do not {what}")
-
-
-Family = TokenFamily
-
-
-def verifies(public: Any, signature: bytes, mechanism: cf.Mechanism) -> bool:
-    arguments = signing_arguments(mechanism) if hasattr(mechanism, "hash") else ()
-    try:
-        public.verify(signature, CHALLENGE, *arguments)
-    except InvalidSignature:
-        return False
-    return True
 
 
 def big_integers(**numbers: int) -> Attributes:

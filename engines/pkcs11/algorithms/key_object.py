@@ -8,22 +8,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Protocol, TypeVar
 
-from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 
 import cryptoframe as cf
-from cryptoframe.provider import Request, spec_of
+from cryptoframe.provider import Request, signing_arguments, spec_of
 from pkcs11 import Attribute, KeyType, ObjectClass
 
 from ..._common import host_keys
 from ..cryptoki import PUBLIC_KEY_INFO, Attributes, CkMechanism, CryptokiError, SessionHandle
 from ..quirks import Quirk
 from ..sessions.client import DEFAULT, CallOptions, Client, Reference
+from .bad_data import STANDARD_CODES, bad_data_recognised, code_of, may_be_bad_data
 from .signing import SignatureScheme
 
 T = TypeVar("T")
-
-DECRYPTING = CallOptions(if_vague=cf.DecryptionFailed)
-_VERIFYING = CallOptions(if_vague=cf.InvalidSignature)
 
 USAGE_FLAGS: dict[str, int] = {
     "sign": Attribute.SIGN,
@@ -59,6 +57,8 @@ class KeyObject:
     attributes: Attributes
 
     def __post_init__(self) -> None:
+        self.probe_failure: cf.EngineUnavailable | None = None
+        """Set if the token failed in `probe`, so that a failure is not taken for another key."""
         self._schemes: dict[cf.Mechanism, SignatureScheme] = {}
         self._last_scheme: tuple[object, SignatureScheme | None] = None, None
         self._wants_pin = bool(self.attributes.get(Attribute.ALWAYS_AUTHENTICATE))
@@ -119,18 +119,43 @@ class KeyObject:
     def verify(
         self, signature: bytes, data: bytes, mechanism: cf.Mechanism, prehashed: bool = False
     ) -> None:
-        scheme, cryptoki = (
-            self.scheme(mechanism),
-            self.client.cryptoki,
-        )
-        signature, (ck_mechanism, data) = scheme.to_token(signature), scheme.input(data, prehashed)
+        scheme, cryptoki = self.scheme(mechanism), self.client.cryptoki
+        ck_signature = scheme.to_token(signature)
+        ck_mechanism, ck_data = scheme.input(data, prehashed)
 
         def work(session: SessionHandle, key: int) -> bool:
             cryptoki.begin(session, "C_Verify", ck_mechanism, key)
-            return cryptoki.verify(session, data, signature)
+            return cryptoki.verify(session, ck_data, ck_signature)
 
-        if not self.client.run(work, self.reference, _VERIFYING):
+        try:
+            valid = self.client.run(work, self.reference)
+        except (cf.EngineUnavailable, cf.InvalidInput):
+            # Some tokens answer a bad signature as they answer a failure. The host can tell which.
+            if self.public is None or verifies(self.public, signature, data, mechanism, prehashed):
+                raise
+            valid = False
+        if not valid:
             raise cf.InvalidSignature
+
+    def decrypt(
+        self, mechanism: CkMechanism, ciphertext: bytes, size: int, self_test: Callable[[], object]
+    ) -> bytes:
+        """Decrypt, or raise `DecryptionFailed` if the ciphertext is at fault.
+
+        Some tokens have one code for a bad ciphertext and for a failure. Then the ciphertext is
+        blamed only if `self_test` decrypts good data, and the token refuses the ciphertext again.
+        """
+        try:
+            return self.perform("C_Decrypt", mechanism, ciphertext, size)
+        except cf.Error as error:
+            if code_of(error) in STANDARD_CODES:
+                raise cf.DecryptionFailed from None
+            if not may_be_bad_data(error, self.client.quirks):
+                raise
+        with suppress(cf.Unsupported):  # the key may be limited to one mechanism
+            self_test()
+        with bad_data_recognised(self.client.quirks):
+            return self.perform("C_Decrypt", mechanism, ciphertext, size)
 
     def derive(self, mechanism: CkMechanism, size: int) -> bytes:
         derive = self.client.cryptoki.derive
@@ -141,10 +166,7 @@ class KeyObject:
         return checked_secret(self.with_secret_template(work, size).rjust(size, b"\0"), size)
 
     def with_secret_template(
-        self,
-        work: Callable[[SessionHandle, int, Attributes], T],
-        size: int,
-        options: CallOptions = DEFAULT,
+        self, work: Callable[[SessionHandle, int, Attributes], T], size: int
     ) -> T:
         """A token gives a shared secret only as a new key, so `work` gets a template for one."""
         template: Attributes = {
@@ -169,7 +191,7 @@ class KeyObject:
             quirks.add(Quirk.PRIVATE_OBJECTS_ONLY)
             return result
 
-        return self.client.run(attempt, self.reference, options)
+        return self.client.run(attempt, self.reference)
 
     def probe(
         self, meter: Meter, operation: str, mechanism: cf.Mechanism | None, use: Callable[[], T]
@@ -182,12 +204,13 @@ class KeyObject:
                 return use()
         except (cf.AuthenticationFailed, cf.KeyNotFound, cf.Closed):
             raise
-        except cf.Error as error:
-            # One key that a healthy token refuses, whatever it says, must not hide the others.
-            refused = isinstance(error.__cause__, CryptokiError)
-            if isinstance(error, cf.EngineUnavailable) and not refused:
+        except cf.EngineUnavailable as error:
+            if not isinstance(error.__cause__, CryptokiError):  # the whole token is lost
                 raise
-            return None
+            self.probe_failure = error  # one damaged key must not hide the others
+        except cf.Error:
+            pass
+        return None
 
     def scheme(self, mechanism: cf.Mechanism) -> SignatureScheme:
         last, known = self._last_scheme  # comparing by identity saves hashing the mechanism
@@ -205,6 +228,17 @@ class KeyObject:
             scheme = replace(scheme, of_digest=None)
         self._schemes[mechanism] = scheme
         return scheme
+
+
+def verifies(
+    public: Any, signature: bytes, data: bytes, mechanism: Any, prehashed: bool = False
+) -> bool:
+    """Return whether the host accepts the signature."""
+    try:
+        public.verify(signature, data, *signing_arguments(mechanism, prehashed))
+    except InvalidSignature:
+        return False
+    return True
 
 
 def checked_secret(secret: bytes, size: int) -> bytes:

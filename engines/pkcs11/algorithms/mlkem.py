@@ -12,7 +12,7 @@ from pkcs11 import KeyType, Mechanism
 
 from ..cryptoki import Attributes, CkMechanism, SessionHandle
 from ..sessions.client import Client
-from .key_object import DECRYPTING, KeyObject, Meter, checked_secret
+from .key_object import KeyObject, Meter, checked_secret
 from .lattice import LatticeFamily, ParameterSet
 
 _SECRET_BYTES = 32
@@ -52,7 +52,7 @@ class MlKemFamily(LatticeFamily):
         def work(session: SessionHandle, handle: int, secret: Attributes) -> bytes:
             return key.client.cryptoki.decapsulate(session, _MECHANISM, handle, secret, ciphertext)
 
-        secret = key.with_secret_template(work, _SECRET_BYTES, DECRYPTING)
+        secret = key.with_secret_template(work, _SECRET_BYTES)
         return checked_secret(secret, _SECRET_BYTES)
 
     def challenges(self, key: KeyObject, meter: Meter) -> Iterator[Callable[[Any], bool]]:

@@ -12,11 +12,12 @@ from pkcs11 import MGF, Attribute, KeyType, Mechanism
 
 from ..._common import host_keys
 from ..._common.encodings import byte_length, digest_info
+from ..._common.host_mechanisms import HASHES, encryption_padding
 from ..cryptoki import Attributes, CkMechanism
 from ..quirks import Quirk
 from ..sessions.client import DEFAULT, CallOptions, Client
 from .family import TokenFamily, big_integers, numbers, require_listed_size
-from .key_object import DECRYPTING, KeyObject, Meter
+from .key_object import KeyObject, Meter
 from .signing import DIGESTS, SignatureScheme
 
 _DATA_SPECIFIED = 1
@@ -69,6 +70,10 @@ class RsaFamily(TokenFamily):
         assert isinstance(request.spec, cf.RSA)
         names = [self.generator] if request.operation == "generate" else self.mechanisms(request)
         require_listed_size(request, client, request.spec.bits, [*names, Mechanism.RSA_PKCS])
+        if isinstance(pss := request.mechanism, cf.PSS) and Quirk.FIXED_PSS_SALT in client.quirks:
+            usual_salt = pss.salt_length == HASHES[pss.hash].digest_size
+            if request.operation == "sign" and not usual_salt:
+                raise cf.Unsupported("the token's PSS salt is always as long as the digest")
         if key and request.prehashed and request.mechanism:
             key.scheme(request.mechanism).input(b"", prehashed=True)
 
@@ -81,9 +86,11 @@ class RsaFamily(TokenFamily):
     def signature(self, spec: cf.RSA, mechanism: Any, attributes: Attributes) -> SignatureScheme:
         hash, is_pss = mechanism.hash, isinstance(mechanism, cf.PSS)
         raw = Mechanism.RSA_PKCS_PSS if is_pss else Mechanism.RSA_PKCS
-        pss = (DIGESTS[hash], MGF[hash.upper()], mechanism.salt_length) if is_pss else ()
+        hashes = {"hashAlg": DIGESTS[hash], "mgf": MGF[hash.upper()]}
         of_message, of_digest = (
-            CkMechanism.packed(name, "L" * len(pss), *pss)
+            CkMechanism.of(name, "CK_RSA_PKCS_PSS_PARAMS", **hashes, sLen=mechanism.salt_length)
+            if is_pss
+            else CkMechanism(name)
             for name in (Mechanism[f"{hash.upper()}_{raw.name}"], raw)
         )
         prefix = b"" if is_pss else digest_info(hash, b"")
@@ -101,15 +108,28 @@ class RsaFamily(TokenFamily):
         return ciphertext.rjust(size, b"\0")
 
     def decrypt(self, key: KeyObject, ciphertext: bytes, mechanism: Any) -> bytes:
-        size = byte_length(key.spec.bits)
-        return key.perform("C_Decrypt", self.wrapping(mechanism), ciphertext, size, DECRYPTING)
+        size, ck_mechanism = byte_length(key.spec.bits), self.wrapping(mechanism)
+
+        def self_test() -> None:
+            if key.public:
+                good = key.public.encrypt(b"test", encryption_padding(mechanism))
+                key.perform("C_Decrypt", ck_mechanism, good, size)
+
+        return key.decrypt(ck_mechanism, ciphertext, size, self_test)
 
     def wrapping(self, mechanism: Any) -> CkMechanism:
         if isinstance(mechanism, cf.PKCS1v15):
             return CkMechanism(Mechanism.RSA_PKCS)
         hash, label = mechanism.hash, mechanism.label
-        fields = DIGESTS[hash], MGF[hash.upper()], _DATA_SPECIFIED, label, len(label)
-        return CkMechanism.packed(Mechanism.RSA_PKCS_OAEP, "LLLPL", *fields)
+        return CkMechanism.of(
+            Mechanism.RSA_PKCS_OAEP,
+            "CK_RSA_PKCS_OAEP_PARAMS",
+            hashAlg=DIGESTS[hash],
+            mgf=MGF[hash.upper()],
+            source=_DATA_SPECIFIED,
+            pSourceData=label,
+            ulSourceDataLen=len(label),
+        )
 
     def challenges(self, key: KeyObject, meter: Meter) -> Iterator[Callable[[Any], bool]]:
         if modulus := self.fingerprint(key, meter):
