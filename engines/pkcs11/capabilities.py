@@ -14,16 +14,17 @@ from cryptography.hazmat.primitives.keywrap import (
 
 import cryptoframe as cf
 from cryptoframe.provider import KeyOptions, Request, algorithms
-from pkcs11 import Mechanism, MechanismFlag, TokenFlag
+from pkcs11 import Attribute, Mechanism, MechanismFlag, TokenFlag
 
 from .._common.host_keys import to_pkcs8
 from .._common.host_mechanisms import encryption_padding
 from .algorithms import family_of
+from .algorithms.bad_data import is_outage
 from .algorithms.signing import DIGESTS
-from .cryptoki import CkMechanism
+from .cryptoki import CkMechanism, CryptokiError
 from .keys import Services, TokenKey
 from .objects.factory import KeyFactory, no_session_keys
-from .objects.store import Store
+from .objects.store import Store, spec_from
 from .quirks import Quirk
 
 _FLAGS = {
@@ -52,6 +53,24 @@ class Capabilities:
         self._client, self._factory = store.client, factory
         self.services = Services(store, factory, self._padded_key_wrap, self._require_pkcs8)
         self._trials: dict[Hashable, bool | None] = {}
+        self._history: dict[tuple[str, cf.KeySpec], bool] = {}
+        """Whether the token made, or refused, the keys that callers have asked for."""
+
+    def make_key(self, spec: cf.KeySpec, options: KeyOptions, material: Any = None) -> TokenKey:
+        """Generate a key or import `material`, and remember whether the token did so."""
+        request = "generate" if material is None else "import", spec
+        try:
+            key = self._make(spec, options, material)
+        except cf.Unsupported as refusal:
+            cause = refusal.__cause__
+            unusual = options.extractable or options.wrappable or not options.any_usage
+            if isinstance(cause, CryptokiError) and not (unusual and cause.is_about_a_template):
+                self._history.setdefault(request, False)
+            raise
+        if not key.public_only:
+            self._history[request] = True
+        self._require_way_out(key)
+        return key
 
     def check(self, request: Request) -> None:
         family, mechanism = family_of(request.spec), request.mechanism
@@ -109,18 +128,30 @@ class Capabilities:
             return
         if options and operation == "import" and self._has_keys_of(spec):
             return
-        if (outcome := self._can(operation, spec)) is False:
+        # An earlier refusal may have had another cause, so it never stops a real attempt.
+        if (self._trial_of(operation, spec) if options else self._can(operation, spec)) is False:
             raise _does_not(operation, spec)
-        if outcome is None and not (options or family.is_always_there(spec)):
-            raise cf.Unsupported(f"nothing shows that the token has {spec} keys")
 
     def _has_keys_of(self, spec: cf.KeySpec) -> bool:
-        generate = Request(operation="generate", spec=spec)
-        return bool(
-            (self._is_listed(generate) and self._can("generate", spec)) or self._can("import", spec)
+        if self._can("generate", spec) or self._can("import", spec):
+            return True
+        return any(
+            spec_from(found.attributes) == spec
+            for key_type in family_of(spec).key_types
+            for found in self.services.store.search({Attribute.KEY_TYPE: key_type})
         )
 
-    def _can(self, operation: str, spec: cf.KeySpec) -> bool | None:
+    def _can(self, operation: str, spec: cf.KeySpec) -> bool:
+        """Answer by a trial, or else by what the token has done, or else by its mechanism list."""
+        generates = self._is_listed(Request(operation="generate", spec=spec))
+        if operation == "generate" and not generates:
+            return False
+        if (outcome := self._trial_of(operation, spec)) is not None:
+            return outcome
+        likely = generates or family_of(spec).is_always_there(spec)
+        return self._history.get((operation, spec), likely)
+
+    def _trial_of(self, operation: str, spec: cf.KeySpec) -> bool | None:
         spec = family_of(spec).trial_spec(spec)
         return self._tried((operation, spec), partial(self._try_making, operation, spec))
 
@@ -177,31 +208,47 @@ class Capabilities:
         if self._tried((operation, like), partial(trial, like)) is False:
             raise cf.Unsupported(f"the token does not {operation} {spec} keys as PKCS#8")
 
+    def _require_way_out(self, key: TokenKey) -> None:
+        """Destroy and refuse a new key that is meant to leave the token, but cannot."""
+        options = key.options
+        if not (options.extractable or options.wrappable):
+            return
+        way = "export" if options.extractable else "wrap"
+        try:
+            question = way, key.spec, options.persistent
+            if self._tried(question, partial(self._try_leaving, key)) is False:
+                raise _no_way_out(way, key.spec)
+        except cf.Error:
+            key.destroy()
+            raise
+
     def _tried(self, question: Hashable, trial: Callable[[], bool]) -> bool | None:
         if question not in self._trials:
             try:
                 self._trials[question] = trial()
             except _Untried:
                 self._trials[question] = None
-            except (cf.EngineUnavailable, cf.AuthenticationFailed, cf.Closed):
+            except (cf.AuthenticationFailed, cf.Closed):
                 raise
             except cf.KeyNotFound:  # the trial's key went with its session
                 raise cf.EngineUnavailable("the token was lost during a trial of it") from None
-            except cf.Error:
+            except cf.Error as error:
+                if is_outage(error, self._client.quirks):
+                    raise cf.EngineUnavailable(str(error)) from None
                 self._trials[question] = False
         return self._trials[question]
+
+    def _make(self, spec: cf.KeySpec, options: KeyOptions, material: Any) -> TokenKey:
+        if material is None:
+            return TokenKey(self.services, self._factory.generate(spec, options))
+        return TokenKey(self.services, self._factory.import_key(spec, material, options))
 
     @contextmanager
     def _scratch(
         self, spec: cf.KeySpec, material: Any = None, **options: Any
     ) -> Iterator[TokenKey]:
         """Generate a session key, or import `material`, and destroy it afterwards."""
-        naming = KeyOptions(id=os.urandom(16), **options)
-        if material is None:
-            parts = self._factory.generate(spec, naming)
-        else:
-            parts = self._factory.import_key(spec, material, naming)
-        key = TokenKey(self.services, parts)
+        key = self._make(spec, KeyOptions(id=os.urandom(16), **options), material)
         try:
             yield key
         finally:
@@ -271,6 +318,20 @@ class Capabilities:
                 ciphertext = key.encrypt(b"trial", mechanism)
             return key.decrypt(ciphertext, mechanism) == b"trial"
 
+    def _try_leaving(self, key: TokenKey) -> bool:
+        """Export the key, or wrap it under a key that is then destroyed unread."""
+        if key.options.extractable:
+            return key.export() is not None
+        if not isinstance(key.spec, cf.AES | cf.HMACKey):
+            self._padded_key_wrap()  # it refuses even where no key can be made for a trial
+            with self._tool(cf.AES(256)) as wrapping_key:
+                return bool(wrapping_key.wrap_private(key))
+        fits = key.spec.bits >= 128 and key.spec.bits % 64 == 0
+        if fits and self._is_listed(Request(operation="wrap", spec=cf.AES(256))):
+            with self._tool(cf.AES(256)) as wrapping_key:
+                return bool(wrapping_key.wrap(key))
+        return self._is_listed(Request(operation="wrap", spec=cf.RSA(2048), mechanism=cf.OAEP()))
+
     def _try_wrapping(self, spec: cf.KeySpec) -> bool:
         private = family_of(spec).generate_on_host(spec)
         with self._tool(spec, private, extractable=True) as key:
@@ -302,6 +363,14 @@ class Capabilities:
 
 def _unmetered(request: Request) -> nullcontext[None]:
     return nullcontext()
+
+
+def _no_way_out(way: str, spec: cf.KeySpec) -> cf.Unsupported:
+    option = "extractable" if way == "export" else "wrappable"
+    hint = f"do not make the key {option}, or use an engine that can {way} it"
+    if way == "wrap" and family_of(spec).wrapped_form_varies:
+        hint = "choose an RSA or EC key, or make this one extractable and back it up with export"
+    return cf.Unsupported(f"the token cannot {way} {spec} keys, so the key was not kept", hint=hint)
 
 
 def _does_not(operation: str, spec: cf.KeySpec) -> cf.Unsupported:

@@ -45,7 +45,6 @@ class _CachedKey(NamedTuple):
 
 
 class TokenProvider(Provider):
-    interface_version = 2
     holds_keys = True
     stores_keys = True
     path_options = ("module_path", "pin_source")
@@ -140,13 +139,13 @@ class TokenProvider(Provider):
         self._capabilities.check(request)
 
     def generate_key(self, spec: cf.KeySpec, options: KeyOptions) -> ProviderKey:
-        return self._key(self._factory.generate(spec, options))
+        return self._capabilities.make_key(spec, options)
 
     def import_key(self, key: Any, options: KeyOptions) -> ProviderKey:
-        return self._key(self._factory.import_key(spec_of(key), key, options))
+        return self._capabilities.make_key(spec_of(key), options, key)
 
     def import_secret(self, spec: cf.KeySpec, raw: bytes, options: KeyOptions) -> ProviderKey:
-        return self._key(self._factory.import_key(spec, raw, options))
+        return self._capabilities.make_key(spec, options, raw)
 
     def find_keys(self, label: str | None, id: bytes | None) -> list[TokenKey]:
         """A search can take seconds on a full token, so a name that gave one key is remembered."""
@@ -193,6 +192,13 @@ class TokenProvider(Provider):
     def random(self, size: int) -> bytes:
         starts = range(0, size, _MOST_RANDOM_BYTES)
         return b"".join(self._random(min(size - start, _MOST_RANDOM_BYTES)) for start in starts)
+
+    def ping(self) -> None:
+        """Draw a few random bytes, since a search can take seconds on a full token."""
+        try:
+            self._random(_FEWEST_RANDOM_BYTES)
+        except cf.Unsupported:  # the token has no random generator
+            super().ping()
 
     def close(self) -> None:
         self._client.close()

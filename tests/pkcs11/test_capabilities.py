@@ -1,8 +1,13 @@
 """Where a token's mechanism list and the token disagree."""
 
+from functools import partial
+
 import pytest
 
 import cryptoframe as cf
+from support.tokens import pkcs11_tool, stored_objects
+
+P256 = cf.EC("P-256")
 
 
 def test_softhsm_is_not_believed_about_oaep(token):
@@ -34,3 +39,77 @@ def test_a_short_hmac_key_that_cannot_be_padded_says_what_to_do(token):
         assert len(key.sign(b"", cf.HMAC("sha1"))) == 20
         with pytest.raises(cf.Unsupported, match="filled with zeros"):
             key.sign(b"")
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_a_key_that_could_never_be_wrapped_is_not_made_wrappable(
+    softhsm, token, software, persistent
+):
+    source = software.generate_key(cf.Ed25519(), extractable=True)
+    for make in (
+        partial(token.generate_key, cf.Ed25519()),
+        partial(token.import_key, source.export()),
+    ):
+        with pytest.raises(cf.Unsupported, match=r"cannot wrap Ed25519.*RSA or EC.*extractable"):
+            make(wrappable=True, persistent=persistent)
+    assert stored_objects(softhsm) == token.keys() == []
+    assert token.generate_key(cf.Ed25519(), extractable=True, persistent=persistent).export()
+
+
+@pytest.mark.parametrize("protection", ["wrappable", "extractable"])
+@pytest.mark.parametrize("spec", [P256, cf.AES(128)], ids=str)
+def test_a_token_that_repeats_the_flags_and_gives_nothing_out(
+    softhsm, faulty, software, spec, protection
+):
+    options = {protection: True, "persistent": True}
+    source = software.generate_key(spec, label="key", extractable=True)
+    usage = {"wrap", "unwrap"}
+    blob = software.import_secret(cf.AES(128), bytes(16), usage=usage).wrap(source)
+    with cf.open(faulty("gives-nothing-out")[0].spec) as engine:
+        kek = engine.import_secret(cf.AES(128), bytes(16), usage=usage)
+        makers = [partial(engine.generate_key, spec), partial(kek.unwrap, blob, spec)]
+        for make in makers:
+            with pytest.raises(cf.Unsupported):
+                make(**options)
+        with pytest.raises(cf.Unsupported, match="not kept"):
+            source.copy_to(engine)
+    assert stored_objects(softhsm) == []
+
+
+def test_nss_keeps_no_extractable_key_that_it_would_not_export(nss):
+    spec = cf.DH("ffdhe2048")
+    with cf.open(nss) as engine:
+        assert engine.generate_key(spec, extractable=True).export()
+        with pytest.raises(cf.Unsupported, match="cannot export"):
+            engine.generate_key(spec, extractable=True, persistent=True)
+
+
+def test_without_session_keys_supports_learns_from_a_refusal(faulty, software):
+    pem = software.generate_key(P256, extractable=True).export()
+    with cf.open(faulty("unwrap-only")[0].spec, quirks="no-session-keys") as engine:
+        with pytest.raises(cf.Unsupported, match="persistent=True"):
+            engine.import_key(pem)
+        assert engine.supports(P256, operation="import")
+        with pytest.raises(cf.Unsupported):
+            engine.import_key(pem, persistent=True)
+        assert not engine.supports(P256, operation="import")
+        assert engine.supports(P256, operation="generate")
+
+
+def test_a_refusal_of_one_option_does_not_deny_the_algorithm(faulty):
+    with cf.open(faulty("sensitive-only")[0].spec, quirks="no-session-keys") as engine:
+        with pytest.raises(cf.Unsupported):
+            engine.generate_key(P256, persistent=True, extractable=True)
+        assert engine.supports(P256, operation="generate")
+
+
+def test_an_algorithm_whose_keys_are_there_is_never_denied(softhsm, faulty, software):
+    curve = cf.EC("secp256k1")
+    pem = software.generate_key(curve, extractable=True).export()
+    with cf.open(faulty("vendor-template")[0].spec, quirks="no-session-keys") as engine:
+        for make in (partial(engine.generate_key, curve), partial(engine.import_key, pem)):
+            with pytest.raises(cf.Unsupported):
+                make(persistent=True)
+        assert not engine.supports(curve, cf.ECDSA())
+        pkcs11_tool(softhsm, "--keypairgen", "--key-type", "EC:secp256k1")
+        assert engine.supports(curve, cf.ECDSA())

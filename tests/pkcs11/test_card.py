@@ -1,5 +1,9 @@
 """OpenSC's real module, on an emulated card."""
 
+import pytest
+
+import cryptoframe as cf
+from cryptoframe_engines._common.host_mechanisms import encryption_padding
 from support.programs import run
 from support.tokens import pkcs11_tool, stored_objects
 
@@ -34,3 +38,33 @@ def test_the_emulated_card_serves_opensc_s_own_tool(card, tmp_path):
     assert any("Certificate" in line for line in stored_objects(card))
     pkcs11_tool(card, "--delete-object", "--type", "cert", "--id", "03")
     assert stored_objects(card) == keys
+
+
+def test_the_card_says_beforehand_what_it_cannot_do(card):
+    with cf.open(card.spec) as engine:
+        assert not engine.supports(cf.EC("P-256"), operation="import")
+        assert not engine.supports(cf.RSA(2048), cf.PSS("sha256", 20))
+        assert not engine.supports(cf.X25519())
+        assert engine.supports(cf.EC("secp256k1"), cf.ECDSA())
+    assert card.chip.keys == {}
+
+
+@pytest.mark.parametrize("protection", ["wrappable", "extractable"])
+def test_the_card_keeps_no_key_that_is_meant_to_leave(card, protection):
+    with cf.open(card.spec) as engine, pytest.raises(cf.Unsupported):
+        engine.generate_key(cf.EC("P-256"), persistent=True, **{protection: True})
+    assert card.chip.keys == {}
+
+
+def test_a_failing_card_is_not_blamed_on_the_ciphertext(card):
+    with cf.open(card.spec) as engine:
+        key = engine.generate_key(cf.RSA(2048), persistent=True)
+        ciphertext = (
+            key.public_key().as_cryptography().encrypt(b"secret", encryption_padding(cf.OAEP()))
+        )
+        card.chip.failing = {"decipher", "sign"}
+        for use in (key.decrypt, key.sign):
+            with pytest.raises(cf.EngineUnavailable):
+                use(ciphertext)
+        card.chip.failing = set()
+        assert key.decrypt(ciphertext) == b"secret"

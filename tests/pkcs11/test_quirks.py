@@ -86,7 +86,7 @@ def test_pairs_are_made_with_the_template_that_the_token_takes(
         assert (key.usage, key.extractable, key.wrappable) == ({"sign", "exchange"}, False, False)
         assert_signs(key)
         assert key.exchange(peer.public_key()) == peer.exchange(key.public_key())
-    assert quirks(engine) == learned
+    assert set(quirks(engine)) == {"general-error-for-bad-data", *learned}
 
 
 @pytest.mark.parametrize(
@@ -137,10 +137,10 @@ def test_supports_tries_what_the_list_cannot_say(engine_with, fault, spec, opera
 
 
 def test_a_default_usage_narrows_to_what_the_token_allows_and_a_stated_one_does_not(engine_with):
-    engine = engine_with("aes-no-wrap")
+    engine = engine_with("aes-no-sign")
     assert engine.generate_key(AES).usage == {"encrypt", "decrypt"}
     with pytest.raises(cf.Unsupported):
-        engine.generate_key(AES, usage={"encrypt", "wrap"})
+        engine.generate_key(AES, usage={"encrypt", "sign"})
     assert engine.generate_key(P256).usage == {"sign", "exchange"}
 
 
@@ -223,7 +223,7 @@ def test_random_bytes_come_in_pieces_that_every_token_takes(engine_with):
 
 def test_a_full_disk_is_neither_unsupported_nor_a_bad_blob(engine_with):
     engine = engine_with("full-disk")
-    kek = engine.generate_key(AES)
+    kek = engine.generate_key(AES, usage={"wrap", "unwrap"})
     blob = kek.wrap(engine.generate_key(AES, wrappable=True))
     for store in (
         lambda: engine.generate_key(P256, persistent=True),
