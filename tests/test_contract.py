@@ -6,6 +6,7 @@ import cryptoframe as cf
 from cryptoframe.provider import algorithms
 from cryptoframe.testing import EngineContract
 from cryptoframe_engines._common.softhsm import environment
+from support.card import inserted_card
 
 HASHES = ("sha1", "sha224", "sha256", "sha384", "sha512")
 IV = bytes(16)
@@ -95,7 +96,7 @@ class TestSoftware(EngineContract):
 
     @pytest.fixture
     def engine_spec(self, tmp_path):
-        return f"software:dir={tmp_path / 'store'}"
+        return f"software:dir={tmp_path / 'store'};plain=true"
 
 
 class TestMau(EngineContract):
@@ -172,6 +173,37 @@ class TestTPM(EngineContract):
             assert len(engine.keys()) == 2
 
 
+@pytest.fixture(scope="session")
+def card_samples(card_reader):
+    """A card with a key of each spec that is slow to generate."""
+    with (
+        inserted_card(card_reader) as card,
+        environment(card.environment),
+        cf.open(card.spec) as engine,
+    ):
+        for spec in map(cf.RSA, (2048, 3072, 4096)):
+            engine.generate_key(spec, label=f"contract sample {spec}", persistent=True)
+    return card.chip
+
+
+class TestOpenSC(EngineContract):
+    required = (
+        *signatures(CURVES, cf.ECDSA, hashes=["sha256", "sha384", "sha512"]),
+        *signatures([RSA], cf.PKCS1v15, cf.PSS, hashes=["sha256", "sha384", "sha512"]),
+        *((spec, None, "generate") for spec in (RSA, *CURVES, cf.EC("secp256k1"))),
+        *((spec, None, "exchange") for spec in CURVES),
+        (RSA, cf.OAEP(), "decrypt"),
+    )
+    required_features = ("persistent", "usage", "rename", "certificates")
+
+    @pytest.fixture
+    def engine_spec(self, card_samples, card):
+        card.chip.files |= card_samples.files
+        card.chip.keys |= card_samples.keys
+        yield card.spec
+        assert card.chip.keys == card_samples.keys
+
+
 class TestRemoteToken(EngineContract):
     required = ON_EVERY_TOKEN
 
@@ -185,7 +217,7 @@ class TestMetaslot(EngineContract):
 
     @pytest.fixture
     def engine_spec(self, tmp_path):
-        return f"metaslot:engines=mau:pace=false,software:dir={tmp_path};policy=fastest"
+        return f"metaslot:engines=mau:pace=false,software:dir={tmp_path};plain=true;policy=fastest"
 
 
 class TestMetaslotOverAToken(EngineContract):

@@ -12,7 +12,7 @@ import pytest
 
 import cryptoframe as cf
 
-from ._cases import MESSAGE, SPECS, import_sample, is_secret, operations
+from ._cases import MESSAGE, SPECS, import_sample, is_secret, operations, wrapping_usage
 
 FEATURES = ("persistent", "usage", "rename", "certificates", "wrap_private", "copy", "fork")
 
@@ -128,16 +128,17 @@ class ContractBase:
                 return create(extractable=True)
         return create()
 
-    def _get_key(self, engine: cf.Engine, spec: cf.KeySpec) -> Any:
+    def _get_key(self, engine: cf.Engine, spec: cf.KeySpec, **options: Any) -> Any:
         """Return a key of the spec that the case only uses, or None if there can be none."""
         if engine.supports(spec, operation="import"):
             with refusal_learned(engine, spec, "import"):
-                return self._checkable_key(engine, spec)
+                return self._checkable_key(engine, spec, **options)
         held = [k for k in engine.keys() if k.spec == spec and not isinstance(k, cf.PublicKey)]
+        held = [key for key in held if key.usage >= options.get("usage", set())]
         if engine.supports(spec, operation="generate"):
             provided = (key for key in held if (key.label or "").startswith("contract sample"))
             with refusal_learned(engine, spec, "generate"):
-                return next(provided, None) or self._checkable_key(engine, spec)
+                return next(provided, None) or self._checkable_key(engine, spec, **options)
         return next(iter(held), None)
 
     def _made_if_supported(
@@ -160,11 +161,12 @@ class ContractBase:
         attempt: Callable[[Any], object],
     ) -> Any:
         """Return a key to test the operation with, or None after checking that it is refused."""
-        key = self._get_key(engine, spec)
-        if key and engine.supports(spec, mechanism, operation=operation):
+        options = {"usage": wrapping_usage(spec)} if operation in ("wrap", "unwrap") else {}
+        get_key = partial(self._get_key, engine, spec, **options)
+        if engine.supports(spec, mechanism, operation=operation) and (key := get_key()):
             return key
         with self._expect_refusal():
-            attempt(key) if key else self._create_key(engine.generate_key, spec)
+            attempt(get_key() or self._create_key(engine.generate_key, spec, **options))
         return None
 
     def _required_specs(self) -> list[cf.KeySpec]:
@@ -194,7 +196,7 @@ def new_label() -> str:
     return f"contract {secrets.token_hex(8)}"
 
 
-def counterpart(reference: cf.Engine, key: Any) -> Any:
+def counterpart(reference: cf.Engine, key: Any, **options: Any) -> Any:
     """Return the reference engine's key for checking this one's work.
 
     A secret key that cannot be exported has to check itself.
@@ -202,7 +204,7 @@ def counterpart(reference: cf.Engine, key: Any) -> Any:
     if isinstance(key, cf.PrivateKey):
         return reference.import_key(key.public_key().der())
     try:
-        return reference.import_secret(key.spec, key.export())
+        return reference.import_secret(key.spec, key.export(), **options)
     except (cf.PermissionDenied, cf.Unsupported):
         return key
 

@@ -69,6 +69,10 @@ def is_secret(spec: cf.KeySpec) -> bool:
     return type(spec) in map(type, SECRET_SPECS)
 
 
+def wrapping_usage(spec: cf.KeySpec) -> set[str]:
+    return {"wrap", "unwrap"} if is_secret(spec) else {"unwrap"}
+
+
 def import_sample(engine: cf.Engine, spec: Any, material: Any = None, **options: Any) -> Any:
     if is_secret(spec):
         return engine.import_secret(spec, material or sample(spec), **options)

@@ -111,7 +111,12 @@ class ConcurrencyContract(ContractBase):
         if not engine.supports(spec, mechanism, operation="encrypt"):
             encrypter = counterpart(reference, key)
         ciphertexts = _gather(encrypter.encrypt_async(each, mechanism) for each in _MESSAGES)
-        assert _gather(key.decrypt_async(each, mechanism) for each in ciphertexts) == _MESSAGES
+        ciphertexts.insert(10, flipped(ciphertexts[0]))  # it must not fail its neighbours
+        plaintexts = _gather(
+            (key.decrypt_async(each, mechanism) for each in ciphertexts), return_exceptions=True
+        )
+        assert isinstance(plaintexts.pop(10), cf.DecryptionFailed)
+        assert plaintexts == _MESSAGES
 
     @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
     def test_each_required_kind_of_key_survives_fork(
@@ -137,8 +142,8 @@ class ConcurrencyContract(ContractBase):
         use_all()
 
 
-def _gather(calls: Iterable[Awaitable[Any]]) -> list[Any]:
+def _gather(calls: Iterable[Awaitable[Any]], return_exceptions: bool = False) -> list[Any]:
     async def together() -> list[Any]:
-        return await asyncio.gather(*calls)
+        return await asyncio.gather(*calls, return_exceptions=return_exceptions)
 
     return asyncio.run(together())

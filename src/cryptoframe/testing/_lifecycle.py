@@ -5,6 +5,7 @@ from __future__ import annotations
 import array
 import copy
 import pickle
+import re
 import secrets
 from functools import partial
 from typing import Any
@@ -70,7 +71,7 @@ class LifecycleContract(ContractBase):
 
     def test_finds_keys_by_label_and_id(self, engine: cf.Engine) -> None:
         label = f"clé {secrets.token_hex(4)}"
-        with pytest.raises(cf.KeyNotFound):
+        with pytest.raises(cf.KeyNotFound, match=re.escape(engine.name)):
             engine.find_key(label=label)
         spec = self.required[0][0]
         made = makes_keys(engine, spec)

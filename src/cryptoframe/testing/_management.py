@@ -68,6 +68,7 @@ class ManagementContract(ContractBase):
             with cf.open(engine_spec, allow_weak=True) as engine:
                 key = self._checkable_key(engine, label=old, persistent=True)
                 key.rename(new)
+                key.rename(new)  # as after a run that was killed at its very end
                 output = self.use(key)
                 self._new_key(engine, label=taken, persistent=True)
                 with pytest.raises(cf.KeyExists):

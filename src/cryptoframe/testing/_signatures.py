@@ -6,6 +6,7 @@ import hashlib
 from typing import Any
 
 import pytest
+from asn1crypto.parser import emit, parse
 
 import cryptoframe as cf
 
@@ -88,7 +89,14 @@ class SignatureContract(ContractBase):
             self._record_refusal()  # nothing can make this signature with the key
             return
         good = key.sign(MESSAGE, mechanism)
-        wrong = flipped(good), flipped(good, 0), good[:-1], good + b"\0", b"\0" + good
+        wrong = (
+            flipped(good),
+            flipped(good, 0),
+            good[:-1],
+            good + b"\0",
+            b"\0" + good,
+            *_non_der(good, mechanism),
+        )
         for public in publics:
             assert public.verify(good, MESSAGE, mechanism) is None
             with pytest.raises(cf.InvalidSignature):
@@ -116,3 +124,12 @@ class SignatureContract(ContractBase):
             for other in (None, cf.PureMLDSA(flipped(longest.context))):
                 with pytest.raises(cf.InvalidSignature):
                     public.verify(signature, MESSAGE, other)
+
+
+def _non_der(signature: bytes, mechanism: cf.Mechanism) -> list[bytes]:
+    """Return encodings of the same two numbers that a lax parser would accept."""
+    if not isinstance(mechanism, cf.ECDSA | cf.DSS):
+        return []
+    numbers = parse(signature)[4]
+    padded_r = bytes([2, numbers[1] + 1, 0]) + numbers[2:]
+    return [emit(0, 1, 16, contents) for contents in (padded_r, numbers + b"\2\1\0")]

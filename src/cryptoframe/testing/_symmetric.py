@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import hmac
+from bisect import bisect_left
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import pairwise
@@ -18,6 +19,7 @@ from ._cases import HASHES, MESSAGE, SECRET_SPECS, case_id, default_cases, flipp
 
 _IV = bytes(range(16))
 _AES = cf.AES(128)
+_LONG_MESSAGE_BYTES = 2 << 20
 _MODES = [
     cf.CBC(_IV),
     cf.CBC(_IV, padding=False),
@@ -85,6 +87,21 @@ class SymmetricContract(ContractBase):
             assert key.decrypt(second) == b""
             if engine.supports(_AES, operation="encryptor"):
                 assert other.decrypt(_feed(key.encryptor(), MESSAGE)) == MESSAGE
+
+    def test_decrypts_the_longest_message_that_it_encrypts(self, engine: cf.Engine) -> None:
+        key = self._key_if_supported(engine, _AES, None, "encrypt", lambda k: k.encrypt(b""))
+        if not key:
+            return
+
+        def is_refused(size: int) -> bool:
+            with suppress(cf.InvalidInput, cf.Unsupported):
+                return not key.encrypt(bytes(size))
+            return True
+
+        size = _LONG_MESSAGE_BYTES
+        if is_refused(size):
+            size = bisect_left(range(size), True, key=is_refused) - 1
+        assert key.decrypt(key.encrypt(bytes(size))) == bytes(size)
 
     def test_gcm_releases_nothing_that_was_tampered_with(self, engine: cf.Engine) -> None:
         key = self._key_if_supported(engine, _AES, None, "decrypt", lambda k: k.decrypt(bytes(28)))

@@ -13,7 +13,7 @@ import pytest
 import cryptoframe as cf
 
 from ._base import ContractBase, counterpart, exercise_all, new_label
-from ._cases import PAIR_SPECS, case_id, flipped, import_sample, one_of_each_family, sample
+from ._cases import PAIR_SPECS, SPECS, case_id, flipped, import_sample, one_of_each_family, sample
 
 _AES = cf.AES(256)
 _PAIRS = one_of_each_family(PAIR_SPECS)
@@ -25,7 +25,7 @@ class WrappingContract(ContractBase):
         key = self._key_if_supported(engine, cf.AES(256), None, "wrap", lambda k: k.wrap(k))
         if not key:
             return
-        other = counterpart(reference, key)
+        other = counterpart(reference, key, usage=key.usage)
         for spec in (cf.AES(192), cf.HMACKey(512)):
             if not engine.supports(spec, operation="generate"):
                 continue
@@ -45,11 +45,35 @@ class WrappingContract(ContractBase):
                 with pytest.raises(cf.DecryptionFailed):
                     unwrap(bad, as_spec)
 
+    @pytest.mark.parametrize("spec", [_AES, cf.RSA(2048)], ids=case_id)
+    def test_a_new_key_does_not_wrap_unless_asked_to(self, engine: cf.Engine, spec: Any) -> None:
+        with self._allow_refusal():
+            key = self._new_key(engine, spec)
+            assert not key.usage & {"wrap", "unwrap"}
+            with pytest.raises(cf.PermissionDenied):
+                key.unwrap(bytes(256), _AES)
+
+    @pytest.mark.parametrize("spec", one_of_each_family(SPECS), ids=case_id)
+    def test_a_stored_key_that_may_leave_can_leave(
+        self, engine: cf.Engine, reference: cf.Engine, spec: Any
+    ) -> None:
+        extractable = wrappable = None
+        with self._allow_refusal():
+            extractable = self._new_key(engine, spec, persistent=True, extractable=True)
+            wrappable = self._new_key(engine, spec, persistent=True, wrappable=True)
+        if extractable:
+            assert import_sample(reference, spec, extractable.export()).spec == spec
+        if wrappable and engine.supports(_AES, operation="wrap"):
+            kek, other_kek = self._shared_key(engine, reference)
+            assert other_kek.unwrap(kek.wrap(wrappable), spec).spec == spec
+        elif wrappable:
+            assert engine.supports(cf.RSA(2048), cf.OAEP("sha1"), operation="wrap")
+
     def test_a_wrappable_key_never_leaves_in_clear(
         self, engine: cf.Engine, reference: cf.Engine
     ) -> None:
         with self._allow_refusal():
-            kek, other_kek = self._shared_key(engine, reference, _AES)
+            kek, other_kek = self._shared_key(engine, reference)
             key = self._create_key(import_sample, engine, cf.AES(128), wrappable=True)
             assert (key.wrappable, key.extractable) == (True, False)
             with pytest.raises(cf.PermissionDenied):
@@ -60,7 +84,7 @@ class WrappingContract(ContractBase):
     @pytest.mark.parametrize("spec", _PAIRS, ids=case_id)
     def test_wraps_private_keys(self, engine: cf.Engine, reference: cf.Engine, spec: Any) -> None:
         with self._allow_refusal(*_features_for_wrapping(spec)):
-            kek, other_kek = self._shared_key(engine, reference, _AES)
+            kek, other_kek = self._shared_key(engine, reference)
             key = self._new_key(engine, spec, wrappable=True)
             with pytest.raises(cf.PermissionDenied):
                 key.export()
@@ -74,7 +98,7 @@ class WrappingContract(ContractBase):
         original = import_sample(reference, spec, extractable=True)
         public, label = original.public_key(), new_label()
         with self._allow_refusal(*_features_for_wrapping(spec)):
-            kek, other_kek = self._shared_key(engine, reference, _AES)
+            kek, other_kek = self._shared_key(engine, reference)
             blob, unwrap = other_kek.wrap(original), partial(self._create_key, kek.unwrap)
             key = unwrap(blob, spec, public_key=public)
             assert (key.spec, key.wrappable, key.public_key().der()) == (spec, False, public.der())
@@ -99,7 +123,9 @@ class WrappingContract(ContractBase):
         elif isinstance(engine, cf.Metaslot):  # the secret key may be on a member that cannot
             outcome = self._allow_refusal()
         with outcome:
-            public = self._create_key(engine.import_key, private.public_key().der())
+            public = self._create_key(
+                engine.import_key, private.public_key().der(), usage={"unwrap"}
+            )
             key = self._new_key(engine, _AES, extractable=True)
             assert private.decrypt(public.wrap(key, mechanism), mechanism) == key.export()
 
@@ -137,10 +163,10 @@ class WrappingContract(ContractBase):
             self._remove_afterwards(returned)
             self.check(copy, self.use(returned))
 
-    def _shared_key(self, engine: cf.Engine, reference: cf.Engine, spec: Any) -> tuple[Any, Any]:
-        """Return one secret key, on the engine and on the reference engine."""
-        key = self._new_key(engine, spec, extractable=True)
-        return key, counterpart(reference, key)
+    def _shared_key(self, engine: cf.Engine, reference: cf.Engine) -> tuple[Any, Any]:
+        """Return one wrapping key, on the engine and on the reference engine."""
+        key = self._checkable_key(engine, _AES, usage={"wrap", "unwrap"})
+        return key, counterpart(reference, key, usage=key.usage)
 
 
 def _features_for_wrapping(spec: cf.KeySpec) -> list[str]:
