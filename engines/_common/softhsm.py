@@ -12,10 +12,10 @@ from pathlib import Path
 from urllib.parse import quote
 
 import cryptoframe as cf
-from cryptoframe.provider import atomic_write, file_errors
+from cryptoframe._concurrency import LOCK_TIMEOUT_SECONDS
+from cryptoframe.provider import file_errors
 
 from .file_lock import file_lock
-from .locks import LOCK_TIMEOUT_SECONDS
 from .modules import SOFTHSM, find_module, how_to_install_softhsm
 
 _CONFIGURATION = "softhsm2.conf"
@@ -30,7 +30,7 @@ class ThrowawayToken:
 
     @property
     def environment(self) -> dict[str, str]:
-        """Must be in force when the module is initialised, which is when SoftHSM reads it."""
+        """The variables that select this token. SoftHSM reads them when it is initialised."""
         return {"SOFTHSM2_CONF": str(self.directory / _CONFIGURATION)}
 
     @property
@@ -49,21 +49,19 @@ def throwaway_token(label: str = "throwaway") -> Iterator[ThrowawayToken]:
 def development_token(folder: Path) -> dict[str, str]:
     """Make a lasting token in a folder unless it has one. Return the variables that select it."""
     folder = folder.absolute()
-    pin_file = folder / "pin"
+    pin_file, unfinished = folder / "pin", folder / "pin.unfinished"
     with file_errors("write", folder):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with file_lock(folder, LOCK_TIMEOUT_SECONDS):
             if not pin_file.exists():
-                if any(folder.iterdir()):
+                # The PIN file has another name until the end, to mark a run that may be repeated.
+                if any(folder.iterdir()) and not unfinished.exists():
                     raise cf.InvalidInput(f"{folder} is not empty, and has no development token")
-                try:
-                    token = _make_token(folder, "dev", hint="choose another folder")
-                    with atomic_write(pin_file, overwrite=False, private=True) as file:
-                        file.write(f"{token.pin}\n".encode())
-                except BaseException:
-                    shutil.rmtree(folder / "tokens", ignore_errors=True)
-                    (folder / _CONFIGURATION).unlink(missing_ok=True)
-                    raise
+                unfinished.touch(mode=0o600)
+                shutil.rmtree(folder / "tokens", ignore_errors=True)
+                token = _make_token(folder, "dev", hint="choose another folder")
+                unfinished.write_text(f"{token.pin}\n")
+                unfinished.rename(pin_file)
     query = f"module-name={SOFTHSM}&pin-source={quote(os.fsencode(pin_file))}"
     return {
         "SOFTHSM2_CONF": str(folder / _CONFIGURATION),

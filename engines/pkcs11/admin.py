@@ -1,4 +1,4 @@
-"""Administering tokens, for the command: listing and initialising them, PINs, and odd objects.
+"""Administering tokens, for the command: initialising them, PINs, and objects that are no keys.
 
 `options` are those of a pkcs11 spec. A function that needs PINs takes them as arguments.
 """
@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import cryptoframe as cf
@@ -31,7 +31,7 @@ _MAX_LABEL_BYTES = 32
 
 @dataclass(frozen=True)
 class StoredObject:
-    """An object that `Engine.keys` leaves out."""
+    """An object that `Engine.keys` leaves out, such as a certificate."""
 
     type: str
     """As in RFC 7512 (cert, private, public, secret-key or data), or else "other"."""
@@ -70,17 +70,23 @@ def pin_of(options: Mapping[str, Any]) -> bytes | None:
     return credentials.pin("", TokenFlag(0)) if credentials.given else None
 
 
-def token_to_erase(options: Options) -> str | None:
-    """Return the URI of the token that `init_token` would erase, or None for a free slot."""
+def token_to_erase(options: Options, label: str | None = None) -> str | None:
+    """Return the URI of the token that `init_token` would erase, or None if it would erase none."""
     address = locate(options)
-    identity, info = with_module(address, lambda module: _slot_to_initialise(module, address))
-    return identity.uri if info.flags & TokenFlag.TOKEN_INITIALIZED else None
+    identity, info = with_module(
+        address, lambda module: _slot_to_initialise(module, address, label)
+    )
+    erases = info.flags & TokenFlag.TOKEN_INITIALIZED and not _is_unfinished(info, label)
+    return identity.uri if erases else None
 
 
 def init_token(
     options: Options, *, label: str, so_pin: bytes, pin: bytes, erase: bool = False
 ) -> str:
-    """Initialise a token and set its user's PIN. Return a spec that lacks only that PIN."""
+    """Initialise a token and set its user's PIN. Return a spec that lacks only that PIN.
+
+    If an earlier run was killed before it set the user's PIN, this only sets that PIN.
+    """
     address, encoded = locate(options), label.encode(errors="replace")
     if (
         not 0 < len(encoded) <= _MAX_LABEL_BYTES
@@ -92,7 +98,11 @@ def init_token(
         )
 
     def initialise(module: Module) -> str:
-        identity, info = _slot_to_initialise(module, address)
+        identity, info = _slot_to_initialise(module, address, label)
+        if _is_unfinished(info, label) and not erase:
+            _require_valid(info, pin)
+            _set_user_pin(Token.of(module, identity, info), so_pin, pin, _final_try(options))
+            return address.spec(identity)
         if info.flags & TokenFlag.TOKEN_INITIALIZED and not erase:
             raise cf.InvalidInput(
                 f"initialising {identity.uri} would erase all that it holds", needs="erase"
@@ -113,7 +123,7 @@ def init_token(
                     token.login.note_rejected(officer, so_pin)
                 raise
         # A token may move to another slot when it is initialised.
-        new = Address(address.path, address.server, address.init_args, {"token": label})
+        new = replace(address, wanted={"token": label})
         token = Token.of(module, *module.look(new.choose))
         token.login.note_changed(officer, so_pin)
         _set_user_pin(token, so_pin, pin, allow_final_try=True)
@@ -193,15 +203,25 @@ def _description(found: Found) -> str:
     return known.get(found.object_class, f"object of class {found.object_class:#x}")
 
 
-def _slot_to_initialise(module: Module, address: Address) -> tuple[TokenIdentity, TokenInfo]:
-    """A token is chosen for erasing only by its label, its serial number or its slot."""
+def _is_unfinished(info: TokenInfo, label: str | None) -> bool:
+    flags = info.flags & (TokenFlag.TOKEN_INITIALIZED | TokenFlag.USER_PIN_INITIALIZED)
+    return info.label == label and flags == TokenFlag.TOKEN_INITIALIZED
+
+
+def _slot_to_initialise(
+    module: Module, address: Address, label: str | None
+) -> tuple[TokenIdentity, TokenInfo]:
+    """Choose the token that is named by label, serial or slot, an unfinished one, or a free one."""
 
     def choose(cryptoki: Cryptoki) -> tuple[TokenIdentity, TokenInfo]:
         exact = address.wanted.keys() & {"token", "serial", "slot-id"}
         if exact and address.matching(cryptoki, initialised=True):
             return address.choose(cryptoki)
         rest = {name: value for name, value in address.wanted.items() if name != "token"}
-        anywhere = Address(address.path, address.server, address.init_args, rest)
+        anywhere = replace(address, wanted=rest)
+        for identity, info in anywhere.matching(cryptoki, initialised=True).items():
+            if _is_unfinished(info, label):
+                return identity, info
         for free in anywhere.matching(cryptoki, initialised=False).items():
             return free
         raise cf.EngineUnavailable(
@@ -246,7 +266,7 @@ def _logged_in(
 
 
 def _require_valid(info: TokenInfo, *pins: bytes) -> None:
-    """This comes first, or a token could be erased and then be left without a user's PIN."""
+    """Check the PINs' lengths first, or a token could be erased and left with no user's PIN."""
     shortest, longest = info.pin_lengths
     if not all(shortest <= len(pin) <= longest for pin in pins):
         raise cf.InvalidInput(f"the token takes a PIN of {shortest} to {longest} bytes")
