@@ -24,7 +24,7 @@ _SOFTHSM_INSTALLERS = {
 
 
 def find_module(name: str, directories: list[Path] | None = None) -> Path | None:
-    """The module that RFC 7512's `module-name` means: no `lib`, no suffix, any case."""
+    """Find a module by RFC 7512's `module-name`, which has any case and no `lib` or suffix."""
     pattern = re.compile(rf"(lib)?{re.escape(name)}\.(so|dylib)", re.IGNORECASE)
     for directory in directories or module_directories():
         for path in _files(directory):
@@ -38,10 +38,12 @@ def any_module_installed() -> bool:
 
 
 def token_modules() -> list[Path]:
-    """The installed modules that show tokens without being told more, each once."""
+    """Return each installed module that can show tokens without further configuration."""
     found = [find_module(SOFTHSM), *_in_dedicated_folders()]
-    unaided = "pkcs11-spy|onepin-" + ("" if "P11_KIT_SERVER_ADDRESS" in os.environ else "|client")
-    useful = (path for path in found if path and not re.search(unaided, path.name))
+    needs_setup = "pkcs11-spy|onepin-" + (
+        "" if "P11_KIT_SERVER_ADDRESS" in os.environ else "|client"
+    )
+    useful = (path for path in found if path and not re.search(needs_setup, path.name))
     return list({path.resolve(): path for path in useful if path.is_file()}.values())
 
 

@@ -1,6 +1,6 @@
 """The `pkcs11` engine: keys on a PKCS#11 token. Each part uses only those listed before it.
 
-cryptoki/       typed calls into a module, on top of python-pkcs11
+cryptoki/       the binding: PKCS#11's declarations, and the calls into a module
 quirks, uri     what is known of particular tokens; which token and key a URI means
 sessions/       the module, the login, the pool of sessions, and recovery
 algorithms/     a file for each family: its attributes and its mechanisms

@@ -34,7 +34,7 @@ _TOKEN_ATTRIBUTES = (
 
 @dataclass(frozen=True)
 class TokenIdentity:
-    """What stays the same when a token comes back, perhaps in another slot."""
+    """The attributes by which a token is recognised when it comes back, perhaps in another slot."""
 
     label: str
     serial: str
@@ -67,7 +67,7 @@ class Address:
 
     @staticmethod
     def of(options: Mapping[str, object]) -> Address:
-        """Check the engine's options. No wrong value is quoted, as a PIN may have slipped in."""
+        """Parse the engine's options. Errors quote no value, since one might contain a PIN."""
         given = {name.replace("_", "-"): each for name, each in options.items()}
         names = *_TOKEN_ATTRIBUTES, *_MODULE_OPTIONS
         text = {name: str(given[name]) for name in names if given.get(name) is not None}
@@ -126,7 +126,7 @@ class Address:
 
 @dataclass(frozen=True)
 class KeyName:
-    """The attributes `object`, `id` and `type`."""
+    """The key that a URI names with its attributes `object`, `id` and `type`."""
 
     label: str | None
     id: bytes | None
@@ -171,14 +171,14 @@ def token_attributes(cryptoki: Cryptoki, info: TokenInfo) -> dict[str, str]:
 
 
 def absolute(path: Location, option: str) -> Path:
-    """Settle a path now, since a server may change its directory before the file is read again."""
+    """Make a path absolute, since a server may change directory before it reads the file again."""
     if "\0" in os.fspath(path):
-        raise cf.InvalidInput(f"{option} is no path: it has a NUL in it")
+        raise cf.InvalidInput(f"{option} is not a valid path: it has a NUL in it")
     return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
 
 
 def _module_path(path: str | None, name: str | None) -> Path:
-    """`path` is the module, or a folder in which to look for `name`."""
+    """Find the module's file. `path` is that file, or a folder in which to look for `name`."""
     if path is not None:
         location = absolute(path, "module-path")
         if location.is_file():
