@@ -153,7 +153,9 @@ class Cryptoki:
                 self._call("C_GetAttributeValue", session, handle, template)
             return template.unpacked()
         except CryptokiError as error:
-            if error.code not in (*_WITHHELD, CKR.FUNCTION_FAILED):
+            # Every object shows its class, so a failure to read that is the token's own.
+            withheld = error.code in (*_WITHHELD, CKR.FUNCTION_FAILED)
+            if not withheld or list(names) == [Attribute.CLASS]:
                 raise
         singly = [self.read(session, handle, [name]) for name in names] if len(names) > 1 else []
         return {name: value for each in singly for name, value in each.items()}

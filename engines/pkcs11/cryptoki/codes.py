@@ -8,6 +8,7 @@ import cryptoframe as cf
 
 _UNSUPPORTED = cf.Unsupported, "the token does not do this"
 _BAD_TEMPLATE = cf.Unsupported, "the token does not take an object with these attributes"
+_BAD_DATA = cf.InvalidInput, "the token does not take this data"
 _FORBIDDEN = cf.PermissionDenied, "the key's attributes or the token's policy forbid this"
 _READ_ONLY = cf.PermissionDenied, "the token is read-only"
 _WRONG_PIN = cf.AuthenticationFailed, "the PIN is wrong"
@@ -38,13 +39,14 @@ class CKR(IntEnum):
     ATTRIBUTE_TYPE_INVALID = 0x12, _BAD_TEMPLATE
     ATTRIBUTE_VALUE_INVALID = 0x13, _BAD_TEMPLATE
     ACTION_PROHIBITED = 0x1B, _FORBIDDEN
-    DATA_INVALID = 0x20
-    DATA_LEN_RANGE = 0x21
+    DATA_INVALID = 0x20, _BAD_DATA
+    DATA_LEN_RANGE = 0x21, _BAD_DATA
     DEVICE_ERROR = 0x30
     DEVICE_MEMORY = 0x31, _FULL
     DEVICE_REMOVED = 0x32, _GONE
     ENCRYPTED_DATA_INVALID = 0x40
     ENCRYPTED_DATA_LEN_RANGE = 0x41
+    AEAD_DECRYPT_FAILED = 0x42
     FUNCTION_CANCELED = 0x50, (cf.AuthenticationFailed, "it was cancelled")
     FUNCTION_NOT_SUPPORTED = 0x54, _UNSUPPORTED
     KEY_HANDLE_INVALID = 0x60
@@ -128,18 +130,12 @@ class CryptokiError(Exception):
     def is_vague(self) -> bool:
         return self._meaning is None
 
-    def translated(self, if_vague: Callable[[str], cf.Error] = cf.Error) -> cf.Error:
-        """Return the library's error, for a call that a healthy token refused.
-
-        A bad tag, bad padding and a bad peer key are all CKR_GENERAL_ERROR on SoftHSM, and
-        CKR_DEVICE_ERROR on NSS, so the caller says what a vague code means.
-        """
+    def translated(self, if_vague: Callable[[str], cf.Error] = cf.EngineUnavailable) -> cf.Error:
+        """Return the library's error. By default, a vague code means that the device failed."""
         if self._meaning:
             kind, explanation = self._meaning
             needs = "pin" if self.code is CKR.USER_NOT_LOGGED_IN else None
             return kind(f"{self}: {explanation}", needs=needs)
-        if self.code is CKR.DEVICE_ERROR and if_vague is cf.Error:
-            return cf.EngineUnavailable(str(self))
         return if_vague(str(self))
 
 

@@ -54,7 +54,7 @@ class Reference:
 
 @dataclass(frozen=True)
 class CallOptions:
-    if_vague: Callable[[str], cf.Error] = cf.Error
+    if_vague: Callable[[str], cf.Error] = cf.EngineUnavailable
     """Makes the error for a healthy token's refusal with a code that names no cause."""
     management: bool = False
     """Whether the call needs the session that makes, finds and deletes objects."""
@@ -90,7 +90,8 @@ class Client:
         self.token = token = Token.join(self, address, max_sessions)
         try:
             self.module, self.cryptoki = token.module, token.module.cryptoki
-            self.quirks = quirks_of(self.module.description, overrides)
+            names = self.module.description, token.info.manufacturer, token.info.model
+            self.quirks = quirks_of(" ".join(names), overrides)
             self.module.survives_fork &= Quirk.NO_FORK not in self.quirks
             pin = token.pin(credentials) if token.wants_login(credentials) else None
             uninterrupted(partial(token.admit, credentials, pin))
