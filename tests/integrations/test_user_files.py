@@ -7,7 +7,7 @@ import pytest
 import cryptoframe as cf
 from cryptoframe._integrations import file_signing
 
-CONTENT = bytes(range(256)) * 400
+CONTENT = bytes(range(256)) * 2400
 
 
 class Raw(io.RawIOBase):
@@ -30,8 +30,16 @@ def key(software):
 
 def test_short_reads_and_writes_lose_nothing(key, tmp_path):
     cf.encrypt_file(key, Raw(777, CONTENT), sink := Raw(5000))
-    cf.decrypt_file(key, Raw(3, sink.buffer.getvalue()), tmp_path / "out")
+    cf.decrypt_file(key, Raw(333, sink.buffer.getvalue()), tmp_path / "out")
     assert (tmp_path / "out").read_bytes() == CONTENT
+
+
+def test_buffered_files_of_several_pieces(key, tmp_path):
+    (tmp_path / "plain").write_bytes(CONTENT)
+    cf.encrypt_file(key, tmp_path / "plain", tmp_path / "sealed", progress=(told := []).append)
+    cf.decrypt_file(key, tmp_path / "sealed", tmp_path / "out")
+    assert (tmp_path / "out").read_bytes() == CONTENT
+    assert told == [1 << 18, 1 << 19, len(CONTENT)]
 
 
 def test_a_writer_that_gives_no_count_is_taken_to_write_everything(key, tmp_path):

@@ -23,7 +23,7 @@ from .._errors import (
 from .._formats.encrypted_file import Header
 from .._util.arguments import MAX_NAME_BYTES, of_type
 from .._util.files import atomic_write, output_path, require_writable
-from .user_files import Location, Progress, name_of, pieces, reading, writing
+from .user_files import PIECE_BYTES, Location, Progress, Reader, Write, name_of, reading, writing
 
 
 def encrypt_file(
@@ -45,11 +45,8 @@ def encrypt_file(
     with writing(destination, overwrite) as write, reading(source, progress) as read:
         data_key = Cobblestone256Encryptor.generate_key()
         header = bytes(_header_for(of_type(key, Key, "key"), data_key, mechanism))
-        cipher = Cobblestone256Encryptor(data_key, header)
         write(header)
-        for piece in pieces(read):
-            write(cipher.update(piece))
-        write(cipher.finalize())
+        _pass_through(Cobblestone256Encryptor(data_key, header), read, write)
 
 
 def decrypt_file(
@@ -74,11 +71,19 @@ def decrypt_file(
             data_key = _unwrap(of_type(key, Key, "key"), header)
         cipher = Cobblestone256Decryptor(data_key, bytes(header))
         with suppress(InvalidTag), atomic_write(output, overwrite=overwrite, private=True) as file:
-            for piece in pieces(read):
-                file.write(cipher.update(piece))
-            file.write(cipher.finalize())
+            _pass_through(cipher, read, file.write)
             return
     raise decryption_failed()
+
+
+def _pass_through(
+    cipher: Cobblestone256Encryptor | Cobblestone256Decryptor, read: Reader, write: Write
+) -> None:
+    # The output of a piece can include tags, and a chunk that the cipher held back.
+    output = memoryview(bytearray(2 * PIECE_BYTES))
+    for piece in read.views():
+        write(output[: cipher.update_into(piece, output)])
+    write(cipher.finalize())
 
 
 def _header_for(key: Key, data_key: bytes, mechanism: OAEP | None) -> Header:

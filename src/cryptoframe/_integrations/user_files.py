@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 from .._errors import Error, InvalidInput
 from .._util.files import atomic_write, file_errors, output_path
@@ -15,42 +15,65 @@ from .._util.files import atomic_write, file_errors, output_path
 Location = str | os.PathLike[str]
 Progress = Callable[[int], object]
 Read = Callable[[int], bytes]
+Write = Callable[[bytes | memoryview], object]
+T = TypeVar("T")
 
 PIECE_BYTES = 1 << 18
 
 
+class Reader:
+    """Reads a binary file, continues short reads, and reports its progress."""
+
+    def __init__(self, file: Any, name: object, progress: Progress | None) -> None:
+        self._file, self._name, self._progress = file, name, progress
+        self._done = 0
+
+    def __call__(self, size: int) -> bytes:
+        """Return `size` bytes, or fewer at the end of the file."""
+        data = bytearray()
+        while len(data) < size and (more := self._once(self._file.read, size - len(data))):
+            data += more
+        if len(data) > size:
+            raise Error(f"cannot read {self._name}: it returned more bytes than were asked for")
+        self._advance(len(data))
+        return bytes(data)
+
+    def views(self) -> Iterator[bytes | memoryview]:
+        """Yield the rest of the file in pieces. Each may be overwritten by the next."""
+        if type(self._file) is not io.BufferedReader:  # another class may define `read` alone
+            yield from pieces(self)
+            return
+        buffer = memoryview(bytearray(PIECE_BYTES))
+        while size := self._once(self._file.readinto, buffer):
+            self._advance(size)
+            yield buffer[:size]
+
+    def _once(self, read: Callable[[Any], T | None], argument: object) -> T:
+        with file_errors("read", self._name):
+            if (result := read(argument)) is None:
+                raise _non_blocking("read", self._name)
+        return result
+
+    def _advance(self, size: int) -> None:
+        self._done += size
+        if self._progress and size:
+            self._progress(self._done)
+
+
 @contextmanager
-def reading(source: Location | BinaryIO, progress: Progress | None) -> Iterator[Read]:
-    """Yield a `read` that is short only at the end, and that reports its progress."""
-    name, done = name_of(source), 0
+def reading(source: Location | BinaryIO, progress: Progress | None) -> Iterator[Reader]:
     opened: AbstractContextManager[BinaryIO]
     if isinstance(source, str | os.PathLike):
-        with file_errors("read", name):
+        with file_errors("read", source):
             opened = Path(source).open("rb")  # noqa: SIM115
     else:
         opened = nullcontext(_require_binary(source, "read", "source"))
-
-    def read(size: int) -> bytes:
-        nonlocal done
-        data = bytearray()
-        with file_errors("read", name):
-            while len(data) < size and (more := file.read(size - len(data))) != b"":
-                if more is None:
-                    raise _non_blocking("read", name)
-                data += more
-        if len(data) > size:
-            raise Error(f"cannot read {name}: it returned more bytes than were asked for")
-        done += len(data)
-        if progress and data:
-            progress(done)
-        return bytes(data)
-
     with opened as file:
-        yield read
+        yield Reader(file, name_of(source), progress)
 
 
 @contextmanager
-def writing(destination: Location | BinaryIO, overwrite: bool) -> Iterator[Callable[[bytes], None]]:
+def writing(destination: Location | BinaryIO, overwrite: bool) -> Iterator[Write]:
     """Yield a `write` that writes everything or raises. A path appears whole or not at all."""
     name = name_of(destination)
     opened: AbstractContextManager[BinaryIO]
@@ -59,7 +82,9 @@ def writing(destination: Location | BinaryIO, overwrite: bool) -> Iterator[Calla
     else:
         opened = nullcontext(_require_binary(destination, "write", "destination"))
 
-    def write(data: bytes) -> None:
+    def write(data: bytes | memoryview) -> None:
+        if type(file) is not io.BufferedWriter:  # another class may keep what it is given
+            data = bytes(data)
         while data:
             with file_errors("write", name):
                 written: int | None = file.write(data)
