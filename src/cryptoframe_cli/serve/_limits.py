@@ -19,6 +19,8 @@ CLOSE_SECONDS = 5.0
 WRONG_PIN_SECONDS = 1.0
 LOGIN_QUEUE_SECONDS = 10.0
 
+CHAIN_SECONDS = 600.0
+"""How often chains are read even if nothing has changed, since a renewal may have become valid."""
 REFRESH_INTERVAL_SECONDS = 10.0
 REFRESH_WAIT_SECONDS = 2.0
 REFRESH_SHARE, REFRESH_BURST_SECONDS = 0.1, 3.0

@@ -1,5 +1,7 @@
 """What a token holds: the engine's keys and certificates as they are now, and those in files."""
 
+import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,6 +12,7 @@ from cryptoframe.tools import load_certificates, load_with_certificates
 from cryptoframe_engines._common.host_keys import to_spki
 
 from ... import _files
+from .. import _limits
 from .._algorithms import FAMILIES, FAMILY_NAMES
 from .._log import warn
 from .objects import ServedKey, TokenObject, certificate_object, key_objects
@@ -64,7 +67,8 @@ class Contents:
         keys, stored = self._engine_keys(), self._unchained
         with self._tolerating("the engine's certificates"):
             stored = self._engine.certificates()
-        listed = [(key, key.label, key.usage) for key in keys], stored
+        period = time.monotonic() // _limits.CHAIN_SECONDS
+        listed = [(key, key.label, key.usage) for key in keys], stored, period
         if self._had_failure or listed != self._listed:
             self._objects = self._build(self._served_keys(keys), stored)
             self._listed = None if self._had_failure else listed
@@ -124,7 +128,7 @@ class Contents:
         return key.label in self._labels or (key.label or "").startswith(self._prefixes)
 
     def _served_keys(self, listed: list[cf.Key]) -> list[ServedKey]:
-        keys = []
+        keys, labels = [], Counter(key.label for key in listed)
         for key in listed:
             if type(key.spec) not in FAMILIES:
                 warn(f"leaving out {key.label!r}: it is {key.spec}, not {FAMILY_NAMES}")
@@ -135,8 +139,16 @@ class Contents:
                 keys.append(served)
                 if isinstance(key, cf.PrivateKey) and key.usage >= {"decrypt", "unwrap"}:
                     self._withhold_decryption(served)
+                if key.label and labels[key.label] > 1 and self._is_superseded(key):
+                    served.label += " (older)"  # a search by label must find one key
         self._chains = {each.key: each.certificates for each in keys}
         return keys + self._file_keys
+
+    def _is_superseded(self, key: cf.Key) -> bool:
+        """Return whether its label now finds another key, as it does after a rotation on Vault."""
+        with self._tolerating(f"the key {key.label!r}"), suppress(cf.AmbiguousKey):
+            return bool(self._engine.find_key(label=key.label) != key)
+        return False
 
     def _chain(self, key: cf.Key) -> list[Certificate]:
         """Return the key's chain, or the last one seen if it cannot be read now."""
