@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from ._algorithms import family_of, key_type, spec_named
 from ._algorithms.base import DIGEST_BYTES, Mechanism, hash_of
+from ._concurrency import start_thread
 from ._config import load as load_configuration
 from ._config.resolution import resolve
 from ._core.calls.deadline import deadline_of
@@ -45,6 +46,7 @@ __all__ = [
     "resolve",
     "sign_file",
     "spec_named",
+    "start_thread",
     "verify_file",
     "within_timeout",
 ]

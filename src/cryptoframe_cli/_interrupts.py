@@ -7,6 +7,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from cryptoframe.tools import start_thread
+
 from ._output import warn
 
 INTERRUPTED = 130
@@ -36,7 +38,7 @@ def interruptible() -> Iterator[None]:
                     warn("interrupted while the engine was not answering")
                     os._exit(INTERRUPTED)
 
-    threading.Thread(target=watch, daemon=True).start()
+    start_thread(watch, native=True)
     before = signal.set_wakeup_fd(notifier.fileno())
     try:
         yield

@@ -177,7 +177,11 @@ def die_mid_call(path, number):
 def holdings():
     gc.collect()
     state = sum(type(each) in (ClientState, Session) for each in gc.get_objects())
-    return len(list(Path("/proc/self/fd").iterdir())), threading.active_count(), state
+    return (
+        len(list(Path("/proc/self/fd").iterdir())),
+        len(list(Path("/proc/self/task").iterdir())),
+        state,
+    )
 
 
 def test_clients_that_die_mid_call_leak_nothing(token, key, scale):

@@ -9,6 +9,8 @@ import traceback
 from collections import Counter
 from functools import partial
 
+from cryptoframe.tools import start_thread
+
 from .. import _limits, _stats
 from .._audit import AuditLog, peer_of
 from .._calls.client import ClientState
@@ -75,19 +77,15 @@ class Server:
         audit = partial(self._audit.record, peer_of(peer)) if self._audit else None
         connection = Connection(peer, ClientState(self._token, self.stats, audit), self._workers)
         with self._lock:
-            try:
-                if len(self._connections) >= self._max_clients:
-                    raise RuntimeError(f"there are {self._max_clients}; see --max-clients")
-                threading.Thread(target=self._serve, args=(connection, peer), daemon=True).start()
-            except RuntimeError as error:
-                self._counts["refused"] += 1
-                peer.close()
-                reason = str(error)
-            else:
+            is_full = len(self._connections) >= self._max_clients
+            if not is_full and start_thread(partial(self._serve, connection, peer)):
                 self._counts["accepted"] += 1
                 self._connections.add(connection)
                 return
-        warn(f"refused a client: {reason}")
+            self._counts["refused"] += 1
+        peer.close()
+        full = f"there are {self._max_clients}; see --max-clients"
+        warn(f"refused a client: {full if is_full else 'no thread can start'}")
 
     def _serve(self, connection: Connection, peer: socket.socket) -> None:
         reason = None
@@ -95,7 +93,7 @@ class Server:
             connection.serve()
         except LimitExceeded as error:
             reason = str(error)
-        except Exception as error:  # without its text, which might quote a PIN
+        except Exception as error:  # its text is not logged, because it might quote a PIN
             place = traceback.extract_tb(error.__traceback__)[-1]
             reason = f"{type(error).__name__} in the server, at {place.filename}:{place.lineno}"
         finally:

@@ -1,8 +1,8 @@
 """One client's socket: agreeing on a version, then receiving and sending frames.
 
-A connection has a thread, which does the engine's work itself: a hand-over would cost about as much
-as all the rest of a call. But a program's threads share one connection, each with a session, so a
-client with several sessions has the engine's work done on further threads.
+Each connection has a thread, which calls the engine itself, because passing the call to another
+thread would nearly double its cost. A program's threads share one connection, though, each with its
+own session. So the calls of a client with several sessions run on extra threads.
 """
 
 import socket
@@ -10,6 +10,9 @@ import struct
 import threading
 import time
 from contextlib import suppress
+from functools import partial
+
+from cryptoframe.tools import start_thread
 
 from .. import _limits
 from .._calls import Reply, answer
@@ -31,7 +34,7 @@ class Connection:
         self.client = client
         self._socket, self._free_workers = peer, workers
         self._received = bytearray()
-        self._threads: set[threading.Thread] = set()
+        self._working: set[threading.Event] = set()
         self._sending = threading.Lock()
         self._draining = False
         self._failure: Exception | None = None
@@ -52,8 +55,8 @@ class Connection:
         except (EOFError, OSError):
             pass
         finally:
-            for thread in self._threads.copy():
-                thread.join()
+            for done in self._working.copy():
+                done.wait()
         if self._failure:
             raise self._failure
 
@@ -113,25 +116,26 @@ class Connection:
             try:
                 self._socket.sendall(FRAME.pack(tag, 0, len(reply)) + reply)
             except BlockingIOError:
-                self.abort()  # or each reply in the queue would wait as long
+                self.abort()  # otherwise every queued reply would wait for the same timeout
                 raise LimitExceeded(_TOO_SLOW) from None
 
     def _start_worker(self, tag: int, reply: Reply) -> bool:
         """Make the reply on a thread of its own, if the limits allow one."""
-        at_limit = len(self._threads) >= _limits.CONCURRENT_CALLS_PER_CLIENT
-        if at_limit or not self._free_workers.acquire(blocking=False):
+        if len(self._working) >= _limits.CONCURRENT_CALLS_PER_CLIENT:
             return False
-        thread = threading.Thread(target=self._work, args=(tag, reply), daemon=True)
-        self._threads.add(thread)
-        try:
-            thread.start()
-        except RuntimeError:
-            self._threads.remove(thread)
-            self._free_workers.release()
+        if not self._free_workers.acquire(blocking=False):
             return False
-        return True
+        self._working.add(done := threading.Event())
+        if not (started := start_thread(partial(self._work, tag, reply, done))):
+            self._end_work(done)
+        return started
 
-    def _work(self, tag: int, reply: Reply) -> None:
+    def _end_work(self, done: threading.Event) -> None:
+        self._free_workers.release()
+        self._working.remove(done)
+        done.set()
+
+    def _work(self, tag: int, reply: Reply, done: threading.Event) -> None:
         try:
             self._send(tag, reply())
         except OSError:
@@ -140,5 +144,4 @@ class Connection:
             self._failure = error
             self.abort()
         finally:
-            self._free_workers.release()
-            self._threads.remove(threading.current_thread())
+            self._end_work(done)
