@@ -17,8 +17,12 @@ _SUFFIX = ".enc"
 
 
 def add_commands(commands: Commands) -> None:
-    encrypt = command(commands, "encrypt", "encrypt a file to a key", _encrypt)
-    decrypt = command(commands, "decrypt", "decrypt a file, with the key that it names", _decrypt)
+    encrypt = command(
+        commands, "encrypt app.tar --label archive", "encrypt a file to a key", _encrypt
+    )
+    decrypt = command(
+        commands, "decrypt app.tar.enc", "decrypt a file, with the key that it names", _decrypt
+    )
     for parser in (encrypt, decrypt):
         parser.add_argument("file", metavar="FILE", help="- is standard input")
         _options.add_key_name(parser, or_public_key=parser is encrypt)

@@ -20,6 +20,11 @@ def require_free_output(options: Namespace) -> None:
         tools.require_writable(tools.output_path(options.output), options.force)
 
 
+def refuse_terminal(options: Namespace, what: str) -> None:
+    if options.output in (None, STANDARD_STREAM) and sys.stdout.isatty() and not options.json:
+        options.parser.error(f"{what} is binary, so give --output")
+
+
 def output_file(options: Namespace, suffix: str = "") -> Path:
     """Return --output, or else the input's name with this suffix, once it is known to be free."""
     if options.output is None and options.file == STANDARD_STREAM:

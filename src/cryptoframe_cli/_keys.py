@@ -1,10 +1,13 @@
 """`generate`, `import`, `export`, `public-key`, `rename` and `delete`."""
 
+import json
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
+
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 import cryptoframe as cf
 from cryptoframe.provider import Certificate, atomic_write
@@ -25,16 +28,25 @@ from ._output import deliver, described, in_words, report_change, report_key, wa
 
 
 def add_commands(commands: Commands) -> None:
-    generate = command(commands, "generate", "make a key and store it", _generate)
+    generate = command(
+        commands, "generate p256 --label web --usage sign", "make a key and store it", _generate
+    )
     types = ", ".join(map(key_type, SPECS))
     generate.add_argument("type", type=key_spec, metavar="TYPE", help=f"such as {types}")
-    load = command(commands, "import", "store the key in a file, with its certificates", _import)
+    load = command(
+        commands,
+        "import web.p12 --label web",
+        "store the key in a file, with its certificates",
+        _import,
+    )
     load.add_argument("file", metavar="FILE", help="PEM, DER, PKCS#12, OpenSSH or a store's file")
     load.add_argument(
         "--raw", type=key_spec, metavar="TYPE", help="FILE is a secret key's value, or a seed"
     )
     load.add_argument("--no-certificates", action="store_true", help="store only the key")
-    export = command(commands, "export", "write out a key that was made extractable", _export)
+    export = command(
+        commands, "export web.key --label web", "write out a key that was made extractable", _export
+    )
     export.add_argument(
         "file", metavar="FILE", help="the file to write: PKCS#8 PEM, or a secret key's value"
     )
@@ -42,11 +54,18 @@ def add_commands(commands: Commands) -> None:
     export.add_argument("--plain", action="store_true", help="write the key unencrypted")
     for parser in (load, export):
         _prompts.add_password_file(parser)
-    public = command(commands, "public-key", "print a key's public half as PEM", _public_key)
+    public = command(
+        commands, "public-key --label web --format ssh", "print a key's public half", _public_key
+    )
+    public.add_argument(
+        "--format", choices=("pem", "der", "ssh", "jwk"), default="pem", help="default: pem"
+    )
     _options.add_output(public, "standard output")
-    rename = command(commands, "rename", "change a key's label", _rename)
+    rename = command(commands, "rename --label web web-old", "change a key's label", _rename)
     rename.add_argument("new_label", metavar="NEW_LABEL")
-    delete = command(commands, "delete", "destroy a key, or another object, for good", _delete)
+    delete = command(
+        commands, "delete --label web-old", "destroy a key, or another object, for good", _delete
+    )
     _prompts.add_yes(delete)
     for parser in (generate, load, export, public, rename, delete):
         _options.add_key_name(parser)
@@ -132,11 +151,29 @@ def _export(options: Namespace) -> None:
 
 
 def _public_key(options: Namespace) -> None:
+    if options.format == "der":
+        _files.refuse_terminal(options, "DER")
     with _options.opened_key(options) as key:
         if isinstance(key, cf.SecretKey):
             raise cf.InvalidInput(f"{in_words(key)} has no public half")
-        pem = (key.public_key() if isinstance(key, cf.PrivateKey) else key).pem()
-    deliver(options, pem, {"key": described(key), "pem": pem.decode()})
+        public = key.public_key() if isinstance(key, cf.PrivateKey) else key
+        content, as_json = _encoded(public, options.format)
+    deliver(options, content, {"key": described(key), options.format: as_json})
+
+
+def _encoded(key: cf.PublicKey, form: str) -> tuple[bytes, object]:
+    """Return the key as the content of a file, and as a value for JSON."""
+    if form == "der":
+        return key.der(), key.der().hex()
+    if form == "jwk":
+        return f"{json.dumps(key.jwk())}\n".encode(), key.jwk()
+    if form == "pem":
+        return key.pem(), key.pem().decode()
+    try:
+        line = key.as_cryptography().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH)
+    except (ValueError, TypeError):
+        raise cf.Unsupported(f"OpenSSH has no format for {key_type(key.spec)} keys") from None
+    return line + b"\n", line.decode()
 
 
 def _rename(options: Namespace) -> None:

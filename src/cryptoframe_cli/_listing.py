@@ -27,15 +27,22 @@ _NO_TOKEN = "No token was found. `cryptoframe token dev` makes one to develop ag
 
 
 def add_commands(commands: Commands) -> None:
-    kinds = group(commands, "list", "show engines, tokens, mechanisms, keys or certificates")
+    kinds = group(commands, "list keys", "show engines, tokens, mechanisms, keys or certificates")
     command(kinds, "engines", "the installed and the configured engines", _engines, engine=False)
-    tokens = command(kinds, "tokens", "PKCS#11 tokens; no PIN is needed", _tokens, engine=False)
+    tokens = command(
+        kinds, "tokens --module softhsm2", "PKCS#11 tokens; no PIN is needed", _tokens, engine=False
+    )
     tokens.add_argument(
         "--module", action="append", help="a module's name or path (default: those installed)"
     )
     add_call_timeout(tokens)
-    command(kinds, "mechanisms", "what an engine does, and where a metaslot does it", _mechanisms)
-    command(kinds, "keys", "an engine's stored keys, and a token's other objects", _keys)
+    command(
+        kinds,
+        "mechanisms --engine software",
+        "what an engine does, and where a metaslot does it",
+        _mechanisms,
+    )
+    command(kinds, "keys --json", "an engine's stored keys, and a token's other objects", _keys)
     command(kinds, "certificates", "an engine's stored certificates", _certificates)
 
 

@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
@@ -20,6 +21,7 @@ _FAILED, _USAGE = 1, 2
 _COMMAND_MODULES = (
     "_listing",
     "_doctor.command",
+    "_ping",
     "_tokens",
     "_keys",
     "_wrapping",
@@ -27,21 +29,39 @@ _COMMAND_MODULES = (
     "_signatures",
     "_encryption",
     "serve.command",
+    "_completion",
 )
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command that the arguments name, and return its exit status."""
+    arguments = sys.argv[1:] if arguments is None else list(arguments)
+    with warnings.catch_warnings():
+        if not sys.warnoptions:  # pyca's warnings are addressed to programmers
+            warnings.simplefilter("ignore", UserWarning)
+        if arguments[:1] == ["bench"]:  # the benchmark has a parser of its own
+            from cryptoframe_engines.bench import command as bench  # slow to import
+
+            return bench.main(arguments[1:], prog="cryptoframe bench")
+        return _run(_parser(), arguments)
+
+
+def _parser() -> Parser:
     parser = Parser(
         prog="cryptoframe",
         description="Manage tokens, keys and certificates, and sign and encrypt files.",
-        epilog="No token yet? `cryptoframe token dev` makes one."
-        " To time an engine: python -m engines.bench",
+        epilog='No token yet? For example, this makes one: eval "$(cryptoframe token dev)"',
     )
     parser.add_argument("--version", action="version", version=version("cryptoframe"))
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     for name in _COMMAND_MODULES:
         import_module(f"{__package__}.{name}").add_commands(commands)
+    commands.add_parser("bench", help="time engines and compare them")
+    parser.set_defaults(main_parser=parser)
+    return parser
+
+
+def _run(parser: Parser, arguments: list[str]) -> int:
     _prepare_streams()
     options = parser.parse_args(arguments)
     if not hasattr(options, "run"):

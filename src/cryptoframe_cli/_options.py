@@ -2,7 +2,13 @@
 
 import os
 import re
-from argparse import ArgumentParser, ArgumentTypeError, Namespace, _SubParsersAction
+from argparse import (
+    ArgumentParser,
+    ArgumentTypeError,
+    Namespace,
+    RawDescriptionHelpFormatter,
+    _SubParsersAction,
+)
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias
@@ -25,15 +31,18 @@ _USAGE = sorted({word for each in algorithms() for word in tools.family_of(each.
 
 def command(
     commands: Commands,
-    name: str,
+    example: str,
     summary: str,
     run: Callable[[Namespace], int | None],
     *,
     engine: bool = True,
     json: bool = True,
 ) -> ArgumentParser:
-    """Add a command. `run` returns the exit status, or None for success."""
-    parser: ArgumentParser = commands.add_parser(name, help=summary, description=summary)
+    """Add a command. `run` returns the exit status, or None for success.
+
+    `example` is a use of the command, for its help. Its first word is the command's name.
+    """
+    parser = _add_parser(commands, example, summary)
     parser.set_defaults(run=run, parser=parser, public_key=None)
     if engine:
         add_engine_options(parser)
@@ -42,10 +51,18 @@ def command(
     return parser
 
 
-def group(commands: Commands, name: str, summary: str) -> Commands:
+def group(commands: Commands, example: str, summary: str) -> Commands:
     """Add a command that has commands of its own."""
-    parser: ArgumentParser = commands.add_parser(name, help=summary, description=summary)
-    return parser.add_subparsers(title="commands", required=True)
+    return _add_parser(commands, example, summary).add_subparsers(title="commands", required=True)
+
+
+def _add_parser(commands: Commands, example: str, summary: str) -> ArgumentParser:
+    name, _, arguments = example.partition(" ")
+    parser: ArgumentParser = commands.add_parser(
+        name, help=summary, description=summary, formatter_class=RawDescriptionHelpFormatter
+    )
+    parser.epilog = f"example:\n  {parser.prog} {arguments}".rstrip()
+    return parser
 
 
 def add_key_name(parser: ArgumentParser, *, or_public_key: bool = False) -> None:

@@ -29,8 +29,12 @@ _PADDINGS = {"pss": cf.PSS, "pkcs1v15": cf.PKCS1v15}
 
 
 def add_commands(commands: Commands) -> None:
-    sign = command(commands, "sign", "sign a file, as openssl dgst would", _sign)
-    verify = command(commands, "verify", "check a file's signature", _verify)
+    sign = command(
+        commands, "sign app.tar --label release", "sign a file, as openssl dgst would", _sign
+    )
+    verify = command(
+        commands, "verify app.tar --public-key release.pem", "check a file's signature", _verify
+    )
     for parser in (sign, verify):
         parser.add_argument("file", metavar="FILE", help="- is standard input")
         _options.add_key_name(parser, or_public_key=parser is verify)

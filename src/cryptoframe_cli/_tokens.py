@@ -23,19 +23,27 @@ _TOKEN_OPTIONS = {"token", "serial", "slot_id", *KEY_OPTIONS, *PIN_OPTIONS}
 
 
 def add_commands(commands: Commands) -> None:
-    group = _options.group(commands, "token", "create a PKCS#11 token, and manage its PINs")
+    group = _options.group(commands, "token dev", "create a PKCS#11 token, and manage its PINs")
     summary = "make a SoftHSM token for development, and print the shell lines that select it"
-    dev = command(group, "dev", summary, _dev, engine=False)
+    dev = command(group, "dev hsm", summary, _dev, engine=False)
     dev.add_argument(
         "folder", metavar="FOLDER", nargs="?", help="default: ~/.local/share/cryptoframe/dev-token"
     )
-    init = command(group, "init", "initialise a free slot, or erase a token", _init, engine=False)
+    init = command(
+        group, "init --label spare", "initialise a free slot, or erase a token", _init, engine=False
+    )
     init.add_argument("--label", help="the token's label (default: the one in the spec)")
     _prompts.add_yes(init)
-    change = command(group, "change-pin", "change a token's PIN", _change_pin, engine=False)
+    change = command(
+        group,
+        "change-pin --new-pin-file new.pin",
+        "change a token's PIN",
+        _change_pin,
+        engine=False,
+    )
     change.add_argument("--so", action="store_true", help="change the security officer's PIN")
     summary = "replace a locked or forgotten PIN, as the security officer"
-    unlock = command(group, "unlock", summary, _unlock, engine=False)
+    unlock = command(group, "unlock --new-pin-file new.pin", summary, _unlock, engine=False)
     for parser in (init, change, unlock):
         parser.add_argument(
             "--engine",

@@ -1,6 +1,5 @@
 """`wrap`, `unwrap` and `copy`: moving a key without showing its value."""
 
-import sys
 from argparse import ArgumentParser, Namespace
 from functools import partial
 
@@ -20,9 +19,21 @@ _MAX_BLOB_BYTES = 1 << 16
 
 
 def add_commands(commands: Commands) -> None:
-    wrap = command(commands, "wrap", "write out a wrappable key, encrypted by another", _wrap)
-    unwrap = command(commands, "unwrap", "store a key that was wrapped", _unwrap)
-    copy = command(commands, "copy", "copy a wrappable key to another engine", _copy)
+    wrap = command(
+        commands,
+        "wrap --label ca --with backup -o ca.wrapped",
+        "write out a wrappable key, encrypted by another",
+        _wrap,
+    )
+    unwrap = command(
+        commands,
+        "unwrap ca.wrapped --with backup --label ca --public-key ca.pem --usage sign",
+        "store a key that was wrapped",
+        _unwrap,
+    )
+    copy = command(
+        commands, "copy --label ca --to spare", "copy a wrappable key to another engine", _copy
+    )
     for parser in (wrap, unwrap, copy):
         _options.add_key_name(parser)
     _add_wrapping_key(wrap, or_public_key=True)
@@ -61,8 +72,7 @@ def _add_wrapping_key(parser: ArgumentParser, *, or_public_key: bool = False) ->
 
 
 def _wrap(options: Namespace) -> None:
-    if options.output in (None, STANDARD_STREAM) and sys.stdout.isatty() and not options.json:
-        options.parser.error("a wrapped key is binary, so give --output")
+    _files.refuse_terminal(options, "a wrapped key")
     _files.require_free_output(options)
     with _options.opened_key(options) as key:
         if options.with_public_key is not None:

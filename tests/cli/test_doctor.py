@@ -28,8 +28,8 @@ def test_it_tries_a_token_and_leaves_nothing_on_it(cryptoframe, softhsm):
 
 def test_a_token_without_temporary_keys_needs_a_key_or_permission(cryptoframe, tpm, monkeypatch):
     monkeypatch.setenv("CRYPTOFRAME_ENGINE", tpm.spec + "&allow-mechanisms=ec")
-    report = cryptoframe("doctor", "--json", status=1)
-    assert (report["tried"], checks(report, "failed")) == (0, ["overall"])
+    report = cryptoframe("doctor", "--json")
+    assert (report["tried"], checks(report, "warning")) == (0, ["overall"])
     assert "p256" in checks(report, "untried")
 
     report = cryptoframe("doctor", "--scratch-keys", "--json")
@@ -41,6 +41,15 @@ def test_a_token_without_temporary_keys_needs_a_key_or_permission(cryptoframe, t
     assert "existing p256 sign ECDSA sha256" in checks(report, "ok")
     assert len(stored_objects(tpm)) == 2
     cryptoframe("doctor", "--label", "missing", status=1)
+
+
+def test_it_passes_on_an_opensc_card_and_leaves_nothing_there(cryptoframe, card, monkeypatch):
+    monkeypatch.setenv("CRYPTOFRAME_ENGINE", card.spec + "&allow-mechanisms=ec")
+    cryptoframe("generate", "p256", "--label", "mine")
+    assert checks(cryptoframe("doctor", "--json"), "warning") == ["overall"]
+    report = cryptoframe("doctor", "--label", "mine", "--scratch-keys", "--json")
+    assert {"existing p256 sign ECDSA sha256", "p256 sign ECDSA sha256"} < set(checks(report, "ok"))
+    assert len(card.chip.keys) == 1
 
 
 @pytest.mark.conda

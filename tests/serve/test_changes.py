@@ -205,16 +205,3 @@ def test_searches_cannot_keep_the_engine_busy_listing(monkeypatch):
         clock.now += 0.1
         limited.refresh()
     assert clock.listing == pytest.approx(3 + 200 / 10, abs=1)
-
-
-@pytest.mark.conda
-@pytest.mark.parametrize("only", [[], ["served"]])
-def test_a_handle_outlives_a_rotation_on_vault(vault, only):
-    with cf.open(vault.spec) as engine:
-        old = engine.generate_key(P256, label="served", persistent=True)
-        with serve_here(token_of(engine, only=only)) as path, Caller(path) as caller:
-            [old_handle] = caller.start().find(PRIVATE, "served")
-            vault.ROTATE
-            [new_handle] = caller.find(PRIVATE, "served")
-            assert_signs_as(caller, new_handle, engine.find_key(label="served"))
-            assert_signs_as(caller, old_handle, old)

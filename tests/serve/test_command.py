@@ -18,7 +18,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import cryptoframe as cf
-from cryptoframe_cli.serve import _run, _stats
+from cryptoframe_cli.serve import _limits, _run, _stats
 from cryptoframe_cli.serve._server import listener
 from cryptoframe_cli.serve._server.listener import listening
 from cryptoframe_cli.serve.command import add_commands
@@ -34,7 +34,9 @@ from support.served import (
     refused,
     request,
     serve,
+    serve_here,
     socket_path,
+    token_of,
     u32,
     values_of,
 )
@@ -320,3 +322,24 @@ def test_clients_cannot_take_the_descriptors_that_the_engine_needs(softhsm, toke
         assert len(first.sign("web", Mechanism.ECDSA, bytes(32))) == 64
         assert "accepting at most 16 clients" in server.log.read_text()
         assert "Too many open files" not in server.log.read_text()
+
+
+def test_the_gauge_says_whether_the_engine_answers(tmp_path, monkeypatch):
+    def gauge():
+        families = text_string_to_metric_families(_stats.as_prometheus(_stats.fetch(path)))
+        [family] = [each for each in families if each.name == "cryptoframe_serve_engine_up"]
+        return family.samples[0].value
+
+    monkeypatch.setattr(_limits, "REFRESH_WAIT_SECONDS", 60)
+    with cf.open("software", dir=tmp_path / "keys", plain=True) as engine:
+        engine.generate_key(cf.EC("P-256"), label="web", persistent=True)
+        with serve_here(token_of(engine)) as path:
+            assert gauge() == 1
+            (tmp_path / "keys").rename(tmp_path / "away")
+            assert gauge() == 0
+            (tmp_path / "away").rename(tmp_path / "keys")
+            assert gauge() == 1
+            monkeypatch.setattr(_limits, "REFRESH_WAIT_SECONDS", 0.05)
+            engine.ping = (released := threading.Event()).wait
+            assert gauge() == 0
+            released.set()

@@ -16,7 +16,7 @@ from .._results import MODEL, WALL, Failure, Finding, Result
 from .._worker import Worker
 from ..compare import OpenSSL
 from ..report import Report
-from ._options import parse
+from ._options import PROGRAM, parse
 from .shared import FAILED, THROWAWAY_SPEC, distinct, publish, resolve, run, say
 
 _DEFAULT_RUN_SECONDS = 28.0
@@ -26,8 +26,8 @@ _ONLY_SOFTHSM = Finding(
 )
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    options = parse(arguments)
+def main(arguments: Sequence[str] | None = None, prog: str = PROGRAM) -> int:
+    options = parse(arguments, prog)
     rows: list[Result] = []
     status = run(lambda resources: _measure(options, rows, resources))
     if status == FAILED:

@@ -19,9 +19,11 @@ _MAY_BE_SHORTENED = (
     *("-engine", "-multi", "-seconds", "-bytes", "-evp", "-elapsed"),
 )
 
+PROGRAM = "python -m engines.bench"
 
-def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
-    parser = _parser()
+
+def parse(arguments: Sequence[str] | None, prog: str = PROGRAM) -> argparse.Namespace:
+    parser = _parser(prog)
     given = sys.argv[1:] if arguments is None else arguments
     options = parser.parse_intermixed_args([_in_full(word) for word in given])
     named = options.algorithms + options.evp
@@ -55,11 +57,12 @@ def _check(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None
         parser.error("--label is empty")
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(prog: str) -> argparse.ArgumentParser:
     parser = Parser(
-        prog="python -m engines.bench",
+        prog=prog,
         description="Time cryptoframe's engines, over elapsed time, and check what they compute.",
-        epilog=textwrap.fill(f"algorithms: {' '.join(NAMES)}", break_on_hyphens=False),
+        epilog=textwrap.fill(f"algorithms: {' '.join(NAMES)}", break_on_hyphens=False)
+        + f"\n\nexample:\n  {prog} rsa2048 --engine software --engine pkcs11",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument

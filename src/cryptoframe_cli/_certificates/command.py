@@ -24,13 +24,36 @@ _MAX_PATH_LENGTH = 100
 
 
 def add_commands(commands: Commands) -> None:
-    group = _options.group(commands, "certificate", "request, issue and store X.509 certificates")
-    request = command(group, "request", "make a certificate request for a key", _request)
-    self_sign = command(group, "self-sign", "certify a key with itself, and store that", _self_sign)
-    issue = command(group, "issue", "certify a request with a CA's key", _issue)
-    load = command(group, "import", "store a chain beside its key, in place of any other", _import)
-    export = command(group, "export", "print a key's chain as PEM, the leaf first", _export)
-    delete = command(group, "delete", "remove a key's chain, and keep the key", _delete)
+    group = _options.group(
+        commands,
+        "certificate self-sign --label ca --ca",
+        "request, issue and store X.509 certificates",
+    )
+    request = command(
+        group,
+        "request --label web --san www.example.com -o web.csr",
+        "make a certificate request for a key",
+        _request,
+    )
+    self_sign = command(
+        group,
+        "self-sign --label ca --ca -o ca.pem",
+        "certify a key with itself, and store that",
+        _self_sign,
+    )
+    issue = command(
+        group, "issue web.csr --label ca -o web.pem", "certify a request with a CA's key", _issue
+    )
+    load = command(
+        group,
+        "import web.pem ca.pem --label web",
+        "store a chain beside its key, in place of any other",
+        _import,
+    )
+    export = command(
+        group, "export --label web", "print a key's chain as PEM, the leaf first", _export
+    )
+    delete = command(group, "delete --label web", "remove a key's chain, and keep the key", _delete)
     for parser in (request, self_sign, issue, load, export, delete):
         _options.add_key_name(parser)
     issue.add_argument("file", metavar="REQUEST", help="PEM or DER; - is standard input")

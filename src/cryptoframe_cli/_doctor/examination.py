@@ -3,6 +3,7 @@
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Generator, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any, Literal
@@ -16,12 +17,15 @@ from .._catalogue import DIGESTS, SPECS, Use, uses_of
 from .._output import in_words, message_of
 from .trials import SCRATCH_PREFIX, Trials, WrongAnswer
 
+Status = Literal["ok", "unsupported", "untried", "warning", "failed"]
+
 _DEVELOPMENT_TOKEN = "`cryptoframe token dev` makes a SoftHSM token to develop against."
 _USE_STORED_KEYS = "Add --scratch-keys to store keys and remove them, or name a key with --label."
 _USE_EXISTING_KEY = "It may still work with an existing key: name one with --label."
 _ADVICE: dict[type[cf.Error], str] = {
     cf.AuthenticationFailed: "Check the PIN or password. A token locks after a few wrong ones.",
-    cf.EngineUnavailable: f"`cryptoframe list tokens` shows their specs. {_DEVELOPMENT_TOKEN}",
+    cf.EngineUnavailable: "Check the spec and the connection. For tokens, `cryptoframe list tokens`"
+    f" shows the specs, and {_DEVELOPMENT_TOKEN}",
     cf.InvalidInput: f"Correct the spec or the configuration file. {_DEVELOPMENT_TOKEN}",
     cf.Timeout: "Check the token and its connection, or give a longer --call-timeout.",
     WrongAnswer: "Put it in deny_mechanisms, and tell the engine's maker.",
@@ -30,7 +34,7 @@ _ADVICE: dict[type[cf.Error], str] = {
 
 @dataclass(frozen=True)
 class Finding:
-    status: Literal["ok", "unsupported", "untried", "warning", "failed"]
+    status: Status
     check: str
     detail: str | None = None
     mend: str | None = None
@@ -60,7 +64,10 @@ class Examination:
         try:
             yield Finding("ok", self._check, str(load_configuration().path or "there is no file"))
             self._check = "open and log in"
-            with open_engine(self._options) as engine, cf.open("software") as reference:
+            with (
+                open_engine(self._options) as engine,
+                cf.open("software", allow_weak=True) as reference,
+            ):
                 self._engine = engine
                 self._trials = Trials(engine, reference, may_store=self._options.scratch_keys)
                 yield from self._opened()
@@ -72,10 +79,17 @@ class Examination:
 
     def _opened(self) -> Iterator[Finding]:
         engine, facts = self._engine, self.facts
+        if engine.holds_keys:  # opening a remote engine may send nothing to it
+            engine.ping()
         facts.engine, facts.pkcs11 = engine.name, _objects.describe_token(engine)
         where = "stay on it" if engine.holds_keys else "are in this process's memory"
         advice = _DEVELOPMENT_TOKEN if engine.name.startswith("software") else None
         yield Finding("ok", self._check, f"{engine.name}; private keys {where}", advice)
+        for name, error in (
+            engine.ping_members() if isinstance(engine, cf.Metaslot) else {}
+        ).items():
+            if error:
+                yield Finding("warning", f"member {name}", message_of(error))
         yield from self._step("stored keys", self._stored_keys())
         if _options.names_key(self._options):
             yield from self._step("existing key", self._existing_key())
@@ -86,7 +100,9 @@ class Examination:
         if absent := ", ".join(facts.unsupported_key_types):
             yield Finding("ok", "key types", f"the engine does not offer {absent}")
         if not facts.tried:
-            yield Finding("failed", "overall", "no key could be tried", _USE_STORED_KEYS)
+            # An engine that has only stored keys is not at fault when doctor may not store any.
+            status: Status = "warning" if self._trials.needs_stored_keys else "failed"
+            yield Finding(status, "overall", "no key could be tried", _USE_STORED_KEYS)
 
     def _step(self, check: str, findings: Iterator[Finding]) -> Iterator[Finding]:
         """Yield a step's findings. An error ends only this step, unless it is a timeout."""
@@ -102,7 +118,7 @@ class Examination:
         keys, check = self._engine.keys(), self._check
         yield Finding("ok", check, str(len(keys) or "none; if there should be, check the spec"))
         for label, count in Counter(key.label for key in keys).items():
-            if label and count > 1:
+            if label and count > 1 and self._is_ambiguous(label):
                 problem = f"{count} keys have the label {label!r}"
                 yield Finding("warning", check, problem, "Find them by id, or rename some.")
             if label and label.startswith(SCRATCH_PREFIX):
@@ -115,14 +131,16 @@ class Examination:
             except cf.KeyNotFound as error:
                 yield Finding("warning", check, message_of(error))
 
+    def _is_ambiguous(self, label: str) -> bool:
+        """The versions of a Vault key share a label, which still finds just one of them."""
+        with suppress(cf.AmbiguousKey):
+            self._engine.find_key(label=label)
+            return False
+        return True
+
     def _existing_key(self) -> Iterator[Finding]:
         key = self._engine.find_key(label=self._options.label, id=self._options.id)
-        # Wrapping is left out, since it would take new keys as well.
-        uses = [use for use in uses_of(key.spec) if use.operation in key.usage - {"wrap"}]
-        uses = [use for use in uses if use.explain(self._engine, key)]
-        if isinstance(key, cf.PublicKey) or not uses:
-            yield Finding("failed", self._check, f"doctor can try nothing with {in_words(key)}")
-            return
+        uses = self._trials.possible_uses(key)
         yield Finding("ok", self._check, in_words(key))
         checker = self._trials.checker(key)
         for use in uses:

@@ -9,7 +9,8 @@ from typing import Any
 import cryptoframe as cf
 from cryptoframe.tools import family_of
 
-from .._catalogue import Use
+from .._catalogue import Use, uses_of
+from .._output import in_words
 
 SCRATCH_PREFIX = "cryptoframe-doctor-"
 
@@ -27,9 +28,19 @@ class WrongAnswer(cf.Error):
 class Trials:
     def __init__(self, engine: cf.Engine, reference: cf.Engine, *, may_store: bool) -> None:
         self._engine, self._reference, self._may_store = engine, reference, may_store
+        self.needs_stored_keys = False
 
     def digest(self, hash: str) -> None:
         _require(self._engine.digest(_MESSAGE, hash) == self._reference.digest(_MESSAGE, hash))
+
+    def possible_uses(self, key: cf.Key) -> list[Use]:
+        """Return the uses that can be tried with an existing key, or raise if there are none."""
+        usage = key.usage if key.usage == {"wrap", "unwrap"} else key.usage - {"wrap"}
+        uses = [use for use in uses_of(key.spec) if use.operation in usage]
+        uses = [use for use in uses if use.explain(self._engine, key)]
+        if isinstance(key, cf.PublicKey) or not uses:
+            raise cf.Error(f"no operation can be tried with {in_words(key)}")
+        return uses
 
     def checker(self, key: Any) -> Any:
         """Return the key that checks this one's work: its public half, or a secret key itself."""
@@ -64,7 +75,8 @@ class Trials:
                 case "encrypt" | "decrypt":
                     writer, reader = (key, checker)[:: 1 if use.operation == "encrypt" else -1]
                     sealed = writer.encrypt(_MESSAGE, mechanism)
-                    _require(reader.decrypt(sealed, mechanism) == _MESSAGE)
+                    if "decrypt" in reader.usage:
+                        _require(reader.decrypt(sealed, mechanism) == _MESSAGE)
                 case "exchange":
                     peer: Any = self._reference.generate_key(key.spec)
                     _require(key.exchange(peer.public_key()) == peer.exchange(checker))
@@ -90,7 +102,10 @@ class Trials:
         try:
             key = make()
         except cf.Unsupported as error:
-            if error.needs != "persistent" or not self._may_store:
+            if error.needs != "persistent":
+                raise
+            if not self._may_store:
+                self.needs_stored_keys = True
                 raise
             key = make(label=SCRATCH_PREFIX + os.urandom(4).hex(), persistent=True)
         cleanup.callback(key.destroy)

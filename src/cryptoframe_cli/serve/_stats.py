@@ -22,6 +22,7 @@ _ENGINE_METRICS = {
     "seconds": ("operation_seconds_total", "Elapsed time in operations, summed over callers."),
 }
 _SERVER_METRICS = {
+    "engine_up": ("engine_up", "1 if the engine answers a ping, and otherwise 0."),
     "uptime_seconds": ("uptime_seconds", "Time since the server started."),
     "clients": ("clients", "Clients that are connected."),
     "sessions": ("sessions", "Sessions that are open."),
@@ -70,13 +71,15 @@ def as_prometheus(stats: dict[str, Any]) -> str:
     meaning = "Operations that were not served by the first choice of engine."
     lines += _metric("cryptoframe_fallbacks_total", meaning, [(token, fallbacks)])
     for field, (name, meaning) in _SERVER_METRICS.items():
-        lines += _metric(f"cryptoframe_serve_{name}", meaning, [(token, stats["server"][field])])
+        if (value := stats["server"].get(field)) is not None:  # a server may predate a metric
+            lines += _metric(f"cryptoframe_serve_{name}", meaning, [(token, value)])
     return "\n".join(lines)
 
 
 def as_text(stats: dict[str, Any]) -> str:
+    down = "" if stats["server"].get("engine_up", 1) else ", which does not answer"
     lines = [
-        f"token {stats['token']!r} on {stats['engine']}",
+        f"token {stats['token']!r} on {stats['engine']}{down}",
         "up {uptime_seconds:,.0f} s; clients {clients}, sessions {sessions}; accepted {accepted},"
         " refused {refused}, dropped {dropped}; wrong PINs {wrong_pins}".format(**stats["server"]),
         "",

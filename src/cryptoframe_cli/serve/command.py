@@ -13,7 +13,7 @@ from . import _limits
 
 def add_commands(commands: Commands) -> None:
     summary = "serve an engine's keys as a PKCS#11 token, for p11-kit-client.so"
-    serve = command(commands, "serve", summary, _serve, json=False)
+    serve = command(commands, "serve --socket token.sock --only web", summary, _serve, json=False)
     add = serve.add_argument
     add("--socket", metavar="PATH", type=Path, required=True, help="the Unix socket to make")
     add("--socket-group", metavar="GROUP", help="let this group connect too; needs --only")
@@ -32,7 +32,9 @@ def add_commands(commands: Commands) -> None:
     )
 
     summary = "show what a running server's engine has served"
-    stats = command(commands, "stats", summary, _stats, engine=False, json=False)
+    stats = command(
+        commands, "stats --socket token.sock", summary, _stats, engine=False, json=False
+    )
     stats.add_argument("--socket", metavar="PATH", type=Path, required=True, help="its socket")
     form = stats.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print JSON")

@@ -61,9 +61,10 @@ class Server:
                 connection.abort()
 
     def stats(self) -> bytes:
-        token = self._token
+        token, is_up = self._token, self._token.engine_is_up()
         with self._lock:
             figures = {
+                "engine_up": int(is_up),
                 "uptime_seconds": time.monotonic() - self._started,
                 "clients": len(self._connections) - 1,  # without the one that asks
                 "sessions": sum(len(each.client.sessions) for each in self._connections),

@@ -11,7 +11,7 @@ import cryptoframe as cf
 from pkcs11 import Attribute, ObjectClass, SlotFlag, TokenFlag
 
 from .. import _limits
-from .._log import log
+from .._log import log, warn
 from .._protocol.wire import padded, ulongs
 from . import mechanisms
 from .objects import TokenObject
@@ -40,7 +40,8 @@ class ServedToken:
         self.engine, self.label, self.pin, self._read = engine, label, pin, read
         self.objects: dict[int, TokenObject] = {}
         self.mechanisms: dict[int, bytes] = {}
-        self.refresher = Refresher(self._update)
+        self.refresher, self._pinger = Refresher(self._update), Refresher(self._ping)
+        self._answered = False
         # Handles are kept after their objects go, so that none is reused for another object.
         self._handles: dict[Hashable, int] = {}
         self._version = bytes(int(part) for part in version("cryptoframe").split(".")[:2])
@@ -78,6 +79,18 @@ class ServedToken:
             return self.engine.random(size)
         except cf.Unsupported:
             return os.urandom(size)
+
+    def engine_is_up(self) -> bool:
+        """Ping the engine. One that does not answer promptly counts as down."""
+        return self._pinger.refresh() and self._answered
+
+    def _ping(self) -> None:
+        try:
+            self.engine.ping()
+            self._answered = True
+        except cf.Error as error:
+            self._answered = False
+            warn(str(error))
 
     def _update(self) -> None:
         objects, copies = {}, Counter[Hashable]()

@@ -22,12 +22,13 @@ class Refresher:
         self._finished.set()
         self._started, self._not_before = time.monotonic(), -inf
 
-    def refresh(self) -> None:
-        """Wait for a run that starts after this call, unless the engine is slow or overworked."""
+    def refresh(self) -> bool:
+        """Wait for a fresh run, if the rate limit allows one. Return False if it takes too long."""
         asked = time.monotonic()
         for _ in range(2):  # a run that is already under way may have missed the change
             finished, started = self._start_unless_since(asked)
             finished.wait(started + _limits.REFRESH_WAIT_SECONDS - time.monotonic())
+        return finished.is_set()
 
     def poll(self) -> None:
         """Start a run if there has been none for a while, so that a deleted key stops working."""
