@@ -27,7 +27,7 @@ def add_commands(commands: Commands) -> None:
     )
     unwrap = command(
         commands,
-        "unwrap ca.wrapped --with backup --label ca --public-key ca.pem --usage sign",
+        "unwrap ca.wrapped --with backup --label ca --id 01 --public-key ca.pem",
         "store a key that was wrapped",
         _unwrap,
     )

@@ -28,7 +28,8 @@ def test_a_metaslot_says_which_members_answer(cryptoframe, monkeypatch):
     stores = [f"software:dir={name};plain=true" for name in "ab"]
     for spec in stores:
         cryptoframe("generate", "p256", "--label", "k", "--engine", spec)
-    Path("c.toml").write_text(f"metaslots.both.engines = {stores}")
+    members = f'engines.a = "{stores[0]}"\nengines.b = "{stores[1]}"\n'
+    Path("c.toml").write_text(members + 'metaslots.both.engines = ["a", "b"]')
     monkeypatch.setenv("CRYPTOFRAME_CONFIG", "c.toml")
     for lost, up, status in ("a", [False, True], 0), ("b", [False, False], 1):
         shutil.rmtree(lost)
