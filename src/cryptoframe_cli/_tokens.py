@@ -84,7 +84,7 @@ def _init(options: Namespace) -> None:
         token = {name: value for name, value in token.items() if name not in _TOKEN_OPTIONS}
     if token.keys().isdisjoint(("token", "serial", "slot_id")):
         token["token"] = label
-    if erased := within_timeout(options.call_timeout, admin.token_to_erase, token):
+    if erased := within_timeout(options.call_timeout, admin.token_to_erase, token, label):
         _prompts.require_confirmable(options, f"erasing {erased}")
         _prompts.confirm(options, f"Erase every key on {erased} for good?")
     ask = _prompts.existing_secret if erased else _prompts.new_secret
