@@ -66,15 +66,6 @@ class CkMechanism:
         mechanism._buffers = buffers
         return mechanism
 
-    @classmethod
-    def packed(cls, type: int, layout: str, *fields: int | bytes) -> CkMechanism:
-        buffers = [ffi.new(BYTES, each) for each in fields if isinstance(each, bytes) and each]
-        addresses = (int(ffi.cast("uintptr_t", each)) for each in buffers)
-        values = [next(addresses) if isinstance(f, bytes) and f else f or 0 for f in fields]
-        mechanism = cls(type, struct.pack(layout, *values))
-        mechanism._buffers = dict(enumerate(buffers))
-        return mechanism
-
     def pointee(self, field: str) -> bytes:
         """Return the bytes that a field points to, which the token may have overwritten."""
         return bytes(ffi.buffer(self._buffers[field]))[:-1]  # cffi added a NUL to the copy
