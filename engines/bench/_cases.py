@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 import cryptoframe as cf
 from cryptoframe.provider import algorithms
 
-from ._results import Result
+from .._common.results import Result
 
 INIT_PER_OP, INIT_ONCE, BATCH = "init-per-op", "init-once", "batch"
 DEFAULT = (

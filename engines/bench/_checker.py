@@ -6,9 +6,9 @@ from functools import cached_property
 
 import cryptoframe as cf
 
+from .._common.results import Failure, Finding, Result, engine_kind
 from .._common.softhsm import environment, throwaway_token
 from ._cases import INIT_ONCE, Case
-from ._results import Failure, Finding, Result, engine_kind
 from ._workloads import CHECKED_UPDATES, Evidence, message
 
 _BLOCK = 16

@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import cryptoframe as cf
 
+from .._common.results import MODEL, OK, WALL, Failure, Result
 from ._cases import Case
 from ._checker import OutputChecker
 from ._measurement import Measurement, Served, by_engine
 from ._models import Models
 from ._pool import WorkerPool
-from ._results import MODEL, OK, WALL, Failure, Result
 from ._worker import Worker
 
 _MIN_REPEATS, _MIN_REPEATS_OF_A_LONG_BATCH = 5, 2

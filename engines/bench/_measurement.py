@@ -7,7 +7,7 @@ from math import ceil
 from statistics import median
 from typing import Any
 
-from ._results import PERCENTILES, Failure, Result
+from .._common.results import PERCENTILES, Failure, Result
 
 Served = Counter[tuple[str, str | None]]
 """Counts of operations, by the engine that served them and the reason for any fallback to it."""

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import cryptoframe as cf
 
+from .._common.results import ERROR, MODEL, OK, Failure, Result
 from ._cases import Case
 from ._pool import WorkerPool
-from ._results import ERROR, MODEL, OK, Failure, Result
 from ._worker import Worker
 
 _KEPT_UP = 0.9

@@ -13,8 +13,8 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Concatenate, ParamSpec, TypeVar
 
+from .._common.results import Failure
 from .._common.softhsm import environment
-from ._results import Failure
 from ._worker import Worker, serve
 
 P = ParamSpec("P")

@@ -6,10 +6,10 @@ from multiprocessing.connection import Connection
 
 import cryptoframe as cf
 
+from .._common.results import UNSUPPORTED, Failure
 from ._callers import Callers, Schedule
 from ._cases import Case, algorithms_of
 from ._measurement import Sample, Served, count_served
-from ._results import UNSUPPORTED, Failure
 from ._workloads import MESSAGE_BYTES, Evidence, TimedKey, Workload, make_key, stored_key
 
 

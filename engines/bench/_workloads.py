@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import cryptoframe as cf
 
+from .._common.results import Failure
 from ._cases import INIT_ONCE, Case
-from ._results import Failure
 
 MESSAGE_BYTES = 32
 CHECKED_UPDATES = 2

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 from rich.console import Console
 
+from cryptoframe_engines._common.results import Result
 from cryptoframe_engines.bench._cases import INIT_ONCE, INIT_PER_OP
 from cryptoframe_engines.bench._measurement import percentiles
-from cryptoframe_engines.bench._results import Result
 from cryptoframe_engines.bench.command import _options
 from cryptoframe_engines.bench.report import Report
 from support.programs import run

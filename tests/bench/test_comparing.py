@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import cryptoframe as cf
-from cryptoframe_engines.bench._results import Result
+from cryptoframe_engines._common.results import Result
 from cryptoframe_engines.bench.compare import read_file
 from cryptoframe_engines.bench.report import Report
 

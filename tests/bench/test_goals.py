@@ -6,10 +6,10 @@ from unittest.mock import Mock
 
 import pytest
 
+from cryptoframe_engines._common.results import Result, Source
 from cryptoframe_engines.bench._cases import Case
 from cryptoframe_engines.bench._driver import Benchmark, Plan
 from cryptoframe_engines.bench._measurement import Sample
-from cryptoframe_engines.bench._results import Result, Source
 from cryptoframe_engines.bench.report import Goals, Report
 
 WAITS = "sha256", "--engine", "odd:habit=waits"  # each call sleeps for 5 ms

@@ -9,10 +9,10 @@ from unittest.mock import Mock
 import pytest
 
 import cryptoframe as cf
+from cryptoframe_engines._common.results import Failure
 from cryptoframe_engines.bench._cases import BATCH, Case
 from cryptoframe_engines.bench._checker import is_correct
 from cryptoframe_engines.bench._driver import Benchmark, Plan
-from cryptoframe_engines.bench._results import Failure
 from cryptoframe_engines.bench._workloads import message
 from cryptoframe_engines.bench.compare import OpenSSL, _openssl
 from support import conda

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cryptoframe_engines.bench._results import Finding, Result, Source
+from cryptoframe_engines._common.results import Finding, Result, Source
 from cryptoframe_engines.bench.report import Goals, Report
 from cryptoframe_engines.bench.report._analysis import Analysis
 from cryptoframe_engines.bench.report._findings import draw_findings

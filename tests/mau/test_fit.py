@@ -201,13 +201,14 @@ def test_a_name_stays_text_and_standard_output_holds_the_profile_alone(command):
     [
         ({"clock": "model"}, "none of its rows"),
         ({"clock": "imported", "source_clock": None}, "none of its rows"),
-        ({"status": "OK"}, "status is 'OK', not one of ok"),
+        ({"status": "OK"}, "status is 'OK', not \"ok\" or"),
         ({"offered_rate": 100}, "none of its rows"),
         ({"variant": "batch"}, "none of its rows"),
         ({"device": "UltraSPARC T1", "kept_up": False}, "none of its rows"),
         ({"algorithm": "ed25519"}, "no algorithm 'ed25519'"),
-        ({"ops_per_second": 0}, "a rate is 0.01 to"),
-        ({"ops_per_second": "fast"}, "not the benchmark's JSON"),
+        ({"ops_per_second": 0}, "result 1 has no ops_per_second"),
+        ({"ops_per_second": 1e9}, "a rate is 0.01 to"),
+        ({"ops_per_second": "fast"}, "ops_per_second is 'fast', not a number"),
         ({"threads": 5000}, "1 to 1024 callers"),
     ],
 )
@@ -231,8 +232,8 @@ def test_rows_that_cannot_be_fitted(command, changes, message):
         ("run.json --engine c", "no measured row has the engine 'c'"),
         ("run.json --engine a --output ./run.json", "holds the measurements"),
         ("run.json --engine a --output no/such.toml", "cannot write no/such.toml"),
-        ("newer.json", "format 2, and this release reads 1"),
-        ("run.csv", "not the benchmark's JSON"),
+        ("newer.json", "format 2, and this release reads up to 1"),
+        ("run.csv", "it is not valid JSON"),
         ("absent.json", "cannot read absent.json"),
     ],
 )

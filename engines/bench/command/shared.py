@@ -19,8 +19,8 @@ from rich.console import Console
 import cryptoframe as cf
 from cryptoframe.provider import atomic_write
 
+from ..._common.results import IMPORTED, Failure, Finding, Source
 from ..._common.softhsm import throwaway_token
-from .._results import IMPORTED, Failure, Finding, Source
 from ..compare import read_file
 from ..report import Report
 

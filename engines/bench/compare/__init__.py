@@ -6,10 +6,10 @@ from pathlib import Path
 import cryptoframe as cf
 from cryptoframe.provider import read_text
 
+from ..._common.results import Source
+from ..._common.saved_results import read_csv, read_json
 from ..._common.tables import printable
-from .._results import Source
 from ._openssl import OpenSSL
-from ._saved_results import read_csv, read_json
 from ._speed import read_speed
 
 __all__ = ["OpenSSL", "read_file", "read_speed"]

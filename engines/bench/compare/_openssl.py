@@ -12,9 +12,9 @@ from statistics import fmean
 
 import cryptoframe as cf
 
+from ..._common.results import ERROR, UNSUPPORTED, Failure, Result
 from .._cases import INIT_ONCE, Case
 from .._measurement import spread
-from .._results import ERROR, UNSUPPORTED, Failure, Result
 from ._speed import read_speed
 
 _OLDEST = (1, 1, 1)  # the first release with -seconds and -bytes

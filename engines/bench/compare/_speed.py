@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import cryptoframe as cf
 
+from ..._common.results import IMPORTED, WALL, Finding, Result, Source
+from ..._common.saved_results import left_out
 from ..._common.tables import printable
 from .._cases import INIT_ONCE
-from .._results import IMPORTED, WALL, Finding, Result, Source
 from ._pasted_text import unfold, unpaste
-from ._saved_results import left_out
 from ._speed_scanner import Count, Printed, Scanner, Timed, Transcript
 
 _MAX_CHARACTERS, _MAX_RUNS, _MAX_FIGURES = 2_000_000, 500, 2000

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import cryptoframe as cf
 
+from ..._common.results import UNSUPPORTED, Failure, Finding, Result
 from .._cases import Case
 from .._measurement import Measurement, by_engine, fallback_reasons
-from .._results import UNSUPPORTED, Failure, Finding, Result
 from ._load import split
 from ._sites import Site, new_identity
 

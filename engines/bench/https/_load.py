@@ -13,8 +13,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from ..._common.results import Failure
 from .._measurement import Sample
-from .._results import Failure
 from ._nginx import Nginx
 from ._programs import eventually, find
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import cryptoframe as cf
 
 from ..._common.modules import find_module, module_directories
-from .._results import Failure
+from ..._common.results import Failure
 
 LIBP11, CLIENT = "libp11's OpenSSL engine", "p11-kit-client.so"
 

@@ -17,9 +17,9 @@ from cryptography.hazmat.primitives import hashes, serialization
 
 import cryptoframe as cf
 
+from ..._common.results import Failure
 from ..._common.softhsm import throwaway_token
 from .._measurement import Sample, Served, count_served
-from .._results import Failure
 from ._load import load
 from ._nginx import Nginx, nginx
 from ._programs import eventually, find, last_line, running

@@ -16,7 +16,7 @@ from pathlib import Path
 from cryptography.hazmat.backends.openssl import backend
 from rich.console import Console
 
-from .._results import ERROR, FORMAT, PERCENTILES, Finding, Result, Source
+from ..._common.results import ERROR, FORMAT, PERCENTILES, Finding, Result, Source
 from . import _terminal, html
 from ._analysis import Analysis, Goals
 from ._findings import draw_findings

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
+from ..._common.results import MODEL, OK, WALL, Result, engine_kind
 from .._cases import BATCH
-from .._results import MODEL, OK, WALL, Result, engine_kind
 from . import _words
 
 K = TypeVar("K", bound=Hashable)

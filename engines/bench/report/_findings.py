@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from ..._common.results import ERROR, IMPORTED, MODEL, UNSUPPORTED, WALL, Finding, Result
 from .._cases import BATCH, INIT_ONCE, INIT_PER_OP
-from .._results import ERROR, IMPORTED, MODEL, UNSUPPORTED, WALL, Finding, Result
 from . import _words
 from ._analysis import (
     SATURATED,

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from .._results import IMPORTED, UNSUPPORTED, WALL, Finding, Result, engine_kind
+from ..._common.results import IMPORTED, UNSUPPORTED, WALL, Finding, Result, engine_kind
 from ._analysis import Analysis, Series, Task, by_offered_rate, grouped, noise
 from ._words import count, duration, figure, listed, load, rate, ratio
 

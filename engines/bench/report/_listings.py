@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ..._common.results import IMPORTED, MODEL, OK, PERCENTILES, WALL, Result
 from .._cases import BATCH, INIT_ONCE, INIT_PER_OP
-from .._results import IMPORTED, MODEL, OK, PERCENTILES, WALL, Result
 from ._analysis import Analysis, Series, Task, by_offered_rate, grouped
 from ._words import cause, caveats, duration, fell_back, number, servers
 

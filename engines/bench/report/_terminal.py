@@ -7,9 +7,9 @@ from functools import partial
 from rich.console import Console
 from rich.text import Text
 
+from ..._common.results import ERROR, IMPORTED, MODEL, UNSUPPORTED, WALL
 from ..._common.tables import printable, table
 from .._cases import INIT_ONCE, INIT_PER_OP
-from .._results import ERROR, IMPORTED, MODEL, UNSUPPORTED, WALL
 from ._analysis import Analysis
 from ._findings import Topics
 from ._listings import TEXT_COLUMNS, Line, heading, listings, without_empty_columns

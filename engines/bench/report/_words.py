@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from .._results import IMPORTED, Result
+from ..._common.results import IMPORTED, Result
 
 _OPERATIONS = {
     "sign": "signing",

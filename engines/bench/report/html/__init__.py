@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from ..._results import Source
+from ...._common.results import Source
 from .._analysis import Analysis
 from .._findings import Topics
 from .._listings import TEXT_COLUMNS, listings

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..._results import IMPORTED, MODEL, WALL, Result
+from ...._common.results import IMPORTED, MODEL, WALL, Result
 from .._analysis import Analysis, Series
 from .._words import caveats, fell_back, sentence
 from ._plot import Plot, Point

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 
 from ...._common.published import Figure, figures
+from ...._common.results import Result
 from ..._cases import BATCH, INIT_ONCE
-from ..._results import Result
 from .. import _words
 from .._analysis import Analysis, Curve, Series, Task, best, grouped, matched, outcome
 from .._words import load

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from ...._common.results import PERCENTILES, Result
 from ..._cases import INIT_ONCE, INIT_PER_OP
-from ..._results import PERCENTILES, Result
 from .. import _words
 from .._analysis import (
     SATURATED,

@@ -11,8 +11,7 @@ from typing import Any, get_args, get_origin, get_type_hints
 
 import cryptoframe as cf
 
-from ..._common.tables import printable
-from .._results import (
+from .results import (
     ERROR,
     FORMAT,
     IMPORTED,
@@ -25,6 +24,7 @@ from .._results import (
     Result,
     Source,
 )
+from .tables import printable
 
 _REQUIRED = ("engine", "algorithm", "operation")
 _ROUNDING_ERROR, _MAX_NUMBER = 1e-15, 1e18
@@ -36,18 +36,25 @@ _TYPES = {
 }
 
 
-def read_json(name: str, text: str, start: int) -> Source:
+def parse_report(text: str, start: int = 0) -> dict[str, Any]:
+    """Parse the JSON report that begins at `start`. It always gets `results` and `host`."""
     try:
         report, end = json.JSONDecoder().raw_decode(text, start)
     except (ValueError, RecursionError) as error:
         raise cf.InvalidInput(f"it is not valid JSON: {error}") from None
     if text[end:].lstrip().startswith("{"):
         raise cf.InvalidInput("it holds more than one JSON report; give each in a file of its own")
-    _require_format(report.get("format"))
-    rows, host = report.get("results"), report.get("host")
-    facts = [host.get(key) for key in ("time", "cpu", "platform")] if isinstance(host, dict) else []
-    numbered = enumerate(rows if isinstance(rows, list) else [], 1)
-    results, findings = _read_rows(name, {f"result {n}": row for n, row in numbered}, _result)
+    _require_format(report.get("format") if isinstance(report, dict) else None)
+    parts = {"results": list, "host": dict}
+    empty = {key: kind() for key, kind in parts.items() if not isinstance(report.get(key), kind)}
+    return {**report, **empty}
+
+
+def read_json(name: str, text: str, start: int) -> Source:
+    report = parse_report(text, start)
+    facts = [report["host"].get(key) for key in ("time", "cpu", "platform")]
+    numbered = enumerate(report["results"], 1)
+    results, findings = _read_rows(name, {f"result {n}": row for n, row in numbered}, result_of)
     if report.get("interrupted"):
         text = f"The run in {name} was interrupted, so rows are missing."
         findings.append(Finding(text, IMPORTED, warning=True))
@@ -100,7 +107,7 @@ def _result_from_cells(cells: Mapping[str | None, Any], where: str) -> Result:
     if "p50" in row:
         row["latency"] = {rank: row.get(rank) for rank in PERCENTILES}
     _require_format(row.get("format"), where)
-    return _result(row, where)
+    return result_of(row, where)
 
 
 def _from_cell(field: str, cell: str) -> object:
@@ -120,7 +127,7 @@ def _require_format(version: object, where: str = "it") -> None:
         raise cf.InvalidInput(problem, hint="upgrade cryptoframe")
 
 
-def _result(row: object, where: str) -> Result:
+def result_of(row: object, where: str) -> Result:
     """Check each field that this release knows, and ignore those that a later one added."""
     if not isinstance(row, dict):
         raise ValueError(f"{where} is not an object")
