@@ -28,7 +28,7 @@ class BatchKey(ProviderKey):
     """
 
     sign_split = verify_split = 0
-    """How many items of one call go to each worker, if not the batcher's `size`."""
+    """How many of one call's items go to each worker. 0 means the batcher's `size`."""
 
     def __init__(self, batcher: Batcher, key: Any, options: KeyOptions) -> None:
         public_only = not hasattr(key, "private_bytes")
@@ -40,15 +40,15 @@ class BatchKey(ProviderKey):
         self._erased = False
 
     def sign_digests(self, digests: list[bytes], mechanism: Any) -> list[bytes]:
-        """Sign one batch. Runs on a worker."""
+        """Sign one batch, on a worker thread."""
         raise NotImplementedError
 
     def verify_digests(self, pairs: list[tuple[bytes, bytes]], mechanism: Any) -> list[bool]:
-        """Verify one batch of `(signature, digest)`, with signatures of any length."""
+        """Verify one batch of `(signature, digest)` pairs. A signature may have any length."""
         raise NotImplementedError
 
     def digests(self, messages: list[bytes], mechanism: Any) -> list[bytes]:
-        """Hash the messages. Runs on the caller's thread, so a long one delays no other call."""
+        """Hash the messages on the caller's thread, where a long message delays no other call."""
         hash = getattr(hashlib, mechanism.hash)
         return [hash(message).digest() for message in messages]
 
@@ -143,7 +143,7 @@ class BatchProvider(Provider):
 
 
 def gather_seconds(gather_ms: float) -> float:
-    """Check the option `gather_ms`, and convert it."""
+    """Check the option `gather_ms`, and convert it to seconds."""
     if not 0 <= gather_ms <= _LONGEST_GATHER_MS:
         raise cf.InvalidInput(f"gather_ms must be from 0 to {_LONGEST_GATHER_MS:,}")
     return gather_ms / 1000

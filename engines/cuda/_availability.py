@@ -39,9 +39,9 @@ def missing_software() -> str | None:
 
 
 def missing_gpu() -> str | None:
-    """Say why no GPU is usable. Returns None if one is, or if the probe cannot be run."""
+    """Return why no GPU is usable, or None if there is one or the probe cannot run."""
     if not Path(sys.executable or "").name.startswith("python"):
-        return None  # Python is embedded or frozen, and this would start the application again
+        return None  # Python is embedded or frozen, so the probe would start the application.
     try:
         answer = subprocess.run(
             [sys.executable, "-I", "-S", __file__],
@@ -54,7 +54,7 @@ def missing_gpu() -> str | None:
         return f"the NVIDIA driver did not answer in {_PROBE_TIMEOUT_SECONDS} s"
     except OSError:
         return None
-    return answer.stdout.strip() or None if answer.returncode == 0 else None
+    return None if answer.returncode else (answer.stdout.strip() or None)
 
 
 def _missing_driver() -> str | None:

@@ -28,14 +28,14 @@ def cached(name: str, make: Callable[[], bytes]) -> bytes:
             atomic_write(folder / name, overwrite=True, private=True) as file,
         ):
             file.write(_checksum(name, content) + content)
-    except (OSError, cf.Error, RuntimeError) as error:  # the last is for a user without a home
+    except (OSError, cf.Error, RuntimeError) as error:  # `Path.home` may raise RuntimeError.
         _log.warning("the CUDA kernels will be compiled again next time: %s", error)
     return content
 
 
 @contextmanager
 def _private_folder() -> Iterator[Path]:
-    """Open the folder and name it by its descriptor, so that it cannot be swapped once checked."""
+    """Yield the folder's path through its descriptor, so nobody can swap it after the check."""
     base = Path(os.environ.get("XDG_CACHE_HOME", ""))
     path = (base if base.is_absolute() else Path.home() / ".cache") / "cryptoframe-cuda"
     path.mkdir(0o700, parents=True, exist_ok=True)

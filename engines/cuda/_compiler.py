@@ -74,14 +74,14 @@ def sources() -> dict[str, bytes]:
 
 def _options(architecture: int) -> list[str]:
     options = [f"-arch=sm_{architecture}", "-std=c++17", "--ptxas-options=-v"]
-    # NVRTC's own cache would start the driver, and is not checked to be private. An older NVRTC,
-    # which another library in the process may have loaded, has none and refuses the option.
+    # NVRTC's own cache would start the driver, and may not be private. Another library may have
+    # loaded an older NVRTC, which has no cache and refuses this option.
     return [*options, "--no-cache"] if nvrtc.nvrtcVersion()[1:] >= (12, 9) else options
 
 
 @cache
 def _identity() -> str:
-    """Identify the compiler's exact build, which it states only at the head of its output."""
+    """Return text that identifies the compiler's build. Only the head of its output has that."""
     return build(b"", [], max(_call("nvrtcGetSupportedArchs"))).ptx
 
 

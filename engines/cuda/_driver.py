@@ -35,7 +35,7 @@ class Device:
     def __init__(self, number: int) -> None:
         refuse_forked_child()
         if driver.cuInit(0)[0] == driver.CUresult.CUDA_ERROR_NOT_INITIALIZED:
-            # This happens when another library started it in the parent.
+            # This happens when another library started CUDA before this process was forked.
             raise cf.EngineUnavailable("CUDA does not start", hint=_availability.FORKED)
         call("cuInit", 0)
         _availability.started_in = os.getpid()
@@ -53,7 +53,7 @@ class Device:
 
     @contextmanager
     def current(self) -> Iterator[None]:
-        """Make the context current for a block. Every use of a stream needs that."""
+        """Make the context current on this thread, as every use of a stream requires."""
         call("cuCtxPushCurrent", self._context)
         try:
             yield
@@ -83,8 +83,8 @@ class Device:
 class Stream:
     """A CUDA stream with its own memory, for one thread at a time.
 
-    `host` is pinned, so copies do not block, and mirrors the start of the memory at `address`.
-    Copies, launches and wipes are only queued; `wait` returns when they are done.
+    `host` mirrors the start of the device's memory at `address`. It is pinned so that copies do
+    not block. Copies, launches and wipes are only queued, and `wait` returns when they are done.
     """
 
     def __init__(self) -> None:
@@ -102,7 +102,7 @@ class Stream:
             flags = driver.CUevent_flags
             sleeping = flags.CU_EVENT_BLOCKING_SYNC.value | flags.CU_EVENT_DISABLE_TIMING.value
             self._done = call("cuEventCreate", sleeping)
-        if self._busy:  # the last batch failed, and its copies may still be queued
+        if self._busy:  # The last batch failed, and its copies may still be queued.
             self.wipe(self._size)
             self.wait()
         if host_bytes > len(self.host):

@@ -17,9 +17,9 @@ from .._common.encodings import digest_info
 THREADS = 128
 LIMB_BITS = 28
 WINDOW_BITS = 4
-# For primes of 1024, 1536 and 2048 bits. More would not fit in registers.
+# These hold primes of 1024, 1536 and 2048 bits. More limbs would not fit in registers.
 LIMB_COUNTS = 37, 55, 74
-_SHORTEST_PRIME_BITS = 256  # so that no blinding factor is ever a multiple of one
+_SHORTEST_PRIME_BITS = 256  # A random blinding factor might be a multiple of a shorter prime.
 _LONGEST_PRIME_BITS = LIMB_BITS * LIMB_COUNTS[-1] - 2
 
 HASHES = ("sha1", "sha224", "sha256", "sha384", "sha512")
@@ -94,7 +94,7 @@ def public_key(shape: Shape, n: int, e: int, prime_bits: int) -> bytes:
 
 def prime(shape: Shape, p: int, other: int, exponent: int) -> bytes:
     r, s = 1 << 32 * shape.words, 1 << LIMB_BITS * shape.limbs
-    # Fermat's inverse, because the steps of Euclid's would leak the primes.
+    # This inverts by Fermat's theorem, because the steps of Euclid's method would leak the primes.
     coefficient = other * (r * r * int(powmod_sec(other * s % p, p - 2, p)) % p)
     limbs = [
         number >> LIMB_BITS * limb & (1 << LIMB_BITS) - 1
@@ -111,7 +111,7 @@ def prime(shape: Shape, p: int, other: int, exponent: int) -> bytes:
 def request(
     messages: list[bytes], tag: int, mechanism: cf.PKCS1v15 | cf.PSS, prehashed: bool
 ) -> bytes:
-    """Pack a batch. This is the host's only work for each message, so it has no Python loop."""
+    """Pack a batch of messages. The host's speed limits the GPU, so this avoids Python loops."""
     digest_bytes, prefix = _digest_info(mechanism.hash)
     salt_bytes = mechanism.salt_length if isinstance(mechanism, cf.PSS) else 0
     header = _REQUEST.pack(
@@ -130,6 +130,7 @@ def request(
 
 
 def salts(size: int) -> bytes:
+    """Draw PSS's salts. The known-answer tests replace this function."""
     return os.urandom(size)
 
 

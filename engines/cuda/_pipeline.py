@@ -1,7 +1,7 @@
 """Running one batch on the device.
 
-No key is kept there. Each batch carries its key, which costs a few kilobytes, and ends by zeroing
-all the memory that it used. Everything that uses a stream runs on the batcher's workers.
+No key stays on the device. Each batch carries its key, which costs a few kilobytes, and ends by
+zeroing all the memory that it used. Everything that uses a stream runs on the batcher's workers.
 """
 
 import logging
@@ -30,21 +30,20 @@ RECOVER = ("recover",)
 _KERNELS = (*dict.fromkeys(SIGN), *RECOVER, "scrub")
 _SEED_BYTES = 32
 _ALIGNMENT = 256
-_SCRUB_BLOCKS = 128  # for each multiprocessor, which holds at most 16 at a time
+_SCRUB_BLOCKS = 128  # This is for each multiprocessor, which runs at most 16 blocks at a time.
 _log = logging.getLogger("cryptoframe.cuda")
 
 
 class Pipeline:
     def __init__(self, device: int, batch_size: int, gather_seconds: float) -> None:
         self.device = Device(device)
-        self._idle = [
-            Stream() for _ in range(STREAMS)
-        ]  # a stack, so a light load allocates for one
+        # This is a stack, so that a light load allocates memory for only one stream.
+        self._idle = [Stream() for _ in range(STREAMS)]
         self._kernels: dict[Shape, dict[str, Any]] = {}
         self.release = weakref.finalize(self, _release, self.device, self._idle, self._kernels)
-        self.release.atexit = False  # a worker may still be signing then
+        self.release.atexit = False  # A worker may still be signing at exit.
         self.architecture = _compiler.architecture(*self.device.capability)
-        # By default, a block of `halves` for each multiprocessor.
+        # The default gives each multiprocessor one block of the kernel `halves`.
         batch_size = batch_size or self.device.multiprocessors * THREADS // 2
         self.batcher = Batcher(ThreadPool(STREAMS, native=True), batch_size, gather_seconds)
 
@@ -76,7 +75,7 @@ class Pipeline:
         mechanism: cf.PKCS1v15 | cf.PSS,
         prehashed: bool = False,
     ) -> list[bytes]:
-        """Return a block for each item, or raise if any of them failed the device's own check."""
+        """Run the kernels on the items, and raise if any result fails the device's own check."""
         count, size, blocks = len(items), 4 * key.shape.words, -(-len(items) // THREADS)
         tag = 1 + secrets.randbelow(2**32 - 1)
         primes = key.primes if "halves" in steps else b""

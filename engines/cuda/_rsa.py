@@ -9,7 +9,7 @@ from .._common.batch_engine import BatchKey
 from ._layout import PackedKey
 from ._pipeline import RECOVER, SIGN, Pipeline
 
-# One thread of the device hashes a whole message, twice, and its batch waits for it.
+# One GPU thread hashes each message, so a longer message would hold up its whole batch.
 LONGEST_DEVICE_MESSAGE = 8192
 
 

@@ -48,7 +48,7 @@ class MauProvider(Provider):
         if unknown := [name for name in overrides if name not in CONSTANTS]:
             options = MauProvider.__init__.__kwdefaults__ or ()
             raise cf.InvalidInput(
-                f"mau has no option {unknown[0]}; its own are {', '.join(options)}, and a"
+                f"mau has no option {unknown[0]}; its options are {', '.join(options)}, and a"
                 f" profile's constants: {', '.join(CONSTANTS)}"
             )
         device = os.fspath(device)
@@ -67,7 +67,7 @@ class MauProvider(Provider):
         self._work(request)
 
     def predict(self, request: Request, size: int, threads: int) -> Prediction:
-        from ._model.simulation import simulate  # SimPy is slow to import
+        from ._model.simulation import simulate  # SimPy is slow to import.
 
         if request.operation in _CREATION:
             raise cf.Unsupported("keys are made and loaded by the host, which is not modelled")
@@ -109,7 +109,7 @@ class MauProvider(Provider):
 
 
 def callers_to_fill(profile: Profile) -> int:
-    """Return a chip's hardware threads, or enough callers to keep each unit of a card busy."""
+    """Return how many callers keep every unit busy. On a chip, that is its hardware threads."""
     callers = profile.hardware_threads
     if not (profile.on_chip or profile.polls):
         signing = [Work(spec, "sign") for spec in _TYPICAL_KEYS]

@@ -71,7 +71,7 @@ class ECKey(MultibufferKey):
             Column.records(signatures, 2 * size, size),
             Column.records(self._reduced([digest for _, digest in pairs]), size),
             *(Column.repeated(coordinate, count) for coordinate in self._point),
-            None,  # the point has no z
+            None,  # The point is affine, so it has no z coordinate.
             None,
         )
         valid = [True] * count
@@ -82,7 +82,7 @@ class ECKey(MultibufferKey):
     def _reduced(self, digests: list[bytes]) -> bytes:
         """Cut or pad the digests, which are of one length, to numbers below the order."""
         size, order = self._size, self._order
-        if len(digests[0]) != size:  # no digest is as long as P-521's order, so bytes suffice
+        if len(digests[0]) != size:  # Only P-521 has a partial byte, and no digest is that long.
             digests = [digest[:size].rjust(size, b"\0") for digest in digests]
         if max(digests) >= order.to_bytes(size):
             digests = [(int.from_bytes(digest) % order).to_bytes(size) for digest in digests]
@@ -102,12 +102,12 @@ class ECKey(MultibufferKey):
 def draw_nonces(order: int, count: int, size: int) -> bytearray:
     """Draw little-endian numbers of `size` bytes, uniform from 1 to `order - 1`.
 
-    The library would accept a larger one. None is drawn ahead, so `fork` cannot copy one.
+    The library does not check that range. Nonces are never drawn ahead, as `fork` would copy them.
     """
     spare_bytes, spare_bits = divmod(8 * size - order.bit_length(), 8)
     least, limit = (1).to_bytes(size), order.to_bytes(size)
     while True:
-        # They are compared as bytes: the time that Python's integers take depends on their length.
+        # Nonces stay bytes, because the time that Python's integers take shows their length.
         drawn = bytearray(os.urandom(count * size))
         for column in range(spare_bytes):
             drawn[column::size] = bytes(count)
@@ -132,7 +132,7 @@ def _to_der(all_r: list[bytes], all_s: list[bytes]) -> list[bytes]:
 
 @cache
 def _der_templates(size: int) -> list[list[bytes]]:
-    """Return the encodings of numbers with no leading zero, by the top bits of r and of s."""
+    """Return DER templates for r and s of full length, indexed by the top bit of each."""
     samples = b"\x7f" * size, b"\xff" * size
 
     def template(r: bytes, s: bytes) -> bytes:

@@ -1,4 +1,4 @@
-"""Ed25519. The library does all of it, apart from one check of RFC 8032's."""
+"""Ed25519. The library does everything except RFC 8032's check that S is below the order."""
 
 from typing import Any
 

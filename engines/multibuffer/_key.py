@@ -14,7 +14,7 @@ from ._library import Library
 
 
 class MultibufferKey(BatchKey):
-    """The class attributes say what a family supports."""
+    """A key that crypto_mb uses. Each family lists the specs and mechanisms that it supports."""
 
     specs: ClassVar[tuple[cf.KeySpec, ...]]
     mechanisms: ClassVar[tuple[type[cf.Mechanism], ...]]
@@ -30,7 +30,7 @@ class MultibufferKey(BatchKey):
         raise NotImplementedError
 
     def _pyca_accepts(self, signature: bytes, digest: bytes, mechanism: cf.Mechanism) -> bool:
-        """Decide on a signature that the library has refused, as it does some valid ones."""
+        """Ask pyca about a signature that the library refused, as it refuses some valid ones."""
         try:
             self.public.verify(signature, digest, *signing_arguments(mechanism, prehashed=True))
         except InvalidSignature:

@@ -19,9 +19,9 @@ import cryptoframe as cf
 LANES = 8
 
 _EXTRA = "install cryptoframe's extra [multibuffer]"
-# The wheel names these as its needs, with no path to them. Each needs only those before it.
+# crypto_mb needs these libraries but cannot find them, so they are loaded first, in this order.
 _RUNTIME = "libintlc.so.5", "libimf.so", "libsvml.so", "libirng.so"
-_LIBRARY = "libcrypto_mb.so.13"  # 13 is the version of its interface
+_LIBRARY = "libcrypto_mb.so.13"
 _AVX_IFMA = 1 << 40
 
 _POINTER, _INT, _STATUS = ctypes.c_void_p, ctypes.c_int, ctypes.c_uint32
@@ -59,7 +59,7 @@ class Column:
 
     @classmethod
     def repeated(cls, memory: Memory, count: int, offset: int = 0) -> "Column":
-        """Point at one place for every item, as at a part of the key."""
+        """Point every item at the same place, such as a part of the key."""
         full, rest = divmod(count, LANES)
         column = cls([address(memory) + offset] * (LANES + rest), LANES + rest, memory)
         column.groups = [column.groups[0]] * full + list(column.groups[1:])
@@ -92,7 +92,7 @@ class Library:
     def call(self, name: str, count: int, *arguments: Column | int | None) -> list[int]:
         """Call a function once for each eight items, and return the indexes of those that failed.
 
-        Python's lock is released during each call.
+        The GIL is released during each call.
         """
         columns = (each.groups if isinstance(each, Column) else repeat(each) for each in arguments)
         statuses = list(map(getattr(self._functions, name), *columns))
@@ -121,13 +121,13 @@ def load() -> Library:
         ) from None
     if not library.suits_cpu():
         raise cf.EngineUnavailable(
-            "this CPU lacks AVX-512 IFMA, or another feature that goes with it"
+            "this CPU lacks AVX-512 IFMA, or another instruction set that crypto_mb needs"
         )
     return library
 
 
 def address(memory: Memory) -> int:
-    """Return where the content is. It stays there while the object lives and keeps its length."""
+    """Return the content's address, which holds while the object lives and keeps its length."""
     if isinstance(memory, bytes):
         return ctypes.c_void_p.from_buffer(ctypes.c_char_p(memory)).value or 0
     return ctypes.addressof(ctypes.c_char.from_buffer(memory))

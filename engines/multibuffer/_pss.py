@@ -17,7 +17,7 @@ _POINTER = ctypes.c_void_p
 
 @cache
 def _openssl() -> ctypes.CDLL:
-    # These calls keep the GIL: they are shorter than the wait to get it back.
+    # PyDLL keeps the GIL, because these calls take less time than getting it back would.
     openssl = ctypes.PyDLL("libcrypto.so.3")
     openssl.EVP_MD_fetch.restype = openssl.d2i_RSAPublicKey.restype = _POINTER
     openssl.RSA_verify_PKCS1_PSS.argtypes = [*[_POINTER] * 4, ctypes.c_int]
@@ -33,7 +33,7 @@ def matcher(mechanism: cf.PSS, bits: int) -> Callable[[bytes, bytes], bool]:
 
 @cache
 def _key_of_size(bits: int) -> int:
-    """OpenSSL takes a key, and reads only its size."""
+    """Return a stand-in RSA key. OpenSSL's padding check requires one, and reads only its size."""
     key = RSAPublicNumbers(3, (1 << bits) - 1).public_key()
     der = key.public_bytes(Encoding.DER, PublicFormat.PKCS1)
     cursor = ctypes.byref(ctypes.c_char_p(der))

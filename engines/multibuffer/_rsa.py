@@ -18,7 +18,7 @@ _EXPONENT = 65537
 class RSAKey(MultibufferKey):
     specs = cf.RSA(2048), cf.RSA(3072), cf.RSA(4096)
     mechanisms = cf.PKCS1v15, cf.PSS
-    sign_split, verify_split = 32, 256  # OpenSSL too draws a new blinding factor after 32 uses
+    sign_split, verify_split = 32, 256  # Like OpenSSL, draw a new blinding factor after 32 uses.
 
     def _load(self, private: Any) -> None:
         public, self._bits = self.public.public_numbers(), self.public.key_size
@@ -68,7 +68,7 @@ class RSAKey(MultibufferKey):
     def _private_operation(self, blocks: list[bytes]) -> list[bytes]:
         offsets = range(0, len(self.secret), self._size // 2)
         key = [Column.repeated(self.secret, len(blocks), offset) for offset in offsets]
-        # Left to itself, the library frees its scratch memory with values that reveal the primes.
+        # Scratch memory that the library allocates is freed unwiped, and reveals the primes.
         scratch = bytearray(self._library.rsa_scratch_size(self._bits))
         try:
             return self._exponentiate("mbx_rsa_private_crt_mb8", blocks, key, address(scratch))
@@ -76,7 +76,7 @@ class RSAKey(MultibufferKey):
             zero(scratch)
 
     def _public_operation(self, blocks: list[bytes]) -> list[bytes]:
-        """The caller has checked that each block is below the modulus: the library does not."""
+        """Raise blocks to the public exponent. The caller must check that each is below n."""
         modulus = Column.repeated(self._modulus[::-1], len(blocks))
         return self._exponentiate("mbx_rsa_public_mb8", blocks, [modulus], None)
 

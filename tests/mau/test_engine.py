@@ -38,7 +38,7 @@ def test_what_the_engine_does_not_know_is_refused():
 
 
 def test_an_unknown_device_is_refused():
-    with pytest.raises(cf.InvalidInput, match="no device 't9'; there is t1"):
+    with pytest.raises(cf.InvalidInput, match="no device 't9'; use t1"):
         cf.open("mau:device=t9")
 
 

@@ -2,7 +2,7 @@
 //   WORDS    32-bit words in the modulus
 //   LIMBS    28-bit limbs that hold either prime, with two bits to spare
 //   THREADS  threads in a block
-// and the size that it takes each structure to have.
+// It also defines the size that it expects of each structure, which the compiler checks.
 #pragma once
 
 typedef unsigned char u8;
@@ -16,7 +16,7 @@ constexpr int LIMB_BITS = 28;
 constexpr int QUADS = (LIMBS + 3) / 4;
 constexpr int WINDOW_BITS = 4;
 
-// What one instruction loads.
+// Four words, which one instruction can load.
 struct alignas(16) Quad {
     u32 limb[4];
 };
@@ -45,7 +45,7 @@ enum Hash : u32 { SHA1, SHA224, SHA256, SHA384, SHA512 };
 // In memory it is followed by count + 1 offsets, then count salts, then the messages.
 struct Request {
     u32 count;
-    u32 tag;  // the verdict on a good result: new for each batch, so no stale one can pass
+    u32 tag;  // marks a good result; each batch has a new tag, so a stale result cannot pass
     Hash hash;
     u32 digest_bytes;
     u32 prehashed;
@@ -55,7 +55,7 @@ struct Request {
     u8 prefix[32];  // DigestInfo, up to the digest
 };
 
-// One thread's number, among those of its block: a warp's accesses fall side by side.
+// One thread's big number. A block's numbers are interleaved, so a warp's accesses are adjacent.
 struct Number {
     u32 *first;
     __device__ u32 &operator[](int word) const { return first[word * THREADS]; }
@@ -68,7 +68,7 @@ struct Numbers {
 
 typedef Quad Powers[1 << WINDOW_BITS][QUADS][THREADS];
 
-// A block's intermediate values: here, and not in local memory, so that the host can zero them.
+// A block's intermediate values. They are kept out of local memory so that the host can zero them.
 struct Work {
     Numbers encoded, unblinder, value, halves[2];
     Powers powers[2];
@@ -86,8 +86,8 @@ INLINE u32 opaque(u32 value) {
 // All ones if `value` is 0, else 0.
 INLINE u32 mask_if_zero(u32 value) { return opaque((u32)(((u64)value - 1) >> 32)); }
 
-// The same address in every iteration, since no grid has depth, but the compiler cannot know that. It
-// then loads from it each time, where hoisting the loads would overflow the registers.
+// Returns the same address, plus an offset that is always 0 but that the compiler cannot predict.
+// That keeps it from hoisting loads out of a loop, which would overflow the registers.
 template <class T> INLINE T *unhoisted(T *place, u32 i) { return place + i * blockIdx.z; }
 
 // Limb j of a number in quads, for j = 0, 1 and so on in an unrolled loop.

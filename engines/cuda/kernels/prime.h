@@ -55,7 +55,7 @@ INLINE void store(Number digits, const Limbs &a) {
 template <int ROWS = LIMBS, class Digits>
 INLINE void multiply(Limbs &a, Digits digits, const Prime &prime) {
     Columns t = {};
-    // Unrolled, the loop needs no moves between registers, but a few more of them.
+    // Unrolling the loop saves moves between registers, and uses a few more registers.
 #pragma unroll(ROWS <= 55 ? 2 : 1)
     for (int i = 0; i < ROWS; i++) row<0, LIMBS>(t, a, digits[i], in_row(prime, i));
     carry_out(a, t);

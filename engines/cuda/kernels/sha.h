@@ -27,7 +27,7 @@ static __constant__ const u64 ROUND_CONSTANTS[80] = {
 };
 
 // The fractions of their square roots: SHA-512's first state, then SHA-384's. SHA-256 takes the
-// upper halves of the one, and SHA-224 the lower halves of the other.
+// upper halves of SHA-512's words, and SHA-224 the lower halves of SHA-384's.
 static __constant__ const u64 FIRST_STATES[16] = {
     0x6a09e667f3bcc908, 0xbb67ae8584caa73b, 0x3c6ef372fe94f82b, 0xa54ff53a5f1d36f1,
     0x510e527fade682d1, 0x9b05688c2b3e6c1f, 0x1f83d9abfb41bd6b, 0x5be0cd19137e2179,

@@ -40,7 +40,7 @@ def fit_profile(data: Measurements, name: str, units: int | None = None) -> Prof
 
 
 def caveats(profile: Profile, data: Measurements) -> Iterator[str]:
-    """Say what the measurements could not determine."""
+    """Yield a sentence about each thing that the measurements could not determine."""
     yield f"Fitted to {data.work}. Any other work is extrapolated."
     if data.simulated:
         yield f"The rates are those of a simulator ({data.simulated}), not of a real device."
@@ -79,7 +79,7 @@ def _worst_error(profile: Profile, data: Measurements) -> float:
 
 
 def _runs_on_host(data: Measurements) -> bool:
-    """Whether callers kept their CPUs busy, as those of a token that is only a library do."""
+    """Return whether the callers kept their CPUs busy, as they do with a software token."""
     first = data.rates[0]
     if not (data.cores and first.cpu_seconds):
         return False
@@ -87,7 +87,7 @@ def _runs_on_host(data: Measurements) -> bool:
 
 
 def _levels_off(data: Measurements) -> bool:
-    """Whether the most callers got little more than fewer did."""
+    """Return whether the rate had stopped rising at the largest number of callers."""
     most = data.callers[-1]
     with_fewer = max((each.per_second for each in data.rates if each.callers < most), default=0)
     return data.best.per_second < with_fewer * _STILL_RISING
@@ -98,7 +98,7 @@ def _errors(profile: Profile, data: Measurements) -> list[float]:
 
 
 def _rate(profile: Profile, work: Work, callers: int) -> float:
-    """Return the bottleneck's rate, which is what simulating a candidate gives, far faster."""
+    """Return the bottleneck's rate. A simulation gives the same rate, but far more slowly."""
     alone = job(profile, work)
     unit = alone.unit * (1 + profile.unit_sharing * (min(callers, profile.units) - 1))
     call = alone.host + alone.round_trip + unit

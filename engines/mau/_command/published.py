@@ -53,7 +53,7 @@ class Comparison:
 
     @property
     def unmodelled(self) -> bool:
-        """Whether it is rightly declined: no driver took RSA-4096, so the host did that work."""
+        """Whether the figure is for RSA-4096, which the real drivers left to the host."""
         return self.error is None and self.work.spec == cf.RSA(4096)
 
 
@@ -84,7 +84,7 @@ def comparisons() -> Iterator[Comparison]:
 
 
 def refit(profile: Profile, rows: list[Comparison]) -> Profile:
-    """Fit afresh from powers of ten, so that no constant keeps the shipped value by default."""
+    """Fit the profile again, starting from powers of ten so that its values give no hint."""
     start: dict[str, Any] = {
         name: 10.0 ** round(log10(getattr(profile, name))) for name in profile.names_from("fitted")
     }
@@ -121,7 +121,7 @@ def claims() -> Iterator[Claim]:
 
 
 def bcm5820_gap() -> Iterator[tuple[Profile, int, float, float]]:
-    """Yield variants of the card: callers, RSA-1024 signs/s, and the share of the gap closed."""
+    """Yield each variant of the card, its callers, its rate, and the share of the gap closed."""
     card, measured = load("bcm5820"), _published("bcm5820", "rsa1024")
     many = callers_to_fill(card)
     for units, callers in (card.units, 1), (1, many), (card.units, many):
@@ -135,7 +135,7 @@ def _load_of(profile: Profile, figure: Figure) -> Comparison:
     machine: dict[str, Any] = {}
     if figure.clock_mhz:
         machine["clock_mhz" if profile.on_chip else "host_clock_mhz"] = figure.clock_mhz
-    if figure.unit == "bytes/s":  # of two sockets, which took under half their threads
+    if figure.unit == "bytes/s":  # This was measured on two sockets, with under half their threads.
         machine["units"] = 2 * profile.units
         callers = machine["units"] * (profile.threads_per_core // 2 - 1)
         return Comparison(figure, _INIT_ONCE, callers, figure.value / _AES_BYTES, machine)

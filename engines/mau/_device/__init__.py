@@ -17,7 +17,7 @@ class Device:
         self.profile, self._faults = profile, faults
         self._pacers = {}
         if pace:
-            from .pacing import Pacer  # SimPy is slow to import
+            from .pacing import Pacer  # SimPy is slow to import.
 
             failures = {0, faults.failed_units} - {profile.units}
             self._pacers = {failed: Pacer(profile, failed) for failed in failures}

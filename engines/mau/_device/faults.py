@@ -44,7 +44,7 @@ class Faults:
         self._temporary = bool(self.calls or self.seconds or self.file)
         if self._temporary and not self.chosen:
             raise cf.InvalidInput(
-                "fault_calls, fault_seconds and fault_file say when, but no fault is named;"
+                "fault_calls, fault_seconds and fault_file schedule a fault, but no fault is named;"
                 " add busy, corrupt, failed_units or outage"
             )
         self._calls = _parse_span("fault_calls", self.calls)

@@ -1,7 +1,7 @@
 """Pacing: the wall clock drives the machine, so that real calls last as long as modelled ones.
 
-It has no thread of its own. Each caller sleeps until its call's next event, then runs all that are
-due. The real work is done meanwhile, so it costs nothing unless it outlasts the modelled call.
+The pacer has no thread. Each caller computes its result, sleeps until its call's next event, and
+then runs all events that are due. So computing adds no time unless it outlasts the modelled call.
 """
 
 import threading
@@ -26,7 +26,7 @@ T = TypeVar("T")
 # treated as having arrived when its last call should have ended, up to a limit.
 _BACK_TO_BACK_SECONDS = 0.0001
 _MAX_CREDIT_SECONDS = 0.005
-# A queued caller is woken by the one ahead of it, unless that one was interrupted.
+# A queued caller also wakes by itself, in case the caller ahead of it was interrupted.
 _MAX_SLEEP_SECONDS = 0.25
 
 
@@ -88,7 +88,7 @@ class Pacer:
 
     def _advance(self, until: float, new: Call | None = None, wanted: Call | None = None) -> None:
         """Run the events up to `until`, when `new` arrives, or until `wanted` has ended."""
-        if self._interrupted:  # Ctrl-C in the middle of an event may have left a unit taken
+        if self._interrupted:  # Ctrl-C in the middle of an event may have left a unit taken.
             self._machine = Machine(self._profile, self._failed_units)
         self._interrupted = True
         clock = self._machine.clock
@@ -99,7 +99,7 @@ class Pacer:
             process.callbacks.append(_raise_failure)
         while clock.peek() <= until:
             if wanted and wanted.ended is not None and clock.peek() > clock.now:
-                break  # later events would use up its caller's credit for the next call
+                break  # Later events would move the clock past the caller's next arrival.
             clock.step()
         self._interrupted = False
 

@@ -21,7 +21,7 @@ class Job:
     def of_cycles(cls, profile: Profile, host: float, unit: float, cipher: bool = False) -> Self:
         hertz = profile.clock_mhz * 1e6
         host_hertz = max(profile.host_clock_mhz * 1e6, 1) if profile.host_clock_mhz else hertz
-        unit = max(unit, 1)  # so that time passes, whatever a profile leaves out
+        unit = max(unit, 1)  # Time must pass even if the profile gives the unit no cost.
         return cls(host / host_hertz, profile.round_trip_cycles / hertz, unit / hertz, cipher)
 
     @property
@@ -30,12 +30,12 @@ class Job:
 
 
 def exponentiation_cycles(profile: Profile, bits: float, exponent_bits: float) -> float:
-    """Price square-and-multiply, where half of a secret exponent's bits are ones."""
+    """Return the cycles of square-and-multiply, with half of the exponent's bits set."""
     return montgomery_cycles(profile, bits, squares=exponent_bits, multiplies=exponent_bits / 2)
 
 
 def montgomery_cycles(profile: Profile, bits: float, *, squares: float, multiplies: float) -> float:
-    """Price a run of Montgomery operations on one modulus, for which the unit is loaded once."""
+    """Return the cycles of Montgomery operations on one modulus, which is loaded once."""
     words = ceil(bits / profile.word_bits)
     reduction = words**2 + words
     products = multiplies * (words**2 + reduction) + squares * (words * (words + 1) / 2 + reduction)

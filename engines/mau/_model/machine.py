@@ -31,7 +31,7 @@ class Call:
     ended: float | None = None
 
     def notify(self) -> None:
-        """Called when it has ended or has a new `busy_until`, to wake a thread that waits."""
+        """Wake any waiting thread, because the call has ended or has a new `busy_until`."""
 
 
 class Machine:
@@ -61,7 +61,7 @@ class Machine:
             host = call.job.host * (1 + profile.core_sharing * neighbours)
             yield self._spend(call, max(0.0, host - call.host_time_spent))
             if profile.polls:
-                call.waited = started - arrived  # the threads were held by callers ahead of it
+                call.waited = started - arrived  # Earlier callers held every hardware thread.
                 yield from self._use_device(call, core)
             call.cpu = self.clock.now - started
         if not profile.polls:
@@ -71,7 +71,7 @@ class Machine:
         call.notify()
 
     def _choose_core(self) -> int:
-        """Floating callers go to the emptiest core. Bound ones fill each before the next."""
+        """Choose the emptiest core or, if callers are bound, the first core that is not full."""
         calls_on = self._calls_on
         if self._profile.placement == "bound":
             calls_on = [calls // self._profile.threads_per_core for calls in calls_on]

@@ -20,7 +20,7 @@ BUILT_IN = ("t1", "t2", "bcm5820", "sca4000")
 
 _MAX_NAME_CHARACTERS = 200
 _MAX_BYTES = 1 << 16
-_MAX_DOTS_IN_A_LINE = 200  # tomllib's time and memory grow with the square of a dotted key's length
+_MAX_DOTS_IN_A_LINE = 200  # tomllib takes quadratic time and memory over a long dotted key.
 _KEYS = ("format", "name", "base", "measured", *ORIGINS)
 
 
@@ -32,7 +32,7 @@ def load(device: str) -> Profile:
         path = Path(os.path.expanduser(device))  # noqa: PTH111
         if not (path.suffix or path.parent.name or path.is_file()):
             raise cf.InvalidInput(
-                f"there is no device {device!r}; there is {', '.join(BUILT_IN)}, or a file's path"
+                f"there is no device {device!r}; use {', '.join(BUILT_IN)} or a profile's path"
             )
     # Only names and comments can be other than ASCII, so an unknown code page loses no figure.
     text = read_text(path, _MAX_BYTES, errors="replace")
@@ -87,7 +87,7 @@ def _from_tables(tables: dict[str, Any], default_name: str) -> Profile:
     if "base" in tables:
         if tables["base"] not in BUILT_IN:
             raise ValueError(f"base must be one of {', '.join(BUILT_IN)}")
-        # What is known of one device is only assumed of another.
+        # The base's constants describe another device, so here they are only assumed.
         base = load(tables["base"])
         profile = profile.with_constants(
             "assumed", {key: getattr(base, key) for key in base.origins}

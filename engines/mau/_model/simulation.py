@@ -10,10 +10,10 @@ from .cost import Job
 from .machine import QUEUE_FULL, Call, Machine, Steps
 from .profile import MAX_CALLERS, Profile
 
-# Calls for each caller. Without noise, the queues have settled by the second.
+# A round is one call from each caller. The model has no noise, so two rounds settle the queues.
 _WARM_UP_ROUNDS = 2
 _ROUNDS = 4
-# Under an uneven load, four rounds can be 2% off: good enough only while fitting.
+# Under an uneven load four rounds can be 2% off, so a prediction times at least this many calls.
 _MIN_CALLS = 600
 _DIGITS = 9
 
@@ -24,7 +24,7 @@ def simulate(
     """Simulate `threads` callers, each of which calls again as soon as it is answered."""
     if threads > MAX_CALLERS:
         raise cf.Unsupported(f"the model takes at most {MAX_CALLERS} callers")
-    # Cores that have their own units and like loads behave alike, so one stands for several.
+    # Cores with their own units and equal loads behave alike, so only some are simulated.
     independent = profile.on_chip and not (failed_units or profile.unit_sharing)
     copies = gcd(threads, profile.units) if independent and profile.placement == "floating" else 1
     part = replace(profile, units=profile.units // copies)
