@@ -46,7 +46,7 @@ class SoftwareKey(ProviderKey):
         self, spec: cf.KeySpec, material: Material, options: KeyOptions, create: KeyFactory
     ) -> None:
         super().__init__(spec, options)
-        self._create = create  # adds a key that this one has unwrapped to the same engine
+        self._create = create  # puts the keys that this one unwraps into its engine
         self._load(material)
 
     @staticmethod
@@ -101,7 +101,7 @@ class KeyPair(SoftwareKey):
 
     public: Any
     exchange_arguments: ClassVar[tuple[object, ...]] = ()
-    """What comes before the peer's key in pyca's `exchange`."""
+    """The arguments that come before the peer's key in pyca's `exchange`."""
 
     @staticmethod
     def generate(spec: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The engine: its options, making and finding keys, and the operations that need none."""
+"""The engine: its options, making and finding keys, and the operations that need no key."""
 
 from __future__ import annotations
 
@@ -118,7 +118,7 @@ class SoftwareProvider(Provider):
 def _path(path: Location, option: str) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"{option} must be a path, not {type(path).__name__}")
-    # An empty one is usually a failed substitution, and would mean the working directory.
+    # An empty path is usually a failed substitution, and would mean the working directory.
     if not os.fspath(path).strip() or "\0" in os.fspath(path):
         raise cf.InvalidInput(f"{option} is empty, or is not a valid path")
     return Path(os.path.expanduser(path))  # noqa: PTH111

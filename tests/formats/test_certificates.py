@@ -7,8 +7,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
 import cryptoframe as cf
-from cryptoframe._formats.certificates import load_chain
-from cryptoframe._formats.keys import load, load_with_chain
+from cryptoframe._formats.certificates import load_certificates
+from cryptoframe._formats.keys import load, load_with_certificates
 from support.programs import openssl
 
 ORDER = ["leaf", "issuer", "root"]
@@ -35,23 +35,25 @@ def files(tmp_path_factory):
 
 
 def names(chain):
-    return [each.subject.rfc4514_string().removeprefix("CN=") for each in chain]
+    return [each.as_cryptography().subject.rfc4514_string().removeprefix("CN=") for each in chain]
 
 
 def test_a_keys_chain_comes_in_issuing_order(files):
     pem = files["shuffled"] + files["leaf.key"] + files["root"]
     for content in (pem, files["p12"], files["legacy p12"]):
-        key, chain = load_with_chain(content, b"pw")
+        key, chain = load_with_certificates(content, b"pw")
         assert (names(chain), key.public_key()) == (ORDER, chain[0].public_key())
-    assert load_with_chain(files["leaf.key"], None)[1] == []
-    assert names(load_with_chain(files["root"] + files["leaf.key"] + files["leaf"], None)[1]) == [
+    assert load_with_certificates(files["leaf.key"], None)[1] == []
+    assert names(
+        load_with_certificates(files["root"] + files["leaf.key"] + files["leaf"], None)[1]
+    ) == [
         "leaf",
         "root",
     ]
 
 
 def test_certificates_of_other_keys_are_left_out_with_a_warning(files, caplog):
-    assert load_with_chain(files["leaf.key"] + files["root"], None)[1] == []
+    assert load_with_certificates(files["leaf.key"] + files["root"], None)[1] == []
     assert "none of them is for its key" in caplog.text
 
 
@@ -59,7 +61,7 @@ def test_a_damaged_certificate_matters_only_if_it_is_wanted(files):
     content = files["leaf.key"] + files["leaf"][:100] + files["leaf"][165:]
     assert load(content, None).public_key() == load(files["leaf"], None)
     with pytest.raises(cf.InvalidInput, match="CERTIFICATE is damaged"):
-        load_with_chain(content, None)
+        load_with_certificates(content, None)
 
 
 def test_a_chain_keeps_the_order_given(files):
@@ -72,13 +74,13 @@ def test_a_chain_keeps_the_order_given(files):
         text.replace("\n", "\r\n").encode("utf-16"),
         f"subject=x\n{textwrap.indent(text, '  ')}bye".encode("utf-8-sig"),
     ):
-        assert load_chain(chain) == objects
-    assert (load_chain([]), load_chain(objects[0])) == ([], objects[:1])
+        assert [each.der for each in load_certificates(chain)] == ders
+    assert (load_certificates([]), load_certificates(objects[0])[0].der) == ([], ders[0])
 
 
 @pytest.mark.parametrize("name", ["p12", "p7b", "p7b der"])
 def test_bundles_without_an_order_get_the_issuing_order(files, name):
-    assert names(load_chain(files[name], b"pw")) == ORDER
+    assert names(load_certificates(files[name], b"pw")) == ORDER
 
 
 def test_what_is_no_chain_says_why(files):
@@ -91,6 +93,6 @@ def test_what_is_no_chain_says_why(files):
         ([files["leaf"] + bytes(600_000)] * 2, "limit is 1,048,576"),
     ):
         with pytest.raises(cf.InvalidInput, match=message):
-            load_chain(chain)
+            load_certificates(chain)
     with pytest.raises(TypeError, match="encode it first"):
-        load_chain(files["leaf"].decode())
+        load_certificates(files["leaf"].decode())

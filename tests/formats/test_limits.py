@@ -176,7 +176,7 @@ def test_a_changed_byte_gives_a_key_or_one_of_the_librarys_errors(samples, which
     content = bytearray(samples[which])
     content[at % len(content)] ^= change
     try:
-        key, _ = keys.load_with_chain(content, b"pw")
+        key, _ = keys.load_with_certificates(content, b"pw")
     except (cf.InvalidInput, cf.Unsupported, cf.AuthenticationFailed):
         return
     assert type(key).__name__.endswith("Key")

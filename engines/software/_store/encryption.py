@@ -18,7 +18,7 @@ _KDF = "pbkdf2-hmac-sha256"
 
 
 class Encryption:
-    """A store's keys for encryption and the MAC. Without them, the MAC only detects damage."""
+    """The keys that a store's password gives. In a plain store, the MAC only detects damage."""
 
     def __init__(self, key: PasswordKey | None = None) -> None:
         self.key = key

@@ -57,7 +57,7 @@ class KeyStore:
         self.open()
 
     def find(self, label: str | None, id: bytes | None) -> dict[StoredKey, KeyFile]:
-        """Return the matching keys. A damaged file may be the wanted one, so a miss then fails."""
+        """Return the matching keys, or raise `Error` if a damaged file may hold a wanted key."""
         encryption = self.open()
         if encryption is None:
             return {}
@@ -69,7 +69,7 @@ class KeyStore:
             except (OSError, cf.Error) as error:
                 if raised_by_signal_handler(error):
                     raise
-                if not isinstance(error, FileNotFoundError):  # else it was destroyed just now
+                if not isinstance(error, FileNotFoundError):  # if it is, the key was just destroyed
                     damaged.append(f"{name} ({getattr(error, 'strerror', error)})")
                 continue
             if label in (None, file.options.label) and id in (None, file.options.id):
@@ -116,7 +116,7 @@ class KeyStore:
             except FileNotFoundError:
                 settings = None
         if self._encryption:
-            # A mount may have been lost. Finding no key would make the caller generate another.
+            # If a mount was lost, a caller who found no key would go on to generate a new one.
             if settings != self._settings:
                 raise cf.EngineUnavailable(f"the store in {self.folder} has gone, or been replaced")
         elif settings is not None:

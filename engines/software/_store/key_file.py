@@ -55,7 +55,6 @@ class KeyFile:
             kind, body = "public", host_keys.to_spki(material)
         fields: dict[str, object] = {"label": options.label, "id": options.id.hex(), "kind": kind}
         fields["extractable"] = options.extractable
-        # These appear only when needed, since a release that does not know them refuses the key.
         if options.wrappable:
             fields["wrappable"] = True
         if options.usage is not None:
@@ -125,7 +124,7 @@ class KeyFile:
 
 
 def stored_secret(content: bytes, password: bytes | None) -> tuple[Any, bytes] | None:
-    """Read a secret key's spec and value, away from its store. Any other file gives None."""
+    """Return the spec and value in a secret key's file from a store, or None for other files."""
     if f"{_SECRET_BLOCK}-----".encode() not in content:
         return None
     encrypted = f"BEGIN ENCRYPTED {_SECRET_BLOCK}".encode() in content

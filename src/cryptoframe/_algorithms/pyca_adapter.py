@@ -44,7 +44,7 @@ class Adapter(abc.ABC):  # noqa: B024
         return self._key.public_key().as_cryptography()
 
     def private_numbers(self, *arguments: object, **options: object) -> NoReturn:
-        """Refused even if extractable: PyJWT's `to_jwk` would put them in a published key set."""
+        """Refuse, even for an extractable key: PyJWT's `to_jwk` would publish the numbers."""
         raise PermissionDenied(
             f"{self!r} never gives out the private key",
             hint="pass its public_key() instead, or call export() on a key that is extractable",

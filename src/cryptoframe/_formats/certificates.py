@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from asn1crypto import cms
 from cryptography import x509
@@ -15,17 +15,6 @@ from . import der, pem, pkcs12
 from .chains import in_issuing_order
 from .limits import MAX_FILE_BYTES, MAX_ITEMS, parsing, require_within
 from .signed import Certificate, CertificateRequest
-
-if TYPE_CHECKING:
-    from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
-
-
-def load_chain(chain: Any, password: bytes | None = None) -> list[x509.Certificate]:
-    return [each.as_cryptography() for each in load_certificates(chain, password)]
-
-
-def public_key(certificate: x509.Certificate) -> PublicKeyTypes:
-    return load_certificates(certificate)[0].public_key()
 
 
 def load_certificates(chain: Any, password: bytes | None = None) -> list[Certificate]:
@@ -55,10 +44,6 @@ def load_request(content: bytes) -> CertificateRequest:
             raise InvalidInput(f"the file must have one certificate request, not {len(requests)}")
         content = requests[0].der()
     return CertificateRequest(content)
-
-
-def from_blocks(blocks: Iterable[pem.Block]) -> list[x509.Certificate]:
-    return [each.as_cryptography() for each in in_blocks(blocks)]
 
 
 def in_blocks(blocks: Iterable[pem.Block]) -> list[Certificate]:

@@ -65,13 +65,13 @@ def fields(der: bytes) -> list[bytes]:
 
 
 def form_of(der: bytes) -> str | None:
-    """Return one of the names in `_FORMS`, or None if the data is none of them."""
+    """Return the name of the data's form, such as "PKCS#8", or None if it has no known form."""
     if der[:1] != b"\x30":
         return None
     tags: tuple[int, ...] = ()
     with ignoring(ValueError):
         tags = tuple(parser.parse(field)[2] for field in fields(require_simple(der)))
-    if tags == (_INTEGER, _INTEGER):  # more of them may be domain parameters
+    if tags == (_INTEGER, _INTEGER):  # a longer run of integers may be domain parameters
         return "RSA public"
     return next((form for start, form in _FORMS.items() if tags[: len(start)] == start), None)
 

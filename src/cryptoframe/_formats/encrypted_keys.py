@@ -1,7 +1,7 @@
 """Private keys under a password: PKCS#8's schemes, and OpenSSL's traditional PEM encryption.
 
 pyca decrypts and loads in one step, and takes no empty password. The usual schemes are therefore
-decrypted here, so that their keys go through `der` like any other. The obsolete ones go to pyca.
+decrypted here, so that their keys go through `der` like any other. The rare ones go to pyca.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _SCRYPT = "1.3.6.1.4.1.11591.4.11"
-# The bytes of each cipher's key, by asn1crypto's name and by that in a DEK-Info header.
+# The bytes of each cipher's key, by its name in asn1crypto and in a DEK-Info header.
 _KEY_BYTES = {"aes128_cbc": 16, "aes192_cbc": 24, "aes256_cbc": 32, "tripledes_3key": 24}
 _KEY_BYTES["pkcs12_sha1_tripledes_3key"] = 24
 _PEM_KEY_BYTES = {"AES-128-CBC": 16, "AES-192-CBC": 24, "AES-256-CBC": 32, "DES-EDE3-CBC": 24}
@@ -91,7 +91,7 @@ def traditional_key(dek_info: str, ciphertext: bytes, password: bytes | None) ->
 
 
 def iterations(scheme: algos.EncryptionAlgorithm) -> int:
-    """Return what a scheme costs. scrypt's own limit counts as `MAX_ITERATIONS`."""
+    """Return a scheme's cost in iterations. scrypt's highest cost counts as `MAX_ITERATIONS`."""
     if not scheme["algorithm"].native.startswith(("pbes", "pkcs12")):
         raise _unknown_cipher()
     if scrypt := _scrypt_parameters(scheme):

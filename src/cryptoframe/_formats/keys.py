@@ -25,8 +25,6 @@ if TYPE_CHECKING:
     AnyKey = PrivateKeyTypes | PublicKeyTypes
     ReadChain = Callable[[], list[Certificate]]
 
-__all__ = ["MAX_FILE_BYTES", "dump", "load", "load_with_certificates", "load_with_chain"]
-
 log = logging.getLogger("cryptoframe")
 
 _PRIVATE = *der.PRIVATE_FORMS, "encrypted"
@@ -34,13 +32,8 @@ _PUBLIC = "public", "RSA public"
 
 
 def load(data: object, password: bytes | None) -> AnyKey:
-    """Return the key in a file or pyca's object: private first, else public, else certified."""
+    """Return a file's private key, else its public key, else its first certificate's key."""
     return _load(data, password)[0]
-
-
-def load_with_chain(data: object, password: bytes | None) -> tuple[AnyKey, list[x509.Certificate]]:
-    key, chain = load_with_certificates(data, password)
-    return key, [each.as_cryptography() for each in chain]
 
 
 def load_with_certificates(
@@ -66,10 +59,10 @@ def dump(key: PrivateKeyTypes, password: bytes | None) -> bytes:
 
 
 def _load(data: Any, password: bytes | None) -> tuple[AnyKey, ReadChain]:
-    """The certificates are read only on request, so that a damaged one does not hide the key."""
+    """Return the key, and a function that reads the certificates, whose damage must not hide it."""
     ignore_warnings()
     if isinstance(data, Adapter):
-        data.private_numbers()  # which refuses
+        data.private_numbers()  # this raises PermissionDenied
     if isinstance(data, x509.Certificate):
         return _certified(certificates.load_certificates(data))
     if is_private_key(data) or is_public_key(data):
@@ -111,7 +104,7 @@ def _from_pem(blocks: list[pem.Block], password: bytes | None) -> tuple[AnyKey, 
         if found:
             with parsing(found[0].damaged()):
                 return _from_block(found[0], password), lambda: certificates.in_blocks(blocks)
-    # Certificates come in chains, the subject's own first.
+    # In a chain, the subject's own certificate comes first.
     for block in blocks:
         if first := certificates.in_blocks([block]):
             return first[0].public_key(), lambda: certificates.in_blocks(blocks)

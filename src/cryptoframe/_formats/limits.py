@@ -46,7 +46,8 @@ def require_within(count: int, limit: int, what: str) -> None:
 def require_simple(der: bytes) -> bytes:
     """Return the ASN.1 element that the data begins with, if asn1crypto can parse it quickly.
 
-    That parser takes quadratic time over a long tag or identifier, and has no limits of its own.
+    asn1crypto takes quadratic time over a long tag or identifier and has no limits of its own, so
+    the headers are scanned here first. A bad header raises `ValueError`.
     """
     ends: list[int | None] = []  # of the enclosing elements; None for an indefinite length
     at = 0
@@ -76,7 +77,7 @@ def require_simple(der: bytes) -> bytes:
 def ignore_warnings() -> None:
     """Silence pyca about DSA, DH and loose encodings, which are not the caller's doing.
 
-    `catch_warnings` is not thread-safe, so these filters last. They are narrow.
+    `catch_warnings` is not thread-safe, so these narrow filters stay for the life of the process.
     """
     here = re.escape(__name__.rpartition(".")[0])
     warnings.filterwarnings("ignore", category=CryptographyDeprecationWarning, module=here)

@@ -19,7 +19,7 @@ _PKCS7 = PKCS7(128)
 
 
 class PasswordKey:
-    """PBKDF2-HMAC-SHA-256's output, for AES-256-CBC. Nothing here detects tampering."""
+    """An AES-256-CBC key from a password, by PBKDF2-HMAC-SHA-256. It detects no tampering."""
 
     def __init__(self, password: bytes, salt: bytes | None = None, rounds: int = _ROUNDS) -> None:
         if not 1 <= rounds <= _MAX_ROUNDS:
@@ -29,6 +29,7 @@ class PasswordKey:
 
     @staticmethod
     def for_envelope(password: bytes, der: bytes) -> PasswordKey:
+        """Derive the key with the salt and the rounds of an EncryptedPrivateKeyInfo."""
         algorithm = _envelope_type().load(der)["encryption_algorithm"]
         return PasswordKey(password, algorithm.kdf_salt, algorithm.kdf_iterations)
 

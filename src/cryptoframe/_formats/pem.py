@@ -50,7 +50,7 @@ def _block(label: str, body: str) -> Block:
     # In JSON and in environment files, line ends are often left escaped.
     body = re.sub(r"(\\r)?\\n", "\n", body)
     cipher = re.search(r"DEK-Info:\s*([\w-]+,\w+)", body)
-    # It is the last header. A shell may have turned the line ends after it into spaces.
+    # DEK-Info is the last header. A shell may have turned the line ends after it into spaces.
     lines = body[cipher.end() if cipher else 0 :].splitlines()
     encoded = "".join("".join(line.split()) for line in lines if ":" not in line)
     return Block(label, encoded, cipher and cipher[1])

@@ -37,9 +37,17 @@ def encrypt_file(
 ) -> None:
     """Encrypt a file under a fresh data key, which is wrapped by this key.
 
-    The key is AES, RSA, EC, X25519 or ML-KEM.
-    Each end is a path or an open binary file; a path appears whole or not at all. `mechanism` is
-    for RSA keys. `progress` is called with the number of bytes that have been read so far.
+    Args:
+        key: An AES, RSA, EC, X25519 or ML-KEM key. Of a pair, the public key is enough.
+        source: A path, or an open binary file.
+        destination: A path, which appears whole or not at all, or an open binary file.
+        mechanism: For an RSA key, OAEP without a label. The default is `OAEP("sha256")`.
+        overwrite: Whether to replace a file that is already at `destination`.
+        progress: A function that is called with the number of bytes read so far.
+
+    Raises:
+        InvalidInput: The source is missing, or the destination exists.
+        Unsupported: The key is of another kind, or its engine could not decrypt the file.
     """
     of_type(overwrite, bool, "overwrite")
     with writing(destination, overwrite) as write, reading(source, progress) as read:
@@ -57,10 +65,19 @@ def decrypt_file(
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> None:
-    """Decrypt what `encrypt_file` wrote. Given an engine, it finds the key that the file names.
+    """Decrypt a file that `encrypt_file` wrote.
 
-    `destination` appears, readable by its owner alone, only once the whole file has proved
-    authentic. A file that was cut short, reordered or altered raises `DecryptionFailed`.
+    Args:
+        key: The key, or an engine on which to find the key that the file names.
+        source: A path, or an open binary file.
+        destination: A path. It appears, with mode 0600, once the whole file has proved authentic.
+        overwrite: Whether to replace a file that is already at `destination`.
+        progress: A function that is called with the number of bytes read so far.
+
+    Raises:
+        DecryptionFailed: The key is the wrong one, or the file was cut short or altered.
+        KeyNotFound: The engine does not have the file's key.
+        InvalidInput: The source is not an encrypted file, or the destination exists.
     """
     require_writable(output := output_path(destination), of_type(overwrite, bool, "overwrite"))
     with reading(source, progress) as read:

@@ -1,4 +1,4 @@
-"""Signing and verifying files: in constant memory if the engine signs a hash, and whole if not."""
+"""Signing and verifying files. A file is read whole only if the engine cannot sign its digest."""
 
 from contextlib import suppress
 
@@ -42,7 +42,7 @@ def _prehashed_route(
     if family.signs_digests or (family.signs_external_mu and key._key.public):
         with suppress(Unsupported):
             return key._route(operation, mechanism)
-    key._route(ops.BY_METHOD[operation.name], mechanism)  # a refusal comes before any reading
+    key._route(ops.BY_METHOD[operation.name], mechanism)  # this refuses before the file is read
     return None
 
 

@@ -89,7 +89,7 @@ def writing(destination: Location | BinaryIO, overwrite: bool) -> Iterator[Write
             with file_errors("write", name):
                 written: int | None = file.write(data)
             if written is None:
-                # From a raw file that means nothing was written. Many others never give a count.
+                # A raw file has then written nothing, while many other writers give no count.
                 if isinstance(file, io.RawIOBase):
                     raise _non_blocking("write", name)
                 return

@@ -28,7 +28,7 @@ _python = _python_ffi.dlopen(None)
 
 
 def immortal(value: T) -> T:
-    """Keep what OpenSSL points to, even while the interpreter exits under a daemon thread."""
+    """Never free a value that OpenSSL points to, since a daemon thread may use it during exit."""
     _python.Py_IncRef(id(value))
     return value
 

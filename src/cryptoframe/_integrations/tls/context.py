@@ -52,7 +52,7 @@ def _x509(certificate: Certificate) -> Pointer:
 
 
 def _report_missing_pss(context: SSLContext, key: PrivateKey) -> None:
-    """Leave the choice of an older protocol to the caller."""
+    """Warn, or refuse if only TLS 1.3 is allowed. The protocol is never lowered unasked."""
     problem = f"{key!r} cannot sign with RSA-PSS, which TLS 1.3 requires"
     hint = "use an EC key, or set the context's maximum_version to ssl.TLSVersion.TLSv1_2"
     if context.minimum_version >= _TLS_1_3:

@@ -100,14 +100,14 @@ def ssl_ctx(context: object) -> Pointer:
     if kind.load_cert_chain is not _ssl._SSLContext.load_cert_chain:
         # truststore's class, for one, connects with an inner context and would never see the key.
         raise Unsupported(
-            f"{kind.__module__}.{kind.__name__} loads keys in a way of its own",
+            f"{kind.__module__}.{kind.__name__} has its own load_cert_chain",
             hint="use a context from the standard library",
         )
     return ffi.cast("void **", id(context) + object.__basicsize__)[0]
 
 
 def _check_context_layout() -> None:
-    """Read through the pointer of a context of our own before writing through anyone else's."""
+    """Check `ssl_ctx` on a context of our own, before it is used to change a caller's context."""
     probe = _ssl._SSLContext(_ssl.PROTOCOL_TLS_CLIENT)
     pointer = ssl_ctx(probe)
     is_address = int(ffi.cast("uintptr_t", pointer)) > 0xFFFF  # and not a flag or a count

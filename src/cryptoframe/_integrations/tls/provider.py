@@ -28,7 +28,7 @@ _RSA_PKCS1_PADDING, _RSA_PKCS1_PSS_PADDING = 1, 6
 
 @dataclass
 class ProvidedKey:
-    """What stands behind an `EVP_PKEY` of this provider. Without it, that key stops working."""
+    """The state of one of this provider's `EVP_PKEY`s, which works only while this is alive."""
 
     signer: Signer
     public: Pointer

@@ -19,7 +19,7 @@ _HASHES = ("sha256", "sha384", "sha512")  # RFC 9155 takes SHA-1 out of TLS 1.2
 
 
 class Signer:
-    """Signs for handshakes. A hash of None stands for the key's one scheme, as with Ed25519."""
+    """Signs for handshakes. The hash is None for a key that has no choice of one, like Ed25519."""
 
     def __init__(self, key: PrivateKey, leaf: Certificate) -> None:
         self.key = key
@@ -40,7 +40,7 @@ class Signer:
             raise Unsupported(f"{key!r} cannot sign for TLS: {refusal.fallback_reason}")
 
     def sign(self, message: bytes, hash: str | None, pss: bool) -> bytes | None:
-        """Return the signature, or log why there is none: `ssl` cannot carry the cause."""
+        """Return the signature, or log the failure and return None. `ssl` cannot report it."""
         try:
             return self.key.sign(message, self._mechanism(hash, pss))
         except Error as error:
