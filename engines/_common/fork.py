@@ -1,3 +1,0 @@
-"""These names have moved to `cryptoframe._concurrency`."""
-
-from cryptoframe._concurrency import ForkLock as ForkLock
