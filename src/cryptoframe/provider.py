@@ -32,12 +32,11 @@ from ._algorithms.base import KeySpec, Mechanism
 from ._algorithms.catalogue import spec_of
 from ._algorithms.pyca_signatures import signing_arguments
 from ._algorithms.rsa import OAEP
+from ._concurrency import call_abandoned, reset_after_fork
 from ._errors import InvalidSignature, Unsupported, raised_by_signal_handler
 from ._formats.pbes2 import PasswordKey
 from ._util.files import atomic_write, file_errors
-from ._util.fork import reset_after_fork
 from ._util.text import read_bytes, read_secret, read_text
-from ._util.threads import call_abandoned
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes

@@ -12,7 +12,7 @@ from .._algorithms.aes import GCM, GCM_NONCE_BYTES
 from .._algorithms.base import KeySpec, Mechanism
 from .._algorithms.rsa import OAEP
 from .._errors import DecryptionFailed, Unsupported
-from .._util.arguments import of_type
+from .._util.arguments import MAX_CALL_BYTES, of_type
 from ..provider import KeyOptions, Request
 from . import aes_modes
 from .key_state import KeyState, KeyTemplate, ProviderKeyState
@@ -196,6 +196,14 @@ def key_request(operation: AnyOperation, spec: KeySpec, given: Mechanism | None)
         streamed=operation.streamed and not (is_gcm and name == "decrypt"),
         any_nonce=any_nonce and operation is ENCRYPT,
     )
+
+
+def max_bytes(operation: AnyOperation, spec: KeySpec, mechanism: Mechanism | None) -> int:
+    """Return the most data that one call of the operation may have."""
+    if operation is DECRYPT:
+        return aes_modes.MAX_CIPHERTEXT_BYTES
+    limit = family_of(spec).plaintext_limit(spec, mechanism) if operation is ENCRYPT else None
+    return MAX_CALL_BYTES if limit is None else limit
 
 
 def require_digests(spec: KeySpec, name: str) -> None:

@@ -7,17 +7,16 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar, TypeVarTuple
 
 from .._algorithms import family_of
 from .._algorithms.base import Mechanism
 from .._algorithms.pyca_adapter import is_public_key
 from .._core import operations as ops
 from .._core.backends.interface import AnyBackend, Backend, Settings
-from .._core.backends.routes import AnyRoute, Explanation, Hops, Route, WrappedRoute
+from .._core.backends.routes import AnyRoute, Explanation, Hops, Route
 from .._core.calls.asynchronous import AsyncCalls
 from .._core.calls.deadline import Deadline
-from .._core.calls.events import note
+from .._core.calls.events import note_served
 from .._core.engine import Engine
 from .._core.key_state import KeyState, KeyTemplate, Material
 from .._errors import Error, KeyNotFound, PermissionDenied, Unsupported, reason_of
@@ -27,9 +26,6 @@ from .members import Member, Members, UnopenedEngine
 from .policies import POLICIES
 from .replicated_key import ReplicatedKey
 from .router import RoutingRequest
-
-R = TypeVar("R")
-Args = TypeVarTuple("Args")
 
 Replicas = dict[Member, KeyState]
 
@@ -64,12 +60,12 @@ class MetaslotBackend(Backend[ReplicatedKey]):
 
     def _route(
         self,
-        operation: ops.Operation[R, *Args],
+        operation: ops.AnyOperation,
         key: ReplicatedKey,
         request: Request,
         mechanism: Mechanism | None,
         hops: Hops,
-    ) -> Route[R, *Args]:
+    ) -> AnyRoute:
         self.require(request, operation)
         member_route: Callable[[Member, Hops], AnyRoute]
         member_route = partial(member_routes.key_route, operation, key, mechanism)
@@ -85,7 +81,6 @@ class MetaslotBackend(Backend[ReplicatedKey]):
                 candidates=candidates,
                 member_route=member_route,
                 hops=hops,
-                mechanism=mechanism,
                 operation=operation,
                 cost_name=_cost_name(request),
                 is_symmetric=key.family.secret,
@@ -124,7 +119,7 @@ class MetaslotBackend(Backend[ReplicatedKey]):
         question = RoutingRequest(
             action=ops.describe(request),
             candidates=self.members.all if is_public else self._private_key_members,
-            member_route=partial(_ExplainOnlyRoute, request),
+            member_route=partial(_explaining_route, request),
             cost_name=_cost_name(request),
         )
         return self._resolve(question, quietly=True).explain()
@@ -242,9 +237,7 @@ class MetaslotBackend(Backend[ReplicatedKey]):
         """The members on which a private or secret key may be made."""
         return self.members.holders or self.members.all
 
-    def _resolve(
-        self, request: RoutingRequest[R, *Args], *, quietly: bool = False
-    ) -> Route[R, *Args]:
+    def _resolve(self, request: RoutingRequest, *, quietly: bool = False) -> AnyRoute:
         return self._policy(self, self.members, request).resolve(quietly=quietly)
 
     def _require_template(self, template: KeyTemplate) -> None:
@@ -268,7 +261,7 @@ class MetaslotBackend(Backend[ReplicatedKey]):
         refusals: dict[Member, Unsupported] = {}
         for member in members:
             reason = "; ".join(f"{each.name}: {reason_of(why)}" for each, why in refusals.items())
-            note(engine=member.name, fallback_reason=reason or None)
+            note_served(member.name, reason or None)
             try:
                 key = member.create(template, material)
             except Unsupported as refusal:
@@ -304,23 +297,15 @@ class MetaslotBackend(Backend[ReplicatedKey]):
                 raise Unsupported("it cannot store keys")
             return self._adopt({member: route.run(wrapped, mechanism)}, template)
 
-        return WrappedRoute(route, unwrap)
+        return replace(route, run=unwrap)
 
 
-class _ExplainOnlyRoute(Route[None]):
-    """Stands for the route that a member would have for a key of some spec."""
-
-    def __init__(self, request: Request, member: Member, hops: Hops) -> None:
-        inner = member.ask(lambda backend: backend.explain(request))
-        reason = "; ".join(filter(None, [hops[-1].fallback_reason, inner.fallback_reason]))
-        name = inner.engine if isinstance(member.backend, MetaslotBackend) else member.name
-        self._explanation = Explanation(name, reason or None)
-
-    def run(self) -> None:
-        raise NotImplementedError
-
-    def explain(self) -> Explanation:
-        return self._explanation
+def _explaining_route(request: Request, member: Member, hops: Hops) -> AnyRoute:
+    """Return a route that only explains where a member would do a request for any key."""
+    inner = member.ask(lambda backend: backend.explain(request))
+    reason = "; ".join(filter(None, [hops[-1].fallback_reason, inner.fallback_reason]))
+    name = inner.engine if isinstance(member.backend, MetaslotBackend) else member.name
+    return Route(lambda *_: None, partial(Explanation, name, reason or None))
 
 
 def _keyless_route(

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from .._algorithms.base import Mechanism
 from .._core import operations as ops
-from .._core.backends.routes import AnyRoute, Hops, WrappedRoute
+from .._core.backends.routes import AnyRoute, BulkRoute, Hops
 from .._core.backends.streams import Stream
 from .._core.calls.events import current_call
 from .._core.key_state import KeyState
@@ -27,15 +28,14 @@ def key_route(
     route = make(operation, key, mechanism, member, hops)
     if operation is ops.WRAP:
         route = _wrapping_route(route, member)
-    return observed(route, member, operation.name, key, bulk=operation.each is not None)
+    return observed(route, member, operation.name, key)
 
 
-def observed(
-    route: AnyRoute, member: Member, name: str, key: KeyState | None, *, bulk: bool = False
-) -> AnyRoute:
+def observed(route: AnyRoute, member: Member, name: str, key: KeyState | None) -> AnyRoute:
     """Tell the member's own `on_event`, if it has one, of each call."""
     if member.backend.observer is None:
         return route
+    bulk = isinstance(route, BulkRoute)
 
     def run(*arguments: Any) -> Any:
         outer, subject = current_call.get(), arguments[0] if name == "wrap" else key
@@ -55,7 +55,7 @@ def observed(
         call.report(InvalidSignature() if name == "verify" and bulk and not all(result) else None)
         return result
 
-    return WrappedRoute(route, run)
+    return replace(route, run=run)
 
 
 def _private_route(
@@ -103,7 +103,7 @@ def _public_route(
         route = make()
         return route.run(*arguments)
 
-    return WrappedRoute(route, run_with_copy)
+    return replace(route, run=run_with_copy)
 
 
 def _wrapping_route(route: AnyRoute, member: Member) -> AnyRoute:
@@ -115,4 +115,4 @@ def _wrapping_route(route: AnyRoute, member: Member) -> AnyRoute:
                 "the key to be wrapped is on another member, and never moves"
             ) from None
 
-    return WrappedRoute(route, wrap)
+    return replace(route, run=wrap)

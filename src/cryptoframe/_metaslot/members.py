@@ -12,16 +12,15 @@ from time import monotonic
 from typing import Protocol, TypeVar
 
 from .._algorithms.pyca_adapter import is_public_key
+from .._concurrency import reset_after_fork, start_thread
 from .._core.backends.interface import AnyBackend
 from .._core.backends.routes import Hop
 from .._core.calls.deadline import Deadline, shortest
-from .._core.calls.events import Call, note
+from .._core.calls.events import Call, note_served
 from .._core.calls.statistics import Statistics
 from .._core.engine import Engine
 from .._core.key_state import KeyState, KeyTemplate, Material
 from .._errors import Closed, EngineUnavailable, Error, InvalidInput, Timeout, reason_of
-from .._util.fork import reset_after_fork
-from .._util.threads import start_thread
 
 R = TypeVar("R")
 
@@ -123,7 +122,7 @@ class Member:
 
     def change(self, operation: str, key: KeyState, function: Callable[[AnyBackend], R]) -> R:
         """As `ask`, for what the member's own `on_event` must hear of."""
-        note(engine=self.name)
+        note_served(self.name)
         with self.observed(operation, key):
             return self.ask(function)
 

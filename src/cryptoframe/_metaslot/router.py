@@ -2,43 +2,42 @@
 
 from __future__ import annotations
 
+import weakref
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from time import monotonic
-from typing import Any, Generic, NamedTuple, TypeVar, TypeVarTuple
+from typing import Any, NamedTuple
 
-from .._algorithms.base import Mechanism
 from .._core.backends.interface import AnyBackend
-from .._core.backends.routes import AnyRoute, Explanation, Hops, Route
+from .._core.backends.routes import AnyRoute, BulkRoute, Explanation, Hops, Route
 from .._core.operations import AnyOperation
 from .._errors import EngineUnavailable, Error, KeyNotFound, Timeout, Unsupported, reason_of
 from .members import Member, Members
 from .replicated_key import NotOnMember
-
-R = TypeVar("R")
-Args = TypeVarTuple("Args")
 
 # KeyNotFound is about one replica. If the key was destroyed, every member says the same.
 FAILOVER_ERRORS = Unsupported, EngineUnavailable, KeyNotFound
 _UNAVAILABLE, _LOST = "unavailable", "no longer has the key"
 _LOST_KEY_RETRY_SECONDS = 1.0
 
+Arguments = tuple[Any, ...]
+Attempt = Callable[[Member, AnyRoute, Arguments], Any]
 Skipped = dict[Member, str]
 """The members that one call has gone past, and why."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class RoutingRequest(Generic[R, *Args]):
+class RoutingRequest:
     action: str
     """Describes it in messages."""
     candidates: Sequence[Member]
-    member_route: Callable[[Member, Hops], Route[R, *Args]]
+    member_route: Callable[[Member, Hops], AnyRoute]
     """Raises `Unsupported` or `NotOnMember` if the member will never have a route."""
     hops: Hops = ()
-    mechanism: Mechanism | None = None
     operation: AnyOperation | None = None
     cost_name: tuple[str, str] | None = None
     """The operation and algorithm, if what a call costs should decide where it goes."""
@@ -53,28 +52,36 @@ class _Refusal(NamedTuple):
     needs: str | None
 
 
-class Router(Route[R, *Args]):
-    """Threads share a router without a lock, so its lists and dicts are replaced, not changed."""
+class Router(ABC):
+    """Chooses the member for each call of one route.
+
+    Threads share a router without a lock, so its lists and dicts are replaced and never changed.
+    """
 
     uses_every_member = False
     skip_reason: str | None = None
     """Why a member that is willing, and earlier in the list, does not serve."""
 
-    def __init__(
-        self, metaslot: AnyBackend, members: Members, request: RoutingRequest[R, *Args]
-    ) -> None:
-        self.mechanism, self.workers = request.mechanism, metaslot.workers
+    def __init__(self, metaslot: AnyBackend, members: Members, request: RoutingRequest) -> None:
+        self._workers = metaslot.workers
         self._statistics, self._observed = metaslot.statistics, metaslot.observer is not None
         self._members, self._request = members, request
         self._candidates = list(request.candidates)
         self._refused: dict[Member, _Refusal] = {}
         self._lost_until: dict[Member, float] = {}
-        self._routes: dict[tuple[Member, str | None], Route[R, *Args]] = {}
-        self._first: tuple[Member, Route[R, *Args]] | None = None
+        self._routes: dict[tuple[Member, str | None], AnyRoute] = {}
+        self._first: tuple[Member, AnyRoute] | None = None
         """The first candidate, with its route when nothing is wrong."""
+        # This is weak because the route holds the router, and a cycle would keep the key alive.
+        self._bulk_route: Callable[[], BulkRoute | None] = lambda: None
 
-    def resolve(self, *, quietly: bool = False) -> Route[R, *Args]:
+    def resolve(self, *, quietly: bool = False) -> AnyRoute:
         """Ask the members. If only one is left, return its own route, which costs calls nothing."""
+        route: AnyRoute = Route(self.run, self.explain)
+        if self._request.operation and self._request.operation.each:
+            route = bulk = BulkRoute(self.run, self.explain, workers=self._workers)
+            self._bulk_route = weakref.ref(bulk)
+            self._size_batches(bulk, [bulk])
         fallback = self._members.fallback
         for member in self._candidates:
             is_first = member is self._candidates[0]
@@ -95,7 +102,7 @@ class Router(Route[R, *Args]):
         if not self._candidates:
             raise self._failure({})
         is_alone = len(self._candidates) == 1 or not (fallback or self.uses_every_member)
-        return self._first[1] if self._first and is_alone else self
+        return self._first[1] if self._first and is_alone else route
 
     def explain(self) -> Explanation:
         skipped, last_resorts = Skipped(), list[Member]()
@@ -117,27 +124,31 @@ class Router(Route[R, *Args]):
 
     # What a policy may override
 
+    @abstractmethod
+    def run(self, *arguments: Any) -> Any:
+        """Make one call, on the first member that serves it."""
+
     def _ranking(self) -> Sequence[Member]:
         return self._candidates
 
-    def _attempt(self, member: Member, route: Route[R, *Args], arguments: tuple[*Args]) -> R:
+    def _attempt(self, member: Member, route: AnyRoute, arguments: Arguments) -> Any:
         return route.run(*arguments)
 
-    def _size_batches(self, routes: Sequence[AnyRoute]) -> None:
+    def _size_batches(self, ours: BulkRoute, routes: Sequence[Any]) -> None:
         """Set the sizes for bulk calls, from the routes known so far, in the members' order."""
-        self.batch_size, self.concurrency = routes[0].batch_size, routes[0].concurrency
+        ours.batch_size, ours.concurrency = routes[0].batch_size, routes[0].concurrency
 
     # Failing over
 
     def _try_in_turn(
         self,
         ranking: Sequence[Member],
-        arguments: tuple[*Args],
+        arguments: Arguments,
         skipped: Skipped | None = None,
         *,
-        attempt: Callable[[Member, Route[R, *Args], tuple[*Args]], R] | None = None,
+        attempt: Attempt | None = None,
         skip_reason: str | None = None,
-    ) -> R:
+    ) -> Any:
         """Try each member, and those that are backing off only if no other will do."""
         skipped, last_resorts = skipped or {}, list[Member]()
         skip_reason = skip_reason or self.skip_reason
@@ -173,7 +184,7 @@ class Router(Route[R, *Args]):
             return member.is_due_for_probe()
         return monotonic() >= self._lost_until.get(member, 0)
 
-    def _probes_now(self, member: Member, arguments: tuple[*Args]) -> bool:
+    def _probes_now(self, member: Member, arguments: Arguments) -> bool:
         """Say whether this caller is to try a member that is out."""
         if not self._is_due(member):
             return False
@@ -184,7 +195,7 @@ class Router(Route[R, *Args]):
         self._lost_until = {each: at for each, at in self._lost_until.items() if each is not member}
         return True
 
-    def _repeat(self, member: Member, arguments: tuple[*Args]) -> None:
+    def _repeat(self, member: Member, arguments: Arguments) -> None:
         with suppress(NotOnMember, Error):
             try:
                 route = self._route(member, self._reason(member, {}))
@@ -203,7 +214,7 @@ class Router(Route[R, *Args]):
             return skipped | {member: _LOST}
         return skipped | {member: reason_of(error)}
 
-    def _route(self, member: Member, reason: str | None) -> Route[R, *Args]:
+    def _route(self, member: Member, reason: str | None) -> AnyRoute:
         """Return the member's route, whose calls `stats` counts under this fallback reason."""
         if route := self._routes.get((member, reason)):
             return route
@@ -217,8 +228,9 @@ class Router(Route[R, *Args]):
                 self._refused = self._refused | {member: refusal}
             raise
         self._routes = routes = self._routes | {(member, reason): route}
-        by_position = {each.position: route for (each, _), route in routes.items()}
-        self._size_batches([by_position[position] for position in sorted(by_position)])
+        if ours := self._bulk_route():
+            by_position = {each.position: route for (each, _), route in routes.items()}
+            self._size_batches(ours, [by_position[position] for position in sorted(by_position)])
         if [member] == self._candidates[:1] and reason == self._reason(member, {}):
             self._first = member, route
         return route
@@ -252,12 +264,10 @@ class Router(Route[R, *Args]):
         if away:
             timed_out = any(outage.timed_out for outage in outages.values())
             kind = Timeout if timed_out else EngineUnavailable
-        why = "; ".join(reasons.values()) or "none that may use the key has it"
+        why = "; ".join(reasons.values()) or "no member that may use the key holds it"
         needs = next((refusal.needs for refusal in self._refused.values()), None)
         return kind(f"no member of the metaslot can {self._request.action}: {why}", needs=needs)
 
 
-Policy = Callable[
-    [AnyBackend, Members, RoutingRequest[Any, *tuple[Any, ...]]], Router[Any, *tuple[Any, ...]]
-]
+Policy = Callable[[AnyBackend, Members, RoutingRequest], Router]
 """Makes the router for each of one metaslot's requests."""

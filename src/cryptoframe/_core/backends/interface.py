@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar, TypeVarTuple
 
 from ..._algorithms import family_of
 from ..._algorithms.base import KeySpec, Mechanism
+from ..._concurrency import ThreadPool
 from ..._errors import (
     Closed,
     DecryptionFailed,
@@ -21,7 +22,6 @@ from ..._errors import (
     foreign_error,
     reworded,
 )
-from ..._util.threads import ThreadPool
 from ...provider import Prediction, Request
 from ..calls.asynchronous import AsyncCalls
 from ..calls.deadline import Deadline
@@ -35,9 +35,10 @@ from ..operations import (
     creation_request,
     describe,
     key_request,
+    max_bytes,
 )
 from .restrictions import Restrictions
-from .routes import Explanation, Hops, Route
+from .routes import AnyRoute, Explanation, Hops, Route
 
 K = TypeVar("K", bound=KeyState)
 R = TypeVar("R")
@@ -77,8 +78,7 @@ class Backend(ABC, Generic[K]):
         self, operation: Operation[R, *Args], key: K, mechanism: Mechanism | None, hops: Hops = ()
     ) -> Route[R, *Args]:
         """Return the route for an operation, or raise why the key or the engine will not do it."""
-        self.require_open()
-        key.require_undestroyed()
+        self.require_usable(key)
         try:
             request = key_request(operation, key.spec, mechanism)
         except Unsupported as error:
@@ -89,17 +89,19 @@ class Backend(ABC, Generic[K]):
                 self.check(request)
             key.require_usage(operation.name)
         mechanism = choose_mechanism(operation.name, key.spec, mechanism)
-        return self._route(operation, key, request, mechanism, hops)
+        route = self._route(operation, key, request, mechanism, hops)
+        route.mechanism, route.max_bytes = mechanism, max_bytes(operation, key.spec, mechanism)
+        return route
 
     @abstractmethod
     def _route(
         self,
-        operation: Operation[R, *Args],
+        operation: AnyOperation,
         key: K,
         request: Request,
         mechanism: Mechanism | None,
         hops: Hops,
-    ) -> Route[R, *Args]: ...
+    ) -> AnyRoute: ...
 
     @abstractmethod
     def digest_route(self, hash: str, hops: Hops = ()) -> Route[bytes, bytes, str]: ...
@@ -179,6 +181,11 @@ class Backend(ABC, Generic[K]):
     def require_open(self) -> None:
         if self.closed:
             raise Closed(f"{self.name} is closed", hint="open the engine again")
+
+    def require_usable(self, key: KeyState | None) -> None:
+        self.require_open()
+        if key:
+            key.require_undestroyed()
 
     def require_storage(self, template: KeyTemplate) -> None:
         self.require_open()

@@ -3,49 +3,29 @@
 from __future__ import annotations
 
 import logging
+import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from time import perf_counter
-from typing import Any, TypeVar, TypeVarTuple
 
 from ..._algorithms import family_of
 from ..._algorithms.base import Mechanism
-from ..._errors import Error, InvalidSignature, Timeout, raised_by_signal_handler, reworded
-from ..._util.threads import host_cpus
+from ..._concurrency import host_cpus
+from ..._errors import Error, Timeout, raised_by_signal_handler, reworded
 from ...provider import Prediction, Provider, ProviderKey, Request
-from ..aes_modes import close_cipher
 from ..calls.deadline import Deadline, shortest
-from ..calls.events import note
 from ..calls.statistics import Counter, Statistics
 from ..key_state import KeyState, KeyTemplate, Material, ProviderKeyState
-from ..operations import (
-    SIGN_MANY,
-    UNWRAP,
-    AnyOperation,
-    Operation,
-    WrappedKey,
-    algorithm_of,
-    creation_request,
-)
-from ..signatures import HostCheck, SignedMessage
+from ..operations import SIGN_MANY, UNWRAP, AnyOperation, WrappedKey, algorithm_of, creation_request
+from ..signatures import HostCheck
 from .interface import Backend, Settings
-from .provider_routes import (
-    BatchRoute,
-    ChunkRoute,
-    DigestRoute,
-    Endpoint,
-    ItemByItemRoute,
-    ProviderRoute,
-)
+from .provider_routes import Endpoint, Function
 from .restrictions import Restrictions
-from .routes import AnyRoute, Explanation, Hops, Route, WrappedRoute, fallback_reasons
-from .streams import StreamRoute
-
-R = TypeVar("R")
-Args = TypeVarTuple("Args")
+from .routes import AnyRoute, BulkRoute, Explanation, Hops, Route, fallback_reasons
+from .streams import stream_opener
 
 log = logging.getLogger("cryptoframe")
 
@@ -67,57 +47,43 @@ class ProviderBackend(Backend[ProviderKeyState]):
 
     def _route(
         self,
-        operation: Operation[R, *Args],
+        operation: AnyOperation,
         key: ProviderKeyState,
         request: Request,
         mechanism: Mechanism | None,
         hops: Hops,
-    ) -> Route[R, *Args]:
+    ) -> AnyRoute:
         self.require(replace(request, key=key.provider_key), operation)
         endpoint = self._endpoint(key, operation.name, algorithm_of(request), hops)
-        route = self._key_route(operation, key, request, endpoint, hops)
-        route.mechanism, route.batch_size = mechanism, self._batch_size
-        return route
-
-    def _key_route(
-        self,
-        operation: AnyOperation,
-        key: ProviderKeyState,
-        request: Request,
-        endpoint: Endpoint,
-        hops: Hops,
-    ) -> AnyRoute:
-        prepared = partial(self._prepared, endpoint, hops)
         checked = partial(self._checked, key, request, endpoint.counter)
-        if operation.each and self._batch_size == 1:
-            if operation is SIGN_MANY and self._signs_chunks(key, hops):
-                return ChunkRoute(endpoint, prepared(checked(operation)))
-            each = checked(operation.each)
-            return ItemByItemRoute(
-                endpoint, prepared(each if operation is SIGN_MANY else partial(_is_valid, each))
-            )
-        function = checked(operation)
         if operation.each:
-            return BatchRoute(endpoint, prepared(function))
+            # A key's own `sign_batch` may be faster than a loop, but takes an unbounded time.
+            signs_lists = type(key.provider_key).sign_batch is not ProviderKey.sign_batch
+            if self._batch_size > 1:
+                run = endpoint.in_batches(checked(operation), self._batch_size)
+            elif operation is SIGN_MANY and signs_lists and not endpoint.deadline:
+                run = endpoint.in_batches(checked(operation), sys.maxsize)
+            else:
+                run = endpoint.item_by_item(checked(operation.each))
+            return BulkRoute(
+                run,
+                lambda: endpoint.explanation,
+                workers=self.workers,
+                batch_size=self._batch_size,
+                concurrency=self.workers.limit,
+            )
         if operation.streamed:
-            deadline = self._deadline_for(hops)
-            return StreamRoute(endpoint, prepared(function, close_cipher), deadline)
-        if operation is not UNWRAP:
-            return ProviderRoute(endpoint, prepared(function))
-        route = ProviderRoute(
-            endpoint, prepared(function, lambda late: late.provider_key.destroy())
-        )
-
-        def unwrap(wrapped: WrappedKey, mechanism: Mechanism | None) -> KeyState:
-            self.require_storage(wrapped.template)
-            self.call("unwrap", self.restrictions.check_key_strength, wrapped.template.spec)
-            return self._keep(route.run(wrapped, mechanism), wrapped.template)
-
-        return WrappedRoute(route, unwrap)
+            run = stream_opener(endpoint, checked(operation))
+        elif operation is UNWRAP:
+            unwrap = endpoint.single(checked(operation), lambda late: late.provider_key.destroy())
+            run = partial(self._unwrap, unwrap)
+        else:
+            run = endpoint.single(checked(operation))
+        return Route(run, lambda: endpoint.explanation)
 
     def _checked(
         self, key: ProviderKeyState, request: Request, counter: Counter, operation: AnyOperation
-    ) -> Callable[..., Any]:
+    ) -> Function:
         """Return the provider's function, with the host's checks if it signs or verifies."""
         function = operation.function(key)
         if operation.name not in ("sign", "verify") or key.family.secret:
@@ -127,20 +93,26 @@ class ProviderBackend(Backend[ProviderKeyState]):
             return partial(check.sign_batch if operation.each else check.sign, function)
         return partial(check.verify_batch if operation.each else check.verify, function)
 
-    def _signs_chunks(self, key: ProviderKeyState, hops: Hops) -> bool:
-        """A chunk may be of any length, so under a deadline each message is a call of its own."""
-        overrides = type(key.provider_key).sign_batch is not ProviderKey.sign_batch
-        return overrides and not self._deadline_for(hops)
+    def _unwrap(self, unwrap: Function, wrapped: WrappedKey, mechanism: Mechanism) -> KeyState:
+        self.require_storage(wrapped.template)
+        self.call("unwrap", self.restrictions.check_key_strength, wrapped.template.spec)
+        return self._keep(unwrap(wrapped, mechanism), wrapped.template)
 
     def digest_route(self, hash: str, hops: Hops = ()) -> Route[bytes, bytes, str]:
         self.call("digest", self.restrictions.check_words, "digest", hash)
         endpoint = self._endpoint(None, "digest", hash, hops)
-        return DigestRoute(endpoint, self._prepared(endpoint, hops, self.provider.digest))
+
+        def explain() -> Explanation:
+            """`Provider.check` is not asked about digests, so the digest of nothing finds out."""
+            self.call("digest", self.provider.digest, b"", hash)
+            return endpoint.explanation
+
+        return Route(endpoint.single(self.provider.digest), explain)
 
     def random_route(self, hops: Hops = ()) -> Route[bytes, int]:
         self.call("random", self.restrictions.check_words, "random")
         endpoint = self._endpoint(None, "random", "random", hops)
-        return ProviderRoute(endpoint, self._prepared(endpoint, hops, self.provider.random))
+        return Route(endpoint.single(self.provider.random), lambda: endpoint.explanation)
 
     def explain(self, request: Request) -> Explanation:
         self.check(request)
@@ -266,35 +238,14 @@ class ProviderBackend(Backend[ProviderKeyState]):
         return (key for key in keys if key and not key.destroyed)
 
     def _endpoint(self, key: KeyState | None, name: str, algorithm: str, hops: Hops) -> Endpoint:
-        explanation = Explanation(hops[-1].member if hops else self.name, fallback_reasons(hops))
-        return Endpoint(self, key, self._counters.get(name, algorithm, hops), explanation)
-
-    def _deadline_for(self, hops: Hops) -> Deadline | None:
-        return shortest(self.deadline, *(hop.deadline for hop in hops))
-
-    def _prepared(
-        self,
-        endpoint: Endpoint,
-        hops: Hops,
-        function: Callable[..., Any],
-        discard: Callable[[Any], object] | None = None,
-    ) -> Callable[..., Any]:
-        """Add the deadline and the notes for `on_event`. Without those, a call pays for neither."""
-        deadline, served = self._deadline_for(hops), endpoint.explanation
-
-        def timed(*arguments: object) -> Any:
-            if deadline is None:
-                return function(*arguments)
-            return deadline.call(partial(function, *arguments), discard)
-
-        def observed(*arguments: object) -> Any:
-            algorithm = endpoint.counter.algorithm
-            note(engine=served.engine, fallback_reason=served.fallback_reason, algorithm=algorithm)
-            return timed(*arguments)
-
-        if self.observer or any(hop.observed for hop in hops):
-            return observed
-        return timed if deadline else function
+        return Endpoint(
+            self,
+            key,
+            self._counters.get(name, algorithm, hops),
+            Explanation(hops[-1].member if hops else self.name, fallback_reasons(hops)),
+            shortest(self.deadline, *(hop.deadline for hop in hops)),
+            is_observed=self.observer is not None or any(hop.observed for hop in hops),
+        )
 
 
 class _Counters:
@@ -322,14 +273,6 @@ class _Counters:
         finally:
             counter = self.get(request.operation, algorithm_of(request), ())
             counter.add(perf_counter() - start, errors=errors)
-
-
-def _is_valid(verify: Callable[..., None], pair: SignedMessage, mechanism: Mechanism) -> bool:
-    try:
-        verify(*pair, mechanism)
-    except InvalidSignature:
-        return False
-    return True
 
 
 def _declares_holds_keys(provider: Provider) -> bool:

@@ -1,22 +1,20 @@
-"""Routes. A route is one operation on one key, checked once so that each call does little else."""
+"""A route is one operation on one key with one mechanism, which is checked only once."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar, TypeVarTuple
 
 from ..._algorithms.base import Mechanism
-from ..._util.threads import ThreadPool
+from ..._concurrency import ThreadPool
+from ..._util.arguments import MAX_CALL_BYTES
 from ..calls import bulk
 from ..calls.deadline import Deadline
 from ..calls.statistics import Statistics
 
 R = TypeVar("R")
 Args = TypeVarTuple("Args")
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -54,46 +52,41 @@ def fallback_reasons(hops: Hops) -> str | None:
     return "; ".join(hop.fallback_reason for hop in hops if hop.fallback_reason) or None
 
 
-class Route(ABC, Generic[R, *Args]):
+@dataclass(eq=False)
+class Route(Generic[R, *Args]):
+    """The route of single calls. To add a step to one, `dataclasses.replace` its `run`."""
+
+    run: Callable[[*Args], R]
+    """Does the operation. The caller has checked the arguments."""
+    explain: Callable[[], Explanation]
     mechanism: Mechanism | None = None
-    """With its defaults filled in."""
-    batch_size = 1
-    concurrency = 1
-    workers: ThreadPool
-
-    @abstractmethod
-    def run(self, *arguments: *Args) -> R:
-        """Do the operation. The arguments have been checked."""
-
-    @abstractmethod
-    def explain(self) -> Explanation: ...
+    """The mechanism, with its defaults filled in."""
+    max_bytes: int = MAX_CALL_BYTES
+    """The most data that one call may have."""
 
     def mechanism_for(self, given: Mechanism | None) -> Mechanism | None:
         """Return what to pass to `run` for the caller's mechanism."""
         return given if given is not None and given._has_call_data else self.mechanism
 
-    def run_all(
-        self: Route[list[Result], list[Item], Mechanism | None],
-        items: Iterator[Item],
-        mechanism: Mechanism | None,
-    ) -> list[Result]:
-        """Do a bulk operation on any number of items, keeping the engine full."""
-        return bulk.run_all(self, items, mechanism)
+
+@dataclass(eq=False, kw_only=True)
+class BulkRoute(Route[list[Any], list[Any], Mechanism | None]):
+    """The route that signs or verifies lists. It says how much work fills the engine."""
+
+    workers: ThreadPool
+    batch_size: int = 1
+    concurrency: int = 1
+    window: int = 0
+    """If this is set, `run` fills the engine by itself, and takes this many items at a time."""
+
+    def run_all(self, items: Iterator[Any], mechanism: Mechanism | None) -> list[Any]:
+        """Return the results of any number of items, keeping the engine full."""
+        if not self.window:
+            return bulk.run_all(self, items, mechanism)
+        results = []
+        while window := bulk.take(items, self.window):
+            results += self.run(window, mechanism)
+        return results
 
 
 AnyRoute = Route[Any, *tuple[Any, ...]]
-
-
-class WrappedRoute(Route[R, *Args]):
-    """Another route, with `run` replaced by a function that does more around it."""
-
-    def __init__(self, inner: Route[R, *Args], run: Callable[[*Args], R]) -> None:
-        self._inner, self._run = inner, run
-        self.mechanism, self.workers = inner.mechanism, inner.workers
-        self.batch_size, self.concurrency = inner.batch_size, inner.concurrency
-
-    def run(self, *arguments: *Args) -> R:
-        return self._run(*arguments)
-
-    def explain(self) -> Explanation:
-        return self._inner.explain()

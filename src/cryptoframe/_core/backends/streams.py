@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import suppress
 from time import perf_counter
 from typing import TYPE_CHECKING, NoReturn, Self
@@ -12,10 +11,10 @@ from ..._errors import Closed, Error, InvalidInput
 from ..._util.arguments import MAX_CALL_BYTES, as_bytes
 from ...provider import ProviderStream
 from ..aes_modes import close_cipher
-from ..calls.deadline import Deadline, TimedCipher
+from ..calls.deadline import TimedCipher
 from ..calls.events import Call
 from .interface import AnyBackend
-from .provider_routes import Endpoint, ProviderRoute
+from .provider_routes import Endpoint, Function
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
@@ -121,29 +120,24 @@ class Stream:
 
     def _refuse(self) -> NoReturn:
         try:
-            self._backend.require_open()
-            self._key.require_undestroyed()
+            self._backend.require_usable(self._key)
         except Error as error:
             self._end(error)
             raise
         raise Closed("the stream has ended", hint="start another")
 
 
-class StreamRoute(ProviderRoute[Stream, Mechanism | None]):
-    """Opens a stream, which is counted when it ends."""
+def stream_opener(endpoint: Endpoint, new_cipher: Function) -> Function:
+    """Return the `run` of a route that opens streams. A stream is counted when it ends."""
+    backend, deadline = endpoint.backend, endpoint.deadline
+    new_cipher = endpoint.supervised(new_cipher, close_cipher)
 
-    def __init__(
-        self, endpoint: Endpoint, function: Callable[..., ProviderStream], deadline: Deadline | None
-    ) -> None:
-        def open_stream(mechanism: Mechanism | None) -> Stream:
-            cipher = function(mechanism)
-            return Stream(TimedCipher(cipher, deadline) if deadline else cipher, endpoint)
-
-        super().__init__(endpoint, open_stream)
-
-    def run(self, mechanism: Mechanism | None, /) -> Stream:
-        self._endpoint.require_usable()
+    def open_stream(mechanism: Mechanism | None) -> Stream:
+        backend.require_usable(endpoint.key)
         try:
-            return self._function(mechanism)
+            cipher = new_cipher(mechanism)
         except Exception as error:
-            raise self._backend.translate(self._counter.operation, error) from error.__cause__
+            raise backend.translate(endpoint.counter.operation, error) from error.__cause__
+        return Stream(TimedCipher(cipher, deadline) if deadline else cipher, endpoint)
+
+    return open_stream

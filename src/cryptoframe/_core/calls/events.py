@@ -125,6 +125,15 @@ def note(**facts: object) -> None:
             setattr(call, name, value)
 
 
+def note_served(
+    engine: str, fallback_reason: str | None = None, algorithm: str | None = None
+) -> None:
+    """Record which engine serves the call that is being reported, if there is one."""
+    if call := current_call.get():
+        call.engine, call.fallback_reason = engine, fallback_reason
+        call.algorithm = algorithm or call.algorithm
+
+
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 

@@ -3,7 +3,7 @@
 from threading import get_ident
 from typing import TypedDict
 
-from ..._util.fork import reset_after_fork
+from ..._concurrency import reset_after_fork
 
 
 class StatsRow(TypedDict):

@@ -2,23 +2,22 @@
 
 from collections.abc import Sequence
 from itertools import count
+from typing import Any
 
 from ..._core.backends.interface import AnyBackend
-from ..._core.backends.routes import AnyRoute, Route
+from ..._core.backends.routes import AnyRoute, BulkRoute
 from ..members import Member, Members
-from ..router import Args, R, Router, RoutingRequest
+from ..router import Arguments, Router, RoutingRequest
 
 
-class BalanceRouter(Router[R, *Args]):
+class BalanceRouter(Router):
     uses_every_member = True
 
-    def __init__(
-        self, metaslot: AnyBackend, members: Members, request: RoutingRequest[R, *Args]
-    ) -> None:
+    def __init__(self, metaslot: AnyBackend, members: Members, request: RoutingRequest) -> None:
         super().__init__(metaslot, members, request)
         self._calls = count()
 
-    def run(self, *arguments: *Args) -> R:
+    def run(self, *arguments: Any) -> Any:
         members = self._candidates
         start = next(self._calls) % (len(members) or 1)
         return self._try_in_turn(sorted(members[start:] + members[:start], key=_load), arguments)
@@ -26,7 +25,7 @@ class BalanceRouter(Router[R, *Args]):
     def _ranking(self) -> Sequence[Member]:
         return sorted(self._candidates, key=_load)
 
-    def _attempt(self, member: Member, route: Route[R, *Args], arguments: tuple[*Args]) -> R:
+    def _attempt(self, member: Member, route: AnyRoute, arguments: Arguments) -> Any:
         call = object()
         try:
             member.in_flight.add(call)
@@ -34,9 +33,9 @@ class BalanceRouter(Router[R, *Args]):
         finally:
             member.in_flight.discard(call)
 
-    def _size_batches(self, routes: Sequence[AnyRoute]) -> None:
-        self.batch_size = min(route.batch_size for route in routes)
-        self.concurrency = sum(route.concurrency for route in routes)
+    def _size_batches(self, ours: BulkRoute, routes: Sequence[BulkRoute]) -> None:
+        ours.batch_size = min(route.batch_size for route in routes)
+        ours.concurrency = sum(route.concurrency for route in routes)
 
 
 def _load(member: Member) -> int:

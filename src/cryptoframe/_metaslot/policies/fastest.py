@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import inf
@@ -10,12 +10,10 @@ from operator import length_hint
 from time import perf_counter, thread_time
 from typing import Any
 
-from ..._algorithms.base import Mechanism
 from ..._core.backends.interface import AnyBackend
-from ..._core.backends.routes import AnyRoute
-from ..._core.calls.bulk import take
+from ..._core.backends.routes import AnyRoute, BulkRoute
 from ..members import Member, Members
-from ..router import FAILOVER_ERRORS, Router, RoutingRequest
+from ..router import FAILOVER_ERRORS, Arguments, Attempt, Router, RoutingRequest
 from .costs import Costs, CostTable
 from .order import OrderRouter
 
@@ -27,10 +25,6 @@ _SYMMETRIC_SIZE_UNIT, _PUBLIC_KEY_SIZE_UNIT = 64, 8192
 _SLOWER = "measured to be slower"
 _SAMPLING = "passed over to time another member"
 
-_Request = RoutingRequest[Any, *tuple[Any, ...]]
-_Router = Router[Any, *tuple[Any, ...]]
-_Attempt = Callable[[Member, AnyRoute, tuple[Any, ...]], Any]
-
 
 class FastestPolicy:
     """Keeps one metaslot's measurements, which all its keys share."""
@@ -38,7 +32,7 @@ class FastestPolicy:
     def __init__(self) -> None:
         self._tables: dict[tuple[bool, str, str], CostTable] = {}
 
-    def __call__(self, metaslot: AnyBackend, members: Members, request: _Request) -> _Router:
+    def __call__(self, metaslot: AnyBackend, members: Members, request: RoutingRequest) -> Router:
         if request.cost_name is None:
             return OrderRouter(metaslot, members, request)
         operation = request.operation
@@ -58,12 +52,12 @@ class _Winner:
     expected_seconds: float
 
 
-class _CallRouter(_Router):
+class _CallRouter(Router):
     uses_every_member = True
     skip_reason = _SLOWER
 
     def __init__(
-        self, metaslot: AnyBackend, members: Members, request: _Request, table: CostTable
+        self, metaslot: AnyBackend, members: Members, request: RoutingRequest, table: CostTable
     ) -> None:
         super().__init__(metaslot, members, request)
         self._table = table
@@ -89,7 +83,7 @@ class _CallRouter(_Router):
     def _ranking(self) -> Sequence[Member]:
         return self._table.of_largest().ranking(self._candidates)
 
-    def _run_timed(self, size_class: int, arguments: tuple[Any, ...]) -> Any:
+    def _run_timed(self, size_class: int, arguments: Arguments) -> Any:
         costs, previous = self._table[size_class], self._winners.pop(size_class, None)
         if previous and previous.calls_left <= 0:
             costs.add_untimed(previous.expected_seconds)
@@ -109,7 +103,7 @@ class _CallRouter(_Router):
         return next(filter(self._is_due, out), None) or costs.claim_sample(present)
 
     def _try_first(
-        self, sampled: Member | None, ranking: list[Member], arguments: Any, timed: _Attempt
+        self, sampled: Member | None, ranking: list[Member], arguments: Any, timed: Attempt
     ) -> Any:
         if sampled:
             ranking = [sampled, *(member for member in ranking if member is not sampled)]
@@ -127,17 +121,9 @@ class _StreamRouter(_CallRouter):
 class _BulkRouter(_CallRouter):
     """Each window of a bulk call is timed as a whole, with its member kept full."""
 
-    _window = _MIN_WINDOW_ITEMS
-
-    def _size_batches(self, routes: Sequence[AnyRoute]) -> None:
-        self.batch_size = max(route.batch_size for route in routes)
-        self._window = max(_MIN_WINDOW_ITEMS, *(4 * _capacity(route) for route in routes))
-
-    def run_all(self, items: Iterator[Any], mechanism: Mechanism | None) -> list[Any]:
-        results = []
-        while window := take(items, self._window):
-            results += self.run(window, mechanism)
-        return results
+    def _size_batches(self, ours: BulkRoute, routes: Sequence[BulkRoute]) -> None:
+        ours.batch_size = max(route.batch_size for route in routes)
+        ours.window = max(_MIN_WINDOW_ITEMS, *(4 * _capacity(route) for route in routes))
 
     def run(self, *arguments: Any) -> Any:
         (items, mechanism), results = arguments, []
@@ -152,7 +138,7 @@ class _BulkRouter(_CallRouter):
         return results
 
 
-def _time_call(costs: Costs, member: Member, route: AnyRoute, arguments: tuple[Any, ...]) -> Any:
+def _time_call(costs: Costs, member: Member, route: AnyRoute, arguments: Arguments) -> Any:
     cpu_start, start = thread_time(), perf_counter()
     result = route.run(*arguments)
     costs.add(member, perf_counter() - start, thread_time() - cpu_start)
@@ -164,16 +150,17 @@ def _time_window(
     sampled: Member | None,
     member: Member,
     route: AnyRoute,
-    arguments: tuple[Any, ...],
+    arguments: Arguments,
 ) -> list[Any]:
+    assert isinstance(route, BulkRoute)
     items, mechanism = arguments
     if member is sampled:  # it gets no more than it takes to see its rate
         items = items[: max(_MIN_SAMPLE_ITEMS, 4 * _capacity(route))]
     start = perf_counter()
-    results: list[Any] = route.run_all(iter(items), mechanism)
+    results = route.run_all(iter(items), mechanism)
     costs.add(member, perf_counter() - start, 0, len(items))
     return results
 
 
-def _capacity(route: AnyRoute) -> int:
+def _capacity(route: BulkRoute) -> int:
     return route.batch_size * route.concurrency

@@ -1,10 +1,12 @@
 """The policy `order`: the first member that can do it."""
 
-from ..router import FAILOVER_ERRORS, Args, R, Router
+from typing import Any
+
+from ..router import FAILOVER_ERRORS, Router
 
 
-class OrderRouter(Router[R, *Args]):
-    def run(self, *arguments: *Args) -> R:
+class OrderRouter(Router):
+    def run(self, *arguments: Any) -> Any:
         first = self._first
         if first is None or first[0].outage or self._lost_until:
             return self._try_in_turn(self._candidates, arguments)
