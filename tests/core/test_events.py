@@ -17,7 +17,17 @@ from support.samples import rsa_key
 SECRET, MESSAGE = b"sixteen secret b", b"the private message"
 V15 = cf.PKCS1v15()
 NO_EVENT = {
-    *("as_cryptography", "certificates", "close", "der", "explain", "find_key", "keys", "pem"),
+    *(
+        "as_cryptography",
+        "certificates",
+        "certificates_der",
+        "close",
+        "der",
+        "explain",
+        "find_key",
+        "keys",
+        "pem",
+    ),
     *("jwk", "ping", "predict", "public_key", "stats", "supports"),
 }
 

@@ -3,20 +3,13 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any, NoReturn, Self, TypedDict, Unpack, overload
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import TYPE_CHECKING, Any, NoReturn, Self, Unpack, overload
 
 from .._algorithms import family_of, spec_of
 from .._algorithms.base import HASHES, KeyPairSpec, KeySpec, Mechanism, SecretKeySpec
-from .._errors import (
-    AmbiguousKey,
-    Closed,
-    Error,
-    InvalidInput,
-    KeyNotFound,
-    reason_of,
-)
+from .._errors import AmbiguousKey, Closed, Error, InvalidInput, KeyNotFound, reason_of
 from .._util.arguments import (
     MAX_CALL_BYTES,
     MAX_NAME_BYTES,
@@ -29,46 +22,33 @@ from .._util.arguments import (
 from ..provider import Prediction
 from .backends.interface import AnyBackend
 from .backends.routes import Explanation, Route
-from .calls.events import Call, audited, note, observed_type
+from .calls.events import UNREPORTED, Call
 from .calls.statistics import StatsRow
 from .explain import answer, request_for
-from .key_state import KeyState, KeyTemplate, Material
-from .keys import Key, KeyOwner, PrivateKey, PublicKey, SecretKey
+from .key_state import KeyArguments, KeyState, KeyTemplate, Material
+from .keys import Key, PrivateKey, PublicKey, SecretKey
 from .keys.transfer import destroyed_on_error
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
 
 
-class _KeyArguments(TypedDict, total=False):
-    label: str | None
-    id: Buffer | None
-    persistent: bool
-    extractable: bool
-    wrappable: bool
-    usage: Iterable[str] | None
+class Engine:
+    """A place where keys live and work is done. `open` makes one, which threads may share.
 
-
-class Engine(KeyOwner):
-    """A place where keys live and work is done. `open` makes one; it is safe to share.
-
-    A key that is not persistent lasts until it is destroyed or the engine is closed. One that was
-    given neither label nor id also goes when the last reference to it does.
-
-    Wherever a key is made, `usage` limits what it may do: a set of "sign", "decrypt", "exchange",
-    "decapsulate", "encrypt", "wrap" and "unwrap". A `wrappable` key may leave the engine wrapped,
-    and an `extractable` one in clear too. `persistent` really persists, or raises `Unsupported`.
+    Besides the errors that each method lists, any call may raise `Unsupported` if the engine does
+    not do it, `EngineUnavailable` or `Closed`.
     """
 
     def __init__(self, backend: AnyBackend) -> None:
-        self._backend, self._observer = backend, backend.observer
+        self._backend = backend
         self._key_objects: weakref.WeakValueDictionary[int, Key] = weakref.WeakValueDictionary()
         self._digest_routes: dict[str, Route[bytes, bytes, str]] = {}
         self._random_route: Route[bytes, int] | None = None
 
     @property
     def name(self) -> str:
-        """The name in `stats`. It tells two tokens apart, and never holds a PIN."""
+        """The name in `stats` and messages. It tells two tokens apart, and never holds a PIN."""
         return self._backend.name
 
     @property
@@ -83,12 +63,16 @@ class Engine(KeyOwner):
         *,
         operation: str | None = None,
     ) -> bool:
-        """Say whether this engine, as it was opened, would do that rather than be `Unsupported`.
+        """Return whether this engine, with the options that it was opened with, can do something.
 
-        `operation` is a method's name, "generate" or "import". Without it, a mechanism is asked
-        about its private-key operation and a bare spec about any use. `spec` may be one of this
-        engine's keys, or the name of a hash to ask about `digest`. If the engine is away and cannot
-        tell, this raises.
+        Args:
+            spec: A spec, one of this engine's keys, or the name of a hash to ask about `digest`.
+            mechanism: Without `operation`, the question is about its private-key operation.
+            operation: The name of a key's method, "generate" or "import". Without this and
+                `mechanism`, the question is whether the engine has any use for the spec.
+
+        Raises:
+            EngineUnavailable: The engine cannot be reached, so the answer is unknown.
         """
         return bool(answer(self._backend, spec, mechanism, operation))
 
@@ -99,9 +83,10 @@ class Engine(KeyOwner):
         *,
         operation: str | None = None,
     ) -> Explanation:
-        """Say which engine would do that now and why not an earlier one, or why none would.
+        """Return which engine would do something now, or why none would.
 
-        The arguments are as for `supports`. An outage or a destroyed key is an answer too.
+        The arguments are those of `supports`. An outage or a destroyed key is given as the reason,
+        and is not raised.
         """
         try:
             return answer(self._backend, spec, mechanism, operation)
@@ -119,9 +104,14 @@ class Engine(KeyOwner):
         size: int = 0,
         threads: int = 1,
     ) -> Prediction | None:
-        """Say what a simulated device would do for `threads` callers of `size` bytes each.
+        """Return what a simulated device would do under load, or None for any other engine.
 
-        `operation` is a method's name. An engine that simulates nothing returns None.
+        Args:
+            spec: The key's spec.
+            mechanism: The mechanism, if it is not the default.
+            operation: The name of a key's method.
+            size: The bytes in each call.
+            threads: The number of blocking callers.
         """
         if of_type(size, int, "size") < 0 or of_type(threads, int, "threads") < 1:
             raise InvalidInput("size cannot be negative, and threads is at least 1")
@@ -130,125 +120,114 @@ class Engine(KeyOwner):
         return self._backend.predict(request, size, threads)
 
     @overload
-    def generate_key(self, spec: SecretKeySpec, **options: Unpack[_KeyArguments]) -> SecretKey: ...
+    def generate_key(self, spec: SecretKeySpec, **options: Unpack[KeyArguments]) -> SecretKey: ...
 
     @overload
-    def generate_key(self, spec: KeyPairSpec, **options: Unpack[_KeyArguments]) -> PrivateKey: ...
+    def generate_key(self, spec: KeyPairSpec, **options: Unpack[KeyArguments]) -> PrivateKey: ...
 
     @overload
     def generate_key(
-        self, spec: KeySpec, **options: Unpack[_KeyArguments]
+        self, spec: KeySpec, **options: Unpack[KeyArguments]
     ) -> PrivateKey | SecretKey: ...
 
-    @audited("generate")
-    def generate_key(
-        self,
-        spec: KeySpec,
-        *,
-        label: str | None = None,
-        id: Buffer | None = None,
-        persistent: bool = False,
-        extractable: bool = False,
-        wrappable: bool = False,
-        usage: Iterable[str] | None = None,
-    ) -> Any:
-        """Return a new `PrivateKey` or, for AES and HMAC, a new `SecretKey`."""
-        return self._create(
-            KeyTemplate.from_arguments(
-                spec,
-                label=label,
-                id=id,
-                persistent=persistent,
-                extractable=extractable,
-                wrappable=wrappable,
-                usage=usage,
-            )
-        )
+    def generate_key(self, spec: KeySpec, **options: Unpack[KeyArguments]) -> Any:
+        """Generate a key, and return it: a `SecretKey` for AES and HMAC, or else a `PrivateKey`.
 
-    @audited("import")
+        A key that is not persistent lasts until it is destroyed or the engine is closed. If it was
+        given neither a label nor an id, it also goes with the last reference to it.
+
+        Args:
+            spec: The algorithm and size, such as `EC("P-256")`.
+
+        Keyword Args:
+            label (str): A name of up to 255 bytes in UTF-8.
+            id (bytes): An identifier of up to 255 bytes. The default is 16 random bytes.
+            persistent (bool): Store the key, so that it remains after the engine is closed.
+            extractable (bool): Allow the key to leave the engine in clear.
+            wrappable (bool): Allow the key to leave the engine encrypted under another key.
+            usage (set[str]): What the key may do, from "sign", "encrypt", "decrypt", "exchange",
+                "decapsulate", "wrap" and "unwrap". The default is all that the spec can do, except
+                for "wrap" and "unwrap".
+
+        Raises:
+            KeyExists: The key is to be persistent, and a stored key has its label or id.
+            InvalidInput: An option has a value that cannot be used.
+        """
+        with self._auditing("generate") as call:
+            return self._create(call, spec, options)
+
     def import_key(
         self,
         data: object,
         *,
         password: Buffer | str | None = None,
-        label: str | None = None,
-        id: Buffer | None = None,
-        persistent: bool = False,
-        extractable: bool = False,
-        wrappable: bool = False,
-        usage: Iterable[str] | None = None,
         certificates: bool = False,
         spec: KeySpec | None = None,
+        **options: Unpack[KeyArguments],
     ) -> Any:
-        """Return a `PrivateKey` or `PublicKey` from a key file's content or from pyca's object.
+        """Import a private or public key, and return it as a `PrivateKey` or a `PublicKey`.
 
-        With `certificates`, the file's chain is stored too. With `spec`, `data` is the key's seed.
+        Args:
+            data: The content of a key file, pyca's key, or a `PublicKey` of any engine.
+            password: The password of an encrypted file.
+            certificates: Also store the file's certificate chain with the key.
+            spec: If this is given, `data` is the seed of a key of this spec.
+            **options: The key's options, as for `generate_key`.
+
+        Raises:
+            InvalidInput: The data holds no key that can be read.
+            AuthenticationFailed: The password is missing or wrong.
+            KeyExists: The key is to be persistent, and a stored key has its label or id.
         """
-        from .._formats import keys  # it loads pyca's X.509, which would double the import time
+        from .._formats import keys  # It loads pyca's X.509, which would double the import time.
 
-        self._backend.require_open()
-        if spec is not None:
-            data = _from_seed(of_type(spec, KeySpec, "spec"), data)
-        elif isinstance(data, PublicKey):
-            data = data.as_cryptography()
-        if of_type(certificates, bool, "certificates"):
-            material, chain = keys.load_with_certificates(data, as_password(password))
-        else:
-            material, chain = keys.load(data, as_password(password)), []
-        key = self._create(
-            KeyTemplate.from_arguments(
-                spec_of(material),
-                label=label,
-                id=id,
-                persistent=persistent,
-                extractable=extractable,
-                wrappable=wrappable,
-                usage=usage,
-            ),
-            material,
-        )
-        if chain:
-            with destroyed_on_error(self._backend, key._key):
-                key._store_chain(chain)
-        return key
+        with self._auditing("import") as call:
+            self._backend.require_open()
+            if spec is not None:
+                data = _from_seed(of_type(spec, KeySpec, "spec"), data)
+            elif isinstance(data, PublicKey):
+                data = data.as_cryptography()
+            if of_type(certificates, bool, "certificates"):
+                material, chain = keys.load_with_certificates(data, as_password(password))
+            else:
+                material, chain = keys.load(data, as_password(password)), []
+            key = self._create(call, spec_of(material), options, material)
+            if chain:
+                with destroyed_on_error(self._backend, key._key):
+                    key._store_chain(chain)
+            return key
 
-    @audited("import")
     def import_secret(
-        self,
-        spec: SecretKeySpec,
-        raw: Buffer,
-        *,
-        label: str | None = None,
-        id: Buffer | None = None,
-        persistent: bool = False,
-        extractable: bool = False,
-        wrappable: bool = False,
-        usage: Iterable[str] | None = None,
+        self, spec: SecretKeySpec, raw: Buffer, **options: Unpack[KeyArguments]
     ) -> SecretKey:
-        """Return a secret key with this value, which must be exactly as long as the spec says."""
-        value = as_bytes(raw, "raw")
-        if not isinstance(of_type(spec, KeySpec, "spec"), SecretKeySpec):
-            raise InvalidInput(f"{spec} is not a secret key: AES or HMACKey")
-        if 8 * len(value) != spec.bits:
-            raise InvalidInput(f"{spec} takes {spec.bits // 8} bytes, not {len(value)}")
-        key: SecretKey = self._create(
-            KeyTemplate.from_arguments(
-                spec,
-                label=label,
-                id=id,
-                persistent=persistent,
-                extractable=extractable,
-                wrappable=wrappable,
-                usage=usage,
-            ),
-            value,
-        )
-        return key
+        """Import an AES or HMAC key, and return it.
+
+        Args:
+            spec: The algorithm and size, such as `AES(256)`.
+            raw: The key's value.
+            **options: The key's options, as for `generate_key`.
+
+        Raises:
+            InvalidInput: The value's length is not that of the spec.
+            KeyExists: The key is to be persistent, and a stored key has its label or id.
+        """
+        with self._auditing("import") as call:
+            value = as_bytes(raw, "raw")
+            if not isinstance(of_type(spec, KeySpec, "spec"), SecretKeySpec):
+                raise InvalidInput(f"{spec} is not a secret key: AES or HMACKey")
+            if 8 * len(value) != spec.bits:
+                raise InvalidInput(f"{spec} takes {spec.bits // 8} bytes, not {len(value)}")
+            key: SecretKey = self._create(call, spec, options, value)
+            return key
 
     def find_key(self, *, label: str | None = None, id: Buffer | None = None) -> Any:
         """Return the one `PrivateKey`, `PublicKey` or `SecretKey` with this label, id or both.
 
-        With neither, return the key that was named by the URI that the engine was opened with.
+        With neither, return the key that is named in the URI that the engine was opened with.
+
+        Raises:
+            KeyNotFound: No key matches.
+            AmbiguousKey: More than one key matches.
         """
         key_id = None if id is None else as_bytes(id, "id", MAX_NAME_BYTES)
         names = [f"label {label!r}"] if as_label(label) else []
@@ -278,7 +257,7 @@ class Engine(KeyOwner):
         return list(dict.fromkeys(self._backend.certificates()))
 
     def digest(self, data: Buffer, hash: str) -> bytes:
-        """Return the digest, computed by the engine itself."""
+        """Return the digest of `data` under a hash such as "sha256", as the engine computes it."""
         with self._reporting("digest"):
             self._backend.require_open()
             if (route := self._digest_routes.get(one_of(hash, HASHES, "hash"))) is None:
@@ -286,7 +265,7 @@ class Engine(KeyOwner):
             return route.run(as_bytes(data, "data", MAX_CALL_BYTES), hash)
 
     def random(self, n: int) -> bytes:
-        """Return `n` bytes from the engine's own generator."""
+        """Return `n` random bytes, at most 1 GiB, from the engine's own generator."""
         with self._reporting("random"):
             self._backend.require_open()
             if not 0 <= of_type(n, int, "n") <= MAX_CALL_BYTES:
@@ -327,20 +306,27 @@ class Engine(KeyOwner):
     def __reduce__(self) -> NoReturn:
         raise TypeError("an engine cannot be pickled or copied; open it in each process")
 
-    def _begin(self, operation: str) -> Call:
-        return Call(self._observer, self.name, operation, None)
-
     def _reporting(self, operation: str) -> AbstractContextManager[object]:
-        return self._begin(operation).running() if self._observer else nullcontext()
+        observer = self._backend.observer
+        return Call(observer, self.name, operation, None).running() if observer else UNREPORTED
 
-    def _create(self, template: KeyTemplate, material: Material | None = None) -> Any:
-        note(key=template)
-        return self._new_key(self._backend.create(template, material))
+    def _auditing(self, operation: str) -> AbstractContextManager[Call]:
+        return Call(self._backend.observer, self.name, operation, None).running(audited=True)
+
+    def _create(
+        self, call: Call, spec: KeySpec, options: KeyArguments, material: Material | None = None
+    ) -> Any:
+        call.key = template = KeyTemplate.from_arguments(spec, options)
+        return self._new_key(call, self._backend.create(template, material))
+
+    def _new_key(self, call: Call, state: KeyState) -> Any:
+        """Return the object for a key that the call made, and let the call take the key back."""
+        call.key, call.undo = state, partial(self._backend.destroy, state)
+        return self._key_object(state)
 
     def _key_object(self, state: KeyState) -> Key:
         kind: type[Key] = PublicKey if state.public_only else PrivateKey
         kind = SecretKey if state.family.secret else kind
-        kind = observed_type(kind) if self._observer else kind
         return self._key_objects.setdefault(id(state), kind(self, state))
 
 

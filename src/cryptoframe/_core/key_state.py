@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypedDict
 
 from .._algorithms import family_of
 from .._algorithms.base import KeySpec
@@ -27,6 +27,17 @@ Material: TypeAlias = "PrivateKeyTypes | PublicKeyTypes | bytes"
 _ID_BYTES = 16
 
 
+class KeyArguments(TypedDict, total=False):
+    """The options of every method that makes a key. `Engine.generate_key` describes them."""
+
+    label: str | None
+    id: Buffer | None
+    persistent: bool
+    extractable: bool
+    wrappable: bool
+    usage: Iterable[str] | None
+
+
 @dataclass(frozen=True)
 class KeyTemplate:
     """A key that is to be generated, imported or unwrapped."""
@@ -40,24 +51,20 @@ class KeyTemplate:
     """A key of the same engine that this one must be able to wrap, or be wrapped by."""
 
     @staticmethod
-    def from_arguments(
-        spec: KeySpec,
-        *,
-        label: str | None,
-        id: Buffer | None,
-        persistent: bool,
-        extractable: bool,
-        wrappable: bool,
-        usage: Iterable[str] | None,
-    ) -> KeyTemplate:
+    def from_arguments(spec: KeySpec, given: KeyArguments) -> KeyTemplate:
+        """Check a caller's options, and fill in their defaults."""
+        for unknown in sorted(given.keys() - KeyArguments.__annotations__):
+            raise TypeError(f"got an unexpected keyword argument {unknown!r}")
         of_type(spec, KeySpec, "spec")
+        label, id, usage = given.get("label"), given.get("id"), given.get("usage")
+        extractable = of_type(given.get("extractable", False), bool, "extractable")
         options = KeyOptions(
             label=as_label(label),
             id=os.urandom(_ID_BYTES) if id is None else as_bytes(id, "id", MAX_NAME_BYTES),
             any_id=id is None,
-            persistent=of_type(persistent, bool, "persistent"),
-            extractable=of_type(extractable, bool, "extractable"),
-            wrappable=of_type(wrappable, bool, "wrappable") and not extractable,
+            persistent=of_type(given.get("persistent", False), bool, "persistent"),
+            extractable=extractable,
+            wrappable=of_type(given.get("wrappable", False), bool, "wrappable") and not extractable,
             usage=_as_usage(usage, spec),
             any_usage=usage is None,
         )

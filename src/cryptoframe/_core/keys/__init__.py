@@ -1,6 +1,6 @@
 """The keys that applications hold."""
 
-from .base import Key, KeyOwner
+from .base import Key
 from .classes import PrivateKey, PublicKey, SecretKey
 
-__all__ = ["Key", "KeyOwner", "PrivateKey", "PublicKey", "SecretKey"]
+__all__ = ["Key", "PrivateKey", "PublicKey", "SecretKey"]

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar, TypeVarTuple
 
 from ..._algorithms.base import KeySpec, Mechanism
 from ..._errors import InvalidInput
-from ..._util.arguments import as_label, of_type
+from ..._util.arguments import as_bytes, as_label, of_type
 from .. import operations as ops
-from ..backends.interface import AnyBackend
-from ..backends.routes import AnyRoute, Route
-from ..calls.events import Call, audited, note
+from ..aes_modes import MAX_CIPHERTEXT_BYTES
+from ..backends.routes import AnyRoute, BulkRoute, Route
+from ..calls.events import UNREPORTED, Call
 from ..key_state import KeyState
 from . import transfer
 
@@ -22,61 +22,61 @@ if TYPE_CHECKING:
     from typing_extensions import Buffer
 
     from ..._formats import signed
+    from ..engine import Engine
 
 R = TypeVar("R")
 Args = TypeVarTuple("Args")
 
-
-class KeyOwner(ABC):
-    """What a key needs of `Engine`."""
-
-    _backend: AnyBackend
-
-    @abstractmethod
-    def _key_object(self, state: KeyState) -> Any:
-        """Return the `PrivateKey`, `PublicKey` or `SecretKey` for a state."""
-
-    def _new_key(self, state: KeyState) -> Any:
-        """As `_key_object`, for a key that the call in progress has made."""
-        note(key=state, undo=partial(self._backend.destroy, state))
-        return self._key_object(state)
+_DATA_NAMES = {"sign": "message", "encrypt": "plaintext", "decrypt": "ciphertext"}
 
 
 class Key:
-    """What all keys have. A key always means the same material, and is safe to share."""
+    """The base of `PrivateKey`, `PublicKey` and `SecretKey`.
+
+    A key always means the same key material, and is safe to share between threads. Two objects are
+    equal if they are the same key of the same engine.
+
+    Besides the errors that each method lists, any use of a key may raise `Unsupported` if the
+    engine does not do it, `PermissionDenied` if the key's usage forbids it, `KeyNotFound` if the
+    key has been destroyed, `EngineUnavailable` or `Closed`.
+    """
 
     _pair: Key | None = None
-    """For the public half of a pair: the private key."""
+    """For the public half of a pair, this is the private key."""
 
-    def __init__(self, engine: KeyOwner, key: KeyState) -> None:
+    def __init__(self, engine: Engine, key: KeyState) -> None:
         self._engine, self._key = engine, key
         self._backend, self._observer = engine._backend, engine._backend.observer
         self._routes: dict[tuple[ops.AnyOperation, str | None], AnyRoute] = {}
 
     @property
     def spec(self) -> KeySpec:
+        """The key's algorithm and size."""
         return self._key.spec
 
     @property
     def label(self) -> str | None:
+        """The key's name, if it has one."""
         return self._key.options.label
 
     @property
     def id(self) -> bytes:
+        """The key's identifier, which both halves of a pair share."""
         return self._key.options.id
 
     @property
-    def engine(self) -> Any:
-        """The `Engine` that has the key."""
+    def engine(self) -> Engine:
+        """The engine that has the key."""
         return self._engine
 
     @property
     def usage(self) -> frozenset[str]:
-        """What the key may do. For a pair, the matching public operation goes with each."""
+        """What the key may do. For a pair, each word also allows the matching public operation."""
         return self._key.usage
 
     @property
     def persistent(self) -> bool:
+        """Whether the key remains after its engine is closed."""
         return self._key.options.persistent
 
     @property
@@ -96,46 +96,67 @@ class Key:
         uri = self._backend.uri(self._key)
         return uri.replace(";type=private", ";type=public") if uri and self._pair else uri
 
-    @audited("export")
     def export(self) -> bytes:
-        """Return the key as it can be imported again. It must be extractable."""
-        self._require_usable()
-        return of_type(self._backend.export(self._key), bytes, "a secret key's value")
+        """Return the key in a form that can be imported. For a secret key, that is its bare value.
 
-    @audited("copy")
-    def copy_to(self, engine: KeyOwner) -> Self:
-        """Give another engine this key, with its names, usage and certificates.
-
-        It must be wrappable, or extractable if it is to leave a token for this process's memory.
-        Between two tokens it is never in clear on the host.
+        Raises:
+            PermissionDenied: The key is not extractable.
         """
-        self._require_usable()
-        if not isinstance(engine, KeyOwner):
-            raise TypeError(f"engine must be Engine, not {type(engine).__name__}")
-        target = engine._backend
-        note(engine=self._backend.engine_of(self._key), audit=f"to {target.name}")
-        with Call(target.observer, target.name, "import", self._key).running() as arrival:
-            arrival.audit = f"from {self._backend.name}"
-            made = transfer.copy(self._backend, self._key, target, public_only=self._is_public)
-            note(engine=target.engine_of(made), algorithm=None, fallback_reason=None)
-            copy: Self = engine._new_key(made)
-        note(undo=arrival.undo)
-        return copy
+        with self._auditing("export"):
+            self._require_usable()
+            return of_type(self._backend.export(self._key), bytes, "a secret key's value")
 
-    @audited("rename")
+    def copy_to(self, engine: Engine) -> Self:
+        """Copy the key, with its names, usage and certificates, and return the copy.
+
+        Between two tokens, the key is never in clear on the host.
+
+        Args:
+            engine: The engine that is to have the copy.
+
+        Raises:
+            PermissionDenied: The key is not wrappable, or it would leave a token for this process's
+                memory and is not extractable.
+            KeyExists: The engine already stores another key with this label or id.
+        """
+        with self._auditing("copy") as departure:
+            self._require_usable()
+            if not hasattr(engine, "_key_object"):
+                raise TypeError(f"engine must be Engine, not {type(engine).__name__}")
+            source, target = self._backend, engine._backend
+            departure.engine, departure.audit = source.engine_of(self._key), f"to {target.name}"
+            with engine._auditing("import") as arrival:
+                arrival.key, arrival.audit = self._key, f"from {source.name}"
+                made = transfer.copy(source, self._key, target, public_only=self._is_public)
+                arrival.engine = target.engine_of(made)
+                arrival.algorithm = arrival.fallback_reason = None
+                copy: Self = engine._new_key(arrival, made)
+            departure.undo = arrival.undo
+            return copy
+
     def rename(self, label: str) -> None:
-        """Change the label, of both halves of a pair. The id stays."""
-        self._require_not_public_half("rename")
-        note(audit=f"from {self.label!r} to {as_label(of_type(label, str, 'label'))!r}")
-        # Another process, or an interrupt, may have left this object with a label that is stale.
-        if label != self.label or not self._backend.find(label, self.id):
-            self._backend.rename(self._key, label)
+        """Change the key's label, on both halves of a pair. The id stays the same.
 
-    @audited("destroy")
+        Raises:
+            KeyExists: The key is persistent, and another stored key has this label.
+            InvalidInput: This object is the public half of a pair.
+        """
+        with self._auditing("rename") as call:
+            self._require_not_public_half("rename")
+            call.audit = f"from {self.label!r} to {as_label(of_type(label, str, 'label'))!r}"
+            # Another process, or an interrupt, may have left this object with a stale label.
+            if label != self.label or not self._backend.find(label, self.id):
+                self._backend.rename(self._key, label)
+
     def destroy(self) -> None:
-        """Remove the key for good, with its public half and its certificates."""
-        self._require_not_public_half("destroy")
-        self._backend.destroy(self._key)
+        """Remove the key for good, with its public half and its certificates.
+
+        Raises:
+            InvalidInput: This object is the public half of a pair.
+        """
+        with self._auditing("destroy"):
+            self._require_not_public_half("destroy")
+            self._backend.destroy(self._key)
 
     def certificates(self) -> list[Certificate]:
         """Return the chain that is stored with the key as pyca's objects, the leaf first.
@@ -143,7 +164,7 @@ class Key:
         Raises:
             InvalidInput: pyca refuses the encoding of a field. `certificates_der` still works.
         """
-        from ..._formats.signed import Certificate  # X.509 is slow to import
+        from ..._formats.signed import Certificate  # X.509 is slow to import.
 
         return [Certificate(der).as_cryptography() for der in self.certificates_der()]
 
@@ -152,18 +173,25 @@ class Key:
         self._require_usable()
         return list(self._backend.chain(self._key))
 
-    @audited("store_certificates")
     def store_certificates(
         self, chain: Iterable[Certificate | Buffer] | Certificate | Buffer
     ) -> None:
-        """Replace the key's chain with this one: pyca's objects, PEM or DER. `[]` removes it."""
+        """Replace the chain that is stored with the key.
+
+        Args:
+            chain: The key's own certificate and then its issuers, as pyca's objects, PEM or DER.
+                An empty list removes the chain.
+
+        Raises:
+            InvalidInput: A certificate cannot be read, or the first one is for another key.
+        """
         from ..._formats.certificates import load_certificates
 
-        self._require_usable()
-        self._store_chain(load_certificates(chain))
+        with self._auditing("store_certificates"):
+            self._require_usable()
+            self._store_chain(load_certificates(chain))
 
     def __eq__(self, other: object) -> bool:
-        """Keys are equal if they are the same key of the same engine, however they were found."""
         if not isinstance(other, Key) or type(other) is not type(self):
             return NotImplemented
         return self._engine is other._engine and self._key.is_same_as(other._key)
@@ -185,9 +213,14 @@ class Key:
     def _begin(self, operation: str) -> Call:
         return Call(self._observer, self._backend.name, operation, self._key)
 
+    def _reporting(self, operation: str) -> AbstractContextManager[Call | None]:
+        return self._begin(operation).running() if self._observer else UNREPORTED
+
+    def _auditing(self, operation: str) -> AbstractContextManager[Call]:
+        return self._begin(operation).running(audited=True)
+
     def _require_usable(self) -> None:
-        self._backend.require_open()
-        self._key.require_undestroyed()
+        self._backend.require_usable(self._key)
 
     def _require_not_public_half(self, method: str) -> None:
         self._require_usable()
@@ -218,19 +251,45 @@ class Key:
         self._routes[operation, mechanism._cache_key if mechanism else None] = route
         return route
 
-    async def _route_async(
-        self, operation: ops.Operation[R, *Args], mechanism: Mechanism | None
-    ) -> Route[R, *Args]:
-        if (operation, getattr(mechanism, "_cache_key", None)) in self._routes:
-            return self._route(operation, mechanism)
-        return await self._backend.async_calls.call(lambda: self._route(operation, mechanism))
+    def _bulk_route(self, operation: ops.AnyOperation, mechanism: Mechanism | None) -> BulkRoute:
+        return of_type(self._route(operation, mechanism), BulkRoute, "the route")
+
+    def _run(
+        self,
+        operation: ops.Operation[bytes, bytes, Mechanism | None],
+        data: Buffer,
+        mechanism: Mechanism | None,
+        is_reported: bool = False,
+    ) -> bytes:
+        """Sign, encrypt or decrypt. A small call is so quick that each further step would show."""
+        if self._observer and not is_reported:
+            with self._reporting(operation.name):
+                return self._run(operation, data, mechanism, is_reported=True)
+        route = self._route(operation, mechanism)
+        if type(data) is not bytes or len(data) > route.max_bytes:
+            data = as_bytes(data, _DATA_NAMES[operation.name], route.max_bytes)
+        if mechanism is None or not mechanism._has_call_data:
+            mechanism = route.mechanism
+        return route.run(data, mechanism)
 
     async def _run_async(
         self,
         operation: ops.Operation[bytes, bytes, Mechanism | None],
-        data: bytes,
+        data: Buffer,
         mechanism: Mechanism | None,
     ) -> bytes:
-        route = await self._route_async(operation, mechanism)
-        run = partial(route.run, data, route.mechanism_for(mechanism))
-        return await self._backend.async_calls.call(run)
+        with self._reporting(operation.name):
+            # It is copied now, since the caller may reuse its buffer while the call waits.
+            data = as_bytes(data, _DATA_NAMES[operation.name], MAX_CIPHERTEXT_BYTES)
+            run = partial(self._run, operation, data, mechanism, is_reported=True)
+            return await self._backend.async_calls.call(run)
+
+    async def _run_batched(
+        self, operation: ops.AnyOperation, item: object, mechanism: Mechanism | None
+    ) -> Any:
+        """Sign or verify one item, in a batch with those of other coroutines."""
+        calls, find = self._backend.async_calls, partial(self._bulk_route, operation, mechanism)
+        # Making a route asks the engine, which must not block the loop.
+        is_known = (operation, getattr(mechanism, "_cache_key", None)) in self._routes
+        route = find() if is_known else await calls.call(find)
+        return await calls.batched(route, item, route.mechanism_for(mechanism))

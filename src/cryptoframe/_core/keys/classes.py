@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
@@ -12,11 +12,11 @@ from ..._algorithms.base import DIGEST_BYTES, KeySpec, Mechanism, hash_of
 from ..._algorithms.pyca_adapter import is_public_key
 from ..._errors import InvalidInput, InvalidSignature, KeyNotFound, Unsupported
 from ..._formats import jwk
-from ..._util.arguments import MAX_CALL_BYTES, as_bytes, as_password, of_type
+from ..._util.arguments import as_bytes, as_password, of_type
 from .. import operations as ops
 from ..backends.streams import Stream
-from ..calls.events import audited, current_call, note, observed_type, reported
-from ..key_state import KeyTemplate
+from ..calls.events import Call
+from ..key_state import KeyArguments, KeyTemplate
 from . import transfer
 from .base import Key
 from .shared_methods import Decrypter, Encrypter, Signer, Verifier, as_message, as_signed_message
@@ -27,166 +27,196 @@ if TYPE_CHECKING:
 
 
 class PrivateKey(Signer, Decrypter):
-    """A key pair."""
+    """A key pair. `public_key` gives the half that verifies, encrypts and wraps."""
 
-    @reported("sign")
     def sign_digest(self, digest: Buffer, mechanism: Mechanism | None = None) -> bytes:
-        """As `sign`, for a message that the caller hashed with the mechanism's hash."""
-        ops.require_digests(self.spec, "sign")
-        route = self._route(ops.SIGN_DIGEST, mechanism)
-        return route.run(_as_digest(digest, route.mechanism), route.mechanism)
+        """Do what `sign` does, for a message that the caller hashed with the mechanism's hash.
 
-    @reported("sign")
+        Raises:
+            InvalidInput: The digest has the wrong length for the hash.
+            Unsupported: The key signs whole messages only, as EdDSA and ML-DSA keys do.
+        """
+        with self._reporting("sign"):
+            ops.require_digests(self.spec, "sign")
+            route = self._route(ops.SIGN_DIGEST, mechanism)
+            return route.run(_as_digest(digest, route.mechanism), route.mechanism)
+
     def sign_many(
         self, messages: Iterable[Buffer], mechanism: Mechanism | None = None
     ) -> list[bytes]:
-        """Return the signatures in order, made with as many in flight as the engine needs.
+        """Sign all the messages, keeping the engine full, and return the signatures in order.
 
-        `messages` is read a little at a time, by the calling thread. The first error ends the job.
+        Args:
+            messages: The calling thread reads these a few at a time. The first error ends the job.
+            mechanism: As for `sign`.
         """
-        route = self._route(ops.SIGN_MANY, mechanism)
-        if isinstance(messages, str | bytes | bytearray | memoryview):
-            raise TypeError("messages must be several, as in a list; sign() takes a single one")
-        # Each is copied as it is read, since a generator may fill one buffer again and again.
-        checked = _counted(self, map(as_message, messages))
-        return route.run_all(checked, route.mechanism_for(mechanism))
+        with self._reporting("sign") as call:
+            route = self._bulk_route(ops.SIGN_MANY, mechanism)
+            if isinstance(messages, str | bytes | bytearray | memoryview):
+                raise TypeError("messages must be a list or the like; sign() takes a single one")
+            # Each is copied as it is read, since a generator may fill one buffer again and again.
+            checked = _counted(call, map(as_message, messages))
+            return route.run_all(checked, route.mechanism_for(mechanism))
 
-    @reported("exchange")
     def exchange(self, peer_public_key: PublicKey | PublicKeyTypes) -> bytes:
-        """Return the raw shared secret, to be put through a KDF. The peer may be of any engine."""
-        route, key = self._route(ops.EXCHANGE), self._key
-        peer: Any = peer_public_key
-        # For a spec without parameters, pyca's type says all that there is to check.
-        if type(peer) is not type(key.public) or peer is None or vars(key.spec):
-            peer = _as_public_key(peer, "peer_public_key", "the peer's key", key.spec)
-        key.family.check_peer(key.spec, peer)
-        secret = route.run(peer)
-        if not any(secret):  # RFC 7748, section 6.1; some tokens do not check
-            raise InvalidInput("the peer's key is a point of low order")
-        return secret
+        """Agree on a secret with a peer, and return it raw. Put it through a KDF before use.
 
-    @reported("decapsulate")
+        Args:
+            peer_public_key: A public key of any engine, or pyca's.
+
+        Raises:
+            InvalidInput: The peer's key has another spec, or is unsafe to use.
+        """
+        with self._reporting("exchange"):
+            route, key = self._route(ops.EXCHANGE), self._key
+            peer: Any = peer_public_key
+            # For a spec without parameters, pyca's type says all that there is to check.
+            if type(peer) is not type(key.public) or peer is None or vars(key.spec):
+                peer = _as_public_key(peer, "peer_public_key", "the peer's key", key.spec)
+            key.family.check_peer(key.spec, peer)
+            secret = route.run(peer)
+            if not any(secret):  # Some tokens omit this check of RFC 7748, section 6.1.
+                raise InvalidInput("the peer's key is a point of low order")
+            return secret
+
     def decapsulate(self, ciphertext: Buffer) -> bytes:
         """Return the secret in a ciphertext from `PublicKey.encapsulate`.
 
-        A wrong ciphertext of the right length gives an unrelated secret, as FIPS 203 says.
+        Raises:
+            DecryptionFailed: The ciphertext has the wrong length. Any other wrong ciphertext gives
+                an unrelated secret, as FIPS 203 requires.
         """
-        return self._route(ops.DECAPSULATE).run(as_bytes(ciphertext, "ciphertext"))
+        with self._reporting("decapsulate"):
+            return self._route(ops.DECAPSULATE).run(as_bytes(ciphertext, "ciphertext"))
 
-    @audited("unwrap")
     def unwrap(
         self,
         blob: Buffer,
         spec: KeySpec,
         mechanism: Mechanism | None = None,
-        *,
-        label: str | None = None,
-        id: Buffer | None = None,
-        persistent: bool = False,
-        extractable: bool = False,
-        wrappable: bool = False,
-        usage: Iterable[str] | None = None,
+        **options: Unpack[KeyArguments],
     ) -> SecretKey:
-        """Return the secret key in a blob from `PublicKey.wrap`, or raise `DecryptionFailed`."""
-        template = KeyTemplate.from_arguments(
-            spec,
-            label=label,
-            id=id,
-            persistent=persistent,
-            extractable=extractable,
-            wrappable=wrappable,
-            usage=usage,
-        )
-        key: SecretKey = _unwrap(self, blob, template, None, mechanism)
-        return key
+        """Unwrap a secret key onto this key's engine, and return it.
+
+        Args:
+            blob: What `PublicKey.wrap` returned.
+            spec: The wrapped key's spec.
+            mechanism: The `OAEP` that it was wrapped with, if that was not the default.
+            **options: The new key's options, as for `Engine.generate_key`.
+
+        Raises:
+            DecryptionFailed: The blob holds no key of the spec under this key and mechanism.
+        """
+        with self._auditing("unwrap") as call:
+            template = KeyTemplate.from_arguments(spec, options)
+            key: SecretKey = _unwrap(call, self, blob, template, None, mechanism)
+            return key
 
     def public_key(self) -> PublicKey:
-        """Return the public half, which works on the same engine for as long as the pair exists."""
+        """Return the public half, which works on the same engine for as long as the pair exists.
+
+        Raises:
+            KeyNotFound: The token has neither the public key nor a certificate for it.
+        """
         self._require_usable()
         if self._key.public is None:
             raise KeyNotFound(
                 f"{self!r} has no public half", hint="store its public key or certificate beside it"
             )
-        public = (observed_type(PublicKey) if self._observer else PublicKey)(
-            self._engine, self._key
-        )
+        public = PublicKey(self._engine, self._key)
         public._pair, public._routes = self, self._routes
         return public
 
     def as_cryptography(self) -> Any:
-        """Return this key as one of pyca's, for X.509 builders, PyJWT and the like.
+        """Return an object that pyca's X.509 builders, PyJWT and the like take for a private key.
 
-        It works on this key's engine, and never gives out the private key.
+        The object works through this key's engine, and never gives out the private key.
         """
         self._require_usable()
         return self._key.family.adapter_type(self.spec)(self)
 
-    @audited("export")
     def export(self, *, password: Buffer | str | None = None) -> bytes:
-        """Return an extractable key as PKCS#8 PEM, encrypted if there is a password."""
+        """Return the key as PKCS#8 PEM.
+
+        Args:
+            password: If this is given, the key is encrypted with it. It has 1 to 1023 bytes.
+
+        Raises:
+            PermissionDenied: The key is not extractable.
+        """
         from ..._formats import keys
 
-        secret = as_password(password)
-        if secret is not None and not 1 <= len(secret) <= 1023:
-            raise InvalidInput("a password has 1 to 1023 bytes")
-        self._require_usable()
-        key: Any = self._backend.export(self._key)
-        return keys.dump(key, secret)
+        with self._auditing("export"):
+            secret = as_password(password)
+            if secret is not None and not 1 <= len(secret) <= 1023:
+                raise InvalidInput("a password has 1 to 1023 bytes")
+            self._require_usable()
+            key: Any = self._backend.export(self._key)
+            return keys.dump(key, secret)
 
 
 class PublicKey(Verifier, Encrypter):
     """The public half of a pair, or a public key on its own."""
 
-    @reported("verify")
     def verify_digest(
         self, signature: Buffer, digest: Buffer, mechanism: Mechanism | None = None
     ) -> None:
-        """As `verify`, for a message that the caller hashed with the mechanism's hash."""
-        ops.require_digests(self.spec, "verify")
-        route = self._route(ops.VERIFY_DIGEST, mechanism)
-        signature = as_bytes(signature, "signature")
-        try:
-            route.run(signature, _as_digest(digest, route.mechanism), route.mechanism)
-        except InvalidSignature as error:
-            raise self._with_hint(error) from None
+        """Do what `verify` does, for a message that the caller hashed with the mechanism's hash."""
+        with self._reporting("verify"):
+            ops.require_digests(self.spec, "verify")
+            route = self._route(ops.VERIFY_DIGEST, mechanism)
+            signature = as_bytes(signature, "signature")
+            try:
+                route.run(signature, _as_digest(digest, route.mechanism), route.mechanism)
+            except InvalidSignature as error:
+                raise self._with_hint(error) from None
 
-    @reported("verify")
     def verify_many(
         self, pairs: Iterable[tuple[Buffer, Buffer]], mechanism: Mechanism | None = None
     ) -> None:
-        """Verify every `(signature, message)`, as `sign_many` signs.
+        """Verify every `(signature, message)` pair, keeping the engine full.
 
-        If any is bad, this raises `InvalidSignature`, whose `indexes` lists all the bad ones.
+        Raises:
+            InvalidSignature: Some are invalid. The error's `indexes` lists all their positions.
         """
-        route = self._route(ops.VERIFY_MANY, mechanism)
-        checked = _counted(self, map(as_signed_message, pairs))
-        valid = route.run_all(checked, route.mechanism_for(mechanism))
-        if not all(valid):
-            bad = [index for index, is_valid in enumerate(valid) if not is_valid]
-            error = InvalidSignature(
-                f"{self._backend.name}: {len(bad)} of {len(valid)} signatures do not match this"
-                f" key, their messages and the mechanism; the first is at index {bad[0]}",
-                hint=self._key.verify_hint,
-            )
-            error.indexes = bad
-            raise error
+        with self._reporting("verify") as call:
+            route = self._bulk_route(ops.VERIFY_MANY, mechanism)
+            checked = _counted(call, map(as_signed_message, pairs))
+            valid = route.run_all(checked, route.mechanism_for(mechanism))
+            if bad := [index for index, is_valid in enumerate(valid) if not is_valid]:
+                error = InvalidSignature(
+                    f"{self._backend.name}: {len(bad)} of {len(valid)} signatures do not match this"
+                    f" key, their messages and the mechanism; the first is at index {bad[0]}",
+                    hint=self._key.verify_hint,
+                )
+                error.indexes = bad
+                raise error
 
-    @reported("encapsulate")
     def encapsulate(self) -> tuple[bytes, bytes]:
         """Return a new shared secret, and the ciphertext that takes it to the private key."""
-        return self._route(ops.ENCAPSULATE).run()
+        with self._reporting("encapsulate"):
+            return self._route(ops.ENCAPSULATE).run()
 
-    @audited("wrap")
     def wrap(self, key: SecretKey, mechanism: Mechanism | None = None) -> bytes:
-        """Encrypt a wrappable secret key with RSA-OAEP, on the secret key's own engine."""
-        _note_wrapping(self, key)
-        if key._engine is self._engine:
-            return transfer.wrap(self._backend, self._key, key._key, mechanism)
-        ops.choose_mechanism("wrap", self.spec, mechanism)
-        self._key.require_usage("wrap")
-        here = transfer.temporary_key(key._backend, self.spec, self._pyca(), beside=key._key)
-        with key._begin("wrap").running(), here as wrapping:  # the key's own engine must hear of it
-            return transfer.wrap(key._backend, wrapping, key._key, mechanism)
+        """Return a secret key encrypted with RSA-OAEP. The secret key's own engine does the work.
+
+        Args:
+            key: The key to be wrapped, of any engine.
+            mechanism: The default is `OAEP()`.
+
+        Raises:
+            PermissionDenied: `key` is not wrappable, or this key's usage does not have "unwrap".
+        """
+        with self._auditing("wrap") as call:
+            _begin_wrapping(call, self, key)
+            if key._engine is self._engine:
+                return transfer.wrap(self._backend, self._key, key._key, mechanism)
+            ops.choose_mechanism("wrap", self.spec, mechanism)
+            self._key.require_usage("wrap")
+            here = transfer.temporary_key(key._backend, self.spec, self._pyca(), beside=key._key)
+            # The engine that the key leaves reports the call too.
+            with key._begin("wrap").running(), here as wrapping:
+                return transfer.wrap(key._backend, wrapping, key._key, mechanism)
 
     def as_cryptography(self) -> Any:
         """Return pyca's own public key, which works on the host and outlives the engine."""
@@ -209,7 +239,7 @@ class PublicKey(Verifier, Encrypter):
         return self._pyca().public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
 
     def export(self) -> bytes:
-        """The same as `pem`: a public key is always extractable."""
+        """Return the same as `pem`, since a public key is always extractable."""
         return self.pem()
 
     def _pyca(self) -> PublicKeyTypes:
@@ -221,58 +251,54 @@ class PublicKey(Verifier, Encrypter):
 class SecretKey(Signer, Verifier, Encrypter, Decrypter):
     """An AES or HMAC key."""
 
-    _always_fits = MAX_CALL_BYTES
-
     def encryptor(self, mechanism: Mechanism | None = None) -> Stream:
-        """Return a stream whose outputs, joined, are what `encrypt` would give."""
+        """Return a stream whose outputs, when joined, are what `encrypt` would return."""
         return self._open_stream(ops.ENCRYPTOR, mechanism)
 
     def decryptor(self, mechanism: Mechanism | None = None) -> Stream:
-        """Return a stream for `decrypt`. With GCM, all plaintext comes from `finalize`."""
+        """Return a stream that decrypts. With GCM, all the plaintext comes from `finalize`."""
         return self._open_stream(ops.DECRYPTOR, mechanism)
 
-    @audited("wrap")
     def wrap(self, key: SecretKey | PrivateKey) -> bytes:
-        """Encrypt a wrappable key of the same engine.
+        """Return another key of the same engine, encrypted under this AES key.
 
-        A secret key is wrapped as RFC 3394 says, and a private key's PKCS#8 as RFC 5649 does.
+        Args:
+            key: A secret key is wrapped as in RFC 3394, and a private key's PKCS#8 as in RFC 5649.
+
+        Raises:
+            PermissionDenied: `key` is not wrappable, or this key's usage does not have "wrap".
+            InvalidInput: `key` belongs to another engine, or has a size that cannot be wrapped.
         """
-        _note_wrapping(self, key)
-        if key._engine is not self._engine:
-            raise InvalidInput(f"{key!r} belongs to another engine than the key that wraps it")
-        return transfer.wrap(self._backend, self._key, key._key)
+        with self._auditing("wrap") as call:
+            _begin_wrapping(call, self, key)
+            if key._engine is not self._engine:
+                raise InvalidInput(f"{key!r} belongs to another engine than the key that wraps it")
+            return transfer.wrap(self._backend, self._key, key._key)
 
-    @audited("unwrap")
     def unwrap(
         self,
         blob: Buffer,
         spec: KeySpec,
         public_key: PublicKey | PublicKeyTypes | None = None,
-        *,
-        label: str | None = None,
-        id: Buffer | None = None,
-        persistent: bool = False,
-        extractable: bool = False,
-        wrappable: bool = False,
-        usage: Iterable[str] | None = None,
+        **options: Unpack[KeyArguments],
     ) -> Any:
-        """Return the `SecretKey` or `PrivateKey` in a blob from `wrap`, on this engine.
+        """Unwrap a key onto this key's engine, and return it as a `SecretKey` or a `PrivateKey`.
 
-        A token cannot always work out a private key's public half, so give `public_key`. The key is
-        then confirmed to be its other half. A blob that does not unwrap is `DecryptionFailed`.
+        Args:
+            blob: What `wrap` returned.
+            spec: The wrapped key's spec.
+            public_key: A wrapped private key's public half, which some tokens cannot derive.
+            **options: The new key's options, as for `Engine.generate_key`.
+
+        Raises:
+            DecryptionFailed: The blob holds no key of the spec under this key.
+            InvalidInput: `public_key` is not the public half of the wrapped key.
         """
-        template = KeyTemplate.from_arguments(
-            spec,
-            label=label,
-            id=id,
-            persistent=persistent,
-            extractable=extractable,
-            wrappable=wrappable,
-            usage=usage,
-        )
-        if public_key is not None:
-            public_key = _as_public_key(public_key, "public_key", "public_key", spec)
-        return _unwrap(self, blob, template, public_key, None)
+        with self._auditing("unwrap") as call:
+            template = KeyTemplate.from_arguments(spec, options)
+            if public_key is not None:
+                public_key = _as_public_key(public_key, "public_key", "public_key", spec)
+            return _unwrap(call, self, blob, template, public_key, None)
 
     def _open_stream(
         self, operation: ops.Operation[Any, Mechanism | None], mechanism: Mechanism | None
@@ -286,9 +312,9 @@ class SecretKey(Signer, Verifier, Encrypter, Decrypter):
             return stream
 
 
-def _counted(key: Key, items: Iterator[Any]) -> Iterator[Any]:
+def _counted(call: Call | None, items: Iterator[Any]) -> Iterator[Any]:
     """Count the items into the call's event, if there is to be one."""
-    if key._observer is None or not (call := current_call.get()):
+    if call is None:
         return items
 
     def count() -> Iterator[Any]:
@@ -299,23 +325,24 @@ def _counted(key: Key, items: Iterator[Any]) -> Iterator[Any]:
     return count()
 
 
-def _note_wrapping(wrapping: Key, key: Key) -> None:
+def _begin_wrapping(call: Call, wrapping: Key, key: Key) -> None:
     wrapping._require_usable()
-    note(key=of_type(key, Key, "key")._key, audit=f"under {wrapping._key}")
+    call.key, call.audit = of_type(key, Key, "key")._key, f"under {wrapping._key}"
     if isinstance(key, PublicKey):
         raise Unsupported(f"{key!r} is public, so it needs no wrapping", hint="see export()")
 
 
 def _unwrap(
+    call: Call,
     key: Key,
     blob: Buffer,
     template: KeyTemplate,
     public: PublicKeyTypes | None,
     mechanism: Mechanism | None,
 ) -> Any:
-    note(key=template, audit=f"under {key._key}")
+    call.key, call.audit = template, f"under {key._key}"
     wrapped = ops.WrappedKey(as_bytes(blob, "blob"), template, public)
-    return key._engine._new_key(transfer.unwrap(key._backend, key._key, wrapped, mechanism))
+    return key._engine._new_key(call, transfer.unwrap(key._backend, key._key, wrapped, mechanism))
 
 
 def _as_digest(digest: Buffer, mechanism: Mechanism | None) -> bytes:

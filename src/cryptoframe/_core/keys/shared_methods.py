@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ..._algorithms.base import Mechanism
 from ..._errors import InvalidSignature
 from ..._util.arguments import MAX_CALL_BYTES, as_bytes
 from .. import operations as ops
-from ..aes_modes import MAX_CIPHERTEXT_BYTES
-from ..backends.routes import Route
-from ..calls.events import reported
 from ..signatures import SignedMessage
 from .base import Key
 
@@ -19,47 +16,54 @@ if TYPE_CHECKING:
 
 
 class Signer(Key):
-    @reported("sign")
     def sign(self, message: Buffer, mechanism: Mechanism | None = None) -> bytes:
-        """Return a signature or MAC that every engine, and OpenSSL, accepts."""
-        route = self._route(ops.SIGN, mechanism)
-        if type(message) is not bytes or len(message) > MAX_CALL_BYTES:
-            message = as_message(message)
-        return route.run(message, route.mechanism_for(mechanism))
+        """Return a signature or MAC of the message, which every engine and OpenSSL accept.
 
-    @reported("sign")
+        Args:
+            message: At most 1 GiB.
+            mechanism: How to sign, such as `PSS("sha384")`. Each kind of key has a safe default.
+        """
+        return self._run(ops.SIGN, message, mechanism)
+
     async def sign_async(self, message: Buffer, mechanism: Mechanism | None = None) -> bytes:
-        """As `sign`, without blocking asyncio's loop. Calls that overlap fill the engine."""
-        data = as_message(message)
-        route = await self._route_async(ops.SIGN_MANY, mechanism)
-        return await self._backend.async_calls.batched(route, data, route.mechanism_for(mechanism))
+        """Do what `sign` does without blocking asyncio's loop. Concurrent calls fill the engine."""
+        with self._reporting("sign"):
+            signature: bytes = await self._run_batched(
+                ops.SIGN_MANY, as_message(message), mechanism
+            )
+            return signature
 
 
 class Verifier(Key):
-    @reported("verify")
     def verify(
         self, signature: Buffer, message: Buffer, mechanism: Mechanism | None = None
     ) -> None:
-        """Return None, or raise `InvalidSignature`. A truncated MAC is invalid."""
-        route = self._route(ops.VERIFY, mechanism)
-        if type(signature) is not bytes:
-            signature = as_bytes(signature, "signature")
-        if type(message) is not bytes or len(message) > MAX_CALL_BYTES:
-            message = as_message(message)
-        try:
-            route.run(signature, message, route.mechanism_for(mechanism))
-        except InvalidSignature as error:
-            raise self._with_hint(error) from None
+        """Check a signature or MAC, and return None if it is valid.
 
-    @reported("verify")
+        Args:
+            signature: What `sign` returned. A truncated MAC is invalid.
+            message: The message that was signed.
+            mechanism: The mechanism that it was signed with, if that was not the default.
+
+        Raises:
+            InvalidSignature: The signature does not match the key, message and mechanism.
+        """
+        with self._reporting("verify"):
+            route = self._route(ops.VERIFY, mechanism)
+            signature, message = as_bytes(signature, "signature"), as_message(message)
+            try:
+                route.run(signature, message, route.mechanism_for(mechanism))
+            except InvalidSignature as error:
+                raise self._with_hint(error) from None
+
     async def verify_async(
         self, signature: Buffer, message: Buffer, mechanism: Mechanism | None = None
     ) -> None:
-        """As `verify`, without blocking asyncio's loop."""
-        pair = as_signed_message((signature, message))
-        route = await self._route_async(ops.VERIFY_MANY, mechanism)
-        if not await self._backend.async_calls.batched(route, pair, route.mechanism_for(mechanism)):
-            raise self._backend.translate("verify", self._with_hint(InvalidSignature()))
+        """Do what `verify` does without blocking asyncio's loop."""
+        with self._reporting("verify"):
+            pair = as_signed_message((signature, message))
+            if not await self._run_batched(ops.VERIFY_MANY, pair, mechanism):
+                raise self._backend.translate("verify", self._with_hint(InvalidSignature()))
 
     def _with_hint(self, error: InvalidSignature) -> InvalidSignature:
         """Add the key's own advice, which a metaslot's copy of the public key does not have."""
@@ -68,51 +72,40 @@ class Verifier(Key):
 
 
 class Encrypter(Key):
-    _always_fits = 0
-    """A length of plaintext that is within the limit under any mechanism."""
-
-    @reported("encrypt")
     def encrypt(self, plaintext: Buffer, mechanism: Mechanism | None = None) -> bytes:
-        """Encrypt in one call. By default AES gives a fresh nonce, GCM's ciphertext and its tag.
+        """Return the ciphertext. By default, AES gives a new nonce, GCM's ciphertext and its tag.
 
-        RSA encrypts one block, so its plaintext must be short: a key, not a document.
+        Args:
+            plaintext: At most 1 GiB for AES. RSA takes less than one block, such as a key.
+            mechanism: The default is `GCM()` for AES, and `OAEP()` for RSA.
+
+        Raises:
+            InvalidInput: The plaintext is too long, or is not whole blocks for unpadded CBC.
         """
-        route = self._route(ops.ENCRYPT, mechanism)
-        # A small AES call is so quick that a needless function call would show.
-        if type(plaintext) is not bytes or len(plaintext) > self._always_fits:
-            plaintext = self._as_plaintext(plaintext, route)
-        return route.run(plaintext, mechanism or route.mechanism)
+        return self._run(ops.ENCRYPT, plaintext, mechanism)
 
-    @reported("encrypt")
     async def encrypt_async(self, plaintext: Buffer, mechanism: Mechanism | None = None) -> bytes:
-        """As `encrypt`, without blocking asyncio's loop."""
-        data = as_bytes(plaintext, "plaintext", MAX_CALL_BYTES)
-        route = await self._route_async(ops.ENCRYPT, mechanism)
-        return await self._run_async(ops.ENCRYPT, self._as_plaintext(data, route), mechanism)
-
-    def _as_plaintext(self, plaintext: Buffer, route: Route[bytes, bytes, Any]) -> bytes:
-        key = self._key
-        limit = key.family.plaintext_limit(key.spec, route.mechanism)
-        limit = MAX_CALL_BYTES if limit is None else limit
-        return as_bytes(plaintext, f"plaintext for {key.spec}", limit)
+        """Do what `encrypt` does without blocking asyncio's loop."""
+        return await self._run_async(ops.ENCRYPT, plaintext, mechanism)
 
 
 class Decrypter(Key):
-    @reported("decrypt")
     def decrypt(self, ciphertext: Buffer, mechanism: Mechanism | None = None) -> bytes:
-        """Return the plaintext, or raise `DecryptionFailed`.
+        """Return the plaintext.
 
-        RSA with PKCS#1 v1.5 may return unrelated bytes instead of raising.
+        Args:
+            ciphertext: What `encrypt` returned.
+            mechanism: The mechanism that it was encrypted with, if that was not the default.
+
+        Raises:
+            DecryptionFailed: The key or mechanism is wrong, or the data was altered. CBC, CTR and
+                RSA with PKCS#1 v1.5 may return unrelated bytes instead.
         """
-        route = self._route(ops.DECRYPT, mechanism)
-        data = as_bytes(ciphertext, "ciphertext", MAX_CIPHERTEXT_BYTES)
-        return route.run(data, route.mechanism_for(mechanism))
+        return self._run(ops.DECRYPT, ciphertext, mechanism)
 
-    @reported("decrypt")
     async def decrypt_async(self, ciphertext: Buffer, mechanism: Mechanism | None = None) -> bytes:
-        """As `decrypt`, without blocking asyncio's loop."""
-        data = as_bytes(ciphertext, "ciphertext", MAX_CIPHERTEXT_BYTES)
-        return await self._run_async(ops.DECRYPT, data, mechanism)
+        """Do what `decrypt` does without blocking asyncio's loop."""
+        return await self._run_async(ops.DECRYPT, ciphertext, mechanism)
 
 
 def as_message(message: Buffer) -> bytes:
