@@ -168,9 +168,9 @@ def _signing_mechanism(spec: RSA, scheme: object, hash: str) -> Mechanism:
         raise Unsupported(f"RSA signs with PSS or PKCS1v15, not {type(scheme).__name__}")
     _require_mgf1(scheme.mgf, hash)
     salt = scheme._salt_length
-    if salt is padding.PSS.MAX_LENGTH:
+    if type(salt) is type(padding.PSS.MAX_LENGTH):  # a copied padding has a copy of the constant
         return PSS(hash, max(0, _spare_bytes(spec, "sign", PSS(hash, 0))))
-    if salt is padding.PSS.DIGEST_LENGTH:
+    if type(salt) is type(padding.PSS.DIGEST_LENGTH):
         return PSS(hash)
     if not isinstance(salt, int):
         raise Unsupported("PSS.AUTO is for verifying", hint="sign with DIGEST_LENGTH")
