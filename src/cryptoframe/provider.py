@@ -39,6 +39,7 @@ from ._util.files import atomic_write, file_errors
 from ._util.text import read_bytes, read_secret, read_text
 
 if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
     from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
 
     from ._formats.chains import CertificateIndex
@@ -255,6 +256,14 @@ class ProviderKey:
     def unwrap(self, blob: bytes, spec: KeySpec, options: KeyOptions) -> ProviderKey:
         raise Unsupported("this key does not unwrap")
 
+    def wrap_padded(self, key: ProviderKey) -> bytes:
+        """Wrap a wrappable secret key of the same provider, as RFC 5649 says."""
+        raise Unsupported("this engine does not wrap secret keys with KWP")
+
+    def unwrap_padded(self, blob: bytes, spec: KeySpec, options: KeyOptions) -> ProviderKey:
+        """Unwrap a secret key. One of another size than the spec's is `DecryptionFailed`."""
+        raise Unsupported("this engine does not unwrap secret keys with KWP")
+
     def wrap_private(self, key: ProviderKey) -> bytes:
         """Wrap the PKCS#8 form of a wrappable private key of the same provider (RFC 5649)."""
         raise Unsupported("this engine does not wrap private keys")
@@ -373,6 +382,20 @@ class Provider(ABC):
 
     def import_secret(self, spec: KeySpec, raw: bytes, options: KeyOptions) -> ProviderKey:
         raise Unsupported("this engine does not import keys")
+
+    def wrapping_key(self) -> RSAPublicKey | None:
+        """Return the public key to wrap keys under, if this is a service that imports that way."""
+        return None
+
+    def import_wrapped(
+        self, spec: KeySpec, blob: bytes, oaep: OAEP, options: KeyOptions
+    ) -> ProviderKey:
+        """Import a key from a blob of two parts, as in PKCS#11's CKM_RSA_AES_KEY_WRAP.
+
+        The first is an AES-256 key, encrypted under `wrapping_key`. The second is the secret key's
+        value or the private key's PKCS#8, wrapped under that AES key as RFC 5649 says.
+        """
+        raise Unsupported("this engine does not import wrapped keys")
 
     def find_keys(self, label: str | None, id: bytes | None) -> Iterable[ProviderKey]:
         """The persistent keys; the framework tracks the others.

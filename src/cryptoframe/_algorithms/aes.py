@@ -82,6 +82,11 @@ class CMAC(Mechanism):
     """AES-CMAC (NIST SP 800-38B), with a 16-byte tag."""
 
 
+@dataclass(frozen=True)
+class KWP(Mechanism):
+    """AES key wrap with padding (RFC 5649), which wraps a secret key of any size."""
+
+
 class AESFamily(Family[AES]):
     name = "aes"
     spec_type = AES
@@ -94,6 +99,7 @@ class AESFamily(Family[AES]):
         "sign": (CMAC,),
         "verify": (CMAC,),
     }
+    optional_mechanisms = {"wrap": (KWP,), "unwrap": (KWP,)}
     streams = True
 
     def key_type(self, spec: AES) -> str:
@@ -102,7 +108,8 @@ class AESFamily(Family[AES]):
     def algorithm(self, spec: AES, operation: str, mechanism: Mechanism | None) -> str:
         if isinstance(mechanism, CMAC):
             return "cmac"
-        return f"aes-{spec.bits}-{type(mechanism).__name__.lower() if mechanism else 'wrap'}"
+        mode = "wrap" if operation in ("wrap", "unwrap") else type(mechanism).__name__.lower()
+        return f"aes-{spec.bits}-{mode}"
 
     def group(self, spec: AES, operation: str) -> str:
         return "cmac" if operation in ("sign", "verify") else "aes"

@@ -36,6 +36,8 @@ class Family(Generic[S]):
     """The specs that the catalogue lists."""
     operations: ClassVar[Mapping[str, tuple[type[Mechanism], ...]]]
     """Each operation with its mechanisms, the default first."""
+    optional_mechanisms: ClassVar[Mapping[str, tuple[type[Mechanism], ...]]] = {}
+    """The mechanisms that may be given to an operation which by default has none."""
     signs_digests: ClassVar[bool] = False
     signs_external_mu: ClassVar[bool] = False
     """Whether an engine may sign a hash that depends on the key, which only `digest` can make."""
@@ -151,6 +153,9 @@ class Family(Generic[S]):
     def default_usage(self) -> frozenset[str]:
         """A key that both unwraps and decrypts can be made to reveal the keys wrapped under it."""
         return self.full_usage - {"wrap", "unwrap"}
+
+    def mechanism_types(self, operation: str) -> tuple[type[Mechanism], ...]:
+        return self.operations.get(operation) or self.optional_mechanisms.get(operation, ())
 
     def mechanisms(self, spec: S, operation: str) -> tuple[Mechanism | None, ...]:
         """Return an example of each variant of the operation's mechanisms, the default first."""

@@ -3,6 +3,7 @@
 Doing these once, above the providers, gives every engine the same bytes and the same refusals.
 """
 
+import math
 import os
 from collections.abc import Callable
 
@@ -73,13 +74,14 @@ def decryptor(key: ProviderKey, mechanism: Mechanism | None) -> ProviderStream:
 def require_key_wrap_size(spec: KeySpec) -> None:
     # Tokens would pad any other size with zeros, and so hand back a different key.
     if isinstance(spec, SecretKeySpec) and (spec.bits < 128 or spec.bits % 64):
-        raise InvalidInput(f"RFC 3394 wraps keys of 128 bits or more in steps of 64, not {spec}")
+        problem = f"RFC 3394 wraps keys of 128 bits or more in steps of 64, not {spec}"
+        raise InvalidInput(problem, hint="use the mechanism KWP()")
 
 
 def could_hold(blob: bytes, spec: KeySpec) -> bool:
     """Say whether a wrapped key of the spec can be of this length."""
     if isinstance(spec, SecretKeySpec):
-        return len(blob) == spec.bits // 8 + _WRAP_BLOCK_BYTES
+        return len(blob) == (math.ceil(spec.bits / 64) + 1) * _WRAP_BLOCK_BYTES
     return (
         2 * _WRAP_BLOCK_BYTES < len(blob) <= _MAX_WRAPPED_BYTES
         and not len(blob) % _WRAP_BLOCK_BYTES

@@ -54,8 +54,8 @@ def request_for(method: str, spec: KeySpec, mechanism: Mechanism | None) -> Requ
 def _implied_methods(subject: KeySpec | Key, mechanism: Mechanism | None) -> list[str]:
     """A mechanism implies its first operation, which is the private one; no mechanism, any."""
     spec = subject.spec if isinstance(subject, Key) else of_type(subject, KeySpec, "spec")
-    operations = family_of(spec).operations
-    fitting = [name for name in operations if not mechanism or type(mechanism) in operations[name]]
+    operations, types = family_of(spec).operations, family_of(spec).mechanism_types
+    fitting = [name for name in operations if not mechanism or type(mechanism) in types(name)]
     if isinstance(subject, Key):
         own = [name for name in fitting if hasattr(subject, name)]
         usable = [name for name in own if subject._key.may(name)]

@@ -8,7 +8,7 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, TypeVarTuple
 
 from .._algorithms import family_of
-from .._algorithms.aes import GCM, GCM_NONCE_BYTES
+from .._algorithms.aes import GCM, GCM_NONCE_BYTES, KWP
 from .._algorithms.base import KeySpec, Mechanism
 from .._algorithms.rsa import OAEP
 from .._errors import DecryptionFailed, Unsupported
@@ -84,7 +84,9 @@ def _wrap(key: ProviderKeyState) -> Callable[[KeyState, Mechanism | None], bytes
         wrapping, wrapped = key.provider_key, of_type(other, ProviderKeyState, "key").provider_key
         if isinstance(mechanism, OAEP):
             return wrapping.wrap_oaep(wrapped, mechanism)
-        return wrapping.wrap(wrapped) if other.family.secret else wrapping.wrap_private(wrapped)
+        if not other.family.secret:
+            return wrapping.wrap_private(wrapped)
+        return wrapping.wrap_padded(wrapped) if mechanism == KWP() else wrapping.wrap(wrapped)
 
     return wrap
 
@@ -98,7 +100,9 @@ def _unwrap(key: ProviderKeyState) -> Callable[[WrappedKey, Mechanism | None], K
         elif not aes_modes.could_hold(blob, spec):
             raise DecryptionFailed
         elif family_of(spec).secret:
-            made = key.provider_key.unwrap(blob, spec, options)
+            padded = mechanism == KWP()
+            function = key.provider_key.unwrap_padded if padded else key.provider_key.unwrap
+            made = function(blob, spec, options)
         else:
             made = key.provider_key.unwrap_private(blob, spec, options, wrapped.public)
         return ProviderKeyState.of(made)
@@ -169,10 +173,10 @@ def choose_mechanism(name: str, spec: KeySpec, given: Mechanism | None) -> Mecha
     choices = () if name in CREATION else family.operations.get(name)
     if choices is None:
         raise Unsupported(f"{spec} keys cannot {name}; they {', '.join(family.operations)}")
-    if given is not None and type(given) not in choices:
-        names = " or ".join(choice.__name__ for choice in choices) or "no mechanism"
+    if given is not None and type(given) not in (types := family.mechanism_types(name)):
+        names = " or ".join(each.__name__ for each in types) or "no mechanism"
         raise Unsupported(f"{spec} keys {name} with {names}, not {type(given).__name__}")
-    return family.complete(spec, given or choices[0]()) if choices else None
+    return family.complete(spec, given or choices[0]()) if choices else given
 
 
 def creation_request(name: str, spec: KeySpec, options: KeyOptions | None = None) -> Request:

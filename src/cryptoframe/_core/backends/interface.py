@@ -125,6 +125,13 @@ class Backend(ABC, Generic[K]):
     def create(self, template: KeyTemplate, material: Material | None = None) -> K:
         """Import the material or, if there is none, generate a key."""
 
+    def wrapping_key(self) -> Material | None:
+        """Return the public key for `import_wrapped`, if the engine has one."""
+        return None
+
+    def import_wrapped(self, template: KeyTemplate, blob: bytes, oaep: Mechanism | None) -> K:
+        raise Unsupported(f"{self.name} does not import wrapped keys")
+
     @abstractmethod
     def find(self, label: str | None, id: bytes | None) -> list[K]:
         """Return the keys with this label and id. None matches any."""

@@ -143,6 +143,16 @@ class ProviderBackend(Backend[ProviderKeyState]):
         )
         return self._keep(ProviderKeyState.of(made), template)
 
+    def wrapping_key(self) -> Material | None:
+        return self.call("read the wrapping key", self.provider.wrapping_key)
+
+    def import_wrapped(
+        self, template: KeyTemplate, blob: bytes, oaep: Mechanism | None
+    ) -> ProviderKeyState:
+        spec, options = template.spec, template.options
+        made = self.call(f"import {spec}", self.provider.import_wrapped, spec, blob, oaep, options)
+        return self._keep(ProviderKeyState.of(made), template)
+
     def find(self, label: str | None, id: bytes | None) -> list[ProviderKeyState]:
         stored = self.call("look for keys", lambda: list(self.provider.find_keys(label, id)))
         return [

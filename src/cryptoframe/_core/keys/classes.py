@@ -259,11 +259,12 @@ class SecretKey(Signer, Verifier, Encrypter, Decrypter):
         """Return a stream that decrypts. With GCM, all the plaintext comes from `finalize`."""
         return self._open_stream(ops.DECRYPTOR, mechanism)
 
-    def wrap(self, key: SecretKey | PrivateKey) -> bytes:
+    def wrap(self, key: SecretKey | PrivateKey, mechanism: Mechanism | None = None) -> bytes:
         """Return another key of the same engine, encrypted under this AES key.
 
         Args:
             key: A secret key is wrapped as in RFC 3394, and a private key's PKCS#8 as in RFC 5649.
+            mechanism: `KWP()` wraps a secret key as in RFC 5649 too, whatever its size.
 
         Raises:
             PermissionDenied: `key` is not wrappable, or this key's usage does not have "wrap".
@@ -273,13 +274,15 @@ class SecretKey(Signer, Verifier, Encrypter, Decrypter):
             _begin_wrapping(call, self, key)
             if key._engine is not self._engine:
                 raise InvalidInput(f"{key!r} belongs to another engine than the key that wraps it")
-            return transfer.wrap(self._backend, self._key, key._key)
+            return transfer.wrap(self._backend, self._key, key._key, mechanism)
 
     def unwrap(
         self,
         blob: Buffer,
         spec: KeySpec,
         public_key: PublicKey | PublicKeyTypes | None = None,
+        *,
+        mechanism: Mechanism | None = None,
         **options: Unpack[KeyArguments],
     ) -> Any:
         """Unwrap a key onto this key's engine, and return it as a `SecretKey` or a `PrivateKey`.
@@ -288,6 +291,7 @@ class SecretKey(Signer, Verifier, Encrypter, Decrypter):
             blob: What `wrap` returned.
             spec: The wrapped key's spec.
             public_key: A wrapped private key's public half, which some tokens cannot derive.
+            mechanism: `KWP()`, if the key was wrapped with that.
             **options: The new key's options, as for `Engine.generate_key`.
 
         Raises:
@@ -298,7 +302,7 @@ class SecretKey(Signer, Verifier, Encrypter, Decrypter):
             template = KeyTemplate.from_arguments(spec, options)
             if public_key is not None:
                 public_key = _as_public_key(public_key, "public_key", "public_key", spec)
-            return _unwrap(call, self, blob, template, public_key, None)
+            return _unwrap(call, self, blob, template, public_key, mechanism)
 
     def _open_stream(
         self, operation: ops.Operation[Any, Mechanism | None], mechanism: Mechanism | None
