@@ -321,7 +321,8 @@ class Engine:
 
     def _new_key(self, call: Call, state: KeyState) -> Any:
         """Return the object for a key that the call made, and let the call take the key back."""
-        call.key, call.undo = state, partial(self._backend.destroy, state)
+        call.key = state
+        call.undo = None if state.resumed else partial(self._backend.destroy, state)
         return self._key_object(state)
 
     def _key_object(self, state: KeyState) -> Key:

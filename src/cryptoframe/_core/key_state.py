@@ -97,6 +97,8 @@ class KeyState(ABC):
         self.verify_hint: str | None = like.verify_hint
         self.family = family_of(self.spec)
         self.destroyed = False
+        self.resumed = False
+        """Whether a call found this key already stored, so that undoing the call must keep it."""
         self.copies: dict[tuple[CopyHolder, bool], KeyState] = {}
         """What metaslots have put on other engines, by engine and by whether it is public only."""
         self.material: Material | None = None
