@@ -110,7 +110,7 @@ class _UnopenedEngine:
             return self._open_metaslot(options, ask)
         with self._naming_origin():
             factory = registry.factory_of(kind := self._resolved.kind)
-            settings = _take_settings(options)
+            settings = _take_settings(options, getattr(factory, "cooperative", False))
             arguments = specs.factory_arguments(self._resolved.spec, factory, options)
             if ask and "ask_secret" in inspect.signature(factory).parameters:
                 deadline = settings.deadline
@@ -182,7 +182,7 @@ def _metaslot_backend(
     return MetaslotBackend(sources, of_type(fallback, bool, "fallback"), policy, settings)
 
 
-def _take_settings(options: dict[str, Any]) -> Settings:
+def _take_settings(options: dict[str, Any], cooperative: bool = True) -> Settings:
     """Take out the options that every engine has."""
     allow_weak = as_flag("allow_weak", options.pop("allow_weak", False))
     allowed, denied = options.pop("allow_mechanisms", None), options.pop("deny_mechanisms", None)
@@ -192,7 +192,8 @@ def _take_settings(options: dict[str, Any]) -> Settings:
         () if denied is None else parse_list("deny_mechanisms", denied),
     )
     observer = _take_callback(options, "on_event")
-    return Settings(restrictions, deadline_of(options.pop("call_timeout", None)), observer)
+    deadline = deadline_of(options.pop("call_timeout", None), cooperative)
+    return Settings(restrictions, deadline, observer)
 
 
 def _take_callback(options: dict[str, Any], name: str) -> Callable[[Any], Any] | None:

@@ -343,6 +343,9 @@ class Provider(ABC):
     """Whether keys live outside the process, as on a token."""
     stores_keys: bool = False
     """Whether new keys can be persistent. If so, a label or id already taken is `KeyExists`."""
+    cooperative: bool = False
+    """Whether the engine waits only in Python's sockets, so that under gevent its calls can stay in
+    greenlets. It is read from the class, before the engine is opened."""
     uses_pyca: bool = False
     """Whether pyca itself signs and verifies, so that the framework need not check it with pyca."""
     path_options: tuple[str, ...] = ()

@@ -37,6 +37,8 @@ class Operation(Generic[R, *Args]):
     """Returns the function that does it with a provider's key."""
     prehashed: bool = False
     streamed: bool = False
+    checked: bool = False
+    """Whether the host checks the device's signatures and verdicts."""
     each: Operation[Any, *tuple[Any, ...]] | None = None
     """For a bulk operation: the operation on one item, which an engine without batches repeats."""
     data_position: int = 0
@@ -110,17 +112,19 @@ def _unwrap(key: ProviderKeyState) -> Callable[[WrappedKey, Mechanism | None], K
     return unwrap
 
 
-SIGN = Operation[bytes, bytes, Mechanism | None]("sign", lambda key: key.provider_key.sign)
+# This is for finding out whether two halves belong together, where a wrong signature is an answer.
+TRIAL_SIGN = Operation[bytes, bytes, Mechanism | None]("sign", lambda key: key.provider_key.sign)
+SIGN = replace(TRIAL_SIGN, checked=True)
 SIGN_DIGEST = replace(SIGN, function=lambda key: key.provider_key.sign_digest, prehashed=True)
 SIGN_MANY = Operation[list[bytes], list[bytes], Mechanism | None](
-    "sign", lambda key: key.provider_key.sign_batch, each=SIGN
+    "sign", lambda key: key.provider_key.sign_batch, checked=True, each=SIGN
 )
 VERIFY = Operation[None, bytes, bytes, Mechanism | None](
-    "verify", lambda key: key.provider_key.verify, data_position=1
+    "verify", lambda key: key.provider_key.verify, checked=True, data_position=1
 )
 VERIFY_DIGEST = replace(VERIFY, function=lambda key: key.provider_key.verify_digest, prehashed=True)
 VERIFY_MANY = Operation[list[bool], list[SignedMessage], Mechanism | None](
-    "verify", lambda key: key.provider_key.verify_batch, each=VERIFY
+    "verify", lambda key: key.provider_key.verify_batch, checked=True, each=VERIFY
 )
 ENCRYPT = Operation("encrypt", _encrypt)
 DECRYPT = Operation("decrypt", _decrypt)

@@ -12,7 +12,7 @@ from time import monotonic
 from typing import Protocol, TypeVar
 
 from .._algorithms.pyca_adapter import is_public_key
-from .._concurrency import reset_after_fork, start_thread
+from .._concurrency import SharedCalls, reset_after_fork, start_thread
 from .._core.backends.interface import AnyBackend
 from .._core.backends.routes import Hop
 from .._core.calls.deadline import Deadline, shortest
@@ -65,7 +65,7 @@ class Member:
         self._deadline: Deadline | None = None
         """The metaslot's, unless the member's own is as short."""
         self._unopened = None if isinstance(source, Engine) else source
-        self._failure_to_open: Error | None = None
+        self._opening = SharedCalls()
         self._closed = self._warned = False
         self.reset()
         reset_after_fork(self)
@@ -74,34 +74,19 @@ class Member:
 
     def reset(self) -> None:
         self.in_flight: set[object] = set()
-        self._opening = threading.Lock()
         self._probing = threading.Lock()
 
     @property
     def backend(self) -> AnyBackend:
-        return (self.engine or self.open())._backend
+        return self.open()._backend
 
     def open(self) -> Engine:
-        """Open it, which is late if it was away when the metaslot was opened."""
-        earlier_failure = self._failure_to_open
-        with self._opening:
-            if self.engine is None and self._unopened:
-                if self._closed:
-                    raise Closed(f"{self.name} is closed")
-                if self._failure_to_open and self._failure_to_open is not earlier_failure:
-                    raise self._failure_to_open  # of the attempt that this caller waited for
-                try:
-                    self._adopt(self._unopened.open())
-                except Error as error:
-                    self._failure_to_open = error
-                    raise
-        assert self.engine
-        return self.engine
+        """Return the engine. One that was away when the metaslot was opened is opened now."""
+        return self.engine or self._opening.share("open", self._open)
 
     def close(self) -> None:
         """Close the engine if the metaslot opened it."""
-        with self._opening:
-            self._closed = True
+        self._closed = True
         if self._unopened and self.engine:
             self.engine.close()
 
@@ -211,11 +196,19 @@ class Member:
         deadline = self._deadline or (self.engine and self.engine._backend.deadline)
         return bool(deadline and deadline.stuck_calls())
 
+    def _open(self) -> Engine:
+        if self._unopened and not (self.engine or self._closed):
+            self._adopt(self._unopened.open())
+        if self._closed or not self.engine:
+            self.close()  # The metaslot may have been closed while the engine was being opened.
+            raise Closed(f"{self.name} is closed")
+        return self.engine
+
     def _adopt(self, engine: Engine) -> None:
         backend = engine._backend
         self.name, self.concurrency = backend.name, backend.workers.limit
         self.holds_keys, self.stores_keys = backend.holds_keys, backend.stores_keys
-        ours = Deadline(self._call_timeout) if self._call_timeout else None
+        ours = Deadline(self._call_timeout, backend.cooperative) if self._call_timeout else None
         self._deadline = ours if shortest(backend.deadline, ours) is ours else None
         self.engine = engine
 

@@ -59,6 +59,7 @@ class Backend(ABC, Generic[K]):
 
     holds_keys: bool
     stores_keys: bool
+    cooperative: bool
     declares_holds_keys = True
     """False for a provider that left `holds_keys` at its default."""
 

@@ -35,6 +35,7 @@ class ProviderBackend(Backend[ProviderKeyState]):
         super().__init__(name, settings, provider.concurrency or host_cpus())
         self.provider = provider
         self.holds_keys, self.stores_keys = provider.holds_keys, provider.stores_keys
+        self.cooperative = provider.cooperative
         self.declares_holds_keys = _declares_holds_keys(provider)
         self._batch_size = provider.batch_size
         self._counters = _Counters(name, self.statistics, self.restrictions)
@@ -86,7 +87,7 @@ class ProviderBackend(Backend[ProviderKeyState]):
     ) -> Function:
         """Return the provider's function, with the host's checks if it signs or verifies."""
         function = operation.function(key)
-        if operation.name not in ("sign", "verify") or key.family.secret:
+        if not operation.checked or key.family.secret:
             return function
         check = HostCheck(self.provider, key, request, partial(counter.add, 0, count=0, errors=1))
         if operation.name == "sign":
@@ -221,7 +222,9 @@ class ProviderBackend(Backend[ProviderKeyState]):
 
         try:
             # It has its own deadline, so that it is tried however many calls are stuck.
-            Deadline(self.deadline.seconds).call(close) if self.deadline else close()
+            Deadline(self.deadline.seconds, self.cooperative).call(
+                close
+            ) if self.deadline else close()
         except Timeout as error:
             raise reworded(error, f"{self.name} did not close: {error}") from None
         except Exception as error:

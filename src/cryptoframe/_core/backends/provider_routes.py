@@ -9,7 +9,7 @@ from time import perf_counter
 from typing import Any
 
 from ..._algorithms.base import Mechanism
-from ..._errors import Error, InvalidSignature, Unsupported
+from ..._errors import EngineUnavailable, Error, InvalidSignature, Unsupported
 from ..calls.deadline import Deadline
 from ..calls.events import note_served
 from ..calls.statistics import Counter
@@ -70,6 +70,8 @@ class Endpoint:
                 if len(results) != count:
                     raise Error(f"it gave {len(results)} signatures for {count} messages")
             except Exception as error:
+                # Only an outage is known to have failed every item. Others may be one item's fault.
+                count = count if isinstance(error, EngineUnavailable) else 1
                 raise self._failed(error, perf_counter() - start, count) from error.__cause__
             self.counter.add(perf_counter() - start, count, errors=results.count(False))
             return results
