@@ -27,6 +27,10 @@ def certificate(key):
     return builder.sign(key, hashes.SHA256())
 
 
+def key_store(folder):
+    return cf.open("software", dir=folder, plain=True)
+
+
 @pytest.fixture(params=["software", "metaslot:engines=mau,software"])
 def engine(request):
     with cf.open(request.param) as engine:
@@ -47,7 +51,7 @@ def test_usage_brings_its_public_operation_and_nothing_else(engine):
         with pytest.raises(cf.PermissionDenied, match="its usage is sign"):
             call()
     assert "its usage is sign" in str(engine.explain(key, cf.OAEP()))
-    assert engine.import_key(rsa_key()).usage == {"sign", "decrypt", "unwrap"}
+    assert engine.import_key(rsa_key()).usage == {"sign", "decrypt"}
     assert engine.import_key(rsa_key(), usage=["wrap", "unwrap"]).usage == {"unwrap"}
 
 
@@ -92,7 +96,7 @@ def test_rsa_wraps_a_secret_key_of_any_engine(engine, software):
 
 
 def test_a_key_that_is_not_the_given_public_keys_other_half_is_not_kept(engine):
-    wrapping = engine.generate_key(cf.AES(256))
+    wrapping = engine.generate_key(cf.AES(256), usage={"wrap", "unwrap"})
     blob = wrapping.wrap(engine.generate_key(P256, wrappable=True))
     other = engine.generate_key(P256)
     with pytest.raises(cf.InvalidInput, match=r"public.key"):
@@ -135,13 +139,28 @@ def test_only_what_may_leave_is_copied(engine, software):
 
 
 def test_a_copy_keeps_its_certificates_and_is_stored(tmp_path):
-    with cf.open("software", dir=tmp_path / "a") as a, cf.open("software", dir=tmp_path / "b") as b:
+    with key_store(tmp_path / "a") as a, key_store(tmp_path / "b") as b:
         key = a.import_key(rsa_key(), label="k", persistent=True, extractable=True)
         key.store_certificates(leaf := certificate(rsa_key()))
         key.copy_to(b)
         with pytest.raises(cf.KeyExists):
             key.copy_to(b)
     assert cf.open("software", dir=tmp_path / "b").find_key(label="k").certificates() == [leaf]
+
+
+def test_a_copy_that_lacks_its_chain_is_finished_only_if_it_is_the_same_key(tmp_path):
+    options = {"label": "k", "id": b"1", "persistent": True, "extractable": True}
+    key = key_store(tmp_path / "source").import_key(rsa_key(), **options)
+    key.store_certificates(leaf := certificate(rsa_key()))
+    same, other, narrower = (key_store(tmp_path / name) for name in "abc")
+    same.import_key(rsa_key(), **options)
+    other.import_key(rsa_key(2048, 1), **options)
+    narrower.import_key(rsa_key(), usage={"sign"}, **options)
+    assert key.copy_to(same).certificates() == [leaf]
+    for store in (other, narrower):
+        with pytest.raises(cf.KeyExists):
+            key.copy_to(store)
+        assert store.certificates() == []
 
 
 def test_certificates_are_replaced_checked_and_removed(engine):
@@ -176,7 +195,7 @@ def test_a_renamed_key_lasts_and_is_found_by_its_new_name_only(engine):
 
 
 def test_a_metaslot_renames_every_replica_or_none(tmp_path):
-    stores = [cf.open("software", dir=tmp_path / name) for name in "ab"]
+    stores = [key_store(tmp_path / name) for name in "ab"]
     for store in stores:
         store.import_key(rsa_key(), label="k", persistent=True)
     stores[1].generate_key(P256, label="taken", persistent=True)
@@ -202,41 +221,26 @@ def test_a_short_hmac_key_is_warned_of(software, caplog):
 
 
 @pytest.fixture
-def old_engine(monkeypatch):
-    """It was written for the first release, and accepts whatever it is asked."""
+def silent_engine(monkeypatch):
+    """An engine that does not say whether it holds keys."""
 
-    class Old(Provider):
-        stores_keys = True
-
+    class Silent(Provider):
         def check(self, request):
             pass
 
         def import_key(self, key, options):
-            return ProviderKey(cf.RSA(2048), type(options)(id=options.id), key.public_key())
+            return ProviderKey(cf.RSA(2048), options, key.public_key())
 
-    monkeypatch.setattr(registry, "_registered", {"old": Old})
-    return cf.open("old")
-
-
-def test_an_old_engine_is_asked_nothing_new_and_loses_no_restriction(old_engine):
-    assert old_engine.supports(cf.Ed25519())
-    for spec in (cf.MLDSA(65), cf.X25519(), cf.EC("secp256k1")):
-        assert not old_engine.supports(spec)
-    assert not old_engine.supports(cf.AES(128), cf.CMAC())
-    assert not old_engine.supports(cf.RSA(2048), operation="unwrap")
-    with pytest.raises(cf.PermissionDenied):
-        old_engine.import_key(rsa_key(), usage={"decrypt"}).sign(b"m")
-    for options in ({"wrappable": True}, {"usage": {"sign"}, "persistent": True}):
-        with pytest.raises(cf.Unsupported, match="interface_version"):
-            old_engine.import_key(rsa_key(), **options)
+    monkeypatch.setattr(registry, "_registered", {"silent": Silent})
+    return cf.open("silent")
 
 
-def test_a_metaslot_warns_once_of_an_engine_that_does_not_say_where_keys_go(old_engine, caplog):
-    slot = cf.Metaslot([old_engine, "software"])
+def test_a_metaslot_warns_once_of_an_engine_that_does_not_say_where_keys_go(silent_engine, caplog):
+    slot = cf.Metaslot([silent_engine, "software"])
     for _ in range(2):
         slot.import_key(rsa_key())
     [message] = caplog.messages
-    assert "old was given a private or secret key" in message
+    assert "silent was given a private or secret key" in message
 
 
 def test_explain_answers_for_a_key_that_cannot_be_used(engine):
@@ -249,9 +253,9 @@ def test_explain_answers_for_a_key_that_cannot_be_used(engine):
 
 def test_a_weak_key_does_not_come_in_by_unwrapping_or_copying(software):
     weak = software.import_key(rsa_key(1024), wrappable=True)
-    blob = software.import_secret(cf.AES(256), SECRET).wrap(weak)
+    blob = software.import_secret(cf.AES(256), SECRET, usage={"wrap"}).wrap(weak)
     with cf.open("software") as strict:
-        unwrapping = strict.import_secret(cf.AES(256), SECRET)
+        unwrapping = strict.import_secret(cf.AES(256), SECRET, usage={"unwrap"})
         for call in (lambda: unwrapping.unwrap(blob, weak.spec), lambda: weak.copy_to(strict)):
             with pytest.raises(cf.Unsupported, match="allow_weak"):
                 call()

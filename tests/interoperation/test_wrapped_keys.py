@@ -29,7 +29,7 @@ def engines(request, software, token):
 def test_private_keys_under_rfc_5649(engines, software, curve):
     original = ec.generate_private_key(curve) if curve else rsa_key()
     public = software.import_key(original.public_key())
-    keks = [engine.import_secret(cf.AES(256), KEK) for engine in engines]
+    keks = [engine.import_secret(cf.AES(256), KEK, usage={"wrap", "unwrap"}) for engine in engines]
     blobs = [kek.wrap(kek.engine.import_key(original, wrappable=True)) for kek in keks]
     for blob in blobs:
         der = keywrap.aes_key_unwrap_with_padding(KEK, blob)
@@ -53,9 +53,11 @@ def test_secret_keys_under_oaep(engines, token, hash, label):
     blobs = []
     for engine in engines:
         secret = engine.import_secret(cf.AES(256), SECRET, wrappable=True)
-        blobs.append(engine.import_key(rsa_key().public_key()).wrap(secret, mechanism))
+        public = engine.import_key(rsa_key().public_key(), usage={"unwrap"})
+        blobs.append(public.wrap(secret, mechanism))
         assert rsa_key().decrypt(blobs[-1], oaep) == SECRET
     blobs.append(rsa_key().public_key().encrypt(SECRET, oaep))
     for blob, engine in product(blobs, engines):
-        key = engine.import_key(rsa_key()).unwrap(blob, cf.AES(256), mechanism, extractable=True)
+        private = engine.import_key(rsa_key(), usage={"unwrap"})
+        key = private.unwrap(blob, cf.AES(256), mechanism, extractable=True)
         assert key.export() == SECRET

@@ -18,9 +18,10 @@ from cryptoframe_engines.pkcs11 import admin, tokens_of
 from cryptoframe_engines.pkcs11.objects.identity import Identity
 from pkcs11 import Attribute
 from support.programs import run
+from support.samples import rsa_key
 from support.tokens import add_token, pkcs11_tool, stored_objects
 
-P256, AES = cf.EC("P-256"), cf.AES(256)
+P256, AES, WRAPS = cf.EC("P-256"), cf.AES(256), {"wrap", "unwrap"}
 
 
 def p11tool(token, *arguments):
@@ -64,7 +65,8 @@ def test_usage_and_protection_are_attributes_that_another_tool_shows(softhsm, to
 
 
 def test_an_unwrapped_secret_key_is_found_again_with_its_size(softhsm, token):
-    kek, key = token.generate_key(AES), token.generate_key(cf.AES(192), wrappable=True)
+    kek = token.generate_key(AES, usage=WRAPS)
+    key = token.generate_key(cf.AES(192), wrappable=True)
     kek.unwrap(kek.wrap(key), key.spec, label="restored", persistent=True)
     with cf.open(softhsm.spec) as engine:
         restored = engine.find_key(label="restored")
@@ -76,7 +78,7 @@ def test_an_unwrapped_secret_key_is_found_again_with_its_size(softhsm, token):
 
 @pytest.mark.parametrize("spec", [P256, cf.RSA(1024), cf.DH("ffdhe2048")], ids=str)
 def test_an_unwrapped_private_key_gets_its_public_half_unasked(softhsm, token, spec):
-    kek, key = token.generate_key(AES), token.generate_key(spec, wrappable=True)
+    kek, key = token.generate_key(AES, usage=WRAPS), token.generate_key(spec, wrappable=True)
     kek.unwrap(kek.wrap(key), spec, label="restored", persistent=True)
     assert token.find_key(label="restored").public_key().der() == key.public_key().der()
     assert len(stored_objects(softhsm)) == 2
@@ -86,7 +88,7 @@ def test_an_unwrapped_private_key_gets_its_public_half_unasked(softhsm, token, s
     ("size", "spec"), [(9, cf.AES(128)), (25, AES), (25, cf.HMACKey(256)), (32, cf.HMACKey(200))]
 )
 def test_a_value_of_another_size_is_not_unwrapped(token, size, spec):
-    key, oaep = token.generate_key(cf.RSA(1024)), cf.OAEP("sha1")
+    key, oaep = token.import_key(rsa_key(), usage={"unwrap", "decrypt"}), cf.OAEP("sha1")
     with pytest.raises(cf.DecryptionFailed):
         key.unwrap(key.public_key().encrypt(b"\1" * size, oaep), spec, mechanism=oaep)
 
@@ -94,7 +96,7 @@ def test_a_value_of_another_size_is_not_unwrapped(token, size, spec):
 def test_a_failed_restore_keeps_the_certificate_that_was_there(softhsm, token, chain_for):
     lost = token.generate_key(P256, label="ca", id=b"\1", persistent=True)
     lost.store_certificates(chain_for(lost)[:1])
-    public, kek = lost.public_key().as_cryptography(), token.generate_key(AES)
+    public, kek = lost.public_key().as_cryptography(), token.generate_key(AES, usage=WRAPS)
     for kind in ("privkey", "pubkey"):
         pkcs11_tool(softhsm, "--delete-object", "--type", kind, "--id", "01")
     wrong = kek.wrap(token.generate_key(P256, wrappable=True))

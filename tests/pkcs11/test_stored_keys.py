@@ -2,10 +2,6 @@
 
 import hmac
 import shutil
-import sys
-import textwrap
-from contextlib import ExitStack
-from subprocess import PIPE, Popen
 from urllib.parse import unquote
 
 import pytest
@@ -253,27 +249,3 @@ def test_a_key_that_another_program_replaced_is_never_mistaken_for_the_new_one(s
         with pytest.raises(cf.KeyNotFound, match="another key has taken"):
             use()
     assert_whole(new)
-
-
-def test_of_several_processes_that_want_one_label_one_gets_it(softhsm):
-    source = """
-        import sys, cryptoframe as cf
-        engine = cf.open(sys.argv[1])
-        print(flush=True)
-        sys.stdin.read()
-        try:
-            engine.generate_key(cf.RSA(2048), label="contested", persistent=True)
-        except cf.KeyExists:
-            sys.exit(3)
-    """
-    with ExitStack() as stack:
-        rivals = []
-        for _ in range(3):
-            command = [sys.executable, "-c", textwrap.dedent(source), softhsm.spec]
-            rivals.append(stack.enter_context(Popen(command, stdin=PIPE, stdout=PIPE)))
-            rivals[-1].stdout.readline()
-        for rival in rivals:
-            rival.stdin.close()
-    statuses = sorted(rival.returncode for rival in rivals)
-    assert statuses == [0, 3, 3]
-    assert len(stored_objects(softhsm)) == 2

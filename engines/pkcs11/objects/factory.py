@@ -155,18 +155,19 @@ class KeyFactory:
             finally:
                 self._store.change(partial(self._store.destroy, copy.reference))
 
-        if public is None and not family.secret:  # unwrapping gives no public half
+        # Unwrapping gives no public half, so a copy works it out or confirms it, before any storing.
+        confirmed = False
+        if not family.secret:
             with suppress(cf.Unsupported), session_copy() as copy:
-                public = copy.recovered_public()
+                public = public or copy.recovered_public()
+                confirmed = copy.pairs_with(public)
+                if public and copy.can_prove and not confirmed:
+                    raise cf.InvalidInput("public_key is not the public half of the wrapped key")
         try:
             return self._make(order(options, public))
         except cf.KeyExists:
-            if public:
-                with suppress(cf.Unsupported), session_copy() as copy:
-                    if copy.pairs_with(public) and (
-                        parts := self._complete_pair(order(options, public), public)
-                    ):
-                        return parts
+            if confirmed and (parts := self._complete_pair(order(options, public), public)):
+                return parts
             raise
         except cf.DecryptionFailed:
             if not options.persistent or Quirk.NO_SESSION_KEYS in self._client.quirks:

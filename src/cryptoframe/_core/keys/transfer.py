@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -17,6 +17,7 @@ from ..._errors import (
     Error,
     InvalidInput,
     InvalidSignature,
+    KeyExists,
     PermissionDenied,
     Unsupported,
 )
@@ -46,6 +47,20 @@ def unwrap(
     wrapped: ops.WrappedKey,
     mechanism: Mechanism | None = None,
 ) -> KeyState:
+    """Unwrap a key. If a token already has this very key as it is asked for, return that one."""
+
+    def make(template: KeyTemplate) -> KeyState:
+        return _unwrap_new(backend, unwrapping, replace(wrapped, template=template), mechanism)
+
+    return store(backend, wrapped.template, make, repeatable=backend.holds_keys)
+
+
+def _unwrap_new(
+    backend: AnyBackend,
+    unwrapping: KeyState,
+    wrapped: ops.WrappedKey,
+    mechanism: Mechanism | None = None,
+) -> KeyState:
     route, spec = backend.route(ops.UNWRAP, unwrapping, mechanism), wrapped.template.spec
     _require_fit(unwrapping, spec, route.mechanism)
     backend.require_storage(wrapped.template)
@@ -58,30 +73,98 @@ def unwrap(
 
 def copy(source: AnyBackend, key: KeyState, target: AnyBackend, *, public_only: bool) -> KeyState:
     """Give `target` the key, with its names, usage, protection and certificates."""
-    options = replace(key.options, id=key.options.id or os.urandom(16))
+    id = key.options.id
+    options = replace(key.options, id=id or os.urandom(16), any_id=not id, any_usage=False)
     template = KeyTemplate(key.spec, options, named=True)
     target.require_storage(template)
     target.require_allowed("import", key.spec)
-    chain = source.chain(key)
-    if public_only:
-        made: KeyState = target.create(template, key.public)
-    elif options.extractable and not (source.holds_keys and target.holds_keys):
-        made = target.create(template, source.export(key))
-    elif source.holds_keys and not target.holds_keys:
-        raise PermissionDenied(
-            f"{key} would be in clear on {target.name}",
-            hint="only a key that was made with extractable=True can be copied off a token",
-            needs="extractable",
-        )
-    else:
-        key.require_wrappable()
-        made = _transport(source, key, target, template)
-    with destroyed_on_error(target, made):
-        if key.family.secret and SecretComparison(source, key).matches(target, made) is False:
-            raise Error(f"{target.name} did not keep {key} as it was given")
-        if chain:
-            target.set_chain(made, chain)
-    return made
+
+    def make(template: KeyTemplate) -> KeyState:
+        if public_only:
+            made = target.create(template, key.public)
+        elif options.extractable and not (source.holds_keys and target.holds_keys):
+            made = target.create(template, source.export(key))
+        elif source.holds_keys and not target.holds_keys:
+            raise PermissionDenied(
+                f"{key} would be in clear on {target.name}",
+                hint="only a key that was made with extractable=True can be copied off a token",
+                needs="extractable",
+            )
+        else:
+            key.require_wrappable()
+            made = _transport(source, key, target, template)
+        with destroyed_on_error(target, made):
+            if key.family.secret and SecretComparison(source, key).matches(target, made) is False:
+                raise Error(f"{target.name} did not keep {key} as it was given")
+        return made
+
+    return store(target, template, make, source.chain(key), repeatable=target.holds_keys)
+
+
+def store(
+    backend: AnyBackend,
+    template: KeyTemplate,
+    make: Callable[[KeyTemplate], KeyState],
+    chain: Sequence[bytes] = (),
+    *,
+    repeatable: bool = False,
+) -> KeyState:
+    """Call `make` and store the key's chain, or finish an earlier call that was cut short.
+
+    If the name is taken by the same key without its chain, the chain is added. If nothing is
+    missing, that is `KeyExists` unless the step is `repeatable`. A step on a token must be, because
+    it goes on using the token after the key is complete, and can be killed then.
+    """
+    try:
+        key = make(template)
+    except KeyExists:
+        earlier = _stored_earlier(backend, template, make) if chain or repeatable else None
+        if earlier is None:
+            raise
+        stored = backend.chain(earlier) if chain else []
+        if chain and not stored:
+            backend.set_chain(earlier, list(chain))
+        elif not repeatable or stored[:1] != list(chain[:1]):
+            raise
+        earlier.resumed = True
+        return earlier
+    if chain:
+        with destroyed_on_error(backend, key):
+            backend.set_chain(key, list(chain))
+    return key
+
+
+def _stored_earlier(
+    backend: AnyBackend, template: KeyTemplate, make: Callable[[KeyTemplate], KeyState]
+) -> KeyState | None:
+    """Return the stored key with the template's names and options, if it is the key of `make`."""
+    asked = template.options
+    found = backend.find(asked.label, None if asked.any_id else asked.id)
+    if len(found := [each for each in found if each.options.persistent]) != 1:
+        return None
+    stored = found[0]
+    usage = asked.usage or stored.family.full_usage
+    protection = asked.extractable, asked.wrappable or asked.extractable
+    if (
+        (stored.spec, stored.options.label) != (template.spec, asked.label)
+        or not (stored.usage <= usage if asked.any_usage else stored.usage == usage)
+        or not (stored.public_only or protection == (stored.options.extractable, stored.wrappable))
+    ):
+        return None
+    # A key that may only unwrap has no output to compare, so the sample must be able to wrap.
+    usage = stored.usage | ({"wrap"} if stored.family.secret and "unwrap" in usage else set())
+    with suppress(Unsupported):
+        sample = make(KeyTemplate.unlisted(template.spec, usage=usage))
+        try:
+            if stored.family.secret:
+                return (
+                    stored if SecretComparison(backend, sample).matches(backend, stored) else None
+                )
+            same = (sample.public, sample.public_only) == (stored.public, stored.public_only)
+            return stored if same and stored.public else None
+        finally:
+            _discard(backend, sample)
+    return None
 
 
 class SecretComparison:
@@ -108,6 +191,18 @@ class SecretComparison:
         for probe in self._probes:
             if (own := self._own_output(probe)) and (theirs := _output(probe, backend, other)):
                 return own == theirs
+        return self._unwraps_our_blob(backend, other)
+
+    def _unwraps_our_blob(self, backend: AnyBackend, other: KeyState) -> bool | None:
+        """Test a key that may only unwrap: RFC 3394 checks that the same key wrapped the blob."""
+        with suppress(Unsupported, PermissionDenied):
+            if blob := self._own_output(self._probes[-1]):
+                wrapped = ops.WrappedKey(blob, KeyTemplate.unlisted(AES(8 * BLOCK_BYTES)), None)
+                try:
+                    _discard(backend, _unwrap_new(backend, other, wrapped))
+                except DecryptionFailed:
+                    return False
+                return True
         return None
 
     def _own_output(self, probe: _Probe) -> bytes | None:
@@ -166,7 +261,7 @@ def _transport(
 
         def send(secret: KeyState, template: KeyTemplate) -> KeyState:
             wrapped = ops.WrappedKey(wrap(source, sender, secret, oaep), template, None)
-            return unwrap(target, receiver, wrapped, oaep)
+            return _unwrap_new(target, receiver, wrapped, oaep)
 
         if key.family.secret:
             return send(key, template)
@@ -178,7 +273,7 @@ def _transport(
         blob = wrap(source, wrapping, key)
         unwrapping = send(wrapping, KeyTemplate.unlisted(_TRANSPORT_SECRET, usage=unwraps))
         stack.callback(_discard, target, unwrapping)
-        return unwrap(target, unwrapping, ops.WrappedKey(blob, template, key.public))
+        return _unwrap_new(target, unwrapping, ops.WrappedKey(blob, template, key.public))
 
 
 def _halves_match(backend: AnyBackend, key: KeyState) -> bool:
@@ -204,7 +299,7 @@ def _halves_match(backend: AnyBackend, key: KeyState) -> bool:
         with temporary_key(backend, _TRANSPORT_SECRET, beside=key, wrappable=True) as secret_key:
             blob = wrap(backend, key, secret_key, oaep)
         wrapped = ops.WrappedKey(blob, KeyTemplate.unlisted(_TRANSPORT_SECRET), None)
-        _discard(backend, unwrap(backend, key, wrapped, oaep))
+        _discard(backend, _unwrap_new(backend, key, wrapped, oaep))
     except (InvalidSignature, DecryptionFailed):
         return False
     return True

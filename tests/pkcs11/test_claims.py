@@ -1,0 +1,100 @@
+"""Processes that share only a token agree on one key for a name."""
+
+import json
+import sys
+import textwrap
+import threading
+import time
+from contextlib import ExitStack
+from subprocess import PIPE, Popen
+
+import pytest
+
+import cryptoframe as cf
+from cryptoframe_engines.pkcs11.objects import claims
+from support.tokens import pkcs11_tool, stored_objects
+
+P256 = cf.EC("P-256")
+
+WORKER = """
+    import sys, cryptoframe as cf
+    engine = cf.open(sys.argv[1])
+    print(flush=True)
+    for line in sys.stdin:
+        label, kind = line.split()
+        spec, made = cf.AES(128) if kind == "secret" else cf.EC("P-256"), False
+        try:
+            key = engine.find_key(label=label)
+        except cf.KeyNotFound:
+            try:
+                key, made = engine.generate_key(spec, label=label, persistent=True), True
+            except cf.KeyExists:
+                key = engine.find_key(label=label)
+        verifier = key if kind == "secret" else key.public_key()
+        verifier.verify(key.sign(b"message"), b"message")
+        print(key.id.hex(), made, flush=True)
+"""
+
+
+@pytest.mark.parametrize("fixture", ["softhsm", "remote", "nss"])
+def test_find_or_create_gives_all_workers_one_key(request, scale, fixture):
+    """Through a server, and on NSS, no file is locked while a key is made."""
+    token = request.getfixturevalue(fixture)
+    spec, rounds = getattr(token, "spec", token), scale(6, 200)
+    command = [sys.executable, "-c", textwrap.dedent(WORKER), spec]
+    with cf.open(spec) as engine, ExitStack() as stack:
+        pipes = {"stdin": PIPE, "stdout": PIPE, "text": True}
+        workers = [stack.enter_context(Popen(command, **pipes)) for _ in range(4)]
+        assert [each.stdout.readline() for each in workers] == ["\n"] * 4
+        for round in range(rounds):
+            for each in workers:
+                print(f"key{round}", ("pair", "secret")[round % 2], file=each.stdin, flush=True)
+            ids, made = zip(*(each.stdout.readline().split() for each in workers), strict=True)
+            [key] = engine.keys()
+            assert (set(ids), made.count("True")) == ({key.id.hex()}, 1)
+            key.destroy()
+
+
+@pytest.fixture
+def claim_of_another_machine(softhsm, tmp_path):
+    """Leave a claim on the label "busy", in the first format."""
+    claim = {"names": ["label busy", "id 01"], "size": None, "pid": 1, "host": "far", "nonce": "00"}
+    (tmp_path / "claim").write_text(json.dumps(claim))
+    naming = "--label", "claim", "--application-label", "cryptoframe claim 1"
+    pkcs11_tool(softhsm, "--write-object", tmp_path / "claim", "--type", "data", *naming)
+
+
+@pytest.mark.usefixtures("claim_of_another_machine")
+def test_a_claim_holds_back_only_its_own_names_and_expires(softhsm, token, monkeypatch):
+    monkeypatch.setattr(claims, "_EXPIRY_SECONDS", 0.2)
+    token.generate_key(P256, label="free", persistent=True)
+    assert token.find_key(label="free")
+    assert "Data object" in pkcs11_tool(softhsm, "--list-objects").stdout
+    token.generate_key(P256, label="busy", persistent=True)
+    assert "Data object" not in pkcs11_tool(softhsm, "--list-objects").stdout
+
+
+def test_a_listing_waits_for_a_change_in_progress(remote, software):
+    with cf.open(remote.spec) as engine:
+        engine.import_key(software.generate_key(P256).public_key(), label="new", persistent=True)
+        store, found = engine._backend.provider.store, []
+        reader = threading.Thread(target=lambda: found.extend(engine.keys()))
+
+        def withdraw_the_half():
+            reader.start()
+            time.sleep(0.2)
+            [half] = (each for each in store.search({}) if each.name[0] == "new")
+            store.destroy(half.reference)
+
+        store.change(withdraw_the_half, claims.names_of("new", b""))
+        reader.join()
+    assert found == []
+
+
+def test_a_token_that_takes_no_claims_still_gives_a_name_once(softhsm):
+    with cf.open(softhsm.spec, quirks="no-claims") as engine:
+        engine.generate_key(P256, label="key", id=b"1", persistent=True)
+        for names in ({"label": "key"}, {"id": b"1"}):
+            with pytest.raises(cf.KeyExists):
+                engine.generate_key(P256, persistent=True, **names)
+    assert len(stored_objects(softhsm)) == 2
