@@ -42,6 +42,8 @@ class Services:
     """Returns the token's mechanism for RFC 5649, or raises `Unsupported`."""
     require_pkcs8: Callable[[str, cf.KeySpec], None]
     """Raises `Unsupported` if a trial shows that private keys of a spec do not wrap, or unwrap."""
+    require_way_out: Callable[[TokenKey], None] = lambda key: None
+    """Destroys a new key and raises `Unsupported`, if the key is meant to leave and cannot."""
 
     @cached_property
     def chains(self) -> certificates.ChainReader:
@@ -171,7 +173,9 @@ class TokenKey(ProviderKey):
         return self._unwrap(self._family.wrapping(mechanism), blob, spec, options)
 
     def _unwrap(self, *arguments: Any) -> TokenKey:
-        return TokenKey(self._services, self._services.factory.unwrap(self._private, *arguments))
+        key = TokenKey(self._services, self._services.factory.unwrap(self._private, *arguments))
+        self._services.require_way_out(key)
+        return key
 
     def export(self) -> Any:
         names = list(self._family.secret_attributes)

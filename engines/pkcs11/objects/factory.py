@@ -6,7 +6,7 @@ import os
 import random
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
@@ -18,6 +18,7 @@ from pkcs11 import Attribute, KeyType, ObjectClass, TokenFlag
 
 from ..._common import host_keys
 from ..algorithms import family_of
+from ..algorithms.bad_data import bad_data_recognised
 from ..algorithms.key_object import KeyObject, Meter
 from ..cryptoki import (
     CKR,
@@ -35,7 +36,7 @@ from . import sizes
 from .claims import names_of
 from .identity import Identity, KeyParts, lasting
 from .store import Store, spec_from
-from .templates import KEY_CLASSES, named, options_from, template
+from .templates import KEY_CLASSES, named, options_from, template, usage_flags
 
 Quirks = frozenset[Quirk]
 
@@ -140,7 +141,12 @@ class KeyFactory:
             return [main, *self._public_templates(spec, public, options, quirks)]
 
         def make(session: SessionHandle, number: int, templates: list[Attributes]) -> Iterator[int]:
-            yield self._client.cryptoki.unwrap(session, mechanism, number, blob, templates[0])
+            cryptoki, main = self._client.cryptoki, templates[0]
+            yield (made := cryptoki.unwrap(session, mechanism, number, blob, main))
+            if Quirk.UNWRAP_IGNORES_USAGE in self._client.quirks and not family.secret:
+                # NSS gives an unwrapped private key every usage, whatever the template says.
+                flags = main.keys() & usage_flags(ObjectClass.PRIVATE_KEY, family).keys()
+                cryptoki.write(session, made, {flag: main[flag] for flag in flags})
             yield from self._create_each(session, 0, templates[1:])
 
         def order(options: KeyOptions, public: Any) -> _Order:
@@ -242,7 +248,7 @@ class KeyFactory:
         # A vague refusal to store a key may well be a full disk, and says nothing of the algorithm.
         vague = _not_stored if options.persistent else cf.Unsupported
         calling = CallOptions(
-            cf.DecryptionFailed if order.unwrapping_key else vague,
+            cf.EngineUnavailable if order.unwrapping_key else vague,
             management=True,
             repeatable=False,
         )
@@ -259,7 +265,8 @@ class KeyFactory:
         names = names_of(options.label, options.id) if options.persistent else set()
         for attempts_left in reversed(range(_ATTEMPTS)):
             try:
-                objects = self._store.change(work, names, _size(order))
+                with bad_data_recognised(client.quirks) if order.unwrapping_key else nullcontext():
+                    objects = self._store.change(work, names, _size(order))
                 break
             except _Contested as error:  # the rival may have withdrawn its key too
                 if not attempts_left:

@@ -121,6 +121,8 @@ def lasting(store: Store, meter: Meter, parts: KeyParts) -> KeyParts:
             if other.spec == spec and is_the_same(other, namesakes):
                 assert other.reference.handle is not None
                 return other.reference.handle
+        if failure := next((each.probe_failure for each in others if each.probe_failure), None):
+            raise failure
         if not others:
             raise cf.KeyNotFound("the key is no longer on the token")
         if public is None and fingerprint is None:

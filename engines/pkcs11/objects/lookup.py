@@ -98,6 +98,8 @@ class _Search:
             candidates = self._candidates(private, identity)
             half = next((each for each in candidates if identity.pairs_with(each.public)), None)
         public = half.public if half else private.public or self._certified(private, identity)
+        if public is None and self._wanted and private.probe_failure:
+            raise private.probe_failure
         if half and self._belongs(half, private):
             self._paired.add(half.reference.handle)
         else:
