@@ -24,7 +24,8 @@ def device(monkeypatch, sign, **attributes):
         def sign(self, message, mechanism):
             return sign(message)
 
-        sign_batch = sign
+        if "batch_size" in attributes:
+            sign_batch = sign
 
     class Device(Provider):
         def check(self, request):
