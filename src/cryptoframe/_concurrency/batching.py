@@ -105,8 +105,9 @@ class Batcher:
         A call with more than `split` items (by default, `size`) is spread over several workers.
         """
         split = split or self.size
-        parts = [items[start : start + split] for start in range(0, len(items), split)]
-        return self._wait_for([_BlockingCall(kind, part, work, self.size) for part in parts])
+        starts = range(0, len(items), split)
+        calls = [_BlockingCall(kind, items[at : at + split], work, self.size) for at in starts]
+        return self._wait_for(calls)
 
     def run_one(self, kind: Hashable, item: Item, work: Work[Item, Result]) -> Result:
         """Run one item at once on this thread, or in a batch if many calls are in flight."""
@@ -203,7 +204,9 @@ class Batcher:
         batch = self._filling.get(call.kind)
         if batch and batch.count + len(call.items) > call.batch_size:
             self._full.append(self._filling.pop(call.kind))
-        batch = self._filling.setdefault(call.kind, _Batch(call.arrival + self._gather_seconds))
+            batch = None
+        if not batch:
+            batch = self._filling[call.kind] = _Batch(call.arrival + self._gather_seconds)
         batch.calls.append(call)
         batch.count += len(call.items)
         if batch.count >= call.batch_size:

@@ -45,7 +45,7 @@ def patched_gevent() -> Any:
 
 
 def in_greenlet() -> bool:
-    return bool(patched_gevent()) and on_main_thread()
+    return "gevent" in sys.modules and bool(patched_gevent()) and on_main_thread()
 
 
 class Wakeup:
@@ -60,16 +60,17 @@ class Wakeup:
         self._lock.acquire()
 
     def wake(self) -> None:
-        try:  # noqa: SIM105
-            self._lock.release()
-        except RuntimeError:  # It has been woken already.
+        try:
+            if self._lock.locked():
+                self._lock.release()
+        except RuntimeError:  # Another thread has just woken it.
             pass
 
     def wait(self, seconds: float | None = None) -> bool:
         """Sleep until woken, and return False if the time runs out first."""
         if seconds is not None:
-            return self._lock.acquire(timeout=max(0.0, seconds))
-        while not self._lock.acquire(timeout=_SIGNAL_CHECK_SECONDS):
+            return self._lock.acquire(True, max(0.0, seconds))
+        while not self._lock.acquire(True, _SIGNAL_CHECK_SECONDS):
             pass
         return True
 
@@ -82,10 +83,13 @@ class _GreenletLock:
         self._released = import_module("gevent.event").Event()
         self._released.set()
 
-    def acquire(self, timeout: float | None = None) -> bool:
+    def acquire(self, blocking: bool = True, timeout: float | None = None) -> bool:
         if acquired := bool(self._released.wait(timeout)):
             self._released.clear()
         return acquired
+
+    def locked(self) -> bool:
+        return not self._released.is_set()
 
     def release(self) -> None:
         self._loop.run_callback_threadsafe(self._released.set)
