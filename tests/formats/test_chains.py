@@ -1,11 +1,14 @@
 """Certificates as other tools write them, and choosing among them."""
 
+from datetime import UTC, datetime
 from itertools import permutations
 
 import pytest
 from asn1crypto import core, pem
 from asn1crypto.parser import emit
 from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.serialization import Encoding
 
 import cryptoframe as cf
 from cryptoframe._formats.certificates import load_certificates, load_request
@@ -61,6 +64,14 @@ def test_a_request_and_a_certificate_are_not_taken_for_each_other():
         load_request(certificate(KEY))
     with pytest.raises(cf.InvalidInput, match="not a certificate"):
         load_certificates(request(KEY))
+
+
+def test_a_revocation_list_is_not_taken_for_a_certificate():
+    now, name = datetime.now(UTC), x509.Name.from_rfc4514_string("CN=CA")
+    builder = x509.CertificateRevocationListBuilder(name, now, now)
+    builder = builder.add_extension(x509.CRLNumber(1), critical=False)
+    with pytest.raises(cf.InvalidInput, match="not a certificate"):
+        load_certificates(builder.sign(CA, hashes.SHA256()).public_bytes(Encoding.DER))
 
 
 def test_a_keys_certificate_is_the_preferred_one_and_else_the_valid_one():

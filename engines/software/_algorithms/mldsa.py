@@ -1,6 +1,7 @@
 """ML-DSA signatures, of a message or of its external mu."""
 
 from collections.abc import Callable
+from typing import Any
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric import mldsa
@@ -25,11 +26,11 @@ class MlDsaKey(SigningKeyPair):
     def generate(spec: cf.MLDSA) -> Material:
         return _GENERATORS[spec.parameter_set]()
 
-    def sign_digest(self, digest: bytes, mechanism: cf.PureMLDSA) -> bytes:
+    def sign_digest(self, digest: bytes, mechanism: Any) -> bytes:
         with openssl_lock.shared():
             return bytes(self._private.sign_mu(digest))
 
-    def verify_digest(self, signature: bytes, digest: bytes, mechanism: cf.PureMLDSA) -> None:
+    def verify_digest(self, signature: bytes, digest: bytes, mechanism: Any) -> None:
         try:
             self.public.verify_mu(signature, digest)
         except InvalidSignature:

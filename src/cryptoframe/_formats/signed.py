@@ -169,6 +169,8 @@ class Certificate(Signed[pyca.Certificate]):
         start = 1 if fields[0][0] == 0xA0 else 0  # version 1 is not stated
         self.serial_number, _, self.issuer, self._validity, *rest = fields[start:]
         self.subject, self.public_key_info = rest[:2]
+        if self._validity[0] != 0x30:  # a revocation list has a date here, and not a SEQUENCE
+            raise ValueError
 
     @cached_property
     def validity(self) -> tuple[datetime, datetime]:
