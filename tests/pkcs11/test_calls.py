@@ -63,7 +63,7 @@ def test_bad_data_starts_no_recovery(spy, engine):
         with pytest.raises(cf.DecryptionFailed):
             attempt()
     calls = spy.new_calls()
-    assert calls["C_DecryptInit"] == 2
+    assert calls.keys() >= {"C_Decrypt", "C_UnwrapKey"}
     assert not calls.keys() & {"C_Initialize", "C_Login", "C_OpenSession", "C_CloseSession"}
 
 
