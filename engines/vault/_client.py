@@ -40,7 +40,7 @@ class TransitClient:
         )
         self.mount = settings.mount
         self._preferred = 0
-        self._last_write = ""
+        self._consistency: dict[str, str] = {}
         self._pools: dict[str, urllib3.HTTPConnectionPool] = {}
         self._inherited: list[urllib3.HTTPConnectionPool] = []
         self.reset()
@@ -83,11 +83,17 @@ class TransitClient:
     def _send(self, address: str, method: str, path: str, body: Json) -> Json:
         token, path = self._tokens.current(), f"{self.mount}/{path}"
         response = self._exchange(address, method, path, body, token)
-        if method != "GET" and "/keys/" in path:
-            # A standby that is given this index waits for the change, or refuses the request.
-            self._last_write = response.headers.get("X-Vault-Index", self._last_write)
         status, answer = response.status, _json(response)
         data: Json = answer.get("data") or {}
+        if (
+            method != "GET"
+            and "/keys/" in path
+            and (index := response.headers.get("X-Vault-Index"))
+        ):
+            # A standby that has not yet seen this change will now refuse to answer by itself.
+            self._consistency["X-Vault-Index"] = index
+            if "soft_deleted" in data:  # only OpenBao has that field, and always lets us forward
+                self._consistency["X-Vault-Inconsistent"] = "forward-active-node"
         # A batch has the status of its worst item, and the caller handles each item's error.
         if status == 204 or (data and status == 200) or "batch_results" in data:
             return data
@@ -112,7 +118,7 @@ class TransitClient:
             "X-Vault-Request": "true",
             "X-Vault-Token": token,
             "X-Vault-Namespace": self._settings.namespace,
-            "X-Vault-Index": self._last_write,
+            **self._consistency,
         }
         prefix = "" if address.startswith(UNIX) else urlsplit(address).path
         already_handled = sys.exception()
