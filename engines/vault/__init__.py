@@ -1,7 +1,4 @@
-"""The `vault` engine: keys in the Transit secrets engine of Vault or OpenBao.
-
-It uses only the library's public interface, and is the worked example of a remote key service.
-"""
+"""The `vault` engine: keys in the Transit secrets engine of Vault or OpenBao."""
 
 from ._provider import VaultProvider
 

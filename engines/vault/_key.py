@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import hashlib
 from base64 import b64decode, b64encode
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -17,16 +17,19 @@ from typing import TYPE_CHECKING, Any
 from cryptography.hazmat.primitives.asymmetric import ed25519
 
 import cryptoframe as cf
+from cryptoframe._concurrency import Batcher, ThreadPool
 from cryptoframe.provider import KeyOptions, ProviderKey, load_key
 
 from ._algorithms import signing_parameters, spec_of, usage_of
-from ._batching import BATCH_SIZE, Batcher, Json, Send
 from ._errors import PUBLIC_ONLY, RETIRED, refusal
 from ._names import UNKNOWN_FINGERPRINT, KeyId, fingerprint_of, label_of
 from ._period import restriction_in
 
 if TYPE_CHECKING:
-    from ._client import TransitClient
+    from ._client import Json, TransitClient
+
+BATCH_SIZE = 192  # OpenBao takes 1,000 JSON strings in a request, and an item has up to five
+REQUESTS_IN_FLIGHT = 4
 
 _FINGERPRINT_MESSAGE = b"cryptoframe key fingerprint"
 _MAX_BYTES = 1 << 24
@@ -60,7 +63,7 @@ class VaultKey(ProviderKey):
         self._version = version
         self._is_secret = isinstance(self.spec, cf.AES | cf.HMACKey)
         self._may_lack_private_half = not self._is_secret and description.get("imported_key")
-        self._batcher = Batcher()
+        self._batcher = Batcher(ThreadPool(REQUESTS_IN_FLIGHT), BATCH_SIZE)
         self._fingerprint = self._identify(description) or fingerprint
         if version - 1 in live_versions(description):
             self.verify_hint = f"this is version {version}, and keys() lists its older versions"
@@ -169,8 +172,10 @@ class VaultKey(ProviderKey):
                 configure(deletion_allowed=description["deletion_allowed"])
             raise
 
-    def _send_item(self, kind: Hashable, item: Json, send: Send) -> Json:
-        return send([item])[0] if _is_large(item) else self._batcher.run(kind, item, send)
+    def _send_item(
+        self, kind: Hashable, item: Json, send: Callable[[list[Json]], list[Json]]
+    ) -> Json:
+        return send([item])[0] if _is_large(item) else self._batcher.run_one(kind, item, send)
 
     def _sign(self, mechanism: cf.Mechanism, items: list[Json]) -> list[Json]:
         parameters = signing_parameters(mechanism) | {"key_version": self._version}

@@ -7,13 +7,13 @@ from base64 import b64decode
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib.util import find_spec
+from typing import Any
 
 import cryptoframe as cf
 from cryptoframe.provider import KeyOptions, Provider, ProviderKey, Request
 
 from . import _algorithms, _settings
-from ._batching import BATCH_SIZE, REQUESTS_IN_FLIGHT, Json
-from ._key import VaultKey, live_versions
+from ._key import BATCH_SIZE, REQUESTS_IN_FLIGHT, VaultKey, live_versions
 from ._names import UNKNOWN_FINGERPRINT, KeyId, name_of, new_name
 from ._period import new_period
 
@@ -23,7 +23,7 @@ _MAX_RANDOM_BYTES = 1 << 17
 
 
 class VaultProvider(Provider):
-    holds_keys = stores_keys = True
+    holds_keys = stores_keys = cooperative = True
     path_options = ("token_source", "ca_cert", "client_cert", "client_key")
     batch_size, concurrency = BATCH_SIZE, REQUESTS_IN_FLIGHT
 
@@ -115,7 +115,7 @@ class VaultProvider(Provider):
         self._client.close()
 
     def _found(
-        self, description: Json, version: int, fingerprint: bytes = UNKNOWN_FINGERPRINT
+        self, description: dict[str, Any], version: int, fingerprint: bytes = UNKNOWN_FINGERPRINT
     ) -> Iterator[VaultKey]:
         with suppress(cf.KeyNotFound):  # it has just been deleted
             yield VaultKey(self._client, description, version, fingerprint)

@@ -303,7 +303,7 @@ def test_sign_many_sends_digests_in_batches(vault, requests_made):
     key, messages = make(vault), [bytes(size) for size in range(600)]
     requests_made.clear()
     signatures, public = key.sign_many(messages), on_host(key)
-    assert sorted(len(body["batch_input"]) for _, body in requests_made) == [88, 256, 256]
+    assert sorted(len(body["batch_input"]) for _, body in requests_made) == [24, 192, 192, 192]
     assert {len(item["input"]) for _, body in requests_made for item in body["batch_input"]} == {44}
     for signature, message in zip(signatures, messages, strict=True):
         public.verify(signature, message)
