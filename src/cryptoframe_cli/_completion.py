@@ -10,12 +10,12 @@ from ._output import write
 
 def add_commands(commands: Commands) -> None:
     example = "completion bash > ~/.local/share/bash-completion/completions/cryptoframe"
-    summary = "print a shell's completion script"
-    parser = command(commands, example, summary, _completion, engine=False, json=False)
+    parser = command(commands, example, _completion, engine=False, json=False)
     parser.add_argument("shell", choices=shtab.SUPPORTED_SHELLS)
 
 
 def _completion(options: Namespace) -> None:
+    """Print a shell's completion script."""
     _mark_files(options.main_parser)
     write(shtab.complete(options.main_parser, options.shell))
 

@@ -17,12 +17,8 @@ _SUFFIX = ".enc"
 
 
 def add_commands(commands: Commands) -> None:
-    encrypt = command(
-        commands, "encrypt app.tar --label archive", "encrypt a file to a key", _encrypt
-    )
-    decrypt = command(
-        commands, "decrypt app.tar.enc", "decrypt a file, with the key that it names", _decrypt
-    )
+    encrypt = command(commands, "encrypt app.tar --label archive", _encrypt)
+    decrypt = command(commands, "decrypt app.tar.enc", _decrypt)
     for parser in (encrypt, decrypt):
         parser.add_argument("file", metavar="FILE", help="- is standard input")
         _options.add_key_name(parser, or_public_key=parser is encrypt)
@@ -32,6 +28,7 @@ def add_commands(commands: Commands) -> None:
 
 
 def _encrypt(options: Namespace) -> None:
+    """Encrypt a file to a key."""
     piped = options.output == STANDARD_STREAM
     if piped and (options.json or sys.stdout.isatty()):
         options.parser.error("ciphertext cannot share standard output with JSON or a terminal")
@@ -44,6 +41,7 @@ def _encrypt(options: Namespace) -> None:
 
 
 def _decrypt(options: Namespace) -> None:
+    """Decrypt a file, with the key that it names."""
     if options.output == STANDARD_STREAM:
         options.parser.error("--output must be a file, as a pipe would get unverified plaintext")
     if options.output is None:

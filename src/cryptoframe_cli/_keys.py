@@ -10,14 +10,8 @@ from typing import Any
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 import cryptoframe as cf
+from cryptoframe import tools
 from cryptoframe.provider import Certificate, atomic_write
-from cryptoframe.tools import (
-    key_type,
-    load_key,
-    load_with_certificates,
-    output_path,
-    require_writable,
-)
 from cryptoframe_engines._common.terminal import open_engine
 from cryptoframe_engines.software._store import stored_secret
 
@@ -28,25 +22,16 @@ from ._output import deliver, described, in_words, report_change, report_key, wa
 
 
 def add_commands(commands: Commands) -> None:
-    generate = command(
-        commands, "generate p256 --label web --usage sign", "make a key and store it", _generate
-    )
-    types = ", ".join(map(key_type, SPECS))
+    generate = command(commands, "generate p256 --label web --usage sign", _generate)
+    types = ", ".join(map(tools.key_type, SPECS))
     generate.add_argument("type", type=key_spec, metavar="TYPE", help=f"such as {types}")
-    load = command(
-        commands,
-        "import web.p12 --label web",
-        "store the key in a file, with its certificates",
-        _import,
-    )
+    load = command(commands, "import web.p12 --label web", _import)
     load.add_argument("file", metavar="FILE", help="PEM, DER, PKCS#12, OpenSSH or a store's file")
     load.add_argument(
         "--raw", type=key_spec, metavar="TYPE", help="FILE is a secret key's value, or a seed"
     )
     load.add_argument("--no-certificates", action="store_true", help="store only the key")
-    export = command(
-        commands, "export web.key --label web", "write out a key that was made extractable", _export
-    )
+    export = command(commands, "export web.key --label web", _export)
     export.add_argument(
         "file", metavar="FILE", help="the file to write: PKCS#8 PEM, or a secret key's value"
     )
@@ -54,18 +39,14 @@ def add_commands(commands: Commands) -> None:
     export.add_argument("--plain", action="store_true", help="write the key unencrypted")
     for parser in (load, export):
         _prompts.add_password_file(parser)
-    public = command(
-        commands, "public-key --label web --format ssh", "print a key's public half", _public_key
-    )
+    public = command(commands, "public-key --label web --format ssh", _public_key)
     public.add_argument(
         "--format", choices=("pem", "der", "ssh", "jwk"), default="pem", help="default: pem"
     )
     _options.add_output(public, "standard output")
-    rename = command(commands, "rename --label web web-old", "change a key's label", _rename)
+    rename = command(commands, "rename --label web web-old", _rename)
     rename.add_argument("new_label", metavar="NEW_LABEL")
-    delete = command(
-        commands, "delete --label web-old", "destroy a key, or another object, for good", _delete
-    )
+    delete = command(commands, "delete --label web-old", _delete)
     _prompts.add_yes(delete)
     for parser in (generate, load, export, public, rename, delete):
         _options.add_key_name(parser)
@@ -74,6 +55,7 @@ def add_commands(commands: Commands) -> None:
 
 
 def _generate(options: Namespace) -> None:
+    """Make a key and store it."""
     _options.require_name(options)
     with open_engine(options) as engine:
         key = engine.generate_key(options.type, **_options.key_options(options))
@@ -81,6 +63,7 @@ def _generate(options: Namespace) -> None:
 
 
 def _import(options: Namespace) -> None:
+    """Store the key in a file, with its certificates."""
     _options.require_name(options)
     content = _files.read_key(options.file)
     try:
@@ -111,7 +94,7 @@ def store_with_chain(
             key = found
         try:
             if chain:
-                key.store_certificates(chain)
+                key.store_certificates([each.der for each in chain])
         except cf.Unsupported as error:
             warn(f"the certificates were left out: {error.problem}")
         undo.pop_all()
@@ -135,7 +118,8 @@ def _key_awaiting(chain: list[Certificate], engine: cf.Engine, options: Namespac
 
 
 def _export(options: Namespace) -> None:
-    require_writable(path := output_path(options.file), options.force)
+    """Write out a key that was made extractable."""
+    tools.require_writable(path := tools.output_path(options.file), options.force)
     with _options.opened_key(options) as key:
         content = key.export()
         if isinstance(key, cf.SecretKey) and not options.plain:
@@ -151,6 +135,7 @@ def _export(options: Namespace) -> None:
 
 
 def _public_key(options: Namespace) -> None:
+    """Print a key's public half."""
     if options.format == "der":
         _files.refuse_terminal(options, "DER")
     with _options.opened_key(options) as key:
@@ -172,11 +157,12 @@ def _encoded(key: cf.PublicKey, form: str) -> tuple[bytes, object]:
     try:
         line = key.as_cryptography().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH)
     except (ValueError, TypeError):
-        raise cf.Unsupported(f"OpenSSH has no format for {key_type(key.spec)} keys") from None
+        raise cf.Unsupported(f"OpenSSH has no format for {tools.key_type(key.spec)} keys") from None
     return line + b"\n", line.decode()
 
 
 def _rename(options: Namespace) -> None:
+    """Change a key's label."""
     with _options.opened_key(options) as key:
         before = key.label
         key.rename(options.new_label)
@@ -184,6 +170,7 @@ def _rename(options: Namespace) -> None:
 
 
 def _delete(options: Namespace) -> None:
+    """Destroy a key, or another object, for good."""
     _options.require_name(options, or_uri=True)
     _prompts.require_confirmable(options)
     with open_engine(options) as engine:
@@ -209,5 +196,5 @@ def _parse(
     if bare := (options.raw, content) if options.raw else stored_secret(content, password):
         return *bare, []
     if options.no_certificates:
-        return None, load_key(content, password), []
-    return None, *load_with_certificates(content, password)
+        return None, tools.load_key(content, password), []
+    return None, *tools.load_with_certificates(content, password)

@@ -27,26 +27,20 @@ _NO_TOKEN = "No token was found. `cryptoframe token dev` makes one to develop ag
 
 
 def add_commands(commands: Commands) -> None:
-    kinds = group(commands, "list keys", "show engines, tokens, mechanisms, keys or certificates")
-    command(kinds, "engines", "the installed and the configured engines", _engines, engine=False)
-    tokens = command(
-        kinds, "tokens --module softhsm2", "PKCS#11 tokens; no PIN is needed", _tokens, engine=False
-    )
+    kinds = group(commands, "list keys", "Show engines, tokens, mechanisms, keys or certificates.")
+    command(kinds, "engines", _engines, engine=False)
+    tokens = command(kinds, "tokens --module softhsm2", _tokens, engine=False)
     tokens.add_argument(
         "--module", action="append", help="a module's name or path (default: those installed)"
     )
     add_call_timeout(tokens)
-    command(
-        kinds,
-        "mechanisms --engine software",
-        "what an engine does, and where a metaslot does it",
-        _mechanisms,
-    )
-    command(kinds, "keys --json", "an engine's stored keys, and a token's other objects", _keys)
-    command(kinds, "certificates", "an engine's stored certificates", _certificates)
+    command(kinds, "mechanisms --engine software", _mechanisms)
+    command(kinds, "keys --json", _keys)
+    command(kinds, "certificates", _certificates)
 
 
 def _engines(options: Namespace) -> None:
+    """List the installed and the configured engines."""
     config, installed = tools.load_configuration(), cf.available()
     # Only the spec's name is used, as the rest may hold a PIN.
     default = os.environ.get("CRYPTOFRAME_ENGINE", config.default or "software").partition(":")[0]
@@ -67,6 +61,7 @@ def _engines(options: Namespace) -> None:
 
 
 def _tokens(options: Namespace) -> None:
+    """List PKCS#11 tokens; no PIN is needed."""
     tokens, problems = [], []
     for module in options.module or map(str, modules.token_modules()):
         try:
@@ -94,6 +89,7 @@ def _standard_error_discarded() -> Iterator[None]:
 
 
 def _mechanisms(options: Namespace) -> None:
+    """List what an engine does, and where a metaslot does it."""
     rows = []
     with open_engine(options) as engine:
         for use in [*chain(*map(uses_of, SPECS)), *DIGESTS]:
@@ -106,6 +102,7 @@ def _mechanisms(options: Namespace) -> None:
 
 
 def _keys(options: Namespace) -> None:
+    """List an engine's stored keys, and a token's other objects."""
     with open_engine(options) as engine:
         chains, others = _keys_with_chains(engine), _objects.other_objects(engine)
         rows = [{**described(key), **details(key, len(ders))} for key, ders in chains]
@@ -130,6 +127,7 @@ def _key_table(rows: list[dict[str, Any]]) -> list[str]:
 
 
 def _certificates(options: Namespace) -> None:
+    """List an engine's stored certificates."""
     with open_engine(options) as engine:
         chains, stored = _keys_with_chains(engine), engine.certificates()
         names = {o.certificate: (o.label, o.id) for o in _objects.other_objects(engine)}

@@ -56,7 +56,7 @@ def _parser() -> Parser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     for name in _COMMAND_MODULES:
         import_module(f"{__package__}.{name}").add_commands(commands)
-    commands.add_parser("bench", help="time engines and compare them")
+    commands.add_parser("bench", help="Time engines and compare them.")
     parser.set_defaults(main_parser=parser)
     return parser
 

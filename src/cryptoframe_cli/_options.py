@@ -32,7 +32,6 @@ _USAGE = sorted({word for each in algorithms() for word in tools.family_of(each.
 def command(
     commands: Commands,
     example: str,
-    summary: str,
     run: Callable[[Namespace], int | None],
     *,
     engine: bool = True,
@@ -40,9 +39,9 @@ def command(
 ) -> ArgumentParser:
     """Add a command. `run` returns the exit status, or None for success.
 
-    `example` is a use of the command, for its help. Its first word is the command's name.
+    The help shows `run`'s docstring, and `example`, whose first word is the command's name.
     """
-    parser = _add_parser(commands, example, summary)
+    parser = _add_parser(commands, example, run.__doc__)
     parser.set_defaults(run=run, parser=parser, public_key=None)
     if engine:
         add_engine_options(parser)
@@ -56,7 +55,7 @@ def group(commands: Commands, example: str, summary: str) -> Commands:
     return _add_parser(commands, example, summary).add_subparsers(title="commands", required=True)
 
 
-def _add_parser(commands: Commands, example: str, summary: str) -> ArgumentParser:
+def _add_parser(commands: Commands, example: str, summary: str | None) -> ArgumentParser:
     name, _, arguments = example.partition(" ")
     parser: ArgumentParser = commands.add_parser(
         name, help=summary, description=summary, formatter_class=RawDescriptionHelpFormatter

@@ -13,11 +13,11 @@ from ._output import described, in_words, message_of, report, warn
 
 
 def add_commands(commands: Commands) -> None:
-    summary = "check that an engine answers, and that a key works if one is named"
-    _options.add_key_name(command(commands, "ping --label web --call-timeout 5", summary, _ping))
+    _options.add_key_name(command(commands, "ping --label web --call-timeout 5", _ping))
 
 
 def _ping(options: Namespace) -> int:
+    """Check that an engine answers, and that a key works if one is named."""
     with open_engine(options) as engine:
         members = engine.ping_members() if isinstance(engine, cf.Metaslot) else {}
         lines = [f"{name}: {error or 'answers'}" for name, error in members.items()]

@@ -29,12 +29,8 @@ _PADDINGS = {"pss": cf.PSS, "pkcs1v15": cf.PKCS1v15}
 
 
 def add_commands(commands: Commands) -> None:
-    sign = command(
-        commands, "sign app.tar --label release", "sign a file, as openssl dgst would", _sign
-    )
-    verify = command(
-        commands, "verify app.tar --public-key release.pem", "check a file's signature", _verify
-    )
+    sign = command(commands, "sign app.tar --label release", _sign)
+    verify = command(commands, "verify app.tar --public-key release.pem", _verify)
     for parser in (sign, verify):
         parser.add_argument("file", metavar="FILE", help="- is standard input")
         _options.add_key_name(parser, or_public_key=parser is verify)
@@ -64,6 +60,7 @@ def signature_mechanism(spec: cf.KeySpec, options: Namespace) -> cf.Mechanism:
 
 
 def _sign(options: Namespace) -> None:
+    """Sign a file, as openssl dgst would."""
     if options.output != STANDARD_STREAM:
         options.output = str(_files.output_file(options, _SUFFIX))
     with _options.opened_key(options) as key:
@@ -76,6 +73,7 @@ def _sign(options: Namespace) -> None:
 
 
 def _verify(options: Namespace) -> None:
+    """Check a file's signature."""
     if options.file == STANDARD_STREAM and options.signature in (None, STANDARD_STREAM):
         options.parser.error("with the file on standard input, --signature must name a file")
     name = options.signature or options.file + _SUFFIX

@@ -23,27 +23,17 @@ _TOKEN_OPTIONS = {"token", "serial", "slot_id", *KEY_OPTIONS, *PIN_OPTIONS}
 
 
 def add_commands(commands: Commands) -> None:
-    group = _options.group(commands, "token dev", "create a PKCS#11 token, and manage its PINs")
-    summary = "make a SoftHSM token for development, and print the shell lines that select it"
-    dev = command(group, "dev hsm", summary, _dev, engine=False)
+    group = _options.group(commands, "token dev", "Create a PKCS#11 token, and manage its PINs.")
+    dev = command(group, "dev hsm", _dev, engine=False)
     dev.add_argument(
         "folder", metavar="FOLDER", nargs="?", help="default: ~/.local/share/cryptoframe/dev-token"
     )
-    init = command(
-        group, "init --label spare", "initialise a free slot, or erase a token", _init, engine=False
-    )
+    init = command(group, "init --label spare", _init, engine=False)
     init.add_argument("--label", help="the token's label (default: the one in the spec)")
     _prompts.add_yes(init)
-    change = command(
-        group,
-        "change-pin --new-pin-file new.pin",
-        "change a token's PIN",
-        _change_pin,
-        engine=False,
-    )
+    change = command(group, "change-pin --new-pin-file new.pin", _change_pin, engine=False)
     change.add_argument("--so", action="store_true", help="change the security officer's PIN")
-    summary = "replace a locked or forgotten PIN, as the security officer"
-    unlock = command(group, "unlock --new-pin-file new.pin", summary, _unlock, engine=False)
+    unlock = command(group, "unlock --new-pin-file new.pin", _unlock, engine=False)
     for parser in (init, change, unlock):
         parser.add_argument(
             "--engine",
@@ -62,6 +52,7 @@ def add_commands(commands: Commands) -> None:
 
 
 def _dev(options: Namespace) -> None:
+    """Make a SoftHSM token for development, and print the shell lines that select it."""
     data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
     folder = Path(options.folder or data / "cryptoframe/dev-token").absolute()
     variables = softhsm.development_token(folder)
@@ -76,6 +67,7 @@ def _dev(options: Namespace) -> None:
 
 
 def _init(options: Namespace) -> None:
+    """Initialise a free slot, or erase a token."""
     token = _token_options(options)
     if not (label := options.label or token.get("token")):
         options.parser.error("give the new token a --label")
@@ -107,6 +99,7 @@ def _init(options: Namespace) -> None:
 
 
 def _change_pin(options: Namespace) -> None:
+    """Change a token's PIN."""
     if options.so_pin_file is not None and not options.so:
         options.parser.error("--so-pin-file needs --so, which changes that PIN")
     token, whose = _token_options(options), "security officer's" if options.so else "user's"
@@ -128,6 +121,7 @@ def _change_pin(options: Namespace) -> None:
 
 
 def _unlock(options: Namespace) -> None:
+    """Replace a locked or forgotten PIN, as the security officer."""
     token = _token_options(options)
     so_pin = _prompts.existing_secret(
         "the security officer's PIN", options.so_pin_file, _SO_PIN_VARIABLE

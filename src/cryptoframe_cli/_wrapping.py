@@ -19,21 +19,11 @@ _MAX_BLOB_BYTES = 1 << 16
 
 
 def add_commands(commands: Commands) -> None:
-    wrap = command(
-        commands,
-        "wrap --label ca --with backup -o ca.wrapped",
-        "write out a wrappable key, encrypted by another",
-        _wrap,
-    )
+    wrap = command(commands, "wrap --label ca --with backup -o ca.wrapped", _wrap)
     unwrap = command(
-        commands,
-        "unwrap ca.wrapped --with backup --label ca --id 01 --public-key ca.pem",
-        "store a key that was wrapped",
-        _unwrap,
+        commands, "unwrap ca.wrapped --with backup --label ca --id 01 --public-key ca.pem", _unwrap
     )
-    copy = command(
-        commands, "copy --label ca --to spare", "copy a wrappable key to another engine", _copy
-    )
+    copy = command(commands, "copy --label ca --to spare", _copy)
     for parser in (wrap, unwrap, copy):
         _options.add_key_name(parser)
     _add_wrapping_key(wrap, or_public_key=True)
@@ -72,6 +62,7 @@ def _add_wrapping_key(parser: ArgumentParser, *, or_public_key: bool = False) ->
 
 
 def _wrap(options: Namespace) -> None:
+    """Write out a wrappable key, encrypted by another."""
     _files.refuse_terminal(options, "a wrapped key")
     _files.require_free_output(options)
     with _options.opened_key(options) as key:
@@ -99,6 +90,7 @@ def _unwrap_flags(key: cf.Key) -> str:
 
 
 def _unwrap(options: Namespace) -> None:
+    """Store a key that was wrapped."""
     _options.require_name(options)
     if options.public_half is None and not isinstance(options.type, cf.AES | cf.HMACKey):
         options.parser.error("give --type for a secret key, or --public-key for a private one")
@@ -126,6 +118,7 @@ def _unwrap(options: Namespace) -> None:
 
 
 def _copy(options: Namespace) -> None:
+    """Copy a wrappable key to another engine."""
     with (
         _options.opened_key(options) as key,
         open_spec(options.to, options.to_pin_file, _TO_PIN_VARIABLE, options) as destination,

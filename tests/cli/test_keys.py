@@ -128,7 +128,7 @@ def test_engines_and_mechanisms_by_their_configured_names(cryptoframe, monkeypat
         ("unwrap blob --with a --label b", 2, "--type"),
         ("unwrap blob --with a --label b --type p256", 2, "--public-key"),
         ("sign file", 2, "--label or --id"),
-        ("", 2, "make a key and store it"),
+        ("", 2, "Make a key and store it"),
         ("token", 2, "change-pin"),
         ("delete --id xyz", 2, "hexadecimal"),
         ("import missing.pem --label k", 1, "cannot read missing.pem"),

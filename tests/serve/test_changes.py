@@ -165,7 +165,7 @@ def test_handles_outlast_an_outage(served_store):
 
     with serve_here(token_of(served_store)) as path, Caller(path) as caller:
         handles = caller.start().find(PRIVATE, "web")
-        served_store.keys = unavailable
+        served_store.keys = served_store.ping = unavailable
         assert caller.find(PRIVATE, "web") == handles
         # A metaslot lists nothing for a member that is away, but never calls its keys missing.
         served_store.keys, served_store.find_key = list, unavailable

@@ -27,33 +27,14 @@ def add_commands(commands: Commands) -> None:
     group = _options.group(
         commands,
         "certificate self-sign --label ca --ca",
-        "request, issue and store X.509 certificates",
+        "Request, issue and store X.509 certificates.",
     )
-    request = command(
-        group,
-        "request --label web --san www.example.com -o web.csr",
-        "make a certificate request for a key",
-        _request,
-    )
-    self_sign = command(
-        group,
-        "self-sign --label ca --ca -o ca.pem",
-        "certify a key with itself, and store that",
-        _self_sign,
-    )
-    issue = command(
-        group, "issue web.csr --label ca -o web.pem", "certify a request with a CA's key", _issue
-    )
-    load = command(
-        group,
-        "import web.pem ca.pem --label web",
-        "store a chain beside its key, in place of any other",
-        _import,
-    )
-    export = command(
-        group, "export --label web", "print a key's chain as PEM, the leaf first", _export
-    )
-    delete = command(group, "delete --label web", "remove a key's chain, and keep the key", _delete)
+    request = command(group, "request --label web --san www.example.com -o web.csr", _request)
+    self_sign = command(group, "self-sign --label ca --ca -o ca.pem", _self_sign)
+    issue = command(group, "issue web.csr --label ca -o web.pem", _issue)
+    load = command(group, "import web.pem ca.pem --label web", _import)
+    export = command(group, "export --label web", _export)
+    delete = command(group, "delete --label web", _delete)
     for parser in (request, self_sign, issue, load, export, delete):
         _options.add_key_name(parser)
     issue.add_argument("file", metavar="REQUEST", help="PEM or DER; - is standard input")
@@ -115,6 +96,7 @@ def _add_powers(parser: ArgumentParser) -> None:
 
 
 def _request(options: Namespace) -> None:
+    """Make a certificate request for a key."""
     with _signing_key(options) as (key, mechanism):
         profile = builders.Profile(_own_subject(options, key), options.san or [])
         pem = builders.request(key, mechanism, profile).public_bytes(Encoding.PEM)
@@ -122,6 +104,7 @@ def _request(options: Namespace) -> None:
 
 
 def _self_sign(options: Namespace) -> None:
+    """Certify a key with itself, and store that."""
     with _signing_key(options) as (key, mechanism):
         if not (options.replace or options.no_store) and key.certificates_der():
             raise cf.InvalidInput(f"{in_words(key)} has a certificate", hint="add --replace")
@@ -129,13 +112,14 @@ def _self_sign(options: Namespace) -> None:
         chain = [builders.self_sign(key, mechanism, profile, _days(options))]
         if not options.no_store:
             try:
-                key.store_certificates(chain)
+                key.store_certificates(chain[0].der)
             except cf.Unsupported as error:
                 raise cf.Unsupported(error.problem, hint="add --no-store") from None
     _deliver(options, key, chain)
 
 
 def _issue(options: Namespace) -> None:
+    """Certify a request with a CA's key."""
     request = files.read_request(options.file, allow_weak=options.allow_weak)
     asked = request.readable()
     names = options.san or list(builders.extension(asked, x509.SubjectAlternativeName) or ())
@@ -155,21 +139,24 @@ def _issue(options: Namespace) -> None:
 
 
 def _import(options: Namespace) -> None:
+    """Store a chain beside its key, in place of any other."""
     chain = list(
         dict.fromkeys(each for name in options.files for each in _files.read_certificates(name))
     )
     with _options.opened_key(options) as key:
-        key.store_certificates(chain)
+        key.store_certificates([each.der for each in chain])
         _report(options, "Stored {} beside", key, _stored_chain(key))
 
 
 def _export(options: Namespace) -> None:
+    """Print a key's chain as PEM, the leaf first."""
     _files.require_free_output(options)
     with _options.opened_key(options) as key:
         _deliver(options, key, _stored_chain(key))
 
 
 def _delete(options: Namespace) -> None:
+    """Remove a key's chain, and keep the key."""
     _prompts.require_confirmable(options)
     with _options.opened_key(options) as key:
         chain = _stored_chain(key)

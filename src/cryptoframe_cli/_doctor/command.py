@@ -18,8 +18,7 @@ _PACKAGES = ("cryptoframe", "cryptography", "python-pkcs11")
 
 
 def add_commands(commands: Commands) -> None:
-    summary = "open an engine, try each mechanism, and say what to fix"
-    doctor = command(commands, "doctor --label web", summary, _doctor)
+    doctor = command(commands, "doctor --label web", _doctor)
     doctor.add_argument("--label", help="also try the existing key with this label")
     doctor.add_argument("--id", type=_options.hexadecimal, metavar="HEX", help="or with this id")
     doctor.add_argument(
@@ -30,6 +29,7 @@ def add_commands(commands: Commands) -> None:
 
 
 def _doctor(options: Namespace) -> int:
+    """Open an engine, try each mechanism, and say what to fix."""
     examination = Examination(options)
     findings: list[Finding] = []
     with closing(examination.run()) as run:  # so that an interrupt still removes a scratch key

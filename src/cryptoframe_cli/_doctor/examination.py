@@ -3,9 +3,8 @@
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Generator, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
-from itertools import groupby
 from typing import Any, Literal
 
 import cryptoframe as cf
@@ -58,6 +57,7 @@ class Examination:
         self.facts = Facts()
         self._options = options
         self._check = "configuration"
+        self._needs_stored_keys = False
         self._lacking_in_family: dict[type, list[Use]] = {}
 
     def run(self) -> Generator[Finding, None, None]:
@@ -101,7 +101,7 @@ class Examination:
             yield Finding("ok", "key types", f"the engine does not offer {absent}")
         if not facts.tried:
             # An engine that has only stored keys is not at fault when doctor may not store any.
-            status: Status = "warning" if self._trials.needs_stored_keys else "failed"
+            status: Status = "warning" if self._needs_stored_keys else "failed"
             yield Finding(status, "overall", "no key could be tried", _USE_STORED_KEYS)
 
     def _step(self, check: str, findings: Iterator[Finding]) -> Iterator[Finding]:
@@ -112,6 +112,7 @@ class Examination:
         except cf.Timeout:
             raise
         except cf.Error as error:
+            self._needs_stored_keys |= error.needs == "persistent"
             yield _outcome(check, error)
 
     def _stored_keys(self) -> Iterator[Finding]:
@@ -157,10 +158,10 @@ class Examination:
         for use in lacking:
             if first is lacking or use not in (replace(each, spec=spec) for each in first):
                 yield Finding("unsupported", str(use), answers[use].fallback_reason)
-        for wraps, uses in groupby(
-            sorted(filter(answers.get, answers), key=_is_wrapping), _is_wrapping
-        ):
-            with self._trials.new_key(spec, {"wrap", "unwrap"} if wraps else None) as keys:
+        wrapping = [use for use in answers if answers[use] and use.operation == "wrap"]
+        others = [use for use in answers if answers[use] and use not in wrapping]
+        for uses, usage in (others, None), (wrapping, {"wrap", "unwrap"}):
+            with self._trials.new_key(spec, usage) if uses else nullcontext(()) as keys:
                 for use in uses:
                     yield from self._step(str(use), self._use(use, *keys))
 
@@ -182,10 +183,6 @@ class Examination:
     def _member(self, use: Use, key: cf.Key | None = None) -> str | None:
         is_metaslot = isinstance(self._engine, cf.Metaslot)
         return str(use.explain(self._engine, key)) if is_metaslot else None
-
-
-def _is_wrapping(use: Use) -> bool:
-    return use.operation == "wrap"
 
 
 def _outcome(check: str, error: cf.Error) -> Finding:

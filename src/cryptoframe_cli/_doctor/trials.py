@@ -28,7 +28,6 @@ class WrongAnswer(cf.Error):
 class Trials:
     def __init__(self, engine: cf.Engine, reference: cf.Engine, *, may_store: bool) -> None:
         self._engine, self._reference, self._may_store = engine, reference, may_store
-        self.needs_stored_keys = False
 
     def digest(self, hash: str) -> None:
         _require(self._engine.digest(_MESSAGE, hash) == self._reference.digest(_MESSAGE, hash))
@@ -102,10 +101,7 @@ class Trials:
         try:
             key = make()
         except cf.Unsupported as error:
-            if error.needs != "persistent":
-                raise
-            if not self._may_store:
-                self.needs_stored_keys = True
+            if error.needs != "persistent" or not self._may_store:
                 raise
             key = make(label=SCRATCH_PREFIX + os.urandom(4).hex(), persistent=True)
         cleanup.callback(key.destroy)

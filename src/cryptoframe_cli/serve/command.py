@@ -12,8 +12,7 @@ from . import _limits
 
 
 def add_commands(commands: Commands) -> None:
-    summary = "serve an engine's keys as a PKCS#11 token, for p11-kit-client.so"
-    serve = command(commands, "serve --socket token.sock --only web", summary, _serve, json=False)
+    serve = command(commands, "serve --socket token.sock --only web", _serve, json=False)
     add = serve.add_argument
     add("--socket", metavar="PATH", type=Path, required=True, help="the Unix socket to make")
     add("--socket-group", metavar="GROUP", help="let this group connect too; needs --only")
@@ -31,10 +30,7 @@ def add_commands(commands: Commands) -> None:
         "--max-clients", metavar="N", type=int, default=_limits.CLIENTS, help="default: %(default)s"
     )
 
-    summary = "show what a running server's engine has served"
-    stats = command(
-        commands, "stats --socket token.sock", summary, _stats, engine=False, json=False
-    )
+    stats = command(commands, "stats --socket token.sock", _stats, engine=False, json=False)
     stats.add_argument("--socket", metavar="PATH", type=Path, required=True, help="its socket")
     form = stats.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print JSON")
@@ -42,12 +38,14 @@ def add_commands(commands: Commands) -> None:
 
 
 def _serve(options: Namespace) -> None:
+    """Serve an engine's keys as a PKCS#11 token, for p11-kit-client.so."""
     from ._run import run
 
     run(options)
 
 
 def _stats(options: Namespace) -> None:
+    """Show what a running server's engine has served."""
     from ._stats import as_prometheus, as_text, fetch
 
     form = as_prometheus if options.prometheus else as_text

@@ -1,4 +1,4 @@
-"""What serving a family of keys takes: its attributes, and an operation for each mechanism."""
+"""What serving a family of keys takes: an operation for each of its mechanisms."""
 
 import hashlib
 from collections.abc import Callable, Mapping
@@ -6,16 +6,12 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, ClassVar
 
-from asn1crypto.keys import PublicKeyInfo
-from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
-
 import cryptoframe as cf
 from cryptoframe.tools import DIGEST_BYTES
 from cryptoframe_engines._common.encodings import byte_length
-from pkcs11 import Mechanism
+from pkcs11 import Attribute, Mechanism
 
 from .._protocol.codes import CKR, CallError
-from .._protocol.wire import Attributes
 
 HASHES: dict[int, str] = {
     Mechanism["SHA_1" if hash == "sha1" else hash.upper()]: hash for hash in DIGEST_BYTES
@@ -117,14 +113,9 @@ class Digest(Operation):
 @dataclass(frozen=True, kw_only=True)
 class ServedFamily:
     spec: type[cf.KeySpec]
-    key_type: int
     mechanisms: Mapping[int, tuple[type[Operation], str | None]]
     """For each CKM_ number, the operation and the hash that the token applies."""
-    attributes: Callable[[Any, PublicKeyInfo | None], Attributes]
-    """Describes a key, from its spec and its public half if it has one."""
-    public_key: Callable[[dict[int, bytes]], PublicKeyTypes]
-    """Reads a client's public key from its attributes, or raises KeyError or ValueError."""
-    secrets: tuple[int, ...]
+    secrets: tuple[int, ...] = (Attribute.VALUE,)
     """The attributes of a private key that clients may never read."""
     bits: Callable[[cf.KeySpec], int] = attrgetter("bits")
     mechanism_flags: int = 0

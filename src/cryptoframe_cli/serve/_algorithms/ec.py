@@ -1,17 +1,11 @@
 """ECDSA. PKCS#11's signatures are r followed by s, and the library's are DER."""
 
-from asn1crypto.core import OctetString
-from asn1crypto.keys import NamedCurve, PublicKeyInfo
-from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
-
 import cryptoframe as cf
 from cryptoframe.tools import DIGEST_BYTES
 from cryptoframe_engines._common.encodings import signature_to_der, signature_to_raw
-from cryptoframe_engines._common.host_keys import CURVES
-from pkcs11 import Attribute, KeyType, Mechanism, MechanismFlag
+from pkcs11 import Mechanism, MechanismFlag
 
 from .._protocol.codes import CKR, CallError
-from .._protocol.wire import Attributes
 from .base import Operation, ServedFamily
 
 _BY_DIGEST_BYTES = {size: cf.ECDSA(hash) for hash, size in DIGEST_BYTES.items()}
@@ -40,30 +34,12 @@ class Ecdsa(Operation):
         return data, _BY_DIGEST_BYTES[len(data)]
 
 
-def _attributes(spec: cf.EC, public: PublicKeyInfo | None) -> Attributes:
-    values: Attributes = {Attribute.EC_PARAMS: NamedCurve(CURVES[spec.curve].name).dump()}
-    if public:
-        values[Attribute.EC_POINT] = OctetString(public["public_key"].native).dump()
-    return values
-
-
-def _public_key(values: dict[int, bytes]) -> EllipticCurvePublicKey:
-    name = NamedCurve.load(values[Attribute.EC_PARAMS], strict=True).native
-    [curve] = [each for each in CURVES.values() if each.name == name]
-    point = OctetString.load(values[Attribute.EC_POINT], strict=True).native
-    return EllipticCurvePublicKey.from_encoded_point(curve, point)
-
-
 FAMILY = ServedFamily(
     spec=cf.EC,
-    key_type=KeyType.EC,
     mechanisms={
         Mechanism.ECDSA: (Ecdsa, None),
         **{Mechanism[f"ECDSA_{hash.upper()}"]: (Ecdsa, hash) for hash in DIGEST_BYTES},
     },
-    attributes=_attributes,
-    public_key=_public_key,
-    secrets=(Attribute.VALUE,),
     mechanism_flags=MechanismFlag.EC_F_P
     | MechanismFlag.EC_NAMEDCURVE
     | MechanismFlag.EC_UNCOMPRESS,

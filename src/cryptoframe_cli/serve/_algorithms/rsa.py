@@ -1,16 +1,13 @@
 """RSA: PKCS#1 v1.5 and PSS signatures, and OAEP decryption."""
 
-from asn1crypto.keys import PublicKeyInfo
-from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey, RSAPublicNumbers
-
 import cryptoframe as cf
 from cryptoframe.tools import DIGEST_BYTES
-from cryptoframe_engines._common.encodings import byte_length, digest_info
-from pkcs11 import MGF, Attribute, KeyType, Mechanism
+from cryptoframe_engines._common.encodings import digest_info
+from pkcs11 import MGF, Attribute, Mechanism
 
 from .. import _limits
 from .._protocol.codes import CKR, CallError
-from .._protocol.wire import Attributes, Reader
+from .._protocol.wire import Reader
 from .base import HASHES, Operation, ServedFamily
 
 _BY_DIGEST_INFO = {digest_info(hash, b""): cf.PKCS1v15(hash) for hash in DIGEST_BYTES}
@@ -66,22 +63,8 @@ def _read_hash(reader: Reader, expected: str | None) -> str:
     return hash
 
 
-def _attributes(spec: cf.RSA, public: PublicKeyInfo | None) -> Attributes:
-    values: Attributes = {Attribute.MODULUS_BITS: spec.bits}
-    if public:
-        for name, number in public["public_key"].parsed.native.items():  # modulus, public_exponent
-            values[Attribute[name.upper()]] = number.to_bytes(byte_length(number.bit_length()))
-    return values
-
-
-def _public_key(values: dict[int, bytes]) -> RSAPublicKey:
-    exponent, modulus = values[Attribute.PUBLIC_EXPONENT], values[Attribute.MODULUS]
-    return RSAPublicNumbers(int.from_bytes(exponent), int.from_bytes(modulus)).public_key()
-
-
 FAMILY = ServedFamily(
     spec=cf.RSA,
-    key_type=KeyType.RSA,
     mechanisms={
         Mechanism.RSA_PKCS: (Pkcs1, None),
         Mechanism.RSA_PKCS_PSS: (Pss, None),
@@ -89,7 +72,5 @@ FAMILY = ServedFamily(
         **{Mechanism[f"{hash.upper()}_RSA_PKCS"]: (Pkcs1, hash) for hash in DIGEST_BYTES},
         **{Mechanism[f"{hash.upper()}_RSA_PKCS_PSS"]: (Pss, hash) for hash in DIGEST_BYTES},
     },
-    attributes=_attributes,
-    public_key=_public_key,
     secrets=tuple(Attribute[name] for name in _SECRETS.split()),
 )

@@ -1,6 +1,5 @@
 """The listening socket, and its file."""
 
-import errno
 import os
 import socket
 import stat
@@ -9,6 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import cryptoframe as cf
+from cryptoframe.provider import file_errors
 from cryptoframe_engines._common.file_lock import file_lock
 
 _MAX_PATH_BYTES = 107
@@ -23,7 +23,7 @@ def listening(path: Path, group: int | None = None) -> Iterator[socket.socket]:
     with socket.socket(socket.AF_UNIX) as listener, ExitStack() as afterwards:
         # Of two servers that start together, each could take the other's socket for a stale one.
         lock = file_lock(path.parent, _LOCK_SECONDS, required=False)
-        with lock, _as_invalid_input(f"cannot listen on {path}"):
+        with lock, file_errors("listen on", path):
             _remove_stale(path)
             umask = os.umask(0o177 if group is None else 0o117)
             try:
@@ -32,7 +32,7 @@ def listening(path: Path, group: int | None = None) -> Iterator[socket.socket]:
                 os.umask(umask)
             afterwards.callback(_remove_ours, path, path.lstat())
             if group is not None:
-                with _as_invalid_input(f"cannot give {path} to that group"):
+                with file_errors("change the group of", path):
                     os.chown(path, -1, group, follow_symlinks=False)
             listener.listen(socket.SOMAXCONN)
         yield listener
@@ -51,7 +51,7 @@ def _remove_stale(path: Path) -> None:
     except FileNotFoundError:
         return
     if not stat.S_ISSOCK(mode):
-        raise FileExistsError(errno.EEXIST, "it exists, and is not a socket")
+        raise cf.InvalidInput(f"{path} exists, and is not a socket")
     with socket.socket(socket.AF_UNIX) as probe:
         probe.setblocking(False)
         try:
@@ -61,12 +61,4 @@ def _remove_stale(path: Path) -> None:
             return
         except BlockingIOError:
             pass
-    raise FileExistsError(errno.EEXIST, "another server is listening there")
-
-
-@contextmanager
-def _as_invalid_input(what: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise cf.InvalidInput(f"{what}: {error.strerror}") from None
+    raise cf.InvalidInput(f"another server is listening on {path}")

@@ -2,9 +2,11 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar
 
 import cryptoframe as cf
 from cryptoframe.provider import Certificate
@@ -16,6 +18,8 @@ from .. import _limits
 from .._algorithms import FAMILIES, FAMILY_NAMES
 from .._log import warn
 from .objects import ServedKey, TokenObject, certificate_object, key_objects
+
+T = TypeVar("T")
 
 
 class Contents:
@@ -53,7 +57,7 @@ class Contents:
             self._load_key_file(path, password)
         for path in certificate_files:
             self._file_certificates += _files.read_certificates(str(path))
-        self._chains: dict[cf.Key, list[Certificate]] = {}
+        self._chains: dict[cf.Key, list[bytes]] = {}
         self._unchained: list[bytes] = []
         self._listed: object = None
         self._objects: list[TokenObject] = []
@@ -64,9 +68,8 @@ class Contents:
     def read(self) -> list[TokenObject]:
         """Return the objects. While nothing changes, each call returns the same list."""
         self._had_failure = False
-        keys, stored = self._engine_keys(), self._unchained
-        with self._tolerating("the engine's certificates"):
-            stored = self._engine.certificates()
+        keys = self._engine_keys()
+        stored = self._read("certificates", self._engine.certificates, self._unchained) or []
         period = time.monotonic() // _limits.CHAIN_SECONDS
         listed = [(key, key.label, key.usage) for key in keys], stored, period
         if self._had_failure or listed != self._listed:
@@ -86,80 +89,63 @@ class Contents:
         with suppress(cf.Error):  # certificates for other keys are served too, if there are any
             self._file_certificates += chain or load_certificates(content)
 
-    @contextmanager
-    def _tolerating(self, what: str, except_for: type[cf.Error] = cf.Closed) -> Iterator[None]:
-        """Log a failure to read something. A key that has been deleted is not a failure."""
+    def _read(self, what: str, read: Callable[[], T], last_seen: T | None = None) -> T | None:
+        """Return what `read` gives, None if its key is not there, or `last_seen` if it fails."""
         try:
-            yield
-        except cf.KeyNotFound:
-            pass
-        except (cf.Closed, except_for):
+            return read()
+        except (cf.KeyNotFound, cf.AmbiguousKey):
+            return None
+        except cf.Closed:
             raise
         except cf.Error as error:
             self._had_failure = True
             warn(f"cannot read {what}: {error}")
+            return last_seen
+
+    def _find(self, last_seen: cf.Key | None = None, **name: Any) -> cf.Key | None:
+        return self._read("a key", partial(self._engine.find_key, **name), last_seen)
 
     def _engine_keys(self) -> list[cf.Key]:
         """Return the keys that a search finds, and those served before that have not gone."""
-        found: list[cf.Key] = []
+        found: list[cf.Key | None] = []
         if self._prefixes:
-            with self._tolerating("the list of keys", except_for=cf.EngineUnavailable):
-                found += self._engine.keys()
+            found += self._read("the list of keys", self._engine.keys) or []
+            if self._had_failure:
+                self._engine.ping()  # in an outage, asking for each key would only take time
         else:  # a search by label is quicker on a large token
-            for label in self._labels:
-                with self._tolerating(f"the key {label!r}"):
-                    found.append(self._engine.find_key(label=label))
+            found += [self._find(label=label) for label in self._labels]
         # A search misses older versions of a rotated key, and keys on a device that is failing.
         missed = self._chains.keys() - found
-        found += [each for key in self._chains if key in missed for each in self._found_again(key)]
+        found += [self._find(key, id=key.id) for key in self._chains if key in missed]
         from_files = {each.key for each in self._file_keys}
-        return [key for key in dict.fromkeys(found) if key not in from_files and self._wanted(key)]
-
-    def _found_again(self, key: cf.Key) -> list[cf.Key]:
-        try:
-            return [self._engine.find_key(id=key.id)]
-        except (cf.KeyNotFound, cf.AmbiguousKey):
-            return []
-        except cf.Error:
-            self._had_failure = True  # so its chain is read again, which fails if it has gone
-            return [key]
+        keys = dict.fromkeys(filter(None, found))
+        return [key for key in keys if self._wanted(key) and key not in from_files]
 
     def _wanted(self, key: cf.Key) -> bool:
         return key.label in self._labels or (key.label or "").startswith(self._prefixes)
 
     def _served_keys(self, listed: list[cf.Key]) -> list[ServedKey]:
-        keys, labels = [], Counter(key.label for key in listed)
+        keys, chains, labels = [], {}, Counter(key.label for key in listed)
         for key in listed:
             if type(key.spec) not in FAMILIES:
                 warn(f"leaving out {key.label!r}: it is {key.spec}, not {FAMILY_NAMES}")
                 continue
-            with suppress(cf.KeyNotFound):  # it has been deleted
-                served = ServedKey(key, key.label or "", key.id)
-                served.certificates = self._chain(key)
-                keys.append(served)
-                if isinstance(key, cf.PrivateKey) and key.usage >= {"decrypt", "unwrap"}:
-                    self._withhold_decryption(served)
-                if key.label and labels[key.label] > 1 and self._is_superseded(key):
-                    served.label += " (older)"  # a search by label must find one key
-        self._chains = {each.key: each.certificates for each in keys}
+            chain = self._read("a chain", key.certificates_der, self._chains.get(key, []))
+            if chain is None:  # the key has been deleted, even if a damaged store could not say so
+                continue
+            keys.append(served := ServedKey(key, key.label or "", key.id))
+            served.certificates, chains[key] = _parsed(chain), chain
+            if isinstance(key, cf.PrivateKey) and key.usage >= {"decrypt", "unwrap"}:
+                self._withhold_decryption(served)
+            # The versions of a Vault key share a label, but a search by label must find just one.
+            if (
+                key.label
+                and labels[key.label] > 1
+                and self._find(label=key.label) not in (None, key)
+            ):
+                served.label += " (older)"
+        self._chains = chains
         return keys + self._file_keys
-
-    def _is_superseded(self, key: cf.Key) -> bool:
-        """Return whether its label now finds another key, as it does after a rotation on Vault."""
-        with self._tolerating(f"the key {key.label!r}"), suppress(cf.AmbiguousKey):
-            return bool(self._engine.find_key(label=key.label) != key)
-        return False
-
-    def _chain(self, key: cf.Key) -> list[Certificate]:
-        """Return the key's chain, or the last one seen if it cannot be read now."""
-        try:
-            return _parsed(key.certificates_der())
-        except (cf.KeyNotFound, cf.Closed):
-            raise
-        except cf.Error as error:
-            self._had_failure = True
-            warn(f"cannot read the certificates of {key.label!r}: {error}")
-            return self._chains.get(key, [])
 
     def _withhold_decryption(self, served: ServedKey) -> None:
         """Decrypting a key that was wrapped under this one would give a client its value."""
@@ -171,7 +157,7 @@ class Contents:
             )
 
     def _build(self, keys: list[ServedKey], stored: list[bytes]) -> list[TokenObject]:
-        owners = {each.info.dump(): each for each in reversed(keys) if each.info}
+        owners = {each.info: each for each in reversed(keys) if each.info}
         leaves = {each.certificates[0]: each for each in reversed(keys) if each.certificates}
 
         def owner_of(certificate: Certificate) -> ServedKey | None:
@@ -184,7 +170,8 @@ class Contents:
         self._unchained = [der for der in stored if der not in chained]
         for each in _parsed(self._unchained):
             # A certificate that the key's chain has replaced is left out, or clients might pick it.
-            if not owner.certificates if (owner := owner_of(each)) else self._serves_all:
+            owner = owner_of(each)
+            if (owner and not owner.certificates) or (not owner and self._serves_all):
                 certificates.append(each)
         objects = [each for key in keys for each in key_objects(key, self._needs_login)]
         unique = dict.fromkeys(certificates)

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from functools import cache
 from typing import cast
 
-from asn1crypto import core, keys, x509
+from asn1crypto import core, x509
 
 import cryptoframe as cf
 from cryptoframe.provider import Certificate
 from cryptoframe.tools import der_fields
-from pkcs11 import Attribute, CertificateType, ObjectClass
+from cryptoframe_engines.pkcs11.algorithms import family_of
+from cryptoframe_engines.pkcs11.objects.store import spec_from
+from pkcs11 import Attribute, CertificateType, KeyType, ObjectClass
 
 from .._algorithms import FAMILIES, FAMILY_NAMES
 from .._protocol.codes import CKR, CallError
@@ -51,19 +53,21 @@ class ServedKey:
         if isinstance(key, cf.PrivateKey):
             with suppress(cf.KeyNotFound):  # a token's key may have no public half, and still signs
                 self.public = key.public_key()
-        self.info = keys.PublicKeyInfo.load(self.public.der()) if self.public else None
-        self.id = id or (_key_identifier(self.info.dump()) if self.info else b"")
+        self.info = self.public.der() if self.public else b""
+        self.id = id or (self.info and _key_identifier(self.info))
 
 
 def key_objects(served: ServedKey, needs_login: bool) -> list[TokenObject]:
     """Describe a key's private and public halves, with the uses that the server offers."""
-    family, usage = FAMILIES[type(served.key.spec)], served.usage
-    identity = served.info.dump() if served.info else served.key, served.id
-    shared = _stored(served.label, served.id) | family.attributes(served.key.spec, served.info)
-    shared |= {Attribute.KEY_TYPE: family.key_type, Attribute.SUBJECT: b""}
+    spec, usage = served.key.spec, served.usage
+    family, identity = family_of(spec), (served.info or served.key, served.id)
+    shared = _stored(served.label, served.id) | family.domain(spec, ())
+    shared.pop(Attribute.PUBLIC_EXPONENT, None)  # that is the default for new keys, not this key's
+    shared |= {Attribute.KEY_TYPE: family.key_types[0], Attribute.SUBJECT: b""}
     shared |= _flags(False, "LOCAL DERIVE")
-    if served.info:
-        shared[PUBLIC_KEY_INFO] = served.info.dump()
+    if served.public:
+        shared |= family.public_attributes(spec, served.public.as_cryptography(), ())
+        shared[PUBLIC_KEY_INFO] = served.info
     objects = []
     if isinstance(served.key, cf.PrivateKey):
         private: Attributes = {
@@ -76,9 +80,8 @@ def key_objects(served: ServedKey, needs_login: bool) -> list[TokenObject]:
             # The key's past is unknown, and it may well have come from a file.
             **_flags(False, "ALWAYS_SENSITIVE NEVER_EXTRACTABLE ALWAYS_AUTHENTICATE"),
         }
-        objects.append(
-            TokenObject(shared | private, ("private", identity), served.key, family.secrets)
-        )
+        secrets = FAMILIES[type(spec)].secrets
+        objects.append(TokenObject(shared | private, ("private", identity), served.key, secrets))
     if served.public:
         shared |= {Attribute.CLASS: ObjectClass.PUBLIC_KEY, Attribute.VERIFY: "sign" in usage}
         shared |= _flags(False, "ENCRYPT VERIFY_RECOVER WRAP TRUSTED")
@@ -88,14 +91,15 @@ def key_objects(served: ServedKey, needs_login: bool) -> list[TokenObject]:
 
 def session_key(template: Attributes) -> TokenObject:
     """Make a client's own public key. It stays in software, and costs the engine nothing."""
-    given = {attribute: value for attribute, value in template.items() if isinstance(value, bytes)}
+    is_rsa = template.get(Attribute.KEY_TYPE) == KeyType.RSA
+    needed = "MODULUS PUBLIC_EXPONENT" if is_rsa else "KEY_TYPE EC_PARAMS EC_POINT"
+    if any(Attribute[name] not in template for name in needed.split()):
+        raise CallError(CKR.TEMPLATE_INCOMPLETE)
     try:
-        [family] = [
-            each for each in FAMILIES.values() if each.key_type == template[Attribute.KEY_TYPE]
-        ]
-        key = _software().import_key(family.public_key(given))
-    except KeyError:
-        raise CallError(CKR.TEMPLATE_INCOMPLETE) from None
+        spec = spec_from(template)
+        if spec is None or type(spec) not in FAMILIES:
+            raise CallError(CKR.ATTRIBUTE_VALUE_INVALID)
+        key = _software().import_key(family_of(spec).public_key(spec, template))
     except (ValueError, cf.Error):
         raise CallError(CKR.ATTRIBUTE_VALUE_INVALID) from None
     [public] = key_objects(ServedKey(key, ""), needs_login=False)
