@@ -60,7 +60,7 @@ def claim_of_another_machine(softhsm, tmp_path):
     """Leave a claim on the label "busy", in the first format."""
     claim = {"names": ["label busy", "id 01"], "size": None, "pid": 1, "host": "far", "nonce": "00"}
     (tmp_path / "claim").write_text(json.dumps(claim))
-    naming = "--label", "claim", "--application-label", "cryptoframe claim 1"
+    naming = "--label", "cryptoframe claim 1"
     pkcs11_tool(softhsm, "--write-object", tmp_path / "claim", "--type", "data", *naming)
 
 

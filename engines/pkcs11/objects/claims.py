@@ -1,7 +1,7 @@
 """Claims, by which processes take turns to change a key, whatever machine they are on.
 
 PKCS#11 can neither reserve a label nor change several objects at once. So a change first stores a
-claim: a data object that lists the labels and ids concerned. It goes ahead only if it then finds no
+claim: an object that lists the labels and ids concerned. It goes ahead only if it then finds no
 other claim on them. Of two rivals at least one sees the other, and that one withdraws and waits.
 """
 
@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import cryptoframe as cf
-from pkcs11 import Attribute, ObjectClass
+from pkcs11 import Attribute, KeyType, ObjectClass
 
 from ..cryptoki import Attributes, CryptokiError, SessionHandle
 from ..quirks import Quirk
@@ -27,11 +27,8 @@ from . import sizes
 
 T = TypeVar("T")
 
-CLAIM: Attributes = {
-    Attribute.CLASS: ObjectClass.DATA,
-    Attribute.TOKEN: True,
-    Attribute.APPLICATION: "cryptoframe claim 1",
-}
+CLAIM_LABEL = "cryptoframe claim 1"
+_CLAIM: Attributes = {Attribute.TOKEN: True, Attribute.LABEL: CLAIM_LABEL}
 _EXPIRY_SECONDS = 10.0
 """How long a claim is waited for, if nothing shows whether its process is still running."""
 _POLL_SECONDS = 0.02
@@ -77,16 +74,12 @@ class Claims:
             awaited &= self._claims_on(names)
 
     def _store(self, claim: bytes) -> Callable[[], None]:
-        """Store a claim if the token has room and takes data objects. Return how to withdraw it."""
+        """Store a claim if the token takes it, and return a function that withdraws it."""
         client, stored = self._client, {}
 
-        def store(session: SessionHandle, _: int) -> None:
-            own: Attributes = {
-                Attribute.LABEL: "cryptoframe change in progress",
-                Attribute.PRIVATE: client.connection.logged_in,
-                Attribute.VALUE: claim,
-            }
-            stored[client.connection] = client.cryptoki.create(session, CLAIM | own)
+        def store(form: Attributes, session: SessionHandle, _: int) -> None:
+            private = {Attribute.PRIVATE: client.connection.logged_in}
+            stored[client.connection] = client.cryptoki.create(session, _CLAIM | private | form)
 
         def remove(session: SessionHandle, _: int) -> None:
             if client.connection in stored:
@@ -100,23 +93,25 @@ class Claims:
             with suppress(cf.Error):
                 client.run(remove, None, MANAGEMENT)
 
-        with suppress(cf.Error):
-            client.run(store, None, MANAGEMENT)
+        for form in _forms(claim):
+            with suppress(cf.Error):
+                client.run(partial(store, form), None, MANAGEMENT)
+                break
         return withdraw
 
     def _claims_on(self, names: Set[str]) -> set[bytes]:
-        if Quirk.NO_CLAIMS not in self._client.quirks:
-            with suppress(cf.Unsupported):  # the token cannot search for data objects
-                return self._client.run(partial(self._read, names), None, MANAGEMENT)
-        return set()
+        if Quirk.NO_CLAIMS in self._client.quirks:
+            return set()
+        return self._client.run(partial(self._read, names), None, MANAGEMENT)
 
     def _read(self, names: Set[str], session: SessionHandle, _: int) -> set[bytes]:
         """Return the live claims on any of the names, and remove every abandoned claim."""
         cryptoki, live = self._client.cryptoki, set()
-        for number in cryptoki.find(session, CLAIM):
+        for number in cryptoki.find(session, _CLAIM):
             # The claim may have just been withdrawn, or this session may be read-only.
             with suppress(CryptokiError, KeyError, TypeError, ValueError):
-                claim = cryptoki.read(session, number, [Attribute.VALUE])[Attribute.VALUE]
+                shown = cryptoki.read(session, number, [Attribute.ID, Attribute.VALUE])
+                claim = shown.get(Attribute.ID) or shown[Attribute.VALUE]
                 fields = json.loads(claim)
                 if claim in self._expired or _has_ended(fields["pid"], fields["host"]):
                     if fields["size"]:
@@ -125,6 +120,15 @@ class Claims:
                 elif not names.isdisjoint(fields["names"]):
                     live.add(claim)
         return live
+
+
+def _forms(claim: bytes) -> list[Attributes]:
+    """Return a claim as a data object and, since NSS stores none of those, as a key's id."""
+    key = {Attribute.CLASS: ObjectClass.SECRET_KEY, Attribute.KEY_TYPE: KeyType.GENERIC_SECRET}
+    return [
+        {Attribute.CLASS: ObjectClass.DATA, Attribute.VALUE: claim},
+        {**key, Attribute.ID: claim, Attribute.VALUE: os.urandom(32)},
+    ]
 
 
 def _pid_space() -> str | None:

@@ -19,7 +19,7 @@ from ..cryptoki import PUBLIC_KEY_INFO, Attributes, CryptokiError, SessionHandle
 from ..sessions.client import MANAGEMENT, CallOptions, Client, Reference
 from ..sessions.connection import Disconnected, Handle
 from . import sizes
-from .claims import Claims, names_of
+from .claims import CLAIM_LABEL, Claims, names_of
 from .templates import KEY_CLASSES, usage_flags
 
 T = TypeVar("T")
@@ -117,8 +117,9 @@ class Store:
                     self._claims.wait_for({name for each in names for name in names_of(*each)})
                     found = self.search(wanted)
                     if earlier.items() <= _names(found).items():  # none was renamed or deleted
-                        return [each for each in found if each.name in names]
-                return found
+                        break
+                    names |= set(_names(found).values())
+                return [each for each in found if each.name in names]
 
         return uninterrupted(search)
 
@@ -197,9 +198,11 @@ def group(items: Iterable[T], name: Callable[[T], Hashable]) -> dict[Hashable, l
 
 
 def _names(found: list[Found]) -> dict[Handle | None, tuple[str, bytes]]:
-    """Return the label and id of each object that can be part of a key."""
+    """Return the label and id of each object that is part of a key."""
     return {
-        each.reference.handle: each.name for each in found if each.object_class != ObjectClass.DATA
+        each.reference.handle: each.name
+        for each in found
+        if each.object_class in KEY_CLASSES and each.name[0] != CLAIM_LABEL
     }
 
 
