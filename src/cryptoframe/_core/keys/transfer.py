@@ -282,7 +282,7 @@ def _halves_match(backend: AnyBackend, key: KeyState) -> bool:
     try:
         if "sign" in key.usage:
             mechanism = _usable((backend, ops.SIGN, key), (backend, ops.VERIFY, key))
-            signature = _run(ops.SIGN, mechanism, data, backend, key)
+            signature = _run(ops.TRIAL_SIGN, mechanism, data, backend, key)
             backend.route(ops.VERIFY, key, mechanism).run(signature, data, mechanism)
             return True
         if "exchange" in key.usage:
