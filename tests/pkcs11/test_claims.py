@@ -22,7 +22,7 @@ WORKER = """
     print(flush=True)
     for line in sys.stdin:
         label, kind = line.split()
-        spec, made = cf.AES(128) if kind == "secret" else cf.EC("P-256"), False
+        spec, made = cf.HMACKey(256) if kind == "secret" else cf.EC("P-256"), False
         try:
             key = engine.find_key(label=label)
         except cf.KeyNotFound:
