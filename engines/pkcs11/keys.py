@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.keywrap import InvalidUnwrap, aes_key_unwrap
 
 import cryptoframe as cf
 from cryptoframe.provider import KeyOptions, ProviderKey, ProviderStream, load_key
-from pkcs11 import Attribute, ObjectClass
+from pkcs11 import Attribute, Mechanism, ObjectClass
 
 from .algorithms import family_of
 from .algorithms.key_object import USAGE_FLAGS, KeyObject
@@ -131,6 +131,14 @@ class TokenKey(ProviderKey):
         size = -(-key.spec.bits // 64) * 8 + 8
         return self.wrap_with(self._family.wrapping(None), key, size)
 
+    def wrap_padded(self, key: ProviderKey) -> bytes:
+        assert isinstance(key.spec, cf.AES | cf.HMACKey)
+        mechanism = self._services.padded_key_wrap()
+        if key.spec.bits % 64 and mechanism.type != Mechanism.AES_KEY_WRAP_KWP:
+            # SoftHSM would first lengthen the key with zeros.
+            raise cf.Unsupported("the token wraps only keys whose size is a multiple of 64 bits")
+        return self.wrap_with(mechanism, key, -(-key.spec.bits // 64) * 8 + 8)
+
     def wrap_private(self, key: ProviderKey) -> bytes:
         blob = self.wrap_with(self._services.padded_key_wrap(), key)
         if family_of(key.spec).wrapped_form_varies:
@@ -157,6 +165,9 @@ class TokenKey(ProviderKey):
 
     def unwrap(self, blob: bytes, spec: cf.KeySpec, options: KeyOptions) -> ProviderKey:
         return self._unwrap(self._family.wrapping(None), blob, spec, options)
+
+    def unwrap_padded(self, blob: bytes, spec: cf.KeySpec, options: KeyOptions) -> ProviderKey:
+        return self._unwrap(self._services.padded_key_wrap(), blob, spec, options)
 
     def unwrap_private(
         self, blob: bytes, spec: cf.KeySpec, options: KeyOptions, public: Any

@@ -14,7 +14,7 @@ from typing import Any
 
 import cryptoframe as cf
 from cryptoframe.provider import KeyOptions
-from pkcs11 import Attribute, KeyType, ObjectClass, TokenFlag
+from pkcs11 import Attribute, KeyType, Mechanism, ObjectClass, TokenFlag
 
 from ..._common import host_keys
 from ..algorithms import family_of
@@ -63,7 +63,7 @@ class _Order:
     make: Callable[[SessionHandle, int, list[Attributes]], Iterator[int]]
     """Yields each new object as soon as it exists, so that a later failure can remove it."""
     unwrapping_key: Reference | None = None
-    under_rsa: bool = False
+    any_size: bool = False
     private_half: KeyObject | None = None
     """For a public key: the stored private key that it completes, whose names it shares."""
 
@@ -151,7 +151,8 @@ class KeyFactory:
 
         def order(options: KeyOptions, public: Any) -> _Order:
             forms = partial(templates, options, public)
-            return _Order(spec, options, forms, make, key.reference, isinstance(key.spec, cf.RSA))
+            any_size = mechanism.type != Mechanism.AES_KEY_WRAP
+            return _Order(spec, options, forms, make, key.reference, any_size)
 
         @contextmanager
         def session_copy() -> Iterator[Identity]:
@@ -328,10 +329,10 @@ class KeyFactory:
             return next(order.make(session, key, [copy]))
 
         if order.unwrapping_key:
-            # RFC 3394 carries whole blocks of 8 bytes. RSA carries a value of any size.
+            # RFC 3394 carries whole blocks of 8 bytes. The others carry a value of any size.
             is_aes = isinstance(order.spec, cf.AES)
-            expected = size if order.under_rsa else -(-size // 8) * 8
-            if sizes.measure(cryptoki, session, unwrap, is_aes, order.under_rsa) != expected:
+            expected = size if order.any_size else -(-size // 8) * 8
+            if sizes.measure(cryptoki, session, unwrap, is_aes, order.any_size) != expected:
                 raise cf.DecryptionFailed
         if order.options.persistent:
             sizes.record(cryptoki, session, sizes.Size(order.options.id.hex(), size))

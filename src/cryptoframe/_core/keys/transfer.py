@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -9,7 +10,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ..._algorithms.aes import AES, BLOCK_BYTES, CBC, CTR, GCM, GCM_NONCE_BYTES
+from ..._algorithms import spec_of
+from ..._algorithms.aes import AES, BLOCK_BYTES, CBC, CTR, GCM, GCM_NONCE_BYTES, KWP
 from ..._algorithms.base import KeySpec, Mechanism, SecretKeySpec
 from ..._algorithms.rsa import RSA
 from ..._errors import (
@@ -25,6 +27,8 @@ from .. import operations as ops
 from ..aes_modes import require_key_wrap_size
 from ..backends.interface import AnyBackend
 from ..key_state import KeyState, KeyTemplate, Material
+
+log = logging.getLogger("cryptoframe")
 
 _TRANSPORT_PAIR, _TRANSPORT_SECRET = RSA(3072), AES(256)
 
@@ -78,6 +82,8 @@ def copy(source: AnyBackend, key: KeyState, target: AnyBackend, *, public_only: 
     template = KeyTemplate(key.spec, options, named=True)
     target.require_storage(template)
     target.require_allowed("import", key.spec)
+    if not public_only and (wrapping_key := target.wrapping_key()):
+        return _copy_to_service(source, key, target, wrapping_key, template)
 
     def make(template: KeyTemplate) -> KeyState:
         if public_only:
@@ -175,6 +181,7 @@ class SecretComparison:
         data, block = os.urandom(BLOCK_BYTES), os.urandom(BLOCK_BYTES)
         gcm, cbc, ctr = GCM(nonce=block[:GCM_NONCE_BYTES]), CBC(block, padding=False), CTR(block)
         uses = [(ops.ENCRYPT, gcm), (ops.ENCRYPT, cbc), (ops.DECRYPT, cbc), (ops.DECRYPT, ctr)]
+        self._gcm = gcm
         self._probes: list[_Probe] = [
             *(partial(_run, operation, mechanism, data) for operation, mechanism in uses),
             partial(_run, ops.SIGN, None, data),
@@ -191,19 +198,27 @@ class SecretComparison:
         for probe in self._probes:
             if (own := self._own_output(probe)) and (theirs := _output(probe, backend, other)):
                 return own == theirs
-        return self._unwraps_our_blob(backend, other)
-
-    def _unwraps_our_blob(self, backend: AnyBackend, other: KeyState) -> bool | None:
-        """Test a key that may only unwrap: RFC 3394 checks that the same key wrapped the blob."""
+        # The other key may be able only to undo what this one does, which checks its value too.
         with suppress(Unsupported, PermissionDenied):
-            if blob := self._own_output(self._probes[-1]):
-                wrapped = ops.WrappedKey(blob, KeyTemplate.unlisted(AES(8 * BLOCK_BYTES)), None)
-                try:
-                    _discard(backend, _unwrap_new(backend, other, wrapped))
-                except DecryptionFailed:
-                    return False
-                return True
+            try:
+                return self._is_decrypted_by(backend, other) or self._is_unwrapped_by(
+                    backend, other
+                )
+            except DecryptionFailed:
+                return False
         return None
+
+    def _is_decrypted_by(self, backend: AnyBackend, other: KeyState) -> bool | None:
+        ciphertext = self._own_output(self._probes[0])
+        decrypt = partial(_run, ops.DECRYPT, self._gcm, ciphertext or b"")
+        return True if ciphertext and _output(decrypt, backend, other) else None
+
+    def _is_unwrapped_by(self, backend: AnyBackend, other: KeyState) -> bool | None:
+        if not (blob := self._own_output(self._probes[-1])):
+            return None
+        wrapped = ops.WrappedKey(blob, KeyTemplate.unlisted(AES(8 * BLOCK_BYTES)), None)
+        _discard(backend, _unwrap_new(backend, other, wrapped))
+        return True
 
     def _own_output(self, probe: _Probe) -> bytes | None:
         if probe not in self._outputs:
@@ -276,6 +291,65 @@ def _transport(
         return _unwrap_new(target, unwrapping, ops.WrappedKey(blob, template, key.public))
 
 
+def _copy_to_service(
+    source: AnyBackend,
+    key: KeyState,
+    target: AnyBackend,
+    wrapping_key: Material,
+    template: KeyTemplate,
+) -> KeyState:
+    """Import a key into a service, which chooses its id and keeps no certificates.
+
+    That is a single step, so a copy that is already there is the result of an earlier attempt.
+    """
+    key.require_wrappable()
+    options = replace(template.options, any_id=True, any_usage=True, wrappable=False)
+    template = replace(template, options=options)
+    target.require(ops.creation_request("import", key.spec, options))
+    comparison = SecretComparison(source, key) if key.family.secret else None
+
+    def matches(copy: KeyState) -> bool | None:
+        return comparison.matches(target, copy) if comparison else copy.public == key.public
+
+    try:
+        if options.extractable and not source.holds_keys:
+            made: KeyState = target.create(template, source.export(key))
+        else:
+            made = target.import_wrapped(template, *_wrapped_under(wrapping_key, source, key))
+    except KeyExists:
+        for made in target.find(options.label, None):
+            if made.options.extractable == options.extractable and matches(made):
+                made.resumed = True
+                break
+        else:
+            raise
+    else:
+        with destroyed_on_error(target, made):
+            if (comparison or key.public) and matches(made) is False:
+                raise Error(f"{target.name} did not keep {key} as it was given")
+    lost = {
+        "its id": made.options.id != key.options.id,
+        "its certificates": source.chain(key),
+        "its permission to be wrapped": not made.wrappable,
+        **{f"its usage {use!r}": True for use in sorted(key.usage - made.usage)},
+    }
+    log.warning("%s keeps %s without %s", target.name, key, ", ".join(filter(lost.get, lost)))
+    return made
+
+
+def _wrapped_under(
+    public: Any, backend: AnyBackend, key: KeyState
+) -> tuple[bytes, Mechanism | None]:
+    """Return the blob that `Provider.import_wrapped` takes, and the OAEP that it was made with."""
+    beside = partial(temporary_key, backend, beside=key)
+    with (
+        beside(spec_of(public), public, usage=frozenset({"unwrap"})) as rsa,
+        beside(_TRANSPORT_SECRET, wrappable=True, usage=frozenset({"wrap"})) as aes,
+    ):
+        oaep = _usable((backend, ops.WRAP, rsa))
+        return wrap(backend, rsa, aes, oaep) + wrap(backend, aes, key, KWP()), oaep
+
+
 def _halves_match(backend: AnyBackend, key: KeyState) -> bool:
     """Use the private key once, and check the result with its public half."""
     data = os.urandom(BLOCK_BYTES)
@@ -343,7 +417,8 @@ def _wrap_value(value: bytes, backend: AnyBackend, key: KeyState) -> bytes:
 def _require_fit(wrapping: KeyState, spec: KeySpec, mechanism: Mechanism | None) -> None:
     limit = wrapping.family.plaintext_limit(wrapping.spec, mechanism)
     if limit is None:
-        require_key_wrap_size(spec)
+        if mechanism != KWP():
+            require_key_wrap_size(spec)
     elif not isinstance(spec, SecretKeySpec):
         raise Unsupported(f"RSA wraps secret keys only, not {spec}", hint="wrap it with an AES key")
     elif spec.bits > 8 * limit:
