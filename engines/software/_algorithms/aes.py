@@ -1,6 +1,7 @@
 """AES encryption, key wrapping and CMAC."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from cryptography.exceptions import InvalidTag
@@ -28,7 +29,7 @@ Mode = cf.GCM | cf.CBC | cf.CTR
 class AesKey(SecretKey):
     specs = (cf.AES,)
     operations = "encrypt", "decrypt", "wrap", "unwrap", "sign", "verify"
-    mechanisms = cf.GCM, cf.CBC, cf.CTR, cf.CMAC
+    mechanisms = cf.GCM, cf.CBC, cf.CTR, cf.CMAC, cf.KWP
 
     def _load(self, material: bytes) -> None:
         super()._load(material)
@@ -84,6 +85,17 @@ class AesKey(SecretKey):
             return self._create(spec, keywrap.aes_key_unwrap(self.export(), blob), options)
         except keywrap.InvalidUnwrap:
             raise cf.DecryptionFailed from None
+
+    def wrap_padded(self, key: ProviderKey) -> bytes:
+        assert isinstance(key, SecretKey)
+        return keywrap.aes_key_wrap_with_padding(self._value, key.export())
+
+    def unwrap_padded(self, blob: bytes, spec: Any, options: KeyOptions) -> ProviderKey:
+        with suppress(keywrap.InvalidUnwrap):
+            value = keywrap.aes_key_unwrap_with_padding(self._value, blob)
+            if 8 * len(value) == spec.bits:
+                return self._create(spec, value, options)
+        raise cf.DecryptionFailed
 
     def wrap_private(self, key: ProviderKey) -> bytes:
         return keywrap.aes_key_wrap_with_padding(self.export(), host_keys.to_pkcs8(key.export()))
