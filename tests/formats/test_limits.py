@@ -92,6 +92,10 @@ CASES = {
     "old scheme": (lambda: sequence(OLD_SCHEME, octets(bytes(8))), "iterations"),
     "scrypt memory": (lambda: scrypt(2**30, 8, 1), "scrypt cost"),
     "scrypt time": (lambda: scrypt(2**14, 8, 2**20), "scrypt cost"),
+    "unknown KDF": (
+        lambda: scrypt(2, 1, 1).replace(b"\x04\x0b", b"\x04\x0c", 1),
+        "not one that can",
+    ),
     "bcrypt": (slow_openssh, "rounds of bcrypt"),
     "PKCS#12 MAC": (slow_mac, "iterations"),
     "PKCS#12 key": (lambda: pkcs12(SLOW_KEY), "iterations"),

@@ -92,7 +92,8 @@ def traditional_key(dek_info: str, ciphertext: bytes, password: bytes | None) ->
 
 def iterations(scheme: algos.EncryptionAlgorithm) -> int:
     """Return a scheme's cost in iterations. scrypt's highest cost counts as `MAX_ITERATIONS`."""
-    if not scheme["algorithm"].native.startswith(("pbes", "pkcs12")):
+    is_known = scheme["algorithm"].native.startswith(("pbes", "pkcs12"))
+    if not (is_known and scheme.kdf in ("pbkdf1", "pbkdf2", "pkcs12_kdf", _SCRYPT)):
         raise _unknown_cipher()
     if scrypt := _scrypt_parameters(scheme):
         cost = math.prod(scrypt[1:])
