@@ -39,7 +39,7 @@ _FLAGS = {
     "encapsulate": MechanismFlag.ENCAPSULATE,
     "decapsulate": MechanismFlag.DECAPSULATE,
 }
-_ORDINARY_PAIRS = cf.EC("P-256"), cf.RSA(2048)
+_AES, _EC, _RSA = cf.AES(128), cf.EC("P-256"), cf.RSA(2048)
 
 
 class _Untried(Exception):
@@ -283,31 +283,29 @@ class Capabilities:
 
     def _has_session_keys(self, secret: bool) -> bool:
         """Tell a refusal of one key from a refusal of all session keys, by the commonest kinds."""
-        for spec in (cf.AES(128),) if secret else _ORDINARY_PAIRS:
+        for spec in (_AES,) if secret else (_EC, _RSA):
             with suppress(_Untried), self._tool(spec):
                 return True
         return False
 
     def _try_writing(self) -> bool:
         """Some write-protected tokens take session objects, and some take nothing."""
-        with suppress(cf.Unsupported), self._scratch(cf.AES(128), os.urandom(16)):
+        with suppress(cf.Unsupported), self._scratch(_AES, os.urandom(16)):
             pass  # it may be AES that the token lacks; `PermissionDenied` is the no
         return True
 
     def _try_oaep(self, mechanism: cf.OAEP) -> bool:
-        if not self._is_listed(
-            Request(operation="encrypt", spec=cf.RSA(2048), mechanism=mechanism)
-        ):
+        if not self._is_listed(Request(operation="encrypt", spec=_RSA, mechanism=mechanism)):
             raise _Untried
-        private = family_of(cf.RSA(2048)).generate_on_host(cf.RSA(2048))
-        with self._tool(cf.RSA(2048), private.public_key()) as public:
+        private = family_of(_RSA).generate_on_host(_RSA)
+        with self._tool(_RSA, private.public_key()) as public:
             ciphertext = public.encrypt(b"trial", mechanism)
         with suppress(ValueError):
             return bool(private.decrypt(ciphertext, encryption_padding(mechanism)) == b"trial")
         return False
 
     def _try_gcm(self, nonce_bytes: int, streamed: bool) -> bool:
-        with self._tool(cf.AES(128)) as key:
+        with self._tool(_AES) as key:
             if not nonce_bytes:
                 return bool(key.encrypt_with_new_nonce(b"trial", b""))
             mechanism = cf.GCM(nonce=os.urandom(nonce_bytes))
@@ -323,14 +321,11 @@ class Capabilities:
         if key.options.extractable:
             return key.export() is not None
         if not isinstance(key.spec, cf.AES | cf.HMACKey):
-            self._padded_key_wrap()  # it refuses even where no key can be made for a trial
-            with self._tool(cf.AES(256)) as wrapping_key:
-                return bool(wrapping_key.wrap_private(key))
-        fits = key.spec.bits >= 128 and key.spec.bits % 64 == 0
-        if fits and self._is_listed(Request(operation="wrap", spec=cf.AES(256))):
-            with self._tool(cf.AES(256)) as wrapping_key:
-                return bool(wrapping_key.wrap(key))
-        return self._is_listed(Request(operation="wrap", spec=cf.RSA(2048), mechanism=cf.OAEP()))
+            self._padded_key_wrap()  # this refuses before a wrapping key is made in vain
+        elif key.spec.bits % 64 or not self._is_listed(Request(operation="wrap", spec=_AES)):
+            return self._is_listed(Request(operation="wrap", spec=_RSA, mechanism=cf.OAEP()))
+        with self._tool(_AES, persistent=Quirk.NO_SESSION_KEYS in self._client.quirks) as tool:
+            return bool(tool.wrap(key) if family_of(key.spec).secret else tool.wrap_private(key))
 
     def _try_wrapping(self, spec: cf.KeySpec) -> bool:
         private = family_of(spec).generate_on_host(spec)
@@ -343,7 +338,7 @@ class Capabilities:
             aes_key_wrap_with_padding(value, to_pkcs8(private)),
             KeyOptions(id=value[:8]),
         )
-        with self._tool(cf.AES(128), value) as key:
+        with self._tool(_AES, value) as key:
             arguments = self._padded_key_wrap(), blob, spec, options, private.public_key()
             TokenKey(self.services, self._factory.unwrap(key.parts.main, *arguments)).destroy()
         return True
@@ -354,8 +349,8 @@ class Capabilities:
         The keys are made on the token, so that a log of a key's backup shows no value in clear.
         """
         with (
-            self._tool(cf.AES(128), wrappable=True) as key,
-            self._tool(cf.AES(128)) as wrapping_key,
+            self._tool(_AES, wrappable=True) as key,
+            self._tool(_AES) as wrapping_key,
         ):
             blob = wrapping_key.wrap_with(mechanism, key)
             return len(blob) == 24 and blob != wrapping_key.wrap(key)

@@ -113,3 +113,10 @@ def test_an_algorithm_whose_keys_are_there_is_never_denied(softhsm, faulty, soft
         assert not engine.supports(curve, cf.ECDSA())
         pkcs11_tool(softhsm, "--keypairgen", "--key-type", "EC:secp256k1")
         assert engine.supports(curve, cf.ECDSA())
+
+
+def test_without_session_keys_a_wrappable_key_is_tried_under_a_stored_key(softhsm, faulty):
+    with cf.open(faulty("gives-nothing-out")[0].spec, quirks="no-session-keys") as engine:
+        with pytest.raises(cf.Unsupported, match="cannot wrap"):
+            engine.generate_key(cf.AES(128), persistent=True, wrappable=True)
+    assert stored_objects(softhsm) == []
