@@ -116,7 +116,7 @@ def test_an_algorithm_whose_keys_are_there_is_never_denied(softhsm, faulty, soft
 
 
 def test_without_session_keys_a_wrappable_key_is_tried_under_a_stored_key(softhsm, faulty):
-    with cf.open(faulty("gives-nothing-out")[0].spec, quirks="no-session-keys") as engine:
-        with pytest.raises(cf.Unsupported, match="cannot wrap"):
-            engine.generate_key(cf.AES(128), persistent=True, wrappable=True)
+    engine = cf.open(faulty("gives-nothing-out")[0].spec, quirks="no-session-keys")
+    with engine, pytest.raises(cf.Unsupported, match="cannot wrap"):
+        engine.generate_key(cf.AES(128), persistent=True, wrappable=True)
     assert stored_objects(softhsm) == []

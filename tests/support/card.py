@@ -4,6 +4,7 @@ The card answers the commands that OpenSC's card-sc-hsm.c sends. OpenSC itself w
 that describe keys and hold certificates, so all the PKCS#11 behaviour is the real module's.
 """
 
+import ctypes
 import secrets
 import shutil
 import socket
@@ -270,10 +271,12 @@ def inserted_card(reader):
         listener.listen()
         server = threading.Thread(target=_serve, args=(listener, chip), daemon=True)
         server.start()
+        # A copy of the module has no memory of the cards in earlier tests.
+        copy = shutil.copy(module("opensc-pkcs11"), directory)
         try:
-            # A copy of the module has no memory of the cards in earlier tests.
-            yield CardToken(Path(shutil.copy(module("opensc-pkcs11"), directory)), directory, chip)
+            yield CardToken(Path(copy), directory, chip)
         finally:
+            ctypes.CDLL(copy).C_Finalize(None)  # OpenSC 0.26 crashes with some 170 copies running
             listener.shutdown(socket.SHUT_RDWR)
             server.join()
 
