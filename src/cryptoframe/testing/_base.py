@@ -1,12 +1,12 @@
-"""The suite's fixtures, and how a case gets keys and records a refusal."""
+"""The suite's fixtures, and the helpers with which a case gets keys and checks refusals."""
 
 from __future__ import annotations
 
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
-from typing import Any, ClassVar
+from functools import partial, wraps
+from typing import Any, ClassVar, NoReturn
 
 import pytest
 
@@ -16,6 +16,25 @@ from ._cases import MESSAGE, SPECS, import_sample, is_secret, operations, wrappi
 
 FEATURES = ("persistent", "usage", "rename", "certificates", "wrap_private", "copy", "fork")
 
+# One call of each operation, for checking that it is refused. The data does not matter.
+_ATTEMPTS: dict[str, Callable[[Any, Any], object]] = {
+    "sign": lambda key, mechanism: key.sign(b"", mechanism),
+    "sign_digest": lambda key, mechanism: key.sign_digest(bytes(32), mechanism),
+    "verify": lambda key, mechanism: public_half(key).verify(b"", b"", mechanism),
+    "encrypt": lambda key, mechanism: public_half(key).encrypt(bytes(16), mechanism),
+    "encryptor": lambda key, mechanism: key.encryptor(mechanism),
+    "decrypt": lambda key, mechanism: key.decrypt(bytes(256), mechanism),
+    "exchange": lambda key, _: key.exchange(key.public_key()),
+    "encapsulate": lambda key, _: key.public_key().encapsulate(),
+    "decapsulate": lambda key, _: key.decapsulate(b""),
+    "wrap": lambda key, _: key.wrap(key),
+    "unwrap": lambda key, mechanism: key.unwrap(bytes(256), cf.AES(256), mechanism),
+}
+
+
+class Refused(Exception):
+    """Ends a case, which passes, because the engine rightly refuses what the case needs."""
+
 
 class ContractBase:
     required: ClassVar[Sequence[tuple[Any, ...]]] = ()
@@ -24,9 +43,14 @@ class ContractBase:
     The first entry, which must sign or be an AES mode, serves wherever any key will do.
     """
     required_features: ClassVar[Sequence[str]] = ()
-    """What else the engine may not refuse, out of the things that `supports` cannot be asked:
+    """The features that the engine must have, which `supports` cannot be asked about:
     "persistent", "usage", "rename", "certificates", "wrap_private" (of RSA and EC keys), "copy"
     and "fork". The suite forks only if that is listed."""
+
+    def __init_subclass__(cls) -> None:
+        for name, case in vars(cls).copy().items():
+            if name.startswith("test_") and cls.__module__.startswith(__package__):
+                setattr(cls, name, _passing_if_refused(case))
 
     @pytest.fixture
     def engine(self, engine_spec: str) -> Iterator[cf.Engine]:
@@ -43,7 +67,7 @@ class ContractBase:
         return self._get_key(engine, self.required[0][0])
 
     def use(self, key: Any, data: Any = MESSAGE) -> bytes:
-        """Do the first required thing with a key."""
+        """Sign or encrypt `data` with the first required mechanism."""
         operation = key.encrypt if isinstance(key.spec, cf.AES) else key.sign
         return bytes(operation(data, self.required[0][1]))
 
@@ -66,12 +90,6 @@ class ContractBase:
 
     def _record_refusal(self) -> None:
         self._case_request.node.user_properties.append(("cryptoframe_refusal", True))
-
-    @contextmanager
-    def _expect_refusal(self) -> Iterator[None]:
-        with pytest.raises(cf.Unsupported):
-            yield
-        self._record_refusal()
 
     @contextmanager
     def _allow_refusal(self, *features: str) -> Iterator[None]:
@@ -121,7 +139,7 @@ class ContractBase:
         return self._create_key(engine.generate_key, spec, **options)
 
     def _checkable_key(self, engine: cf.Engine, spec: Any = None, **options: Any) -> Any:
-        """As `_new_key`, but a secret key is extractable, if it may be, for `counterpart`."""
+        """Make a key. A secret key is extractable if possible, so that its work can be checked."""
         create = partial(self._new_key, engine, spec, **options)
         if is_secret(spec or self.required[0][0]):
             with suppress(cf.Unsupported, cf.PermissionDenied):
@@ -129,7 +147,7 @@ class ContractBase:
         return create()
 
     def _get_key(self, engine: cf.Engine, spec: cf.KeySpec, **options: Any) -> Any:
-        """Return a key of the spec that the case only uses, or None if there can be none."""
+        """Return a new or existing key of the spec, or None. The case must not change the key."""
         if engine.supports(spec, operation="import"):
             with refusal_learned(engine, spec, "import"):
                 return self._checkable_key(engine, spec, **options)
@@ -144,35 +162,47 @@ class ContractBase:
     def _made_if_supported(
         self, engine: cf.Engine, spec: cf.KeySpec, operation: str, make: Callable[[], Any]
     ) -> Any:
-        """Return the key that `make` gives, or None after checking that it is refused."""
+        """Return the key that `make` gives, or check that it is refused and end the case."""
         if engine.supports(spec, operation=operation):
             with refusal_learned(engine, spec, operation):
                 return make()
-        with self._expect_refusal():
-            make()
-        return None
+        return refused(make)
 
-    def _key_if_supported(
-        self,
-        engine: cf.Engine,
-        spec: cf.KeySpec,
-        mechanism: cf.Mechanism | None,
-        operation: str,
-        attempt: Callable[[Any], object],
-    ) -> Any:
-        """Return a key to test the operation with, or None after checking that it is refused."""
+    def _key_for(self, engine: cf.Engine, spec: cf.KeySpec, mechanism: Any, operation: str) -> Any:
+        """Return a key to test the operation with, or check that it is refused and end the case."""
         options = {"usage": wrapping_usage(spec)} if operation in ("wrap", "unwrap") else {}
         get_key = partial(self._get_key, engine, spec, **options)
         if engine.supports(spec, mechanism, operation=operation) and (key := get_key()):
             return key
-        with self._expect_refusal():
-            attempt(get_key() or self._create_key(engine.generate_key, spec, **options))
-        return None
+        generate = partial(self._create_key, engine.generate_key, spec, **options)
+        return refused(lambda: _ATTEMPTS[operation](get_key() or generate(), mechanism))
 
     def _required_specs(self) -> list[cf.KeySpec]:
         """Return the required specs that are quick to make, or else the first."""
         listed = {entry[0] for entry in self.required}
         return [spec for spec in SPECS if spec in listed] or [self.required[0][0]]
+
+
+def _passing_if_refused(case: Callable[..., None]) -> Callable[..., None]:
+    @wraps(case)
+    def run(self: ContractBase, **arguments: Any) -> None:
+        try:
+            case(self, **arguments)
+        except Refused:
+            self._record_refusal()
+
+    return run
+
+
+def refused(call: Callable[[], object]) -> NoReturn:
+    """Check that the call raises `Unsupported`, and end the case."""
+    with pytest.raises(cf.Unsupported):
+        call()
+    raise Refused
+
+
+def public_half(key: Any) -> Any:
+    return key.public_key() if isinstance(key, cf.PrivateKey) else key
 
 
 @contextmanager

@@ -6,14 +6,21 @@ import asyncio
 import multiprocessing
 from collections.abc import Awaitable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from typing import Any
 
 import pytest
 
 import cryptoframe as cf
 
-from ._base import ContractBase, counterpart, exercise_all, supported_uses
+from ._base import (
+    ContractBase,
+    Refused,
+    counterpart,
+    exercise_all,
+    public_half,
+    refused,
+    supported_uses,
+)
 from ._cases import (
     MESSAGE,
     PAIR_SPECS,
@@ -43,8 +50,7 @@ class ConcurrencyContract(ContractBase):
 
     def test_signs_many_in_order(self, any_key: Any) -> None:
         if not isinstance(any_key, cf.PrivateKey):
-            self._record_refusal()
-            return
+            raise Refused
         signatures = any_key.sign_many(_MESSAGES, self.required[0][1])
         for message, signature in zip(_MESSAGES, signatures, strict=True):
             self.check(any_key, signature, message)
@@ -63,15 +69,7 @@ class ConcurrencyContract(ContractBase):
         self, engine: cf.Engine, reference: cf.Engine, spec: Any
     ) -> None:
         mechanism = supported_uses(engine, spec).get("sign")
-        key = self._key_if_supported(
-            engine,
-            spec,
-            mechanism,
-            "verify",
-            lambda k: k.public_key().verify_many([(b"", b"")], mechanism),
-        )
-        if not key:
-            return
+        key = self._key_for(engine, spec, mechanism, "verify")
         signer = key
         if engine.supports(spec, operation="import"):
             signer = import_sample(reference, spec)
@@ -86,28 +84,23 @@ class ConcurrencyContract(ContractBase):
 
     def test_async_signatures(self, engine: cf.Engine, any_key: Any) -> None:
         if not isinstance(any_key, cf.PrivateKey):
-            self._record_refusal()
-            return
+            raise Refused
         mechanism = self.required[0][1]
         signatures = _gather(any_key.sign_async(each, mechanism) for each in _MESSAGES)
         for message, signature in zip(_MESSAGES, signatures, strict=True):
             self.check(any_key, signature, message)
         verify = any_key.public_key().verify_async
-        supported = engine.supports(any_key.spec, mechanism, operation="verify")
-        with nullcontext() if supported else self._expect_refusal():
-            assert _gather([verify(signatures[0], _MESSAGES[0], mechanism)]) == [None]
-            with pytest.raises(cf.InvalidSignature):
-                _gather([verify(signatures[0], MESSAGE, mechanism)])
+        if not engine.supports(any_key.spec, mechanism, operation="verify"):
+            refused(lambda: _gather([verify(signatures[0], MESSAGE, mechanism)]))
+        assert _gather([verify(signatures[0], _MESSAGES[0], mechanism)]) == [None]
+        with pytest.raises(cf.InvalidSignature):
+            _gather([verify(signatures[0], MESSAGE, mechanism)])
 
     @pytest.mark.parametrize("spec", [cf.RSA(2048), cf.AES(256)], ids=case_id)
     def test_async_encryption(self, engine: cf.Engine, reference: cf.Engine, spec: Any) -> None:
         mechanism = supported_uses(engine, spec).get("decrypt")
-        key = self._key_if_supported(
-            engine, spec, mechanism, "decrypt", lambda k: _gather([k.decrypt_async(bytes(256))])
-        )
-        if not key:
-            return
-        encrypter = key if isinstance(key, cf.SecretKey) else key.public_key()
+        key = self._key_for(engine, spec, mechanism, "decrypt")
+        encrypter = public_half(key)
         if not engine.supports(spec, mechanism, operation="encrypt"):
             encrypter = counterpart(reference, key)
         ciphertexts = _gather(encrypter.encrypt_async(each, mechanism) for each in _MESSAGES)
@@ -122,9 +115,8 @@ class ConcurrencyContract(ContractBase):
     def test_each_required_kind_of_key_survives_fork(
         self, engine: cf.Engine, reference: cf.Engine
     ) -> None:
-        if "fork" not in self.required_features:  # an engine might hang, and that is no refusal
-            self._record_refusal()
-            return
+        if "fork" not in self.required_features:  # an engine that cannot might hang
+            raise Refused
         # A token's session keys do not reach a child process.
         options = {"persistent": True} if engine.holds_keys else {}
         keys = [self._checkable_key(engine, spec, **options) for spec in self._required_specs()]

@@ -38,11 +38,7 @@ class KeyEstablishmentContract(ContractBase):
     def test_rsa_decrypts_what_was_encrypted_elsewhere(
         self, engine: cf.Engine, reference: cf.Engine, mechanism: Any
     ) -> None:
-        key = self._key_if_supported(
-            engine, cf.RSA(2048), mechanism, "decrypt", lambda k: k.decrypt(bytes(256), mechanism)
-        )
-        if not key:
-            return
+        key = self._key_for(engine, cf.RSA(2048), mechanism, "decrypt")
         public = counterpart(reference, key)
         for plaintext in (b"", b"\0", MESSAGE):
             ciphertext = public.encrypt(plaintext, mechanism)
@@ -62,14 +58,9 @@ class KeyEstablishmentContract(ContractBase):
     @pytest.mark.parametrize("mechanism", _ENCRYPTIONS, ids=case_id)
     def test_rsa_encrypts(self, engine: cf.Engine, reference: cf.Engine, mechanism: Any) -> None:
         spec = cf.RSA(2048)
-        key = self._key_if_supported(
-            engine, spec, mechanism, "encrypt", lambda k: k.public_key().encrypt(b"", mechanism)
-        )
-        if not key:
-            return
-        private = (
-            import_sample(reference, spec) if engine.supports(spec, operation="import") else key
-        )
+        key = self._key_for(engine, spec, mechanism, "encrypt")
+        imported = engine.supports(spec, operation="import")
+        private = import_sample(reference, spec) if imported else key
         padding = 11
         if isinstance(mechanism, cf.OAEP):
             padding = 2 + 2 * hashlib.new(mechanism.hash).digest_size
@@ -82,23 +73,15 @@ class KeyEstablishmentContract(ContractBase):
     @pytest.mark.parametrize("spec", _specs_that("exchange"), ids=case_id)
     def test_key_agreement(self, engine: cf.Engine, reference: cf.Engine, spec: Any) -> None:
         peer = reference.generate_key(spec)
-        key = self._key_if_supported(
-            engine, spec, None, "exchange", lambda k: k.exchange(peer.public_key())
-        )
-        if key:
-            secret = key.exchange(peer.public_key())
-            assert secret == peer.exchange(key.public_key())
-            with pytest.raises(cf.InvalidInput):
-                key.exchange(reference.generate_key(cf.Ed25519()).public_key())
+        key = self._key_for(engine, spec, None, "exchange")
+        secret = key.exchange(peer.public_key())
+        assert secret == peer.exchange(key.public_key())
+        with pytest.raises(cf.InvalidInput):
+            key.exchange(reference.generate_key(cf.Ed25519()).public_key())
 
     @pytest.mark.parametrize("spec", _specs_that("decapsulate"), ids=case_id)
     def test_decapsulates(self, engine: cf.Engine, reference: cf.Engine, spec: Any) -> None:
-        _, unrelated = import_sample(reference, spec).public_key().encapsulate()
-        key = self._key_if_supported(
-            engine, spec, None, "decapsulate", lambda k: k.decapsulate(unrelated)
-        )
-        if not key:
-            return
+        key = self._key_for(engine, spec, None, "decapsulate")
         secret, ciphertext = counterpart(reference, key).encapsulate()
         assert key.decapsulate(ciphertext) == secret
         # Implicit rejection (FIPS 203): no error, but another secret, and the same one each time.
@@ -111,11 +94,7 @@ class KeyEstablishmentContract(ContractBase):
 
     @pytest.mark.parametrize("spec", _specs_that("encapsulate"), ids=case_id)
     def test_encapsulates(self, engine: cf.Engine, reference: cf.Engine, spec: Any) -> None:
-        key = self._key_if_supported(
-            engine, spec, None, "encapsulate", lambda k: k.public_key().encapsulate()
-        )
-        if not key:
-            return
+        key = self._key_for(engine, spec, None, "encapsulate")
         publics = [key.public_key()]
         if engine.supports(spec, operation="import"):
             publics.append(self._create_key(engine.import_key, key.public_key().pem()))

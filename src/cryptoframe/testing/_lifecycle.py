@@ -14,7 +14,7 @@ import pytest
 
 import cryptoframe as cf
 
-from ._base import FEATURES, ContractBase, exercise_all, makes_keys, new_label
+from ._base import FEATURES, ContractBase, exercise_all, makes_keys, new_label, refused
 from ._cases import MESSAGE, SPECS, case_id, import_sample, new_material, sample
 
 
@@ -32,8 +32,7 @@ class LifecycleContract(ContractBase):
         self, engine: cf.Engine, reference: cf.Engine, spec: Any
     ) -> None:
         generate = partial(self._create_key, engine.generate_key, spec)
-        if not (kept := self._made_if_supported(engine, spec, "generate", generate)):
-            return
+        kept = self._made_if_supported(engine, spec, "generate", generate)
         assert (kept.spec, kept.engine, kept.extractable) == (spec, engine, False)
         assert kept.persistent or kept.label is None
         with pytest.raises(cf.PermissionDenied):
@@ -56,8 +55,7 @@ class LifecycleContract(ContractBase):
         self, engine: cf.Engine, reference: cf.Engine, spec: Any
     ) -> None:
         load = partial(self._create_key, import_sample, engine, spec)
-        if not (kept := self._made_if_supported(engine, spec, "import", load)):
-            return
+        kept = self._made_if_supported(engine, spec, "import", load)
         key, expected = load(extractable=True), import_sample(reference, spec, extractable=True)
         assert (type(key), key.spec, key.export()) == (type(expected), spec, expected.export())
         with pytest.raises(cf.PermissionDenied):
@@ -91,9 +89,7 @@ class LifecycleContract(ContractBase):
 
     def test_a_destroyed_key_is_gone(self, engine: cf.Engine) -> None:
         if not makes_keys(engine, self.required[0][0]):
-            with self._expect_refusal():
-                self._new_key(engine)
-            return
+            refused(lambda: self._new_key(engine))
         key = self._new_key(engine, label=new_label())
         found = engine.find_key(id=key.id)
         uses = [key.destroy, lambda: self.use(key), lambda: self.use(found)]
@@ -159,11 +155,11 @@ class LifecycleContract(ContractBase):
                     import_sample(engine, spec)
             assert not engine.supports(cf.EC("P-256"), cf.ECDSA("sha1"))
             assert not engine.supports(cf.RSA(2048), cf.PKCS1v15(), operation="decrypt")
-            if key := self._get_key(engine, cf.RSA(2048)):
-                with pytest.raises(cf.Unsupported, match="allow_weak"):
-                    key.sign(MESSAGE, cf.PKCS1v15("sha1"))
-                with pytest.raises(cf.Unsupported, match="allow_weak"):
-                    key.public_key().encrypt(MESSAGE, cf.PKCS1v15())
+            key = self._get_key(engine, cf.RSA(2048))
+            with pytest.raises(cf.Unsupported, match="allow_weak"):
+                key.sign(MESSAGE, cf.PKCS1v15("sha1"))
+            with pytest.raises(cf.Unsupported, match="allow_weak"):
+                key.public_key().encrypt(MESSAGE, cf.PKCS1v15())
 
     def test_data_is_any_bytes_like_object(self, any_key: Any) -> None:
         for data in (bytearray(16), memoryview(MESSAGE)[:32:2], array.array("I", range(8))):

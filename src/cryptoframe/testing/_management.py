@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 
 import cryptoframe as cf
 
-from ._base import ContractBase, exercise, makes_keys, new_label, supported_uses
+from ._base import ContractBase, Refused, exercise, makes_keys, new_label, supported_uses
 from ._cases import SPECS, case_id, is_secret, one_of_each_family
 
 
@@ -24,8 +24,7 @@ class ManagementContract(ContractBase):
     ) -> None:
         uses = supported_uses(engine, spec)
         if not (uses and makes_keys(engine, spec)):
-            self._record_refusal()
-            return
+            raise Refused
         with self._allow_refusal("usage"):
             for allowed in uses:
                 # A secret key that has only one use cannot check its own work.
@@ -82,8 +81,7 @@ class ManagementContract(ContractBase):
 
     def test_stores_certificates_with_a_key(self, engine_spec: str) -> None:
         if is_secret(self.required[0][0]):
-            self._record_refusal()
-            return
+            raise Refused
         with self._allow_refusal("persistent", "certificates"):
             with cf.open(engine_spec, allow_weak=True) as engine:
                 key = self._new_key(engine, persistent=True)

@@ -10,7 +10,7 @@ from asn1crypto.parser import emit, parse
 
 import cryptoframe as cf
 
-from ._base import ContractBase, counterpart
+from ._base import ContractBase, Refused, counterpart
 from ._cases import (
     HASHES,
     MESSAGE,
@@ -43,51 +43,40 @@ class SignatureContract(ContractBase):
     def test_signatures_are_accepted_elsewhere(
         self, engine: cf.Engine, reference: cf.Engine, spec: cf.KeySpec, mechanism: Any
     ) -> None:
-        key = self._key_if_supported(
-            engine, spec, mechanism, "sign", lambda k: k.sign(b"", mechanism)
-        )
-        if key:
-            public = counterpart(reference, key)
-            for message in (b"", MESSAGE, pattern(100_000)):
-                public.verify(key.sign(message, mechanism), message, mechanism)
+        key = self._key_for(engine, spec, mechanism, "sign")
+        public = counterpart(reference, key)
+        for message in (b"", MESSAGE, pattern(100_000)):
+            public.verify(key.sign(message, mechanism), message, mechanism)
 
     @pytest.mark.parametrize(("spec", "mechanism"), _SIGNATURES, ids=case_id)
     def test_signs_digests(
         self, engine: cf.Engine, reference: cf.Engine, spec: cf.KeySpec, mechanism: Any
     ) -> None:
         digest = hashlib.new(getattr(mechanism, "hash", "sha512"), MESSAGE).digest()
-        key = self._key_if_supported(
-            engine, spec, mechanism, "sign_digest", lambda k: k.sign_digest(digest, mechanism)
-        )
-        if key:
-            signature = key.sign_digest(digest, mechanism)
-            counterpart(reference, key).verify(signature, MESSAGE, mechanism)
-            with pytest.raises(cf.InvalidInput):
-                key.sign_digest(digest[1:], mechanism)
+        key = self._key_for(engine, spec, mechanism, "sign_digest")
+        signature = key.sign_digest(digest, mechanism)
+        counterpart(reference, key).verify(signature, MESSAGE, mechanism)
+        with pytest.raises(cf.InvalidInput):
+            key.sign_digest(digest[1:], mechanism)
 
     @pytest.mark.parametrize(("spec", "mechanism"), _DEFAULTS, ids=case_id)
     def test_default_signature(
         self, engine: cf.Engine, reference: cf.Engine, spec: cf.KeySpec, mechanism: Any
     ) -> None:
-        if key := self._key_if_supported(engine, spec, None, "sign", lambda k: k.sign(MESSAGE)):
-            counterpart(reference, key).verify(key.sign(MESSAGE), MESSAGE, mechanism)
+        key = self._key_for(engine, spec, None, "sign")
+        counterpart(reference, key).verify(key.sign(MESSAGE), MESSAGE, mechanism)
 
     @pytest.mark.parametrize(("spec", "mechanism"), _SIGNATURES, ids=case_id)
     def test_verifies_right_signatures_only(
         self, engine: cf.Engine, reference: cf.Engine, spec: cf.KeySpec, mechanism: Any
     ) -> None:
-        key = self._key_if_supported(
-            engine, spec, mechanism, "verify", lambda k: k.public_key().verify(b"", b"", mechanism)
-        )
-        if not key:
-            return
+        key = self._key_for(engine, spec, mechanism, "verify")
         publics = [key.public_key()]
         if engine.supports(spec, operation="import"):
             publics.append(self._create_key(engine.import_key, key.public_key().pem()))
             key = import_sample(reference, spec)
         elif not engine.supports(spec, mechanism, operation="sign"):
-            self._record_refusal()  # nothing can make this signature with the key
-            return
+            raise Refused  # nothing can make this signature with the key
         good = key.sign(MESSAGE, mechanism)
         wrong = (
             flipped(good),
@@ -114,9 +103,7 @@ class SignatureContract(ContractBase):
         self, engine: cf.Engine, reference: cf.Engine
     ) -> None:
         spec, longest = cf.MLDSA(44), cf.PureMLDSA(pattern(255))
-        key = self._key_if_supported(engine, spec, longest, "sign", lambda k: k.sign(b"", longest))
-        if not key:
-            return
+        key = self._key_for(engine, spec, longest, "sign")
         signature, publics = key.sign(MESSAGE, longest), [counterpart(reference, key)]
         publics += [key.public_key()] if engine.supports(spec, longest, operation="verify") else []
         for public in publics:

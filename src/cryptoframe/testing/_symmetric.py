@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import hmac
 from bisect import bisect_left
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -14,12 +13,16 @@ import pytest
 
 import cryptoframe as cf
 
-from ._base import ContractBase, counterpart
+from ._base import ContractBase, counterpart, refused
 from ._cases import HASHES, MESSAGE, SECRET_SPECS, case_id, default_cases, flipped, pattern
 
 _IV = bytes(range(16))
 _AES = cf.AES(128)
 _LONG_MESSAGE_BYTES = 2 << 20
+_MACS = [
+    *((spec, None) for spec, _ in default_cases("sign", SECRET_SPECS)),
+    *((cf.HMACKey(bits), cf.HMAC(hash)) for bits in (256, 1280) for hash in HASHES),
+]
 _MODES = [
     cf.CBC(_IV),
     cf.CBC(_IV, padding=False),
@@ -38,7 +41,7 @@ def _sizes(mechanism: Any) -> tuple[int, ...]:
 
 
 def _feed(stream: cf.Stream, data: bytes) -> bytes:
-    """In pieces of awkward sizes."""
+    """Pass the data through the stream in pieces of awkward sizes, and return the output."""
     cuts = [0, 0, 1, 16, 17, 17, 40, 9000, len(data)]
     with stream:
         pieces = [stream.update(data[start:end]) for start, end in pairwise(cuts)]
@@ -53,10 +56,8 @@ class SymmetricContract(ContractBase):
     def test_aes_gives_the_same_bytes_as_elsewhere(
         self, engine: cf.Engine, reference: cf.Engine, spec: cf.AES, mechanism: Any
     ) -> None:
-        key = self._key_if_supported(
-            engine, spec, mechanism, "encrypt", lambda k: k.encrypt(_IV, mechanism)
-        )
-        for plaintext in map(pattern, _sizes(mechanism) if key else ()):
+        key = self._key_for(engine, spec, mechanism, "encrypt")
+        for plaintext in map(pattern, _sizes(mechanism)):
             ciphertext = counterpart(reference, key).encrypt(plaintext, mechanism)
             assert key.encrypt(plaintext, mechanism) == ciphertext
             assert key.decrypt(ciphertext, mechanism) == plaintext
@@ -65,10 +66,8 @@ class SymmetricContract(ContractBase):
     def test_streams_give_the_same_bytes_as_one_call(
         self, engine: cf.Engine, reference: cf.Engine, mechanism: Any
     ) -> None:
-        key = self._key_if_supported(
-            engine, _AES, mechanism, "encryptor", lambda k: k.encryptor(mechanism)
-        )
-        for plaintext in map(pattern, _sizes(mechanism) if key else ()):
+        key = self._key_for(engine, _AES, mechanism, "encryptor")
+        for plaintext in map(pattern, _sizes(mechanism)):
             ciphertext = counterpart(reference, key).encrypt(plaintext, mechanism)
             assert _feed(key.encryptor(mechanism), plaintext) == ciphertext
             assert _feed(key.decryptor(mechanism), ciphertext) == plaintext
@@ -76,22 +75,16 @@ class SymmetricContract(ContractBase):
     def test_default_is_gcm_with_a_fresh_nonce_in_front(
         self, engine: cf.Engine, reference: cf.Engine
     ) -> None:
-        if key := self._key_if_supported(engine, _AES, None, "encrypt", lambda k: k.encrypt(b"")):
-            first, second, other = (
-                key.encrypt(MESSAGE),
-                key.encrypt(b""),
-                counterpart(reference, key),
-            )
-            assert first[:12] != second[:12]
-            assert other.decrypt(first[12:], cf.GCM(nonce=first[:12])) == MESSAGE
-            assert key.decrypt(second) == b""
-            if engine.supports(_AES, operation="encryptor"):
-                assert other.decrypt(_feed(key.encryptor(), MESSAGE)) == MESSAGE
+        key = self._key_for(engine, _AES, None, "encrypt")
+        first, second, other = key.encrypt(MESSAGE), key.encrypt(b""), counterpart(reference, key)
+        assert first[:12] != second[:12]
+        assert other.decrypt(first[12:], cf.GCM(nonce=first[:12])) == MESSAGE
+        assert key.decrypt(second) == b""
+        if engine.supports(_AES, operation="encryptor"):
+            assert other.decrypt(_feed(key.encryptor(), MESSAGE)) == MESSAGE
 
     def test_decrypts_the_longest_message_that_it_encrypts(self, engine: cf.Engine) -> None:
-        key = self._key_if_supported(engine, _AES, None, "encrypt", lambda k: k.encrypt(b""))
-        if not key:
-            return
+        key = self._key_for(engine, _AES, None, "encrypt")
 
         def is_refused(size: int) -> bool:
             with suppress(cf.InvalidInput, cf.Unsupported):
@@ -104,9 +97,7 @@ class SymmetricContract(ContractBase):
         assert key.decrypt(key.encrypt(bytes(size))) == bytes(size)
 
     def test_gcm_releases_nothing_that_was_tampered_with(self, engine: cf.Engine) -> None:
-        key = self._key_if_supported(engine, _AES, None, "decrypt", lambda k: k.decrypt(bytes(28)))
-        if not key:
-            return
+        key = self._key_for(engine, _AES, None, "decrypt")
         gcm = cf.GCM(aad=b"header")
         good = key.encrypt(MESSAGE, gcm)
         assert _feed(key.decryptor(gcm), good) == MESSAGE
@@ -124,9 +115,7 @@ class SymmetricContract(ContractBase):
 
     def test_cbc_refuses_bad_padding_and_part_blocks(self, engine: cf.Engine) -> None:
         padded, bare = cf.CBC(_IV), cf.CBC(_IV, padding=False)
-        key = self._key_if_supported(engine, _AES, bare, "decrypt", lambda k: k.decrypt(_IV, bare))
-        if not key:
-            return
+        key = self._key_for(engine, _AES, bare, "decrypt")
         with pytest.raises(cf.InvalidInput):
             key.encrypt(bytes(17), bare)
         endings = b"\0", b"\x11", b"\1\2", b"\x0f" + b"\x10" * 15
@@ -140,9 +129,7 @@ class SymmetricContract(ContractBase):
 
     def test_how_a_stream_ends(self, engine: cf.Engine) -> None:
         cbc = cf.CBC(_IV, padding=False)
-        key = self._key_if_supported(engine, _AES, cbc, "encryptor", lambda k: k.encryptor(cbc))
-        if not key:
-            return
+        key = self._key_for(engine, _AES, cbc, "encryptor")
         with pytest.raises(cf.InvalidInput, match="finalize"), key.encryptor(cbc) as stream:
             stream.update(_IV)
         with pytest.raises(cf.Closed):
@@ -159,38 +146,15 @@ class SymmetricContract(ContractBase):
         with pytest.raises(cf.Closed):
             stream.finalize()
 
-    @pytest.mark.parametrize(
-        ("spec", "mechanism"), default_cases("sign", SECRET_SPECS), ids=case_id
-    )
-    def test_default_mac_is_the_same_as_elsewhere(
+    @pytest.mark.parametrize(("spec", "mechanism"), _MACS, ids=case_id)
+    def test_macs_are_the_same_as_elsewhere(
         self, engine: cf.Engine, reference: cf.Engine, spec: cf.KeySpec, mechanism: Any
     ) -> None:
-        key = self._key_if_supported(engine, spec, None, "sign", lambda k: k.sign(b""))
-        for message in map(pattern, (0, 15, 16, 17, 100_000) if key else ()):
-            mac = key.sign(message)
-            assert mac == counterpart(reference, key).sign(message, mechanism)
-            assert key.verify(mac, message) is None
-            for wrong in (flipped(mac), mac[:-1], mac + b"\0", b""):
-                with pytest.raises(cf.InvalidSignature):
-                    key.verify(wrong, message)
-
-    @pytest.mark.parametrize("hash", HASHES)
-    @pytest.mark.parametrize("spec", [cf.HMACKey(256), cf.HMACKey(1280)], ids=case_id)
-    def test_hmac(self, engine: cf.Engine, spec: cf.HMACKey, hash: str) -> None:
-        mechanism = cf.HMAC(hash)
-        if not engine.supports(spec, mechanism):
-            with self._expect_refusal():
-                self._create_key(engine.generate_key, spec).sign(MESSAGE, mechanism)
-            return
-        if not (key := self._get_key(engine, spec)):
-            self._record_refusal()
-            return
-        for message in (b"", MESSAGE, pattern(100_000)):
+        key = self._key_for(engine, spec, mechanism, "sign")
+        for message in map(pattern, (0, 15, 16, 17, 100_000)):
             mac = key.sign(message, mechanism)
-            assert len(mac) == hashlib.new(hash).digest_size
+            assert mac == counterpart(reference, key).sign(message, mechanism)
             assert mac != key.sign(message + b"!", mechanism)
-            with suppress(cf.PermissionDenied, cf.Unsupported):
-                assert mac == hmac.digest(key.export(), message, hash)
             assert key.verify(mac, message, mechanism) is None
             for wrong in (flipped(mac), mac[:-1], mac + b"\0", b""):
                 with pytest.raises(cf.InvalidSignature):
@@ -199,9 +163,7 @@ class SymmetricContract(ContractBase):
     @pytest.mark.parametrize("hash", HASHES)
     def test_digest(self, engine: cf.Engine, hash: str) -> None:
         if not engine.supports(hash):
-            with self._expect_refusal():
-                engine.digest(MESSAGE, hash)
-            return
+            refused(lambda: engine.digest(MESSAGE, hash))
         for data in (b"", MESSAGE, bytearray(16), memoryview(pattern(100_000))[::2]):
             assert engine.digest(data, hash) == hashlib.new(hash, bytes(data)).digest()
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ import pytest
 
 import cryptoframe as cf
 
-from ._base import ContractBase, counterpart, exercise_all, new_label
+from ._base import ContractBase, counterpart, exercise_all, new_label, refused
 from ._cases import PAIR_SPECS, SPECS, case_id, flipped, import_sample, one_of_each_family, sample
 
 _AES = cf.AES(256)
@@ -22,9 +22,7 @@ _OAEPS = [cf.OAEP("sha1"), cf.OAEP("sha256"), cf.OAEP("sha256", b"label")]
 
 class WrappingContract(ContractBase):
     def test_key_wrap(self, engine: cf.Engine, reference: cf.Engine) -> None:
-        key = self._key_if_supported(engine, cf.AES(256), None, "wrap", lambda k: k.wrap(k))
-        if not key:
-            return
+        key = self._key_for(engine, cf.AES(256), None, "wrap")
         other = counterpart(reference, key, usage=key.usage)
         for spec in (cf.AES(192), cf.HMACKey(512)):
             if not engine.supports(spec, operation="generate"):
@@ -117,31 +115,21 @@ class WrappingContract(ContractBase):
         self, engine: cf.Engine, reference: cf.Engine, mechanism: cf.OAEP
     ) -> None:
         private = import_sample(reference, cf.RSA(2048))
-        outcome: AbstractContextManager[None] = nullcontext()
+        pem = private.public_key().pem()
+        load = partial(self._create_key, engine.import_key, pem, usage={"unwrap"})
+        new_key = partial(self._new_key, engine, _AES, extractable=True)
         if not engine.supports(private.spec, mechanism, operation="wrap"):
-            outcome = self._expect_refusal()
-        elif isinstance(engine, cf.Metaslot):  # the secret key may be on a member that cannot
-            outcome = self._allow_refusal()
-        with outcome:
-            public = self._create_key(
-                engine.import_key, private.public_key().der(), usage={"unwrap"}
-            )
-            key = self._new_key(engine, _AES, extractable=True)
-            assert private.decrypt(public.wrap(key, mechanism), mechanism) == key.export()
+            refused(lambda: load().wrap(new_key(), mechanism))
+        # On a metaslot, the secret key may be on a member that cannot do this.
+        with self._allow_refusal() if isinstance(engine, cf.Metaslot) else nullcontext():
+            key = new_key()
+            assert private.decrypt(load().wrap(key, mechanism), mechanism) == key.export()
 
     @pytest.mark.parametrize("mechanism", _OAEPS, ids=case_id)
     def test_unwraps_secret_keys_with_rsa(
         self, engine: cf.Engine, reference: cf.Engine, mechanism: cf.OAEP
     ) -> None:
-        private = self._key_if_supported(
-            engine,
-            cf.RSA(2048),
-            mechanism,
-            "unwrap",
-            lambda k: k.unwrap(bytes(256), _AES, mechanism),
-        )
-        if not private:
-            return
+        private = self._key_for(engine, cf.RSA(2048), mechanism, "unwrap")
         blob = counterpart(reference, private).encrypt(sample(_AES), mechanism)
         unwrap = partial(self._create_key, private.unwrap, mechanism=mechanism)
         assert unwrap(blob, _AES, extractable=True).export() == sample(_AES)
@@ -170,5 +158,5 @@ class WrappingContract(ContractBase):
 
 
 def _features_for_wrapping(spec: cf.KeySpec) -> list[str]:
-    """Tokens that wrap private keys at all differ in what they wrap besides RSA and EC keys."""
+    """Return the feature that obliges an engine to wrap such keys. It covers only RSA and EC."""
     return ["wrap_private"] if isinstance(spec, cf.RSA | cf.EC) else []
