@@ -1,4 +1,4 @@
-"""What a token can do: by its mechanism list, and by trial where such lists can be wrong."""
+"""Finding out what a token can do, from its mechanism list and, where lists mislead, by trials."""
 
 from __future__ import annotations
 
@@ -8,9 +8,7 @@ from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any
 
-from cryptography.hazmat.primitives.keywrap import (
-    aes_key_wrap_with_padding,
-)
+from cryptography.hazmat.primitives.keywrap import aes_key_wrap_with_padding
 
 import cryptoframe as cf
 from cryptoframe.provider import KeyOptions, Request, algorithms
@@ -47,7 +45,7 @@ class _Untried(Exception):
 
 
 class Capabilities:
-    """A trial uses session keys only, and gives None if the token cannot make those."""
+    """Answers `supports`. A trial for that stores nothing, so it needs session keys."""
 
     def __init__(self, store: Store, factory: KeyFactory) -> None:
         self._client, self._factory = store.client, factory
@@ -76,9 +74,8 @@ class Capabilities:
         family, mechanism = family_of(request.spec), request.mechanism
         if not self._is_listed(request):
             raise cf.Unsupported("the token has no mechanism for this")
-        key = (
-            request.key.object_for(request.operation) if isinstance(request.key, TokenKey) else None
-        )
+        held = request.key
+        key = held.object_for(request.operation) if isinstance(held, TokenKey) else None
         family.check(request, self._client, key)
         if request.operation in ("generate", "import"):
             self._check_making(request)
@@ -109,23 +106,21 @@ class Capabilities:
         return any(name in offered and offered[name].flags & _FLAGS[operation] for name in names)
 
     def _check_making(self, request: Request) -> None:
-        """A key that is really about to be made is its own trial, so it gets none beforehand."""
+        """Check a request to generate or import. Only a real call, not a question, has options."""
         spec, operation, options = request.spec, request.operation, request.options
         family, quirks = family_of(spec), self._client.quirks
         protected = self._client.token.info.flags & TokenFlag.WRITE_PROTECTED
         if protected and not self._tried("writing", self._try_writing):
-            raise cf.Unsupported(
-                "the token is read-only", hint="use find_key for the keys that it has"
-            )
+            raise cf.Unsupported("the token is read-only", hint="use find_key for the keys it has")
         lacking = Quirk.NO_SECRET_GENERATION if family.secret else Quirk.NO_PAIR_GENERATION
         if operation == "generate" and lacking in quirks:
             raise _does_not(operation, spec)
         if operation == "import" and Quirk.NO_IMPORT in quirks and (family.secret or not options):
-            raise _does_not(operation, spec)  # a real call for a pair may be of its public key
+            raise _does_not(operation, spec)  # a real call may be for a public key alone
         if options and not options.persistent and Quirk.NO_SESSION_KEYS in quirks:
             raise no_session_keys()
         if options and family.is_always_there(spec):
-            return
+            return  # the call itself is the trial
         if options and operation == "import" and self._has_keys_of(spec):
             return
         # An earlier refusal may have had another cause, so it never stops a real attempt.
@@ -156,10 +151,10 @@ class Capabilities:
         return self._tried((operation, spec), partial(self._try_making, operation, spec))
 
     def _check_oaep(self, mechanism: cf.OAEP) -> None:
-        """SoftHSM lists OAEP, but has it for SHA-1 only, and silently ignores a label."""
+        """Try the hash and label, since SoftHSM has only SHA-1, and silently ignores a label."""
         trial = cf.OAEP(mechanism.hash, b"label" if mechanism.label else b"")
         outcome = self._tried(trial, partial(self._try_oaep, trial))
-        if outcome is None:  # a wrong hash would fail loudly, but a lost label would not
+        if outcome is None:  # a label is refused untried, since ignoring it would give no error
             # p11-kit hides SHA-224 from the list of digests, so a read-only token is believed.
             read_only = self._client.token.info.flags & TokenFlag.WRITE_PROTECTED
             outcome = not mechanism.label and bool(read_only or self._has_hash(mechanism.hash))
@@ -168,21 +163,18 @@ class Capabilities:
             raise cf.Unsupported(f"the token does not do OAEP with {what}", needs="mechanism")
 
     def _lacks_pss_with(self, hash: str) -> bool:
-        """Only a token that lists PSS hash by hash, and lacks this digest too, shows that."""
-        listed = [
-            name
-            for name in DIGESTS
-            if Mechanism[f"{name.upper()}_RSA_PKCS_PSS"] in self._client.offered
-        ]
+        """Return whether the token lists PSS with other hashes only, and lacks this digest too."""
+        offered = self._client.offered
+        listed = [name for name in DIGESTS if Mechanism[f"{name.upper()}_RSA_PKCS_PSS"] in offered]
         return bool(listed) and hash not in listed and not self._has_hash(hash)
 
     def _has_hash(self, hash: str) -> bool:
-        """PSS and OAEP hash on the token. One that lists no digests at all is believed."""
+        """Return whether the token lists the hash. One that lists none is assumed to have all."""
         listed = {name for name, digest in DIGESTS.items() if digest in self._client.offered}
         return hash in listed or not listed
 
     def _check_gcm(self, mechanism: cf.GCM, request: Request) -> None:
-        """NSS lists GCM, but does not stream it. A real call that fails will speak for itself."""
+        """Try GCM before answering a question about it, since NSS lists it but cannot stream it."""
         own_nonce = request.any_nonce and not request.streamed
         trial = 0 if own_nonce else len(mechanism.nonce or bytes(12)), request.streamed
         if request.key is None:
@@ -192,7 +184,7 @@ class Capabilities:
             raise cf.Unsupported(f"the token does not do GCM {what}")
 
     def _padded_key_wrap(self) -> CkMechanism:
-        """CKM_AES_KEY_WRAP_PAD is RFC 5649 on some tokens, and another format on others."""
+        """Return the mechanism for RFC 5649. On some tokens, KEY_WRAP_PAD is another format."""
         if Mechanism.AES_KEY_WRAP_KWP in self._client.offered:
             return CkMechanism(Mechanism.AES_KEY_WRAP_KWP)
         ambiguous = CkMechanism(Mechanism.AES_KEY_WRAP_PAD)
@@ -202,7 +194,7 @@ class Capabilities:
         raise cf.Unsupported("the token does not wrap private keys as RFC 5649 says")
 
     def _require_pkcs8(self, operation: str, spec: cf.KeySpec) -> None:
-        """NSS wraps Edwards keys in a form of its own, and SoftHSM calls a sound blob invalid."""
+        """Refuse keys that the token wraps in a form of its own, as NSS does Edwards keys."""
         trial = self._try_wrapping if operation == "wrap" else self._try_unwrapping
         like = family_of(spec).trial_spec(spec)
         if self._tried((operation, like), partial(trial, like)) is False:
@@ -223,6 +215,7 @@ class Capabilities:
             raise
 
     def _tried(self, question: Hashable, trial: Callable[[], bool]) -> bool | None:
+        """Run a trial once, and return its outcome, or None if it could not be run."""
         if question not in self._trials:
             try:
                 self._trials[question] = trial()
@@ -256,7 +249,7 @@ class Capabilities:
 
     @contextmanager
     def _tool(self, spec: cf.KeySpec, material: Any = None, **options: Any) -> Iterator[TokenKey]:
-        """As `_scratch`, for a key that a trial of something else needs."""
+        """Make a key that a trial needs. If the token refuses it, the trial cannot be run."""
         with ExitStack() as stack:
             try:
                 key = stack.enter_context(self._scratch(spec, material, **options))
@@ -273,7 +266,7 @@ class Capabilities:
             with self._scratch(spec, material) as key:
                 # Some tokens take a key on any curve, and fail only when it is used.
                 if not (family.secret or family.is_always_there(spec)):
-                    test = next(family.challenges(key.parts.main, _unmetered), None)
+                    test = next(family.challenges(key.parts.main, lambda _: nullcontext()), None)
                     return bool(test and test(key.public))
         except cf.Unsupported as refusal:
             if refusal.needs == "persistent" and not self._has_session_keys(family.secret):
@@ -282,16 +275,16 @@ class Capabilities:
         return True
 
     def _has_session_keys(self, secret: bool) -> bool:
-        """Tell a refusal of one key from a refusal of all session keys, by the commonest kinds."""
+        """Return whether the token makes a session key of any of the commonest kinds."""
         for spec in (_AES,) if secret else (_EC, _RSA):
             with suppress(_Untried), self._tool(spec):
                 return True
         return False
 
     def _try_writing(self) -> bool:
-        """Some write-protected tokens take session objects, and some take nothing."""
+        """Make a session key, which only some write-protected tokens allow."""
         with suppress(cf.Unsupported), self._scratch(_AES, os.urandom(16)):
-            pass  # it may be AES that the token lacks; `PermissionDenied` is the no
+            pass  # `Unsupported` may only mean that it lacks AES; read-only is `PermissionDenied`
         return True
 
     def _try_oaep(self, mechanism: cf.OAEP) -> bool:
@@ -334,17 +327,20 @@ class Capabilities:
 
     def _try_unwrapping(self, spec: cf.KeySpec) -> bool:
         value, private = os.urandom(16), family_of(spec).generate_on_host(spec)
-        blob, options = (
-            aes_key_wrap_with_padding(value, to_pkcs8(private)),
-            KeyOptions(id=value[:8]),
-        )
+        blob = aes_key_wrap_with_padding(value, to_pkcs8(private))
         with self._tool(_AES, value) as key:
-            arguments = self._padded_key_wrap(), blob, spec, options, private.public_key()
+            arguments = (
+                self._padded_key_wrap(),
+                blob,
+                spec,
+                KeyOptions(id=value[:8]),
+                private.public_key(),
+            )
             TokenKey(self.services, self._factory.unwrap(key.parts.main, *arguments)).destroy()
         return True
 
     def _try_padded_key_wrap(self, mechanism: CkMechanism) -> bool:
-        """RFC 5649 adds 8 bytes to a key of whole blocks, as RFC 3394 does, but other bytes.
+        """Recognise RFC 5649: its blob is as long as RFC 3394's here, but has other bytes.
 
         The keys are made on the token, so that a log of a key's backup shows no value in clear.
         """
@@ -354,10 +350,6 @@ class Capabilities:
         ):
             blob = wrapping_key.wrap_with(mechanism, key)
             return len(blob) == 24 and blob != wrapping_key.wrap(key)
-
-
-def _unmetered(request: Request) -> nullcontext[None]:
-    return nullcontext()
 
 
 def _no_way_out(way: str, spec: cf.KeySpec) -> cf.Unsupported:

@@ -32,10 +32,11 @@ from .uri import KeyName, Location, token_attributes
 
 # Every token takes a request for random bytes within these limits.
 _FEWEST_RANDOM_BYTES, _MOST_RANDOM_BYTES = 8, 1024
-# A token does not say how many callers fill it. This many hide a network's round trips.
+# A token does not say how many calls it can run at once. This many keep a network HSM busy.
 _CALLS_IN_FLIGHT = 32
-# How long another program can go unnoticed after adding a second key under a name already found.
+# For this long, a search may miss a second key that another program stored under the same name.
 _CACHE_SECONDS = 5.0
+_TOKEN_FACTS = "label", "manufacturer", "model", "hardware_version", "firmware_version"
 
 
 class _CachedKey(NamedTuple):
@@ -120,16 +121,7 @@ class TokenProvider(Provider):
                 },
                 "cryptoki_version": "{}.{}".format(*client.cryptoki.library.cryptoki_version),
             },
-            "token": {
-                name: getattr(info, name)
-                for name in (
-                    "label",
-                    "manufacturer",
-                    "model",
-                    "hardware_version",
-                    "firmware_version",
-                )
-            },
+            "token": {name: getattr(info, name) for name in _TOKEN_FACTS},
             "flags": [flag.name for flag in info.flags],
             "mechanisms": [names.get(each, hex(each)) for each in sorted(client.offered)],
             "quirks": sorted(map(str, client.quirks.union(*self._factory.learned.values()))),
@@ -148,7 +140,7 @@ class TokenProvider(Provider):
         return self._capabilities.make_key(spec, options, raw)
 
     def find_keys(self, label: str | None, id: bytes | None) -> list[TokenKey]:
-        """A search can take seconds on a full token, so a name that gave one key is remembered."""
+        """Search, and briefly remember a name that gave one key, as a search can take seconds."""
         cached, revision = self._cache.get((label, id)), self._client.token.revision
         if cached and cached.revision == revision and self._is_still_there(cached):
             return [cached.key]
@@ -162,7 +154,7 @@ class TokenProvider(Provider):
         return keys
 
     def keys_named_in_spec(self) -> Iterable[ProviderKey] | None:
-        """A certificate's URI stands for its key, and `type=public` for the public half alone."""
+        """Return the keys that the URI names. A certificate's URI names the certificate's key."""
         if (name := self._key_name) is None:
             return None
         label, id = name.label, name.id

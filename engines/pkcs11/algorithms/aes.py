@@ -54,7 +54,8 @@ class AesFamily(SecretFamily):
                 key, plaintext, cf.GCM(nonce=os.urandom(_NONCE_BYTES), aad=aad)
             )
         except cf.Unsupported as refusal:
-            # Some tokens that draw the nonce want zeros in its place. One that used them must fail.
+            # Some tokens draw the nonce themselves, and want zeros in its place. If a token really
+            # used the zeros, its ciphertext must not be returned.
             zeros = nonce = bytes(_NONCE_BYTES)
             with suppress(cf.Unsupported):
                 nonce, ciphertext = _seal(key, plaintext, cf.GCM(nonce=zeros, aad=aad))
@@ -91,7 +92,6 @@ class AesFamily(SecretFamily):
 
 
 def _parameters(mechanism: Any) -> CkMechanism:
-    """python-pkcs11's own refuse a GCM nonce over 12 bytes, and start every counter at 1."""
     if type(mechanism) is cf.CBC:
         return CkMechanism(_CBC, mechanism.iv)
     if type(mechanism) is cf.CTR:
@@ -112,15 +112,11 @@ def _parameters(mechanism: Any) -> CkMechanism:
 
 def _crypt(key: KeyObject, name: str, data: bytes, mechanism: cf.CBC | cf.CTR) -> bytes:
     if not (size := len(data)):
-        return b""  # tokens differ on whether that is an error
-    if isinstance(mechanism, cf.CBC):
-        parameters = CkMechanism(_CBC, mechanism.iv)
-    elif size <= (room := _room_before_wrap(mechanism)):
-        parameters = _parameters(mechanism)
-    else:
+        return b""  # some tokens refuse empty input
+    if isinstance(mechanism, cf.CTR) and size > (room := _room_before_wrap(mechanism)):
         rest = _crypt(key, name, data[room:], cf.CTR(bytes(_BLOCK_BYTES)))
         return _crypt(key, name, data[:room], mechanism) + rest
-    output = key.perform(name, parameters, data, size)
+    output = key.perform(name, _parameters(mechanism), data, size)
     if len(output) != size:
         raise cf.Error(f"the token gave {len(output)} bytes for {size}")
     return output
@@ -142,7 +138,7 @@ def _seal(key: KeyObject, plaintext: bytes, mechanism: cf.GCM) -> tuple[bytes, b
             return appended, ciphertext
     raise cf.Unsupported(
         f"the token's GCM output has {len(output)} bytes, not {size}, so nothing could decrypt it",
-        hint="turn off its own IVs, if it appends those",
+        hint="if the token appends an IV of its own, turn that off",
     )
 
 
@@ -174,7 +170,7 @@ class _GcmStream(Stream):
 
 
 class _WrappingCounter:
-    """CTR that goes on from zero, as OpenSSL's does. Tokens will not without a second Init."""
+    """A CTR stream whose counter wraps to zero, as in OpenSSL. Tokens need a second Init for it."""
 
     def __init__(self, begin: Callable[[cf.CTR], Stream], mechanism: cf.CTR) -> None:
         self._begin = begin

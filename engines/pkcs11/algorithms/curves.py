@@ -14,12 +14,12 @@ from .family import TokenFamily
 
 
 def point_attribute(point: bytes, quirks: Container[Quirk]) -> Attributes:
-    """The OCTET STRING comes first, as SoftHSM takes a bare point and then verifies nothing."""
+    """Encode a point. A bare one is not the default: SoftHSM takes it, then verifies nothing."""
     return {Attribute.EC_POINT: point if Quirk.BARE_POINTS in quirks else OctetString(point).dump()}
 
 
 def bare(value: bytes, size: int) -> bytes:
-    """Tokens give a point bare, in an OCTET STRING or in a BIT STRING."""
+    """Return a value without the OCTET STRING or BIT STRING that some tokens put around it."""
     if len(value) == size:
         return value
     wrapper = OctetBitString if value[:1] == b"\x03" else OctetString
@@ -48,10 +48,8 @@ class RawKeyFamily(TokenFamily):
     public_class: ClassVar[Any]
 
     def spec_from(self, attributes: Attributes) -> cf.KeySpec | None:
-        forms = (self.domain(None, quirks) for quirks in ((), (Quirk.CURVE_NAMES,)))
-        return (
-            self.spec_type() if any(each.items() <= attributes.items() for each in forms) else None
-        )
+        forms = ObjectIdentifier(self.oid).dump(), PrintableString(self.curve_name).dump()
+        return self.spec_type() if attributes[Attribute.EC_PARAMS] in forms else None
 
     def domain(self, spec: Any, quirks: Container[Quirk]) -> Attributes:
         by_name = Quirk.CURVE_NAMES in quirks

@@ -1,10 +1,9 @@
 """Finite-field Diffie-Hellman."""
 
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Container
 from typing import Any
 
 import cryptoframe as cf
-from cryptoframe.provider import Request
 from pkcs11 import Attribute, KeyType, Mechanism
 
 from ..._common import host_keys
@@ -19,6 +18,7 @@ class DhFamily(TokenFamily):
     spec_type = cf.DH
     key_types = (KeyType.DH,)
     generator = Mechanism.DH_PKCS_KEY_PAIR_GEN
+    agreement = (Mechanism.DH_PKCS_DERIVE,)
     usage = essential_usage = frozenset({"exchange"})
     shown = Attribute.PRIME, Attribute.BASE
     public_value = (Attribute.VALUE,)
@@ -43,16 +43,9 @@ class DhFamily(TokenFamily):
     def private_key(self, spec: cf.DH, attributes: Attributes) -> Any:
         return host_keys.dh_private_key(spec.prime, 2, *numbers(attributes, "VALUE"))
 
-    def mechanisms(self, request: Request) -> Iterable[int]:
-        return [Mechanism.DH_PKCS_DERIVE]
-
     def exchange(self, key: KeyObject, peer: Any) -> bytes:
         value = self.public_fingerprint(peer)
         return key.derive(CkMechanism(Mechanism.DH_PKCS_DERIVE, value), len(value))
-
-    def challenges(self, key: KeyObject, meter: Meter) -> Iterator[Callable[[Any], bool]]:
-        if value := self.fingerprint(key, meter):
-            yield lambda public: self.public_fingerprint(public) == value
 
     def fingerprint(self, key: KeyObject, meter: Meter) -> bytes | None:
         """An exchange with the generator gives the public value."""

@@ -47,7 +47,7 @@ class DsaFamily(TokenFamily):
         return host_keys.dsa_private_key(*numbers(attributes, *_NUMBERS))
 
     def is_always_there(self, spec: cf.DSA) -> bool:
-        return False  # SoftHSM lists 512 to 1024 bits, but does more and cannot generate 512
+        return False  # SoftHSM lists 512 to 1024 bits, but does 2048 and cannot generate 512
 
     def signature(self, spec: cf.DSA, mechanism: cf.DSS, attributes: Attributes) -> SignatureScheme:
         order = attributes.get(Attribute.SUBPRIME, b"").lstrip(b"\0")

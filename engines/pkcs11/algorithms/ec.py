@@ -1,6 +1,6 @@
 """ECDSA and ECDH, on the NIST curves and secp256k1."""
 
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Container
 from typing import Any
 
 from asn1crypto.core import ObjectIdentifier
@@ -19,7 +19,7 @@ from ..cryptoki import Attributes
 from ..quirks import Quirk
 from ..sessions.client import Client
 from .curves import bare, ecdh, point_attribute
-from .family import TokenFamily, numbers, require_listed_size
+from .family import TokenFamily, numbers
 from .key_object import KeyObject, Meter
 from .signing import SignatureScheme
 
@@ -35,6 +35,7 @@ class EcFamily(TokenFamily):
     spec_type = cf.EC
     key_types = (KeyType.EC,)
     generator = Mechanism.EC_KEY_PAIR_GEN
+    agreement = (Mechanism.ECDH1_DERIVE,)
     usage = frozenset({"sign", "exchange"})
     shown = Attribute.EC_PARAMS, Attribute.EC_POINT
 
@@ -58,17 +59,11 @@ class EcFamily(TokenFamily):
     def private_key(self, spec: cf.EC, attributes: Attributes) -> ec.EllipticCurvePrivateKey:
         return ec.derive_private_key(numbers(attributes, "VALUE")[0], CURVES[spec.curve])
 
-    def mechanisms(self, request: Request) -> Iterable[int]:
-        if request.operation == "exchange":
-            return [Mechanism.ECDH1_DERIVE]
-        return super().mechanisms(request)
-
     def check(self, request: Request, client: Client, key: KeyObject | None) -> None:
         assert isinstance(request.spec, cf.EC)
         if _LACKING.get(request.spec.curve) in client.quirks:
             raise cf.Unsupported(f"the token cannot use {request.spec.curve} keys")
-        names = [self.generator] if request.operation == "generate" else self.mechanisms(request)
-        require_listed_size(request, client, request.spec.bits, [*names, Mechanism.ECDSA])
+        self.require_listed_size(request, client, Mechanism.ECDSA)
 
     def is_always_there(self, spec: cf.EC) -> bool:
         return spec.curve.startswith("P-")
@@ -79,16 +74,12 @@ class EcFamily(TokenFamily):
     def exchange(self, key: KeyObject, peer: ec.EllipticCurvePublicKey) -> bytes:
         return key.derive(ecdh(_point(peer)), byte_length(key.spec.bits))
 
-    def challenges(self, key: KeyObject, meter: Meter) -> Iterator[Callable[[Any], bool]]:
-        yield from super().challenges(key, meter)
-        if x := self._x_by_exchange(key, meter):  # ECDH cannot tell a point from its negative
-            yield lambda public: self.public_fingerprint(public) == x
-
     def challenge_mechanism(self, spec: cf.EC) -> cf.ECDSA:
-        """Some tokens sign only digests of the curve's own hash."""
+        """Use the curve's own hash, since some tokens sign no other digest."""
         return cf.ECDSA(f"sha{min(spec.bits, 512)}")
 
     def fingerprint(self, key: KeyObject, meter: Meter) -> bytes | None:
+        """Return the x coordinate of the public point."""
         return self._x_by_signature(key, meter) or self._x_by_exchange(key, meter)
 
     def public_fingerprint(self, public: ec.EllipticCurvePublicKey) -> bytes:
@@ -103,7 +94,10 @@ class EcFamily(TokenFamily):
         return key.probe(meter, "exchange", None, lambda: self.exchange(key, generator))
 
     def _x_by_signature(self, key: KeyObject, meter: Meter) -> bytes | None:
-        """ECDSA's signature of the digest zero, which anyone could forge, obeys Q = (s/r)R."""
+        """Compute x from a signature of the digest zero, for which the public point is (s/r)R.
+
+        Anyone could forge that signature, so making it gives nothing away.
+        """
         mechanism, curve = self.challenge_mechanism(key.spec), CURVES[key.spec.curve]
         zero = bytes(HASHES[str(mechanism.hash)].digest_size)
         signature = key.probe(meter, "sign", mechanism, lambda: key.sign(zero, mechanism, True))

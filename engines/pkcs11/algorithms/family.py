@@ -1,8 +1,9 @@
-"""What a family of algorithms tells the engine."""
+"""The base class that describes one family of algorithms in PKCS#11's terms."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator
+from functools import cache
 from typing import Any, ClassVar
 
 import cryptoframe as cf
@@ -18,31 +19,35 @@ from .key_object import KeyObject, Meter, verifies
 from .signing import SignatureScheme
 
 CHALLENGE = b"cryptoframe asks: which key is this?"
-"""It is no valid certificate, token or record, so its signature is of no use to anyone."""
+"""What a key signs to be identified. Its signature is of no use to anyone else."""
+
+_trial_key = cache(host_keys.generate)
 
 
 class TokenFamily:
-    """A family's key types, templates and mechanisms. It overrides the operations that it has."""
+    """A family's key types, templates and mechanisms. A subclass overrides its own operations."""
 
     spec_type: ClassVar[type[cf.KeySpec]]
     key_types: ClassVar[tuple[int, ...]]
     generator: ClassVar[int]
     usage: ClassVar[frozenset[str]]
-    """All that its keys can do, in the words of `Key.usage`."""
+    """Everything that its keys can do, in the words of `Key.usage`."""
     essential_usage: ClassVar[frozenset[str]] = frozenset({"sign"})
-    """The part of that which every token allows one key."""
+    """The part of `usage` that every token allows a single key to have."""
     shown: ClassVar[tuple[int, ...]]
-    """The attributes that give the spec, and with `public_value` the public key."""
+    """The attributes that give the spec. Together with `public_value`, they give the public key."""
     public_value: ClassVar[tuple[int, ...]] = ()
     secret_attributes: ClassVar[tuple[int, ...]] = (Attribute.VALUE,)
     secret: ClassVar[bool] = False
+    agreement: ClassVar[tuple[int, ...]] = ()
+    """The mechanisms with which its keys agree on, or encapsulate, a secret."""
     wrapped_form_varies: ClassVar[bool] = False
     """Whether some tokens wrap its private keys in a form that is not PKCS#8's."""
 
     # Keys as attributes. `key` and the results are pyca's objects, or a secret key's bytes.
 
     def spec_from(self, attributes: Attributes) -> cf.KeySpec | None:
-        """Return the spec or None. `KeyError` and `InvalidInput` mean None too."""
+        """Return the object's spec. None, `KeyError` and `InvalidInput` mean that it has none."""
         raise NotImplementedError
 
     def key_type(self, spec: Any, client: Client, quirks: Container[Quirk]) -> tuple[int, int]:
@@ -50,7 +55,7 @@ class TokenFamily:
         return self.key_types[0], self.generator
 
     def domain(self, spec: Any, quirks: Container[Quirk]) -> Attributes:
-        """Return what tells the token the size or the group of a key to generate."""
+        """Return the attributes that give the size or the group of a key to generate."""
         raise NotImplementedError
 
     def public_key(self, spec: Any, attributes: Attributes) -> Any:
@@ -72,9 +77,9 @@ class TokenFamily:
     # What a token can do.
 
     def mechanisms(self, request: Request) -> Iterable[int]:
-        """Return the mechanisms, any one of which would serve to sign, encrypt and so on."""
+        """Return the mechanisms that could serve the request. The token needs only one of them."""
         if request.operation not in ("sign", "verify"):
-            return ()
+            return self.agreement
         scheme = self.signature(request.spec, request.mechanism, {})
         usable = scheme.of_digest, None if request.prehashed else scheme.of_message
         return [each.type for each in usable if each is not None]
@@ -82,16 +87,30 @@ class TokenFamily:
     def check(self, request: Request, client: Client, key: KeyObject | None) -> None:
         """Raise `Unsupported` if what the token lists rules the request out."""
 
+    def require_listed_size(self, request: Request, client: Client, fallback: int) -> None:
+        """Refuse a size outside the range that the token lists for the request's mechanism."""
+        assert isinstance(request.spec, cf.RSA | cf.EC)
+        names = [self.generator] if request.operation == "generate" else self.mechanisms(request)
+        info = next(filter(None, map(client.offered.get, [*names, fallback])), None)
+        bits = request.spec.bits
+        if (
+            info
+            and not request.key
+            and not info.min_key_size <= bits <= (info.max_key_size or bits)
+        ):
+            raise cf.Unsupported(f"the token takes {info.min_key_size} to {info.max_key_size} bits")
+
     def is_always_there(self, spec: Any) -> bool:
-        """Say whether every token that lists the family's mechanisms has this spec."""
+        """Return whether every token that lists the family's mechanisms has this spec."""
         return True
 
     def trial_spec(self, spec: Any) -> cf.KeySpec:
-        """Return the spec to try in this one's place, which is quick to make."""
+        """Return a similar spec whose keys are quick to make, for use in a trial."""
         return spec  # type: ignore[no-any-return]
 
     def generate_on_host(self, spec: Any) -> Any:
-        return host_keys.generate(spec)
+        """Return key material for a trial."""
+        return _trial_key(spec)
 
     # Operations.
 
@@ -123,15 +142,18 @@ class TokenFamily:
     def decapsulate(self, key: KeyObject, ciphertext: bytes) -> bytes:
         raise self._lacks("decapsulate")
 
-    # Telling which key an object is, by using it.
+    # Identifying a key object by using it.
 
     def challenges(self, key: KeyObject, meter: Meter) -> Iterator[Callable[[Any], bool]]:
         """Yield tests of whether a public key is this private key's. Only the first is taken."""
         mechanism = self.challenge_mechanism(key.spec)
         if mechanism and (signature := self.sign_challenge(key, meter)):
             yield lambda public: verifies(public, signature, CHALLENGE, mechanism)
+        elif fingerprint := self.fingerprint(key, meter):
+            yield lambda public: self.public_fingerprint(public) == fingerprint
 
     def challenge_mechanism(self, spec: Any) -> cf.Mechanism | None:
+        """Return the mechanism with which its keys sign `CHALLENGE`, if they sign."""
         return None
 
     def sign_challenge(self, key: KeyObject, meter: Meter) -> bytes | None:
@@ -161,10 +183,3 @@ def big_integers(**numbers: int) -> Attributes:
 
 def numbers(attributes: Attributes, *names: str) -> list[int]:
     return [int.from_bytes(attributes[Attribute[name]]) for name in names]
-
-
-def require_listed_size(request: Request, client: Client, bits: int, names: Iterable[int]) -> None:
-    """Refuse a size outside the range that the token gives for the first of these mechanisms."""
-    info = next((client.offered[name] for name in names if name in client.offered), None)
-    if info and not request.key and not info.min_key_size <= bits <= (info.max_key_size or bits):
-        raise cf.Unsupported(f"the token takes {info.min_key_size} to {info.max_key_size} bits")

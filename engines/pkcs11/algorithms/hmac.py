@@ -29,7 +29,7 @@ class HmacFamily(SecretFamily):
     usage = frozenset({"sign"})
 
     def key_type(self, spec: Any, client: Client, quirks: Container[Quirk]) -> tuple[int, int]:
-        """A token that ties a key to one hash gets the default hash's type."""
+        """Choose SHA-256's key type on a token that ties each key to one hash."""
         typed = Quirk.TYPED_HMAC_KEYS in quirks
         return _KEY_TYPES["sha256"] if typed else KeyType.GENERIC_SECRET, self.generator
 
@@ -49,7 +49,7 @@ class HmacFamily(SecretFamily):
             )
 
     def working_copy(self, key: bytes, client: Client) -> tuple[cf.KeySpec, bytes] | None:
-        """HMAC fills a key with zeros to its hash's block, so doing that first changes no MAC."""
+        """Pad a short key with zeros. HMAC does the same itself, so no MAC changes."""
         shortest = max(_shortest_key(client, hash) for hash in _MECHANISMS)
         return (
             (cf.HMACKey(8 * shortest), key.ljust(shortest, b"\0")) if len(key) < shortest else None
@@ -67,7 +67,7 @@ class HmacFamily(SecretFamily):
 
 
 def _shortest_key(client: Client, hash: str) -> int:
-    """Return a number of bytes. SoftHSM refuses a key that is shorter than the digest."""
+    """Return the token's least key size in bytes. SoftHSM's is the size of the digest."""
     info = client.offered.get(_MECHANISMS[hash])
     shortest = info.min_key_size if info else 0
     return shortest if shortest <= _SMALLEST_BLOCK_BYTES else shortest // 8  # some count bits

@@ -60,7 +60,6 @@ class KeyObject:
         self.probe_failure: cf.EngineUnavailable | None = None
         """Set if the token failed in `probe`, so that a failure is not taken for another key."""
         self._schemes: dict[cf.Mechanism, SignatureScheme] = {}
-        self._last_scheme: tuple[object, SignatureScheme | None] = None, None
         self._wants_pin = bool(self.attributes.get(Attribute.ALWAYS_AUTHENTICATE))
 
     @property
@@ -77,7 +76,7 @@ class KeyObject:
 
     @cached_property
     def public(self) -> Any:
-        """The public key that the object itself shows, as pyca's, or None."""
+        """The public key that the object's attributes show, as pyca's object, or None."""
         invalid = KeyError, ValueError, UnsupportedAlgorithm, cf.Unsupported
         if self.object_class == ObjectClass.SECRET_KEY:
             return None
@@ -113,7 +112,7 @@ class KeyObject:
             if prehashed or not (hashing := scheme.hashing_on_token()):
                 raise
             signature = self.perform("C_Sign", *hashing.input(data, False), scheme.size)
-            self._schemes[mechanism], self._last_scheme = hashing, (mechanism, hashing)
+            self._schemes[mechanism] = hashing
         return scheme.from_token(signature)
 
     def verify(
@@ -168,7 +167,7 @@ class KeyObject:
     def with_secret_template(
         self, work: Callable[[SessionHandle, int, Attributes], T], size: int
     ) -> T:
-        """A token gives a shared secret only as a new key, so `work` gets a template for one."""
+        """Run `work` with a template for a readable key, the only form of a shared secret."""
         template: Attributes = {
             Attribute.CLASS: ObjectClass.SECRET_KEY,
             Attribute.KEY_TYPE: KeyType.GENERIC_SECRET,
@@ -213,13 +212,10 @@ class KeyObject:
         return None
 
     def scheme(self, mechanism: cf.Mechanism) -> SignatureScheme:
-        last, known = self._last_scheme  # comparing by identity saves hashing the mechanism
-        if known and last is mechanism:
-            return known
+        """Return how this key's signatures with the mechanism are asked of the token."""
         if known := self._schemes.get(mechanism):
-            self._last_scheme = mechanism, known
             return known
-        if len(self._schemes) > 64:  # ML-DSA's contexts are the caller's data
+        if len(self._schemes) > 64:  # each ML-DSA context is another mechanism
             self._schemes.clear()
         scheme = self.encoding.signature(self.spec, mechanism, self.attributes)
         scheme = scheme.restricted_to(self.client.offered)

@@ -1,6 +1,6 @@
 """ML-KEM key encapsulation, through the 3.2 interface."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -27,11 +27,9 @@ class MlKemFamily(LatticeFamily):
     spec_type = cf.MLKEM
     key_types = (KeyType.ML_KEM,)
     generator = Mechanism.ML_KEM_KEY_PAIR_GEN
+    agreement = (Mechanism.ML_KEM,)
     usage = essential_usage = frozenset({"decapsulate"})
     parameter_sets = _PARAMETER_SETS
-
-    def mechanisms(self, request: Request) -> Iterable[int]:
-        return [Mechanism.ML_KEM]
 
     def check(self, request: Request, client: Client, key: KeyObject | None) -> None:
         if not client.cryptoki.library.has_interface_3_2():
@@ -65,6 +63,6 @@ class MlKemFamily(LatticeFamily):
             yield opens
 
     def fingerprint(self, key: KeyObject, meter: Meter) -> bytes | None:
-        """A wrong ciphertext gives a secret that depends only on it and on the key."""
+        """Decapsulate zeros. A wrong ciphertext gives a secret that is fixed for each key."""
         zeros = bytes(_PARAMETER_SETS[key.spec].output_bytes)
         return key.probe(meter, "decapsulate", None, partial(self.decapsulate, key, zeros))

@@ -1,7 +1,6 @@
 """RSA signatures, encryption and key transport."""
 
 from collections.abc import Callable, Container, Iterable, Iterator
-from functools import cache
 from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric import rsa
@@ -16,7 +15,7 @@ from ..._common.host_mechanisms import HASHES, encryption_padding
 from ..cryptoki import Attributes, CkMechanism
 from ..quirks import Quirk
 from ..sessions.client import DEFAULT, CallOptions, Client
-from .family import TokenFamily, big_integers, numbers, require_listed_size
+from .family import TokenFamily, big_integers, numbers
 from .key_object import KeyObject, Meter
 from .signing import DIGESTS, SignatureScheme
 
@@ -67,9 +66,7 @@ class RsaFamily(TokenFamily):
         return super().mechanisms(request)
 
     def check(self, request: Request, client: Client, key: KeyObject | None) -> None:
-        assert isinstance(request.spec, cf.RSA)
-        names = [self.generator] if request.operation == "generate" else self.mechanisms(request)
-        require_listed_size(request, client, request.spec.bits, [*names, Mechanism.RSA_PKCS])
+        self.require_listed_size(request, client, Mechanism.RSA_PKCS)
         if isinstance(pss := request.mechanism, cf.PSS) and Quirk.FIXED_PSS_SALT in client.quirks:
             usual_salt = pss.salt_length == HASHES[pss.hash].digest_size
             if request.operation == "sign" and not usual_salt:
@@ -79,9 +76,6 @@ class RsaFamily(TokenFamily):
 
     def trial_spec(self, spec: cf.RSA) -> cf.RSA:
         return cf.RSA(min(spec.bits, 2048))
-
-    def generate_on_host(self, spec: cf.RSA) -> Any:
-        return _trial_key(spec)
 
     def signature(self, spec: cf.RSA, mechanism: Any, attributes: Attributes) -> SignatureScheme:
         hash, is_pss = mechanism.hash, isinstance(mechanism, cf.PSS)
@@ -99,9 +93,8 @@ class RsaFamily(TokenFamily):
 
     def encrypt(self, key: KeyObject, plaintext: bytes, mechanism: Any) -> bytes:
         size = byte_length(key.spec.bits)
-        options = (
-            DEFAULT if plaintext else CallOptions(if_vague=cf.Unsupported)
-        )  # not on all tokens
+        # Some tokens refuse an empty plaintext.
+        options = DEFAULT if plaintext else CallOptions(if_vague=cf.Unsupported)
         ciphertext = key.perform("C_Encrypt", self.wrapping(mechanism), plaintext, size, options)
         if not size - 8 < len(ciphertext) <= size:
             raise cf.Error(f"the token's ciphertext has {len(ciphertext)} bytes, not {size}")
@@ -144,8 +137,3 @@ class RsaFamily(TokenFamily):
 
     def public_fingerprint(self, public: rsa.RSAPublicKey) -> bytes:
         return public.public_numbers().n.to_bytes(byte_length(public.key_size))
-
-
-@cache
-def _trial_key(spec: cf.RSA) -> Any:
-    return host_keys.generate(spec)

@@ -23,10 +23,13 @@ DIGESTS = {
 
 @dataclass(frozen=True)
 class SignatureScheme:
-    """The host hashes wherever it can: it is faster, and a card takes little data in a call."""
+    """The token's mechanisms for one kind of signature, over a message and over a digest.
+
+    The digest's is preferred, because the host hashes faster and a card takes little data a call.
+    """
 
     size: int
-    """Of the token's signatures. Some tokens insist on a buffer of exactly this size."""
+    """The length of the token's signatures. Some tokens insist on a buffer of exactly this size."""
     of_message: CkMechanism | None
     of_digest: CkMechanism | None = None
     hash: str = ""
@@ -47,7 +50,7 @@ class SignatureScheme:
         return replace(self, of_message=of_message, of_digest=of_digest)
 
     def hashing_on_token(self) -> SignatureScheme | None:
-        """Return the other form, for a key that may not use the mechanism for digests."""
+        """Return the scheme in which the token hashes, for a key that may not sign a digest."""
         return replace(self, of_digest=None) if self.of_digest and self.of_message else None
 
     def input(self, data: bytes, prehashed: bool) -> tuple[CkMechanism, bytes]:

@@ -1,12 +1,11 @@
 """X25519 key agreement."""
 
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Container
 from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 
 import cryptoframe as cf
-from cryptoframe.provider import Request
 from pkcs11 import KeyType, Mechanism
 
 from ..quirks import Quirk
@@ -21,6 +20,7 @@ _BASE_POINT = X25519PublicKey.from_public_bytes((9).to_bytes(32, "little"))
 class X25519Family(RawKeyFamily):
     spec_type = cf.X25519
     key_types = _MONTGOMERY_KEY, KeyType.EC_EDWARDS
+    agreement = (Mechanism.ECDH1_DERIVE,)
     usage = essential_usage = frozenset({"exchange"})
     oid, curve_name, key_bytes = "1.3.101.110", "curve25519", 32
     private_class, public_class = X25519PrivateKey, X25519PublicKey
@@ -31,18 +31,11 @@ class X25519Family(RawKeyFamily):
             return _MONTGOMERY_KEY, _MONTGOMERY_KEY_PAIR_GEN
         return KeyType.EC_EDWARDS, Mechanism.EC_EDWARDS_KEY_PAIR_GEN
 
-    def mechanisms(self, request: Request) -> Iterable[int]:
-        return [Mechanism.ECDH1_DERIVE]
-
     def is_always_there(self, spec: Any) -> bool:
         return False
 
     def exchange(self, key: KeyObject, peer: X25519PublicKey) -> bytes:
         return key.derive(ecdh(peer.public_bytes_raw()), self.key_bytes)
-
-    def challenges(self, key: KeyObject, meter: Meter) -> Iterator[Callable[[Any], bool]]:
-        if value := self.fingerprint(key, meter):
-            yield lambda public: public.public_bytes_raw() == value
 
     def fingerprint(self, key: KeyObject, meter: Meter) -> bytes | None:
         """An exchange with the base point gives the public key."""
