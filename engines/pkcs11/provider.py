@@ -97,6 +97,9 @@ class TokenProvider(Provider):
         self.store = Store(client)
         self._factory = KeyFactory(self.store, self._meter)
         self._capabilities = Capabilities(self.store, self._factory)
+        if self._key_name and self._key_name.object_class == ObjectClass.CERTIFICATE:
+            wanted = named(self._key_name.label, self._key_name.id)
+            self._capabilities.services.chains.named_in_uri = wanted
         self._cache: dict[tuple[str | None, bytes | None], _CachedKey] = {}
 
     @classmethod
@@ -160,8 +163,9 @@ class TokenProvider(Provider):
         label, id = name.label, name.id
         if name.object_class == ObjectClass.CERTIFICATE:
             found = certificates.search(self.store, named(label, id))
-            names = {(None, each.id) if each.id else (each.label, None) for each in found}
-            return [key for each in names for key in self.find_keys(*each)]
+            certified = [each.public for each in found if each.public]
+            keys = [key for key in self.find_keys(None, None) if key.public in certified]
+            return [key for key in keys if key.options.id in {each.id for each in found}] or keys
         if name.object_class == ObjectClass.PUBLIC_KEY:
             return list(map(self._key, lookup.find_public_keys(self.store, self._meter, label, id)))
         keys = self.find_keys(label, id)
