@@ -87,6 +87,8 @@ class Capabilities:
             raise cf.Unsupported("the token does not do PSS with this hash", needs="mechanism")
         elif isinstance(mechanism, cf.GCM):
             self._check_gcm(mechanism, request)
+        elif isinstance(mechanism, cf.KWP):
+            self._padded_key_wrap()
 
     def _is_listed(self, request: Request) -> bool:
         spec, operation, offered = request.spec, request.operation, self._client.offered
@@ -191,7 +193,7 @@ class Capabilities:
         trial = partial(self._try_padded_key_wrap, ambiguous)
         if ambiguous.type in self._client.offered and self._tried("RFC 5649", trial):
             return ambiguous
-        raise cf.Unsupported("the token does not wrap private keys as RFC 5649 says")
+        raise cf.Unsupported("the token does not wrap keys as RFC 5649 says")
 
     def _require_pkcs8(self, operation: str, spec: cf.KeySpec) -> None:
         """Refuse keys that the token wraps in a form of its own, as NSS does Edwards keys."""

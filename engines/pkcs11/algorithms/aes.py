@@ -31,6 +31,8 @@ class AesFamily(SecretFamily):
     essential_usage = frozenset({"encrypt", "decrypt"})
 
     def mechanisms(self, request: Request) -> Iterable[int]:
+        if isinstance(request.mechanism, cf.KWP):
+            return [Mechanism.AES_KEY_WRAP_KWP, Mechanism.AES_KEY_WRAP_PAD]
         if request.operation in ("wrap", "unwrap"):
             return [Mechanism.AES_KEY_WRAP]
         if request.operation in ("encrypt", "decrypt"):
