@@ -49,7 +49,9 @@ class Capabilities:
 
     def __init__(self, store: Store, factory: KeyFactory) -> None:
         self._client, self._factory = store.client, factory
-        self.services = Services(store, factory, self._padded_key_wrap, self._require_pkcs8)
+        self.services = Services(
+            store, factory, self._padded_key_wrap, self._require_pkcs8, self._require_way_out
+        )
         self._trials: dict[Hashable, bool | None] = {}
         self._history: dict[tuple[str, cf.KeySpec], bool] = {}
         """Whether the token made, or refused, the keys that callers have asked for."""
