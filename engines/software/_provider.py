@@ -32,6 +32,7 @@ Location = str | os.PathLike[str]
 
 
 class SoftwareProvider(Provider):
+    holds_keys = False  # A metaslot warns about an engine that does not say this.
     uses_pyca = True
     path_options = ("dir", "password_source")
 

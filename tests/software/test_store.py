@@ -233,6 +233,7 @@ def test_a_key_that_another_process_destroyed_stops_working(folder):
     uses += [partial(ec.sign_many, [b"m"] * 3), partial(ec.exchange, ec.public_key()), ec.export]
     uses += [partial(aes.encrypt, b"m"), partial(aes.decrypt, sealed), partial(aes.wrap, other)]
     uses += [partial(aes.encryptor, mode), partial(aes.decryptor, mode), aes.export]
+    uses += [partial(aes.wrap, other, cf.KWP())]
     away = folder.rename(folder.with_name("away"))
     assert all(use() for use in uses)  # a store that is out of reach has destroyed nothing
     away.rename(folder)

@@ -88,11 +88,11 @@ class AesKey(SecretKey):
 
     def wrap_padded(self, key: ProviderKey) -> bytes:
         assert isinstance(key, SecretKey)
-        return keywrap.aes_key_wrap_with_padding(self._value, key.export())
+        return keywrap.aes_key_wrap_with_padding(self.export(), key.export())
 
     def unwrap_padded(self, blob: bytes, spec: Any, options: KeyOptions) -> ProviderKey:
         with suppress(keywrap.InvalidUnwrap):
-            value = keywrap.aes_key_unwrap_with_padding(self._value, blob)
+            value = keywrap.aes_key_unwrap_with_padding(self.export(), blob)
             if 8 * len(value) == spec.bits:
                 return self._create(spec, value, options)
         raise cf.DecryptionFailed
