@@ -90,6 +90,7 @@ class KWP(Mechanism):
 class AESFamily(Family[AES]):
     name = "aes"
     spec_type = AES
+    is_sized = True
     usual_specs = tuple(map(AES, (128, 192, 256)))
     operations = {
         "encrypt": (GCM, CBC, CTR),
@@ -102,9 +103,6 @@ class AESFamily(Family[AES]):
     optional_mechanisms = {"wrap": (KWP,), "unwrap": (KWP,)}
     streams = True
 
-    def key_type(self, spec: AES) -> str:
-        return f"aes{spec.bits}"
-
     def algorithm(self, spec: AES, operation: str, mechanism: Mechanism | None) -> str:
         if isinstance(mechanism, CMAC):
             return "cmac"
@@ -113,9 +111,6 @@ class AESFamily(Family[AES]):
 
     def group(self, spec: AES, operation: str) -> str:
         return "cmac" if operation in ("sign", "verify") else "aes"
-
-    def spec_of_size(self, bits: int) -> AES:
-        return AES(bits)
 
 
 def _as_block(value: Buffer, name: str) -> bytes:

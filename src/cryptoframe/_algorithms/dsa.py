@@ -30,15 +30,10 @@ class DSS(HashedMechanism):
 class DSAFamily(Family[DSA]):
     name = "dsa"
     spec_type = DSA
+    is_sized = True
     usual_specs = tuple(map(DSA, (512, 1024, 2048)))
     operations = {"sign": (DSS,), "verify": (DSS,)}
     signs_digests = True
-
-    def key_type(self, spec: DSA) -> str:
-        return f"dsa{spec.bits}"
-
-    def spec_of_size(self, bits: int) -> DSA:
-        return DSA(bits)
 
     def weakness(self, spec: DSA) -> str | None:
         return f"{spec} is under 2048 bits" if spec.bits < 2048 else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from .._errors import Unsupported
 from .base import KeySpec, Mechanism, SecretKeySpec, hash_of
@@ -26,6 +26,14 @@ PRIVATE_COUNTERPART = {
 FAMILIES: dict[type[KeySpec], Family[Any]] = {}
 
 
+class PycaTypes(NamedTuple):
+    """pyca's side of one spec."""
+
+    public_key: type
+    adapter: type[Adapter]
+    from_seed: Callable[[bytes], PrivateKeyTypes]
+
+
 class Family(Generic[S]):
     """Subclass this to add a family. The first four attributes are required."""
 
@@ -38,6 +46,10 @@ class Family(Generic[S]):
     """Each operation with its mechanisms, the default first."""
     optional_mechanisms: ClassVar[Mapping[str, tuple[type[Mechanism], ...]]] = {}
     """The mechanisms that may be given to an operation which by default has none."""
+    pyca_types: Mapping[S, PycaTypes] = {}
+    """This is for a family in which pyca has a class for each spec."""
+    is_sized: ClassVar[bool] = False
+    """Whether a spec is only a number of bits, which follows the name, as in rsa2048."""
     signs_digests: ClassVar[bool] = False
     signs_external_mu: ClassVar[bool] = False
     """Whether an engine may sign a hash that depends on the key, which only `digest` can make."""
@@ -56,7 +68,7 @@ class Family(Generic[S]):
 
     def key_type(self, spec: S) -> str:
         """Return the command's name for the spec."""
-        return self.name
+        return f"{self.name}{vars(spec)['bits']}" if self.is_sized else self.name
 
     def algorithm(self, spec: S, operation: str, mechanism: Mechanism | None) -> str:
         """Return the name that `stats` and the benchmark use: `openssl speed`'s, if it has one."""
@@ -65,10 +77,6 @@ class Family(Generic[S]):
     def group(self, spec: S, operation: str) -> str:
         """Return the name under which the benchmark runs this algorithm with its relatives."""
         return self.name
-
-    def spec_of_size(self, bits: int) -> S | None:
-        """Return the spec that the family's name with this number means, as in rsa1536."""
-        return None
 
     # Rules
 
@@ -80,11 +88,11 @@ class Family(Generic[S]):
         """Raise `Unsupported` if no engine could do this."""
 
     def weakness(self, spec: S) -> str | None:
-        """Say why making such a key needs `allow_weak`, if it does."""
+        """Return why making such a key needs `allow_weak`, if it does."""
         return None
 
     def generation_warning(self, spec: S) -> str | None:
-        """Say why generating such a key is probably a mistake, if it is."""
+        """Return why generating such a key is probably a mistake, if it is."""
         return None
 
     def input_check(self, spec: S, public: Any) -> Callable[[bytes], bool] | None:
@@ -102,18 +110,18 @@ class Family(Generic[S]):
 
     def spec_of(self, public: object) -> S | None:
         """Return the spec of pyca's public key, or None if it is of another family."""
-        return None
+        types = self.pyca_types.items()
+        return next((spec for spec, each in types if isinstance(public, each.public_key)), None)
 
     def adapter_type(self, spec: S) -> type[Adapter]:
         """Return the class that `PrivateKey.as_cryptography` instantiates."""
-        raise Unsupported(f"as_cryptography() is not available for {spec} keys")
+        if spec not in self.pyca_types:
+            raise Unsupported(f"as_cryptography() is not available for {spec} keys")
+        return self.pyca_types[spec].adapter
 
     def jwk_members(self, spec: S, public: Any) -> dict[str, str | bytes]:
         """Return the members that a JSON Web Key of this family must have, not yet in base64."""
         raise Unsupported(f"{spec} keys have no standard form as a JWK", hint="use pem()")
-
-    def from_seed(self, spec: S, seed: bytes) -> PrivateKeyTypes:
-        raise Unsupported(f"{spec} keys are not made from a seed")
 
     def digest(self, public: Any, mechanism: Any, pieces: Iterable[bytes]) -> bytes:
         """Return what the engine's `sign_digest` takes for the message in `pieces`."""
@@ -137,7 +145,7 @@ class Family(Generic[S]):
     # Derived from the above
 
     def is_public(self, operation: str) -> bool:
-        """Say whether the public key is enough for the operation."""
+        """Return whether the public key is enough for the operation."""
         return not self.secret and operation in PRIVATE_COUNTERPART
 
     def usage_for(self, operation: str) -> str:
@@ -151,7 +159,7 @@ class Family(Generic[S]):
 
     @property
     def default_usage(self) -> frozenset[str]:
-        """A key that both unwraps and decrypts can be made to reveal the keys wrapped under it."""
+        """A new key does not wrap, since a key that also decrypts reveals what it has wrapped."""
         return self.full_usage - {"wrap", "unwrap"}
 
     def mechanism_types(self, operation: str) -> tuple[type[Mechanism], ...]:

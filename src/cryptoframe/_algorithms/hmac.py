@@ -26,17 +26,12 @@ class HMAC(HashedMechanism):
 class HMACFamily(Family[HMACKey]):
     name = "hmac"
     spec_type = HMACKey
+    is_sized = True
     usual_specs = (HMACKey(256),)
     operations = {"sign": (HMAC,), "verify": (HMAC,)}
 
-    def key_type(self, spec: HMACKey) -> str:
-        return f"hmac{spec.bits}"
-
     def algorithm(self, spec: HMACKey, operation: str, mechanism: Mechanism | None) -> str:
         return "hmac"
-
-    def spec_of_size(self, bits: int) -> HMACKey:
-        return HMACKey(bits)
 
     def generation_warning(self, spec: HMACKey) -> str | None:
         if spec.bits >= _MIN_SECURE_BITS:

@@ -11,11 +11,10 @@ from cryptography.hazmat.primitives.asymmetric import mldsa
 from .._errors import Unsupported
 from .._util.arguments import as_bytes
 from .base import KeyPairSpec, Mechanism, check_size, set_field
-from .family import Family
+from .family import Family, PycaTypes
 from .pyca_adapter import Adapter
 
 if TYPE_CHECKING:
-    from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
     from typing_extensions import Buffer
 
 _MAX_CONTEXT_BYTES = 255
@@ -47,41 +46,6 @@ class PureMLDSA(Mechanism):
         return "PureMLDSA(context)" if self.context else "PureMLDSA"
 
 
-class MLDSAFamily(Family[MLDSA]):
-    name = "ml-dsa"
-    spec_type = MLDSA
-    usual_specs = tuple(map(MLDSA, (44, 65, 87)))
-    operations = {"sign": (PureMLDSA,), "verify": (PureMLDSA,)}
-    signs_external_mu = True
-
-    def key_type(self, spec: MLDSA) -> str:
-        return f"ml-dsa-{spec.parameter_set}"
-
-    def input_check(self, spec: MLDSA, public: Any) -> Callable[[bytes], bool]:
-        return lambda signature: len(signature) == _SIGNATURE_BYTES[spec.parameter_set]
-
-    def spec_of(self, public: object) -> MLDSA | None:
-        found = (size for size, (kind, _) in _TYPES.items() if isinstance(public, kind))
-        return next(map(MLDSA, found), None)
-
-    def jwk_members(self, spec: MLDSA, public: Any) -> dict[str, str | bytes]:
-        return {"kty": "AKP", "alg": self.key_type(spec).upper(), "pub": public.public_bytes_raw()}
-
-    def adapter_type(self, spec: MLDSA) -> type[Adapter]:
-        adapter: type[Adapter] = _TYPES[spec.parameter_set][1]
-        return adapter
-
-    def from_seed(self, spec: MLDSA, seed: bytes) -> PrivateKeyTypes:
-        key: PrivateKeyTypes = _TYPES[spec.parameter_set][1].from_seed_bytes(seed)
-        return key
-
-    def digest(self, public: Any, mechanism: PureMLDSA, pieces: Iterable[bytes]) -> bytes:
-        mu = mldsa.MLDSAMuHasher(public, mechanism.context)
-        for piece in pieces:
-            mu.update(piece)
-        return mu.finalize()
-
-
 class _MLDSAAdapter(Adapter):
     def sign(self, data: Buffer, context: Buffer | None = None) -> bytes:
         return self._key.sign(data, PureMLDSA(context or b""))
@@ -90,20 +54,41 @@ class _MLDSAAdapter(Adapter):
         raise Unsupported(f"{self!r} signs whole messages", hint="use sign()")
 
 
-class _MLDSA44PrivateKey(_MLDSAAdapter, mldsa.MLDSA44PrivateKey):
+class _Key44(_MLDSAAdapter, mldsa.MLDSA44PrivateKey):
     pass
 
 
-class _MLDSA65PrivateKey(_MLDSAAdapter, mldsa.MLDSA65PrivateKey):
+class _Key65(_MLDSAAdapter, mldsa.MLDSA65PrivateKey):
     pass
 
 
-class _MLDSA87PrivateKey(_MLDSAAdapter, mldsa.MLDSA87PrivateKey):
+class _Key87(_MLDSAAdapter, mldsa.MLDSA87PrivateKey):
     pass
 
 
-_TYPES: dict[int, tuple[type, Any]] = {
-    44: (mldsa.MLDSA44PublicKey, _MLDSA44PrivateKey),
-    65: (mldsa.MLDSA65PublicKey, _MLDSA65PrivateKey),
-    87: (mldsa.MLDSA87PublicKey, _MLDSA87PrivateKey),
-}
+class MLDSAFamily(Family[MLDSA]):
+    name = "ml-dsa"
+    spec_type = MLDSA
+    usual_specs = tuple(map(MLDSA, (44, 65, 87)))
+    operations = {"sign": (PureMLDSA,), "verify": (PureMLDSA,)}
+    pyca_types = {
+        MLDSA(44): PycaTypes(mldsa.MLDSA44PublicKey, _Key44, _Key44.from_seed_bytes),
+        MLDSA(65): PycaTypes(mldsa.MLDSA65PublicKey, _Key65, _Key65.from_seed_bytes),
+        MLDSA(87): PycaTypes(mldsa.MLDSA87PublicKey, _Key87, _Key87.from_seed_bytes),
+    }
+    signs_external_mu = True
+
+    def key_type(self, spec: MLDSA) -> str:
+        return f"ml-dsa-{spec.parameter_set}"
+
+    def input_check(self, spec: MLDSA, public: Any) -> Callable[[bytes], bool]:
+        return lambda signature: len(signature) == _SIGNATURE_BYTES[spec.parameter_set]
+
+    def jwk_members(self, spec: MLDSA, public: Any) -> dict[str, str | bytes]:
+        return {"kty": "AKP", "alg": self.key_type(spec).upper(), "pub": public.public_bytes_raw()}
+
+    def digest(self, public: Any, mechanism: PureMLDSA, pieces: Iterable[bytes]) -> bytes:
+        mu = mldsa.MLDSAMuHasher(public, mechanism.context)
+        for piece in pieces:
+            mu.update(piece)
+        return mu.finalize()

@@ -79,6 +79,7 @@ class OAEP(HashedMechanism):
 class RSAFamily(Family[RSA]):
     name = "rsa"
     spec_type = RSA
+    is_sized = True
     usual_specs = tuple(map(RSA, (512, 1024, 2048, 3072, 4096)))
     operations = {
         "sign": (PSS, PKCS1v15),
@@ -89,12 +90,6 @@ class RSAFamily(Family[RSA]):
         "wrap": (OAEP,),
     }
     signs_digests = True
-
-    def key_type(self, spec: RSA) -> str:
-        return f"rsa{spec.bits}"
-
-    def spec_of_size(self, bits: int) -> RSA:
-        return RSA(bits)
 
     def check(self, spec: RSA, operation: str, mechanism: Mechanism | None) -> None:
         if operation == "generate" and spec.bits % 64:

@@ -6,7 +6,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 
 from .._errors import InvalidInput
 from .base import KeyPairSpec
-from .family import Family
+from .family import Family, PycaTypes
 from .pyca_adapter import Adapter
 
 
@@ -15,27 +15,24 @@ class X25519(KeyPairSpec):
     """An X25519 key."""
 
 
+class _Key(Adapter, X25519PrivateKey):
+    def exchange(self, peer_public_key: X25519PublicKey) -> bytes:
+        return self._key.exchange(peer_public_key)
+
+
 class X25519Family(Family[X25519]):
     name = "x25519"
     spec_type = X25519
     usual_specs = (X25519(),)
     operations = {"exchange": ()}
+    pyca_types = {X25519(): PycaTypes(X25519PublicKey, _Key, _Key.from_private_bytes)}
     file_method = 8
 
     def group(self, spec: X25519, operation: str) -> str:
         return "ecdh"
 
-    def spec_of(self, public: object) -> X25519 | None:
-        return self.usual_specs[0] if isinstance(public, X25519PublicKey) else None
-
     def jwk_members(self, spec: X25519, public: X25519PublicKey) -> dict[str, str | bytes]:
         return {"kty": "OKP", "crv": "X25519", "x": public.public_bytes_raw()}
-
-    def adapter_type(self, spec: X25519) -> type[Adapter]:
-        return _X25519PrivateKey
-
-    def from_seed(self, spec: X25519, seed: bytes) -> X25519PrivateKey:
-        return X25519PrivateKey.from_private_bytes(seed)
 
     def ephemeral_exchange(self, peer: X25519PublicKey) -> tuple[bytes, X25519PublicKey]:
         ephemeral = X25519PrivateKey.generate()
@@ -49,8 +46,3 @@ class X25519Family(Family[X25519]):
 
     def decode_ephemeral(self, spec: X25519, encoded: bytes) -> X25519PublicKey:
         return X25519PublicKey.from_public_bytes(encoded)
-
-
-class _X25519PrivateKey(Adapter, X25519PrivateKey):
-    def exchange(self, peer_public_key: X25519PublicKey) -> bytes:
-        return self._key.exchange(peer_public_key)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self, Unpack, overload
 
 from .._algorithms import family_of, spec_of
 from .._algorithms.base import HASHES, KeyPairSpec, KeySpec, Mechanism, SecretKeySpec
-from .._errors import AmbiguousKey, Closed, Error, InvalidInput, KeyNotFound, reason_of
+from .._errors import AmbiguousKey, Closed, Error, InvalidInput, KeyNotFound, Unsupported, reason_of
 from .._util.arguments import (
     MAX_CALL_BYTES,
     MAX_NAME_BYTES,
@@ -333,7 +333,9 @@ class Engine:
 
 def _from_seed(spec: KeySpec, seed: Any) -> object:
     data = as_bytes(seed, "a seed")
+    if not (types := family_of(spec).pyca_types.get(spec)):
+        raise Unsupported(f"{spec} keys are not made from a seed")
     try:
-        return family_of(spec).from_seed(spec, data)
+        return types.from_seed(data)
     except ValueError:
         raise InvalidInput(f"{len(data)} bytes are not the seed of a {spec} key") from None

@@ -43,7 +43,7 @@ def answer(
 def request_for(method: str, spec: KeySpec, mechanism: Mechanism | None) -> Request:
     if one_of(method, _METHODS, "operation") in ops.CREATION:
         ops.choose_mechanism(method, spec, mechanism)
-        return ops.creation_request(method, spec)
+        return Request(operation=method, spec=spec)
     operation = ops.BY_METHOD[method]
     request = ops.key_request(operation, spec, mechanism)
     if operation.prehashed:

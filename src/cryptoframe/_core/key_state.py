@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypedDict
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
 
 from .._algorithms import family_of
 from .._algorithms.base import KeySpec
@@ -80,12 +80,6 @@ class KeyTemplate:
         )
 
 
-class CopyHolder(Protocol):
-    closed: bool
-
-    def destroy(self, key: Any) -> None: ...
-
-
 class KeyState(ABC):
     """One key, shared by all the `Key` objects that stand for it."""
 
@@ -99,8 +93,8 @@ class KeyState(ABC):
         self.destroyed = False
         self.resumed = False
         """Whether a call found this key already stored, so that undoing the call must keep it."""
-        self.copies: dict[tuple[CopyHolder, bool], KeyState] = {}
-        """What metaslots have put on other engines, by engine and by whether it is public only."""
+        self.copies: dict[tuple[Any, bool], KeyState] = {}
+        """The copies that metaslots have made, by backend and by whether they are only public."""
         self.material: Material | None = None
         """Kept if a metaslot imported the key, so that it need not ask the engine for it."""
 

@@ -13,7 +13,7 @@ from .._algorithms.base import KeySpec, Mechanism
 from .._algorithms.rsa import OAEP
 from .._errors import DecryptionFailed, Unsupported
 from .._util.arguments import MAX_CALL_BYTES, of_type
-from ..provider import KeyOptions, Request
+from ..provider import Request
 from . import aes_modes
 from .key_state import KeyState, KeyTemplate, ProviderKeyState
 from .signatures import SignedMessage
@@ -181,10 +181,6 @@ def choose_mechanism(name: str, spec: KeySpec, given: Mechanism | None) -> Mecha
         names = " or ".join(each.__name__ for each in types) or "no mechanism"
         raise Unsupported(f"{spec} keys {name} with {names}, not {type(given).__name__}")
     return family.complete(spec, given or choices[0]()) if choices else given
-
-
-def creation_request(name: str, spec: KeySpec, options: KeyOptions | None = None) -> Request:
-    return Request(operation=name, spec=spec, options=options)
 
 
 def key_request(operation: AnyOperation, spec: KeySpec, given: Mechanism | None) -> Request:

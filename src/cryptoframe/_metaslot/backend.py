@@ -142,7 +142,7 @@ class MetaslotBackend(Backend[ReplicatedKey]):
     def create(self, template: KeyTemplate, material: Material | None = None) -> ReplicatedKey:
         name = "generate" if material is None else "import"
         self._require_template(template)
-        self.require(ops.creation_request(name, template.spec))
+        self.require(Request(operation=name, spec=template.spec))
         if self.holds_keys and isinstance(other := template.beside, ReplicatedKey):
             key = other.home.create(replace(template, beside=other.first), material)
             return self._adopt({other.home: key}, template)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import weakref
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -52,8 +51,8 @@ class _Refusal(NamedTuple):
     needs: str | None
 
 
-class Router(ABC):
-    """Chooses the member for each call of one route.
+class Router:
+    """Chooses the member for each call of one route. This base class is the policy `order`.
 
     Threads share a router without a lock, so its lists and dicts are replaced and never changed.
     """
@@ -105,28 +104,21 @@ class Router(ABC):
         return self._first[1] if self._first and is_alone else route
 
     def explain(self) -> Explanation:
-        skipped, last_resorts = Skipped(), list[Member]()
-        for member in chain(self._ranking(), last_resorts):
-            if member not in skipped and (why := self._why_unusable(member)):
-                skipped[member] = why
-                last_resorts.append(member)
-                continue
-            skipped.pop(member, None)
-            try:
-                return self._route(
-                    member, self._reason(member, skipped, self.skip_reason)
-                ).explain()
-            except NotOnMember:
-                continue
-            except FAILOVER_ERRORS as error:
-                skipped = self._after_failure(skipped, member, error)
-        raise self._failure(skipped)
+        explanation: Explanation = self._try_in_turn(self._ranking(), None)
+        return explanation
 
     # What a policy may override
 
-    @abstractmethod
     def run(self, *arguments: Any) -> Any:
         """Make one call, on the first member that serves it."""
+        first = self._first
+        if first is None or first[0].outage or self._lost_until:
+            return self._try_in_turn(self._candidates, arguments)
+        try:
+            return first[1].run(*arguments)
+        except FAILOVER_ERRORS as error:
+            skipped = self._after_failure({}, first[0], error)
+        return self._try_in_turn(self._candidates, arguments, skipped)
 
     def _ranking(self) -> Sequence[Member]:
         return self._candidates
@@ -143,18 +135,21 @@ class Router(ABC):
     def _try_in_turn(
         self,
         ranking: Sequence[Member],
-        arguments: Arguments,
+        arguments: Arguments | None,
         skipped: Skipped | None = None,
         *,
         attempt: Attempt | None = None,
         skip_reason: str | None = None,
     ) -> Any:
-        """Try each member, and those that are backing off only if no other will do."""
+        """Try each member, and those that are backing off only if no other will do.
+
+        With no `arguments`, this makes no call, and explains the route that a call would take.
+        """
         skipped, last_resorts = skipped or {}, list[Member]()
         skip_reason = skip_reason or self.skip_reason
         for member in chain([each for each in ranking if each not in skipped], last_resorts):
             why = None if member in skipped else self._why_unusable(member)
-            if why and not self._probes_now(member, arguments):
+            if why and (arguments is None or not self._probes_now(member, arguments)):
                 skipped[member] = why
                 last_resorts.append(member)
                 continue
@@ -162,6 +157,8 @@ class Router(ABC):
             outage = member.outage
             try:
                 route = self._route(member, reason := self._reason(member, skipped, skip_reason))
+                if arguments is None:
+                    return route.explain()
                 self._log_fallback(member, reason, chosen=not skipped and bool(skip_reason))
                 call = attempt or self._attempt
                 if outage:

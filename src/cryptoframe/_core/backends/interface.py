@@ -32,7 +32,6 @@ from ..operations import (
     AnyOperation,
     Operation,
     choose_mechanism,
-    creation_request,
     describe,
     key_request,
     max_bytes,
@@ -206,7 +205,7 @@ class Backend(ABC, Generic[K]):
 
     def require_allowed(self, operation: str, spec: KeySpec) -> None:
         """Apply the restrictions on making such a key, without asking the provider."""
-        request = creation_request(operation, spec)
+        request = Request(operation=operation, spec=spec)
         self.call(describe(request), self.restrictions.check, request)
 
     def check(self, request: Request) -> None:

@@ -19,7 +19,7 @@ from ...provider import Prediction, Provider, ProviderKey, Request
 from ..calls.deadline import Deadline, shortest
 from ..calls.statistics import Counter, Statistics
 from ..key_state import KeyState, KeyTemplate, Material, ProviderKeyState
-from ..operations import SIGN_MANY, UNWRAP, AnyOperation, WrappedKey, algorithm_of, creation_request
+from ..operations import SIGN_MANY, UNWRAP, AnyOperation, WrappedKey, algorithm_of
 from ..signatures import HostCheck
 from .interface import Backend, Settings
 from .provider_routes import Endpoint, Function
@@ -129,7 +129,7 @@ class ProviderBackend(Backend[ProviderKeyState]):
         spec, provider = template.spec, self.provider
         name = "generate" if material is None else "import"
         self.require_storage(template)
-        self.require(creation_request(name, spec, template.options))
+        self.require(Request(operation=name, spec=spec, options=template.options))
         make: Callable[..., ProviderKey]
         if material is None:
             make = partial(provider.generate_key, spec)

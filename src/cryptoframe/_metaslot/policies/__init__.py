@@ -1,14 +1,13 @@
-"""The routing policies: a file for each, and an entry here that makes one for a new metaslot."""
+"""The routing policies. Each entry of `POLICIES` makes the policy of one new metaslot."""
 
 from collections.abc import Callable
 
-from ..router import Policy
+from ..router import Policy, Router
 from .balance import BalanceRouter
 from .fastest import FastestPolicy
-from .order import OrderRouter
 
 POLICIES: dict[str, Callable[[], Policy]] = {
-    "order": lambda: OrderRouter,
+    "order": lambda: Router,
     "balance": lambda: BalanceRouter,
     "fastest": FastestPolicy,
 }

@@ -15,7 +15,6 @@ from ..._core.backends.routes import AnyRoute, BulkRoute
 from ..members import Member, Members
 from ..router import FAILOVER_ERRORS, Arguments, Attempt, Router, RoutingRequest
 from .costs import Costs, CostTable
-from .order import OrderRouter
 
 _SAMPLE_EVERY_SECONDS = 0.02
 _MIN_SAMPLE_ITEMS, _MIN_WINDOW_ITEMS = 64, 4096
@@ -34,7 +33,7 @@ class FastestPolicy:
 
     def __call__(self, metaslot: AnyBackend, members: Members, request: RoutingRequest) -> Router:
         if request.cost_name is None:
-            return OrderRouter(metaslot, members, request)
+            return Router(metaslot, members, request)
         operation = request.operation
         is_bulk = bool(operation and operation.each)
         table = self._tables.setdefault((is_bulk, *request.cost_name), CostTable())
