@@ -11,8 +11,9 @@ from cryptography import exceptions
 class Error(Exception):
     """The base of all the library's errors. No message holds a PIN or key material.
 
-    The message is the problem, followed by the `hint` if there is one. `needs` names the argument
-    or option that would solve it, so that a command can advise in terms of its own flags.
+    Attributes:
+        hint: Advice on what to do, if there is any. The message ends with it.
+        needs: The name of the argument or option that would solve the problem, if one would.
     """
 
     hint: str | None = None
@@ -30,7 +31,7 @@ class Error(Exception):
 
 
 class EngineUnavailable(Error):
-    """The engine cannot be reached, or is too busy. The only error that is worth a retry."""
+    """The engine cannot be reached, is too busy or is failing. Only this error is worth a retry."""
 
 
 class Timeout(EngineUnavailable):
@@ -50,7 +51,7 @@ class PermissionDenied(Error):
 
 
 class KeyNotFound(Error):
-    """No such key, or not any more."""
+    """The engine has no such key, or no longer has it."""
 
 
 class AmbiguousKey(Error):
@@ -108,7 +109,7 @@ def foreign_error(context: str, error: Exception) -> Exception:
 
 
 def raised_by_signal_handler(error: BaseException) -> bool:
-    """Say whether the exception is the application's own, which it must get back unchanged."""
+    """Return whether a signal handler raised the exception. If so, it must be raised unchanged."""
     handlers = (signal.getsignal(number) for number in signal.valid_signals())
     codes = {_code_of(handler) for handler in handlers if callable(handler)}
     return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))

@@ -26,33 +26,46 @@ from .provider import Provider
 
 
 def open(spec: str | None = None, **options: Any) -> Engine:
-    """Open the engine `name` or `name:key=value;key=value`. Options may be keywords too.
+    """Open an engine, and return it.
 
-    The name may be one from the configuration file. With no spec, this opens the environment's
-    CRYPTOFRAME_ENGINE, else the configuration file's default, else `software`.
+    Args:
+        spec: `name` or `name:key=value;key=value`, where the name is an installed engine's or is in
+            the configuration file. The default is the variable CRYPTOFRAME_ENGINE, then the
+            configuration file's default, and then `software`.
+        **options: The engine's own options, and those below, which every engine takes.
 
-    Every engine takes these options:
+    Keyword Args:
+        allow_weak (bool): Allow RSA and DSA keys under 2048 bits, SHA-1 signatures and PKCS#1 v1.5
+            encryption.
+        allow_mechanisms (list): Refuse whatever is not in this list.
+        deny_mechanisms (list): Refuse whatever is in this list.
+        call_timeout (float): The seconds after which opening, closing or any call raises `Timeout`.
+        on_event (Callable): Gets an `Event` after each operation and each change to a key.
+        ask_secret (Callable): Gets a description of a missing PIN or password, and returns it.
 
-    - `allow_weak=True`, for RSA and DSA under 2048 bits, SHA-1 signatures and PKCS#1 v1.5
-      encryption;
-    - `allow_mechanisms` and `deny_mechanisms`, two lists;
-    - `call_timeout`, the seconds after which opening, closing or any call raises `Timeout`;
-    - `on_event`, which is called with an `Event` after each operation and each change to a key;
-    - `ask_secret`, which is called with a description of a PIN or password that was not given.
+    Raises:
+        InvalidInput: The spec, an option or the configuration file has a mistake.
+        AuthenticationFailed: The PIN or password is missing, wrong or locked.
+        EngineUnavailable: The engine cannot be loaded or reached.
     """
     return _UnopenedEngine(resolve(spec, options)).open()
 
 
 class Metaslot(Engine):
-    """An engine that routes over others, and says in `stats` and `explain` which one serves.
+    """An engine that routes calls to other engines. `stats` and `explain` say which one serves.
 
-    If any member holds keys, private and secret keys are made only there and never move. Otherwise
-    an operation goes to the first member that supports it. `Unsupported` fails over to the next
-    member, and `EngineUnavailable` to one with the same key, unless `fallback` is False.
+    If any member holds keys, private and secret keys are made only on such members and never move.
 
-    `policy` is "order", "balance" (least work in flight) or "fastest" (least measured time).
-    Members are engines or specs; those that it opens from specs, it also closes. `call_timeout`
-    applies to each member.
+    Args:
+        engines: The members, as engines or specs. The metaslot closes those that it opens.
+        fallback: Whether a call goes to another member when one does not support it or is away.
+        policy: "order" chooses the first member that can serve, "balance" the one with the least
+            work in flight, and "fastest" the one with the least measured time.
+        call_timeout: The seconds that each member has to answer a call.
+        on_event: As for `open`.
+
+    Raises:
+        EngineUnavailable: A member is away, and no other member that holds keys can replace it.
     """
 
     _backend: MetaslotBackend
@@ -78,7 +91,7 @@ class Metaslot(Engine):
 
     @property
     def engines(self) -> tuple[Engine, ...]:
-        """The members in order, less any that has been away since the metaslot was opened."""
+        """The members in order, without any that has been away since the metaslot was opened."""
         return tuple(member.engine for member in self._backend.members.all if member.engine)
 
     def ping_members(self) -> dict[str, Error | None]:
@@ -97,7 +110,7 @@ class _UnopenedEngine:
 
     @property
     def holds_keys(self) -> bool:
-        """As far as can be told without opening it."""
+        """Whether the engine holds keys, as far as its class says before it is opened."""
         if self._resolved.kind == METASLOT:
             return False
         with self._naming_origin():

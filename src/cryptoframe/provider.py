@@ -7,7 +7,7 @@ is required: every other method, today's and any added later, has a default.
 The framework does what is the same on all engines. By the time that a method here is called:
 
 - `check` has accepted the request, and weak requests have been refused unless allowed;
-- data is `bytes`, and a digest or an RSA block is of the right length and range;
+- data is `bytes`, and a digest, signature or RSA block has the right length, form and range;
 - the mechanism is complete: it has its hash and, for GCM, its nonce;
 - CBC needs no padding, and gets whole blocks only, in streams too.
 
@@ -83,23 +83,23 @@ if not TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """Something that an engine is asked whether it can do."""
+    """A question to an engine about whether it can do something."""
 
     operation: str
-    """generate, import, sign, verify, encrypt, decrypt, exchange, wrap, unwrap, encapsulate or
-    decapsulate; more may come."""
+    """One of generate, import, sign, verify, encrypt, decrypt, exchange, wrap, unwrap, encapsulate
+    and decapsulate. Later releases may add more."""
     spec: KeySpec
     mechanism: Mechanism | None = None
     prehashed: bool = False
-    """For `sign_digest` or `verify_digest`."""
+    """Whether the call is `sign_digest` or `verify_digest`."""
     streamed: bool = False
-    """For `encryptor` or `decryptor`."""
+    """Whether the call is `encryptor` or `decryptor`."""
     key: ProviderKey | None = None
     """The key to be used, or None when the question is about any key of the spec."""
     options: KeyOptions | None = None
-    """For generate and import: set when a key is about to be made, and None for a question."""
+    """The options of a key that is about to be generated or imported. `supports` gives None."""
     any_nonce: bool = False
-    """For GCM: the caller gave no nonce, so the engine may choose it."""
+    """The caller gave GCM no nonce, so the engine may choose it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,7 +114,7 @@ class KeyOptions:
     wrappable: bool = False
     """Whether it may leave wrapped. An extractable key may, whatever this says."""
     usage: frozenset[str] | None = None
-    """The operations that it is limited to, as in `Key.usage`. None is all that its spec has."""
+    """What the key may do, as in `Key.usage`. None means all that its spec can do."""
     any_id: bool = field(default=False, compare=False)
     """The caller gave no id, so an engine that cannot keep `id` may choose another."""
     any_usage: bool = field(default=False, compare=False)
@@ -129,14 +129,14 @@ class Prediction:
     ops: int
     seconds: float
     cpu_seconds: float
-    """Spent by the modelled host's threads."""
+    """The CPU time of the modelled host's threads."""
     latency: dict[str, float]
     """p50, p95 and p99, in seconds."""
     queue_wait: float
     """The mean of the seconds that a call waits for a unit."""
     unit_utilisation: float
     cpu_utilisation: float
-    """Like `unit_utilisation`, a share from 0 to 1 of all that the modelled machine has."""
+    """This and `unit_utilisation` are shares, from 0 to 1, of the modelled machine's capacity."""
     paced: bool
     """Whether the engine holds real calls to this rate."""
     extrapolated: bool = False
@@ -144,25 +144,33 @@ class Prediction:
 
 
 def load_key(data: bytes) -> PrivateKeyTypes | PublicKeyTypes:
-    """Parse an unencrypted key as `Engine.import_key` does, with the same limits."""
+    """Return pyca's key from an unencrypted key file, or raise as `Engine.import_key` does."""
     from ._formats import keys  # slow to import
 
     return keys.load(data, None)
 
 
 class ProviderStream(Protocol):
-    """A running cipher. Its `close()`, if any, is called at its end, perhaps by a finaliser."""
+    """A running cipher. Any `close()` that it has is called at its end, perhaps by a finaliser."""
 
-    def update(self, data: bytes, /) -> bytes: ...
+    def update(self, data: bytes, /) -> bytes:
+        """Process the data, and return the output that is ready."""
 
-    def finalize(self) -> bytes: ...
+    def finalize(self) -> bytes:
+        """Return the rest of the output."""
 
 
 class ProviderKey:
-    """A key pair, a lone public key (`public_only`) or a secret key.
+    """A key pair, a public key on its own, or a secret key.
 
-    `public` is the public half as pyca's object, or None if there is none. Mechanisms are typed
-    `Any` because `Provider.check` has already settled which ones can arrive.
+    A method that is not overridden raises `Unsupported`, unless it describes another default.
+    Mechanisms are typed `Any`, because `Provider.check` has already settled which ones can arrive.
+
+    Args:
+        spec: The key's algorithm and size.
+        options: The key's names and protection.
+        public: The public half as pyca's object, or None if there is none.
+        public_only: Whether there is no private half.
     """
 
     verify_hint: str | None = None
@@ -182,34 +190,35 @@ class ProviderKey:
         self.public_only = public_only
 
     def is_same_as(self, other: ProviderKey) -> bool:
-        """Whether two searches found one key: by default, one of the same name and public half."""
+        """Return whether two searches found one key. By default, compare names and public keys."""
         if self is other or not (self.options.persistent and self.public):
             return self is other
         return (self.options, self.public) == (other.options, other.public)
 
     def sign(self, message: bytes, mechanism: Any) -> bytes:
-        """By default, hash on the host and call `sign_digest`. Ed25519 and HMAC override this."""
+        """Return a signature or MAC. By default, hash on the host and call `sign_digest`."""
         return self.sign_digest(hashlib.new(mechanism.hash, message).digest(), mechanism)
 
     def sign_digest(self, digest: bytes, mechanism: Any) -> bytes:
+        """Return the signature of a digest. DSA and ECDSA signatures are in DER."""
         raise Unsupported("this key does not sign")
 
     def sign_batch(self, messages: list[bytes], mechanism: Any) -> list[bytes]:
-        """Return all the signatures, in order, of at most `Provider.batch_size` messages.
+        """Return the signatures, in order, of at most `Provider.batch_size` messages.
 
-        If that is 1, an engine may still override this to get about 10 ms of work at once.
+        If that size is 1, an engine may still override this to get about 10 ms of work at once.
         """
         return [self.sign(message, mechanism) for message in messages]
 
     def verify(self, signature: bytes, message: bytes, mechanism: Any) -> None:
-        """Return, or raise `InvalidSignature`. By default a MAC is made again and compared."""
+        """Return, or raise `InvalidSignature`. By default, call `verify_digest` or compare MACs."""
         if self.public is not None:
             self.verify_digest(signature, hashlib.new(mechanism.hash, message).digest(), mechanism)
         elif not hmac.compare_digest(signature, self.sign(message, mechanism)):
             raise InvalidSignature
 
     def verify_batch(self, pairs: list[tuple[bytes, bytes]], mechanism: Any) -> list[bool]:
-        """Say whether each `(signature, message)` is valid. It needs a `batch_size` over 1."""
+        """Return whether each `(signature, message)` is valid. It needs a `batch_size` over 1."""
         valid = [True] * len(pairs)
         for index, (signature, message) in enumerate(pairs):
             try:
@@ -219,10 +228,11 @@ class ProviderKey:
         return valid
 
     def verify_digest(self, signature: bytes, digest: bytes, mechanism: Any) -> None:
+        """Return if the signature of the digest is valid, or raise `InvalidSignature`."""
         raise Unsupported("this key does not verify")
 
     def encrypt(self, plaintext: bytes, mechanism: Any) -> bytes:
-        """GCM returns the ciphertext followed by the tag."""
+        """Return the ciphertext. With GCM, the tag follows it."""
         raise Unsupported("this key does not encrypt")
 
     def encrypt_with_new_nonce(self, plaintext: bytes, aad: bytes) -> bytes:
@@ -238,15 +248,15 @@ class ProviderKey:
         raise Unsupported("this key does not decrypt")
 
     def encryptor(self, mechanism: Any) -> ProviderStream:
-        """GCM's `finalize` ends with the tag."""
+        """Return a cipher that encrypts. With GCM, the output of `finalize` ends with the tag."""
         raise Unsupported("this key does not stream")
 
     def decryptor(self, mechanism: Any) -> ProviderStream:
-        """Never asked for GCM: the framework gathers the message and calls `decrypt`."""
+        """Return a cipher that decrypts. For GCM, the framework calls `decrypt` instead."""
         raise Unsupported("this key does not stream")
 
     def exchange(self, peer: PublicKeyTypes) -> bytes:
-        """The shared secret, as long as the curve's field or the group's prime."""
+        """Return the shared secret, which is as long as the curve's field or the group's prime."""
         raise Unsupported("this key does not agree on secrets")
 
     def wrap(self, key: ProviderKey) -> bytes:
@@ -254,6 +264,7 @@ class ProviderKey:
         raise Unsupported("this key does not wrap")
 
     def unwrap(self, blob: bytes, spec: KeySpec, options: KeyOptions) -> ProviderKey:
+        """Return the secret key in a blob from `wrap`, or raise `DecryptionFailed`."""
         raise Unsupported("this key does not unwrap")
 
     def wrap_padded(self, key: ProviderKey) -> bytes:
@@ -293,6 +304,7 @@ class ProviderKey:
         raise Unsupported("this key does not encapsulate")
 
     def decapsulate(self, ciphertext: bytes) -> bytes:
+        """Return the shared secret that the ciphertext carries."""
         raise Unsupported("this key does not decapsulate")
 
     def pkcs11_uri(self) -> str | None:
@@ -300,10 +312,7 @@ class ProviderKey:
         return None
 
     def set_label(self, label: str) -> None:
-        """Rename both halves and the key's certificate, and update `options`.
-
-        For a persistent key, a label that is taken is `KeyExists`.
-        """
+        """Rename both halves and the certificate, and update `options`, or raise `KeyExists`."""
         if self.options.persistent:
             raise Unsupported("this engine does not rename stored keys")
 
@@ -316,13 +325,14 @@ class ProviderKey:
         raise Unsupported("this engine does not store certificates")
 
     def export(self) -> PrivateKeyTypes | bytes:
-        """pyca's private key, or a secret key's value. Called for extractable keys only."""
+        """Return pyca's private key or a secret key's value. Only extractable keys are asked."""
         raise Unsupported("this key cannot be exported")
 
     def host_copy(self) -> PrivateKeyTypes | bytes:
-        """As `export`, for a metaslot in which no member holds keys to load into the others.
+        """Return what `export` does, so that a metaslot can load the key into another member.
 
-        A key that is in this process's memory anyway may allow it without being extractable.
+        This is called only if no member holds keys. A key that is in this process's memory anyway
+        may allow it without being extractable.
         """
         if not self.options.extractable:
             raise Unsupported("the key is not extractable")
@@ -335,10 +345,10 @@ class ProviderKey:
 
 
 class Provider(ABC):
-    """One opened engine."""
+    """One opened engine. A method with no other default raises `Unsupported` unless overridden."""
 
     name: str = ""
-    """Defaults to the registered name. Tells two devices apart, and never holds a secret."""
+    """A name that tells two devices apart and holds no secret. It defaults to the engine's name."""
     holds_keys: bool = False
     """Whether keys live outside the process, as on a token."""
     stores_keys: bool = False
@@ -351,13 +361,13 @@ class Provider(ABC):
     path_options: tuple[str, ...] = ()
     """The options that name files. In a configuration file they are relative to its folder."""
     concurrency: int = 0
-    """How many calls must be in flight to fill the engine. 0 is one for each of the host's CPUs."""
+    """How many calls must be in flight to fill the engine. 0 means one for each host CPU."""
     batch_size: int = 1
-    """The most messages for one `sign_batch` or `verify_batch`. Over 1, bulk calls use those."""
+    """The most messages for one `sign_batch` or `verify_batch`. If over 1, bulk calls use them."""
 
     @classmethod
     def why_unavailable(cls) -> str | None:
-        """What this machine lacks for the engine to be opened, if anything."""
+        """Return what this machine lacks for the engine to be opened, or None."""
         return None
 
     @staticmethod
@@ -371,19 +381,23 @@ class Provider(ABC):
 
     @abstractmethod
     def check(self, request: Request) -> None:
-        """Return if the engine can do this, else raise `Unsupported` with the reason.
+        """Return if the engine can do this, or raise `Unsupported` with the reason.
 
-        A yes is remembered for the key, and holds for any IV, AAD, nonce of the same length and,
-        if there was an OAEP label, any other label.
+        Refuse every spec, mechanism, operation and key option that the engine does not know, since
+        later releases add more. An acceptance is remembered for the key. It holds for any IV or
+        AAD, any nonce of the same length and, if the request had an OAEP label, any other label.
         """
 
     def generate_key(self, spec: KeySpec, options: KeyOptions) -> ProviderKey:
+        """Return a new key. If it is persistent, store its `usage` and protection with it."""
         raise Unsupported("this engine does not generate keys")
 
     def import_key(self, key: PrivateKeyTypes | PublicKeyTypes, options: KeyOptions) -> ProviderKey:
+        """Return the engine's key for pyca's private or public key."""
         raise Unsupported("this engine does not import keys")
 
     def import_secret(self, spec: KeySpec, raw: bytes, options: KeyOptions) -> ProviderKey:
+        """Return the engine's key for the value of an AES or HMAC key."""
         raise Unsupported("this engine does not import keys")
 
     def wrapping_key(self) -> RSAPublicKey | None:
@@ -401,9 +415,10 @@ class Provider(ABC):
         raise Unsupported("this engine does not import wrapped keys")
 
     def find_keys(self, label: str | None, id: bytes | None) -> Iterable[ProviderKey]:
-        """The persistent keys; the framework tracks the others.
+        """Return the persistent keys. The framework keeps track of the others.
 
-        The arguments may narrow the search, None matching all. The framework filters again.
+        The arguments may be used to narrow the search, and None matches every key. The framework
+        filters the result again. An engine that cannot tell must raise `EngineUnavailable`.
         """
         return ()
 
@@ -412,7 +427,7 @@ class Provider(ABC):
         return None
 
     def stored_certificates(self) -> Iterable[bytes]:
-        """The X.509 certificates that are kept beside the keys, in DER."""
+        """Return the X.509 certificates that are kept beside the keys, in DER."""
         return ()
 
     def ping(self) -> None:
@@ -420,14 +435,16 @@ class Provider(ABC):
         list(self.find_keys("cryptoframe-ping", None))
 
     def digest(self, data: bytes, hash: str) -> bytes:
+        """Return the digest of the data under a hash such as "sha256", computed by the device."""
         raise Unsupported("this engine does not compute digests; the software engine does")
 
     def random(self, size: int) -> bytes:
+        """Return `size` bytes from the device's random generator."""
         raise Unsupported("this engine has no random generator; the software engine does")
 
     def predict(self, request: Request, size: int, threads: int) -> Prediction | None:
-        """For a simulated device: `threads` blocking callers, each call on `size` bytes."""
+        """Return what a simulated device would do for `threads` callers of `size` bytes each."""
         return None
 
     def close(self) -> None:  # noqa: B027
-        """Release everything. Called once, perhaps while other threads are still in calls."""
+        """Release everything. This is called once, perhaps while other threads are in calls."""

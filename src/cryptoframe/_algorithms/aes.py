@@ -20,7 +20,7 @@ GCM_TAG_BYTES = 16
 
 @dataclass(frozen=True, repr=False)
 class AES(SecretKeySpec):
-    """An AES key."""
+    """An AES key of 128, 192 or 256 `bits`."""
 
     def __post_init__(self) -> None:
         check_size(self, "bits", (128, 192, 256), "128, 192 or 256 bits")
@@ -28,7 +28,12 @@ class AES(SecretKeySpec):
 
 @dataclass(frozen=True, init=False)
 class CBC(Mechanism):
-    """AES-CBC, with PKCS#7 padding unless that is turned off. It does not detect tampering."""
+    """AES-CBC encryption, which does not detect tampering.
+
+    Args:
+        iv: 16 unpredictable bytes, new for each message.
+        padding: Whether to pad as PKCS#7 does. Without padding, data must be whole blocks.
+    """
 
     iv: bytes
     padding: bool
@@ -46,7 +51,12 @@ class CBC(Mechanism):
 
 @dataclass(frozen=True, init=False)
 class CTR(Mechanism):
-    """AES-CTR. All 128 bits count up, and wrap. It does not detect tampering."""
+    """AES-CTR encryption, which does not detect tampering.
+
+    Args:
+        counter_block: The first 16-byte counter. All 128 bits count up, and wrap around. A key must
+            never use the same counter value twice.
+    """
 
     counter_block: bytes
     _has_call_data = True
@@ -62,7 +72,13 @@ class CTR(Mechanism):
 
 @dataclass(frozen=True, init=False)
 class GCM(Mechanism):
-    """AES-GCM with a 16-byte tag. With no nonce, one is drawn and leads the ciphertext."""
+    """AES-GCM encryption, with a 16-byte tag after the ciphertext.
+
+    Args:
+        nonce: 8 to 128 bytes, never used twice with one key. By default, 12 random bytes are drawn
+            and put before the ciphertext.
+        aad: Data that is authenticated but not encrypted. It must be given again to decrypt.
+    """
 
     nonce: bytes | None
     aad: bytes

@@ -22,7 +22,11 @@ def _refuse_outside_subclass(cls: type, kind: str) -> None:
 
 @dataclass(frozen=True, repr=False)
 class KeySpec:
-    """The base of all specs, which say what kind of key and how large. They are hashable values."""
+    """The base of all specs, which give a key's algorithm and size. They are hashable values.
+
+    Raises:
+        InvalidInput: The algorithm has no such size, curve or group.
+    """
 
     def __init_subclass__(cls) -> None:
         _refuse_outside_subclass(cls, "specs")
@@ -49,7 +53,11 @@ class SecretKeySpec(KeySpec):
 
 @dataclass(frozen=True)
 class Mechanism:
-    """The base of all mechanisms, which say how a key is used. They are hashable values."""
+    """The base of all mechanisms, which say how a key is used. They are hashable values.
+
+    Raises:
+        InvalidInput: The hash is unknown, or an IV or nonce has the wrong length.
+    """
 
     _cache_key: str = field(init=False, repr=False, compare=False)
     """Everything that decides whether an engine supports the mechanism."""

@@ -22,10 +22,10 @@ _OTHER_CURVE_NAMES = {"prime256v1": "p256"} | {
 
 @dataclass(frozen=True, kw_only=True)
 class Algorithm:
-    """One entry of `algorithms()`."""
+    """One algorithm in one key size, as `algorithms()` lists it."""
 
     name: str
-    """As in `Engine.stats`: rsa2048, ecdhp256, aes-128-gcm."""
+    """The name in `Engine.stats`, such as rsa2048, ecdhp256 or aes-128-gcm."""
     group: str
     """The name for it and its relatives: rsa, ecdh, aes."""
     spec: KeySpec

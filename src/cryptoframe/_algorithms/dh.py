@@ -15,7 +15,7 @@ _OFFSETS = {"ffdhe2048": 560316, "ffdhe3072": 2625351, "ffdhe4096": 5736041}
 
 @dataclass(frozen=True, repr=False)
 class DH(KeyPairSpec):
-    """A finite-field Diffie-Hellman key in an RFC 7919 group."""
+    """A Diffie-Hellman key in the `group` "ffdhe2048", "ffdhe3072" or "ffdhe4096" of RFC 7919."""
 
     group: str
 
@@ -24,6 +24,7 @@ class DH(KeyPairSpec):
 
     @property
     def bits(self) -> int:
+        """The size of the group's modulus."""
         return int(self.group.removeprefix("ffdhe"))
 
     @property

@@ -14,7 +14,7 @@ from .family import Family
 
 @dataclass(frozen=True, repr=False)
 class DSA(KeyPairSpec):
-    """A DSA key, by the size of its prime p."""
+    """A DSA key whose prime p has 512 to 1024 `bits` in steps of 64, or 2048 or 3072."""
 
     bits: int
 
@@ -24,7 +24,7 @@ class DSA(KeyPairSpec):
 
 
 class DSS(HashedMechanism):
-    """DER-encoded DSA signatures."""
+    """DSA signatures in DER, with a `hash` that is "sha256" by default."""
 
 
 class DSAFamily(Family[DSA]):

@@ -31,7 +31,7 @@ _HASH_FOR_BITS = {256: "sha256", 384: "sha384", 521: "sha512"}
 
 @dataclass(frozen=True, repr=False)
 class EC(KeyPairSpec):
-    """A key for ECDSA and ECDH, on P-256, P-384, P-521 or secp256k1."""
+    """A key for ECDSA and ECDH, on the `curve` "P-256", "P-384", "P-521" or "secp256k1"."""
 
     curve: str
 
@@ -40,12 +40,13 @@ class EC(KeyPairSpec):
 
     @property
     def bits(self) -> int:
+        """The size of the curve's field."""
         return _CURVES[self.curve].key_size
 
 
 @dataclass(frozen=True)
 class ECDSA(Mechanism):
-    """DER-encoded signatures. With no hash, it uses the one that matches the key's curve."""
+    """ECDSA signatures in DER. The default `hash` is the one that matches the key's curve."""
 
     hash: str | None = None
 

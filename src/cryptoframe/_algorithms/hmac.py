@@ -10,14 +10,14 @@ _MIN_SECURE_BITS = 112  # NIST SP 800-131A
 
 @dataclass(frozen=True, repr=False)
 class HMACKey(SecretKeySpec):
-    """An HMAC key, for any hash."""
+    """An HMAC key for any hash. Its size is 8 to 4096 `bits`, in whole bytes."""
 
     def __post_init__(self) -> None:
         check_size(self, "bits", range(8, 4097, 8), "8 to 4096 bits, in whole bytes")
 
 
 class HMAC(HashedMechanism):
-    """A MAC as long as the digest."""
+    """A MAC that is as long as the digest of its `hash`, which is "sha256" by default."""
 
     def _weakness(self, operation: str) -> None:
         """SHA-1's collisions do not weaken HMAC."""

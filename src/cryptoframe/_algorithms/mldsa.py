@@ -33,7 +33,7 @@ class MLDSA(KeyPairSpec):
 
 @dataclass(frozen=True, init=False)
 class PureMLDSA(Mechanism):
-    """ML-DSA of the whole message. A signature verifies under the same context only."""
+    """ML-DSA signatures. The verifier must give the same `context`, of up to 255 bytes."""
 
     context: bytes
     _has_call_data = True

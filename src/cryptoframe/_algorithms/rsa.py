@@ -23,7 +23,7 @@ _PKCS1_PADDING_BYTES = 11
 
 @dataclass(frozen=True, repr=False)
 class RSA(KeyPairSpec):
-    """An RSA key of 512 to 16384 bits. New keys have the exponent 65537."""
+    """An RSA key of 512 to 16384 `bits`. New keys have the exponent 65537."""
 
     bits: int
 
@@ -32,7 +32,7 @@ class RSA(KeyPairSpec):
 
 
 class PKCS1v15(HashedMechanism):
-    """RSA signatures or, under `allow_weak`, encryption, which has no use for the hash."""
+    """RSA signatures with a `hash`, by default "sha256". Under `allow_weak`, also encryption."""
 
     def _weakness(self, operation: str) -> str | None:
         if operation in ("encrypt", "decrypt"):
@@ -42,7 +42,12 @@ class PKCS1v15(HashedMechanism):
 
 @dataclass(frozen=True, init=False)
 class PSS(HashedMechanism):
-    """RSA signatures, with MGF1 over the same hash. The salt defaults to the digest's length."""
+    """RSA-PSS signatures, with MGF1 over the same hash.
+
+    Args:
+        hash: "sha1", "sha224", "sha256" (the default), "sha384" or "sha512".
+        salt_length: In bytes. The default is the digest's length, when verifying too.
+    """
 
     salt_length: int
 
@@ -62,7 +67,12 @@ class PSS(HashedMechanism):
 
 @dataclass(frozen=True, init=False)
 class OAEP(HashedMechanism):
-    """RSA encryption, with MGF1 over the same hash."""
+    """RSA-OAEP encryption and wrapping, with MGF1 over the same hash.
+
+    Args:
+        hash: The default is "sha256".
+        label: Data that must be given again to decrypt.
+    """
 
     label: bytes
     _has_call_data = True

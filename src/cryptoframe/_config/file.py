@@ -43,7 +43,7 @@ class Entry:
         return self.spec.options
 
     def options(self) -> dict[str, Any]:
-        """Return them with absolute paths, so that the working directory cannot matter."""
+        """Return the options with absolute paths, so that the working directory cannot matter."""
         if self.kind == METASLOT:
             return dict(self.written)
         try:
@@ -92,7 +92,7 @@ def _may_exist(path: Path) -> bool:
 
 
 class _Reader:
-    """No value is quoted in an error unless it is known not to be a PIN."""
+    """Reads and checks one file. An error quotes no value that might be a PIN."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

@@ -25,7 +25,7 @@ _found: dict[tuple[str | None, ...], list[EntryPoint]] = {}
 
 @dataclass(frozen=True)
 class Availability:
-    """Whether an engine can be used on this machine, and if not why. True when it can."""
+    """Whether an engine is `usable` on this machine and, if not, the `reason`. True if usable."""
 
     name: str
     usable: bool
@@ -36,7 +36,7 @@ class Availability:
 
 
 def available() -> dict[str, Availability]:
-    """Every known engine, by name. This loads each engine's code, and opens none."""
+    """Return every installed engine's availability, by name. This opens none of them."""
     found = {}
     for name in names():
         try:
@@ -50,9 +50,17 @@ def available() -> dict[str, Availability]:
 
 
 def register(name: str, factory: Factory) -> None:
-    """Add an engine without an entry point. `factory(**options)` returns its `Provider`."""
+    """Add an engine to this process, without an entry point.
+
+    Args:
+        name: The name for `open`.
+        factory: Takes the engine's options as keywords, and returns its `Provider`.
+
+    Raises:
+        InvalidInput: The name is malformed or taken.
+    """
     if not NAME.fullmatch(of_type(name, str, "name")):
-        raise InvalidInput(f"{name!r} is no engine name: use letters, digits, '_', '.' and '-'")
+        raise InvalidInput(f"{name!r} is not a valid name: use letters, digits, '_', '.' and '-'")
     if not callable(factory):
         raise TypeError(f"factory must be callable, not {type(factory).__name__}")
     if _entry_points(name) or _registered.setdefault(name, factory) is not factory:

@@ -30,7 +30,7 @@ class ResolvedSpec:
 
 
 def resolve(text: str | None, keywords: dict[str, Any]) -> ResolvedSpec:
-    """The keywords and the spec override the configuration file."""
+    """Combine a spec with the configuration file. The spec and the keywords override the file."""
     spec = specs.parse(_default_spec() if text is None else of_type(text, str, "spec"))
     name, written = spec.name, spec.options
     for key in sorted(written.keys() & keywords.keys()):

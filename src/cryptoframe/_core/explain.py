@@ -19,7 +19,7 @@ def answer(
     mechanism: Mechanism | None,
     method: str | None,
 ) -> Explanation:
-    """Answer for the method or, with none, for the first of those that the subject implies."""
+    """Explain the method or, if there is none, the first implied method that is supported."""
     backend.require_open()
     if mechanism is not None:
         of_type(mechanism, Mechanism, "mechanism")
@@ -52,7 +52,7 @@ def request_for(method: str, spec: KeySpec, mechanism: Mechanism | None) -> Requ
 
 
 def _implied_methods(subject: KeySpec | Key, mechanism: Mechanism | None) -> list[str]:
-    """A mechanism implies its first operation, which is the private one; no mechanism, any."""
+    """Return the methods to ask about: a mechanism's private operation or, with none, all."""
     spec = subject.spec if isinstance(subject, Key) else of_type(subject, KeySpec, "spec")
     operations, types = family_of(spec).operations, family_of(spec).mechanism_types
     fitting = [name for name in operations if not mechanism or type(mechanism) in types(name)]

@@ -218,7 +218,7 @@ class MetaslotBackend(Backend[ReplicatedKey]):
             member.change("store_certificates", replica, partial(_set_chain, replica, chain))
 
     def certificates(self) -> list[bytes]:
-        """Return those of every member, so this raises while one is away."""
+        """Return the certificates of every member. This raises while a member is away."""
         self.require_open()
         stored = (member.ask(lambda backend: backend.certificates()) for member in self.members.all)
         return [der for each in stored for der in each]
@@ -257,7 +257,7 @@ class MetaslotBackend(Backend[ReplicatedKey]):
         *,
         log: bool,
     ) -> tuple[Member, KeyState]:
-        """An outage does not fail over: the key would be made somewhere that was not meant."""
+        """Make the key on the first member that supports it. An outage does not fail over."""
         action = f"{'generate' if material is None else 'import'} {template.spec}"
         refusals: dict[Member, Unsupported] = {}
         for member in members:

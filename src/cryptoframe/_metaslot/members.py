@@ -28,7 +28,7 @@ log = logging.getLogger("cryptoframe.metaslot")
 
 # A busy device is asked again almost at once, and a dead one about once a second.
 _MIN_BACKOFF_SECONDS, _MAX_BACKOFF_SECONDS = 0.005, 1.0
-# A probe of a hung device leaves a thread stuck, so those become rare while any is.
+# A probe of a hung device leaves a thread stuck, so probes are rare while a thread is stuck.
 _MAX_HUNG_BACKOFF_SECONDS = 30.0
 _PROBE_SECONDS = 30.0
 _UNKNOWN_CONCURRENCY = 32
@@ -63,7 +63,7 @@ class Member:
         self.outage: Outage | None = None
         self._call_timeout = call_timeout
         self._deadline: Deadline | None = None
-        """The metaslot's, unless the member's own is as short."""
+        """The metaslot's deadline, or None if the member's own is at least as short."""
         self._unopened = None if isinstance(source, Engine) else source
         self._opening = SharedCalls()
         self._closed = self._warned = False
@@ -106,7 +106,7 @@ class Member:
             raise
 
     def change(self, operation: str, key: KeyState, function: Callable[[AnyBackend], R]) -> R:
-        """As `ask`, for what the member's own `on_event` must hear of."""
+        """Do what `ask` does, and report the call to the member's own `on_event`."""
         note_served(self.name)
         with self.observed(operation, key):
             return self.ask(function)
@@ -248,7 +248,7 @@ class Members:
                 closing.callback(member.close)
 
     def _open(self) -> None:
-        """A token may be away if another can stand in for it. Anything else must open now."""
+        """Open the members. One that holds keys may be away, if another such member is present."""
         away: dict[Member, EngineUnavailable] = {}
         for member in self.all:
             try:

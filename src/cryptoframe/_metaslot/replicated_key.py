@@ -16,9 +16,10 @@ class NotOnMember(Exception):
 
 
 class ReplicatedKey(KeyState):
-    """`replicas` are the members' own keys; `unasked` are the members that were away at the search.
+    """A metaslot's key. `replicas` are the members' own keys that have the same material.
 
-    Copies on other members belong to the first replica, so that they are destroyed with it.
+    `unasked` are the members that were away during the search. Copies that the metaslot puts on
+    other members belong to the first replica, so that they are destroyed with it.
     """
 
     def __init__(
@@ -56,7 +57,7 @@ class ReplicatedKey(KeyState):
         self.first.copies.pop((member.backend, True), None)
 
     def all_replicas(self) -> dict[Member, KeyState]:
-        """Return them once every member has been asked, so this raises while one is away."""
+        """Return the replicas on every member. This raises while a member is away."""
         for member in list(self._unasked):
             self._replica_on(member)
         return self.replicas
@@ -92,7 +93,7 @@ class ReplicatedKey(KeyState):
 
 
 def replica_matcher(home: Member, key: KeyState) -> Callable[[Member, KeyState], bool]:
-    """Return a test of whether a member's key has the same material. In doubt, it does not."""
+    """Return a test of whether a member's key is proved to have the same material as this one."""
     if not key.family.secret:
         return lambda _, other: key.public is not None and other.public == key.public
     comparison = home.ask(partial(SecretComparison, key=key))

@@ -32,7 +32,7 @@ Skipped = dict[Member, str]
 @dataclass(frozen=True, kw_only=True)
 class RoutingRequest:
     action: str
-    """Describes it in messages."""
+    """A description of the request, for messages."""
     candidates: Sequence[Member]
     member_route: Callable[[Member, Hops], AnyRoute]
     """Raises `Unsupported` or `NotOnMember` if the member will never have a route."""

@@ -13,7 +13,7 @@ Found = list[tuple[Member, KeyState]]
 
 
 def find(members: Members, label: str | None, id: bytes | None) -> list[ReplicatedKey]:
-    """Return each key once, with its replicas. A member's silence is never taken for a no."""
+    """Return each key once, with its replicas. Raise if a member that is away might have it."""
     found: Found = []
     away: dict[Member, Error] = {}
 
@@ -48,7 +48,7 @@ def find(members: Members, label: str | None, id: bytes | None) -> list[Replicat
 
 
 def require_free(members: Members, label: str | None, id: bytes | None) -> None:
-    """A stored key's names must be free on every member, or it could never be found by them."""
+    """Raise `KeyExists` if any member stores a key with the label or the id."""
     searches = [search for search in ((None, id), (label, None)) if any(search)]
     for member in members.all:
         for search in searches if member.stores_keys else ():

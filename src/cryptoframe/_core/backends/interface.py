@@ -54,7 +54,10 @@ class Settings:
 
 
 class Backend(ABC, Generic[K]):
-    """`K` is the state of its keys. Arguments have been checked, and errors are the library's."""
+    """What an `Engine` works through: one provider, or the members of a metaslot.
+
+    `K` is the class of its keys' state. Callers have already checked the arguments.
+    """
 
     holds_keys: bool
     stores_keys: bool
@@ -183,7 +186,7 @@ class Backend(ABC, Generic[K]):
 
     @abstractmethod
     def _release(self) -> None:
-        """Release what `close` should. It may be called more than once, from several threads."""
+        """Release the provider or the members. Several threads may call this, more than once."""
 
     def require_open(self) -> None:
         if self.closed:

@@ -211,7 +211,7 @@ class ProviderBackend(Backend[ProviderKeyState]):
 
     def _release(self) -> None:
         try:
-            provider = self._unclosed.pop()  # atomic: of several threads, one gets it
+            provider = self._unclosed.pop()  # Only one of several threads gets it.
         except IndexError:
             return
 

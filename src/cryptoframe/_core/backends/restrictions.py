@@ -40,7 +40,7 @@ class Restrictions:
             self.check_words(*_words(spec, operation, request.mechanism))
             return
         # A key may be made if there is anything that it is allowed to do. An EC or AES key serves
-        # several algorithms, so making one is none of them.
+        # several algorithms, so denying one of those does not deny making the key.
         names = _algorithm_names(spec)
         certain = {operation, family_of(spec).name, *(names if len(names) == 1 else ())}
         possible = {word for use in _uses(spec) for word in _words(spec, *use)}
@@ -98,7 +98,7 @@ def _parse_entry(option: str, item: object) -> Entry:
 
 
 def _categories() -> tuple[set[str], ...]:
-    """Return the sets of words of which a request has at most one each."""
+    """Return the groups of words. At most one word of each group is true of any request."""
     uses = [use for family in FAMILIES.values() for use in family.operations.items()]
     return (
         {family.name for family in FAMILIES.values()},

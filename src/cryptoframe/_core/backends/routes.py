@@ -19,12 +19,12 @@ Args = TypeVarTuple("Args")
 
 @dataclass(frozen=True)
 class Explanation:
-    """Where an operation would run. It is false if the operation would not."""
+    """Where an operation would run, from `Engine.explain`. It is false if no engine would do it."""
 
     engine: str | None
     """The name that `stats` would give, or None if no engine would do it."""
     fallback_reason: str | None
-    """Why the members before that one would not serve; with no engine, why none would."""
+    """Why a metaslot's earlier members would not serve or, if `engine` is None, why none would."""
 
     def __bool__(self) -> bool:
         return self.engine is not None

@@ -23,10 +23,11 @@ if TYPE_CHECKING:
 
 
 class Stream:
-    """A cipher that is set up once and then fed. Use it from one thread at a time, any thread.
+    """A cipher that is set up once and then fed in pieces. One thread at a time may use it.
 
-    It ends at `finalize`, at `close`, when the engine fails, or when it is collected. Leaving its
-    `with` block cleanly before one of those is an error, since the last output would be lost.
+    It ends at `finalize`, at `close`, when the engine fails, or when it is collected. Later calls
+    raise `Closed`. Leaving its `with` block before it has ended raises `InvalidInput`, since the
+    last output would be lost.
     """
 
     _cipher: ProviderStream | None = None
@@ -40,7 +41,7 @@ class Stream:
         self._cipher = cipher
 
     def update(self, data: Buffer) -> bytes:
-        """Return the output that is ready so far, which may be less than the input, or more."""
+        """Process up to 1 GiB, and return the output that is ready, which may be of any length."""
         cipher = self._cipher
         if cipher is None or self._backend.closed or self._key.destroyed:
             self._refuse()
@@ -112,7 +113,7 @@ class Stream:
                 call.report(error)
 
     def _failed(self, error: BaseException) -> BaseException:
-        """End the stream, even after an interrupt: whether the data went in is unknown."""
+        """End the stream, even after an interrupt, since it may or may not have taken the data."""
         if isinstance(error, Exception):
             error = self._backend.translate(self._endpoint.counter.operation, error)
         self._end(error)

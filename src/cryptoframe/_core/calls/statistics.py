@@ -7,6 +7,8 @@ from ..._concurrency import reset_after_fork
 
 
 class StatsRow(TypedDict):
+    """One row of `Engine.stats`. `count` includes `errors`, and `seconds` is their total time."""
+
     engine: str
     operation: str
     algorithm: str

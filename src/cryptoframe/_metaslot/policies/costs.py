@@ -11,7 +11,7 @@ from ..members import Member
 
 _MIN_SAMPLES, _MAX_SAMPLES = 3, 7
 _SAMPLING_SHARE = 0.005
-"""Of the working time, for calls that see whether a slower member has become the faster."""
+"""The share of working time for calls that test whether a slower member has become faster."""
 _BEST_TIME_DRIFT = 1.02
 
 
@@ -23,11 +23,11 @@ class _Record:
         self.best = inf
         self.last_call = 0.0
         self.next_sample = 0.0
-        """On the clock of `Costs`, which runs while any member works."""
+        """When to time the member again, measured in the seconds that all members have worked."""
 
 
 class Costs:
-    """For one operation, algorithm and size. Threads race here, at worst for a sample."""
+    """The times of one operation, algorithm and size. A race between threads can lose a sample."""
 
     def __init__(self) -> None:
         self._records: dict[Member, _Record] = {}
@@ -37,14 +37,14 @@ class Costs:
         return self._record(member).seconds
 
     def least(self, member: Member) -> float:
-        """Its quickest call of late, which leaves out the wait for other callers."""
+        """Return the member's quickest recent call, which did not wait for other callers."""
         return self._record(member).best
 
     def ranking(self, members: Sequence[Member]) -> list[Member]:
         return sorted(members, key=lambda member: (self._overloads_host(member), self.of(member)))
 
     def claim_sample(self, ranking: Sequence[Member]) -> Member | None:
-        """The member that the next call should time, if not the first."""
+        """Return the member that the next call should go to for timing, if any is due."""
         for member in ranking:
             if self.of(member) == inf:
                 return member
@@ -69,8 +69,10 @@ class Costs:
         record.next_sample = self._worked + (0 if soon else seconds / _SAMPLING_SHARE)
 
     def _overloads_host(self, member: Member) -> bool:
-        """It takes more of the host's CPU than another takes time. A lone call on it can still
-        beat the crowd on that other, but the crowd would be slower there."""
+        """Return whether the member's CPU time on this host exceeds another's total time.
+
+        Such a member may answer one call sooner, but would be slower with all the callers on it.
+        """
         others = (r.best for each, r in self._records.copy().items() if each is not member)
         return self._record(member).cpu_seconds > min(others, default=inf)
 
@@ -79,7 +81,7 @@ class Costs:
 
 
 class CostTable(dict[int, Costs]):
-    """By size class: the bit length of a message's size, or of the number of messages."""
+    """The costs for each size class: the bit length of a message's size, or of their number."""
 
     def __missing__(self, size_class: int) -> Costs:
         return self.setdefault(size_class, Costs())

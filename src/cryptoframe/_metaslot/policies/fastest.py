@@ -153,7 +153,7 @@ def _time_window(
 ) -> list[Any]:
     assert isinstance(route, BulkRoute)
     items, mechanism = arguments
-    if member is sampled:  # it gets no more than it takes to see its rate
+    if member is sampled:  # It gets only as many items as are needed to measure its rate.
         items = items[: max(_MIN_SAMPLE_ITEMS, 4 * _capacity(route))]
     start = perf_counter()
     results = route.run_all(iter(items), mechanism)
