@@ -92,6 +92,18 @@ def test_an_outage_mints_no_key_and_moves_only_public_work(remote, software):
         cf.Metaslot([remote.spec, software])
 
 
+def test_a_replica_decrypts_and_gives_certificates_while_the_first_is_away(remote, tmp_path):
+    with cf.open(remote.spec) as hsm, cf.open("software", dir=tmp_path, plain=True) as store:
+        for engine in (hsm, store):
+            engine.import_key(rsa_key(), label="k", persistent=True)
+        key, oaep = cf.Metaslot([hsm, store]).find_key(label="k"), cf.OAEP("sha1")
+        ciphertext = key.public_key().encrypt(b"m", oaep)
+        remote.kill()
+        assert key.certificates() == []
+        assert key.decrypt(ciphertext, oaep) == b"m"
+        assert served(store, "decrypt") == {(store.name, None): 1}
+
+
 def test_a_token_gets_a_public_key_again_after_losing_it(remote, software):
     signature = software.import_key(rsa_key(), label="k").sign(b"m")
     with cf.Metaslot([remote.spec, software]) as slot:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -19,7 +19,14 @@ from .._core.calls.deadline import Deadline
 from .._core.calls.events import note_served
 from .._core.engine import Engine
 from .._core.key_state import KeyState, KeyTemplate, Material
-from .._errors import Error, KeyNotFound, PermissionDenied, Unsupported, reason_of
+from .._errors import (
+    EngineUnavailable,
+    Error,
+    KeyNotFound,
+    PermissionDenied,
+    Unsupported,
+    reason_of,
+)
 from ..provider import Request
 from . import member_routes, search
 from .members import Member, Members, UnopenedEngine
@@ -209,9 +216,11 @@ class MetaslotBackend(Backend[ReplicatedKey]):
         return key.home.name
 
     def chain(self, key: ReplicatedKey) -> list[bytes]:
-        # A replica that is answering comes first.
-        member = min(key.replicas, key=lambda member: member.outage is not None)
-        return member.ask(lambda backend: backend.chain(key.replicas[member]))
+        *others, last = sorted(key.replicas, key=lambda member: member.outage is not None)
+        for member in others:
+            with suppress(EngineUnavailable) if self.members.fallback else nullcontext():
+                return member.ask(partial(_chain, key.replicas[member]))
+        return last.ask(partial(_chain, key.replicas[last]))
 
     def set_chain(self, key: ReplicatedKey, chain: list[bytes]) -> None:
         for member, replica in key.all_replicas().items():
@@ -353,6 +362,10 @@ def _destroy(member: Member, key: KeyState) -> None:
 
 def _rename(member: Member, key: KeyState, label: str) -> None:
     member.change("rename", key, lambda backend: backend.rename(key, label))
+
+
+def _chain(key: KeyState, backend: AnyBackend) -> list[bytes]:
+    return backend.chain(key)
 
 
 def _set_chain(key: KeyState, chain: list[bytes], backend: AnyBackend) -> None:
