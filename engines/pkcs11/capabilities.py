@@ -119,8 +119,9 @@ class Capabilities:
         lacking = Quirk.NO_SECRET_GENERATION if family.secret else Quirk.NO_PAIR_GENERATION
         if operation == "generate" and lacking in quirks:
             raise _does_not(operation, spec)
-        if operation == "import" and Quirk.NO_IMPORT in quirks and (family.secret or not options):
-            raise _does_not(operation, spec)  # a real call may be for a public key alone
+        may_be_public = options and not family.secret and Quirk.NO_PUBLIC_IMPORT not in quirks
+        if operation == "import" and Quirk.NO_IMPORT in quirks and not may_be_public:
+            raise _does_not(operation, spec)
         if options and not options.persistent and Quirk.NO_SESSION_KEYS in quirks:
             raise no_session_keys()
         if options and family.is_always_there(spec):

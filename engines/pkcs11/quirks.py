@@ -12,6 +12,7 @@ import cryptoframe as cf
 class Quirk(StrEnum):
     NO_SESSION_KEYS = "no-session-keys"
     NO_IMPORT = "no-import"
+    NO_PUBLIC_IMPORT = "no-public-import"
     NO_PAIR_GENERATION = "no-pair-generation"
     NO_SECRET_GENERATION = "no-secret-generation"
     NO_P521 = "no-p521"
@@ -21,6 +22,7 @@ class Quirk(StrEnum):
     GENERAL_ERROR_FOR_BAD_DATA = "general-error-for-bad-data"
     DEVICE_ERROR_FOR_BAD_DATA = "device-error-for-bad-data"
     NO_CLAIMS = "no-claims"
+    PUBLIC_KEY_IN_CERTIFICATE = "public-key-in-certificate"
     MERGES_CERTIFICATES = "merges-certificates"
     PUBLIC_VALUE_TO_UNWRAP = "public-value-to-unwrap"
     UNWRAP_IGNORES_USAGE = "unwrap-ignores-usage"
@@ -45,7 +47,7 @@ TEMPLATE_QUIRKS = (
 """The other forms of a template, in the order in which they are tried."""
 
 # Each name is looked for in the manufacturer and description of the module, and in the manufacturer
-# and model of the token. Only the token's reach us through p11-kit's proxy.
+# and model of the token. p11-kit's proxy passes on only the token's.
 _KNOWN = {
     "tpm2-software": (
         Quirk.NO_SESSION_KEYS,
@@ -59,8 +61,15 @@ _KNOWN = {
         Quirk.GENERAL_ERROR_FOR_BAD_DATA,
     ),
     "SoftHSM": (Quirk.GENERAL_ERROR_FOR_BAD_DATA,),
-    "CardContact": (Quirk.NO_SESSION_KEYS, Quirk.NO_IMPORT, Quirk.FIXED_PSS_SALT),
-    "OpenSC Project": (Quirk.NO_SESSION_KEYS, Quirk.NO_CLAIMS),
+    "CardContact": (
+        Quirk.NO_SESSION_KEYS,
+        Quirk.NO_IMPORT,
+        Quirk.NO_PUBLIC_IMPORT,
+        Quirk.FIXED_PSS_SALT,
+        Quirk.NO_CLAIMS,
+        Quirk.PUBLIC_KEY_IN_CERTIFICATE,
+    ),
+    "OpenSC Project": (Quirk.NO_SESSION_KEYS, Quirk.NO_CLAIMS, Quirk.PUBLIC_KEY_IN_CERTIFICATE),
     "YubiHSM": (Quirk.NO_SESSION_KEYS, Quirk.TYPED_HMAC_KEYS),
     "Cloud KMS": (
         Quirk.NO_SESSION_KEYS,

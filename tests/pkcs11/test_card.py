@@ -68,3 +68,9 @@ def test_a_failing_card_is_not_blamed_on_the_ciphertext(card):
                 use(ciphertext)
         card.chip.failing = set()
         assert key.decrypt(ciphertext) == b"secret"
+
+
+def test_a_public_key_that_the_card_would_lose_is_refused(card, software):
+    public = software.generate_key(cf.EC("P-256")).public_key().pem()
+    with cf.open(card.spec) as engine, pytest.raises(cf.Unsupported, match="does not import"):
+        engine.import_key(public, persistent=True)
