@@ -20,15 +20,25 @@ from cryptoframe_engines._common.tables import table
 HEADING = """\
 # What each engine can do
 
-Written by `python scripts/capabilities.py`, which asks each engine's `supports()` about every
-algorithm, with `allow_weak=True`. The contract suite holds each engine to its answers. "yes" covers
-every hash that fits the key; where hashes are listed, only those work. Verifying, encrypting,
-wrapping and encapsulating have no rows of their own. `multibuffer` is asked on the tests' stand-in
-for Intel's library. [`cuda`](../engines/cuda.md) has its own page.
+This table shows which keys and operations each engine supports. To ask your own engine, call
+`supports()`:
 
-`vault` is Vault 2.0.1. The last five columns are the `pkcs11` engine on SoftHSM, the key slot of
-NSS softokn, SoftHSM behind `p11-kit server`, tpm2-pkcs11 on swtpm, and NSS 3.129. The first four of
-those are the versions in {system}.
+```python
+import cryptoframe as cf
+
+with cf.open("software") as engine:
+    assert engine.supports(cf.EC("P-256"), cf.ECDSA("sha256"))
+```
+
+"yes" covers every hash that fits the key. Where hashes are listed, only those work. Verifying,
+encrypting, wrapping and encapsulating have no rows of their own. [`cuda`](../engines/cuda.md) has
+its own page.
+
+`python scripts/capabilities.py` writes this page by calling `supports()` with `allow_weak=True`,
+and the contract suite checks those answers. `multibuffer` is asked on the tests' stand-in for
+Intel's library, and `vault` on Vault 2.0.1. The last six columns are the `pkcs11` engine on
+[these tokens](../engines/tokens.md#tested-with-the-real-module). All but NSS 3.129 are the versions
+in {system}.
 """
 LEFT_OUT = {"verify", "encrypt", "wrap", "encapsulate"}
 
@@ -75,8 +85,10 @@ def answer(engine: cf.Engine, question: Question) -> str:
 def engine_specs(resources: ExitStack) -> Iterator[tuple[str, str, dict[str, str]]]:
     """Start each module with the tests' helpers. Yield a heading, a spec and its environment."""
     sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-    helpers = "conda", "crypto_mb", "tokens", "tpm", "vault"
-    conda, crypto_mb, tokens, tpm, vault = (import_module(f"support.{name}") for name in helpers)
+    helpers = "card", "conda", "crypto_mb", "tokens", "tpm", "vault"
+    card, conda, crypto_mb, tokens, tpm, vault = (
+        import_module(f"support.{name}") for name in helpers
+    )
 
     def folder() -> Path:
         return Path(resources.enter_context(tempfile.TemporaryDirectory()))
@@ -103,6 +115,8 @@ def engine_specs(resources: ExitStack) -> Iterator[tuple[str, str, dict[str, str
     yield "p11-kit", remote.spec, remote.environment
     token = resources.enter_context(tpm.software_tpm())
     yield "TPM", token.spec, token.environment
+    token = resources.enter_context(card.inserted_card(card.build_reader(folder())))
+    yield "OpenSC", token.spec, token.environment
     yield "NSS 3.129", tokens.nss_database(folder(), module=conda.load_nss(folder())), {}
 
 
