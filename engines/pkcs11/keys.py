@@ -310,5 +310,5 @@ class TokenKey(ProviderKey):
             and self.public is not None
             and not (self.public_only or self.parts.had_certificate)
         ):
-            certificates.replace_chain(self._store, self.parts, [])
+            certificates.replace_chain(self._store, self.parts, [], keep_public=False)
         self._destroying = False

@@ -86,6 +86,21 @@ def test_reading_every_chain_takes_no_more_searches_for_more_keys(spy):
     assert searches[0] == searches[1]
 
 
+def test_a_cards_key_keeps_its_public_half_when_its_certificate_is_removed(card):
+    with cf.open(card.spec) as engine:
+        key = engine.generate_key(cf.EC("P-256"), label="key", persistent=True)
+        public = key.public_key().as_cryptography()
+        subject = SimpleNamespace(public_key=lambda: public)
+        key.store_certificates([certificate(subject, by=(new_key(), "CA"))])
+        key.store_certificates([])
+    with cf.open(card.spec) as engine:
+        key = engine.find_key(label="key")
+        assert (key.public_key().as_cryptography(), key.certificates_der()) == (public, [])
+        assert key.sign(b"message")
+        key.destroy()
+    assert "label" not in pkcs11_tool(card, "--list-objects").stdout
+
+
 @pytest.mark.parametrize("works_again", [False, True])
 def test_no_failure_while_a_card_is_renewed_loses_its_certificate(card, monkeypatch, works_again):
     """The card fails from each change on in turn, for good or for that change alone."""

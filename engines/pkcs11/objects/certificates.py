@@ -20,7 +20,7 @@ import cryptoframe as cf
 from cryptoframe import provider  # its certificate classes are slow to import
 from pkcs11 import Attribute, CertificateType, ObjectClass
 
-from ..._common.host_keys import to_spki
+from ..._common.host_keys import from_spki, to_spki
 from ..algorithms import family_of
 from ..cryptoki import Attributes
 from ..quirks import Quirk
@@ -31,7 +31,8 @@ from .templates import named
 
 _ISSUER_PREFIX = b"issuer:"
 _CERTIFICATE: Attributes = {Attribute.CLASS: ObjectClass.CERTIFICATE}
-# A backup keeps a certificate while a card's is replaced. Its label is the id in hexadecimal.
+# A backup holds a card's certificate while it is being replaced, or the public key of one that was
+# removed. Its label is the id in hexadecimal.
 _BACKUP: Attributes = {
     Attribute.CLASS: ObjectClass.DATA,
     Attribute.APPLICATION: "cryptoframe certificate 1",
@@ -64,13 +65,9 @@ class StoredCertificate:
     @cached_property
     def public(self) -> Any:
         """The certified key, or None if it is damaged or of a kind that this engine lacks."""
-        with suppress(cf.Error):
-            if (
-                self.parsed
-                and self.parsed.public
-                and family_of(provider.spec_of(self.parsed.public))
-            ):
-                return self.parsed.public
+        with suppress(ValueError, cf.Error):
+            public = self.parsed.public if self.parsed else from_spki(self.der)
+            return public if public and family_of(provider.spec_of(public)) else None
         return None
 
 
@@ -128,7 +125,7 @@ class _Snapshot:
         self.revision, self.checked_at = store.client.token.revision, time.monotonic()
         found = search(store, {})
         self.handles = {each.reference.handle.number for each in found if each.reference.handle}
-        stored = [each for each in found + _backups(store) if each.parsed]
+        stored = [each for each in found + backups_of(store) if each.parsed]
         keys = store.search({Attribute.CLASS: ObjectClass.PRIVATE_KEY}, [Attribute.TOKEN])
         self._key_ids = {each.name[1] for each in keys} - {b""}
         self._named = search(store, named_in_uri) if named_in_uri else []
@@ -167,7 +164,9 @@ class _Snapshot:
         return not (certificate.id in self._key_ids or certificate.is_issuer)
 
 
-def replace_chain(store: Store, key: KeyParts, chain: list[bytes]) -> None:
+def replace_chain(
+    store: Store, key: KeyParts, chain: list[bytes], keep_public: bool = True
+) -> None:
     """Replace the chain that is stored under the key's name. Call within `Store.change`.
 
     Whichever step this stops at, the old or the new chain can be read, and a second call finishes.
@@ -185,6 +184,8 @@ def replace_chain(store: Store, key: KeyParts, chain: list[bytes]) -> None:
         _replace_merged(store, key, new)
         return
     old = _stored_chains(store, key, chain)
+    if old and not chain and keep_public and Quirk.PUBLIC_KEY_IN_CERTIFICATE in store.client.quirks:
+        new = [StoredCertificate(to_spki(key.public), "", id, is_backup=True)]
     try:
         _replace(store, old, new)
     except cf.Error:
@@ -201,7 +202,7 @@ def remove_loose_leaves(store: Store, key: KeyParts) -> None:
 
 def _stored_chains(store: Store, key: KeyParts, new: list[bytes]) -> list[StoredCertificate]:
     """Return the key's leaves and their issuers, and any issuers of the new leaf."""
-    backups, id = _backups(store), key.options.id
+    backups, id = backups_of(store), key.options.id
     found = own_leaves(store, key)
     found += [each for each in backups if each.id == id and each.public == key.public]
     for leaf in {*(each.der for each in found), *new[:1]}:
@@ -278,7 +279,7 @@ def _create(store: Store, certificate: StoredCertificate) -> Reference:
         return store.create(attributes | {Attribute.PRIVATE: True})
 
 
-def _backups(store: Store) -> list[StoredCertificate]:
+def backups_of(store: Store) -> list[StoredCertificate]:
     backups = []
     with suppress(cf.Unsupported):  # the token cannot search for data objects
         for each in store.search(_BACKUP, [Attribute.VALUE]):

@@ -79,17 +79,19 @@ class _Search:
     def _privates(self) -> Iterator[KeyObject]:
         for found in _of_class(self._matches, _PRIVATE):
             key = self._store.key_object(found)
-            if not key and families_for(found.attributes):
-                # A private RSA key may lack its modulus, and so its size.
-                specs = (
-                    each.spec
-                    for each in self._relatives(*found.name)
-                    if each.attributes[Attribute.KEY_TYPE] == found.attributes[Attribute.KEY_TYPE]
-                    and not found.attributes.get(family_of(each.spec).shown[0])
-                )
-                key = self._store.key_object(found, next(specs, None))
+            if not key and (spec := self._spec_by_name(found)):
+                key = self._store.key_object(found, spec)
             if key:
                 yield key
+
+    def _spec_by_name(self, private: Found) -> cf.KeySpec | None:
+        """Return the spec of a namesake, for a private key that shows no modulus or curve."""
+        families = families_for(private.attributes)
+        if not families or any(private.attributes.get(each.shown[0]) for each in families):
+            return None
+        namesakes = chain(self._relatives(*private.name), self._certificates.named(*private.name))
+        specs = (spec_of(each.public) for each in namesakes if each.public)
+        return next((spec for spec in specs if family_of(spec) in families), None)
 
     def _pair(self, private: KeyObject) -> KeyParts:
         identity, half = Identity(private, self._meter), self._half_by_name(private)
@@ -167,7 +169,7 @@ class _Search:
 
     @cached_property
     def _certificates(self) -> _Index[StoredCertificate]:
-        return _Index(certificates.search(self._store, {}))
+        return _Index(certificates.search(self._store, {}) + certificates.backups_of(self._store))
 
 
 class _Index(Generic[Holder]):
