@@ -27,6 +27,6 @@ def test_a_wait_that_nobody_ends_times_out():
 def test_the_wait_for_a_session_keeps_its_deadline():
     imports, wait = (
         "cryptoframe_engines.pkcs11.sessions.pool import Pool",
-        "Pool(lambda: None).take([], 0.05)",
+        "Pool(lambda: None).lend(0.05, list)",
     )
     assert with_a_slow_signal_handler(imports, wait) == "NoneFree\n"
