@@ -7,7 +7,7 @@ from argparse import Namespace
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import cryptoframe as cf
 from cryptoframe.provider import atomic_write
@@ -15,6 +15,8 @@ from cryptoframe.tools import key_type, output_path
 from cryptoframe_engines._common import tables
 
 from ._files import STANDARD_STREAM
+
+T = TypeVar("T")
 
 FORMAT = 1
 
@@ -141,19 +143,34 @@ def counted(count: int, noun: str) -> str:
 
 
 @contextmanager
-def progress(verb: str, source: Path | BinaryIO) -> Iterator[Callable[[int], None] | None]:
-    """Show a bar if standard error is a terminal. Yields a function that takes the bytes done."""
+def progress(verb: str, work: int | Path | BinaryIO) -> Iterator[Callable[[int], None]]:
+    """Show a bar on a terminal, and yield a function that takes how much of the work is done.
+
+    `work` is a number of steps, or a file whose bytes are counted.
+    """
     if not sys.stderr.isatty():
-        yield None
+        yield lambda done: None
         return
     from rich import console
     from rich import progress as bars
 
-    total = None
+    total, count = None, bars.MofNCompleteColumn if isinstance(work, int) else bars.DownloadColumn
     with suppress(OSError):
-        total = os.stat(source if isinstance(source, Path) else source.fileno()).st_size or None  # noqa: PTH116
-    sizes = bars.DownloadColumn(), bars.TransferSpeedColumn(), bars.TimeRemainingColumn()
+        total = work if isinstance(work, int) else _size_of(work)
+    columns = verb, bars.BarColumn(), count(), bars.TimeRemainingColumn()
     stderr = console.Console(stderr=True)
-    with bars.Progress(verb, bars.BarColumn(), *sizes, console=stderr, transient=True) as bar:
-        task = bar.add_task(verb, total=total)
+    with bars.Progress(*columns, console=stderr, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(verb, total=total or None)
         yield lambda done: bar.update(task, completed=done)
+
+
+def tracked(verb: str, items: Sequence[T]) -> Iterator[T]:
+    """Yield the items, and show on a terminal how many are done."""
+    with progress(verb, len(items)) as tell:
+        for done, item in enumerate(items):
+            tell(done)
+            yield item
+
+
+def _size_of(file: Path | BinaryIO) -> int:
+    return (file.stat() if isinstance(file, Path) else os.fstat(file.fileno())).st_size
