@@ -1,7 +1,5 @@
 """X.509 certificates, alone and in chains: PEM, DER, PKCS#7 and PKCS#12."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

@@ -1,24 +1,19 @@
 """Choosing a key's certificate among many, and following its issuers."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Container, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property, lru_cache
 from itertools import chain
-from typing import TYPE_CHECKING
 
 from asn1crypto import x509
+from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from .._errors import Error
 from .limits import ignore_warnings, parsing
 from .signed import Certificate
-
-if TYPE_CHECKING:
-    from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
 
 
 class CertificateIndex:

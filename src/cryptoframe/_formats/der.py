@@ -4,13 +4,12 @@ pyca reads strict DER only, and checks a key before anyone can see its size. So 
 each key first, to refuse what would take too long and to correct what common tools write loosely.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from asn1crypto import core, keys, parser
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
 
 from .._algorithms import algorithms
 from .._algorithms.dh import DH
@@ -25,9 +24,6 @@ from .limits import (
     require_simple,
     require_within,
 )
-
-if TYPE_CHECKING:
-    from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
 
 _INTEGER, _BITS, _OCTETS, _OID, _SEQUENCE = 2, 3, 4, 6, 16
 # Each form is known by the tags of its first fields. The first match counts.

@@ -4,17 +4,16 @@ pyca decrypts and loads in one step, and takes no empty password. The usual sche
 decrypted here, so that their keys go through `der` like any other. The rare ones go to pyca.
 """
 
-from __future__ import annotations
-
 import hashlib
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from asn1crypto import algos, keys
 from cryptography.hazmat.decrepit.ciphers.algorithms import TripleDES
 from cryptography.hazmat.primitives import padding, serialization
+from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 
@@ -28,9 +27,6 @@ from .limits import (
     require_simple,
     require_within,
 )
-
-if TYPE_CHECKING:
-    from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 
 T = TypeVar("T")
 

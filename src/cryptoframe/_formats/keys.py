@@ -1,14 +1,13 @@
 """Reading key files, as people save them, and writing them."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from asn1crypto.pem import armor
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
 
 from .._algorithms.pyca_adapter import Adapter, is_private_key, is_public_key
 from .._errors import InvalidInput, Unsupported
@@ -19,11 +18,8 @@ from .limits import MAX_FILE_BYTES, ignore_warnings, parsing
 from .pbes2 import PasswordKey
 from .signed import Certificate
 
-if TYPE_CHECKING:
-    from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
-
-    AnyKey = PrivateKeyTypes | PublicKeyTypes
-    ReadChain = Callable[[], list[Certificate]]
+AnyKey = PrivateKeyTypes | PublicKeyTypes
+ReadChain = Callable[[], list[Certificate]]
 
 log = logging.getLogger("cryptoframe")
 

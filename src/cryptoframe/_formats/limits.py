@@ -3,8 +3,6 @@
 Each limit is far above what tools write. docs/guide/key-files.md lists them.
 """
 
-from __future__ import annotations
-
 import re
 import warnings
 from collections.abc import Iterator

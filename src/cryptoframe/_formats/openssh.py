@@ -1,23 +1,19 @@
 """OpenSSH's keys, and the public form of RFC 4716."""
 
-from __future__ import annotations
-
 import base64
 import re
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from asn1crypto.pem import armor
 from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 
 from .._errors import InvalidInput, Unsupported
 from .._util.text import decode_text
 from . import der
 from .encrypted_keys import password_error
 from .limits import MAX_BCRYPT_ROUNDS, MAX_KEY_BYTES, ignoring, parsing, require_within
-
-if TYPE_CHECKING:
-    from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 
 MAGIC = b"openssh-key-v1\0"
 

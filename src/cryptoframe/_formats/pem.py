@@ -1,7 +1,5 @@
 """PEM blocks, in text as people save and paste it."""
 
-from __future__ import annotations
-
 import base64
 import re
 from typing import NamedTuple

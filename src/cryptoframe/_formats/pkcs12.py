@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import hashlib
 import hmac
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from asn1crypto import algos, core, parser
 from asn1crypto.pkcs12 import AuthenticatedSafe, Pfx, SafeContents
+from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 from cryptography.hazmat.primitives.serialization import Encoding
 from cryptography.hazmat.primitives.serialization.pkcs12 import load_key_and_certificates
 
@@ -19,9 +20,6 @@ from .._errors import InvalidInput, raised_by_signal_handler
 from . import der, encrypted_keys, limits, pkcs12_kdf
 from .limits import require_simple, require_within
 from .signed import Certificate, refused_field
-
-if TYPE_CHECKING:
-    from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 
 _PBMAC1 = "1.2.840.113549.1.5.14"
 _MAX_MAC_KEY_BYTES = 64

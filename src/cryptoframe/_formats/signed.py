@@ -4,26 +4,22 @@ Java, Windows and secure chips write encodings that OpenSSL accepts and pyca ref
 reads these objects, one field at a time, and pyca is asked only when a caller wants its object.
 """
 
-from __future__ import annotations
-
 import re
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from asn1crypto import algos, csr, pem, x509
 from cryptography import x509 as pyca
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import dsa, ec, padding, rsa
+from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
 
 from .._errors import Error, InvalidInput, raised_by_signal_handler
 from . import der
 from .limits import ignore_warnings, parsing, require_simple, require_within
-
-if TYPE_CHECKING:
-    from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
 
 Pyca = TypeVar("Pyca", pyca.Certificate, pyca.CertificateSigningRequest)
 

@@ -1,19 +1,13 @@
 """Giving a key and its certificates to an `SSLContext`."""
 
-from __future__ import annotations
+from ssl import SSLContext
 
-from typing import TYPE_CHECKING
-
+from ..._core.keys import PrivateKey
 from ..._errors import InvalidInput, Unsupported
+from ..._formats.signed import Certificate
 from .openssl import Pointer, ffi, lib, ssl_ctx, take_error
 from .provider import ProvidedKey, new_evp_pkey
 from .signer import Signer, log
-
-if TYPE_CHECKING:
-    from ssl import SSLContext
-
-    from ..._core.keys import PrivateKey
-    from ..._formats.signed import Certificate
 
 _TLS_1_2, _TLS_1_3 = 0x303, 0x304
 
