@@ -47,6 +47,7 @@ from ._errors import (
 )
 from ._integrations.file_encryption import decrypt_file, encrypt_file
 from ._integrations.tls import load_cert_chain
+from ._key_ring.ring import KeyRing
 from ._opening import Metaslot, open
 from .provider import Prediction
 
@@ -88,6 +89,7 @@ __all__ = [
     "Key",
     "KeyExists",
     "KeyNotFound",
+    "KeyRing",
     "KeySpec",
     "Mechanism",
     "Metaslot",

@@ -24,6 +24,7 @@ _COMMAND_MODULES = (
     "_ping",
     "_tokens",
     "_keys",
+    "_rings",
     "_wrapping",
     "_certificates.command",
     "_signatures",

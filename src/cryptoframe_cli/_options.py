@@ -75,7 +75,7 @@ def add_key_name(parser: ArgumentParser, *, or_public_key: bool = False) -> None
         )
 
 
-def add_key_options(parser: ArgumentParser) -> None:
+def add_key_options(parser: ArgumentParser, *, extractable: bool = True) -> None:
     """Add the flags that say what a new key may do. `key_options` reads them."""
     parser.add_argument(
         "--usage",
@@ -88,9 +88,9 @@ def add_key_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--wrappable", action="store_true", help="let the key be wrapped and copied, never read"
     )
-    parser.add_argument(
-        "--extractable", action="store_true", help="let the key be exported in clear"
-    )
+    if extractable:
+        text = "let the key be exported in clear"
+        parser.add_argument("--extractable", action="store_true", help=text)
 
 
 def key_options(options: Namespace) -> dict[str, Any]:

@@ -1,7 +1,5 @@
 """Encrypting files of any size, in constant memory."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from typing import BinaryIO
 
@@ -21,13 +19,14 @@ from .._errors import (
     decryption_failed,
 )
 from .._formats.encrypted_file import Header
+from .._key_ring.ring import KeyRing
 from .._util.arguments import MAX_NAME_BYTES, of_type
 from .._util.files import atomic_write, output_path, require_writable
 from .user_files import PIECE_BYTES, Location, Progress, Reader, Write, name_of, reading, writing
 
 
 def encrypt_file(
-    key: Key,
+    key: Key | KeyRing,
     source: Location | BinaryIO,
     destination: Location | BinaryIO,
     *,
@@ -39,6 +38,7 @@ def encrypt_file(
 
     Args:
         key: An AES, RSA, EC, X25519 or ML-KEM key. Of a pair, the public key is enough.
+            A key ring stands for its current version.
         source: A path, or an open binary file.
         destination: A path, which appears whole or not at all, or an open binary file.
         mechanism: For an RSA key, OAEP without a label. The default is `OAEP("sha256")`.
@@ -50,6 +50,7 @@ def encrypt_file(
         Unsupported: The key is of another kind, or its engine could not decrypt the file.
     """
     of_type(overwrite, bool, "overwrite")
+    key = key.current if isinstance(key, KeyRing) else key
     with writing(destination, overwrite) as write, reading(source, progress) as read:
         data_key = Cobblestone256Encryptor.generate_key()
         header = bytes(_header_for(of_type(key, Key, "key"), data_key, mechanism))
@@ -58,7 +59,7 @@ def encrypt_file(
 
 
 def decrypt_file(
-    key: Key | Engine,
+    key: Key | KeyRing | Engine,
     source: Location | BinaryIO,
     destination: Location,
     *,
@@ -68,7 +69,7 @@ def decrypt_file(
     """Decrypt a file that `encrypt_file` wrote.
 
     Args:
-        key: The key, or an engine on which to find the key that the file names.
+        key: The key, or a key ring or an engine in which to find the key that the file names.
         source: A path, or an open binary file.
         destination: A path. It appears, with mode 0600, once the whole file has proved authentic.
         overwrite: Whether to replace a file that is already at `destination`.
@@ -76,7 +77,7 @@ def decrypt_file(
 
     Raises:
         DecryptionFailed: The key is the wrong one, or the file was cut short or altered.
-        KeyNotFound: The engine does not have the file's key.
+        KeyNotFound: The ring or engine does not have the file's key.
         InvalidInput: The source is not an encrypted file, or the destination exists.
     """
     require_writable(output := output_path(destination), of_type(overwrite, bool, "overwrite"))
@@ -84,6 +85,8 @@ def decrypt_file(
         header = Header.read(read, name_of(source))
         if isinstance(key, Engine):
             data_key = _unwrap_on(key, header)
+        elif isinstance(key, KeyRing):
+            data_key = _unwrap(key._labelled(header.key_label.decode(errors="replace")), header)
         else:
             data_key = _unwrap(of_type(key, Key, "key"), header)
         cipher = Cobblestone256Decryptor(data_key, bytes(header))

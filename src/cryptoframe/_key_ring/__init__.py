@@ -1,0 +1,1 @@
+"""Key rings: numbered series of stored keys, for rotation and envelope encryption."""

@@ -1,0 +1,197 @@
+"""The key ring that applications hold."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Self
+
+from .._algorithms import family_of
+from .._algorithms.base import KeySpec, Mechanism
+from .._algorithms.rsa import OAEP
+from .._core.engine import Engine
+from .._core.keys import PrivateKey
+from .._errors import InvalidInput, InvalidSignature, KeyExists, KeyNotFound, Unsupported
+from .._util.arguments import MAX_CALL_BYTES, as_bytes, of_type
+from . import envelope, search
+from .search import RingKey
+from .view import View
+
+if TYPE_CHECKING:
+    from typing_extensions import Buffer
+
+_ENCRYPTING = frozenset({"encrypt", "decrypt", "exchange", "decapsulate"})
+
+
+class KeyRing:
+    """Opens the keys `NAME-v1`, `NAME-v2` and so on as one ring, or raises `KeyNotFound`.
+
+    The newest version is published but not yet used. The one before it is current, and signs and
+    encrypts. Older versions only verify and decrypt. A ring is safe to share between threads.
+
+    Args:
+        refresh_seconds: How soon this process follows a rotation that another has made.
+        cache_seconds: How long a data key is used. With 0, each message has its own.
+        mechanism: How an RSA version wraps data keys. The default is `OAEP("sha256")`.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        name: str,
+        *,
+        refresh_seconds: float = 10,
+        cache_seconds: float = 300,
+        mechanism: OAEP | None = None,
+    ) -> None:
+        if not (refresh_seconds >= 0 and cache_seconds >= 0):
+            raise InvalidInput("refresh_seconds and cache_seconds must be 0 or more")
+        self.engine, self.name = of_type(engine, Engine, "engine"), of_type(name, str, "name")
+        self._view = View(engine, name, refresh_seconds, cache_seconds)
+        self._envelope = envelope.Envelope(self._view, cache_seconds, mechanism)
+
+    @classmethod
+    def create(
+        cls,
+        engine: Engine,
+        name: str,
+        spec: KeySpec,
+        *,
+        usage: Collection[str] | None = None,
+        wrappable: bool = False,
+    ) -> Self:
+        """Make versions 1 and 2 with these options and return the ring, or raise `KeyExists`."""
+        of_type(engine, Engine, "engine")
+        if search.find_all(engine, of_type(name, str, "name")).keys() - {1}:
+            raise KeyExists(f"{engine.name} already has a key ring named {name!r}")
+        generate = partial(engine.generate_key, persistent=True, usage=usage, wrappable=wrappable)
+        with suppress(KeyExists):  # Version 1 alone is left by a call that was killed or is racing.
+            generate(spec, label=f"{name}-v1")
+        first = engine.find_key(label=f"{name}-v1")
+        if first.spec != spec or first.wrappable < wrappable:
+            raise KeyExists(f"{engine.name} already has a different key labelled {first.label!r}")
+        _replicate(engine, [first, generate(spec, label=f"{name}-v2")])
+        return cls(engine, name)
+
+    @property
+    def current(self) -> RingKey:
+        """The key that signs and encrypts, which is the version before the newest."""
+        ring = self._view.fresh()
+        return ring.keys[ring.current]
+
+    @property
+    def versions(self) -> dict[int, RingKey]:
+        """Every live version by its number, oldest first."""
+        return dict(self._view.fresh().keys)
+
+    def rotate(self, *, spec: KeySpec | None = None) -> None:
+        """Add a version like the newest, or of another `spec`. The one that was newest is current.
+
+        Processes that rotate from the same version make one new key between them. If the key that
+        another made is not of the `spec` asked for, this raises `KeyExists`.
+        """
+        number = max(self._view.fresh().keys) + 1
+        if max(keys := self._view.refresh().keys) == number - 1:
+            newest = keys[number - 1]
+            _replicate(self.engine, keys.values())  # An earlier rotation may have been killed.
+            with suppress(KeyExists):
+                self.engine.generate_key(
+                    spec or newest.spec,
+                    label=f"{self.name}-v{number}",
+                    persistent=True,
+                    usage=_usage_like(newest, spec or newest.spec),
+                    wrappable=newest.wrappable,
+                )
+            keys = self._view.refresh().keys
+        if max(keys) < number or spec not in (None, keys[max(keys)].spec):
+            raise KeyExists(f"the key ring {self.name!r} has just been changed by another process")
+        _replicate(self.engine, [keys[max(keys)]])
+
+    def retire(self, version: int) -> None:
+        """Destroy a version, and so lose whatever is still encrypted under it.
+
+        Raises:
+            InvalidInput: It is one of the three newest, which other processes may still be using.
+            KeyNotFound: The ring has no such version.
+        """
+        keys = self._view.refresh(of_type(version, int, "version")).keys
+        key, refusal = self._view.key(version, b""), f"cannot retire {self.name}-v{version}"
+        if version in list(keys)[-search.KEPT :]:
+            problem = f"{refusal}: the three newest may still be in use"
+            raise InvalidInput(problem, hint="rotate first")
+        reached = search.scan(lambda number: keys.get(number) if number != version else None)
+        if search.ends_like_a_ring(reached) and max(reached) < max(keys):
+            problem = f"{refusal}: the older versions would be mistaken for the whole ring"
+            raise InvalidInput(problem, hint="retire the older versions first")
+        key.destroy()
+        self._view.refresh()
+
+    def sign(self, message: Buffer, mechanism: Mechanism | None = None) -> bytes:
+        """Return the current version's plain signature or MAC, as `PrivateKey.sign` does."""
+        return self.current.sign(message, mechanism)
+
+    def verify(
+        self, signature: Buffer, message: Buffer, mechanism: Mechanism | None = None
+    ) -> None:
+        """Return None if any live version made the signature, or raise `InvalidSignature`."""
+        signature, refusals = as_bytes(signature, "signature"), []
+        for key in self._view.likely_signers(signature[:64]):
+            try:
+                verifier = key.public_key() if isinstance(key, PrivateKey) else key
+                return verifier.verify(signature, message, mechanism)
+            except (InvalidSignature, KeyNotFound, Unsupported) as refusal:
+                refusals.append(refusal)
+        if all(isinstance(refusal, Unsupported) for refusal in refusals):
+            raise refusals[0]
+        raise InvalidSignature(f"no version of the key ring {self.name!r} made this signature")
+
+    def jwks(self) -> dict[str, list[dict[str, str]]]:
+        """Return the public keys of all live versions as a JSON Web Key Set (RFC 7517)."""
+        if not (pairs := [key for key in self.versions.values() if isinstance(key, PrivateKey)]):
+            raise Unsupported(f"the key ring {self.name!r} has secret keys, and none to publish")
+        return {"keys": [pair.public_key().jwk() for pair in pairs]}
+
+    def encrypt(self, plaintext: Buffer, context: Buffer = b"") -> bytes:
+        """Encrypt up to 1 GiB. The `context` is authenticated, and `decrypt` needs the same."""
+        data = as_bytes(plaintext, "plaintext", MAX_CALL_BYTES)
+        return self._envelope.encrypt(data, as_bytes(context, "context", MAX_CALL_BYTES))
+
+    def decrypt(self, blob: Buffer, context: Buffer = b"") -> bytes:
+        """Return the plaintext of a message from `encrypt`.
+
+        Raises:
+            DecryptionFailed: The message was altered, or has another context.
+            KeyNotFound: The message's version has been retired.
+        """
+        data = as_bytes(blob, "blob", 2 * MAX_CALL_BYTES - 1)
+        return self._envelope.decrypt(data, as_bytes(context, "context", MAX_CALL_BYTES))
+
+    @staticmethod
+    def version_of(blob: Buffer) -> int:
+        """Return the version that a message from `encrypt` needs, without using the engine."""
+        return envelope.parse(as_bytes(blob, "blob"))[0]
+
+    def _labelled(self, label: str) -> RingKey:
+        if not (version := search.version_in(label, self.name)):
+            raise KeyNotFound(f"the key {label!r} is not a version of the key ring {self.name!r}")
+        return self._view.key(version, b"")
+
+
+def _usage_like(key: RingKey, spec: KeySpec) -> frozenset[str] | None:
+    """Return the usage that lets a key of this spec do the same jobs. None is the default."""
+    wanted = key.usage | _ENCRYPTING if key.usage & _ENCRYPTING and spec != key.spec else key.usage
+    family = family_of(spec)
+    return None if (usage := wanted & family.full_usage) == family.default_usage else usage
+
+
+def _replicate(engine: Engine, keys: Iterable[RingKey]) -> None:
+    """On a metaslot, copy wrappable keys to each member that holds keys and lacks them."""
+    members = [member for member in getattr(engine, "engines", ()) if member.holds_keys]
+    for key, member in itertools.product(keys, members):
+        try:
+            member.find_key(label=key.label)
+        except KeyNotFound:
+            if key.wrappable:
+                key.copy_to(member)
