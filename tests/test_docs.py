@@ -47,7 +47,7 @@ def test_shell_examples(page, tmp_path):
     folder = tmp_path / "a & b%41"
     folder.mkdir()
     (folder / "softhsm-config").symlink_to(ROOT / "softhsm-config")
-    briefly = f'python() {{ "{sys.executable}" "$@" --seconds 0.01; }}\n'
+    briefly = 'python() { [[ $1 == -m ]] && set -- "$@" --seconds 0.01; command python "$@"; }\n'
     path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     script = "\n".join(blocks(page, "sh"))
     output = run("bash", "-ec", briefly + script, cwd=folder, env=path).stdout

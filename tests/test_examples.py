@@ -74,3 +74,10 @@ def test_envelope(example, tmp_path):
     (tmp_path / "sealed").write_bytes(sealed[:-1])
     assert "altered" in example("envelope", "decrypt", "sealed", "never", check=False).stderr
     assert not (tmp_path / "never").exists()
+
+
+def test_encrypted_column(example, tmp_path):
+    run(sys.executable, "-m", "cryptoframe_cli", "ring", "create", "fields", "aes256")
+    example("encrypted_column", "add", "alice", "078-05-1120")
+    assert example("encrypted_column", "show", "alice").stdout == "078-05-1120\n"
+    assert b"078-05" not in (tmp_path / "people.db").read_bytes()
