@@ -18,6 +18,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import cryptoframe as cf
+from cryptoframe_engines.bench.pairing import FEWEST_PAIRS, paired_ratio
 
 LEAST_RATIO, MOST_MEGABYTES = 1.6, 50
 
@@ -54,7 +55,7 @@ def one_round(key: cf.Key, folder: Path) -> dict[str, tuple[float, float]]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--mebibytes", type=int, default=1024)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=FEWEST_PAIRS)
     parser.add_argument("--folder", default="/dev/shm", help="it needs room for four such files")
     options = parser.parse_args()
 
@@ -68,10 +69,14 @@ def main() -> int:
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
     met = megabytes < MOST_MEGABYTES
     for direction in ("encrypt", "decrypt"):
-        times = [each[direction] for each in rounds]
-        rate = options.mebibytes / statistics.median(ours for ours, _ in times)
-        ratio = statistics.median(theirs / ours for ours, theirs in times)
-        print(f"{direction}: {rate:,.0f} MiB/s, {ratio:.2f} times age (target {LEAST_RATIO})")
+        ours, theirs = (
+            [options.mebibytes / each[direction][side] for each in rounds] for side in (0, 1)
+        )
+        ratio, low, high = paired_ratio(ours, theirs)
+        print(
+            f"{direction}: {statistics.median(ours):,.0f} MiB/s, {ratio:.2f} times age"
+            f" (95% interval {low:.2f}-{high:.2f}; target {LEAST_RATIO})"
+        )
         met &= ratio >= LEAST_RATIO
     print(f"peak memory of the process: {megabytes:.0f} MB (target: under {MOST_MEGABYTES})")
     return 0 if met else 1

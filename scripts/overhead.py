@@ -2,7 +2,8 @@
 
     python scripts/overhead.py [WORD ...] [--rounds N]
 
-It needs SoftHSM, a C compiler and two cores.
+It needs SoftHSM, a C compiler, two cores and the development packages. The word `small` selects
+the calls of 100 bytes.
 """
 
 import ctypes
@@ -18,18 +19,22 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import tink
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.cmac import CMAC
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
+from tink import mac as tink_mac
 
 import cryptoframe as cf
 import pkcs11
 from cryptoframe_engines._common.softhsm import ThrowawayToken, environment, throwaway_token
-from ratios import SLICE_SECONDS, Call, Comparison, loop, main
+from targets import SLICE_SECONDS, Call, Comparison, loop, main
 
 MESSAGE, BLOCK, IV, SECRET = bytes(32), bytes(8192), bytes(16), bytes(range(16))
+FIELD, ROW_ID = bytes(100), b"customer 12345"
 OTHER_SPECS = (
     *(*map(cf.MLDSA, (44, 65, 87)), *map(cf.MLKEM, (768, 1024))),
     *(cf.X25519(), cf.Ed448(), cf.EC("secp256k1"), cf.AES(256)),
@@ -130,7 +135,40 @@ def against_pyca(engine: cf.Engine, spec: cf.KeySpec) -> Iterator[tuple[str, Cal
         yield "decapsulate", next(decapsulations), next(decapsulations)
 
 
+def small_calls(engine: cf.Engine) -> Iterator[tuple[str, float, Call, Call]]:
+    """Yield the calls that protect a database field, with their targets and baselines."""
+    secret = os.urandom(32)
+    aes, direct = engine.import_secret(cf.AES(256), secret), AESGCM(secret)
+    sealed = aes.encrypt(FIELD, cf.GCM(aad=ROW_ID))
+
+    def encrypt_directly() -> bytes:
+        nonce = os.urandom(12)
+        return nonce + direct.encrypt(nonce, FIELD, ROW_ID)
+
+    yield (
+        "AES-GCM encrypt, new GCM(aad=...) / pyca",
+        0.5,
+        lambda: aes.encrypt(FIELD, cf.GCM(aad=ROW_ID)),
+        encrypt_directly,
+    )
+    yield (
+        "AES-GCM decrypt, new GCM(aad=...) / pyca",
+        0.35,
+        lambda: aes.decrypt(sealed, cf.GCM(aad=ROW_ID)),
+        lambda: direct.decrypt(sealed[:12], sealed[12:], ROW_ID),
+    )
+    tink_mac.register()
+    keyset = tink.new_keyset_handle(tink_mac.mac_key_templates.HMAC_SHA256_256BITTAG)
+    ours, theirs = engine.generate_key(cf.HMACKey(256)), keyset.primitive(tink_mac.Mac)
+    yield "HMAC-SHA256 / Tink", 0.7, lambda: ours.sign(FIELD), lambda: theirs.compute_mac(FIELD)
+
+
 def comparisons(resources: ExitStack) -> Iterator[Comparison]:
+    software = resources.enter_context(cf.open("software"))
+    for case, target, call, baseline in small_calls(software):
+        rates = partial(loop, call), partial(loop, baseline)
+        yield Comparison(f"software small {case}", target, *rates)
+
     token = resources.enter_context(throwaway_token())
     resources.enter_context(environment(token.environment))
     pool = resources.enter_context(ThreadPoolExecutor(2))
@@ -161,7 +199,6 @@ def comparisons(resources: ExitStack) -> Iterator[Comparison]:
         lambda: sum(pool.map(in_c, (0, 1))),
     )
 
-    software = resources.enter_context(cf.open("software"))
     for other in OTHER_SPECS:
         for case, call, baseline in against_pyca(software, other):
             target = 0.8 if isinstance(other, cf.AES) else 0.9

@@ -20,7 +20,7 @@ from typing import Any
 import cryptoframe as cf
 import pkcs11
 from cryptoframe_engines._common.softhsm import environment, throwaway_token
-from ratios import Call, Comparison, Rate, in_threads, loop, main
+from targets import Call, Comparison, Rate, in_threads, loop, main
 
 MESSAGE, V15, CBC = bytes(32), cf.PKCS1v15(), cf.CBC(bytes(16), padding=False)
 CORES = len(os.sched_getaffinity(0))

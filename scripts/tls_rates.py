@@ -17,7 +17,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 
 import cryptoframe as cf
-from ratios import Comparison, loop, main
+from targets import Comparison, loop, main
 
 
 def self_signed(key: cf.PrivateKey) -> bytes:

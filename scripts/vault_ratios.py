@@ -21,7 +21,7 @@ from typing import Any
 import hvac
 
 import cryptoframe as cf
-from ratios import Comparison, loop, main
+from targets import Comparison, loop, main
 
 MESSAGE, MANY = bytes(32), 1024
 

@@ -54,7 +54,7 @@ class Callers:
 
     def run(self, seconds: float, schedule: Schedule | None) -> tuple[Sample, set[Evidence]]:
         cpu_start, start = process_time(), perf_counter()
-        self._loop = partial(_closed_loop, start + seconds)
+        self._loop = partial(closed_loop, start + seconds)
         if schedule:
             start += _WAKE_SECONDS
             # Unlike a generator, a map can be shared between threads.
@@ -95,7 +95,7 @@ class Callers:
     def _caller(self, warm_until: float) -> None:
         try:
             with suppress(BrokenBarrierError), self._workload.caller() as call:
-                warm_calls = len(_closed_loop(warm_until, call).ends) if warm_until else 0
+                warm_calls = len(closed_loop(warm_until, call).ends) if warm_until else 0
                 self._barrier.wait()  # until all are warm
                 self._barrier.wait()  # until the clock starts
                 _, ends, output = timings = self._loop(call)
@@ -109,7 +109,7 @@ class Callers:
             raise
 
 
-def _closed_loop(deadline: float, call: Callable[[], object]) -> Timings:
+def closed_loop(deadline: float, call: Callable[[], object]) -> Timings:
     times = array("d", [perf_counter()])
     record = times.append
     while True:
