@@ -187,6 +187,18 @@ def other_objects(provider: TokenProvider) -> list[StoredObject]:
     return objects
 
 
+def keys_without_login(provider: TokenProvider) -> set[str]:
+    """Return the URIs of the private and secret keys that can be used without the PIN."""
+    token = provider.store.client.token
+    has_pin = token.info.flags & (TokenFlag.LOGIN_REQUIRED | TokenFlag.USER_PIN_INITIALIZED)
+    return {
+        token.identity.object_uri(each.object_class, *each.name)
+        for object_class in (ObjectClass.PRIVATE_KEY, ObjectClass.SECRET_KEY)
+        for each in provider.store.search({Attribute.CLASS: object_class})
+        if not (has_pin and each.attributes.get(Attribute.PRIVATE, True))
+    }
+
+
 def delete_object(provider: TokenProvider, stored: StoredObject) -> None:
     provider.store.change(lambda: provider.store.destroy(stored.reference))
 

@@ -130,6 +130,15 @@ class TokenProvider(Provider):
             "quirks": sorted(map(str, client.quirks.union(*self._factory.learned.values()))),
         }
 
+    def device_info(self) -> dict[str, str]:
+        facts = token_attributes(self._client.cryptoki, self._client.token.info)
+        return {
+            "maker": facts["manufacturer"],
+            "model": facts["model"],
+            "firmware": self._client.token.info.firmware_version,
+            "module": f"{facts['library-description']} {facts['library-version']}",
+        }
+
     def check(self, request: Request) -> None:
         self._capabilities.check(request)
 

@@ -10,6 +10,7 @@ from pkcs11.util.ec import encode_named_curve_parameters
 
 import cryptoframe as cf
 import pkcs11
+from cryptoframe_engines.pkcs11 import admin
 from cryptoframe_engines.pkcs11.algorithms import family_of
 from cryptoframe_engines.pkcs11.objects.store import spec_from
 from pkcs11 import Attribute, KeyType, MechanismFlag, ObjectClass
@@ -249,3 +250,12 @@ def test_a_key_that_another_program_replaced_is_never_mistaken_for_the_new_one(s
         with pytest.raises(cf.KeyNotFound, match="another key has taken"):
             use()
     assert_whole(new)
+
+
+def test_keys_that_need_no_login_are_told_from_the_others(softhsm):
+    pkcs11_tool(softhsm, "--keygen", "--key-type", "AES:32", "--label", "open", "--id", "01")
+    with cf.open(softhsm.spec) as engine:
+        for spec in (cf.AES(256), cf.EC("P-256")):
+            engine.generate_key(spec, persistent=True)
+        found = admin.keys_without_login(engine._backend.provider)
+        assert found == {engine.find_key(label="open").uri}
