@@ -33,8 +33,14 @@ def usage_of(spec: cf.KeySpec) -> frozenset[str]:
     return frozenset({"sign", "decrypt"} if isinstance(spec, cf.RSA) else {"sign"})
 
 
-def check_usage(spec: cf.KeySpec, options: KeyOptions) -> None:
-    """Refuse a new key's usage unless it is what Transit does with such a key."""
+def _check_options(spec: cf.KeySpec, options: KeyOptions) -> None:
+    """Refuse whatever Transit could not keep with a new key."""
+    if not options.persistent:
+        hint = "pass persistent=True"
+        raise cf.Unsupported("Vault stores every key", hint=hint, needs="persistent")
+    if options.wrappable:
+        hint = "only a key that is made with extractable=True can leave Vault"
+        raise cf.Unsupported("Transit cannot limit a key to leaving wrapped", hint=hint)
     given = usage_of(spec)
     asked = options.usage or given
     if unwanted := given - asked:
@@ -51,10 +57,10 @@ def check(request: Request) -> None:
     spec, operation, mechanism = request.spec, request.operation, request.mechanism
     if spec not in KEY_TYPES:
         raise cf.Unsupported(f"Transit has no {spec} keys")
-    if operation == "generate":
+    if operation in ("generate", "import"):
+        if request.options:
+            _check_options(spec, request.options)
         return
-    if operation == "import":
-        raise cf.Unsupported("this engine does not import keys", hint="generate one in Vault")
     if request.streamed or _PUBLIC_OPERATIONS.get(operation, operation) not in usage_of(spec):
         verb = "stream" if request.streamed else operation
         raise cf.Unsupported(f"this engine does not {verb} with {type(spec).__name__} keys")

@@ -45,6 +45,8 @@ def http_error(status: int, reason: str, request: str, has_token: bool) -> cf.Er
         if "invalid token" in reason or reason == "permission denied":
             return cf.AuthenticationFailed("the Vault token is wrong, expired or revoked")
         return cf.PermissionDenied(f"the token's policy does not allow {request}")
+    if "cannot be used with an existing key" in reason:
+        return cf.KeyExists("a key already has this name")
     if status == 413 or "exceeds allowed" in reason:
         return cf.InvalidInput(f"the data is over the server's size limit ({reason})")
     if status == 400 and reason:

@@ -1,7 +1,6 @@
 """Labels and ids. Transit knows a key only by its name, which is part of a request's path."""
 
 import hashlib
-import os
 import re
 from contextlib import suppress
 from typing import NamedTuple
@@ -54,8 +53,9 @@ def label_of(name: str) -> str | None:
     return label if name_of(label) == name else None
 
 
-def new_name(label: str | None) -> str:
-    name = _UNLABELLED + os.urandom(8).hex() if label is None else name_of(label)
+def new_name(label: str | None, id: bytes) -> str:
+    """A key without a label is named after its id, so that importing it twice makes one key."""
+    name = _UNLABELLED + fingerprint_of(id.hex()).hex() if label is None else name_of(label)
     if len(name) > _MAX_NAME_LENGTH:
         raise cf.InvalidInput("the label is too long for Vault; up to 115 bytes always fit")
     return name

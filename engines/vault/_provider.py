@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import logging
-from base64 import b64decode
+import os
+from base64 import b64decode, b64encode
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any
 
-import cryptoframe as cf
-from cryptoframe.provider import KeyOptions, Provider, ProviderKey, Request
+from cryptography.hazmat.primitives.keywrap import aes_key_wrap_with_padding
 
+import cryptoframe as cf
+from cryptoframe.provider import KeyOptions, Provider, ProviderKey, Request, load_key, spec_of
+
+from .._common.host_keys import to_pkcs8
+from .._common.host_mechanisms import encryption_padding
 from . import _algorithms, _settings
 from ._key import BATCH_SIZE, REQUESTS_IN_FLIGHT, VaultKey, live_versions
 from ._names import UNKNOWN_FINGERPRINT, KeyId, name_of, new_name
@@ -57,30 +62,27 @@ class VaultProvider(Provider):
         _algorithms.check(request)
 
     def generate_key(self, spec: cf.KeySpec, options: KeyOptions) -> ProviderKey:
-        self._check_options(spec, options)
-        name = new_name(options.label)
-        if isinstance(spec, cf.AES | cf.HMACKey):
-            # A secret key's id needs an HMAC. Fail now if the policy denies that, so that no
-            # key is left behind.
-            with suppress(cf.KeyNotFound):
-                self._client.request("POST", f"hmac/{name}", input="")
-        path = f"keys/{name}"
-        # Vault answers alike whether it made the key or already had it. A rotation period that no
-        # other caller would choose tells the two apart, and so makes the request safe to repeat.
-        period = new_period()
-        description = self._client.request(
-            "POST",
-            path,
-            type=_algorithms.KEY_TYPES[spec],
-            key_size=spec.bits // 8 if isinstance(spec, cf.HMACKey) else 0,
-            exportable=options.extractable,
-            auto_rotate_period=period,
-        ) or self._client.request("GET", path)  # older servers answer with no content
-        if description.get("auto_rotate_period") != period:
-            raise cf.KeyExists(f"a stored key already has the label {options.label!r}")
-        with suppress(cf.Error):  # the period does no harm if it stays
-            self._client.request("POST", f"{path}/config", auto_rotate_period=0)
-        return VaultKey(self._client, description, version=1)
+        size = spec.bits // 8 if isinstance(spec, cf.HMACKey) else 0
+        return self._create(spec, options, "", key_size=size)
+
+    def import_key(self, key: Any, options: KeyOptions) -> ProviderKey:
+        if not hasattr(key, "private_bytes"):
+            raise cf.Unsupported("this engine does not import public keys")
+        return self.import_secret(spec_of(key), to_pkcs8(key), options)
+
+    def import_secret(self, spec: cf.KeySpec, raw: bytes, options: KeyOptions) -> ProviderKey:
+        aes, oaep = os.urandom(32), cf.OAEP("sha256")
+        blob = self.wrapping_key().encrypt(aes, encryption_padding(oaep))
+        return self.import_wrapped(spec, blob + aes_key_wrap_with_padding(aes, raw), oaep, options)
+
+    def wrapping_key(self) -> Any:
+        return load_key(self._client.request("GET", "wrapping_key")["public_key"].encode())
+
+    def import_wrapped(
+        self, spec: cf.KeySpec, blob: bytes, oaep: cf.OAEP, options: KeyOptions
+    ) -> ProviderKey:
+        fields = {"ciphertext": b64encode(blob).decode(), "hash_function": oaep.hash.upper()}
+        return self._create(spec, options, "/import", allow_rotation=True, **fields)
 
     def find_keys(self, label: str | None, id: bytes | None) -> Iterator[ProviderKey]:
         """An id finds its own version, a label the newest, and a listing every live version."""
@@ -120,15 +122,30 @@ class VaultProvider(Provider):
         with suppress(cf.KeyNotFound):  # it has just been deleted
             yield VaultKey(self._client, description, version, fingerprint)
 
-    def _check_options(self, spec: cf.KeySpec, options: KeyOptions) -> None:
-        if not options.persistent:
-            hint = "pass persistent=True"
-            raise cf.Unsupported("Vault stores every key", hint=hint, needs="persistent")
+    def _create(
+        self, spec: cf.KeySpec, options: KeyOptions, endpoint: str, **fields: object
+    ) -> VaultKey:
         if not options.any_id:
             if any(key.options.id == options.id for key in self.find_keys(None, options.id)):
                 raise cf.KeyExists(f"a stored key already has the id {options.id.hex()}")
             raise cf.Unsupported("Vault cannot store an id", hint="give a label alone")
-        if options.wrappable:
-            hint = "only a key that is made with extractable=True can leave Vault"
-            raise cf.Unsupported("Transit cannot limit a key to leaving wrapped", hint=hint)
-        _algorithms.check_usage(spec, options)
+        name = new_name(options.label, options.id)
+        if isinstance(spec, cf.AES | cf.HMACKey):
+            # A secret key's id needs an HMAC. Fail now if the policy denies that, so that no
+            # key is left behind.
+            with suppress(cf.KeyNotFound):
+                self._client.request("POST", f"hmac/{name}", input="")
+        # Vault's answer does not say whether this caller made the key. A rotation period that no
+        # other caller would choose does, and so makes the request safe to repeat.
+        path, period = f"keys/{name}", new_period()
+        fields["auto_rotate_period"] = period
+        fields |= {"type": _algorithms.KEY_TYPES[spec], "exportable": options.extractable}
+        answer: dict[str, Any] = {}
+        with suppress(cf.KeyExists):
+            answer = self._client.request("POST", path + endpoint, **fields)
+        description = answer or self._client.request("GET", path)
+        if description.get("auto_rotate_period") != period:
+            raise cf.KeyExists(f"a stored key already has the label {options.label!r}")
+        with suppress(cf.Error):  # the period does no harm if it stays
+            self._client.request("POST", f"{path}/config", auto_rotate_period=0)
+        return VaultKey(self._client, description, version=1)

@@ -30,12 +30,27 @@ def server(tmp_path_factory):
 
 
 @pytest.fixture
-def mount(server, monkeypatch):
-    """A new, empty Transit mount, with Vault's variables set for it."""
+def variables(server, monkeypatch):
     monkeypatch.setenv("VAULT_ADDR", server.address)
     monkeypatch.setenv("VAULT_TOKEN", server.token)
     monkeypatch.setenv("VAULT_CACERT", server.ca_cert)
+
+
+@pytest.fixture
+def mount(server, variables):
+    """A new, empty Transit mount, with Vault's variables set for it."""
     return server.mount()
+
+
+@pytest.fixture(scope="session")
+def shared_mount(server):
+    return server.mount()
+
+
+@pytest.fixture
+def importing_mount(shared_mount, variables):
+    """One mount for all tests that import, since Vault is slow to make a mount's wrapping key."""
+    return shared_mount
 
 
 @pytest.fixture

@@ -39,8 +39,8 @@ class TestVault(EngineContract):
     )
 
     @pytest.fixture
-    def engine_spec(self, mount):
-        return f"vault:mount={mount}"
+    def engine_spec(self, importing_mount):
+        return f"vault:mount={importing_mount}"
 
 
 @pytest.fixture

@@ -140,7 +140,10 @@ def test_a_key_that_openbao_has_soft_deleted_is_not_found():
 
 
 def test_the_index_of_a_change_to_a_key_goes_with_later_requests():
-    with answering(200, b'{"data": {"soft_deleted": false}}', X_Vault_Index="seven") as (address, received):
+    with answering(200, b'{"data": {"soft_deleted": false}}', X_Vault_Index="seven") as (
+        address,
+        received,
+    ):
         client = TransitClient(Settings(address, "transit", None, 5, {}), TokenSource(None))
         client.request("POST", "keys/k")
         client.request("POST", "sign/k")

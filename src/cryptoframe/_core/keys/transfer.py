@@ -23,6 +23,7 @@ from ..._errors import (
     PermissionDenied,
     Unsupported,
 )
+from ...provider import Request
 from .. import operations as ops
 from ..aes_modes import require_key_wrap_size
 from ..backends.interface import AnyBackend
@@ -305,7 +306,7 @@ def _copy_to_service(
     key.require_wrappable()
     options = replace(template.options, any_id=True, any_usage=True, wrappable=False)
     template = replace(template, options=options)
-    target.require(ops.creation_request("import", key.spec, options))
+    target.require(Request(operation="import", spec=key.spec, options=options))
     comparison = SecretComparison(source, key) if key.family.secret else None
 
     def matches(copy: KeyState) -> bool | None:
