@@ -8,27 +8,41 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from cryptography.hazmat.primitives.hashes import Hash
 
 import cryptoframe as cf
-from cryptoframe._concurrency import openssl_lock
 from cryptoframe.provider import KeyOptions, Provider, ProviderKey, Request, read_secret, spec_of
 
 from .._common.host_mechanisms import HASHES
-from ._algorithms import key_class
-from ._keys import Material, SoftwareKey, loaded_keys
+from ._key import SoftwareKey, loaded_keys
+from ._key_pairs import SoftwareEcKey, SoftwareKeyPair, generate
+from ._secret_keys import SoftwareAesKey, SoftwareHmacKey
 
 if TYPE_CHECKING:
-    from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
-
     from ._store import AskSecret, KeyStore
 
 log = logging.getLogger("cryptoframe.software")
 
 Location = str | os.PathLike[str]
+
+_SIGNING, _ENCRYPTING = ("sign", "verify"), ("encrypt", "decrypt", "wrap", "unwrap")
+# Each kind of key has its class, its operations and its mechanisms.
+_KINDS: dict[type, tuple[type[SoftwareKey], tuple[str, ...], tuple[type, ...]]] = {
+    cf.RSA: (SoftwareKeyPair, (*_SIGNING, *_ENCRYPTING), (cf.PSS, cf.PKCS1v15, cf.OAEP)),
+    cf.DSA: (SoftwareKeyPair, _SIGNING, (cf.DSS,)),
+    cf.EC: (SoftwareEcKey, (*_SIGNING, "exchange"), (cf.ECDSA,)),
+    cf.Ed25519: (SoftwareKeyPair, _SIGNING, (cf.EdDSA,)),
+    cf.Ed448: (SoftwareKeyPair, _SIGNING, (cf.EdDSA,)),
+    cf.X25519: (SoftwareKeyPair, ("exchange",), ()),
+    cf.DH: (SoftwareKeyPair, ("exchange",), ()),
+    cf.MLDSA: (SoftwareKeyPair, _SIGNING, (cf.PureMLDSA,)),
+    cf.MLKEM: (SoftwareKeyPair, ("encapsulate", "decapsulate"), ()),
+    cf.AES: (SoftwareAesKey, (*_SIGNING, *_ENCRYPTING), (cf.GCM, cf.CBC, cf.CTR, cf.CMAC, cf.KWP)),
+    cf.HMACKey: (SoftwareHmacKey, _SIGNING, (cf.HMAC,)),
+}
 
 
 class SoftwareProvider(Provider):
@@ -59,18 +73,20 @@ class SoftwareProvider(Provider):
             raise cf.InvalidInput("a password or plain=true is for a key store; give dir too")
 
     def check(self, request: Request) -> None:
-        family = key_class(request.spec)
-        if request.operation not in ("generate", "import", *family.operations):
+        if type(request.spec) not in _KINDS:
+            raise cf.Unsupported(f"this engine has no {request.spec} keys")
+        _, operations, mechanisms = _KINDS[type(request.spec)]
+        if request.operation not in ("generate", "import", *operations):
             raise cf.Unsupported(f"this engine's {request.spec} keys do not {request.operation}")
-        if request.mechanism and type(request.mechanism) not in family.mechanisms:
+        if request.mechanism and type(request.mechanism) not in mechanisms:
             raise cf.Unsupported(f"this engine has no {type(request.mechanism).__name__}")
 
     def generate_key(self, spec: cf.KeySpec, options: KeyOptions) -> ProviderKey:
-        with openssl_lock.shared():
-            material = key_class(spec).generate(spec)
-        return self._create(spec, material, options)
+        if isinstance(spec, cf.AES | cf.HMACKey):
+            return self._create(spec, os.urandom(spec.bits // 8), options)
+        return self._create(spec, generate(spec), options)
 
-    def import_key(self, key: PrivateKeyTypes | PublicKeyTypes, options: KeyOptions) -> ProviderKey:
+    def import_key(self, key: Any, options: KeyOptions) -> ProviderKey:
         return self._create(spec_of(key), key, options)
 
     def import_secret(self, spec: cf.KeySpec, raw: bytes, options: KeyOptions) -> ProviderKey:
@@ -106,14 +122,15 @@ class SoftwareProvider(Provider):
     def random(self, size: int) -> bytes:
         return os.urandom(size)
 
-    def _create(self, spec: cf.KeySpec, material: Material, options: KeyOptions) -> SoftwareKey:
+    def _create(self, spec: cf.KeySpec, material: Any, options: KeyOptions) -> SoftwareKey:
         key = self._key(spec, material, options)
         if options.persistent and self._store:
             return key.bind(self._store.add(spec, material, options))
         return key
 
-    def _key(self, spec: cf.KeySpec, material: Material, options: KeyOptions) -> SoftwareKey:
-        return key_class(spec)(spec, material, options, self._create)
+    def _key(self, spec: cf.KeySpec, material: Any, options: KeyOptions) -> SoftwareKey:
+        key_class, _, _ = _KINDS[type(spec)]
+        return key_class(spec, material, options, self._create)
 
 
 def _path(path: Location, option: str) -> Path:

@@ -30,7 +30,7 @@ from ._algorithms import Algorithm, algorithms
 from ._algorithms.aes import GCM, GCM_NONCE_BYTES
 from ._algorithms.base import KeySpec, Mechanism
 from ._algorithms.catalogue import spec_of
-from ._algorithms.pyca_signatures import signing_arguments
+from ._algorithms.pyca_signatures import is_valid_signature, signing_arguments
 from ._algorithms.rsa import OAEP
 from ._concurrency import call_abandoned, reset_after_fork
 from ._errors import InvalidSignature, Unsupported, raised_by_signal_handler
@@ -60,6 +60,7 @@ __all__ = [
     "atomic_write",
     "call_abandoned",
     "file_errors",
+    "is_valid_signature",
     "load_key",
     "raised_by_signal_handler",
     "read_bytes",

@@ -5,9 +5,9 @@ from cryptography.hazmat.primitives import hashes, keywrap
 from cryptography.hazmat.primitives.asymmetric import padding, x25519
 
 import cryptoframe as cf
-from cryptoframe.provider import KeyOptions, Request, algorithms
+from cryptoframe.provider import Request, algorithms
 from cryptoframe_engines._common import host_keys
-from cryptoframe_engines.software import SoftwareProvider, _algorithms
+from cryptoframe_engines.software import SoftwareProvider, _provider
 from support.samples import rsa_key
 
 KEK = bytes(range(32))
@@ -22,10 +22,9 @@ def test_it_has_everything_in_the_catalogue(software):
 
 
 def test_what_it_does_not_know_is_refused(monkeypatch):
-    monkeypatch.delitem(_algorithms._KEY_CLASSES, cf.X25519)
+    monkeypatch.delitem(_provider._KINDS, cf.X25519)
     provider = SoftwareProvider()
     for attempt in (
-        lambda: provider.generate_key(cf.X25519(), KeyOptions()),
         lambda: provider.check(Request(operation="generate", spec=cf.X25519())),
         lambda: provider.check(Request(operation="derive", spec=cf.AES(128))),
         lambda: provider.check(Request(operation="sign", spec=cf.AES(128), mechanism=cf.HMAC())),

@@ -30,8 +30,10 @@ def signing_arguments(mechanism: Any, prehashed: bool = False) -> tuple[Any, ...
     return (ec.ECDSA(algorithm) if isinstance(mechanism, ECDSA) else algorithm,)
 
 
-def is_valid(public: Any, signature: bytes, data: bytes, mechanism: Any, prehashed: bool) -> bool:
-    """Verify a signature with pyca. `data` is a message or, if `prehashed`, its digest."""
+def is_valid_signature(
+    public: Any, signature: bytes, data: bytes, mechanism: Any, prehashed: bool = False
+) -> bool:
+    """Verify with pyca's public key. `data` is a message or, if `prehashed`, its digest."""
     try:
         if prehashed and isinstance(mechanism, PureMLDSA):
             public.verify_mu(signature, data)

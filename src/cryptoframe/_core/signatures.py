@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from .._algorithms.pyca_signatures import is_valid, is_valid_with_any_salt
+from .._algorithms.pyca_signatures import is_valid_signature, is_valid_with_any_salt
 from .._algorithms.rsa import PSS
 from .._errors import EngineUnavailable, InvalidSignature, Unsupported
 from ..provider import Provider, Request
@@ -107,7 +107,7 @@ class HostCheck:
     def _host_agrees(self, valid: bool, signature: bytes, data: bytes, mechanism: Any) -> bool:
         agrees = valid == (
             self._is_well_formed(signature)
-            and is_valid(self._key.public, signature, data, mechanism, self._prehashed)
+            and is_valid_signature(self._key.public, signature, data, mechanism, self._prehashed)
         )
         if not agrees:
             self._always = True

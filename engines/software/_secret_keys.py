@@ -1,7 +1,6 @@
-"""AES encryption, key wrapping and CMAC."""
+"""AES keys, with their modes, key wrapping and CMAC, and HMAC keys."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from cryptography.exceptions import InvalidTag
@@ -9,6 +8,7 @@ from cryptography.hazmat.primitives import keywrap
 from cryptography.hazmat.primitives.ciphers import AEADEncryptionContext, Cipher, algorithms, modes
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.cmac import CMAC
+from cryptography.hazmat.primitives.hmac import HMAC
 
 import cryptoframe as cf
 from cryptoframe.provider import (
@@ -20,95 +20,85 @@ from cryptoframe.provider import (
     spec_of,
 )
 
-from ..._common import host_keys
-from .._keys import SecretKey
+from .._common import host_keys
+from .._common.host_mechanisms import HASHES
+from ._key import SoftwareKey
 
 Mode = cf.GCM | cf.CBC | cf.CTR
 
 
-class AesKey(SecretKey):
-    specs = (cf.AES,)
-    operations = "encrypt", "decrypt", "wrap", "unwrap", "sign", "verify"
-    mechanisms = cf.GCM, cf.CBC, cf.CTR, cf.CMAC, cf.KWP
+class SoftwareHmacKey(SoftwareKey):
+    def sign(self, message: bytes, mechanism: cf.HMAC) -> bytes:
+        mac = HMAC(self.export(), HASHES[mechanism.hash])
+        mac.update(message)
+        return mac.finalize()
 
-    def _load(self, material: bytes) -> None:
-        super()._load(material)
+
+class SoftwareAesKey(SoftwareKey):
+    def _prepare(self, material: bytes) -> None:
         self._aes, self._gcm = algorithms.AES(material), AESGCM(material)
         self._cmac = CMAC(self._aes)
         self._idle_ciphers: list[Cipher[Any]] = []
 
     def encrypt(self, plaintext: bytes, mechanism: Mode) -> bytes:
+        if not isinstance(mechanism, cf.GCM):
+            # Whole CBC blocks, like any CTR input, leave nothing for finalize.
+            return self._context(mechanism, Cipher.encryptor).update(plaintext)
         if self.stored:
             self.stored.require_present()
-        if isinstance(mechanism, cf.GCM):
-            return self._gcm.encrypt(mechanism.nonce or b"", plaintext, mechanism.aad)
-        # Whole CBC blocks, like any CTR input, leave nothing for finalize.
-        return self._context(mechanism, Cipher.encryptor).update(plaintext)
+        return self._gcm.encrypt(mechanism.nonce or b"", plaintext, mechanism.aad)
 
     def decrypt(self, ciphertext: bytes, mechanism: Mode) -> bytes:
-        if self.stored:
-            self.stored.require_present()
         if not isinstance(mechanism, cf.GCM):
             return self._context(mechanism, Cipher.decryptor).update(ciphertext)
+        if self.stored:
+            self.stored.require_present()
         try:
             return self._gcm.decrypt(mechanism.nonce or b"", ciphertext, mechanism.aad)
         except InvalidTag:
             raise cf.DecryptionFailed from None
 
     def encryptor(self, mechanism: Mode) -> ProviderStream:
-        if self.stored:
-            self.stored.require_present()
         if not isinstance(mechanism, cf.GCM):
             return self._context(mechanism, Cipher.encryptor)
-        context = Cipher(self._aes, modes.GCM(mechanism.nonce or b"")).encryptor()
-        context.authenticate_additional_data(mechanism.aad)
-        return _GcmEncryptor(context)
+        cipher = Cipher(algorithms.AES(self.export()), modes.GCM(mechanism.nonce or b""))
+        return _TaggedEncryptor(cipher.encryptor(), mechanism.aad)
 
     def decryptor(self, mechanism: cf.CBC | cf.CTR) -> ProviderStream:
-        if self.stored:
-            self.stored.require_present()
         return self._context(mechanism, Cipher.decryptor)
 
     def sign(self, message: bytes, mechanism: cf.CMAC) -> bytes:
         if self.stored:
             self.stored.require_present()
-        mac = self._cmac.copy()  # faster than setting the key again
+        mac = self._cmac.copy()  # This is faster than setting the key again.
         mac.update(message)
         return mac.finalize()
 
-    def wrap(self, key: ProviderKey) -> bytes:
-        assert isinstance(key, SecretKey)
+    def wrap(self, key: Any) -> bytes:
         return keywrap.aes_key_wrap(self.export(), key.export())
 
-    def unwrap(self, blob: bytes, spec: cf.KeySpec, options: KeyOptions) -> ProviderKey:
-        try:
-            return self._create(spec, keywrap.aes_key_unwrap(self.export(), blob), options)
-        except keywrap.InvalidUnwrap:
-            raise cf.DecryptionFailed from None
-
-    def wrap_padded(self, key: ProviderKey) -> bytes:
-        assert isinstance(key, SecretKey)
+    def wrap_padded(self, key: Any) -> bytes:
         return keywrap.aes_key_wrap_with_padding(self.export(), key.export())
-
-    def unwrap_padded(self, blob: bytes, spec: Any, options: KeyOptions) -> ProviderKey:
-        with suppress(keywrap.InvalidUnwrap):
-            value = keywrap.aes_key_unwrap_with_padding(self.export(), blob)
-            if 8 * len(value) == spec.bits:
-                return self._create(spec, value, options)
-        raise cf.DecryptionFailed
 
     def wrap_private(self, key: ProviderKey) -> bytes:
         return keywrap.aes_key_wrap_with_padding(self.export(), host_keys.to_pkcs8(key.export()))
 
+    def unwrap(self, blob: bytes, spec: cf.KeySpec, options: KeyOptions) -> ProviderKey:
+        return self._create_secret(spec, self._unwrap(keywrap.aes_key_unwrap, blob), options)
+
+    def unwrap_padded(self, blob: bytes, spec: cf.KeySpec, options: KeyOptions) -> ProviderKey:
+        value = self._unwrap(keywrap.aes_key_unwrap_with_padding, blob)
+        return self._create_secret(spec, value, options)
+
     def unwrap_private(
         self, blob: bytes, spec: cf.KeySpec, options: KeyOptions, public: object
     ) -> ProviderKey:
-        value = self.export()
+        pkcs8 = self._unwrap(keywrap.aes_key_unwrap_with_padding, blob)
         try:
-            private = load_key(keywrap.aes_key_unwrap_with_padding(value, blob))
+            private = load_key(pkcs8)
             if spec_of(private) != spec or not hasattr(private, "public_key"):
                 raise cf.DecryptionFailed
-        except (keywrap.InvalidUnwrap, ValueError, cf.Error) as error:
+        except (ValueError, cf.Error) as error:
             if raised_by_signal_handler(error):
                 raise
             raise cf.DecryptionFailed from None
@@ -117,10 +107,18 @@ class AesKey(SecretKey):
             raise cf.InvalidInput("the public key is not the other half of the wrapped key")
         return self._create(spec, private, options)
 
+    def _unwrap(self, unwrap: Callable[[bytes, bytes], bytes], blob: bytes) -> bytes:
+        try:
+            return unwrap(self.export(), blob)
+        except keywrap.InvalidUnwrap:
+            raise cf.DecryptionFailed from None
+
     def _context(
         self, mechanism: cf.CBC | cf.CTR, begin: Callable[[Cipher[Any]], ProviderStream]
     ) -> ProviderStream:
         """Start a cipher. `Cipher` objects are reused, since making one is slow."""
+        if self.stored:
+            self.stored.require_present()
         try:
             cipher = self._idle_ciphers.pop()
         except IndexError:
@@ -134,10 +132,11 @@ class AesKey(SecretKey):
         return context
 
 
-class _GcmEncryptor:
-    """A stream that ends with the tag."""
+class _TaggedEncryptor:
+    """A GCM stream whose last output ends with the tag."""
 
-    def __init__(self, context: AEADEncryptionContext) -> None:
+    def __init__(self, context: AEADEncryptionContext, aad: bytes) -> None:
+        context.authenticate_additional_data(aad)
         self._context = context
 
     def update(self, data: bytes) -> bytes:

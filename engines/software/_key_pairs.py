@@ -1,0 +1,120 @@
+"""Key pairs and public keys. pyca gives the keys of every family the same methods."""
+
+import hashlib
+from collections.abc import Callable
+from itertools import repeat
+from typing import Any
+
+from cryptography.hazmat.primitives.asymmetric import ec, ed448, mldsa, mlkem, x25519
+
+import cryptoframe as cf
+from cryptoframe._concurrency import openssl_lock
+from cryptoframe.provider import (
+    KeyOptions,
+    ProviderKey,
+    is_valid_signature,
+    raised_by_signal_handler,
+    signing_arguments,
+)
+
+from .._common import host_keys
+from .._common.host_mechanisms import encryption_padding
+from ._key import SoftwareKey
+
+_GENERATORS: dict[cf.KeySpec, Callable[[], Any]] = {
+    cf.Ed448(): ed448.Ed448PrivateKey.generate,
+    cf.X25519(): x25519.X25519PrivateKey.generate,
+    cf.MLDSA(44): mldsa.MLDSA44PrivateKey.generate,
+    cf.MLDSA(65): mldsa.MLDSA65PrivateKey.generate,
+    cf.MLDSA(87): mldsa.MLDSA87PrivateKey.generate,
+    cf.MLKEM(768): mlkem.MLKEM768PrivateKey.generate,
+    cf.MLKEM(1024): mlkem.MLKEM1024PrivateKey.generate,
+}
+
+
+def generate(spec: cf.KeySpec) -> Any:
+    with openssl_lock.shared():
+        return _GENERATORS[spec]() if spec in _GENERATORS else host_keys.generate(spec)
+
+
+class SoftwareKeyPair(SoftwareKey):
+    """pyca's private and public keys, or a public key alone."""
+
+    public: Any
+    _exchange_arguments: tuple[object, ...] = ()
+
+    def _prepare(self, material: Any) -> None:
+        self.public_only = not hasattr(material, "private_bytes")
+        self.public = material if self.public_only else material.public_key()
+
+    def sign(self, message: bytes, mechanism: cf.Mechanism, prehashed: bool = False) -> bytes:
+        with openssl_lock.shared():
+            signature: bytes = self.export().sign(message, *signing_arguments(mechanism, prehashed))
+        return signature
+
+    def sign_digest(self, digest: bytes, mechanism: cf.Mechanism) -> bytes:
+        if not isinstance(mechanism, cf.PureMLDSA):
+            return self.sign(digest, mechanism, prehashed=True)
+        with openssl_lock.shared():
+            return bytes(self.export().sign_mu(digest))
+
+    def verify(self, signature: bytes, message: bytes, mechanism: cf.Mechanism) -> None:
+        if not is_valid_signature(self.public, signature, message, mechanism, False):
+            raise cf.InvalidSignature
+
+    def verify_digest(self, signature: bytes, digest: bytes, mechanism: cf.Mechanism) -> None:
+        if not is_valid_signature(self.public, signature, digest, mechanism, True):
+            raise cf.InvalidSignature
+
+    def encrypt(self, plaintext: bytes, mechanism: cf.OAEP | cf.PKCS1v15) -> bytes:
+        with openssl_lock.shared():
+            return bytes(self.public.encrypt(plaintext, encryption_padding(mechanism)))
+
+    def decrypt(self, ciphertext: bytes, mechanism: cf.OAEP | cf.PKCS1v15) -> bytes:
+        try:
+            with openssl_lock.shared():
+                return bytes(self.export().decrypt(ciphertext, encryption_padding(mechanism)))
+        except ValueError as error:
+            if raised_by_signal_handler(error):
+                raise
+            raise cf.DecryptionFailed from None
+
+    def wrap_oaep(self, key: ProviderKey, mechanism: cf.OAEP) -> bytes:
+        assert isinstance(key, SoftwareKey)
+        return self.encrypt(key.export(), mechanism)
+
+    def unwrap_oaep(
+        self, blob: bytes, spec: cf.KeySpec, options: KeyOptions, mechanism: cf.OAEP
+    ) -> ProviderKey:
+        return self._create_secret(spec, self.decrypt(blob, mechanism), options)
+
+    def exchange(self, peer: Any) -> bytes:
+        try:
+            with openssl_lock.shared():
+                secret: bytes = self.export().exchange(*self._exchange_arguments, peer)
+        except ValueError as error:
+            if raised_by_signal_handler(error):
+                raise
+            raise cf.InvalidInput("the peer's key is outside the group, or of low order") from None
+        return secret
+
+    # pyca holds the GIL throughout ML-KEM, so `fork` need not wait for these two.
+
+    def encapsulate(self) -> tuple[bytes, bytes]:
+        secret, ciphertext = self.public.encapsulate()
+        return secret, ciphertext
+
+    def decapsulate(self, ciphertext: bytes) -> bytes:
+        return bytes(self.export().decapsulate(ciphertext))
+
+
+class SoftwareEcKey(SoftwareKeyPair):
+    _exchange_arguments = (ec.ECDH(),)
+
+    def sign_batch(self, messages: list[bytes], mechanism: cf.ECDSA) -> list[bytes]:
+        """Run little Python between signatures, so that threads seldom wait for the GIL."""
+        hash = getattr(hashlib, mechanism.hash or "")
+        digests = [hash(message).digest() for message in messages]
+        [algorithm] = signing_arguments(mechanism, prehashed=True)
+        with openssl_lock.shared():
+            return list(map(self.export().sign, digests, repeat(algorithm)))
