@@ -13,7 +13,7 @@ A `Metaslot` is an engine that then fails over to another, and says so.
 To write an engine, see `cryptoframe.provider` and `cryptoframe.testing`.
 """
 
-from ._algorithms.aes import AES, CBC, CMAC, CTR, GCM, KWP
+from ._algorithms.aes import AES, CBC, CMAC, CTR, GCM, KWP, Opaque
 from ._algorithms.base import KeySpec, Mechanism
 from ._algorithms.dh import DH
 from ._algorithms.dsa import DSA, DSS
@@ -93,6 +93,7 @@ __all__ = [
     "KeySpec",
     "Mechanism",
     "Metaslot",
+    "Opaque",
     "PKCS1v15",
     "PermissionDenied",
     "Prediction",

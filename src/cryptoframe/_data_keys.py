@@ -9,16 +9,17 @@ from cryptography.hazmat.primitives import hashes, keywrap
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from ._algorithms.aes import AES, GCM
+from ._algorithms.aes import AES, GCM, Opaque
 from ._algorithms.rsa import OAEP, RSA
 from ._core import operations as ops
 from ._core.keys import Key, PrivateKey, PublicKey, SecretKey
 from ._errors import InvalidInput, Unsupported, decryption_failed, raised_by_signal_handler
-from ._formats.encrypted_file import AES_GCM_METHOD, MAGIC, OAEP_METHODS
+from ._formats.encrypted_file import AES_GCM_METHOD, MAGIC, OAEP_METHODS, OPAQUE_METHOD
 from ._util.arguments import of_type
 
 _DATA_KEY_BYTES = 32
 _WRAPPED_KEY_BYTES = _DATA_KEY_BYTES + 8
+_AES_MECHANISMS = {AES_GCM_METHOD: GCM(aad=MAGIC), OPAQUE_METHOD: Opaque(aad=MAGIC)}
 
 
 def wrap(key: Key, data_key: bytes, mechanism: OAEP | None = None) -> tuple[int, bytes]:
@@ -34,7 +35,8 @@ def wrap(key: Key, data_key: bytes, mechanism: OAEP | None = None) -> tuple[int,
     if isinstance(key, SecretKey) and isinstance(key.spec, AES):
         if "decrypt" in key.usage:  # otherwise another copy of the key is meant to decrypt
             key._route(ops.DECRYPT)
-        return AES_GCM_METHOD, key.encrypt(data_key, GCM(aad=MAGIC))
+        method = _aes_method(key)
+        return method, key.encrypt(data_key, _AES_MECHANISMS[method])
     if isinstance(public, PublicKey) and isinstance(key.spec, RSA):
         mechanism = mechanism or OAEP()
         if public._pair:
@@ -58,8 +60,8 @@ def unwrap(key: Key, method: int, wrapped: bytes, fingerprint: bytes | None = No
     if isinstance(key, PublicKey):
         raise InvalidInput(f"{key!r} cannot decrypt; that takes its private key")
     data_key = b""
-    if isinstance(key, SecretKey) and isinstance(key.spec, AES) and method == AES_GCM_METHOD:
-        data_key = key.decrypt(wrapped, GCM(aad=MAGIC))
+    if isinstance(key, SecretKey) and isinstance(key.spec, AES) and method == _aes_method(key):
+        data_key = key.decrypt(wrapped, _AES_MECHANISMS[method])
     elif isinstance(key, PrivateKey) and isinstance(key.spec, RSA) and method in OAEP_METHODS:
         data_key = key.decrypt(wrapped, OAEP(OAEP_METHODS[method]))
     elif isinstance(key, PrivateKey) and method == key._key.family.file_method:
@@ -71,6 +73,10 @@ def unwrap(key: Key, method: int, wrapped: bytes, fingerprint: bytes | None = No
     if len(data_key) != _DATA_KEY_BYTES:
         raise decryption_failed()
     return data_key
+
+
+def _aes_method(key: SecretKey) -> int:
+    return OPAQUE_METHOD if key._key.opaque else AES_GCM_METHOD
 
 
 def _share_secret(public: PublicKey) -> tuple[bytes, bytes]:

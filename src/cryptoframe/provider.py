@@ -176,6 +176,10 @@ class ProviderKey:
 
     verify_hint: str | None = None
     """Advice that is added to this key's `InvalidSignature`, such as that older versions exist."""
+    opaque: bool = False
+    """Whether this is an AES key whose default mechanism is `Opaque`."""
+    other_names: tuple[str | bytes, ...] = ()
+    """Further labels (str) and ids (bytes) by which `find_key` finds this key, such as an ARN."""
 
     def __init__(
         self,
@@ -359,6 +363,10 @@ class Provider(ABC):
     greenlets. It is read from the class, before the engine is opened."""
     uses_pyca: bool = False
     """Whether pyca itself signs and verifies, so that the framework need not check it with pyca."""
+    public_on_host: bool = False
+    """Whether public-key operations run on the host, so that `stats` credits them to `software`."""
+    billed: bool = False
+    """Whether keys and requests cost money, so that the benchmark must make no keys."""
     path_options: tuple[str, ...] = ()
     """The options that name files. In a configuration file they are relative to its folder."""
     concurrency: int = 0
@@ -419,7 +427,8 @@ class Provider(ABC):
         """Return the persistent keys. The framework keeps track of the others.
 
         The arguments may be used to narrow the search, and None matches every key. The framework
-        filters the result again. An engine that cannot tell must raise `EngineUnavailable`.
+        filters the result again. An engine that cannot tell must raise `EngineUnavailable`. It may
+        raise `KeyNotFound` to say why the key with this label or id can no longer be used.
         """
         return ()
 

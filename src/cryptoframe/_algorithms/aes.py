@@ -93,6 +93,24 @@ class GCM(Mechanism):
         set_field(self, "_cache_key", f"GCM {len(given or b'')}")
 
 
+@dataclass(frozen=True, init=False)
+class Opaque(Mechanism):
+    """A key service's own authenticated encryption, which only that service can decrypt.
+
+    It is the default mechanism of the AES keys that have it, such as those in AWS KMS.
+
+    Args:
+        aad: Data that is authenticated but not encrypted. It must be given again to decrypt.
+    """
+
+    aad: bytes
+    _has_call_data = True
+
+    def __init__(self, aad: Buffer = b"") -> None:
+        set_field(self, "aad", as_bytes(aad, "aad", MAX_CALL_BYTES))
+        set_field(self, "_cache_key", "Opaque")
+
+
 @dataclass(frozen=True)
 class CMAC(Mechanism):
     """AES-CMAC (NIST SP 800-38B), with a 16-byte tag."""
@@ -116,7 +134,12 @@ class AESFamily(Family[AES]):
         "sign": (CMAC,),
         "verify": (CMAC,),
     }
-    optional_mechanisms = {"wrap": (KWP,), "unwrap": (KWP,)}
+    optional_mechanisms = {
+        "encrypt": (Opaque,),
+        "decrypt": (Opaque,),
+        "wrap": (KWP,),
+        "unwrap": (KWP,),
+    }
     streams = True
 
     def algorithm(self, spec: AES, operation: str, mechanism: Mechanism | None) -> str:

@@ -45,7 +45,7 @@ class Family(Generic[S]):
     operations: ClassVar[Mapping[str, tuple[type[Mechanism], ...]]]
     """Each operation with its mechanisms, the default first."""
     optional_mechanisms: ClassVar[Mapping[str, tuple[type[Mechanism], ...]]] = {}
-    """The mechanisms that may be given to an operation which by default has none."""
+    """Further mechanisms that an operation may be given, which the catalogue does not list."""
     pyca_types: Mapping[S, PycaTypes] = {}
     """This is for a family in which pyca has a class for each spec."""
     is_sized: ClassVar[bool] = False
@@ -163,7 +163,7 @@ class Family(Generic[S]):
         return self.full_usage - {"wrap", "unwrap"}
 
     def mechanism_types(self, operation: str) -> tuple[type[Mechanism], ...]:
-        return self.operations.get(operation) or self.optional_mechanisms.get(operation, ())
+        return self.operations.get(operation, ()) + self.optional_mechanisms.get(operation, ())
 
     def mechanisms(self, spec: S, operation: str) -> tuple[Mechanism | None, ...]:
         """Return an example of each variant of the operation's mechanisms, the default first."""

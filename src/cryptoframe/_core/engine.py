@@ -56,6 +56,11 @@ class Engine:
         """Whether keys live outside this process, as on a token."""
         return self._backend.holds_keys
 
+    @property
+    def billed(self) -> bool:
+        """Whether keys and requests cost money, as in a cloud's key service."""
+        return self._backend.billed
+
     def supports(
         self,
         spec: KeySpec | Key | str,

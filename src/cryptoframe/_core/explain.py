@@ -1,6 +1,9 @@
 """Answering `supports` and `explain`."""
 
+import itertools
+
 from .._algorithms import family_of
+from .._algorithms.aes import AES, Opaque
 from .._algorithms.base import HASHES, KeySpec, Mechanism
 from .._errors import InvalidInput, PermissionDenied, Unsupported, reason_of
 from .._util.arguments import of_type, one_of
@@ -32,9 +35,11 @@ def answer(
     else:
         methods = _implied_methods(subject, mechanism)
     refusals = []
-    for each in methods:
+    # Some engines' AES keys have a default of their own.
+    mechanisms = [None, Opaque()] if isinstance(subject, AES) and not mechanism else [mechanism]
+    for choice, each in itertools.product(mechanisms, methods):
         try:
-            return _explain_method(backend, subject, mechanism, each)
+            return _explain_method(backend, subject, choice, each)
         except (Unsupported, PermissionDenied) as refusal:
             refusals.append(reason_of(refusal))
     return Explanation(None, refusals[0] if refusals else f"{subject} has no such mechanism")

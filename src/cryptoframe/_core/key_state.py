@@ -89,6 +89,7 @@ class KeyState(ABC):
         self.public: PublicKeyTypes | None = like.public
         self.public_only: bool = like.public_only
         self.verify_hint: str | None = like.verify_hint
+        self.opaque: bool = like.opaque
         self.family = family_of(self.spec)
         self.destroyed = False
         self.resumed = False

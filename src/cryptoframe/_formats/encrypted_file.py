@@ -11,7 +11,7 @@ from .._errors import InvalidInput, Unsupported, decryption_failed
 MAGIC = b"cryptoframe-file"
 FORMAT = 1
 
-AES_GCM_METHOD = 1
+AES_GCM_METHOD, OPAQUE_METHOD = 1, 10
 OAEP_METHODS = {3: "sha1", 4: "sha224", 5: "sha256", 6: "sha384", 7: "sha512"}
 # The other methods are each a family's `file_method`.
 
@@ -45,8 +45,8 @@ class Header:
         version, method = exactly(2)
         if version != FORMAT:
             raise Unsupported(f"{name} is in format {version}; this release reads format {FORMAT}")
-        known = {AES_GCM_METHOD, *OAEP_METHODS, *(each.file_method for each in FAMILIES.values())}
-        if method not in known:
+        families = (each.file_method for each in FAMILIES.values())
+        if method not in {AES_GCM_METHOD, OPAQUE_METHOD, *OAEP_METHODS, *families}:
             raise Unsupported(
                 f"{name} is damaged, or needs a later release: its method is {method}"
             )

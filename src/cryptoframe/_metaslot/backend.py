@@ -51,6 +51,7 @@ class MetaslotBackend(Backend[ReplicatedKey]):
         self.holds_keys = bool(members.holders)
         self.stores_keys = any(member.stores_keys for member in members.all)
         self.cooperative = any(each.engine and each.backend.cooperative for each in members.all)
+        self.billed = any(each.engine and each.backend.billed for each in members.all)
         self._policy, self._replicates = POLICIES[policy](), policy == "balance"
         self._temporary: weakref.WeakKeyDictionary[KeyState, Member] = weakref.WeakKeyDictionary()
         # What is weak, and how long a call may take, is decided for each member.

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import suppress
 
 from .._core.key_state import KeyState
-from .._errors import EngineUnavailable, Error, KeyExists, Timeout
+from .._errors import EngineUnavailable, Error, KeyExists, KeyNotFound, Timeout
 from .members import Member, Members
 from .replicated_key import ReplicatedKey, replica_matcher
 
@@ -58,7 +59,9 @@ def require_free(members: Members, label: str | None, id: bytes | None) -> None:
 
 
 def _find_on(member: Member, label: str | None, id: bytes | None) -> list[KeyState]:
-    return member.ask(lambda backend: backend.find(label, id))
+    with suppress(KeyNotFound):
+        return member.ask(lambda backend: backend.find(label, id))
+    return []
 
 
 def _group_replicas(found: Found) -> list[dict[Member, KeyState]]:

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, Generic, TypeVar, TypeVarTuple
 
 from ..._algorithms import family_of
+from ..._algorithms.aes import Opaque
 from ..._algorithms.base import KeySpec, Mechanism
 from ..._concurrency import ThreadPool
 from ..._errors import (
@@ -62,6 +63,7 @@ class Backend(ABC, Generic[K]):
     holds_keys: bool
     stores_keys: bool
     cooperative: bool
+    billed: bool
     declares_holds_keys = True
     """False for a provider that left `holds_keys` at its default."""
 
@@ -82,6 +84,8 @@ class Backend(ABC, Generic[K]):
     ) -> Route[R, *Args]:
         """Return the route for an operation, or raise why the key or the engine will not do it."""
         self.require_usable(key)
+        if key.opaque and mechanism is None and operation.name in ("encrypt", "decrypt"):
+            mechanism = Opaque()
         try:
             request = key_request(operation, key.spec, mechanism)
         except Unsupported as error:

@@ -12,7 +12,7 @@ from functools import partial
 from time import perf_counter
 
 from ..._algorithms import family_of
-from ..._algorithms.base import Mechanism
+from ..._algorithms.base import KeySpec, Mechanism
 from ..._concurrency import host_cpus
 from ..._errors import Error, Timeout, raised_by_signal_handler, reworded
 from ...provider import Prediction, Provider, ProviderKey, Request
@@ -35,7 +35,7 @@ class ProviderBackend(Backend[ProviderKeyState]):
         super().__init__(name, settings, provider.concurrency or host_cpus())
         self.provider = provider
         self.holds_keys, self.stores_keys = provider.holds_keys, provider.stores_keys
-        self.cooperative = provider.cooperative
+        self.cooperative, self.billed = provider.cooperative, provider.billed
         self.declares_holds_keys = _declares_holds_keys(provider)
         self._batch_size = provider.batch_size
         self._counters = _Counters(name, self.statistics, self.restrictions)
@@ -117,7 +117,12 @@ class ProviderBackend(Backend[ProviderKeyState]):
 
     def explain(self, request: Request) -> Explanation:
         self.check(request)
-        return Explanation(self.name, None)
+        return Explanation(self._served_by(request.spec, request.operation), None)
+
+    def _served_by(self, spec: KeySpec | None, operation: str) -> str:
+        """Return the name of the engine that does the work."""
+        on_host = self.provider.public_on_host and spec and family_of(spec).is_public(operation)
+        return "software" if on_host else self.name
 
     def predict(self, request: Request, size: int, threads: int) -> Prediction | None:
         return self.call("predict", self.provider.predict, request, size, threads)
@@ -159,7 +164,8 @@ class ProviderBackend(Backend[ProviderKeyState]):
         return [
             key
             for key in (*map(ProviderKeyState.of, stored), *self._temporary_keys())
-            if label in (None, key.options.label) and id in (None, key.options.id)
+            if label in (None, key.options.label, *key.provider_key.other_names)
+            and id in (None, key.options.id, *key.provider_key.other_names)
         ]
 
     def find_named_in_spec(self) -> list[ProviderKeyState] | None:
@@ -251,11 +257,14 @@ class ProviderBackend(Backend[ProviderKeyState]):
         return (key for key in keys if key and not key.destroyed)
 
     def _endpoint(self, key: KeyState | None, name: str, algorithm: str, hops: Hops) -> Endpoint:
+        engine = self._served_by(key.spec if key else None, name)
+        if hops and engine != self.name:
+            hops = (*hops[:-1], hops[-1]._replace(member=engine))
         return Endpoint(
             self,
             key,
-            self._counters.get(name, algorithm, hops),
-            Explanation(hops[-1].member if hops else self.name, fallback_reasons(hops)),
+            self._counters.get(name, algorithm, hops, engine),
+            Explanation(hops[-1].member if hops else engine, fallback_reasons(hops)),
             shortest(self.deadline, *(hop.deadline for hop in hops)),
             is_observed=self.observer is not None or any(hop.observed for hop in hops),
         )
@@ -266,12 +275,12 @@ class _Counters:
         self._engine, self._statistics, self._restrictions = engine, statistics, restrictions
         self._counters: dict[tuple[str, str, Hops], Counter] = {}
 
-    def get(self, operation: str, algorithm: str, hops: Hops) -> Counter:
+    def get(self, operation: str, algorithm: str, hops: Hops, engine: str) -> Counter:
         """Return the counter, which is in the statistics of every metaslot on the way too."""
         new = Counter(operation, algorithm)
         counter = self._counters.setdefault((operation, algorithm, hops), new)
         if counter is new:
-            self._statistics.include(self._engine, None, new)
+            self._statistics.include(engine, None, new)
             for depth, hop in enumerate(hops):
                 hop.statistics.include(hops[-1].member, fallback_reasons(hops[depth:]), new)
         return counter
@@ -284,7 +293,7 @@ class _Counters:
             yield
             errors = 0
         finally:
-            counter = self.get(request.operation, algorithm_of(request), ())
+            counter = self.get(request.operation, algorithm_of(request), (), self._engine)
             counter.add(perf_counter() - start, errors=errors)
 
 

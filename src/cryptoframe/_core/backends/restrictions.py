@@ -99,7 +99,7 @@ def _parse_entry(option: str, item: object) -> Entry:
 
 def _categories() -> tuple[set[str], ...]:
     """Return the groups of words. At most one word of each group is true of any request."""
-    uses = [use for family in FAMILIES.values() for use in family.operations.items()]
+    uses = [(name, f.mechanism_types(name)) for f in FAMILIES.values() for name in f.operations]
     return (
         {family.name for family in FAMILIES.values()},
         {*CREATION, *(operation for operation, _ in uses), "digest", "random"},
@@ -117,7 +117,8 @@ def _is_algorithm(word: str) -> bool:
 def _uses(spec: KeySpec) -> Iterator[tuple[str, Mechanism | None]]:
     family = family_of(spec)
     for operation in family.operations:
-        for mechanism in family.mechanisms(spec, operation):
+        optional = (kind() for kind in family.optional_mechanisms.get(operation, ()))
+        for mechanism in (*family.mechanisms(spec, operation), *optional):
             yield operation, mechanism
 
 

@@ -77,7 +77,8 @@ class Encrypter(Key):
 
         Args:
             plaintext: At most 1 GiB for AES. RSA takes less than one block, such as a key.
-            mechanism: The default is `GCM()` for AES, and `OAEP()` for RSA.
+            mechanism: The default is `OAEP()` for RSA. For AES it is `GCM()`, or `Opaque()` in a
+                service that has nothing else.
 
         Raises:
             InvalidInput: The plaintext is too long, or is not whole blocks for unpadded CBC.
