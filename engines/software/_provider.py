@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
+import cryptography
 from cryptography.hazmat.primitives.hashes import Hash
 
 import cryptoframe as cf
@@ -113,6 +114,17 @@ class SoftwareProvider(Provider):
     def ping(self) -> None:
         if self._store and not self._store.open():
             raise cf.EngineUnavailable(f"there is no key store in {self._store.folder}")
+
+    def store_is_plain(self) -> bool:
+        """Return whether there is a key store, and it has no password."""
+        encryption = self._store.open() if self._store else None
+        return encryption is not None and encryption.key is None
+
+    def device_info(self) -> dict[str, str]:
+        from cryptography.hazmat.backends.openssl import backend  # It is slow to import.
+
+        module = f"cryptography {cryptography.__version__} with {backend.openssl_version_text()}"
+        return {"maker": "pyca", "model": "cryptography", "module": module}
 
     def digest(self, data: bytes, hash: str) -> bytes:
         digest = Hash(HASHES[hash])

@@ -21,7 +21,7 @@ import hashlib
 import hmac
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
@@ -443,6 +443,10 @@ class Provider(ABC):
     def ping(self) -> None:
         """Make one cheap request of the device. By default, search for a key that is not there."""
         list(self.find_keys("cryptoframe-ping", None))
+
+    def device_info(self) -> Mapping[str, str]:
+        """Return what is known of "maker", "model", "firmware" and "module", with no secret."""
+        return {}
 
     def digest(self, data: bytes, hash: str) -> bytes:
         """Return the digest of the data under a hash such as "sha256", computed by the device."""

@@ -28,7 +28,7 @@ NO_EVENT = {
         "keys",
         "pem",
     ),
-    *("jwk", "ping", "predict", "public_key", "stats", "supports"),
+    *("device_info", "jwk", "ping", "predict", "public_key", "stats", "supports"),
 }
 
 

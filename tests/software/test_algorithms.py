@@ -1,5 +1,6 @@
 """What the engine has, and its wrapped keys against pyca's."""
 
+import cryptography
 import pytest
 from cryptography.hazmat.primitives import hashes, keywrap
 from cryptography.hazmat.primitives.asymmetric import padding, x25519
@@ -78,3 +79,8 @@ def test_a_secret_key_travels_under_oaep(software):
     assert private.unwrap(blob, cf.AES(256), mechanism=mechanism, extractable=True).export() == KEK
     with pytest.raises(cf.DecryptionFailed):
         private.unwrap(blob, cf.AES(128), mechanism=mechanism)
+
+
+def test_it_names_the_library_that_does_the_work(software):
+    assert f"cryptography {cryptography.__version__} with " in software.device_info()["module"]
+    assert cf.Metaslot([software]).device_info() == {}

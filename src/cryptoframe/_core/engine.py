@@ -290,6 +290,10 @@ class Engine:
         """
         self._backend.ping()
 
+    def device_info(self) -> dict[str, str]:
+        """Return the device's "maker", "model", "firmware" and "module", where they are known."""
+        return self._backend.device_info()
+
     def stats(self) -> list[StatsRow]:
         """Return this process's calls, by operation and algorithm. `count` includes `errors`."""
         return self._backend.statistics.rows()

@@ -123,6 +123,9 @@ class Backend(ABC, Generic[K]):
     def predict(self, request: Request, size: int, threads: int) -> Prediction | None:
         return None
 
+    def device_info(self) -> dict[str, str]:
+        return {}
+
     @abstractmethod
     def ping(self) -> None: ...
 

@@ -127,6 +127,9 @@ class ProviderBackend(Backend[ProviderKeyState]):
     def predict(self, request: Request, size: int, threads: int) -> Prediction | None:
         return self.call("predict", self.provider.predict, request, size, threads)
 
+    def device_info(self) -> dict[str, str]:
+        return dict(self.call("describe the device", self.provider.device_info))
+
     def ping(self) -> None:
         self.call("get an answer", self.provider.ping)
 
