@@ -2,9 +2,9 @@
 
 It is for testing and planning, not for production secrets. Each part uses only those above it:
 
-    _model/       a device's profile, and the queueing model that it configures
+    _model/       a device's profile, the cost of each operation, and the queueing model
     _device/      the running device, which injects faults and paces real calls
-    _algorithms/  a file for each family: its results, and what they cost
+    _key.py       the software engine's keys, with each of their calls run on the device
     _provider.py  the engine
     _command/     `python -m engines.mau`
 """

@@ -7,17 +7,16 @@ from typing import Any
 from urllib.parse import quote
 
 import cryptoframe as cf
-from cryptoframe._concurrency import openssl_lock
-from cryptoframe.provider import KeyOptions, Prediction, Provider, ProviderKey, Request, spec_of
+from cryptoframe.provider import KeyOptions, Prediction, Provider, ProviderKey, Request
 
-from .._common import host_keys
-from ._algorithms import ASYMMETRIC, FAMILIES, accepts, job, unsupported
-from ._algorithms.aes import AesKey, mode_name
+from ..software import SoftwareProvider
 from ._device import Device
 from ._device.faults import Faults
+from ._key import DeviceKey
+from ._model.cost import SIZE_LIMITS, accepts, job
 from ._model.profile import CONSTANTS, Profile, as_text
 from ._model.profile_file import load
-from ._model.work import Spec, Work
+from ._model.work import OPERATIONS, Spec, Work
 
 _CREATION = ("generate", "import")
 _MAX_CONCURRENCY = 1024
@@ -55,7 +54,7 @@ class MauProvider(Provider):
         original = load(device)
         self._profile = profile = original.with_constants("overridden", overrides)
         self._measured = original.measured if profile == original else ()
-        self._pace = pace
+        self._pace, self._software = pace, SoftwareProvider()
         when = str(fault_calls), str(fault_seconds), os.fspath(fault_file)
         self._faults = Faults(profile.units, busy, corrupt, failed_units, outage, *when, seed)
         self._device = Device(profile, self._faults, pace)
@@ -71,41 +70,42 @@ class MauProvider(Provider):
 
         if request.operation in _CREATION:
             raise cf.Unsupported("keys are made and loaded by the host, which is not modelled")
-        profile, work = self._profile, self._work(request, size)
-        failed_units = self._faults.steady_state().failed_units
-        prediction = simulate(profile, job(profile, work), threads, failed_units=failed_units)
+        work, failed_units = self._work(request, size), self._faults.permanently_failed_units()
+        prediction = simulate(self._profile, work, threads, failed_units=failed_units)
         measured = work in self._measured and not failed_units
         return replace(prediction, paced=self._pace, extrapolated=not measured)
 
     def generate_key(self, spec: cf.KeySpec, options: KeyOptions) -> ProviderKey:
         """Make the key on the host, as the real devices' drivers do."""
-        if isinstance(spec, cf.AES):
-            return self.import_secret(spec, os.urandom(spec.bits // 8), options)
-        with openssl_lock.shared():
-            key = host_keys.generate(spec)
-        return self.import_key(key, options)
+        return DeviceKey(self._device, self._software.generate_key(spec, options))
 
     def import_key(self, key: Any, options: KeyOptions) -> ProviderKey:
-        return ASYMMETRIC[type(spec_of(key))](self._device, key, options)
+        return DeviceKey(self._device, self._software.import_key(key, options))
 
     def import_secret(self, spec: cf.KeySpec, raw: bytes, options: KeyOptions) -> ProviderKey:
-        return AesKey(self._device, spec, raw, options)
+        return DeviceKey(self._device, self._software.import_secret(spec, raw, options))
 
     def _work(self, request: Request, size: int = 0) -> Work:
         """Return the work that a request stands for, or raise `Unsupported`."""
-        spec, operation, mechanism = request.spec, request.operation, request.mechanism
-        if not isinstance(spec, Spec):
-            raise unsupported(self._profile)
-        work, family = Work(spec, operation), FAMILIES[type(spec)]
-        if isinstance(spec, cf.AES):
-            work = Work(spec, operation, mode_name(mechanism), size, init=not request.streamed)
-        if not accepts(self._profile, work):
-            raise unsupported(self._profile)
-        if operation not in (*_CREATION, *family.operations):
-            raise cf.Unsupported(f"the {self._profile.name} does not {operation} with {spec} keys")
-        if mechanism and type(mechanism) not in family.mechanisms:
-            raise cf.Unsupported(f"the {self._profile.name} has no {type(mechanism).__name__}")
+        profile, spec, operation = self._profile, request.spec, request.operation
+        work = Work.of(spec, operation, request.mechanism, size, init=not request.streamed)
+        if not (isinstance(spec, Spec) and accepts(profile, work)):
+            raise cf.Unsupported(f"the {profile.name} does {_abilities(profile)}")
+        if operation not in (*_CREATION, *OPERATIONS[work.prefix]):
+            raise cf.Unsupported(f"the {profile.name} does not {operation} with {spec} keys")
+        self._software.check(request)
         return work
+
+
+def _abilities(profile: Profile) -> str:
+    limits = {kind.__name__: getattr(profile, limit) for kind, limit in SIZE_LIMITS.items()}
+    offers = [f"{name} up to {bits}" for name, bits in limits.items() if bits]
+    if offers:
+        offers[0] += " bits"
+    offers += [f"AES-{mode.upper()}" for mode in profile.aes_modes]
+    if not offers:
+        return "nothing: its profile names no algorithm"
+    return "only " + " and ".join(filter(None, [", ".join(offers[:-1]), offers[-1]]))
 
 
 def callers_to_fill(profile: Profile) -> int:

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 import cryptoframe as cf
 from cryptoframe_engines.mau._command import fit as fitting
-from cryptoframe_engines.mau._command.published import rate as simulated_rate
 from cryptoframe_engines.mau._model.profile import Profile
 from cryptoframe_engines.mau._model.profile_file import load
+from cryptoframe_engines.mau._model.simulation import rate as simulated_rate
 from cryptoframe_engines.mau._model.work import Work
 from support.programs import ROOT, run
 

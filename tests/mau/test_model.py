@@ -7,9 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cryptoframe as cf
-from cryptoframe_engines.mau._algorithms import job
-from cryptoframe_engines.mau._command import published
 from cryptoframe_engines.mau._model import simulation
+from cryptoframe_engines.mau._model.cost import job
 from cryptoframe_engines.mau._model.profile import Profile
 from cryptoframe_engines.mau._model.profile_file import load
 from cryptoframe_engines.mau._model.work import Work
@@ -151,7 +150,7 @@ def test_no_machine_beats_its_bottleneck(constants, threads):
     bound = min(
         threads / each.seconds, profile.units / each.unit, profile.hardware_threads / on_thread
     )
-    assert 0 < published.rate(profile, work, threads) <= bound * 1.02
+    assert 0 < simulation.rate(profile, work, threads) <= bound * 1.02
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ from itertools import count
 import pytest
 
 import cryptoframe as cf
-from cryptoframe_engines.mau._algorithms import rsa
 from cryptoframe_engines.mau._device import pacing
+from cryptoframe_engines.mau._key import DeviceKey
 from cryptoframe_engines.mau._model.cost import Job
 from cryptoframe_engines.mau._model.profile import Profile
 from support.programs import python
@@ -224,12 +224,12 @@ def test_a_forked_child_starts_with_an_idle_device():
 
 def test_sign_many_fills_the_device(monkeypatch):
     """No signature is finished until 32 have been begun."""
-    all_in, sign = threading.Barrier(32, timeout=60), rsa.RsaKey.sign_digest
+    all_in, sign = threading.Barrier(32, timeout=60), DeviceKey.sign_digest
 
     def sign_together(*arguments):
         all_in.wait()
         return sign(*arguments)
 
-    monkeypatch.setattr(rsa.RsaKey, "sign_digest", sign_together)
+    monkeypatch.setattr(DeviceKey, "sign_digest", sign_together)
     key = cf.open("mau", allow_weak=True).generate_key(cf.RSA(512))
     assert len(set(key.sign_many([bytes([number]) for number in range(32)], PKCS1))) == 32

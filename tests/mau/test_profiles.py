@@ -103,7 +103,7 @@ def test_a_bad_profile_is_refused_with_its_name_and_the_cause(saved, text, messa
     [
         ("device=missing.toml", "cannot read missing.toml: No such file"),
         ("device=", "no device ''"),
-        ("unit=4", "no option unit; its own are device, pace, .* clock_mhz, units"),
+        ("unit=4", "no option unit; its options are device, pace, .* clock_mhz, units"),
         ("units=0", "units must be a whole number from 1"),
         ("placement=loose", "placement must be floating or bound"),
     ],

@@ -9,8 +9,8 @@ import pytest
 
 from cryptoframe_engines._common.published import figures
 from cryptoframe_engines.mau._command import published
-from cryptoframe_engines.mau._command.published import rate
 from cryptoframe_engines.mau._model.profile_file import BUILT_IN, load
+from cryptoframe_engines.mau._model.simulation import rate
 from cryptoframe_engines.mau._model.work import Work
 from support.programs import ROOT, run
 

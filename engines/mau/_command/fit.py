@@ -6,7 +6,7 @@ from functools import partial
 from math import inf
 from typing import Any
 
-from .._algorithms import ASYMMETRIC, job
+from .._model.cost import SIZE_LIMITS, job
 from .._model.profile import Profile
 from .._model.work import Work
 from .least_squares import fit
@@ -25,8 +25,9 @@ _SHORT_CALL_SECONDS = 0.0002
 def fit_profile(data: Measurements, name: str, units: int | None = None) -> Profile:
     """Return the simplest device that explains the rates about as well as any."""
     work = data.work
-    family = ASYMMETRIC.get(type(work.spec))
-    limit = {family.size_limit: work.spec.bits} if family else {"aes_modes": [work.mode]}
+    limit = (
+        {"aes_modes": [work.mode]} if work.mode else {SIZE_LIMITS[type(work.spec)]: work.spec.bits}
+    )
     base = Profile(name=name, measured=(work,))
     base = base.with_constants("assumed", {"clock_mhz": _HERTZ / 1e6, **limit})
     chosen, least_error = base, inf

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import cryptoframe as cf
 
 from ..._common.published import Figure, figures
-from .._algorithms import accepts, job
+from .._model.cost import accepts
 from .._model.profile import Profile
 from .._model.profile_file import BUILT_IN, load
-from .._model.simulation import simulate
+from .._model.simulation import rate, simulate
 from .._model.work import Work
 from .._provider import callers_to_fill
 from .least_squares import fit
@@ -63,11 +63,6 @@ class Claim(NamedTuple):
     holds: bool
 
 
-def rate(profile: Profile, work: Work, threads: int, *, rough: bool = False) -> float:
-    prediction = simulate(profile, job(profile, work), threads, rough=rough)
-    return prediction.ops / prediction.seconds
-
-
 def comparisons() -> Iterator[Comparison]:
     for device in BUILT_IN:
         profile = load(device)
@@ -104,7 +99,7 @@ def claims() -> Iterator[Claim]:
     peak, eight = rate(t2, _INIT_ONCE, callers_to_fill(t2)), rate(t2, _INIT_ONCE, 8)
     text = "t2: 8 floating callers get over half the peak"
     yield Claim(text, f"{eight / peak:.0%}", eight > peak / 2)
-    cpu = simulate(t2, job(t2, _INIT_ONCE), 8).cpu_utilisation
+    cpu = simulate(t2, _INIT_ONCE, 8).cpu_utilisation
     yield Claim("t2: they take at most 12.5% of the CPU", f"{cpu:.1%}", cpu <= 0.125)
     others, flow = _published("", "cipher"), eight * _AES_BYTES
     text = f"t2: they beat the {others / 1e9:g} GB/s of other machines"

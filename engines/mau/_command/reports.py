@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 
 from ..._common.tables import table
-from .._algorithms import job
 from .._model.profile import Profile
 from .._model.simulation import simulate
 from .measurements import Measurements
@@ -28,7 +27,7 @@ def published(comparisons: Sequence[Comparison], claims: Sequence[Claim]) -> str
 def fitted(profile: Profile, measurements: Measurements, threads: Iterable[int]) -> str:
     rows = []
     for callers in sorted({*threads, *measurements.callers}):
-        model = simulate(profile, job(profile, measurements.work), callers)
+        model = simulate(profile, measurements.work, callers)
         rate = model.ops / model.seconds
         times = callers / rate, model.queue_wait
         modelled = [*(f"{each * 1e3:,.3f}" for each in times), f"{model.unit_utilisation:.0%}"]

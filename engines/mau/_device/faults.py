@@ -13,14 +13,6 @@ import cryptoframe as cf
 _SPAN = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(-\s*(\d+(?:\.\d+)?)?)?\s*")
 
 
-@dataclass(frozen=True)
-class FaultEffect:
-    """What the faults do to a call that the device accepts."""
-
-    failed_units: int = 0
-    corrupt: bool = False
-
-
 @dataclass
 class Faults:
     units: int
@@ -56,23 +48,23 @@ class Faults:
         self._file = Path(self.file).absolute() if self.file else None
         self._numbers, self._opened, self._random = count(1), monotonic(), Random(self.seed)
 
-    def steady_state(self) -> FaultEffect:
-        """Return the effect on a prediction, which ignores temporary faults."""
-        return FaultEffect() if self._temporary else self._active()
+    def permanently_failed_units(self) -> int:
+        """Return the units that a prediction must do without. It ignores temporary faults."""
+        return 0 if self._temporary else self._units_down()
 
-    def next_call(self) -> FaultEffect:
-        """Return the effect on the next call, or raise if the device refuses it."""
+    def next_call(self) -> tuple[int, bool]:
+        """Return the next call's failed units and whether its result is wrong, or refuse it."""
         if not (self.chosen and self._is_scheduled(next(self._numbers))):
-            return FaultEffect()
-        failed_units = self._active().failed_units
+            return 0, False
+        failed_units = self._units_down()
         if self._random.random() < self.busy:
             raise cf.EngineUnavailable("the device is busy (an injected fault); try again")
-        return FaultEffect(failed_units, self._random.random() < self.corrupt)
+        return failed_units, self._random.random() < self.corrupt
 
-    def _active(self) -> FaultEffect:
+    def _units_down(self) -> int:
         if self.outage or self.failed_units == self.units:
             raise cf.EngineUnavailable("the device does not answer (an injected fault)")
-        return FaultEffect(self.failed_units)
+        return self.failed_units
 
     def _is_scheduled(self, number: int) -> bool:
         return (

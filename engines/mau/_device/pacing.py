@@ -11,7 +11,6 @@ from time import perf_counter
 from typing import TypeVar
 
 import simpy
-from cryptography.exceptions import InvalidSignature
 
 import cryptoframe as cf
 from cryptoframe._concurrency import Lock, Wakeup, reset_after_fork
@@ -66,7 +65,7 @@ class Pacer:
             machine = self._machine
         try:
             result = compute()
-        except (InvalidSignature, ValueError, cf.Error):  # Bad data takes as long as good data.
+        except cf.Error:  # Bad data takes as long as good data.
             self._wait(machine, call)
             raise
         self._wait(machine, call)

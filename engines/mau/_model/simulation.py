@@ -6,9 +6,10 @@ from math import ceil, gcd
 import cryptoframe as cf
 from cryptoframe.provider import Prediction
 
-from .cost import Job
+from .cost import Job, job
 from .machine import QUEUE_FULL, Call, Machine, Steps
 from .profile import MAX_CALLERS, Profile
+from .work import Work
 
 # A round is one call from each caller. The model has no noise, so two rounds settle the queues.
 _WARM_UP_ROUNDS = 2
@@ -19,7 +20,7 @@ _DIGITS = 9
 
 
 def simulate(
-    profile: Profile, job: Job, threads: int, *, failed_units: int = 0, rough: bool = False
+    profile: Profile, work: Work, threads: int, *, failed_units: int = 0, rough: bool = False
 ) -> Prediction:
     """Simulate `threads` callers, each of which calls again as soon as it is answered."""
     if threads > MAX_CALLERS:
@@ -30,7 +31,7 @@ def simulate(
     part = replace(profile, units=profile.units // copies)
     callers = threads // copies
     rounds = _ROUNDS if rough else max(_ROUNDS, _MIN_CALLS // threads)
-    timed = _run(Machine(part, failed_units), job, callers, rounds * callers)
+    timed = _run(Machine(part, failed_units), job(profile, work), callers, rounds * callers)
 
     calls = [call for call, _ in timed]
     latencies = sorted(latency for _, latency in timed)
@@ -48,6 +49,11 @@ def simulate(
         cpu_utilisation=cpu_share,
         paced=False,
     )
+
+
+def rate(profile: Profile, work: Work, threads: int, *, rough: bool = False) -> float:
+    prediction = simulate(profile, work, threads, rough=rough)
+    return prediction.ops / prediction.seconds
 
 
 def _run(machine: Machine, job: Job, threads: int, calls: int) -> list[tuple[Call, float]]:

@@ -2,12 +2,12 @@
 
 import re
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import cryptoframe as cf
 
 _ALGORITHM = re.compile(r"(rsa|dsa|ecdsap|ecdhp|ffdh|aes-)(\d{3,5})(?:-(cbc|ctr|gcm))?")
-_OPERATIONS = {
+OPERATIONS = {
     "rsa": ("sign", "verify", "encrypt", "decrypt"),
     "dsa": ("sign", "verify"),
     "ecdsap": ("sign", "verify"),
@@ -32,6 +32,15 @@ class Work:
     """False for an Update of a stream."""
 
     @classmethod
+    def of(
+        cls, spec: Any, operation: str, mechanism: Any = None, size: int = 0, init: bool = True
+    ) -> Self:
+        """Return the work of a call. Only with AES does it depend on the mechanism and the data."""
+        if isinstance(spec, cf.AES) and mechanism:
+            return cls(spec, operation, type(mechanism).__name__.lower(), size, init)
+        return cls(spec, operation)
+
+    @classmethod
     def named(
         cls, algorithm: str, operation: str | None = None, size: int = 0, init: bool = True
     ) -> Self:
@@ -43,7 +52,7 @@ class Work:
                 " dsa1024, ecdsap256, ecdhp256, ffdh2048 and aes-128-cbc"
             )
         prefix, bits, mode = match[1], int(match[2]), match[3]
-        operations = _OPERATIONS[prefix]
+        operations = OPERATIONS[prefix]
         if (operation := operation or operations[0]) not in operations:
             raise cf.InvalidInput(f"the operation of {algorithm} is {' or '.join(operations)}")
         if mode:
@@ -68,10 +77,15 @@ class Work:
             f"{text!r:.40} is not like 'rsa2048 sign' or 'aes-128-cbc encrypt 8192 init-once'"
         )
 
+    @property
+    def prefix(self) -> str:
+        """The start of the benchmark's name for the algorithm."""
+        if isinstance(self.spec, cf.EC):
+            return "ecdhp" if self.operation == "exchange" else "ecdsap"
+        return {cf.RSA: "rsa", cf.DSA: "dsa", cf.DH: "ffdh", cf.AES: "aes-"}[type(self.spec)]
+
     def __str__(self) -> str:
         if self.mode:
             variant = "init-per-op" if self.init else "init-once"
             return f"aes-{self.spec.bits}-{self.mode} {self.operation} {self.size} {variant}"
-        on_curve = "ecdhp" if self.operation == "exchange" else "ecdsap"
-        prefix = {cf.RSA: "rsa", cf.DSA: "dsa", cf.DH: "ffdh"}.get(type(self.spec), on_curve)
-        return f"{prefix}{self.spec.bits} {self.operation}"
+        return f"{self.prefix}{self.spec.bits} {self.operation}"
