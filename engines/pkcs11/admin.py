@@ -199,6 +199,15 @@ def keys_without_login(provider: TokenProvider) -> set[str]:
     }
 
 
+def keys_without_public_object(provider: TokenProvider) -> set[str]:
+    """Return the URIs of the private keys that have no public key object of their own."""
+    return {
+        key.pkcs11_uri()
+        for key in provider.find_keys(None, None)
+        if key.parts.main.object_class == ObjectClass.PRIVATE_KEY and not key.parts.half
+    }
+
+
 def delete_object(provider: TokenProvider, stored: StoredObject) -> None:
     provider.store.change(lambda: provider.store.destroy(stored.reference))
 

@@ -132,6 +132,7 @@ def test_the_public_half_comes_from_the_key_itself_or_a_certificate(softhsm):
         for label, (_, public, _) in (("rsa", rsa), ("ec", ec)):
             key = engine.find_key(label=label)
             assert key.public_key().der() == public
+            assert key.uri in admin.keys_without_public_object(engine._backend.provider)
             assert_whole(key)
             key.destroy()
     assert [line.split()[0] for line in stored_objects(softhsm)] == ["Certificate"] * 2
@@ -259,3 +260,4 @@ def test_keys_that_need_no_login_are_told_from_the_others(softhsm):
             engine.generate_key(spec, persistent=True)
         found = admin.keys_without_login(engine._backend.provider)
         assert found == {engine.find_key(label="open").uri}
+        assert admin.keys_without_public_object(engine._backend.provider) == set()
