@@ -1,4 +1,4 @@
-"""What the vault engine costs beside hvac, and what its batches gain.
+"""What the vault engine costs beside hvac, what its batches gain, and a key ring beside Tink.
 
     python scripts/vault_ratios.py [WORD ...] [--rounds N]
 
@@ -19,11 +19,14 @@ from pathlib import Path
 from typing import Any
 
 import hvac
+import tink
+from tink import aead
 
 import cryptoframe as cf
 from targets import Comparison, loop, main
 
 MESSAGE, MANY = bytes(32), 1024
+FIELD, CONTEXT = bytes(100), b"people.tax_id"
 
 
 def start_vault(resources: ExitStack) -> dict[str, str]:
@@ -55,6 +58,19 @@ def rate_in_bulk(key: cf.PrivateKey) -> float:
     return MANY * loop(lambda: key.sign_many([MESSAGE] * MANY))
 
 
+def ring_beside_tink(engine: cf.Engine) -> Iterator[Comparison]:
+    aead.register()
+    keyset = tink.new_keyset_handle(aead.aead_key_templates.AES256_GCM).primitive(aead.Aead)
+    both = cf.KeyRing.create(engine, "fields", cf.AES(256)), keyset
+    calls = {
+        "encrypt": [partial(each.encrypt, FIELD, CONTEXT) for each in both],
+        "decrypt": [partial(each.decrypt, each.encrypt(FIELD, CONTEXT), CONTEXT) for each in both],
+    }
+    for verb, (ours, theirs) in calls.items():
+        name = f"key ring {verb} 100 B / Tink in memory"
+        yield Comparison(name, 0.8, partial(loop, ours), partial(loop, theirs))
+
+
 def comparisons(resources: ExitStack) -> Iterator[Comparison]:
     os.environ.update(start_vault(resources), VAULT_NAMESPACE="", no_proxy="127.0.0.1")
     client = hvac.Client(verify=os.environ["VAULT_CACERT"])
@@ -66,6 +82,7 @@ def comparisons(resources: ExitStack) -> Iterator[Comparison]:
         direct = partial(loop, partial(sign_with_hvac, client, name))
         yield Comparison(f"{name} sign / hvac", 0.9, singly, direct)
     yield Comparison("P-256 sign_many / a loop of sign", 8, partial(rate_in_bulk, key), singly, 0.3)
+    yield from ring_beside_tink(engine)
 
 
 if __name__ == "__main__":

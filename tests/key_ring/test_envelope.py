@@ -109,7 +109,7 @@ def test_without_a_cache_the_engine_sees_every_use(ring, device):
     blobs = [ring.encrypt(b"field") for _ in range(3)]
     assert [ring.decrypt(blob) for blob in blobs * 2] == [b"field"] * 6
     assert (device.calls["encrypt"], device.calls["decrypt"]) == (3, 6)
-    assert not ring._envelope._cache
+    assert not ring._cache.keys
 
 
 def test_the_cache_is_bounded(ring, device, monkeypatch):

@@ -50,7 +50,8 @@ def encrypt_file(
         Unsupported: The key is of another kind, or its engine could not decrypt the file.
     """
     of_type(overwrite, bool, "overwrite")
-    key = key.current if isinstance(key, KeyRing) else key
+    if isinstance(key, KeyRing):
+        key = key.current
     with writing(destination, overwrite) as write, reading(source, progress) as read:
         data_key = Cobblestone256Encryptor.generate_key()
         header = bytes(_header_for(of_type(key, Key, "key"), data_key, mechanism))

@@ -1,11 +1,13 @@
 """A ring's messages, as docs/guide/key-rings.md specifies them, and their data keys."""
 
+from __future__ import annotations
+
 import os
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from time import monotonic
+from typing import TYPE_CHECKING, TypeVar
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -14,64 +16,89 @@ from .. import _data_keys as data_keys
 from .._algorithms.rsa import OAEP, RSA
 from .._concurrency import Lock, SharedCalls, reset_after_fork
 from .._errors import InvalidInput, Unsupported, decryption_failed
+from .._util.arguments import MAX_CALL_BYTES, as_bytes
 from .view import View
+
+if TYPE_CHECKING:
+    from typing_extensions import Buffer
+
+Name = TypeVar("Name", int, bytes)
 
 _MAGIC, _FORMAT = b"cfr", 1
 _FIELDS = struct.Struct(">3sBIBH")  # the magic, format, version, method and wrapped key's length
-_NONCE_BYTES = 12
+_WRAPPED_LENGTH, _NONCE_BYTES = slice(9, 11), 12
 _MAX_MESSAGES = 1 << 20  # for each data key; with random nonces, GCM allows 2**32
-_MAX_DATA_KEYS = 4096
-
-
-def parse(blob: bytes) -> tuple[int, int, int]:
-    """Return a message's version, its method of wrapping and the length of its header."""
-    if len(blob) < _FIELDS.size or not blob.startswith(_MAGIC):
-        raise InvalidInput("the data is not a message that a key ring encrypted")
-    _, format, version, method, wrapped_bytes = _FIELDS.unpack_from(blob)
-    if format != _FORMAT:
-        raise Unsupported(f"the message is in format {format}; this release reads format {_FORMAT}")
-    return version, method, _FIELDS.size + wrapped_bytes
+_MAX_DATA_KEYS, _MAX_BLOB_BYTES = 4096, 2 * MAX_CALL_BYTES - 1
 
 
 @dataclass(slots=True)
 class _DataKey:
+    version: int
     header: bytes
     cipher: AESGCM
     expires: float
     messages: int = 0
 
 
+class _Cache:
+    def reset(self) -> None:
+        # Every key is filed under its header, and the key that encrypts under its version too.
+        self.keys: dict[int | bytes, _DataKey] = {}
+        self.lock = Lock()
+
+
 class Envelope:
+    """The part of a key ring that encrypts and decrypts."""
+
     def __init__(self, view: View, cache_seconds: float, mechanism: OAEP | None) -> None:
         self._view, self._seconds, self._mechanism = view, cache_seconds, mechanism
-        self._calls = SharedCalls()
-        self.reset()
-        reset_after_fork(self)
+        self._calls, self._cache = SharedCalls(), _Cache()
+        self._cache.reset()
+        reset_after_fork(self._cache)
 
-    def reset(self) -> None:
-        # The key that encrypts is filed under its version too, and every key under its header.
-        self._cache: dict[int | bytes, _DataKey] = {}
-        self._lock = Lock()
-
-    def encrypt(self, plaintext: bytes, context: bytes) -> bytes:
-        version = self._view.fresh().current
-        key = self._cached(version) or self._obtain(version, partial(self._generate, version))
+    def encrypt(self, plaintext: Buffer, context: Buffer = b"") -> bytes:
+        """Encrypt up to 1 GiB. The `context` is authenticated, and `decrypt` needs the same."""
+        plaintext = as_bytes(plaintext, "plaintext", MAX_CALL_BYTES)
+        context = as_bytes(context, "context", MAX_CALL_BYTES)
+        ring, now = self._view.snapshot, monotonic()
+        key = self._cache.keys.get(ring.current)
+        if not key or now >= key.expires or now >= ring.refresh_at:
+            key = self._obtain(self._view.fresh().current, self._generate)
         key.messages += 1
         if key.messages >= _MAX_MESSAGES:
             key.expires = 0
-        nonce = os.urandom(_NONCE_BYTES)
-        return key.header + nonce + key.cipher.encrypt(nonce, plaintext, key.header + context)
+        header, nonce = key.header, os.urandom(_NONCE_BYTES)
+        return header + nonce + key.cipher.encrypt(nonce, plaintext, header + context)
 
-    def decrypt(self, blob: bytes, context: bytes) -> bytes:
-        version, method, end = parse(blob)
-        header, body = blob[:end], end + _NONCE_BYTES
-        if not ((key := self._cached(header)) and version in self._view.fresh().keys):
-            unwrap = partial(data_keys.unwrap, self._view.key(version, header), method)
-            key = self._obtain(header, lambda: (header, unwrap(header[_FIELDS.size :])))
+    def decrypt(self, blob: Buffer, context: Buffer = b"") -> bytes:
+        """Return the plaintext of a message from `encrypt`.
+
+        Raises:
+            DecryptionFailed: The message was altered, or has another context.
+            KeyNotFound: The message's version has been retired.
+        """
+        blob = as_bytes(blob, "blob", _MAX_BLOB_BYTES)
+        context = as_bytes(context, "context", MAX_CALL_BYTES)
+        ring, now = self._view.snapshot, monotonic()
+        end = _FIELDS.size + int.from_bytes(blob[_WRAPPED_LENGTH])
+        key, body = self._cache.keys.get(header := blob[:end]), end + _NONCE_BYTES
+        if not key or now >= key.expires or now >= ring.refresh_at or key.version not in ring.keys:
+            self._view.key(self.version_of(header), header)  # This refuses a retired version.
+            key = self._obtain(header, self._unwrap)
         try:
             return key.cipher.decrypt(blob[end:body], blob[body:], header + context)
         except (InvalidTag, ValueError):  # the latter is for a message cut off within its nonce
             raise decryption_failed() from None
+
+    @staticmethod
+    def version_of(blob: Buffer) -> int:
+        """Return the version that a message from `encrypt` needs, without using the engine."""
+        if len(blob := as_bytes(blob, "blob")) < _FIELDS.size or not blob.startswith(_MAGIC):
+            raise InvalidInput("the data is not a message that a key ring encrypted")
+        _, format, version, _, _ = _FIELDS.unpack_from(blob)
+        if format != _FORMAT:
+            raise Unsupported(f"the message is in format {format}, which needs a later release")
+        return int(version)
 
     def _generate(self, version: int) -> tuple[bytes, bytes]:
         key, value = self._view.key(version, b""), AESGCM.generate_key(256)
@@ -79,22 +106,24 @@ class Envelope:
         method, wrapped = data_keys.wrap(key, value, mechanism)
         return _FIELDS.pack(_MAGIC, _FORMAT, version, method, len(wrapped)) + wrapped, value
 
-    def _cached(self, name: int | bytes) -> _DataKey | None:
-        key = self._cache.get(name)
-        return key if key and monotonic() < key.expires else None
+    def _unwrap(self, header: bytes) -> tuple[bytes, bytes]:
+        _, _, version, method, _ = _FIELDS.unpack_from(header)
+        key = self._view.key(version, header)
+        return header, data_keys.unwrap(key, method, header[_FIELDS.size :])
 
-    def _obtain(self, name: int | bytes, make: Callable[[], tuple[bytes, bytes]]) -> _DataKey:
+    def _obtain(self, name: Name, make: Callable[[Name], tuple[bytes, bytes]]) -> _DataKey:
         """Get a header and its data key from `make`, once for all the threads that need it."""
 
-        def make_and_keep() -> _DataKey:
-            header, value = make()
-            key = _DataKey(header, AESGCM(value), monotonic() + self._seconds)
-            with self._lock:
-                now, known = monotonic(), self._cache | {name: key, header: key}
+        def find_or_make() -> _DataKey:
+            if (key := self._cache.keys.get(name)) and monotonic() < key.expires:
+                return key
+            header, value = make(name)
+            now = monotonic()
+            key = _DataKey(self.version_of(header), header, AESGCM(value), now + self._seconds)
+            with self._cache.lock:
+                known = self._cache.keys | {name: key, header: key}
                 alive = [entry for entry in known.items() if now < entry[1].expires]
-                self._cache = dict(alive[-_MAX_DATA_KEYS:])
+                self._cache.keys = dict(alive[-_MAX_DATA_KEYS:])
             return key
 
-        if not self._seconds:
-            return make_and_keep()
-        return self._calls.share(name, lambda: self._cached(name) or make_and_keep())
+        return self._calls.share(name, find_or_make) if self._seconds else find_or_make()

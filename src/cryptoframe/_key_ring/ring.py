@@ -14,8 +14,9 @@ from .._algorithms.rsa import OAEP
 from .._core.engine import Engine
 from .._core.keys import PrivateKey
 from .._errors import InvalidInput, InvalidSignature, KeyExists, KeyNotFound, Unsupported
-from .._util.arguments import MAX_CALL_BYTES, as_bytes, of_type
-from . import envelope, search
+from .._util.arguments import as_bytes, of_type
+from . import search
+from .envelope import Envelope
 from .search import RingKey
 from .view import View
 
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 _ENCRYPTING = frozenset({"encrypt", "decrypt", "exchange", "decapsulate"})
 
 
-class KeyRing:
+class KeyRing(Envelope):
     """Opens the keys `NAME-v1`, `NAME-v2` and so on as one ring, or raises `KeyNotFound`.
 
     The newest version is published but not yet used. The one before it is current, and signs and
@@ -49,8 +50,8 @@ class KeyRing:
         if not (refresh_seconds >= 0 and cache_seconds >= 0):
             raise InvalidInput("refresh_seconds and cache_seconds must be 0 or more")
         self.engine, self.name = of_type(engine, Engine, "engine"), of_type(name, str, "name")
-        self._view = View(engine, name, refresh_seconds, cache_seconds)
-        self._envelope = envelope.Envelope(self._view, cache_seconds, mechanism)
+        view = View(engine, name, refresh_seconds, cache_seconds)
+        super().__init__(view, cache_seconds, mechanism)
 
     @classmethod
     def create(
@@ -152,26 +153,6 @@ class KeyRing:
         if not (pairs := [key for key in self.versions.values() if isinstance(key, PrivateKey)]):
             raise Unsupported(f"the key ring {self.name!r} has secret keys, and none to publish")
         return {"keys": [pair.public_key().jwk() for pair in pairs]}
-
-    def encrypt(self, plaintext: Buffer, context: Buffer = b"") -> bytes:
-        """Encrypt up to 1 GiB. The `context` is authenticated, and `decrypt` needs the same."""
-        data = as_bytes(plaintext, "plaintext", MAX_CALL_BYTES)
-        return self._envelope.encrypt(data, as_bytes(context, "context", MAX_CALL_BYTES))
-
-    def decrypt(self, blob: Buffer, context: Buffer = b"") -> bytes:
-        """Return the plaintext of a message from `encrypt`.
-
-        Raises:
-            DecryptionFailed: The message was altered, or has another context.
-            KeyNotFound: The message's version has been retired.
-        """
-        data = as_bytes(blob, "blob", 2 * MAX_CALL_BYTES - 1)
-        return self._envelope.decrypt(data, as_bytes(context, "context", MAX_CALL_BYTES))
-
-    @staticmethod
-    def version_of(blob: Buffer) -> int:
-        """Return the version that a message from `encrypt` needs, without using the engine."""
-        return envelope.parse(as_bytes(blob, "blob"))[0]
 
     def _labelled(self, label: str) -> RingKey:
         if not (version := search.version_in(label, self.name)):
