@@ -1,13 +1,11 @@
 """A ring's messages, as docs/guide/key-rings.md specifies them, and their data keys."""
 
-from __future__ import annotations
-
 import os
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 from time import monotonic
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -16,11 +14,8 @@ from .. import _data_keys as data_keys
 from .._algorithms.rsa import OAEP, RSA
 from .._concurrency import Lock, SharedCalls, reset_after_fork
 from .._errors import InvalidInput, Unsupported, decryption_failed
-from .._util.arguments import MAX_CALL_BYTES, as_bytes
+from .._util.arguments import MAX_CALL_BYTES, Buffer, as_bytes
 from .view import View
-
-if TYPE_CHECKING:
-    from typing_extensions import Buffer
 
 Name = TypeVar("Name", int, bytes)
 

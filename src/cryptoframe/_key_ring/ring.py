@@ -1,12 +1,10 @@
 """The key ring that applications hold."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from .._algorithms import family_of
 from .._algorithms.base import KeySpec, Mechanism
@@ -14,14 +12,11 @@ from .._algorithms.rsa import OAEP
 from .._core.engine import Engine
 from .._core.keys import PrivateKey
 from .._errors import InvalidInput, InvalidSignature, KeyExists, KeyNotFound, Unsupported
-from .._util.arguments import as_bytes, of_type
+from .._util.arguments import Buffer, as_bytes, of_type
 from . import search
 from .envelope import Envelope
 from .search import RingKey
 from .view import View
-
-if TYPE_CHECKING:
-    from typing_extensions import Buffer
 
 _ENCRYPTING = frozenset({"encrypt", "decrypt", "exchange", "decapsulate"})
 

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from .._errors import InvalidInput
 
 if TYPE_CHECKING:
-    from typing_extensions import Buffer
+    from typing_extensions import Buffer as Buffer
+else:  # The standard library has this type from Python 3.12 on.
+    Buffer = bytes | bytearray | memoryview
 
 T = TypeVar("T")
 
