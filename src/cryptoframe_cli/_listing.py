@@ -12,14 +12,13 @@ from typing import Any
 
 import cryptoframe as cf
 from cryptoframe import tools
-from cryptoframe.provider import Certificate
 from cryptoframe_engines._common import modules
 from cryptoframe_engines._common.terminal import add_call_timeout, open_engine
-from cryptoframe_engines.pkcs11 import tokens_of
+from cryptoframe_engines.pkcs11 import admin
 
 from . import _objects
 from ._catalogue import DIGESTS, SPECS, uses_of
-from ._certificates import files
+from ._certificates.facts import facts_of
 from ._options import Commands, command, group
 from ._output import described, details, report, table, warn
 
@@ -66,7 +65,7 @@ def _tokens(options: Namespace) -> None:
     for module in options.module or map(str, modules.token_modules()):
         try:
             with nullcontext() if options.module else _standard_error_discarded():
-                tokens += tools.within_timeout(options.call_timeout, tokens_of, module)
+                tokens += tools.within_timeout(options.call_timeout, admin.tokens_of, module)
         except cf.Error as error:
             if options.module:
                 raise
@@ -104,12 +103,12 @@ def _mechanisms(options: Namespace) -> None:
 def _keys(options: Namespace) -> None:
     """List an engine's stored keys, and a token's other objects."""
     with open_engine(options) as engine:
-        chains, others = _keys_with_chains(engine), _objects.other_objects(engine)
-        rows = [{**described(key), **details(key, len(ders))} for key, ders in chains]
-    chained = {der for _, ders in chains for der in ders}
+        chains = _chains(engine, others := _objects.other_objects(engine))
+        keys = [(each.key, len(each.ders)) for each in chains if each.key]
+        rows = [{**described(key), **details(key, count)} for key, count in keys]
+    chained = {der for each in chains if each.key for der in each.ders}
     rows += [_objects.described(each) for each in others if each.certificate not in chained]
-    keys = [described(key) for key, _ in chains]
-    result = {"engine": engine.name, "keys": keys, "objects": rows}
+    result = {"engine": engine.name, "keys": [described(key) for key, _ in keys], "objects": rows}
     report(options, result, *(_key_table(rows) if rows else [f"{engine.name} has no keys."]))
 
 
@@ -129,39 +128,20 @@ def _key_table(rows: list[dict[str, Any]]) -> list[str]:
 def _certificates(options: Namespace) -> None:
     """List an engine's stored certificates."""
     with open_engine(options) as engine:
-        chains, stored = _keys_with_chains(engine), engine.certificates()
-        names = {o.certificate: (o.label, o.id) for o in _objects.other_objects(engine)}
-    rows = [_certificate(der, key.label, key.id, True) for key, ders in chains for der in ders]
-    chained = {der for _, ders in chains for der in ders}
-    for der in stored:
-        if der not in chained:
-            label, id = names.get(der, (None, b""))
-            rows.append(_certificate(der, label, id, False))
+        chains = _chains(engine, _objects.other_objects(engine))
+    rows = [
+        {"label": each.label, "id": each.id.hex(), "has_key": bool(each.key), **facts_of(der)}
+        for each in chains
+        for der in each.ders
+    ]
     shown = [{**row, "expires": row.get("not_after", "").partition("T")[0]} for row in rows]
     lines = table(shown, "label", "subject", "issuer", "ca", "expires")
     result = {"engine": engine.name, "certificates": rows}
     report(options, result, *(lines if rows else [f"{engine.name} has no certificates."]))
 
 
-def _certificate(der: bytes, label: str | None, id: bytes, has_key: bool) -> dict[str, Any]:
-    try:
-        facts = files.described(Certificate(der))
-    except cf.InvalidInput:
-        facts = {"subject": "(damaged)"}
-    return {"label": label or None, "id": id.hex(), "has_key": has_key, **facts}
-
-
-def _keys_with_chains(engine: cf.Engine) -> list[tuple[cf.Key, list[bytes]]]:
-    """Return the keys in order of label, each with its certificates in DER."""
-    keys = sorted(engine.keys(), key=lambda key: (key.label or "", key.id))
-    return [(key, _chain_of(key)) for key in keys]
-
-
-def _chain_of(key: cf.Key) -> list[bytes]:
-    try:
-        return [] if isinstance(key, cf.SecretKey) else key.certificates_der()
-    except cf.EngineUnavailable:
-        raise
-    except cf.Error as error:  # one damaged chain must not hide every key
+def _chains(engine: cf.Engine, others: list[admin.StoredObject]) -> list[_objects.StoredChain]:
+    chains = _objects.stored_chains(engine, others)
+    for error in filter(None, (each.error for each in chains)):
         warn(str(error))
-        return []
+    return chains

@@ -20,7 +20,7 @@ _FAILED, _USAGE = 1, 2
 # To add a command, write a module with an `add_commands` function, and name the module here.
 _COMMAND_MODULES = (
     "_listing",
-    "_doctor.command",
+    "_doctor",
     "_ping",
     "_tokens",
     "_keys",

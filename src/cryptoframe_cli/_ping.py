@@ -7,9 +7,9 @@ import cryptoframe as cf
 from cryptoframe_engines._common.terminal import open_engine
 
 from . import _options
-from ._doctor.trials import Trials
 from ._options import Commands, command
 from ._output import described, in_words, message_of, report, warn
+from ._trials import Trials
 
 
 def add_commands(commands: Commands) -> None:
@@ -31,19 +31,12 @@ def _ping(options: Namespace) -> int:
             lines.append(f"{engine.name} answers.")
             if _options.names_key(options):
                 key = engine.find_key(label=options.label, id=options.id)
-                lines.append(f"Used {in_words(key)} to {_use(key)}.")
+                use = (trials := Trials(engine)).possible_uses(key)[0]
+                trials.run(use, key, trials.checker(key))
+                lines.append(f"Used {in_words(key)} to {use.operation}.")
                 result["key"] = described(key)
         except cf.Error as error:
             warn(message_of(error))
             result |= {"up": False, "error": type(error).__name__, "message": message_of(error)}
     report(options, result, *lines)
     return 0 if result["up"] else 1
-
-
-def _use(key: cf.Key) -> str:
-    """Use the key once, check the result, and return the name of the operation."""
-    with cf.open("software", allow_weak=True) as reference:
-        trials = Trials(key.engine, reference, may_store=False)
-        use = trials.possible_uses(key)[0]
-        trials.run(use, key, trials.checker(key))
-    return use.operation

@@ -8,11 +8,12 @@ from urllib.parse import quote
 import pytest
 
 import cryptoframe as cf
-from cryptoframe_cli._certificates import builders, names
+from cryptoframe.provider import Certificate
 from cryptoframe_cli.serve import _limits
 from cryptoframe_cli.serve._token import refresher
 from cryptoframe_engines._common.encodings import signature_to_der
 from pkcs11 import Mechanism
+from support.certificates import certificate
 from support.served import Caller, array, refused, serve, serve_here, token_of, u32
 from support.tokens import wait_until
 
@@ -94,8 +95,7 @@ def test_a_damaged_file_does_not_keep_a_deleted_key_in_service(
 
 
 def certificate_for(key):
-    profile = builders.Profile(names.parse_subject("host"), [])
-    return builders.self_sign(key, cf.ECDSA("sha256"), profile, days=1)
+    return Certificate(certificate(key.as_cryptography(), "host"))
 
 
 @pytest.mark.parametrize(

@@ -1,34 +1,30 @@
 """`certificate`: request, self-sign, issue, import, export and delete."""
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from typing import Any
 
 from cryptography import x509
-from cryptography.hazmat.primitives.serialization import Encoding
 
 import cryptoframe as cf
-from cryptoframe.provider import Certificate
+from cryptoframe import tools
+from cryptoframe.provider import Certificate, spec_of
 
 from .. import _files, _options, _prompts
 from .._options import Commands, command
 from .._output import counted, deliver, described, in_words, report_change
-from .._signatures import add_mechanism_options, signature_mechanism
-from . import builders, files
+from .._signatures import add_mechanism_options
+from . import signing
+from .facts import extension, facts_of
 from .names import parse_alternative_names, parse_subject
+from .signing import CA_DAYS, LEAF_DAYS, PURPOSES
 
-_LEAF_DAYS, _CA_DAYS, _MAX_DAYS = 365, 3650, 36500
-_MAX_PATH_LENGTH = 100
+_MAX_DAYS, _MAX_PATH_LENGTH = 36500, 100
 
 
 def add_commands(commands: Commands) -> None:
-    group = _options.group(
-        commands,
-        "certificate self-sign --label ca --ca",
-        "Request, issue and store X.509 certificates.",
-    )
+    summary = "Request, issue and store X.509 certificates."
+    group = _options.group(commands, "certificate self-sign --label ca --ca", summary)
     request = command(group, "request --label web --san www.example.com -o web.csr", _request)
     self_sign = command(group, "self-sign --label ca --ca -o ca.pem", _self_sign)
     issue = command(group, "issue web.csr --label ca -o web.pem", _issue)
@@ -44,7 +40,7 @@ def add_commands(commands: Commands) -> None:
     load.add_argument("files", metavar="FILE", nargs="+", help="PEM or DER, the leaf first")
     _prompts.add_yes(delete)
     for parser in (request, self_sign, issue):
-        _add_names(parser, "the request's" if parser is issue else None)
+        _add_names(parser)
         add_mechanism_options(parser, padding="pkcs1v15")
     for parser in (self_sign, issue):
         _add_powers(parser)
@@ -56,20 +52,15 @@ def add_commands(commands: Commands) -> None:
         _options.add_output(parser, "standard output")
 
 
-def _add_names(parser: ArgumentParser, default: str | None) -> None:
-    parser.add_argument(
-        "--subject",
-        type=parse_subject,
-        help="such as 'CN=Example,O=Acme'; default: "
-        + (default or "the first --san, or the label"),
-    )
+def _add_names(parser: ArgumentParser) -> None:
+    text = "such as 'CN=Example,O=Acme'; default: the request's, the first --san, or the label"
+    parser.add_argument("--subject", type=parse_subject, help=text)
     parser.add_argument(
         "--san",
         metavar="NAME,...",
         type=parse_alternative_names,
         action="extend",
-        help="host names, IP addresses, email addresses or URIs"
-        + (f"; default: {default}" if default else ""),
+        help="host names, IP addresses, email addresses or URIs; default: the request's, or none",
     )
 
 
@@ -77,14 +68,14 @@ def _add_powers(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--days",
         type=_options.whole_number(1, _MAX_DAYS),
-        help=f"how long the certificate is valid; default: {_LEAF_DAYS}, or {_CA_DAYS} for a CA",
+        help=f"how long the certificate is valid; default: {LEAF_DAYS}, or {CA_DAYS} for a CA",
     )
     parser.add_argument(
         "--purpose",
         metavar="PURPOSE,...",
-        type=_options.words(builders.PURPOSES),
+        type=_options.words(PURPOSES),
         action="extend",
-        help=f"out of {', '.join(builders.PURPOSES)}; default: server,client if it names a host",
+        help=f"out of {', '.join(PURPOSES)}; default: server,client if it names a host",
     )
     parser.add_argument("--ca", action="store_true", help="let the subject issue certificates")
     parser.add_argument(
@@ -97,19 +88,17 @@ def _add_powers(parser: ArgumentParser) -> None:
 
 def _request(options: Namespace) -> None:
     """Make a certificate request for a key."""
-    with _signing_key(options) as (key, mechanism):
-        profile = builders.Profile(_own_subject(options, key), options.san or [])
-        pem = builders.request(key, mechanism, profile).public_bytes(Encoding.PEM)
+    with _signing_key(options) as key:
+        pem = signing.request(key, options)
     deliver(options, pem, {"key": described(key), "pem": pem.decode()})
 
 
 def _self_sign(options: Namespace) -> None:
     """Certify a key with itself, and store that."""
-    with _signing_key(options) as (key, mechanism):
+    with _signing_key(options) as key:
         if not (options.replace or options.no_store) and key.certificates_der():
             raise cf.InvalidInput(f"{in_words(key)} has a certificate", hint="add --replace")
-        profile = _profile(options, _own_subject(options, key), options.san or [])
-        chain = [builders.self_sign(key, mechanism, profile, _days(options))]
+        chain = [signing.self_sign(key, options)]
         if not options.no_store:
             try:
                 key.store_certificates(chain[0].der)
@@ -120,29 +109,40 @@ def _self_sign(options: Namespace) -> None:
 
 def _issue(options: Namespace) -> None:
     """Certify a request with a CA's key."""
-    request = files.read_request(options.file, allow_weak=options.allow_weak)
+    request = _read_request(options)
     asked = request.readable()
-    names = options.san or list(builders.extension(asked, x509.SubjectAlternativeName) or ())
-    profile = _profile(options, options.subject or asked.subject, names)
-    if not options.subject:
-        profile = replace(profile, encoded_subject=request.subject)
-    if not (profile.subject or (names and not profile.ca)):
+    subject = options.subject.public_bytes() if options.subject else request.subject
+    options.subject = options.subject or asked.subject
+    options.san = options.san or list(extension(asked, x509.SubjectAlternativeName) or ())
+    if not (options.subject or (options.san and not options.ca)):
         raise cf.InvalidInput(f"{options.file} has no subject", hint="give one with --subject")
     given = _files.read_certificates(options.ca_certificate) if options.ca_certificate else None
-    with _signing_key(options) as (key, mechanism):
+    with _signing_key(options) as key:
         chain = given or _stored_chain(key)
         if chain[0].public != key.public_key().as_cryptography():
             raise cf.InvalidInput(f"{options.ca_certificate} does not certify {in_words(key)}")
-        public: Any = request.public_key()
-        leaf = builders.issue(key, mechanism, chain[0], profile, public, _days(options))
+        leaf = signing.issue(key, options, chain[0], request.public_key(), subject)
     _deliver(options, key, [leaf, *(each for each in chain if each.issuer != each.subject)])
+
+
+def _read_request(options: Namespace) -> tools.CertificateRequest:
+    """Read a request, and check that its own key has signed it."""
+    content = _files.read_small(options.file, "a certificate request")
+    with _files.named_in_errors(options.file):
+        request = tools.load_request(content)
+        if not request.is_signed_by(public := request.public_key()):
+            raise cf.InvalidInput("the request is not signed by its own key")
+        if request.signature_hash in ("md5", "sha1"):
+            raise cf.InvalidInput(f"the request is signed with the broken {request.signature_hash}")
+        spec = spec_of(public)
+        if (weakness := tools.family_of(spec).weakness(spec)) and not options.allow_weak:
+            raise cf.Unsupported(weakness, needs="allow_weak")
+    return request
 
 
 def _import(options: Namespace) -> None:
     """Store a chain beside its key, in place of any other."""
-    chain = list(
-        dict.fromkeys(each for name in options.files for each in _files.read_certificates(name))
-    )
+    chain = dict.fromkeys(each for name in options.files for each in _files.read_certificates(name))
     with _options.opened_key(options) as key:
         key.store_certificates([each.der for each in chain])
         _report(options, "Stored {} beside", key, _stored_chain(key))
@@ -166,7 +166,8 @@ def _delete(options: Namespace) -> None:
 
 
 @contextmanager
-def _signing_key(options: Namespace) -> Iterator[tuple[cf.PrivateKey, cf.Mechanism]]:
+def _signing_key(options: Namespace) -> Iterator[cf.PrivateKey]:
+    """Yield the key that signs, and fill in the options whose defaults depend on it."""
     if getattr(options, "path_length", None) is not None and not options.ca:
         options.parser.error("--path-length needs --ca")
     _files.require_free_output(options)
@@ -175,29 +176,14 @@ def _signing_key(options: Namespace) -> Iterator[tuple[cf.PrivateKey, cf.Mechani
             raise cf.InvalidInput(f"this command needs a private key, not {in_words(key)}")
         if isinstance(key.spec, cf.RSA):
             options.padding = options.padding or "pkcs1v15"  # every verifier accepts it
-        yield key, signature_mechanism(key.spec, options)
-
-
-def _own_subject(options: Namespace, key: cf.Key) -> x509.Name:
-    name = str(options.san[0].value) if options.san else key.label or key.id.hex()
-    try:
-        return options.subject or x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
-    except ValueError:
-        raise cf.InvalidInput(
-            f"{name!r} is too long for a subject", hint="give --subject"
-        ) from None
-
-
-def _profile(
-    options: Namespace, subject: x509.Name, names: Sequence[x509.GeneralName]
-) -> builders.Profile:
-    is_host = any(isinstance(name, x509.DNSName | x509.IPAddress) for name in names)
-    purposes = options.purpose or (("server", "client") if is_host and not options.ca else ())
-    return builders.Profile(subject, names, purposes, options.ca, options.path_length)
-
-
-def _days(options: Namespace) -> int:
-    return options.days or (_CA_DAYS if options.ca else _LEAF_DAYS)
+        if options.subject is None:
+            name = str(options.san[0].value) if options.san else key.label or key.id.hex()
+            try:
+                options.subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
+            except ValueError:
+                problem = f"{name!r} is too long for a subject"
+                raise cf.InvalidInput(problem, hint="give --subject") from None
+        yield key
 
 
 def _stored_chain(key: cf.Key) -> list[Certificate]:
@@ -209,13 +195,13 @@ def _stored_chain(key: cf.Key) -> list[Certificate]:
 
 def _deliver(options: Namespace, key: cf.Key, chain: list[Certificate]) -> None:
     pem = b"".join(each.pem() for each in chain)
-    facts = list(map(files.described, chain))
+    facts = [facts_of(each.der) for each in chain]
     names = ", ".join(filter(None, [facts[0]["subject"], *facts[0]["alternative_names"]]))
     note = f"{names}; valid until {chain[0].validity[1]:%F}"
     deliver(options, pem, {"key": described(key), "certificates": facts, "pem": pem.decode()}, note)
 
 
 def _report(options: Namespace, verb: str, key: cf.Key, chain: list[Certificate]) -> None:
-    result = {"key": described(key), "certificates": list(map(files.described, chain))}
+    result = {"key": described(key), "certificates": [facts_of(each.der) for each in chain]}
     count = counted(len(chain), "certificate")
     report_change(options, result, f"{verb.format(count)} {in_words(key)}")

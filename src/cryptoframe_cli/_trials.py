@@ -9,8 +9,8 @@ from typing import Any
 import cryptoframe as cf
 from cryptoframe.tools import family_of
 
-from .._catalogue import Use, uses_of
-from .._output import in_words
+from ._catalogue import Use, uses_of
+from ._output import in_words
 
 SCRATCH_PREFIX = "cryptoframe-doctor-"
 
@@ -26,8 +26,9 @@ class WrongAnswer(cf.Error):
 
 
 class Trials:
-    def __init__(self, engine: cf.Engine, reference: cf.Engine, *, may_store: bool) -> None:
-        self._engine, self._reference, self._may_store = engine, reference, may_store
+    def __init__(self, engine: cf.Engine, *, may_store: bool = False) -> None:
+        self._engine, self._may_store = engine, may_store
+        self._reference = cf.open("software", allow_weak=True)
 
     def digest(self, hash: str) -> None:
         _require(self._engine.digest(_MESSAGE, hash) == self._reference.digest(_MESSAGE, hash))

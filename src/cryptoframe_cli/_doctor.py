@@ -1,0 +1,207 @@
+"""`doctor`: the checks that it makes, in order, and its report."""
+
+import platform
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from importlib.metadata import version
+from typing import Any, Literal
+
+from cryptography.hazmat.backends.openssl import backend
+
+import cryptoframe as cf
+from cryptoframe.tools import key_type, load_configuration
+from cryptoframe_engines._common.terminal import open_engine
+from cryptoframe_engines.pkcs11 import TokenProvider
+
+from . import _objects, _options
+from ._catalogue import DIGESTS, SPECS, Use, uses_of
+from ._output import in_words, message_of, report, show
+from ._trials import SCRATCH_PREFIX, Trials, WrongAnswer
+
+Status = Literal["ok", "unsupported", "untried", "warning", "failed"]
+
+_PACKAGES = ("cryptoframe", "cryptography", "python-pkcs11")
+_DEVELOPMENT_TOKEN = "`cryptoframe token dev` makes a SoftHSM token to develop against."
+_USE_STORED_KEYS = "Add --scratch-keys to store keys and remove them, or name a key with --label."
+_USE_EXISTING_KEY = "It may still work with an existing key: name one with --label."
+_ADVICE: dict[type[cf.Error], str] = {
+    cf.AuthenticationFailed: "Check the PIN or password. A token locks after a few wrong ones.",
+    cf.EngineUnavailable: "Check the spec and the connection. For tokens, `cryptoframe list tokens`"
+    f" shows the specs, and {_DEVELOPMENT_TOKEN}",
+    cf.InvalidInput: f"Correct the spec or the configuration file. {_DEVELOPMENT_TOKEN}",
+    cf.Timeout: "Check the token and its connection, or give a longer --call-timeout.",
+    WrongAnswer: "Put it in deny_mechanisms, and tell the engine's maker.",
+}
+
+
+def add_commands(commands: _options.Commands) -> None:
+    doctor = _options.command(commands, "doctor --label web", _doctor)
+    doctor.add_argument("--label", help="also try the existing key with this label")
+    doctor.add_argument("--id", type=_options.hexadecimal, metavar="HEX", help="or with this id")
+    doctor.add_argument(
+        "--scratch-keys",
+        action="store_true",
+        help="if the engine has no temporary keys, store keys to try, and remove them",
+    )
+
+
+def _doctor(options: Namespace) -> int:
+    """Open an engine, try each mechanism, and say what to fix."""
+    examination = Examination(options)
+    examination.run()
+    counts = Counter(finding["status"] for finding in examination.findings)
+    versions = {name: version(name) for name in _PACKAGES} | {
+        "openssl": backend.openssl_version_text(),
+        "python": platform.python_version(),
+        "platform": platform.platform(),
+    }
+    result = {"healthy": not counts["failed"], "versions": versions, **examination.facts}
+    summary = ", ".join(f"{count} {status}" for status, count in counts.items())
+    report(options, {**result, "findings": examination.findings}, "", summary)
+    return 1 if counts["failed"] else 0
+
+
+class Examination:
+    def __init__(self, options: Namespace) -> None:
+        self.findings: list[dict[str, str | None]] = []
+        self.facts: dict[str, Any] = {"engine": None, "pkcs11": None, "tried": 0}
+        self._absent = self.facts["unsupported_key_types"] = list[str]()
+        self._options, self._check = options, "configuration"
+        self._lacking_in_family: dict[type, list[Use]] = {}
+
+    def run(self) -> None:
+        try:
+            self._note("ok", str(load_configuration().path or "there is no file"))
+            self._check = "open and log in"
+            with open_engine(self._options) as self._engine:
+                self._trials = Trials(self._engine, may_store=self._options.scratch_keys)
+                self._describe()
+                self._try_everything()
+                self._check = "close"
+        except cf.Error as error:
+            self._note_error(error)
+            if self.facts["engine"] and self._check != "close":
+                self._note("untried", check="the remaining checks")
+
+    def _note(
+        self, status: Status, detail: str | None = None, mend: str | None = None, check: str = ""
+    ) -> None:
+        """Record a finding, and show it at once, since a token may take a minute over its keys."""
+        check = check or self._check
+        if not self._options.json:
+            show(f"{status:12}{check}{f': {detail}' if detail else ''}")
+            if mend and not self._has_advised(mend):
+                show(f"{'':12}{mend}")
+        self.findings.append({"status": status, "check": check, "detail": detail, "mend": mend})
+
+    def _has_advised(self, mend: str) -> bool:
+        return any(each["mend"] == mend for each in self.findings)
+
+    def _note_error(self, error: cf.Error) -> None:
+        if error.needs == "persistent":
+            self._note("untried", error.problem, _USE_STORED_KEYS)
+        elif isinstance(error, cf.Unsupported | cf.PermissionDenied):
+            self._note("untried", message_of(error), _USE_EXISTING_KEY)
+        else:
+            self._note("failed", message_of(error), _ADVICE.get(type(error)))
+
+    @contextmanager
+    def _step(self, check: str) -> Iterator[None]:
+        """Name the findings of a block. An error ends only that block, unless it is a timeout."""
+        self._check = check
+        try:
+            yield
+        except cf.Timeout:
+            raise
+        except cf.Error as error:
+            self._check = check
+            self._note_error(error)
+
+    def _describe(self) -> None:
+        engine = self._engine
+        if engine.holds_keys:  # opening a remote engine may send nothing to it
+            engine.ping()
+        token = _objects.ask_token(engine, TokenProvider.describe)
+        self.facts |= {"engine": engine.name, "pkcs11": token}
+        where = "stay on it" if engine.holds_keys else "are in this process's memory"
+        advice = _DEVELOPMENT_TOKEN if engine.name.startswith("software") else None
+        self._note("ok", f"{engine.name}; private keys {where}", advice)
+        members = engine.ping_members() if isinstance(engine, cf.Metaslot) else {}
+        for name, error in members.items():
+            if error:
+                self._note("warning", message_of(error), check=f"member {name}")
+
+    def _try_everything(self) -> None:
+        with self._step("stored keys"):
+            self._stored_keys()
+        if _options.names_key(self._options):
+            with self._step("existing key"):
+                key = self._engine.find_key(label=self._options.label, id=self._options.id)
+                uses = self._trials.possible_uses(key)
+                self._note("ok", in_words(key))
+                self._try(uses, key, self._trials.checker(key), prefix="existing ")
+        for spec in SPECS:
+            with self._step(key_type(spec)):
+                self._key_type(spec)
+        for use in DIGESTS:
+            with self._step(str(use)):
+                if answer := use.explain(self._engine):
+                    self._trials.digest(str(use.spec))
+                    self._note("ok", self._member(use))
+                else:
+                    self._note("unsupported", answer.fallback_reason)
+        if absent := ", ".join(self._absent):
+            self._note("ok", f"the engine does not offer {absent}", check="key types")
+        if not self.facts["tried"]:
+            # An engine that has only stored keys is not at fault when doctor may not store any.
+            status: Status = "warning" if self._has_advised(_USE_STORED_KEYS) else "failed"
+            self._note(status, "no key could be tried", _USE_STORED_KEYS, check="overall")
+
+    def _stored_keys(self) -> None:
+        keys = self._engine.keys()
+        self._note("ok", str(len(keys) or "none; if there should be, check the spec"))
+        for label, count in _objects.ambiguous_labels(keys).items():
+            problem = f"{count} keys have the label {label!r}"
+            self._note("warning", problem, "Find them by id, or rename some.")
+        for key in keys:
+            if (key.label or "").startswith(SCRATCH_PREFIX):
+                problem = f"{key.label!r} is from a doctor that was killed, or is still running"
+                self._note("warning", problem, "Remove it with `cryptoframe delete`.")
+            try:
+                if isinstance(key, cf.PrivateKey):
+                    key.public_key()
+            except cf.KeyNotFound as error:
+                self._note("warning", message_of(error))
+
+    def _key_type(self, spec: cf.KeySpec) -> None:
+        answers = {use: use.explain(self._engine) for use in uses_of(spec)}
+        if not any(answers.values()):
+            self._absent.append(key_type(spec))
+            return
+        # What the first size of a family lacks is not reported again for the other sizes.
+        lacking = [use for use in answers if not answers[use]]
+        first = self._lacking_in_family.setdefault(type(spec), lacking)
+        for use in lacking:
+            if first is lacking or use not in (replace(each, spec=spec) for each in first):
+                self._note("unsupported", answers[use].fallback_reason, check=str(use))
+        wrapping = [use for use in answers if answers[use] and use.operation == "wrap"]
+        others = [use for use in answers if answers[use] and use not in wrapping]
+        for uses, usage in (others, None), (wrapping, {"wrap", "unwrap"}):
+            if uses:
+                with self._trials.new_key(spec, usage) as (key, checker):
+                    self._try(uses, key, checker)
+
+    def _try(self, uses: list[Use], key: cf.Key, checker: cf.Key, prefix: str = "") -> None:
+        for use in uses:
+            with self._step(f"{prefix}{use}"):
+                self._trials.run(use, key, checker)
+                self.facts["tried"] += 1
+                unchecked = "a round trip only, as the key's value is unknown"
+                self._note("ok", unchecked if checker is key else self._member(use, key))
+
+    def _member(self, use: Use, key: cf.Key | None = None) -> str | None:
+        is_metaslot = isinstance(self._engine, cf.Metaslot)
+        return str(use.explain(self._engine, key)) if is_metaslot else None

@@ -1,1 +1,0 @@
-"""`doctor`: open the engine, try it, and say what to fix."""
