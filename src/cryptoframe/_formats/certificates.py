@@ -66,7 +66,8 @@ def _from_file(content: bytes, password: bytes | None) -> list[Certificate]:
     form = der.form_of(content)
     if form == "PKCS#12":
         bundle = pkcs12.load(content, password)
-        found = in_issuing_order(bundle.certificates(), bundle.key and bundle.key.public_key())
+        public = bundle.key.public_key() if bundle.key else None
+        found = in_issuing_order(bundle.certificates(), public)
     elif content and form not in ("signed", "PKCS#7"):
         raise InvalidInput("the data is not a certificate: PEM, DER, PKCS#7 or PKCS#12")
     else:

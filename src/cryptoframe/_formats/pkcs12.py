@@ -58,7 +58,7 @@ class Bundle:
         """Return the bundle, or None if the password is wrong."""
         require_simple(self._pfx["auth_safe"]["content"].native)
         require_within(len(self._pfx.authenticated_safe), limits.MAX_ITEMS, "parts")
-        encrypted = []
+        encrypted: list[Any] = []
         for part in self._pfx.authenticated_safe:
             if part["content_type"].native == "data":
                 self._read_bags(part["content"].native)

@@ -116,7 +116,7 @@ class Envelope:
             now = monotonic()
             key = _DataKey(self.version_of(header), header, AESGCM(value), now + self._seconds)
             with self._cache.lock:
-                known = self._cache.keys | {name: key, header: key}
+                known: dict[int | bytes, _DataKey] = {**self._cache.keys, name: key, header: key}
                 alive = [entry for entry in known.items() if now < entry[1].expires]
                 self._cache.keys = dict(alive[-_MAX_DATA_KEYS:])
             return key
