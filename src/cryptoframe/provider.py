@@ -26,6 +26,9 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
+from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
+
 from ._algorithms import Algorithm, algorithms
 from ._algorithms.aes import GCM, GCM_NONCE_BYTES
 from ._algorithms.base import KeySpec, Mechanism
@@ -39,9 +42,6 @@ from ._util.files import atomic_write, file_errors
 from ._util.text import read_bytes, read_secret, read_text
 
 if TYPE_CHECKING:
-    from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
-    from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
-
     from ._formats.chains import CertificateIndex
     from ._formats.signed import Certificate
 

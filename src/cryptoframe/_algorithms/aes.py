@@ -1,17 +1,12 @@
 """AES: its modes of encryption, key wrapping and CMAC."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from .._errors import InvalidInput
-from .._util.arguments import MAX_CALL_BYTES, as_bytes, of_type
+from .._util.arguments import MAX_CALL_BYTES, Buffer, as_bytes, of_type
 from .base import Mechanism, SecretKeySpec, check_size, set_field
 from .family import Family
-
-if TYPE_CHECKING:
-    from typing_extensions import Buffer
 
 BLOCK_BYTES = 16
 GCM_NONCE_BYTES = 12

@@ -1,18 +1,14 @@
 """Questions about all the families at once."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING
+
+from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
 
 from .._errors import InvalidInput, Unsupported
 from .base import KeySpec, Mechanism
 from .family import FAMILIES, family_of
-
-if TYPE_CHECKING:
-    from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
 
 # The names that X9.62, SEC 2 and SSH give to the NIST curves.
 _OTHER_CURVE_NAMES = {"prime256v1": "p256"} | {

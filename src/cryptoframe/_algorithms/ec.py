@@ -1,24 +1,19 @@
 """ECDSA and ECDH, on the NIST curves and secp256k1."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from .._errors import Unsupported
-from .._util.arguments import of_type, one_of
+from .._util.arguments import Buffer, of_type, one_of
 from .base import HASHES, KeyPairSpec, Mechanism, set_field, signature_weakness
 from .dsa import is_well_formed
 from .family import Family
 from .pyca_adapter import Adapter, hash_name
-
-if TYPE_CHECKING:
-    from typing_extensions import Buffer
 
 _CURVES: dict[str, ec.EllipticCurve] = {
     "P-256": ec.SECP256R1(),

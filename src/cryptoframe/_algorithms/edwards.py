@@ -1,19 +1,15 @@
 """Ed25519 and Ed448 signatures (RFC 8032)."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric import ed448, ed25519
 
+from .._util.arguments import Buffer
 from .base import KeyPairSpec, Mechanism
 from .family import Family, PycaTypes
 from .pyca_adapter import Adapter
-
-if TYPE_CHECKING:
-    from typing_extensions import Buffer
 
 # These are the bytes of each half of a signature, and the order of the curve's group.
 _CURVES = {

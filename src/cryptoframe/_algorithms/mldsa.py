@@ -1,21 +1,16 @@
 """ML-DSA signatures (FIPS 204)."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from cryptography.hazmat.primitives.asymmetric import mldsa
 
 from .._errors import Unsupported
-from .._util.arguments import as_bytes
+from .._util.arguments import Buffer, as_bytes
 from .base import KeyPairSpec, Mechanism, check_size, set_field
 from .family import Family, PycaTypes
 from .pyca_adapter import Adapter
-
-if TYPE_CHECKING:
-    from typing_extensions import Buffer
 
 _MAX_CONTEXT_BYTES = 255
 _SIGNATURE_BYTES = {44: 2420, 65: 3309, 87: 4627}

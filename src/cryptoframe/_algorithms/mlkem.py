@@ -1,19 +1,14 @@
 """ML-KEM key encapsulation (FIPS 203)."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from cryptography.hazmat.primitives.asymmetric import mlkem
 
+from .._util.arguments import Buffer
 from .base import KeyPairSpec, check_size
 from .family import Family, PycaTypes
 from .pyca_adapter import Adapter
-
-if TYPE_CHECKING:
-    from typing_extensions import Buffer
 
 _CIPHERTEXT_BYTES = {768: 1088, 1024: 1568}
 

@@ -1,18 +1,14 @@
 """The base of the classes that present our private keys as pyca's, for other libraries."""
 
-from __future__ import annotations
-
 import abc
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol, Self
+from typing import Any, NoReturn, Protocol, Self
 
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric.utils import Prehashed
 
 from .._errors import PermissionDenied, Unsupported
+from .._util.arguments import Buffer
 from .base import HASHES, KeySpec, Mechanism
-
-if TYPE_CHECKING:
-    from typing_extensions import Buffer
 
 
 class AdaptedKey(Protocol):

@@ -1,21 +1,16 @@
 """RSA signatures, encryption and key transport (RFC 8017)."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
 from .._errors import DecryptionFailed, InvalidInput, Unsupported
-from .._util.arguments import MAX_CALL_BYTES, as_bytes, of_type
+from .._util.arguments import MAX_CALL_BYTES, Buffer, as_bytes, of_type
 from .base import DIGEST_BYTES, HashedMechanism, KeyPairSpec, Mechanism, check_size, set_field
 from .family import Family
 from .pyca_adapter import Adapter, hash_name
-
-if TYPE_CHECKING:
-    from typing_extensions import Buffer
 
 _DIGEST_INFO_BYTES = {"sha1": 35, "sha224": 47, "sha256": 51, "sha384": 67, "sha512": 83}
 _PKCS1_PADDING_BYTES = 11

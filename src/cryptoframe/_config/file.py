@@ -1,7 +1,5 @@
 """The configuration file: named engines, metaslots and a default, in TOML."""
 
-from __future__ import annotations
-
 import difflib
 import json
 import os

@@ -1,7 +1,5 @@
 """From a spec, or a name in the configuration file, to the kind of engine and all its options."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import dataclass, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """The grammar of a spec, which is RFC 7512's, and fitting its options to an engine's factory."""
 
-from __future__ import annotations
-
 import difflib
 import inspect
 import logging

@@ -1,11 +1,9 @@
 """The engine that applications hold."""
 
-from __future__ import annotations
-
 import weakref
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn, Self, Unpack, overload
+from typing import Any, NoReturn, Self, Unpack, overload
 
 from .._algorithms import family_of, spec_of
 from .._algorithms.base import HASHES, KeyPairSpec, KeySpec, Mechanism, SecretKeySpec
@@ -13,6 +11,7 @@ from .._errors import AmbiguousKey, Closed, Error, InvalidInput, KeyNotFound, Un
 from .._util.arguments import (
     MAX_CALL_BYTES,
     MAX_NAME_BYTES,
+    Buffer,
     as_bytes,
     as_label,
     as_password,
@@ -28,9 +27,6 @@ from .explain import answer, request_for
 from .key_state import KeyArguments, KeyState, KeyTemplate, Material
 from .keys import Key, PrivateKey, PublicKey, SecretKey
 from .keys.transfer import destroyed_on_error
-
-if TYPE_CHECKING:
-    from typing_extensions import Buffer
 
 
 class Engine:

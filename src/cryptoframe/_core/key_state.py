@@ -8,20 +8,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
+from typing import Any, TypedDict
+
+from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
 
 from .._algorithms import family_of
 from .._algorithms.base import KeySpec
 from .._algorithms.family import PRIVATE_COUNTERPART
 from .._errors import Error, InvalidInput, KeyNotFound, PermissionDenied
-from .._util.arguments import MAX_NAME_BYTES, as_bytes, as_label, of_type
+from .._util.arguments import MAX_NAME_BYTES, Buffer, as_bytes, as_label, of_type
 from ..provider import KeyOptions, ProviderKey
 
-if TYPE_CHECKING:
-    from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
-    from typing_extensions import Buffer
-
-Material: TypeAlias = "PrivateKeyTypes | PublicKeyTypes | bytes"
+Material = PrivateKeyTypes | PublicKeyTypes | bytes
 """pyca's key, or a secret key's value."""
 
 _ID_BYTES = 16

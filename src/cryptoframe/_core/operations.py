@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from types import MethodType
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, TypeVarTuple
+from typing import Any, Generic, TypeVar, TypeVarTuple
+
+from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
 
 from .._algorithms import family_of
 from .._algorithms.aes import GCM, GCM_NONCE_BYTES, KWP
@@ -17,9 +19,6 @@ from ..provider import Request
 from . import aes_modes
 from .key_state import KeyState, KeyTemplate, ProviderKeyState
 from .signatures import SignedMessage
-
-if TYPE_CHECKING:
-    from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
 
 R = TypeVar("R")
 Args = TypeVarTuple("Args")
@@ -135,7 +134,7 @@ ENCRYPTOR = Operation[Any, Mechanism | None](
 DECRYPTOR = Operation[Any, Mechanism | None](
     "decrypt", lambda key: MethodType(aes_modes.decryptor, key.provider_key), streamed=True
 )
-EXCHANGE = Operation[bytes, "PublicKeyTypes"]("exchange", lambda key: key.provider_key.exchange)
+EXCHANGE = Operation[bytes, PublicKeyTypes]("exchange", lambda key: key.provider_key.exchange)
 ENCAPSULATE: Operation[tuple[bytes, bytes]] = Operation(
     "encapsulate", lambda key: key.provider_key.encapsulate
 )

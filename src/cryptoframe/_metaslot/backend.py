@@ -1,7 +1,5 @@
 """The metaslot's backend: where keys are made, and which members an operation may use."""
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, nullcontext, suppress

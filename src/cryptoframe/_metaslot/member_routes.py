@@ -1,7 +1,5 @@
 """One member's route for one of the metaslot's keys."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """A metaslot's members, and what it knows of their health."""
 
-from __future__ import annotations
-
 import logging
 import threading
 from collections.abc import Callable, Sequence

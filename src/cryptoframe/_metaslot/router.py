@@ -1,7 +1,5 @@
 """Failing over from member to member. The policies differ only in which member they try first."""
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Looking for keys on every member."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from contextlib import suppress
 

@@ -1,7 +1,5 @@
 """Checks of callers' arguments, so that no engine has to repeat them."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._errors import InvalidInput

@@ -1,7 +1,5 @@
 """The interface through which an `Engine` and its keys work, and a metaslot uses its members."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """The backend of an engine that has one provider. No other code calls a provider."""
 
-from __future__ import annotations
-
 import logging
 import sys
 import weakref
@@ -16,7 +14,7 @@ from ..._algorithms.base import KeySpec, Mechanism
 from ..._concurrency import host_cpus
 from ..._errors import Error, Timeout, raised_by_signal_handler, reworded
 from ...provider import Prediction, Provider, ProviderKey, Request
-from ..calls.deadline import Deadline, shortest
+from ..calls.deadline import shortest
 from ..calls.statistics import Counter, Statistics
 from ..key_state import KeyState, KeyTemplate, Material, ProviderKeyState
 from ..operations import SIGN_MANY, UNWRAP, AnyOperation, WrappedKey, algorithm_of
@@ -230,10 +228,7 @@ class ProviderBackend(Backend[ProviderKeyState]):
             provider.close()
 
         try:
-            # It has its own deadline, so that it is tried however many calls are stuck.
-            Deadline(self.deadline.seconds, self.cooperative).call(
-                close
-            ) if self.deadline else close()
+            self.deadline.call_even_if_stuck(close) if self.deadline else close()
         except Timeout as error:
             raise reworded(error, f"{self.name} did not close: {error}") from None
         except Exception as error:

@@ -1,7 +1,5 @@
 """Building the routes that end in a provider. They count each call and translate its errors."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial

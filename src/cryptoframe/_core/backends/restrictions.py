@@ -1,7 +1,5 @@
 """What an engine was opened to refuse: weak requests, and its allow and deny lists."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """A route is one operation on one key with one mechanism, which is checked only once."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar, TypeVarTuple

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NoReturn, Self
 
 from ..._algorithms.base import Mechanism
 from ..._errors import Closed, Error, InvalidInput
-from ..._util.arguments import MAX_CALL_BYTES, as_bytes
+from ..._util.arguments import MAX_CALL_BYTES, Buffer, as_bytes
 from ...provider import ProviderStream
 from ..aes_modes import close_cipher
 from ..calls.deadline import TimedCipher
@@ -17,8 +17,6 @@ from .interface import AnyBackend
 from .provider_routes import Endpoint, Function
 
 if TYPE_CHECKING:
-    from typing_extensions import Buffer
-
     from ..key_state import KeyState
 
 

@@ -1,7 +1,5 @@
 """Keeping an engine full for one caller of `sign_many` or `verify_many`."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Iterator
 from functools import partial
@@ -15,7 +13,8 @@ from ..._concurrency import Task, ThreadPool
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# Long enough to hide the cost of waking a thread, short enough that the threads end together.
+# An engine without batches gets chunks that take about this long. That hides the cost of waking a
+# thread, and still lets all the threads finish at about the same time.
 _CHUNK_SECONDS = 0.01
 _MAX_CHUNK_BYTES = 1 << 24
 
@@ -31,7 +30,10 @@ class BulkRoute(Protocol[Item, Result]):
 def run_all(
     route: BulkRoute[Item, Result], items: Iterator[Item], mechanism: Mechanism | None
 ) -> list[Result]:
-    """Return the results in order. Only this thread reads `items`, a few chunks ahead at most."""
+    """Run the items in chunks on the route's workers, and return the results in order.
+
+    Only the calling thread reads `items`, and it reads at most a few chunks ahead.
+    """
 
     def timed(chunk: list[Item]) -> tuple[list[Result], float]:
         start = perf_counter()
@@ -40,14 +42,14 @@ def run_all(
     size = route.batch_size
     first = take(items, size)
     following = take(items, size) if first else []
-    if not following:
+    if not following:  # A single chunk is not worth a thread.
         return route.run(first, mechanism) if first else []
     results: list[Result] = []
     in_flight: deque[Task[tuple[list[Result], float]]] = deque()
     try:
         in_flight.append(route.workers.submit(partial(timed, first)))
         while in_flight or following:
-            # These are read each time, because a metaslot's change when a member comes back.
+            # A metaslot's concurrency and batch size change when a member comes back.
             limit = route.concurrency + 1 if route.batch_size > 1 else 2 * route.concurrency
             while following and len(in_flight) < limit:
                 in_flight.append(route.workers.submit(partial(timed, following)))
@@ -64,7 +66,7 @@ def run_all(
 
 
 def take(items: Iterator[Any], count: int) -> list[Any]:
-    """Read up to `count` messages or signed messages, and fewer if they are large."""
+    """Read up to `count` messages or `(signature, message)` pairs, or fewer if they are large."""
     chunk, room = [], _MAX_CHUNK_BYTES
     for item in islice(items, count):
         chunk.append(item)

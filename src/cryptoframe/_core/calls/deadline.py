@@ -3,8 +3,6 @@
 Nothing can interrupt a call into a PKCS#11 module, so that is the only way to stop waiting for one.
 """
 
-from __future__ import annotations
-
 import math
 import threading
 import time
@@ -49,6 +47,12 @@ class Deadline:
         """Return the function's result in time, or raise `Timeout`. `discard` gets a late one."""
         if self._abandoned and self.stuck_calls() >= MAX_STUCK_CALLS:
             raise Timeout(f"{MAX_STUCK_CALLS} earlier calls have timed out and still not returned")
+        return self.call_even_if_stuck(function, discard)
+
+    def call_even_if_stuck(
+        self, function: Callable[[], R], discard: Callable[[R], object] | None = None
+    ) -> R:
+        """Do as `call` does, however many earlier calls are stuck. This is for closing."""
         task, wait = TimedTask(function, discard), self.seconds
         try:
             self._pool.start(task)

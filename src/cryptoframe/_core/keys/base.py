@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar, TypeVarTuple
 
 from ..._algorithms.base import KeySpec, Mechanism
 from ..._errors import InvalidInput
-from ..._util.arguments import as_bytes, as_label, of_type
+from ..._util.arguments import Buffer, as_bytes, as_label, of_type
 from .. import operations as ops
 from ..aes_modes import MAX_CIPHERTEXT_BYTES
 from ..backends.routes import AnyRoute, BulkRoute, Route
@@ -19,7 +19,6 @@ from . import transfer
 
 if TYPE_CHECKING:
     from cryptography.x509 import Certificate
-    from typing_extensions import Buffer
 
     from ..._formats import signed
     from ..engine import Engine

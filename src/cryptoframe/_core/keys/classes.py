@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
+from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from ..._algorithms import family_of
@@ -12,7 +13,7 @@ from ..._algorithms.base import DIGEST_BYTES, KeySpec, Mechanism, hash_of
 from ..._algorithms.pyca_adapter import is_public_key
 from ..._errors import InvalidInput, InvalidSignature, KeyNotFound, Unsupported
 from ..._formats import jwk
-from ..._util.arguments import as_bytes, as_password, of_type
+from ..._util.arguments import Buffer, as_bytes, as_password, of_type
 from .. import operations as ops
 from ..backends.streams import Stream
 from ..calls.events import Call
@@ -20,10 +21,6 @@ from ..key_state import KeyArguments, KeyTemplate
 from . import transfer
 from .base import Key
 from .shared_methods import Decrypter, Encrypter, Signer, Verifier, as_message, as_signed_message
-
-if TYPE_CHECKING:
-    from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
-    from typing_extensions import Buffer
 
 
 class PrivateKey(Signer, Decrypter):

@@ -1,18 +1,11 @@
 """The methods that two kinds of key share: private and secret keys both sign, for example."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from ..._algorithms.base import Mechanism
 from ..._errors import InvalidSignature
-from ..._util.arguments import MAX_CALL_BYTES, as_bytes
+from ..._util.arguments import MAX_CALL_BYTES, Buffer, as_bytes
 from .. import operations as ops
 from ..signatures import SignedMessage
 from .base import Key
-
-if TYPE_CHECKING:
-    from typing_extensions import Buffer
 
 
 class Signer(Key):

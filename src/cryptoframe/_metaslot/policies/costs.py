@@ -1,7 +1,5 @@
 """What operations have lately taken on each member."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Sequence
 from math import inf

@@ -1,7 +1,5 @@
 """The policy `fastest`. It times the callers' own operations, and makes none for the purpose."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
