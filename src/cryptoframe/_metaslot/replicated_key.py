@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from .._core.key_state import KeyState, KeyTemplate, Material
-from .._core.keys.transfer import SecretComparison
+from .._core.keys.transfer import Comparison
 from .._errors import PermissionDenied, Unsupported, reason_of
 from .members import Member
 
@@ -96,5 +96,5 @@ def replica_matcher(home: Member, key: KeyState) -> Callable[[Member, KeyState],
     """Return a test of whether a member's key is proved to have the same material as this one."""
     if not key.family.secret:
         return lambda _, other: key.public is not None and other.public == key.public
-    comparison = home.ask(partial(SecretComparison, key=key))
+    comparison = home.ask(partial(Comparison, key=key))
     return lambda member, other: bool(member.ask(partial(comparison.matches, other=other)))

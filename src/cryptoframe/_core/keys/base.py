@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import logging
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar, TypeVarTuple
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 
     from ..._formats import signed
     from ..engine import Engine
+
+log = logging.getLogger("cryptoframe")
 
 R = TypeVar("R")
 Args = TypeVarTuple("Args")
@@ -118,20 +121,15 @@ class Key:
                 memory and is not extractable.
             KeyExists: The engine already stores another key with this label or id.
         """
-        with self._auditing("copy") as departure:
-            self._require_usable()
-            if not hasattr(engine, "_key_object"):
-                raise TypeError(f"engine must be Engine, not {type(engine).__name__}")
-            source, target = self._backend, engine._backend
-            departure.engine, departure.audit = source.engine_of(self._key), f"to {target.name}"
-            with engine._auditing("import") as arrival:
-                arrival.key, arrival.audit = self._key, f"from {source.name}"
-                made = transfer.copy(source, self._key, target, public_only=self._is_public)
-                arrival.engine = target.engine_of(made)
-                arrival.algorithm = arrival.fallback_reason = None
-                copy: Self = engine._new_key(arrival, made)
-            departure.undo = arrival.undo
-            return copy
+        if not hasattr(engine, "_key_object"):
+            raise TypeError(f"engine must be Engine, not {type(engine).__name__}")
+        source, key, target = self._backend, self._key, engine._backend
+        with transfer.Courier(source, target) as courier:
+            prepare = partial(courier.prepare, key, key.options, public_only=self._is_public)
+            copy = self._send(engine, lambda: prepare().store(repeatable=target.holds_keys))
+        if lost := transfer.losses(key.options, source.chain(key), target, copy._key):
+            log.warning("%s keeps %s without %s", target.name, key, ", ".join(lost))
+        return copy
 
     def rename(self, label: str) -> None:
         """Change the key's label, on both halves of a pair. The id stays the same.
@@ -217,6 +215,20 @@ class Key:
 
     def _auditing(self, operation: str) -> AbstractContextManager[Call]:
         return self._begin(operation).running(audited=True)
+
+    def _send(self, engine: Engine, deliver: Callable[[], KeyState]) -> Self:
+        """Return the copy that `deliver` makes, and report its departure and its arrival."""
+        with self._auditing("copy") as departure:
+            self._require_usable()
+            departure.engine = self._backend.engine_of(self._key)
+            departure.audit = f"to {engine.name}"
+            with engine._auditing("import") as arrival:
+                arrival.key, arrival.audit = self._key, f"from {self._backend.name}"
+                arrival.engine = engine._backend.engine_of(made := deliver())
+                arrival.algorithm = arrival.fallback_reason = None
+                copy: Self = engine._new_key(arrival, made)
+            departure.undo = arrival.undo
+            return copy
 
     def _require_usable(self) -> None:
         self._backend.require_usable(self._key)
