@@ -9,6 +9,15 @@ from typing import TypeVar
 
 from ._algorithms import family_of, key_type, spec_named
 from ._algorithms.base import DIGEST_BYTES, Mechanism, hash_of
+from ._backup import (
+    MAX_BACKUP_BYTES,
+    Arrival,
+    Backup,
+    BackupFile,
+    Migration,
+    Restore,
+    without_backup_route,
+)
 from ._concurrency import start_thread
 from ._config import load as load_configuration
 from ._config.resolution import resolve
@@ -27,8 +36,14 @@ from .provider import Provider
 
 __all__ = [
     "DIGEST_BYTES",
+    "MAX_BACKUP_BYTES",
     "MAX_FILE_BYTES",
+    "Arrival",
+    "Backup",
+    "BackupFile",
     "CertificateRequest",
+    "Migration",
+    "Restore",
     "call_provider",
     "der_fields",
     "family_of",
@@ -49,6 +64,7 @@ __all__ = [
     "start_thread",
     "verify_file",
     "within_timeout",
+    "without_backup_route",
 ]
 
 P = TypeVar("P", bound=Provider)

@@ -26,6 +26,7 @@ _COMMAND_MODULES = (
     "_keys",
     "_rings",
     "_wrapping",
+    "_backup",
     "_certificates.command",
     "_signatures",
     "_encryption",

@@ -1,12 +1,13 @@
-"""`wrap`, `unwrap` and `copy`: moving a key without showing its value."""
+"""`wrap` and `unwrap`: moving one key without showing its value."""
 
 from argparse import ArgumentParser, Namespace
 from functools import partial
+from typing import Any
 
 import cryptoframe as cf
 from cryptoframe.provider import Certificate, spec_of
 from cryptoframe.tools import DIGEST_BYTES, key_type, load_with_certificates
-from cryptoframe_engines._common.terminal import open_engine, open_spec
+from cryptoframe_engines._common.terminal import open_engine
 
 from . import _files, _options
 from ._files import STANDARD_STREAM
@@ -14,7 +15,6 @@ from ._keys import store_with_chain
 from ._options import Commands, command
 from ._output import deliver, described, in_words, report_key, warn
 
-_TO_PIN_VARIABLE = "CRYPTOFRAME_TO_PIN"
 _MAX_BLOB_BYTES = 1 << 16
 
 
@@ -23,13 +23,12 @@ def add_commands(commands: Commands) -> None:
     unwrap = command(
         commands, "unwrap ca.wrapped --with backup --label ca --id 01 --public-key ca.pem", _unwrap
     )
-    copy = command(commands, "copy --label ca --to spare", _copy)
-    for parser in (wrap, unwrap, copy):
+    for parser in (wrap, unwrap):
         _options.add_key_name(parser)
-    _add_wrapping_key(wrap, or_public_key=True)
+        add_wrapping_key(parser, or_public_key=parser is wrap)
+        parser.add_argument("--hash", choices=DIGEST_BYTES, help="for RSA's OAEP; default: sha256")
     _options.add_output(wrap, "standard output")
     unwrap.add_argument("file", metavar="FILE", help="what `wrap` wrote; - is standard input")
-    _add_wrapping_key(unwrap)
     unwrap.add_argument(
         "--type", type=_options.key_spec, help="the wrapped key's type, such as aes256"
     )
@@ -40,15 +39,9 @@ def add_commands(commands: Commands) -> None:
         help="a wrapped private key's public key, or its certificates, which are stored too",
     )
     _options.add_key_options(unwrap)
-    copy.add_argument("--to", metavar="SPEC", required=True, help="the engine that gets the copy")
-    copy.add_argument(
-        "--to-pin-file",
-        metavar="FILE",
-        help=f"holds that engine's PIN or password (default: {_TO_PIN_VARIABLE}, or ask)",
-    )
 
 
-def _add_wrapping_key(parser: ArgumentParser, *, or_public_key: bool = False) -> None:
+def add_wrapping_key(parser: ArgumentParser, *, or_public_key: bool = False) -> None:
     choice = parser.add_mutually_exclusive_group(required=True)
     choice.add_argument(
         "--with", dest="with_label", metavar="LABEL", help="the AES or RSA wrapping key's label"
@@ -58,7 +51,16 @@ def _add_wrapping_key(parser: ArgumentParser, *, or_public_key: bool = False) ->
         choice.add_argument(
             "--with-public-key", metavar="FILE", help="or an RSA public key or certificate"
         )
-    parser.add_argument("--hash", choices=DIGEST_BYTES, help="for RSA's OAEP; default: sha256")
+
+
+def wrapping_key(engine: cf.Engine, options: Namespace, *, to_unwrap: bool = False) -> Any:
+    """Return the key that the flags of `add_wrapping_key` name."""
+    if not to_unwrap and options.with_public_key is not None:
+        return engine.import_key(_files.read_key(options.with_public_key), usage={"unwrap"})
+    key = engine.find_key(label=options.with_label, id=options.with_id)
+    if to_unwrap and isinstance(key, cf.PublicKey):
+        raise cf.InvalidInput(f"{in_words(key)} cannot unwrap without its private key")
+    return key
 
 
 def _wrap(options: Namespace) -> None:
@@ -66,11 +68,7 @@ def _wrap(options: Namespace) -> None:
     _files.refuse_terminal(options, "a wrapped key")
     _files.require_free_output(options)
     with _options.opened_key(options) as key:
-        if options.with_public_key is not None:
-            content = _files.read_key(options.with_public_key)
-            wrapper = key.engine.import_key(content, usage={"unwrap"})
-        else:
-            wrapper = key.engine.find_key(label=options.with_label, id=options.with_id)
+        wrapper = wrapping_key(key.engine, options)
         wrapper = wrapper.public_key() if isinstance(wrapper, cf.PrivateKey) else wrapper
         blob = wrapper.wrap(key, **_mechanism(wrapper, options))
     flags = _unwrap_flags(key) + (f" --hash {options.hash}" if options.hash else "")
@@ -105,25 +103,14 @@ def _unwrap(options: Namespace) -> None:
         arguments["public_key"] = half
     spec = options.type or spec_of(arguments["public_key"])
     with open_engine(options) as engine:
-        unwrapper = engine.find_key(label=options.with_label, id=options.with_id)
+        unwrapper = wrapping_key(engine, options, to_unwrap=True)
         if isinstance(unwrapper, cf.PrivateKey) and options.public_half:
             raise cf.Unsupported("RSA wraps secret keys only", hint="leave out --public-key")
-        if isinstance(unwrapper, cf.PublicKey):
-            raise cf.InvalidInput(f"{in_words(unwrapper)} cannot unwrap without its private key")
         unwrap = partial(
             unwrapper.unwrap, blob, spec, **_mechanism(unwrapper, options), **arguments
         )
         key = store_with_chain(engine, unwrap, chain, options)
         report_key(options, "Unwrapped", key)
-
-
-def _copy(options: Namespace) -> None:
-    """Copy a wrappable key to another engine."""
-    with (
-        _options.opened_key(options) as key,
-        open_spec(options.to, options.to_pin_file, _TO_PIN_VARIABLE, options) as destination,
-    ):
-        report_key(options, "Made a copy:", key.copy_to(destination))
 
 
 def _mechanism(wrapper: cf.Key, options: Namespace) -> dict[str, cf.OAEP]:

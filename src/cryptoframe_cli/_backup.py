@@ -1,0 +1,182 @@
+"""`backup`, `restore` and `copy`: moving many keys, and saying which of them stay behind."""
+
+from argparse import ArgumentParser, Namespace
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from functools import partial
+from typing import Any
+
+import cryptoframe as cf
+from cryptoframe import tools
+from cryptoframe.provider import atomic_write
+from cryptoframe_engines._common.terminal import open_engine, open_spec
+
+from . import _files, _objects, _options
+from ._options import Commands, command
+from ._output import counted, described, message_of, report_change, report_key, table, tracked, warn
+from ._wrapping import add_wrapping_key, wrapping_key
+
+_TO_PIN_VARIABLE = "CRYPTOFRAME_TO_PIN"
+_INCOMPLETE = 3
+_DONE, _THERE, _EXCLUDED, _LEFT = "done", "already there", "excluded", "left behind"
+
+Row = dict[str, Any]
+
+
+def add_commands(commands: Commands) -> None:
+    backup = command(commands, "backup --with-public-key recovery.pem -o keys.backup", _backup)
+    add_wrapping_key(backup, or_public_key=True)
+    backup.add_argument("-o", "--output", metavar="FILE", required=True, help="the file to write")
+    backup.add_argument(
+        "--force", action="store_true", help="replace FILE, provided that no key stays behind"
+    )
+    restore = command(commands, "restore keys.backup --with recovery", _restore)
+    restore.add_argument("file", metavar="FILE", help="what `backup` wrote; - is standard input")
+    add_wrapping_key(restore)
+    _add_destination(restore, "store the keys here, not beside the wrapping key", required=False)
+    copy = command(commands, "copy --all --to spare --dry-run", _copy)
+    _options.add_key_name(copy)
+    copy.add_argument("--all", action="store_true", help="copy every key that can leave")
+    _add_destination(copy, "the engine that gets the copies", required=True)
+    for parser in (backup, restore, copy):
+        for flag, verb in ("--only", "take only"), ("--exclude", "leave out"):
+            help = f"{verb} the keys with this id, or with this label, which may end in *"
+            parser.add_argument(flag, metavar="NAME", action="append", default=[], help=help)
+
+
+def _add_destination(parser: ArgumentParser, help: str, *, required: bool) -> None:
+    add = parser.add_argument
+    add("--to", metavar="SPEC", required=required, help=help)
+    add("--to-pin-file", metavar="FILE", help=f"its PIN (default: {_TO_PIN_VARIABLE}, or ask)")
+    add("--dry-run", action="store_true", help="say what would happen, and store nothing")
+
+
+def _backup(options: Namespace) -> int:
+    """Write every key that can leave to one file, wrapped, with its names and certificates."""
+    tools.require_writable(path := tools.output_path(options.output), options.force)
+    with open_engine(options) as engine:
+        wrapping = wrapping_key(engine, options)
+        keys = [key for key in _stored_keys(engine) if not _is_same(key, wrapping)]
+        backup = tools.Backup(wrapping)
+        rows = _move_each(options, "Backing up", keys, backup.add)
+        has_left_keys = any(row["outcome"] == _LEFT for row in rows)
+        if not any(row["outcome"] == _DONE for row in rows) or (has_left_keys and path.exists()):
+            why = f"{path} is kept, since keys stay behind" if path.exists() else "no key is saved"
+            _report(options, f"Wrote nothing: {why}", rows, engine=engine.name, output=None)
+            return 1
+        with atomic_write(
+            path, overwrite=options.force and not has_left_keys, private=True
+        ) as file:
+            file.write(backup.content())
+    if not wrapping.wrappable:
+        warn(f"the backup opens only with {wrapping.label!r}, so keep a copy of that key elsewhere")
+    return _report(options, f"Wrote {path}", rows, engine=engine.name, output=options.output)
+
+
+def _restore(options: Namespace) -> int:
+    """Store the keys of a backup. No key is replaced, and running it again is harmless."""
+    content = _files.read_small(options.file, "a backup", tools.MAX_BACKUP_BYTES)
+    with _files.named_in_errors(options.file):
+        file = tools.BackupFile.parse(content)
+    with open_engine(options) as engine, ExitStack() as stack:
+        restore = tools.Restore(file, wrapping_key(engine, options, to_unwrap=True))
+        step = partial(restore.store, dry_run=options.dry_run)
+        if options.to is not None:
+            source, engine = engine, stack.enter_context(_destination(options))
+            migration = stack.enter_context(tools.Migration(source, engine))
+            step = partial(restore.send, migration=migration, dry_run=options.dry_run)
+        rows = _move_each(options, "Restoring", restore.entries, step)
+    verb = "Would restore" if options.dry_run else "Restored"
+    return _report(options, f"{verb} to {engine.name}", rows, engine=engine.name, backup=file.about)
+
+
+def _copy(options: Namespace) -> int:
+    """Copy one key, or all keys, to another engine."""
+    if not options.all:
+        if options.dry_run or options.only or options.exclude:
+            options.parser.error("--dry-run, --only and --exclude need --all")
+        with _options.opened_key(options) as key, _destination(options) as target:
+            report_key(options, "Made a copy:", key.copy_to(target))
+        return 0
+    if options.label is not None or options.id is not None:
+        options.parser.error("give --all, or --label and --id, not both")
+    with (
+        open_engine(options) as source,
+        _destination(options) as target,
+        tools.Migration(source, target) as migration,
+    ):
+        step = partial(migration.copy, dry_run=options.dry_run)
+        rows = _move_each(options, "Copying", _stored_keys(source), step)
+    verb = "Would copy" if options.dry_run else "Copied"
+    return _report(options, f"{verb} to {target.name}", rows, engine=target.name)
+
+
+def _destination(options: Namespace) -> AbstractContextManager[cf.Engine]:
+    return open_spec(options.to, options.to_pin_file, _TO_PIN_VARIABLE, options)
+
+
+def _stored_keys(engine: cf.Engine) -> list[Any]:
+    """Return the stored keys, with the objects that stand for keys of unknown types."""
+    others = _objects.other_objects(engine)
+    unknown = [each for each in others if each.type in ("private", "secret-key")]
+    return [*(key for key in engine.keys() if key.persistent), *unknown]
+
+
+def _is_same(key: object, wrapping: cf.Key) -> bool:
+    """Say whether a key is the wrapping key or its private half, which a backup cannot hold."""
+    if isinstance(key, cf.PrivateKey) and isinstance(wrapping, cf.PublicKey):
+        return key.spec == wrapping.spec and key.public_key().der() == wrapping.der()
+    return isinstance(key, cf.Key) and described(key) == described(wrapping)
+
+
+def _move_each(
+    options: Namespace, verb: str, keys: Sequence[Any], step: Callable[[Any], tools.Arrival | None]
+) -> list[Row]:
+    """Take the step with each chosen key. Only an engine's own failure stops the others."""
+    for pattern in options.only:
+        if not any(_matches(key, [pattern]) for key in keys):
+            raise cf.KeyNotFound(f"no key matches --only {pattern!r}")
+    rows: list[Row] = []
+    taken: set[object] = set()
+    for key in tracked(verb, keys):
+        type = tools.key_type(key.spec) if hasattr(key, "spec") else key.description
+        rows.append(row := {"label": key.label or None, "id": key.id.hex(), "type": type})
+        row |= {"outcome": _EXCLUDED, "reason": None, "lacks": []}
+        if _matches(key, options.exclude) or not _matches(key, options.only or ["*"]):
+            continue
+        try:
+            if not hasattr(key, "spec"):
+                raise cf.Unsupported("it is of a type, size or curve that has no spec here")
+            if not taken.isdisjoint(names := {key.label, key.id} - {None, b""}):
+                raise cf.KeyExists("another key has its label or id, and an engine takes only one")
+            arrival = step(key) or tools.Arrival(was_there=False)
+        except (cf.EngineUnavailable, cf.AuthenticationFailed):
+            raise
+        except cf.Error as error:
+            row |= {"outcome": _LEFT, "reason": message_of(error)}
+        else:
+            taken |= names
+            row |= {"outcome": _THERE if arrival.was_there else _DONE, "lacks": [*arrival.lacks]}
+    return rows
+
+
+def _matches(key: Any, patterns: list[str]) -> bool:
+    prefixes = tuple(each[:-1] for each in patterns if each.endswith("*"))
+    names = {key.label, key.id.hex()} - {""}
+    return not names.isdisjoint(patterns) or (key.label or "").startswith(prefixes)
+
+
+def _report(options: Namespace, headline: str, rows: list[Row], **more: object) -> int:
+    """Print what became of each key, and return the exit status."""
+    counts = Counter(row["outcome"] for row in rows)
+    totals = ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
+    noted = [
+        row
+        | {"note": row["reason"] or (row["lacks"] and f"without {', '.join(row['lacks'])}") or ""}
+        for row in rows
+    ]
+    lines = table(noted, "label", "id", "type", "outcome", "note")
+    result = {**more, "dry_run": getattr(options, "dry_run", False), "keys": rows}
+    report_change(options, result, f"{headline}. {counted(len(rows), 'key')}: {totals}", *lines)
+    return _INCOMPLETE if counts[_LEFT] else 0
