@@ -22,12 +22,11 @@ import atheris
 
 with atheris.instrument_imports(include=["cryptoframe_cli"]):
     from cryptoframe_cli.serve import _calls, _limits, _token
-    from cryptoframe_cli.serve._calls.client import ClientState
-    from cryptoframe_cli.serve._calls.sessions import HANDSHAKE
-    from cryptoframe_cli.serve._protocol.wire import FRAME, Call, byte_array, string, ulongs
-    from cryptoframe_cli.serve._server.connection import Connection, LimitExceeded
-    from cryptoframe_cli.serve._token.objects import ServedKey, key_objects
-    from cryptoframe_cli.serve._token.pin import Pin
+    from cryptoframe_cli.serve._client import HANDSHAKE, ClientState
+    from cryptoframe_cli.serve._connection import Connection, LimitExceeded
+    from cryptoframe_cli.serve._objects import ServedKey, key_objects
+    from cryptoframe_cli.serve._protocol import FRAME, Call, byte_array, string, ulongs
+    from cryptoframe_cli.serve._token import Pin
 
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 

@@ -7,11 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cryptoframe as cf
-from cryptoframe_cli.serve._algorithms import MECHANISMS
 from cryptoframe_cli.serve._calls import CALLS, answer
-from cryptoframe_cli.serve._calls.client import ClientState
-from cryptoframe_cli.serve._protocol.codes import CKR
-from cryptoframe_cli.serve._protocol.wire import ATTRIBUTE_TYPES
+from cryptoframe_cli.serve._client import ClientState
+from cryptoframe_cli.serve._mechanisms import MECHANISMS
+from cryptoframe_cli.serve._protocol import ATTRIBUTE_TYPES, CKR
 from pkcs11 import Attribute, KeyType, Mechanism, ObjectClass
 from support.served import CALLS as NUMBERED
 from support.served import Calls, array, request, template, token_of, u32, ulong

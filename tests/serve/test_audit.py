@@ -11,8 +11,8 @@ from datetime import UTC, datetime
 import pytest
 
 from cryptoframe_cli.serve import _limits
-from cryptoframe_cli.serve._audit import AuditLog
-from cryptoframe_cli.serve._token.pin import Pin
+from cryptoframe_cli.serve._audit_log import AuditLog
+from cryptoframe_cli.serve._token import Pin
 from pkcs11 import MGF, Mechanism
 from support.programs import openssl
 from support.served import PIN, Caller, array, refused, serve, serve_here, token_of, u32, ulong

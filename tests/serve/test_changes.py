@@ -9,8 +9,7 @@ import pytest
 
 import cryptoframe as cf
 from cryptoframe.provider import Certificate
-from cryptoframe_cli.serve import _limits
-from cryptoframe_cli.serve._token import refresher
+from cryptoframe_cli.serve import _limits, _refresher
 from cryptoframe_engines._common.encodings import signature_to_der
 from pkcs11 import Mechanism
 from support.certificates import certificate
@@ -193,14 +192,14 @@ def test_a_listing_that_hangs_takes_one_thread_and_blocks_no_search(served_store
 
 def test_searches_cannot_keep_the_engine_busy_listing(monkeypatch):
     clock = SimpleNamespace(now=0.0, listing=0.0)
-    monkeypatch.setattr(refresher, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(_refresher, "time", SimpleNamespace(monotonic=lambda: clock.now))
     monkeypatch.setattr(_limits, "REFRESH_BURST_SECONDS", 3)
 
     def update():
         clock.now += 0.5
         clock.listing += 0.5
 
-    limited = refresher.Refresher(update)
+    limited = _refresher.Refresher(update)
     while clock.now < 200:
         clock.now += 0.1
         limited.refresh()

@@ -14,10 +14,9 @@ import pytest
 
 import cryptoframe as cf
 from cryptoframe_cli.serve import _limits, _stats
-from cryptoframe_cli.serve._calls.client import ClientState, Session
-from cryptoframe_cli.serve._token import ServedToken
-from cryptoframe_cli.serve._token.objects import ServedKey, key_objects
-from cryptoframe_cli.serve._token.pin import Pin
+from cryptoframe_cli.serve._client import ClientState, Session
+from cryptoframe_cli.serve._objects import ServedKey, key_objects
+from cryptoframe_cli.serve._token import Pin, ServedToken
 from pkcs11 import Mechanism
 from support.served import PIN, Caller, Refused, array, frame, request, serve_here, u32
 from support.tokens import wait_until

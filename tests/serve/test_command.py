@@ -18,9 +18,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import cryptoframe as cf
-from cryptoframe_cli.serve import _limits, _run, _stats
-from cryptoframe_cli.serve._server import listener
-from cryptoframe_cli.serve._server.listener import listening
+from cryptoframe_cli.serve import _limits, _listener, _run, _stats
+from cryptoframe_cli.serve._listener import listening
 from cryptoframe_cli.serve.command import add_commands
 from pkcs11 import Attribute, Mechanism, ObjectClass
 from support.programs import openssl, python, run
@@ -43,8 +42,9 @@ from support.served import (
 
 
 @pytest.fixture(autouse=True)
-def pytest_stays_dumpable(monkeypatch):
+def pytest_keeps_its_signals_and_stays_dumpable(monkeypatch):
     monkeypatch.setattr(_run, "_protect_memory", lambda: None)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
 
 
 def command(*arguments):
@@ -144,7 +144,7 @@ def test_of_two_servers_that_start_together_one_gets_the_socket(monkeypatch):
         chown(*arguments, **options)
 
     monkeypatch.setattr(os, "chown", dawdle)
-    monkeypatch.setattr(listener, "_LOCK_SECONDS", 30)
+    monkeypatch.setattr(_listener, "_LOCK_SECONDS", 30)
     with socket_path() as path, ExitStack() as first, ThreadPoolExecutor(1) as thread:
         starting = thread.submit(first.enter_context, listening(path, os.getegid()))
         assert bound.wait(30)
@@ -154,7 +154,7 @@ def test_of_two_servers_that_start_together_one_gets_the_socket(monkeypatch):
 
 
 def test_a_lock_on_the_folder_cannot_keep_a_server_from_starting(monkeypatch):
-    monkeypatch.setattr(listener, "_LOCK_SECONDS", 0.02)
+    monkeypatch.setattr(_listener, "_LOCK_SECONDS", 0.02)
     with socket_path() as path, ExitStack() as stack:
         stack.callback(os.close, folder := os.open(path.parent, os.O_RDONLY))
         fcntl.flock(folder, fcntl.LOCK_EX)
@@ -191,7 +191,6 @@ def test_only_a_dead_socket_is_replaced():
         ("--socket-group no-such-group", "no group 'no-such-group'"),
         ("--socket-group 0 --key p256.key", "needs --only"),
         ("--audit-log no/folder", "cannot write no/folder"),
-        ("--max-clients 0", "at least 1"),
         ("--key p256.key --socket /no-such-folder/socket", "cannot listen on .*No such file"),
         (f"--key p256.key --socket {'x' * 108}", "too long for a socket"),
     ],

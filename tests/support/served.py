@@ -15,11 +15,11 @@ from pathlib import Path
 
 import pytest
 
+from cryptoframe_cli.serve._contents import Contents
+from cryptoframe_cli.serve._listener import listening
 from cryptoframe_cli.serve._server import Server
-from cryptoframe_cli.serve._server.listener import listening
 from cryptoframe_cli.serve._stats import fetch
 from cryptoframe_cli.serve._token import ServedToken
-from cryptoframe_cli.serve._token.contents import Contents
 from support.tokens import module
 
 CRYPTOFRAME = sys.executable, "-m", "cryptoframe_cli"
@@ -224,13 +224,13 @@ def attributes_of(engine, **options):
 @contextmanager
 def serve_here(token, **options):
     """On a thread, for tests that change a limit or hold the engine still."""
-    server, (stop, stopper) = Server(token, **options), socket.socketpair()
-    with stop, stopper, socket_path() as path, listening(path) as listener:
-        thread = threading.Thread(target=server.accept_until, args=(stop, listener))
+    server = Server(token, **options)
+    with socket_path() as path, listening(path) as listener:
+        thread = threading.Thread(target=server.accept, args=[listener])
         thread.start()
         try:
             yield path
         finally:
-            stopper.send(b"!")
+            server.stop()
             thread.join()
             server.drain()

@@ -1,11 +1,6 @@
 """Any engine as a read-only PKCS#11 token, on a Unix socket that p11-kit-client.so connects to.
 
-Each part uses only those above it:
-
-    _protocol/    p11-kit's messages, and PKCS#11's return codes
-    _algorithms/  a file for each family: the mechanisms that are served
-    _token/       what all clients share: objects, mechanisms and the PIN
-    _audit.py     the audit log
-    _calls/       PKCS#11's functions, and one client's sessions
-    _server/      the socket and its connections
+A request arrives on a `_connection` of the `_server`. `_calls` decodes it by p11-kit's `_protocol`
+and passes it to that `_client`'s sessions. All clients share one `_token`, whose `_objects` are
+read from the engine by `_contents`, and are used with the `_mechanisms` that the engine can do.
 """

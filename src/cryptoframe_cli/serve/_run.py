@@ -7,10 +7,8 @@ import logging
 import os
 import resource
 import signal
-import socket
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from urllib.parse import quote
@@ -21,13 +19,12 @@ from cryptoframe_engines._common.terminal import open_engine, read_secret, secre
 
 from .._prompts import PASSWORD_VARIABLE
 from . import _limits
-from ._audit import AuditLog
+from ._audit_log import AuditLog
+from ._contents import Contents
+from ._listener import listening
 from ._log import log
 from ._server import Server
-from ._server.listener import listening
-from ._token import LABEL_BYTES, MAX_PIN_BYTES, ServedToken
-from ._token.contents import Contents
-from ._token.pin import Pin
+from ._token import LABEL_BYTES, MAX_PIN_BYTES, Pin, ServedToken
 
 _PR_SET_DUMPABLE = 4
 
@@ -43,8 +40,6 @@ def run(options: argparse.Namespace) -> None:
             "--socket-group needs --only, or the group could use every key, including future ones",
             hint="name each key with --only LABEL, or give --only '*' to serve them all",
         )
-    if options.max_clients < 1:
-        raise cf.InvalidInput("--max-clients is at least 1")
     max_clients = _clients_within_descriptor_limit(options.max_clients)
     audit = AuditLog(options.audit_log) if options.audit_log else None
     with open_engine(options) as engine:
@@ -59,13 +54,15 @@ def run(options: argparse.Namespace) -> None:
         )
         log.info("serving %s, %s", engine.name, "behind a PIN" if pin else "with no PIN")
         server = Server(ServedToken(engine, contents.read, label, pin), max_clients, audit)
-        with _stop_signal() as stop:
-            with listening(path, group) as listener:
-                # This line also tells a script that the server is ready.
-                print(f"P11_KIT_SERVER_ADDRESS=unix:path={quote(os.fsencode(path))}", flush=True)
-                server.accept_until(stop, listener)
-            server.drain()
-            _close_or_exit(engine)
+        for number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+                signal.signal(number, lambda *_: server.stop())
+        with listening(path, group) as listener:
+            # This line also tells a script that the server is ready.
+            print(f"P11_KIT_SERVER_ADDRESS=unix:path={quote(os.fsencode(path))}", flush=True)
+            server.accept(listener)
+        server.drain()
+        _close_or_exit(engine)
 
 
 def _close_or_exit(engine: cf.Engine) -> None:
@@ -92,9 +89,8 @@ def _clients_within_descriptor_limit(wanted: int) -> int:
 
 
 def _label(label: str) -> str:
-    if not (
-        label.isprintable() and label == label.strip() and 0 < len(label.encode()) <= LABEL_BYTES
-    ):
+    is_text = label.isprintable() and label == label.strip()
+    if not (is_text and 0 < len(label.encode()) <= LABEL_BYTES):
         raise cf.InvalidInput(
             f"--token-label takes 1 to {LABEL_BYTES} bytes of text, with no space at either end"
         )
@@ -133,22 +129,3 @@ def _protect_memory() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if sys.platform == "linux" and ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, ctypes.c_ulong(0)):
         log.warning("this user's other programs may be able to read the server's memory")
-
-
-@contextmanager
-def _stop_signal() -> Iterator[socket.socket]:
-    """Yield a socket that becomes readable when a signal asks the server to stop."""
-    reader, writer = socket.socketpair()
-    with reader, writer:
-        writer.setblocking(False)
-        numbers = [signal.SIGTERM, signal.SIGINT]
-        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
-            numbers.append(signal.SIGHUP)
-        before = {number: signal.signal(number, lambda *_: None) for number in numbers}
-        signal.set_wakeup_fd(writer.fileno())  # written to whichever thread the signal lands on
-        try:
-            yield reader
-        finally:
-            signal.set_wakeup_fd(-1)
-            for number, handler in before.items():
-                signal.signal(number, handler)

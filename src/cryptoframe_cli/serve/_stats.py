@@ -10,8 +10,7 @@ import cryptoframe as cf
 from cryptoframe_engines._common.tables import table
 
 from ._limits import MESSAGE_BYTES, MESSAGE_SECONDS
-from ._protocol.codes import CallError
-from ._protocol.wire import FRAME, STATS, Reader
+from ._protocol import FRAME, STATS, CallError, Reader
 
 FORMAT = 1
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from .. import _prompts
-from .._options import Commands, command
+from .._options import Commands, command, whole_number
 from .._output import write
-from . import _limits
+from ._limits import CLIENTS
 
 
 def add_commands(commands: Commands) -> None:
@@ -26,9 +26,8 @@ def add_commands(commands: Commands) -> None:
     add("--audit-log", metavar="FILE", type=Path, help="append each login and use of a private key")
     add("--token-label", metavar="LABEL", default="cryptoframe", help="default: %(default)s")
     add("--token-pin-file", metavar="FILE", help="holds the PIN that clients must give")
-    add(
-        "--max-clients", metavar="N", type=int, default=_limits.CLIENTS, help="default: %(default)s"
-    )
+    clients = whole_number(1, 1_000_000)
+    add("--max-clients", metavar="N", type=clients, default=CLIENTS, help="default: %(default)s")
 
     stats = command(commands, "stats --socket token.sock", _stats, engine=False, json=False)
     stats.add_argument("--socket", metavar="PATH", type=Path, required=True, help="its socket")

@@ -13,17 +13,19 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
 import cryptoframe as cf
 from cryptoframe.provider import file_errors
+from pkcs11 import Mechanism
 
-from ._protocol.codes import CKR, CallError, call_error
+from ._objects import TokenObject
+from ._protocol import CKR, CallError, code_of
 
 FORMAT = 1
 
 _CREDENTIALS = struct.Struct("iII")  # Linux's struct ucred
-_NO_KEY = dict.fromkeys(("label", "id", "mechanism"))
+_MECHANISM_NAMES: dict[int, str] = {each: f"CKM_{each.name}" for each in Mechanism}
+_user_with = cache(pwd.getpwuid)  # a directory service may be slow
 
 
 class AuditLog:
@@ -36,21 +38,25 @@ class AuditLog:
 
     @contextmanager
     def record(
-        self, peer: "Peer", operation: str, key: Mapping[str, str | None] = _NO_KEY
+        self, peer: Mapping[str, object], use: str, key: TokenObject | None = None, number: int = 0
     ) -> Iterator[None]:
-        """Record how the block ends. If that cannot be written, the call fails with no result."""
+        """Record how the block ends. If that cannot be written, the call fails with no result.
+
+        `number` is that of the mechanism with which the key is used.
+        """
         now, started, error = datetime.now(UTC), time.perf_counter(), "CKR_GENERAL_ERROR"
         try:
             yield
             error = ""
         except (CallError, cf.Error) as failure:
-            error = f"CKR_{call_error(failure).code.name}"
+            error = f"CKR_{code_of(failure).name}"
             raise
         finally:
             head = {"format": FORMAT, "time": now.isoformat(timespec="microseconds")}
-            client = peer._asdict() | {"user": _user_name(peer.uid)}
+            names = {"label": key and key.label, "id": key and key.id.hex()}
+            names["mechanism"] = key and _MECHANISM_NAMES.get(number, hex(number))
             outcome = {"seconds": round(time.perf_counter() - started, 6), "error": error or None}
-            self._write(json.dumps({**head, **client, "operation": operation, **key, **outcome}))
+            self._write(json.dumps({**head, **peer, "operation": use, **names, **outcome}))
 
     def _write(self, line: str) -> None:
         with self._lock:
@@ -80,26 +86,15 @@ class AuditLog:
         return True
 
 
-class Peer(NamedTuple):
-    """The process that connected, as the kernel reports it. Only Linux does."""
-
-    pid: int | None = None
-    uid: int | None = None
-    program: str | None = None
-
-
-def peer_of(connection: socket.socket) -> Peer:
-    if sys.platform != "linux":
-        return Peer()
-    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-    pid, uid, _ = _CREDENTIALS.unpack(credentials)
-    with suppress(OSError):
-        return Peer(pid, uid, Path(f"/proc/{pid}/comm").read_text("utf-8", "replace")[:-1])
-    return Peer(pid or None, uid)  # 0 is a process outside the server's PID namespace
-
-
-@cache
-def _user_name(uid: int | None) -> str | None:
-    with suppress(KeyError):
-        return None if uid is None else pwd.getpwuid(uid).pw_name
-    return None
+def peer_of(connection: socket.socket) -> dict[str, object]:
+    """Describe the process that connected, as the kernel reports it. Only Linux does."""
+    peer: dict[str, object] = dict.fromkeys(("pid", "uid", "program", "user"))
+    if sys.platform == "linux":
+        sent = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+        pid, uid, _ = _CREDENTIALS.unpack(sent)
+        peer |= {"pid": pid or None, "uid": uid}  # 0 is a process outside this PID namespace
+        with suppress(OSError):
+            peer["program"] = Path(f"/proc/{pid}/comm").read_text("utf-8", "replace")[:-1]
+        with suppress(KeyError):
+            peer["user"] = _user_with(uid).pw_name
+    return peer

@@ -16,10 +16,11 @@ from cryptoframe_engines.pkcs11.algorithms import family_of
 from cryptoframe_engines.pkcs11.objects.store import spec_from
 from pkcs11 import Attribute, CertificateType, KeyType, ObjectClass
 
-from .._algorithms import FAMILIES, FAMILY_NAMES
-from .._protocol.codes import CKR, CallError
-from .._protocol.wire import PUBLIC_KEY_INFO, Attributes
+from ._protocol import CKR, PUBLIC_KEY_INFO, Attributes, CallError
 
+FAMILIES, FAMILY_NAMES = (cf.RSA, cf.EC, cf.Ed25519), "RSA, EC or Ed25519"
+
+_RSA_SECRETS = "VALUE PRIVATE_EXPONENT PRIME_1 PRIME_2 EXPONENT_1 EXPONENT_2 COEFFICIENT"
 _CERTIFICATE_AUTHORITY, _TOKEN_USER, _OTHER_ENTITY = 2, 1, 3
 
 
@@ -80,7 +81,8 @@ def key_objects(served: ServedKey, needs_login: bool) -> list[TokenObject]:
             # The key's past is unknown, and it may well have come from a file.
             **_flags(False, "ALWAYS_SENSITIVE NEVER_EXTRACTABLE ALWAYS_AUTHENTICATE"),
         }
-        secrets = FAMILIES[type(spec)].secrets
+        names = _RSA_SECRETS if isinstance(spec, cf.RSA) else "VALUE"
+        secrets = tuple(Attribute[name] for name in names.split())
         objects.append(TokenObject(shared | private, ("private", identity), served.key, secrets))
     if served.public:
         shared |= {Attribute.CLASS: ObjectClass.PUBLIC_KEY, Attribute.VERIFY: "sign" in usage}

@@ -1,22 +1,24 @@
-"""What all clients share: the token's description, objects and mechanisms."""
+"""What all clients share: the token's description, PIN, objects and mechanisms."""
 
 import hashlib
+import hmac
 import os
+import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Hashable
 from importlib.metadata import version
 from urllib.parse import quote
 
 import cryptoframe as cf
-from pkcs11 import Attribute, ObjectClass, SlotFlag, TokenFlag
+from cryptoframe_engines.pkcs11.uri import OBJECT_TYPES
+from pkcs11 import Attribute, SlotFlag, TokenFlag
 
-from .. import _limits
-from .._log import log, warn
-from .._protocol.wire import padded, ulongs
-from . import mechanisms
-from .objects import TokenObject
-from .pin import Pin
-from .refresher import Refresher
+from . import _limits, _mechanisms
+from ._log import log, warn
+from ._objects import TokenObject
+from ._protocol import CKR, CallError, padded, ulongs
+from ._refresher import Refresher
 
 SLOT = 1
 LABEL_BYTES = 32
@@ -25,11 +27,29 @@ MAX_PIN_BYTES = 255
 _MANUFACTURER = "cryptoframe"
 _CRYPTOKI_VERSION = bytes([2, 40])
 _UNAVAILABLE = (1 << 64) - 1
-_URI_TYPES: dict[object, str] = {
-    ObjectClass.PRIVATE_KEY: "private",
-    ObjectClass.PUBLIC_KEY: "public",
-    ObjectClass.CERTIFICATE: "cert",
-}
+_URI_TYPES: dict[object, str] = {number: name for name, number in OBJECT_TYPES.items()}
+
+
+class Pin:
+    def __init__(self, pin: bytes) -> None:
+        # Digests are compared, so that the comparison's time hides the PIN's length too.
+        self._digest, self._lock = hashlib.sha256(pin).digest(), threading.Lock()
+        self.wrong_guesses = 0
+
+    def check(self, guess: bytes) -> None:
+        """Raise if the PIN is wrong, after which all logins wait for a while.
+
+        Delaying only the answer would not slow an attacker, who could hang up and connect again.
+        """
+        if not self._lock.acquire(timeout=_limits.LOGIN_QUEUE_SECONDS):
+            raise CallError(CKR.FUNCTION_FAILED, "logins are queued behind too many wrong PINs")
+        try:
+            if not hmac.compare_digest(hashlib.sha256(guess).digest(), self._digest):
+                self.wrong_guesses += 1
+                time.sleep(_limits.WRONG_PIN_SECONDS)
+                raise CallError(CKR.PIN_INCORRECT, "a client gave a wrong PIN")
+        finally:
+            self._lock.release()
 
 
 class ServedToken:
@@ -101,8 +121,8 @@ class ServedToken:
         if objects == self.objects:
             return
         before, after = (dict.fromkeys(map(self._uri, o.values())) for o in (self.objects, objects))
-        self.mechanisms, self.objects = mechanisms.describe(objects.values()), objects
-        mechanisms.prepare.cache_clear()
+        self.mechanisms, self.objects = _mechanisms.describe(objects.values()), objects
+        _mechanisms.prepare.cache_clear()
         for uri in before | after:
             if (uri in before) != (uri in after):
                 log.info("%s %s", "serving" if uri in after else "no longer serving", uri)

@@ -5,12 +5,11 @@ from functools import partial
 
 import cryptoframe as cf
 
-from .._log import warn
-from .._protocol import wire
-from .._protocol.codes import CKR, CallError, call_error
-from . import objects, operations, sessions
-from .client import ClientState
-from .operations import Work
+from . import _protocol as wire
+from ._client import ClientState, Session, Work
+from ._log import warn
+from ._protocol import CKR, CallError, code_of
+from ._token import SLOT
 
 Reply = Callable[[], bytes]
 """A reply that has to wait for the engine."""
@@ -18,48 +17,48 @@ Reply = Callable[[], bytes]
 # Each row has a call's number, the signatures of its request and its reply, and its function.
 Calls = list[tuple[int, str, str, Callable[..., bytes | Work | None]]]
 _GENERAL_CALLS: Calls = [
-    (1, "ayyay", "", sessions.initialize),
-    (2, "", "", sessions.finalize),
+    (1, "ayyay", "", ClientState.initialize),
+    (2, "", "", ClientState.finalize),
     (3, "", "vsusv", lambda client: client.token.library_info()),
-    (4, "yfu", "au", sessions.get_slot_list),
+    (4, "yfu", "au", lambda _client, _with_token, size: wire.ulong_array([SLOT], size)),
     (wire.STATS_NUMBER, "", "ay", lambda client: wire.byte_array(client.stats())),
 ]
 _SLOT_CALLS: Calls = [
     (5, "u", "ssuvv", lambda client: client.token.slot_info()),
-    (6, "u", "ssssuuuuuuuuuuuvvs", sessions.get_token_info),
-    (7, "ufu", "au", sessions.get_mechanism_list),
-    (8, "uu", "uuu", sessions.get_mechanism_info),
-    (10, "uu", "u", sessions.open_session),
-    (12, "u", "", sessions.close_all_sessions),
+    (6, "u", "ssssuuuuuuuuuuuvvs", ClientState.get_token_info),
+    (7, "ufu", "au", ClientState.get_mechanism_list),
+    (8, "uu", "uuu", ClientState.get_mechanism_info),
+    (10, "uu", "u", ClientState.open_session),
+    (12, "u", "", ClientState.close_all_sessions),
 ]
 _SESSION_CALLS: Calls = [
-    (11, "u", "", sessions.close_session),
-    (13, "u", "uuuu", sessions.get_session_info),
-    (18, "uuay", "", sessions.login),
-    (19, "u", "", sessions.logout),
-    (20, "uaA", "u", objects.create),
-    (22, "uu", "", objects.destroy),
-    (23, "uu", "u", objects.get_size),
-    (24, "uufA", "aAu", objects.get_attributes),
-    (26, "uaA", "", objects.find_init),
-    (27, "ufu", "au", objects.find),
-    (28, "u", "", objects.find_final),
-    (33, "uMu", "", partial(operations.init, "decrypt")),
-    (34, "uayfy", "ay", operations.decrypt),
-    (37, "uM", "", operations.digest_init),
-    (38, "uayfy", "ay", partial(operations.finish, "digest")),
-    (39, "uay", "", partial(operations.update, "digest")),
-    (41, "ufy", "ay", lambda session, buffer: operations.finish("digest", session, None, buffer)),
-    (42, "uMu", "", partial(operations.init, "sign")),
-    (43, "uayfy", "ay", partial(operations.finish, "sign")),
-    (44, "uay", "", partial(operations.update, "sign")),
-    (45, "ufy", "ay", lambda session, buffer: operations.finish("sign", session, None, buffer)),
-    (48, "uMu", "", partial(operations.init, "verify")),
-    (49, "uayay", "", operations.verify),
-    (50, "uay", "", partial(operations.update, "verify")),
-    (51, "uay", "", lambda session, signature: operations.verify(session, None, signature)),
-    (64, "ufy", "ay", operations.generate_random),
-    (67, "uu", "", sessions.cancel),
+    (11, "u", "", Session.close),
+    (13, "u", "uuuu", Session.get_info),
+    (18, "uuay", "", Session.login),
+    (19, "u", "", Session.logout),
+    (20, "uaA", "u", Session.create_object),
+    (22, "uu", "", Session.destroy_object),
+    (23, "uu", "u", Session.get_object_size),
+    (24, "uufA", "aAu", Session.get_attributes),
+    (26, "uaA", "", Session.find_init),
+    (27, "ufu", "au", Session.find),
+    (28, "u", "", Session.find_final),
+    (33, "uMu", "", partial(Session.init, use="decrypt")),
+    (34, "uayfy", "ay", Session.decrypt),
+    (37, "uM", "", partial(Session.init, use="digest")),
+    (38, "uayfy", "ay", partial(Session.finish, use="digest")),
+    (39, "uay", "", partial(Session.update, use="digest")),
+    (41, "ufy", "ay", lambda session, buffer: session.finish(None, buffer, use="digest")),
+    (42, "uMu", "", partial(Session.init, use="sign")),
+    (43, "uayfy", "ay", partial(Session.finish, use="sign")),
+    (44, "uay", "", partial(Session.update, use="sign")),
+    (45, "ufy", "ay", lambda session, buffer: session.finish(None, buffer, use="sign")),
+    (48, "uMu", "", partial(Session.init, use="verify")),
+    (49, "uayay", "", Session.verify),
+    (50, "uay", "", partial(Session.update, use="verify")),
+    (51, "uay", "", lambda session, signature: session.verify(None, signature)),
+    (64, "ufy", "ay", Session.generate_random),
+    (67, "uu", "", Session.cancel),
 ]
 CALLS = _GENERAL_CALLS + _SLOT_CALLS + _SESSION_CALLS
 _SCOPES = (
@@ -101,7 +100,6 @@ def _finish(call: wire.Call, work: Work) -> bytes:
 
 
 def _failure(error: CallError | cf.Error) -> bytes:
-    failure = call_error(error)
-    if failure.reason:
-        warn(f"CKR_{failure.code.name}: {failure.reason}")
-    return wire.error(failure.code)
+    if str(error) and not isinstance(error, cf.InvalidSignature | cf.DecryptionFailed):
+        warn(f"CKR_{code_of(error).name}: {error}")
+    return wire.error(code_of(error))

@@ -13,11 +13,17 @@ from cryptoframe.provider import Certificate
 from cryptoframe.tools import load_certificates, load_with_certificates
 from cryptoframe_engines._common.host_keys import to_spki
 
-from ... import _files
-from .. import _limits
-from .._algorithms import FAMILIES, FAMILY_NAMES
-from .._log import warn
-from .objects import ServedKey, TokenObject, certificate_object, key_objects
+from .. import _files
+from . import _limits
+from ._log import warn
+from ._objects import (
+    FAMILIES,
+    FAMILY_NAMES,
+    ServedKey,
+    TokenObject,
+    certificate_object,
+    key_objects,
+)
 
 T = TypeVar("T")
 

@@ -8,8 +8,8 @@ from math import inf
 import cryptoframe as cf
 from cryptoframe.tools import start_thread
 
-from .. import _limits
-from .._log import warn
+from . import _limits
+from ._log import warn
 
 
 class Refresher:

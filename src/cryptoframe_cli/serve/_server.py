@@ -1,7 +1,6 @@
 """Accepting clients, counting them, and closing their connections at the end."""
 
 import json
-import selectors
 import socket
 import threading
 import time
@@ -11,14 +10,14 @@ from functools import partial
 
 from cryptoframe.tools import start_thread
 
-from .. import _limits, _stats
-from .._audit import AuditLog, peer_of
-from .._calls.client import ClientState
-from .._log import warn
-from .._token import ServedToken
-from .connection import Connection, LimitExceeded
+from . import _limits, _stats
+from ._audit_log import AuditLog, peer_of
+from ._client import ClientState
+from ._connection import Connection, LimitExceeded
+from ._log import warn
+from ._token import ServedToken
 
-_POLL_SECONDS, _TICK_SECONDS = 0.02, 1.0
+_POLL_SECONDS, _TICK_SECONDS = 0.02, 0.1
 
 
 class Server:
@@ -30,23 +29,23 @@ class Server:
         self._lock = threading.Lock()
         self._connections: set[Connection] = set()
         self._counts: Counter[str] = Counter()
-        self._started = time.monotonic()
+        self._started, self._stopping = time.monotonic(), False
 
-    def accept_until(self, stop: socket.socket, listener: socket.socket) -> None:
-        """Accept clients until `stop` has something to read."""
-        listener.setblocking(False)
-        with selectors.DefaultSelector() as selector:
-            for each in (stop, listener):
-                selector.register(each, selectors.EVENT_READ)
-            while all(ready.fileobj is listener for ready, _ in selector.select(_TICK_SECONDS)):
-                self._token.refresher.poll()
-                try:
-                    self._accept(listener.accept()[0])
-                except (BlockingIOError, ConnectionError):
-                    pass
-                except OSError as error:  # out of descriptors, until a client leaves
-                    warn(f"cannot accept a client: {error.strerror}")
-                    time.sleep(_POLL_SECONDS)
+    def accept(self, listener: socket.socket) -> None:
+        """Accept clients until `stop` is called."""
+        listener.settimeout(_TICK_SECONDS)
+        while not self._stopping:
+            self._token.refresher.poll()
+            try:
+                self._admit(listener.accept()[0])
+            except (TimeoutError, ConnectionError):
+                pass
+            except OSError as error:  # out of descriptors, until a client leaves
+                warn(f"cannot accept a client: {error.strerror}")
+                time.sleep(_POLL_SECONDS)
+
+    def stop(self) -> None:
+        self._stopping = True
 
     def drain(self) -> None:
         """Let operations that have begun finish, for a while, and close every connection."""
@@ -74,7 +73,7 @@ class Server:
         names = {"format": _stats.FORMAT, "token": token.label, "engine": token.engine.name}
         return json.dumps(names | {"server": figures, "stats": token.engine.stats()}).encode()
 
-    def _accept(self, peer: socket.socket) -> None:
+    def _admit(self, peer: socket.socket) -> None:
         audit = partial(self._audit.record, peer_of(peer)) if self._audit else None
         connection = Connection(peer, ClientState(self._token, self.stats, audit), self._workers)
         with self._lock:

@@ -11,13 +11,14 @@ import threading
 import time
 from contextlib import suppress
 from functools import partial
+from math import inf
 
 from cryptoframe.tools import start_thread
 
-from .. import _limits
-from .._calls import Reply, answer
-from .._calls.client import ClientState
-from .._protocol.wire import FRAME, NEWEST_VERSION
+from . import _limits
+from ._calls import Reply, answer
+from ._client import ClientState
+from ._protocol import FRAME, NEWEST_VERSION
 
 _CHUNK_BYTES = 16 * 1024
 _TOO_SLOW = "it was too slow to send a request or to take a reply"
@@ -64,12 +65,9 @@ class Connection:
         """Have `serve` return once the operations that were begun are finished."""
         self._draining = True
         if not self.client.mid_operation:
-            self._shut(socket.SHUT_RD)
+            self.abort(socket.SHUT_RD)
 
-    def abort(self) -> None:
-        self._shut(socket.SHUT_RDWR)
-
-    def _shut(self, how: int) -> None:
+    def abort(self, how: int = socket.SHUT_RDWR) -> None:
         with suppress(OSError):
             self._socket.shutdown(how)
 
@@ -82,8 +80,7 @@ class Connection:
 
     def _next_request(self) -> tuple[int, bytes]:
         received = self._received
-        while not received:  # a client may be idle for as long as it likes
-            received += self._receive()
+        self._fill(1, inf)  # a client may be idle for as long as it likes
         deadline = time.monotonic() + _limits.MESSAGE_SECONDS
         self._fill(FRAME.size, deadline)
         tag, options, size = FRAME.unpack_from(received)
@@ -99,17 +96,13 @@ class Connection:
         while len(self._received) < size:
             if time.monotonic() >= deadline:
                 raise LimitExceeded(_TOO_SLOW)
-            self._received += self._receive()
-
-    def _receive(self) -> bytes:
-        """Return what arrives, which is nothing after a timeout."""
-        try:
-            chunk = self._socket.recv(_CHUNK_BYTES)
-        except BlockingIOError:
-            return b""
-        if not chunk:
-            raise EOFError
-        return chunk
+            try:
+                chunk = self._socket.recv(_CHUNK_BYTES)
+            except BlockingIOError:  # the kernel's timeout
+                continue
+            if not chunk:
+                raise EOFError
+            self._received += chunk
 
     def _send(self, tag: int, reply: bytes) -> None:
         with self._sending:

@@ -11,10 +11,11 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
+import cryptoframe as cf
+from cryptoframe_engines.pkcs11.cryptoki import CKR as CKR
 from pkcs11 import Attribute
 
-from .. import _limits
-from .codes import CKR, CallError
+from . import _limits
 
 NEWEST_VERSION = 2
 FRAME = struct.Struct(">III")
@@ -45,6 +46,31 @@ ATTRIBUTE_TYPES: dict[int, type] = {
 }
 PUBLIC_KEY_INFO = 0x129  # python-pkcs11 has no name for it
 ATTRIBUTE_TYPES[PUBLIC_KEY_INFO] = bytes
+
+
+_CODES = {
+    cf.InvalidSignature: CKR.SIGNATURE_INVALID,
+    cf.DecryptionFailed: CKR.ENCRYPTED_DATA_INVALID,
+    cf.Unsupported: CKR.MECHANISM_INVALID,
+    cf.InvalidInput: CKR.DATA_INVALID,
+    cf.PermissionDenied: CKR.KEY_FUNCTION_NOT_PERMITTED,
+    cf.KeyNotFound: CKR.KEY_HANDLE_INVALID,
+}
+
+
+class CallError(Exception):
+    """Ends a call with this code. A code says little, so `reason` goes to the server's log."""
+
+    def __init__(self, code: CKR, reason: str = "") -> None:
+        super().__init__(reason)
+        self.code = code
+
+
+def code_of(error: CallError | cf.Error) -> CKR:
+    """Return the code for an error. One that the client did not cause is CKR_DEVICE_ERROR."""
+    if isinstance(error, CallError):
+        return error.code
+    return next((_CODES[kind] for kind in _CODES if isinstance(error, kind)), CKR.DEVICE_ERROR)
 
 
 class WireMechanism(NamedTuple):

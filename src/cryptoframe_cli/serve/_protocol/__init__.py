@@ -1,1 +1,0 @@
-"""The RPC protocol that p11-kit-client.so speaks."""
