@@ -10,9 +10,9 @@ from functools import partial
 from typing import Any
 
 from ._config import registry, specs
-from ._config.resolution import ResolvedSpec, resolve
-from ._config.specs import METASLOT, as_flag
-from ._core.backends.interface import Settings
+from ._config.resolution import resolve
+from ._config.specs import METASLOT, Spec, as_flag
+from ._core.backends.interface import EngineSettings
 from ._core.backends.provider_backend import ProviderBackend
 from ._core.backends.restrictions import Restrictions, parse_list
 from ._core.calls.deadline import Deadline, deadline_of
@@ -20,6 +20,7 @@ from ._core.calls.events import Event
 from ._core.engine import Engine
 from ._errors import Error, InvalidInput, foreign_error, reworded
 from ._metaslot.backend import MetaslotBackend
+from ._metaslot.members import Members, Source, UnopenedEngine
 from ._metaslot.policies import POLICIES
 from ._util.arguments import of_type, one_of
 from .provider import Provider
@@ -48,7 +49,7 @@ def open(spec: str | None = None, **options: Any) -> Engine:
         AuthenticationFailed: The PIN or password is missing, wrong or locked.
         EngineUnavailable: The engine cannot be loaded or reached.
     """
-    return _UnopenedEngine(resolve(spec, options)).open()
+    return _open(resolve(spec, options))
 
 
 class Metaslot(Engine):
@@ -82,13 +83,6 @@ class Metaslot(Engine):
         settings = _take_settings({"call_timeout": call_timeout, "on_event": on_event})
         super().__init__(_metaslot_backend(settings, {}, engines, fallback, policy))
 
-    @classmethod
-    def _from_backend(cls, backend: MetaslotBackend) -> Metaslot:
-        """A spec may give options, such as the allow list, that the constructor does not take."""
-        metaslot = cls.__new__(cls)
-        Engine.__init__(metaslot, backend)
-        return metaslot
-
     @property
     def engines(self) -> tuple[Engine, ...]:
         """The members in order, without any that has been away since the metaslot was opened."""
@@ -104,98 +98,91 @@ class Metaslot(Engine):
         return {member.name: member.ping() for member in self._backend.members.all}
 
 
-class _UnopenedEngine:
-    def __init__(self, resolved: ResolvedSpec) -> None:
-        self._resolved, self.name = resolved, resolved.name
-
-    @property
-    def holds_keys(self) -> bool:
-        """Whether the engine holds keys, as far as its class says before it is opened."""
-        if self._resolved.kind == METASLOT:
-            return False
-        with self._naming_origin():
-            return getattr(registry.factory_of(self._resolved.kind), "holds_keys", False) is True
-
-    def open(self) -> Engine:
-        options = dict(self._resolved.options)
-        ask = _take_callback(options, "ask_secret")
-        if self._resolved.kind == METASLOT:
-            return self._open_metaslot(options, ask)
-        with self._naming_origin():
-            factory = registry.factory_of(kind := self._resolved.kind)
-            settings = _take_settings(options, getattr(factory, "cooperative", False))
-            arguments = specs.factory_arguments(self._resolved.spec, factory, options)
-            if ask and "ask_secret" in inspect.signature(factory).parameters:
-                deadline = settings.deadline
-                arguments["ask_secret"] = deadline.excluding(ask) if deadline else ask
-            provider = self._construct(partial(factory, **arguments), settings.deadline)
-        if not isinstance(provider, Provider):
-            raise TypeError(f"the factory of {kind} must return a Provider, not {provider!r}")
-        return Engine(ProviderBackend(provider, provider.name or kind, settings))
-
-    def _open_metaslot(self, options: dict[str, Any], ask: object) -> Metaslot:
-        with self._naming_origin():
-            settings = _take_settings(options)
-            arguments = specs.factory_arguments(self._resolved.spec, _metaslot_options, options)
-        for_members = {"ask_secret": ask}
-        if settings.restrictions.allow_weak:
-            for_members["allow_weak"] = True
-        backend = _metaslot_backend(settings, for_members, *_metaslot_options(**arguments))
-        return Metaslot._from_backend(backend)
-
-    def _construct(self, factory: Callable[[], Provider], deadline: Deadline | None) -> Provider:
-        try:
-            return deadline.call(factory, lambda late: late.close()) if deadline else factory()
-        except Error as error:
-            raise reworded(error, f"cannot open {self.name}: {error}") from error.__cause__
-        except TypeError:
-            raise
-        except Exception as error:
-            failure = foreign_error(f"cannot open {self.name}", error)
-        raise failure
-
-    @contextmanager
-    def _naming_origin(self) -> Iterator[None]:
-        try:
-            yield
-        except InvalidInput as error:
-            if self._resolved.origin is None:
-                raise
-            raise reworded(error, f"{self._resolved.origin}: {error}") from None
+def _open(spec: Spec) -> Engine:
+    options = dict(spec.options)
+    ask = _take_callback(options, "ask_secret")
+    if spec.kind == METASLOT:
+        return _open_metaslot(spec, options, ask)
+    with _naming_origin(spec):
+        factory = registry.factory_of(spec.kind)
+        settings = _take_settings(options, getattr(factory, "cooperative", False))
+        arguments, deadline = specs.factory_arguments(spec, factory, options), settings.deadline
+        if ask and "ask_secret" in inspect.signature(factory).parameters:
+            arguments["ask_secret"] = deadline.excluding(ask) if deadline else ask
+        provider = _construct(spec.name, partial(factory, **arguments), deadline)
+    if not isinstance(provider, Provider):
+        raise TypeError(f"the factory of {spec.kind} must return a Provider, not {provider!r}")
+    return Engine(ProviderBackend(provider, provider.name or spec.kind, settings))
 
 
-def _metaslot_options(
-    *, engines: Any, fallback: bool = True, policy: str = "order"
-) -> tuple[Any, bool, str]:
-    members = engines.strip().rstrip(",").split(",") if isinstance(engines, str) else engines
-    return members, fallback, policy
+def _construct(name: str, factory: Callable[[], Provider], deadline: Deadline | None) -> Provider:
+    try:
+        return deadline.call(factory, lambda late: late.close()) if deadline else factory()
+    except Error as error:
+        raise reworded(error, f"cannot open {name}: {error}") from error.__cause__
+    except TypeError:
+        raise
+    except Exception as error:
+        failure = foreign_error(f"cannot open {name}", error)
+    raise failure
+
+
+def _open_metaslot(spec: Spec, options: dict[str, Any], ask: object) -> Metaslot:
+    with _naming_origin(spec):
+        settings = _take_settings(options)
+        weak = {"allow_weak": True} if settings.restrictions.allow_weak else {}
+        make_backend = partial(_metaslot_backend, settings, {"ask_secret": ask, **weak})
+        arguments = specs.factory_arguments(spec, make_backend, options)
+    if isinstance(arguments["engines"], str):
+        arguments["engines"] = arguments["engines"].strip().rstrip(",").split(",")
+    # The constructor is passed over, since a spec may give more options, such as the allow list.
+    metaslot = Metaslot.__new__(Metaslot)
+    Engine.__init__(metaslot, make_backend(**arguments))
+    return metaslot
 
 
 def _metaslot_backend(
-    settings: Settings,
+    settings: EngineSettings,
     for_members: dict[str, Any],
     engines: Iterable[Engine | str],
-    fallback: bool,
-    policy: str,
+    fallback: bool = True,
+    policy: str = "order",
 ) -> MetaslotBackend:
-    def source(member: Engine | str) -> Engine | _UnopenedEngine:
+    seconds = settings.deadline.seconds if settings.deadline else None
+
+    def source(member: Engine | str) -> Source:
         if isinstance(member, Engine):
             return member
         if not isinstance(member, str):
             raise TypeError(f"a member must be an engine or a spec, not {type(member).__name__}")
-        resolved = resolve(member, for_members)
-        inherited = {"call_timeout": settings.deadline.seconds} if settings.deadline else {}
-        return _UnopenedEngine(replace(resolved, options=inherited | resolved.options))
+        spec = resolve(member, for_members)
+        spec = replace(spec, options={"call_timeout": seconds} | spec.options)
+        with _naming_origin(spec):
+            factory = spec.kind != METASLOT and registry.factory_of(spec.kind)
+        holds_keys = getattr(factory, "holds_keys", False) is True
+        return UnopenedEngine(spec.name, holds_keys, partial(_open, spec))
 
     if isinstance(engines, str | Engine):
         raise TypeError("engines must be a list of engines or specs, not a single one")
     if not (sources := [source(member) for member in engines]):
         raise InvalidInput("a metaslot needs at least one engine")
-    policy = one_of(policy, tuple(POLICIES), "policy")
-    return MetaslotBackend(sources, of_type(fallback, bool, "fallback"), policy, settings)
+    one_of(policy, tuple(POLICIES), "policy")
+    members = Members(sources, of_type(fallback, bool, "fallback"), seconds)
+    return MetaslotBackend(members, policy, settings)
 
 
-def _take_settings(options: dict[str, Any], cooperative: bool = True) -> Settings:
+@contextmanager
+def _naming_origin(spec: Spec) -> Iterator[None]:
+    """Begin the message of a mistake with its place in the configuration file, if it has one."""
+    try:
+        yield
+    except InvalidInput as error:
+        if spec.origin is None:
+            raise
+        raise reworded(error, f"{spec.origin}: {error}") from None
+
+
+def _take_settings(options: dict[str, Any], cooperative: bool = True) -> EngineSettings:
     """Take out the options that every engine has."""
     allow_weak = as_flag("allow_weak", options.pop("allow_weak", False))
     allowed, denied = options.pop("allow_mechanisms", None), options.pop("deny_mechanisms", None)
@@ -206,7 +193,7 @@ def _take_settings(options: dict[str, Any], cooperative: bool = True) -> Setting
     )
     observer = _take_callback(options, "on_event")
     deadline = deadline_of(options.pop("call_timeout", None), cooperative)
-    return Settings(restrictions, deadline, observer)
+    return EngineSettings(restrictions, deadline, observer)
 
 
 def _take_callback(options: dict[str, Any], name: str) -> Callable[[Any], Any] | None:

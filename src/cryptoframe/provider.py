@@ -29,10 +29,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
 from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
 
-from ._algorithms import Algorithm, algorithms
 from ._algorithms.aes import GCM, GCM_NONCE_BYTES
 from ._algorithms.base import KeySpec, Mechanism
-from ._algorithms.catalogue import spec_of
+from ._algorithms.catalogue import Algorithm, algorithms, spec_of
 from ._algorithms.pyca_signatures import is_valid_signature, signing_arguments
 from ._algorithms.rsa import OAEP
 from ._concurrency import call_abandoned, reset_after_fork

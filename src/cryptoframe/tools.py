@@ -19,7 +19,7 @@ from ._backup import (
     without_backup_route,
 )
 from ._concurrency import start_thread
-from ._config import load as load_configuration
+from ._config.file import load as load_configuration
 from ._config.resolution import resolve
 from ._core.calls.deadline import deadline_of
 from ._core.engine import Engine

@@ -48,8 +48,8 @@ def _engines(options: Namespace) -> None:
         for name, each in installed.items()
     ]
     for name, entry in config.entries.items():
-        members = entry.written.get("engines") if entry.kind == "metaslot" else None
-        note = members and f"{entry.written.get('policy', 'order')}: {', '.join(members)}"
+        members = entry.options.get("engines") if entry.kind == "metaslot" else None
+        note = members and f"{entry.options.get('policy', 'order')}: {', '.join(members)}"
         rows.append({"name": name, "kind": entry.kind, "usable": None, "note": note})
     for row in rows:
         row["default"] = row["name"] == default.strip()

@@ -3,16 +3,7 @@
 A family registers itself when `cryptoframe/__init__.py` imports its spec to export it.
 """
 
-from .catalogue import Algorithm, algorithms, key_type, spec_named, spec_of
-from .family import FAMILIES, Family, family_of
+from .catalogue import key_type, spec_named, spec_of
+from .family import FAMILIES, family_of
 
-__all__ = [
-    "FAMILIES",
-    "Algorithm",
-    "Family",
-    "algorithms",
-    "family_of",
-    "key_type",
-    "spec_named",
-    "spec_of",
-]
+__all__ = ["FAMILIES", "family_of", "key_type", "spec_named", "spec_of"]

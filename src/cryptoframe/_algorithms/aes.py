@@ -32,12 +32,10 @@ class CBC(Mechanism):
 
     iv: bytes
     padding: bool
-    _has_call_data = True
 
     def __init__(self, iv: Buffer, padding: bool = True) -> None:
         set_field(self, "iv", _as_block(iv, "iv"))
         set_field(self, "padding", of_type(padding, bool, "padding"))
-        set_field(self, "_cache_key", "CBC")
 
     @classmethod
     def _examples(cls) -> tuple[Self, ...]:
@@ -54,11 +52,9 @@ class CTR(Mechanism):
     """
 
     counter_block: bytes
-    _has_call_data = True
 
     def __init__(self, counter_block: Buffer) -> None:
         set_field(self, "counter_block", _as_block(counter_block, "counter_block"))
-        set_field(self, "_cache_key", "CTR")
 
     @classmethod
     def _examples(cls) -> tuple[Self, ...]:
@@ -77,7 +73,6 @@ class GCM(Mechanism):
 
     nonce: bytes | None
     aad: bytes
-    _has_call_data = True
 
     def __init__(self, *, nonce: Buffer | None = None, aad: Buffer = b"") -> None:
         given = None if nonce is None else as_bytes(nonce, "nonce")
@@ -85,7 +80,7 @@ class GCM(Mechanism):
             raise InvalidInput(f"a GCM nonce has 8 to 128 bytes (12 is usual), not {len(given)}")
         set_field(self, "nonce", given)
         set_field(self, "aad", as_bytes(aad, "aad", MAX_CALL_BYTES))
-        set_field(self, "_cache_key", f"GCM {len(given or b'')}")
+        set_field(self, "_variant", given and len(given))
 
 
 @dataclass(frozen=True, init=False)
@@ -99,11 +94,9 @@ class Opaque(Mechanism):
     """
 
     aad: bytes
-    _has_call_data = True
 
     def __init__(self, aad: Buffer = b"") -> None:
         set_field(self, "aad", as_bytes(aad, "aad", MAX_CALL_BYTES))
-        set_field(self, "_cache_key", "Opaque")
 
 
 @dataclass(frozen=True)

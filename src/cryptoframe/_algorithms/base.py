@@ -1,7 +1,7 @@
 """The base classes of key specs and mechanisms, and the hashes."""
 
 from collections.abc import Container
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import ClassVar, Self
 
 from .._errors import InvalidInput
@@ -59,29 +59,26 @@ class Mechanism:
         InvalidInput: The hash is unknown, or an IV or nonce has the wrong length.
     """
 
-    _cache_key: str = field(init=False, repr=False, compare=False)
-    """Everything that decides whether an engine supports the mechanism."""
-    _has_call_data: ClassVar[bool] = False
-    """Whether it also holds data that varies from call to call, such as an IV."""
+    _variant: ClassVar[object] = None
+    """The parameters that decide whether an engine supports the mechanism, so no IV or AAD."""
 
     def __init_subclass__(cls) -> None:
         _refuse_outside_subclass(cls, "mechanisms")
 
-    def __post_init__(self) -> None:
-        set_field(self, "_cache_key", type(self).__name__)
-
     @classmethod
     def _examples(cls) -> tuple[Self, ...]:
         """Return one value for each variant of the mechanism."""
-        return (cls(),)
+        variants = [[hash] for hash in HASHES] if "hash" in cls.__dataclass_fields__ else [[]]
+        return tuple(cls(*arguments) for arguments in variants)
 
     def _describe(self) -> str:
         """Name the mechanism for a message, without the caller's IV, label or AAD."""
-        return type(self).__name__
+        return type(self).__name__ + (f"({hash!r})" if (hash := hash_of(self)) else "")
 
     def _weakness(self, operation: str) -> str | None:
-        """Say why this use of the mechanism needs `allow_weak`, if it does."""
-        return None
+        """Return why this use of the mechanism needs `allow_weak`, if it does."""
+        is_forgeable = operation == "sign" and hash_of(self) == "sha1"
+        return "SHA-1 signatures can be forged" if is_forgeable else None
 
 
 @dataclass(frozen=True, init=False)
@@ -90,21 +87,7 @@ class HashedMechanism(Mechanism):
 
     def __init__(self, hash: str | None = None) -> None:
         set_field(self, "hash", DEFAULT_HASH if hash is None else one_of(hash, HASHES, "hash"))
-        set_field(self, "_cache_key", f"{type(self).__name__} {self.hash}")
-
-    @classmethod
-    def _examples(cls) -> tuple[Self, ...]:
-        return tuple(map(cls, HASHES))
-
-    def _describe(self) -> str:
-        return f"{type(self).__name__}({self.hash!r})"
-
-    def _weakness(self, operation: str) -> str | None:
-        return signature_weakness(operation, self.hash)
-
-
-def signature_weakness(operation: str, hash: str | None) -> str | None:
-    return "SHA-1 signatures can be forged" if (operation, hash) == ("sign", "sha1") else None
+        set_field(self, "_variant", self.hash)
 
 
 def hash_of(mechanism: Mechanism | None) -> str | None:

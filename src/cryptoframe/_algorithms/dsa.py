@@ -33,13 +33,12 @@ class DSAFamily(Family[DSA]):
     is_sized = True
     usual_specs = tuple(map(DSA, (512, 1024, 2048)))
     operations = {"sign": (DSS,), "verify": (DSS,)}
+    min_strong_bits = 2048
     signs_digests = True
 
-    def weakness(self, spec: DSA) -> str | None:
-        return f"{spec} is under 2048 bits" if spec.bits < 2048 else None
-
-    def input_check(self, spec: DSA, public: Any) -> Callable[[bytes], bool] | None:
-        return public and partial(is_well_formed, public.public_numbers().parameter_numbers.q)
+    def input_check(self, spec: DSA, public: Any) -> Callable[[bytes], bool]:
+        q = public.public_numbers().parameter_numbers.q if public else 1 << spec.bits
+        return partial(is_well_formed, q)
 
     def spec_of(self, public: Any) -> DSA | None:
         # pyca warns whenever its DSA classes are named.

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from .._errors import Unsupported
 from .._util.arguments import Buffer, of_type, one_of
-from .base import HASHES, KeyPairSpec, Mechanism, set_field, signature_weakness
+from .base import HASHES, KeyPairSpec, Mechanism, set_field
 from .dsa import is_well_formed
 from .family import Family
 from .pyca_adapter import Adapter, hash_name
@@ -48,17 +48,7 @@ class ECDSA(Mechanism):
     def __post_init__(self) -> None:
         if self.hash is not None:
             one_of(self.hash, HASHES, "hash")
-        set_field(self, "_cache_key", f"ECDSA {self.hash}")
-
-    @classmethod
-    def _examples(cls) -> tuple[Self, ...]:
-        return tuple(map(cls, HASHES))
-
-    def _describe(self) -> str:
-        return f"ECDSA({self.hash!r})" if self.hash else "ECDSA"
-
-    def _weakness(self, operation: str) -> str | None:
-        return signature_weakness(operation, self.hash)
+        set_field(self, "_variant", self.hash)
 
 
 class ECFamily(Family[EC]):

@@ -49,6 +49,7 @@ class Family(Generic[S]):
     """This is for a family in which pyca has a class for each spec."""
     is_sized: ClassVar[bool] = False
     """Whether a spec is only a number of bits, which follows the name, as in rsa2048."""
+    min_strong_bits: ClassVar[int] = 0
     signs_digests: ClassVar[bool] = False
     signs_external_mu: ClassVar[bool] = False
     """Whether an engine may sign a hash that depends on the key, which only `digest` can make."""
@@ -88,15 +89,16 @@ class Family(Generic[S]):
 
     def weakness(self, spec: S) -> str | None:
         """Return why making such a key needs `allow_weak`, if it does."""
-        return None
+        is_weak = self.min_strong_bits and vars(spec)["bits"] < self.min_strong_bits
+        return f"{spec} is under {self.min_strong_bits} bits" if is_weak else None
 
     def generation_warning(self, spec: S) -> str | None:
         """Return why generating such a key is probably a mistake, if it is."""
         return None
 
-    def input_check(self, spec: S, public: Any) -> Callable[[bytes], bool] | None:
+    def input_check(self, spec: S, public: Any) -> Callable[[bytes], bool]:
         """Return a test that a signature or ciphertext must pass before an engine sees it."""
-        return None
+        return bool
 
     def plaintext_limit(self, spec: S, mechanism: Mechanism | None) -> int | None:
         """Return the most bytes that the public key can encrypt."""

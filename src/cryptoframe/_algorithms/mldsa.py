@@ -31,11 +31,10 @@ class PureMLDSA(Mechanism):
     """ML-DSA signatures. The verifier must give the same `context`, of up to 255 bytes."""
 
     context: bytes
-    _has_call_data = True
 
     def __init__(self, context: Buffer = b"") -> None:
         set_field(self, "context", as_bytes(context, "context", _MAX_CONTEXT_BYTES))
-        set_field(self, "_cache_key", f"PureMLDSA {bool(self.context)}")
+        set_field(self, "_variant", bool(self.context))
 
     def _describe(self) -> str:
         return "PureMLDSA(context)" if self.context else "PureMLDSA"

@@ -53,7 +53,7 @@ class PSS(HashedMechanism):
         if of_type(salt_length, int, "salt_length") < 0:
             raise InvalidInput(f"salt_length cannot be negative, got {salt_length}")
         set_field(self, "salt_length", salt_length)
-        set_field(self, "_cache_key", f"{self._cache_key} {salt_length}")
+        set_field(self, "_variant", (self.hash, salt_length))
 
     def _describe(self) -> str:
         is_default = self.salt_length == DIGEST_BYTES[self.hash]
@@ -70,12 +70,11 @@ class OAEP(HashedMechanism):
     """
 
     label: bytes
-    _has_call_data = True
 
     def __init__(self, hash: str | None = None, label: Buffer = b"") -> None:
         super().__init__(hash)
         set_field(self, "label", as_bytes(label, "label", MAX_CALL_BYTES))
-        set_field(self, "_cache_key", f"{self._cache_key} {bool(self.label)}")
+        set_field(self, "_variant", (self.hash, bool(self.label)))
 
     def _describe(self) -> str:
         return f"OAEP({self.hash!r}, label)" if self.label else super()._describe()
@@ -94,6 +93,7 @@ class RSAFamily(Family[RSA]):
         "unwrap": (OAEP,),
         "wrap": (OAEP,),
     }
+    min_strong_bits = 2048
     signs_digests = True
 
     def check(self, spec: RSA, operation: str, mechanism: Mechanism | None) -> None:
@@ -101,9 +101,6 @@ class RSAFamily(Family[RSA]):
             raise Unsupported("new RSA keys have a multiple of 64 bits")
         if mechanism and _spare_bytes(spec, operation, mechanism) < 0:
             raise Unsupported(f"{spec} is too small for {mechanism._describe()}")
-
-    def weakness(self, spec: RSA) -> str | None:
-        return f"{spec} is under 2048 bits" if spec.bits < 2048 else None
 
     def input_check(self, spec: RSA, public: Any) -> Callable[[bytes], bool]:
         """A block is as long as the modulus, and below it. Some tokens are not so strict."""

@@ -6,7 +6,7 @@ import os
 import re
 import tomllib
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -26,45 +26,30 @@ _LISTS = ("allow_mechanisms", "deny_mechanisms")
 _METASLOT_KEYS = ("engines", "policy", "fallback", *COMMON_OPTIONS)
 
 
-@dataclass(frozen=True, repr=False)
-class Entry:
-    spec: Spec
-    origin: str
-    folder: Path
-
-    @property
-    def kind(self) -> str:
-        return self.spec.name
-
-    @property
-    def written(self) -> dict[str, Any]:
-        return self.spec.options
-
-    def options(self) -> dict[str, Any]:
-        """Return the options with absolute paths, so that the working directory cannot matter."""
-        if self.kind == METASLOT:
-            return dict(self.written)
-        try:
-            paths = getattr(registry.factory_of(self.kind), "path_options", ())
-        except InvalidInput as error:
-            raise InvalidInput(f"{self.origin}.spec: {error}") from None
-        return {
-            key: str(self.folder / value) if _is_relative_path(key, value, paths) else value
-            for key, value in self.written.items()
-        }
-
-
 @dataclass(frozen=True)
 class Config:
     path: Path | None = None
     default: str | None = None
-    entries: dict[str, Entry] = field(default_factory=dict)
+    entries: dict[str, Spec] = field(default_factory=dict)
+
+    def options_of(self, entry: Spec) -> dict[str, Any]:
+        """Return the options with absolute paths, so that the working directory cannot matter."""
+        if entry.kind == METASLOT or self.path is None:
+            return entry.options
+        try:
+            paths = getattr(registry.factory_of(entry.kind), "path_options", ())
+        except InvalidInput as error:
+            raise InvalidInput(f"{entry.origin}.spec: {error}") from None
+        return {
+            key: str(self.path.parent / value) if _is_relative_path(key, value, paths) else value
+            for key, value in entry.options.items()
+        }
 
 
 def load() -> Config:
     """Read the file that is in force. If there is none, return an empty configuration."""
     path = _locate()
-    return Config() if path is None else _Reader(path.absolute()).read()
+    return Config() if path is None else _ConfigReader(path.absolute()).read()
 
 
 def _locate() -> Path | None:
@@ -89,7 +74,7 @@ def _may_exist(path: Path) -> bool:
     return True
 
 
-class _Reader:
+class _ConfigReader:
     """Reads and checks one file. An error quotes no value that might be a PIN."""
 
     def __init__(self, path: Path) -> None:
@@ -102,7 +87,7 @@ class _Reader:
         if type(version) is not int or version != FORMAT:
             self._fail("format", f"this release reads format {FORMAT} only")
         self._only(document, "", ("format", "default", "engines", "metaslots"))
-        found: dict[str, Entry] = {}
+        found: dict[str, Spec] = {}
         installed = [*registry.names(), METASLOT]
         for section, read in (("engines", self._engine), ("metaslots", self._metaslot)):
             for name, value in self._typed(section, document.get(section, {}), dict).items():
@@ -129,7 +114,7 @@ class _Reader:
         except (ValueError, RecursionError) as error:
             raise InvalidInput(f"{self._path} is not valid TOML: {error}") from None
 
-    def _engine(self, key: str, value: object) -> Entry:
+    def _engine(self, key: str, value: object) -> Spec:
         table = {"spec": value} if isinstance(value, str) else self._table(key, value)
         if "spec" not in table:
             self._fail(key, 'it needs a spec, such as spec = "pkcs11" or spec = "software"')
@@ -143,9 +128,9 @@ class _Reader:
             options[name] = self._option(f"{key}.{name}", name, given)
         for name in options.keys() & CALLBACKS:
             self._fail(f"{key}.{name}", "only a program can give it")
-        return Entry(spec, f"{self._path}: {key}", self._path.parent)
+        return replace(spec, origin=f"{self._path}: {key}")
 
-    def _metaslot(self, key: str, value: object) -> Entry:
+    def _metaslot(self, key: str, value: object) -> Spec:
         table = self._table(key, value)
         self._only(table, f"{key}.", _METASLOT_KEYS)
         if not self._typed(f"{key}.engines", table.get("engines", []), list):
@@ -155,7 +140,7 @@ class _Reader:
         self._typed(f"{key}.fallback", table.get("fallback", True), bool)
         for name in table.keys() & COMMON_OPTIONS:
             table[name] = self._option(f"{key}.{name}", name, table[name])
-        return Entry(Spec(METASLOT, table), f"{self._path}: {key}", self._path.parent)
+        return Spec(METASLOT, METASLOT, table, origin=f"{self._path}: {key}")
 
     def _option(self, key: str, name: str, value: object) -> object:
         """Check an option, and return it as a spec would give it."""
@@ -172,7 +157,7 @@ class _Reader:
         return str(value).lower()
 
     def _count_members(
-        self, found: dict[str, Entry], known: Collection[str], trail: list[str]
+        self, found: dict[str, Spec], known: Collection[str], trail: list[str]
     ) -> int:
         """Check the metaslot at the end of `trail`, and return how many engines it would open."""
         entry, key = found.get(trail[-1]), f"metaslots.{trail[-1]}.engines"
@@ -182,7 +167,7 @@ class _Reader:
             self._fail(key, f"metaslots are nested more than {MAX_NESTING} deep")
         if count := self._sizes.get((trail[-1], len(trail)), 0):
             return count
-        for spec in entry.written["engines"]:
+        for spec in entry.options["engines"]:
             member = self._check_name(key, spec, known)
             if member in trail:
                 self._fail(key, f"it contains itself: {' > '.join([*trail, member])}")

@@ -1,7 +1,7 @@
 """From a spec, or a name in the configuration file, to the kind of engine and all its options."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from .._errors import InvalidInput
@@ -12,22 +12,7 @@ from .specs import CALLBACKS, METASLOT, Spec, as_flag
 _WAYS_TO_GIVE_A_SECRET = {"pin", "pin_value", "pin_source"}, {"password", "password_source"}
 
 
-@dataclass(frozen=True, repr=False)
-class ResolvedSpec:
-    name: str
-    """What the user called the engine."""
-    spec: Spec
-    options: dict[str, Any]
-    origin: str | None = None
-    """The place in the configuration file, for errors."""
-
-    @property
-    def kind(self) -> str:
-        """The engine's registered name, or "metaslot"."""
-        return self.spec.name
-
-
-def resolve(text: str | None, keywords: dict[str, Any]) -> ResolvedSpec:
+def resolve(text: str | None, keywords: dict[str, Any]) -> Spec:
     """Combine a spec with the configuration file. The spec and the keywords override the file."""
     spec = specs.parse(_default_spec() if text is None else of_type(text, str, "spec"))
     name, written = spec.name, spec.options
@@ -40,24 +25,22 @@ def resolve(text: str | None, keywords: dict[str, Any]) -> ResolvedSpec:
         raise InvalidInput(f"{name}: {key} is a function, so it cannot be in a spec")
     given = written | keywords
     if name == METASLOT or registry.is_installed(name):
-        return ResolvedSpec(name, spec, given)
+        return replace(spec, options=given)
 
     config = file.load()
     if not (entry := config.entries.get(name)):
         known = ", ".join([*registry.names(), *config.entries])
         raise InvalidInput(f"there is no engine named {name}; there are {known}")
-    configured = entry.options()
-    for alternatives in _WAYS_TO_GIVE_A_SECRET:
-        if given.keys() & alternatives:
-            configured = {
-                key: value for key, value in configured.items() if key not in alternatives
-            }
-    merged = replace(
-        entry.spec,
-        redacted=spec.redacted | entry.spec.redacted,
-        names_in_values=spec.names_in_values | entry.spec.names_in_values,
+    # A secret that the caller gives replaces the file's, in whichever way either is given.
+    replaced = {key for ways in _WAYS_TO_GIVE_A_SECRET if given.keys() & ways for key in ways}
+    kept = {key: value for key, value in config.options_of(entry).items() if key not in replaced}
+    return replace(
+        entry,
+        name=name,
+        options=kept | given,
+        redacted=spec.redacted | entry.redacted,
+        names_in_values=spec.names_in_values | entry.names_in_values,
     )
-    return ResolvedSpec(name, merged, configured | given, entry.origin)
 
 
 def _default_spec() -> str:

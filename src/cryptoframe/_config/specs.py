@@ -5,7 +5,7 @@ import inspect
 import logging
 import re
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import dropwhile
 from typing import Any
 from urllib.parse import unquote
@@ -43,14 +43,19 @@ log = logging.getLogger("cryptoframe")
 class Spec:
     """A parsed spec. No error quotes one of its values, since any may be a misplaced PIN."""
 
+    kind: str
+    """The engine's registered name, or "metaslot"."""
     name: str
-    options: dict[str, Any] = field(default_factory=dict)
+    """What the user called the engine, which may be a name from the configuration file."""
+    options: dict[str, Any]
     redacted: frozenset[str] = frozenset()
     """Option names that follow a PIN, and so may be the rest of one that has a separator in it."""
     ignorable: frozenset[str] = frozenset()
     """A PKCS#11 URI's query attributes. One that we do not know is another program's."""
     names_in_values: frozenset[str] = frozenset()
     """What looks like the name of an option, inside the value of another."""
+    origin: str | None = None
+    """The place in the configuration file, for errors."""
 
 
 def parse(text: str) -> Spec:
@@ -70,13 +75,9 @@ def parse(text: str) -> Spec:
     for position, part in enumerate([*path_parts, *query_parts], 1):
         key, equals, value = part.partition("=")
         key = _option_name(key.lower() if is_uri else key)
-        is_malformed = _MISPLACED_SECRET.search(value) and not _is_free_text(key, value)
-        if (
-            not equals
-            or not NAME.fullmatch(key)
-            or is_malformed
-            or (is_uri and _BAD_ESCAPE.search(value))
-        ):
+        hides_secret = _MISPLACED_SECRET.search(value) and not _is_free_text(key, value)
+        has_bad_escape = is_uri and _BAD_ESCAPE.search(value)
+        if not (equals and NAME.fullmatch(key)) or hides_secret or has_bad_escape:
             raise InvalidInput(
                 f"{name}: option {position} of the spec is not key=value. {_GRAMMAR}"
             )
@@ -86,7 +87,8 @@ def parse(text: str) -> Spec:
         options[key] = unquote(value, errors="surrogateescape")
         inner_names.update(_option_name(each.lower()) for each in _MISPLACED_OPTION.findall(value))
     ignorable = list(options)[len(path_parts) :] if is_uri else []
-    return Spec(name, options, _after_secret(options), frozenset(ignorable), frozenset(inner_names))
+    redacted = _after_secret(options)
+    return Spec(name, name, options, redacted, frozenset(ignorable), frozenset(inner_names))
 
 
 def factory_arguments(
@@ -96,7 +98,7 @@ def factory_arguments(
     parameters = inspect.signature(factory).parameters
     known = [*(each for each in parameters if each not in CALLBACKS), *COMMON_OPTIONS]
     if spec.names_in_values.intersection(known):
-        raise InvalidInput(f"{spec.name}: one option is inside the value of another. {_GRAMMAR}")
+        raise InvalidInput(f"{spec.kind}: one option is inside the value of another. {_GRAMMAR}")
     fitted = dict(options)
     if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
         for key in [key for key in options if key not in parameters]:
@@ -104,7 +106,7 @@ def factory_arguments(
             del fitted[key]
         for key, parameter in parameters.items():
             if parameter.default is parameter.empty and key not in options:
-                raise InvalidInput(f"{spec.name} needs the option {key}")
+                raise InvalidInput(f"{spec.kind} needs the option {key}")
     for key in fitted.keys() & parameters.keys():
         kind = type(parameters[key].default)
         if kind is bool:
@@ -114,7 +116,7 @@ def factory_arguments(
                 fitted[key] = kind(options[key])
             except ValueError:
                 number = "a whole number" if kind is int else "a number"
-                raise InvalidInput(f"{spec.name}: {key} must be {number}") from None
+                raise InvalidInput(f"{spec.kind}: {key} must be {number}") from None
     return fitted
 
 
@@ -129,9 +131,9 @@ def as_flag(key: str, value: object) -> bool:
 def _require_ignorable(spec: Spec, key: str, known: Collection[str]) -> None:
     is_vendors = key in spec.ignorable and not difflib.get_close_matches(key, known, cutoff=0.75)
     if key in spec.redacted and not (is_vendors and key.startswith("x_")):
-        raise InvalidInput(f"{spec.name}: an unknown option follows the PIN. {_GRAMMAR}")
+        raise InvalidInput(f"{spec.kind}: an unknown option follows the PIN. {_GRAMMAR}")
     if not is_vendors:
-        raise InvalidInput(f"{spec.name} has no option {key}; its options are {', '.join(known)}")
+        raise InvalidInput(f"{spec.kind} has no option {key}; its options are {', '.join(known)}")
     if key not in spec.redacted:
         log.info("the URI's query attribute %s is not ours, and is ignored", key)
 

@@ -5,13 +5,13 @@ Doing these once, above the providers, gives every engine the same bytes and the
 
 import math
 import os
-from collections.abc import Callable
+from functools import partial
 
 from cryptography.hazmat.primitives.padding import PKCS7
 
 from .._algorithms.aes import BLOCK_BYTES, CBC, GCM, GCM_NONCE_BYTES, GCM_TAG_BYTES
 from .._algorithms.base import KeySpec, Mechanism, SecretKeySpec
-from .._errors import DecryptionFailed, Error, InvalidInput
+from .._errors import DecryptionFailed, InvalidInput, raised_by_signal_handler
 from .._util.arguments import MAX_CALL_BYTES
 from ..provider import ProviderKey, ProviderStream
 
@@ -20,55 +20,42 @@ MAX_CIPHERTEXT_BYTES = MAX_CALL_BYTES + GCM_NONCE_BYTES + GCM_TAG_BYTES
 _WRAP_BLOCK_BYTES = 8
 _MAX_WRAPPED_BYTES = 1 << 16
 _PKCS7 = PKCS7(BLOCK_BYTES * 8)
+_GCM_TOO_LONG = f"the limit of a GCM message is {MAX_CALL_BYTES:,} bytes; split it"
 
 
 def encrypt(key: ProviderKey, data: bytes, mechanism: Mechanism | None) -> bytes:
-    if type(mechanism) is CBC:
-        if mechanism.padding:
-            padder = _PKCS7.padder()
-            return key.encrypt(padder.update(data) + padder.finalize(), _unpadded(mechanism))
-        if len(data) % BLOCK_BYTES:
-            raise _not_whole_blocks()
-    elif type(mechanism) is GCM and mechanism.nonce is None:
+    if type(mechanism) is GCM and mechanism.nonce is None:
         return key.encrypt_with_new_nonce(data, mechanism.aad)
+    if type(mechanism) is CBC and (mechanism.padding or len(data) % BLOCK_BYTES):
+        return key.encrypt(_pad(data, mechanism), _without_padding(mechanism))
     return key.encrypt(data, mechanism)
 
 
 def decrypt(key: ProviderKey, data: bytes, mechanism: Mechanism | None) -> bytes:
-    if type(mechanism) is CBC:
-        if len(data) % BLOCK_BYTES:
-            raise DecryptionFailed
-        if mechanism.padding:
-            unpadder = _PKCS7.unpadder()
-            plaintext = unpadder.update(key.decrypt(data, _unpadded(mechanism)))
-            return plaintext + _last_unpadded(unpadder)
-    elif type(mechanism) is GCM:
+    if type(mechanism) is GCM:
         if len(data) < GCM_TAG_BYTES + (0 if mechanism.nonce else GCM_NONCE_BYTES):
             raise DecryptionFailed
         if mechanism.nonce is None:
             mechanism = GCM(nonce=data[:GCM_NONCE_BYTES], aad=mechanism.aad)
             data = data[GCM_NONCE_BYTES:]
+    elif type(mechanism) is CBC:
+        if len(data) % BLOCK_BYTES:
+            raise DecryptionFailed
+        if mechanism.padding:
+            return _unpad(key.decrypt(data, _without_padding(mechanism)))
     return key.decrypt(data, mechanism)
 
 
 def encryptor(key: ProviderKey, mechanism: Mechanism | None) -> ProviderStream:
     if type(mechanism) is CBC:
-        blocks = _WholeBlocks(key.encryptor(_unpadded(mechanism)), _not_whole_blocks)
-        return _Padding(blocks) if mechanism.padding else blocks
-    if type(mechanism) is GCM:
-        drawn = b"" if mechanism.nonce else os.urandom(GCM_NONCE_BYTES)
-        cipher = key.encryptor(GCM(nonce=mechanism.nonce or drawn, aad=mechanism.aad))
-        return _GcmEncryptor(cipher, drawn)
-    return key.encryptor(mechanism)
+        return _CbcStream(key.encryptor(_without_padding(mechanism)), mechanism, decrypts=False)
+    return _GcmEncryptor(key, mechanism) if type(mechanism) is GCM else key.encryptor(mechanism)
 
 
 def decryptor(key: ProviderKey, mechanism: Mechanism | None) -> ProviderStream:
     if type(mechanism) is CBC:
-        cipher = _WholeBlocks(key.decryptor(_unpadded(mechanism)), DecryptionFailed)
-        return _Unpadding(cipher) if mechanism.padding else cipher
-    if type(mechanism) is GCM:
-        return _GcmDecryptor(key, mechanism)
-    return key.decryptor(mechanism)
+        return _CbcStream(key.decryptor(_without_padding(mechanism)), mechanism, decrypts=True)
+    return _GcmDecryptor(key, mechanism) if type(mechanism) is GCM else key.decryptor(mechanism)
 
 
 def require_key_wrap_size(spec: KeySpec) -> None:
@@ -79,13 +66,10 @@ def require_key_wrap_size(spec: KeySpec) -> None:
 
 
 def could_hold(blob: bytes, spec: KeySpec) -> bool:
-    """Say whether a wrapped key of the spec can be of this length."""
+    """Return whether a wrapped key of the spec can have the blob's length."""
     if isinstance(spec, SecretKeySpec):
         return len(blob) == (math.ceil(spec.bits / 64) + 1) * _WRAP_BLOCK_BYTES
-    return (
-        2 * _WRAP_BLOCK_BYTES < len(blob) <= _MAX_WRAPPED_BYTES
-        and not len(blob) % _WRAP_BLOCK_BYTES
-    )
+    return len(blob) in range(3 * _WRAP_BLOCK_BYTES, _MAX_WRAPPED_BYTES + 1, _WRAP_BLOCK_BYTES)
 
 
 def close_cipher(cipher: ProviderStream) -> None:
@@ -93,68 +77,43 @@ def close_cipher(cipher: ProviderStream) -> None:
         cipher.close()
 
 
-class _Layer:
-    def __init__(self, cipher: ProviderStream) -> None:
-        self._cipher = cipher
+class _CbcStream:
+    """Gives a provider's cipher whole blocks only, and adds or removes the padding at the end."""
 
-    def close(self) -> None:
-        close_cipher(self._cipher)
-
-
-class _WholeBlocks(_Layer):
-    def __init__(self, cipher: ProviderStream, on_leftover: Callable[[], Error]) -> None:
-        super().__init__(cipher)
-        self._on_leftover = on_leftover
+    def __init__(self, cipher: ProviderStream, mechanism: CBC, *, decrypts: bool) -> None:
+        self._cipher, self._mechanism, self._decrypts = cipher, mechanism, decrypts
+        self._unpads = decrypts and mechanism.padding
         self._leftover = b""
+        self.close = partial(close_cipher, cipher)
 
     def update(self, data: bytes) -> bytes:
-        if self._leftover or len(data) % BLOCK_BYTES:
+        if self._leftover or self._unpads or len(data) % BLOCK_BYTES:
             data = self._leftover + data
-            whole = len(data) - len(data) % BLOCK_BYTES
-            data, self._leftover = data[:whole], data[whole:]
+            # A block that may turn out to hold the padding is kept back.
+            kept = len(data) % BLOCK_BYTES or (BLOCK_BYTES if self._unpads else 0)
+            data, self._leftover = data[: len(data) - kept], data[len(data) - kept :]
         return self._cipher.update(data)
 
     def finalize(self) -> bytes:
-        if self._leftover:
-            raise self._on_leftover()
-        return self._cipher.finalize()
+        last = self._leftover if self._decrypts else _pad(self._leftover, self._mechanism)
+        if len(last) % BLOCK_BYTES:
+            raise DecryptionFailed
+        output = (last and self._cipher.update(last)) + self._cipher.finalize()
+        return _unpad(output) if self._unpads else output
 
 
-class _Padding(_Layer):
-    def __init__(self, cipher: ProviderStream) -> None:
-        super().__init__(cipher)
-        self._padder = _PKCS7.padder()
-
-    def update(self, data: bytes) -> bytes:
-        return self._cipher.update(self._padder.update(data))
-
-    def finalize(self) -> bytes:
-        return self._cipher.update(self._padder.finalize()) + self._cipher.finalize()
-
-
-class _Unpadding(_Layer):
-    def __init__(self, cipher: ProviderStream) -> None:
-        super().__init__(cipher)
-        self._unpadder = _PKCS7.unpadder()
-
-    def update(self, data: bytes) -> bytes:
-        return self._unpadder.update(self._cipher.update(data))
-
-    def finalize(self) -> bytes:
-        return self._unpadder.update(self._cipher.finalize()) + _last_unpadded(self._unpadder)
-
-
-class _GcmEncryptor(_Layer):
+class _GcmEncryptor:
     """Stops at the size that a decryptor takes, so that nothing is written that cannot be read."""
 
-    def __init__(self, cipher: ProviderStream, prefix: bytes) -> None:
-        super().__init__(cipher)
-        self._prefix = prefix
+    def __init__(self, key: ProviderKey, mechanism: GCM) -> None:
+        self._prefix = b"" if mechanism.nonce else os.urandom(GCM_NONCE_BYTES)
+        self._cipher = key.encryptor(GCM(nonce=mechanism.nonce or self._prefix, aad=mechanism.aad))
         self._room = MAX_CALL_BYTES
+        self.close = partial(close_cipher, self._cipher)
 
     def update(self, data: bytes) -> bytes:
         if len(data) > self._room:
-            raise _gcm_too_long()
+            raise InvalidInput(_GCM_TOO_LONG)
         self._room -= len(data)
         prefix, self._prefix = self._prefix, b""
         return prefix + self._cipher.update(data)
@@ -167,13 +126,11 @@ class _GcmDecryptor:
     """Gathers the whole message, since no plaintext may be released before its tag is checked."""
 
     def __init__(self, key: ProviderKey, mechanism: GCM) -> None:
-        self._key = key
-        self._mechanism = mechanism
-        self._gathered = bytearray()
+        self._key, self._mechanism, self._gathered = key, mechanism, bytearray()
 
     def update(self, data: bytes) -> bytes:
         if len(self._gathered) + len(data) > MAX_CIPHERTEXT_BYTES:
-            raise _gcm_too_long()
+            raise InvalidInput(_GCM_TOO_LONG)
         self._gathered += data
         return b""
 
@@ -182,20 +139,23 @@ class _GcmDecryptor:
         return decrypt(self._key, message, self._mechanism)
 
 
-def _unpadded(mechanism: CBC) -> CBC:
+def _without_padding(mechanism: CBC) -> CBC:
     return CBC(mechanism.iv, padding=False)
 
 
-def _last_unpadded(unpadder: ProviderStream) -> bytes:
+def _pad(plaintext: bytes, mechanism: CBC) -> bytes:
+    """Return the plaintext as whole blocks."""
+    if mechanism.padding:
+        padder = _PKCS7.padder()
+        return padder.update(plaintext) + padder.finalize()
+    if len(plaintext) % BLOCK_BYTES:
+        raise InvalidInput(f"CBC without padding takes a multiple of {BLOCK_BYTES} bytes")
+    return plaintext
+
+
+def _unpad(plaintext: bytes) -> bytes:
+    unpadder = _PKCS7.unpadder()
     try:
-        return unpadder.finalize()
-    except ValueError:
-        raise DecryptionFailed from None
-
-
-def _not_whole_blocks() -> InvalidInput:
-    return InvalidInput(f"CBC without padding takes a multiple of {BLOCK_BYTES} bytes")
-
-
-def _gcm_too_long() -> InvalidInput:
-    return InvalidInput(f"the limit of a GCM message is {MAX_CALL_BYTES:,} bytes; split it")
+        return unpadder.update(plaintext) + unpadder.finalize()
+    except ValueError as error:
+        raise (error if raised_by_signal_handler(error) else DecryptionFailed) from None

@@ -39,8 +39,7 @@ class Engine:
     def __init__(self, backend: AnyBackend) -> None:
         self._backend = backend
         self._key_objects: weakref.WeakValueDictionary[int, Key] = weakref.WeakValueDictionary()
-        self._digest_routes: dict[str, Route[bytes, bytes, str]] = {}
-        self._random_route: Route[bytes, int] | None = None
+        self._keyless_routes: dict[str, Route[bytes, *tuple[Any, ...]]] = {}
 
     @property
     def name(self) -> str:
@@ -261,8 +260,7 @@ class Engine:
         """Return the digest of `data` under a hash such as "sha256", as the engine computes it."""
         with self._reporting("digest"):
             self._backend.require_open()
-            if (route := self._digest_routes.get(one_of(hash, HASHES, "hash"))) is None:
-                route = self._digest_routes[hash] = self._backend.digest_route(hash)
+            route = self._keyless_route("digest", one_of(hash, HASHES, "hash"))
             return route.run(as_bytes(data, "data", MAX_CALL_BYTES), hash)
 
     def random(self, n: int) -> bytes:
@@ -271,8 +269,7 @@ class Engine:
             self._backend.require_open()
             if not 0 <= of_type(n, int, "n") <= MAX_CALL_BYTES:
                 raise InvalidInput(f"random gives 0 to {MAX_CALL_BYTES:,} bytes, not {n:,}")
-            self._random_route = self._random_route or self._backend.random_route()
-            return self._random_route.run(n)
+            return self._keyless_route("random", "random").run(n)
 
     def ping(self) -> None:
         """Make one cheap, real request, and return if the engine answers it.
@@ -310,6 +307,11 @@ class Engine:
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("an engine cannot be pickled or copied; open it in each process")
+
+    def _keyless_route(self, operation: str, algorithm: str) -> Route[bytes, *tuple[Any, ...]]:
+        if algorithm not in self._keyless_routes:
+            self._keyless_routes[algorithm] = self._backend.keyless_route(operation, algorithm)
+        return self._keyless_routes[algorithm]
 
     def _reporting(self, operation: str) -> AbstractContextManager[object]:
         observer = self._backend.observer

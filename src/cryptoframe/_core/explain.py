@@ -74,7 +74,7 @@ def _explain_method(
     backend: AnyBackend, subject: KeySpec | Key | str, mechanism: Mechanism | None, method: str
 ) -> Explanation:
     if isinstance(subject, str):
-        return backend.digest_route(one_of(subject, HASHES, "hash")).explain()
+        return backend.keyless_route(method, one_of(subject, HASHES, "hash")).explain()
     if not isinstance(subject, Key):
         return backend.explain(request_for(method, of_type(subject, KeySpec, "spec"), mechanism))
     if isinstance(subject, PrivateKey) and hasattr(PublicKey, method):

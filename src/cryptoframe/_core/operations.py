@@ -60,24 +60,19 @@ def _encrypt(key: ProviderKeyState) -> Callable[[bytes, Mechanism | None], bytes
 def _decrypt(key: ProviderKeyState) -> Callable[[bytes, Mechanism | None], bytes]:
     if key.family.secret:
         return MethodType(aes_modes.decrypt, key.provider_key)
-    screen = _ciphertext_screen(key)
-    return lambda ciphertext, mechanism: key.provider_key.decrypt(screen(ciphertext), mechanism)
+    return _screened(key, key.provider_key.decrypt)
 
 
-def _decapsulate(key: ProviderKeyState) -> Callable[[bytes], bytes]:
-    screen = _ciphertext_screen(key)
-    return lambda ciphertext: key.provider_key.decapsulate(screen(ciphertext))
-
-
-def _ciphertext_screen(key: ProviderKeyState) -> Callable[[bytes], bytes]:
+def _screened(key: ProviderKeyState, decrypt: Callable[..., R]) -> Callable[..., R]:
+    """Keep malformed ciphertexts from a function that uses the private key."""
     is_well_formed = key.family.input_check(key.spec, key.public)
 
-    def screen(ciphertext: bytes) -> bytes:
-        if is_well_formed and not is_well_formed(ciphertext):
+    def screened(ciphertext: bytes, *arguments: object) -> R:
+        if not is_well_formed(ciphertext):
             raise DecryptionFailed
-        return ciphertext
+        return decrypt(ciphertext, *arguments)
 
-    return screen
+    return screened
 
 
 def _wrap(key: ProviderKeyState) -> Callable[[KeyState, Mechanism | None], bytes]:
@@ -96,8 +91,7 @@ def _unwrap(key: ProviderKeyState) -> Callable[[WrappedKey, Mechanism | None], K
     def unwrap(wrapped: WrappedKey, mechanism: Mechanism | None) -> KeyState:
         blob, spec, options = wrapped.blob, wrapped.template.spec, wrapped.template.options
         if isinstance(mechanism, OAEP):
-            blob = _ciphertext_screen(key)(blob)
-            made = key.provider_key.unwrap_oaep(blob, spec, options, mechanism)
+            made = _screened(key, key.provider_key.unwrap_oaep)(blob, spec, options, mechanism)
         elif not aes_modes.could_hold(blob, spec):
             raise DecryptionFailed
         elif family_of(spec).secret:
@@ -138,7 +132,9 @@ EXCHANGE = Operation[bytes, PublicKeyTypes]("exchange", lambda key: key.provider
 ENCAPSULATE: Operation[tuple[bytes, bytes]] = Operation(
     "encapsulate", lambda key: key.provider_key.encapsulate
 )
-DECAPSULATE = Operation("decapsulate", _decapsulate)
+DECAPSULATE = Operation[bytes, bytes](
+    "decapsulate", lambda key: _screened(key, key.provider_key.decapsulate)
+)
 WRAP = Operation("wrap", _wrap)
 UNWRAP = Operation("unwrap", _unwrap)
 

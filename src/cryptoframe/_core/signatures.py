@@ -31,7 +31,7 @@ class HostCheck:
         count_error: Callable[[], None],
     ) -> None:
         self._key, self._prehashed, self._count_error = key, request.prehashed, count_error
-        self._is_well_formed = key.family.input_check(key.spec, key.public) or bool
+        self._is_well_formed = key.family.input_check(key.spec, key.public)
         self._is_needed = self._is_due = key.public is not None and not provider.uses_pyca
         # Tokens and services may accept any salt, whose length only a whole verification shows.
         verifies_pss = request.operation == "verify" and isinstance(request.mechanism, PSS)

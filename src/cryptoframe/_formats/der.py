@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
 
-from .._algorithms import algorithms
+from .._algorithms.catalogue import algorithms
 from .._algorithms.dh import DH
 from .._algorithms.dsa import DSA
 from .._algorithms.rsa import RSA

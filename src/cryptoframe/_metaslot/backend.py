@@ -10,12 +10,11 @@ from .._algorithms import family_of
 from .._algorithms.base import Mechanism
 from .._algorithms.pyca_adapter import is_public_key
 from .._core import operations as ops
-from .._core.backends.interface import AnyBackend, Backend, Settings
+from .._core.backends.interface import Backend, EngineSettings
 from .._core.backends.routes import AnyRoute, Explanation, Hops, Route
 from .._core.calls.asynchronous import AsyncCalls
 from .._core.calls.deadline import Deadline
 from .._core.calls.events import note_served
-from .._core.engine import Engine
 from .._core.key_state import KeyState, KeyTemplate, Material
 from .._errors import (
     EngineUnavailable,
@@ -27,7 +26,7 @@ from .._errors import (
 )
 from ..provider import Request
 from . import member_routes, search
-from .members import Member, Members, UnopenedEngine
+from .members import Member, Members
 from .policies import POLICIES
 from .replicated_key import ReplicatedKey
 from .router import RoutingRequest
@@ -36,27 +35,19 @@ Replicas = dict[Member, KeyState]
 
 
 class MetaslotBackend(Backend[ReplicatedKey]):
-    def __init__(
-        self,
-        sources: Sequence[Engine | UnopenedEngine],
-        fallback: bool,
-        policy: str,
-        settings: Settings,
-    ) -> None:
-        self.members = members = Members(
-            sources, fallback, settings.deadline.seconds if settings.deadline else None
-        )
+    def __init__(self, members: Members, policy: str, settings: EngineSettings) -> None:
+        self.members = members
         self.holds_keys = bool(members.holders)
         self.stores_keys = any(member.stores_keys for member in members.all)
         self.cooperative = any(each.engine and each.backend.cooperative for each in members.all)
         self.billed = any(each.engine and each.backend.billed for each in members.all)
-        self._policy, self._replicates = POLICIES[policy](), policy == "balance"
+        self._policy, self._replicates = POLICIES[policy], policy == "balance"
         self._temporary: weakref.WeakKeyDictionary[KeyState, Member] = weakref.WeakKeyDictionary()
         # What is weak, and how long a call may take, is decided for each member.
         restrictions = replace(settings.restrictions, allow_weak=True)
         super().__init__(
             "metaslot:" + ",".join(member.name for member in members.all),
-            Settings(restrictions, None, settings.observer),
+            EngineSettings(restrictions, None, settings.observer),
             sum(member.concurrency for member in members.all),
         )
         if settings.deadline:  # a coroutine may wait for as long as trying every member would take
@@ -74,62 +65,38 @@ class MetaslotBackend(Backend[ReplicatedKey]):
         hops: Hops,
     ) -> AnyRoute:
         self.require(request, operation)
-        member_route: Callable[[Member, Hops], AnyRoute]
-        member_route = partial(member_routes.key_route, operation, key, mechanism)
-        candidates = self.members.all
-        if makes_key := operation.name == "unwrap":
-            member_route, candidates = (
-                partial(self._unwrapping_route, member_route),
-                self._private_key_members,
-            )
+        routes = partial(member_routes.key_route, operation, key, mechanism)
+        if operation is ops.UNWRAP:
+            routes = partial(self._unwrapping_route, routes)
+        members = self._private_key_members if operation is ops.UNWRAP else self.members.all
         return self._resolve(
-            RoutingRequest(
-                action=ops.describe(request),
-                candidates=candidates,
-                member_route=member_route,
-                hops=hops,
-                operation=operation,
-                cost_name=_cost_name(request),
-                is_symmetric=key.family.secret,
-                repeatable=not makes_key,
-            )
+            RoutingRequest(*_names(request), members, routes, hops, operation, key.family.secret)
         )
 
-    def digest_route(self, hash: str, hops: Hops = ()) -> Route[bytes, bytes, str]:
-        self.call("digest", self.restrictions.check_words, "digest", hash)
-        return self._resolve(
-            RoutingRequest(
-                action=f"give {hash} digests",
-                candidates=self.members.all,
-                member_route=partial(
-                    _keyless_route, "digest", lambda b, h: b.digest_route(hash, h)
-                ),
-                hops=hops,
-                cost_name=("digest", hash),
-            )
-        )
+    def keyless_route(self, operation: str, algorithm: str, hops: Hops = ()) -> AnyRoute:
+        def member_route(member: Member, hops: Hops) -> AnyRoute:
+            route = member.ask(member.backend.keyless_route, operation, algorithm, hops)
+            member.ask(route.explain)  # A member that will never do it is not asked at each call.
+            return member_routes.observed(route, member, operation, None)
 
-    def random_route(self, hops: Hops = ()) -> Route[bytes, int]:
-        self.call("random", self.restrictions.check_words, "random")
-        return self._resolve(
-            RoutingRequest(
-                action="give random bytes",
-                candidates=self.members.all,
-                member_route=partial(_keyless_route, "random", lambda b, h: b.random_route(h)),
-                hops=hops,
-            )
-        )
+        self.call(operation, self.restrictions.check_words, operation, algorithm)
+        action = f"give {algorithm} {'digests' if operation == 'digest' else 'bytes'}"
+        asked = RoutingRequest(operation, algorithm, action, self.members.all, member_route, hops)
+        return self._resolve(asked)
 
     def explain(self, request: Request) -> Explanation:
+        def member_route(member: Member, hops: Hops) -> AnyRoute:
+            """Return a route that has no key, and so can only explain."""
+            inner = member.ask(member.backend.explain, request)
+            reason = "; ".join(filter(None, [hops[-1].fallback_reason, inner.fallback_reason]))
+            name = member.name if inner.engine == member.backend.name else inner.engine
+            return Route(lambda *_: None, partial(Explanation, name, reason or None))
+
         self.check(request)
         is_public = family_of(request.spec).is_public(request.operation)
-        question = RoutingRequest(
-            action=ops.describe(request),
-            candidates=self.members.all if is_public else self._private_key_members,
-            member_route=partial(_explaining_route, request),
-            cost_name=_cost_name(request),
-        )
-        return self._resolve(question, quietly=True).explain()
+        members = self.members.all if is_public else self._private_key_members
+        asked = RoutingRequest(*_names(request), members, member_route)
+        return self._resolve(asked, quietly=True).explain()
 
     def ping(self) -> None:
         self.require_open()
@@ -178,7 +145,7 @@ class MetaslotBackend(Backend[ReplicatedKey]):
 
     def export(self, key: ReplicatedKey) -> Material:
         key.require_extractable()
-        return key.home.change("export", key, lambda backend: backend.export(key.first))
+        return key.home.change("export", key.home.backend.export, key.first)
 
     def host_copy(self, key: ReplicatedKey) -> Material:
         return key.host_copy()
@@ -190,9 +157,10 @@ class MetaslotBackend(Backend[ReplicatedKey]):
             search.require_free(self.members, label, None)
         with ExitStack() as undo:
             for member, replica in replicas.items():
-                _rename(member, replica, label)
+                rename = partial(member.change, "rename", member.backend.rename, replica)
+                rename(label)
                 if old:
-                    undo.callback(_rename, member, replica, old)
+                    undo.callback(rename, old)
             undo.pop_all()
         key.options = replace(key.options, label=label)
 
@@ -201,7 +169,7 @@ class MetaslotBackend(Backend[ReplicatedKey]):
         gone = []
         for member, replica in key.all_replicas().items():
             try:
-                _destroy(member, replica)
+                member.destroy(replica)
             except KeyNotFound as error:
                 gone.append(error)
         if len(gone) == len(key.replicas):
@@ -209,7 +177,7 @@ class MetaslotBackend(Backend[ReplicatedKey]):
         key.mark_destroyed()
 
     def uri(self, key: ReplicatedKey) -> str | None:
-        return key.home.ask(lambda backend: backend.uri(key.first))
+        return key.home.ask(key.home.backend.uri, key.first)
 
     def engine_of(self, key: ReplicatedKey) -> str:
         return key.home.name
@@ -218,18 +186,17 @@ class MetaslotBackend(Backend[ReplicatedKey]):
         *others, last = sorted(key.replicas, key=lambda member: member.outage is not None)
         for member in others:
             with suppress(EngineUnavailable) if self.members.fallback else nullcontext():
-                return member.ask(partial(_chain, key.replicas[member]))
-        return last.ask(partial(_chain, key.replicas[last]))
+                return member.ask(member.backend.chain, key.replicas[member])
+        return last.ask(last.backend.chain, key.replicas[last])
 
     def set_chain(self, key: ReplicatedKey, chain: list[bytes]) -> None:
         for member, replica in key.all_replicas().items():
-            member.change("store_certificates", replica, partial(_set_chain, replica, chain))
+            member.change("store_certificates", member.backend.set_chain, replica, chain)
 
     def certificates(self) -> list[bytes]:
         """Return the certificates of every member. This raises while a member is away."""
         self.require_open()
-        stored = (member.ask(lambda backend: backend.certificates()) for member in self.members.all)
-        return [der for each in stored for der in each]
+        return [der for each in self.members.all for der in each.ask(each.backend.certificates)]
 
     def _release(self) -> None:
         try:
@@ -237,7 +204,7 @@ class MetaslotBackend(Backend[ReplicatedKey]):
                 member = self._temporary.get(key) if (key := reference()) else None
                 if key and member and not (member.outage and member.outage.timed_out):
                     with suppress(Error):
-                        _destroy(member, key)
+                        member.destroy(key)
         finally:
             self.members.close()
 
@@ -247,7 +214,8 @@ class MetaslotBackend(Backend[ReplicatedKey]):
         return self.members.holders or self.members.all
 
     def _resolve(self, request: RoutingRequest, *, quietly: bool = False) -> AnyRoute:
-        return self._policy(self, self.members, request).resolve(quietly=quietly)
+        router = self._policy.class_for(request)(self, self.members, request)
+        return router.resolve(quietly=quietly)
 
     def _require_template(self, template: KeyTemplate) -> None:
         self.require_storage(template)
@@ -258,12 +226,7 @@ class MetaslotBackend(Backend[ReplicatedKey]):
         return [each for each in members if each.stores_keys or not template.options.persistent]
 
     def _create_on_first(
-        self,
-        members: Sequence[Member],
-        template: KeyTemplate,
-        material: Material | None,
-        *,
-        log: bool,
+        self, members: list[Member], template: KeyTemplate, material: Material | None, *, log: bool
     ) -> tuple[Member, KeyState]:
         """Make the key on the first member that supports it. An outage does not fail over."""
         action = f"{'generate' if material is None else 'import'} {template.spec}"
@@ -309,34 +272,15 @@ class MetaslotBackend(Backend[ReplicatedKey]):
         return replace(route, run=unwrap)
 
 
-def _explaining_route(request: Request, member: Member, hops: Hops) -> AnyRoute:
-    """Return a route that only explains where a member would do a request for any key."""
-    inner = member.ask(lambda backend: backend.explain(request))
-    reason = "; ".join(filter(None, [hops[-1].fallback_reason, inner.fallback_reason]))
-    name = inner.engine if isinstance(member.backend, MetaslotBackend) else member.name
-    return Route(lambda *_: None, partial(Explanation, name, reason or None))
-
-
-def _keyless_route(
-    name: str, make: Callable[[AnyBackend, Hops], AnyRoute], member: Member, hops: Hops
-) -> AnyRoute:
-    route = member.ask(lambda backend: make(backend, hops))
-    # A member that will never do it says so now, and is not asked at each call.
-    member.ask(lambda _: route.explain())
-    return member_routes.observed(route, member, name, None)
-
-
-def _cost_name(request: Request) -> tuple[str, str] | None:
-    if request.operation in ("wrap", "unwrap", *ops.CREATION):
-        return None
-    return request.operation, ops.algorithm_of(request)
+def _names(request: Request) -> tuple[str, str, str]:
+    return request.operation, ops.algorithm_of(request), ops.describe(request)
 
 
 def _export_and_destroy(member: Member, scratch: KeyState) -> Material:
     try:
-        return member.ask(lambda backend: backend.export(scratch))
+        return member.ask(member.backend.export, scratch)
     finally:
-        member.ask(lambda backend: backend.destroy(scratch))
+        member.ask(member.backend.destroy, scratch)
 
 
 def _replicate(
@@ -350,22 +294,5 @@ def _replicate(
     except BaseException:
         for member, key in replicas.items():
             with suppress(Error):
-                _destroy(member, key)
+                member.destroy(key)
         raise
-
-
-def _destroy(member: Member, key: KeyState) -> None:
-    key.require_undestroyed()
-    member.change("destroy", key, lambda backend: backend.destroy(key))
-
-
-def _rename(member: Member, key: KeyState, label: str) -> None:
-    member.change("rename", key, lambda backend: backend.rename(key, label))
-
-
-def _chain(key: KeyState, backend: AnyBackend) -> list[bytes]:
-    return backend.chain(key)
-
-
-def _set_chain(key: KeyState, chain: list[bytes], backend: AnyBackend) -> None:
-    backend.set_chain(key, chain)

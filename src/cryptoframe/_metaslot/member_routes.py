@@ -1,5 +1,6 @@
 """One member's route for one of the metaslot's keys."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -22,10 +23,13 @@ def key_route(
     member: Member,
     hops: Hops,
 ) -> AnyRoute:
-    make = _public_route if key.family.is_public(operation.name) else _private_route
-    route = make(operation, key, mechanism, member, hops)
+    def route_of(held: KeyState) -> AnyRoute:
+        return member.ask(member.backend.route, operation, held, mechanism, hops)
+
+    is_public = key.family.is_public(operation.name)
+    route = _public_route(route_of, key, member) if is_public else route_of(key.on(member))
     if operation is ops.WRAP:
-        route = _wrapping_route(route, member)
+        route = replace(route, run=partial(_wrap, route, member))
     return observed(route, member, operation.name, key)
 
 
@@ -56,34 +60,12 @@ def observed(route: AnyRoute, member: Member, name: str, key: KeyState | None) -
     return replace(route, run=run)
 
 
-def _private_route(
-    operation: ops.AnyOperation,
-    key: ReplicatedKey,
-    mechanism: Mechanism | None,
-    member: Member,
-    hops: Hops,
-) -> AnyRoute:
-    try:
-        held = key.on(member)
-    except NotOnMember:
-        # Going past a token to a key in memory is a fallback, and has to show as one.
-        if member.holds_keys and not any(each.holds_keys for each in key.replicas):
-            raise Unsupported("does not have the key") from None
-        raise
-    return member.ask(lambda backend: backend.route(operation, held, mechanism, hops))
-
-
 def _public_route(
-    operation: ops.AnyOperation,
-    key: ReplicatedKey,
-    mechanism: Mechanism | None,
-    member: Member,
-    hops: Hops,
+    route_of: Callable[..., AnyRoute], key: ReplicatedKey, member: Member
 ) -> AnyRoute:
     def make() -> AnyRoute:
         try:
-            held = key.public_on(member)
-            return member.ask(lambda backend: backend.route(operation, held, mechanism, hops))
+            return route_of(key.public_on(member))
         except PermissionDenied as error:  # the key is public, so another member may do it
             raise Unsupported(reason_of(error)) from None
 
@@ -104,13 +86,8 @@ def _public_route(
     return replace(route, run=run_with_copy)
 
 
-def _wrapping_route(route: AnyRoute, member: Member) -> AnyRoute:
-    def wrap(other: ReplicatedKey, mechanism: Mechanism | None) -> Any:
-        try:
-            return route.run(other.on(member), mechanism)
-        except NotOnMember:
-            raise Unsupported(
-                "the key to be wrapped is on another member, and never moves"
-            ) from None
-
-    return replace(route, run=wrap)
+def _wrap(route: AnyRoute, member: Member, key: ReplicatedKey, mechanism: Mechanism | None) -> Any:
+    try:
+        return route.run(key.on(member), mechanism)
+    except NotOnMember:
+        raise Unsupported("the key to be wrapped is on another member, and never moves") from None

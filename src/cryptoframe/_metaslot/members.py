@@ -3,22 +3,28 @@
 import logging
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from time import monotonic
-from typing import Protocol, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from .._algorithms.pyca_adapter import is_public_key
 from .._concurrency import SharedCalls, reset_after_fork, start_thread
 from .._core.backends.interface import AnyBackend
-from .._core.backends.routes import Hop
 from .._core.calls.deadline import Deadline, shortest
 from .._core.calls.events import Call, note_served
-from .._core.calls.statistics import Statistics
 from .._core.engine import Engine
 from .._core.key_state import KeyState, KeyTemplate, Material
-from .._errors import Closed, EngineUnavailable, Error, InvalidInput, Timeout, reason_of
+from .._errors import (
+    Closed,
+    EngineUnavailable,
+    Error,
+    InvalidInput,
+    KeyNotFound,
+    Timeout,
+    reason_of,
+)
 
 R = TypeVar("R")
 
@@ -32,12 +38,14 @@ _PROBE_SECONDS = 30.0
 _UNKNOWN_CONCURRENCY = 32
 
 
-class UnopenedEngine(Protocol):
-    @property
-    def name(self) -> str: ...
-    @property
-    def holds_keys(self) -> bool: ...
-    def open(self) -> Engine: ...
+class UnopenedEngine(NamedTuple):
+    name: str
+    holds_keys: bool
+    """Whether the engine holds keys, as far as its class says before it is opened."""
+    open: Callable[[], Engine]
+
+
+Source = Engine | UnopenedEngine
 
 
 @dataclass
@@ -51,16 +59,14 @@ class Outage:
 
 
 class Member:
-    def __init__(
-        self, position: int, source: Engine | UnopenedEngine, call_timeout: float | None
-    ) -> None:
+    def __init__(self, position: int, source: Source, call_timeout: float | None) -> None:
         self.position, self.name = position, source.name
         self.holds_keys = self.stores_keys = source.holds_keys
         self.concurrency = _UNKNOWN_CONCURRENCY
         self.engine: Engine | None = None
         self.outage: Outage | None = None
         self._call_timeout = call_timeout
-        self._deadline: Deadline | None = None
+        self.deadline: Deadline | None = None
         """The metaslot's deadline, or None if the member's own is at least as short."""
         self._unopened = None if isinstance(source, Engine) else source
         self._opening = SharedCalls()
@@ -88,26 +94,34 @@ class Member:
         if self._unopened and self.engine:
             self.engine.close()
 
-    def hop(self, statistics: Statistics, reason: str | None, observed: bool) -> Hop:
-        observed = observed or self.backend.observer is not None
-        return Hop(statistics, self.name, reason, self._deadline, observed)
-
     def ask(
-        self, function: Callable[[AnyBackend], R], discard: Callable[[R], object] | None = None
+        self,
+        function: Callable[..., R],
+        *arguments: object,
+        discard: Callable[[R], object] | None = None,
     ) -> R:
-        """Call the member's backend, under the metaslot's deadline."""
-        call = partial(function, self.backend)
+        """Call a function that uses the member's backend, under the metaslot's deadline."""
+        call = partial(function, *arguments)
         try:
-            return self._deadline.call(call, discard) if self._deadline else call()
+            return self.deadline.call(call, discard) if self.deadline else call()
         except Timeout as error:
             self.note_outage(error)
             raise
 
-    def change(self, operation: str, key: KeyState, function: Callable[[AnyBackend], R]) -> R:
-        """Do what `ask` does, and report the call to the member's own `on_event`."""
+    def change(self, operation: str, function: Callable[..., R], key: KeyState, *more: object) -> R:
+        """Do what `ask` does with a key, and report the call to the member's own `on_event`."""
         note_served(self.name)
         with self.observed(operation, key):
-            return self.ask(function)
+            return self.ask(function, key, *more)
+
+    def destroy(self, key: KeyState) -> None:
+        key.require_undestroyed()
+        self.change("destroy", self.backend.destroy, key)
+
+    def find(self, label: str | None, id: bytes | None) -> list[KeyState]:
+        with suppress(KeyNotFound):  # Another member may still have the key.
+            return self.ask(self.backend.find, label, id)
+        return []
 
     def create(self, template: KeyTemplate, material: Material | None) -> KeyState:
         backend = self.backend
@@ -115,7 +129,7 @@ class Member:
         is_scratch = material is None and not template.listed and template.options.extractable
         name = "generate" if material is None else "import"
         with nullcontext() if is_scratch else self.observed(name, template) as call:
-            key: KeyState = self.ask(lambda _: backend.create(template, material), backend.destroy)
+            key: KeyState = self.ask(backend.create, template, material, discard=backend.destroy)
             if call:
                 call.undo = partial(backend.destroy, key)
         is_private = material is not None and not is_public_key(material)
@@ -140,7 +154,7 @@ class Member:
     def ping(self) -> Error | None:
         """Return the reason why the member does not answer, or None if it answers."""
         try:
-            self.ask(lambda backend: backend.ping())
+            self.ask(self.backend.ping)
         except Error as error:
             return error
         return None
@@ -191,7 +205,7 @@ class Member:
             start_thread(run_alone)
 
     def _has_stuck_calls(self) -> bool:
-        deadline = self._deadline or (self.engine and self.engine._backend.deadline)
+        deadline = self.deadline or (self.engine and self.engine._backend.deadline)
         return bool(deadline and deadline.stuck_calls())
 
     def _open(self) -> Engine:
@@ -207,21 +221,18 @@ class Member:
         self.name, self.concurrency = backend.name, backend.workers.limit
         self.holds_keys, self.stores_keys = backend.holds_keys, backend.stores_keys
         ours = Deadline(self._call_timeout, backend.cooperative) if self._call_timeout else None
-        self._deadline = ours if shortest(backend.deadline, ours) is ours else None
+        self.deadline = ours if shortest(backend.deadline, ours) is ours else None
         self.engine = engine
 
 
 class Members:
     """All of a metaslot's members, in order."""
 
-    def __init__(
-        self,
-        sources: Sequence[Engine | UnopenedEngine],
-        fallback: bool,
-        call_timeout: float | None,
-    ) -> None:
+    def __init__(self, sources: Sequence[Source], fallback: bool, call_timeout: float | None):
         self.fallback = fallback
         self.all = [Member(position, each, call_timeout) for position, each in enumerate(sources)]
+        self.measurements: dict[object, Any] = {}
+        """What the policy has found out, which all of the metaslot's keys share."""
         self._logged: dict[str, object] = {}
         try:
             self._open()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from functools import partial
 
 from .._core.key_state import KeyState, KeyTemplate, Material
 from .._core.keys.transfer import Comparison
@@ -44,6 +43,9 @@ class ReplicatedKey(KeyState):
         if replica := self._replica_on(member):
             return replica
         if not self._may_copy:
+            # Going past a token to a key in memory is a fallback, and has to show as one.
+            if member.holds_keys and not any(each.holds_keys for each in self.replicas):
+                raise Unsupported("does not have the key")
             raise NotOnMember
         return self._copy_on(member, public_only=False)
 
@@ -63,13 +65,13 @@ class ReplicatedKey(KeyState):
         return self.replicas
 
     def host_copy(self) -> Material:
-        return self.home.ask(lambda backend: backend.host_copy(self.first))
+        return self.home.ask(self.home.backend.host_copy, self.first)
 
     def _replica_on(self, member: Member) -> KeyState | None:
         if self._is_replica and member in self._unasked:
             label = self.options.label
             id = None if label else self.options.id
-            for key in member.ask(lambda backend: backend.find(label, id)):
+            for key in member.find(label, id):
                 if key.public_only == self.public_only and self._is_replica(member, key):
                     self.replicas = self.replicas | {member: key}  # others may be reading it
                     break
@@ -96,5 +98,5 @@ def replica_matcher(home: Member, key: KeyState) -> Callable[[Member, KeyState],
     """Return a test of whether a member's key is proved to have the same material as this one."""
     if not key.family.secret:
         return lambda _, other: key.public is not None and other.public == key.public
-    comparison = home.ask(partial(Comparison, key=key))
-    return lambda member, other: bool(member.ask(partial(comparison.matches, other=other)))
+    comparison = home.ask(Comparison, home.backend, key)
+    return lambda member, other: bool(member.ask(comparison.matches, member.backend, other))

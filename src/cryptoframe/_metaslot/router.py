@@ -10,9 +10,16 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 from .._core.backends.interface import AnyBackend
-from .._core.backends.routes import AnyRoute, BulkRoute, Explanation, Hops, Route
+from .._core.backends.routes import AnyRoute, BulkRoute, Explanation, Hop, Hops, Route
 from .._core.operations import AnyOperation
-from .._errors import EngineUnavailable, Error, KeyNotFound, Timeout, Unsupported, reason_of
+from .._errors import (
+    EngineUnavailable,
+    Error,
+    KeyNotFound,
+    Timeout,
+    Unsupported,
+    reason_of,
+)
 from .members import Member, Members
 from .replicated_key import NotOnMember
 
@@ -22,13 +29,17 @@ _UNAVAILABLE, _LOST = "unavailable", "no longer has the key"
 _LOST_KEY_RETRY_SECONDS = 1.0
 
 Arguments = tuple[Any, ...]
-Attempt = Callable[[Member, AnyRoute, Arguments], Any]
+Attempt = Callable[[Member, Any, Arguments], Any]
+"""Makes a call on a member, by its route."""
 Skipped = dict[Member, str]
 """The members that one call has gone past, and why."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class RoutingRequest:
+    name: str
+    algorithm: str
+    """The operation and the algorithm, as in `stats`."""
     action: str
     """A description of the request, for messages."""
     candidates: Sequence[Member]
@@ -36,11 +47,7 @@ class RoutingRequest:
     """Raises `Unsupported` or `NotOnMember` if the member will never have a route."""
     hops: Hops = ()
     operation: AnyOperation | None = None
-    cost_name: tuple[str, str] | None = None
-    """The operation and algorithm, if what a call costs should decide where it goes."""
     is_symmetric: bool = True
-    repeatable: bool = True
-    """Whether a call may be made again as a probe, and its result dropped."""
 
 
 class _Refusal(NamedTuple):
@@ -71,6 +78,11 @@ class Router:
         """The first candidate, with its route when nothing is wrong."""
         # This is weak because the route holds the router, and a cycle would keep the key alive.
         self._bulk_route: Callable[[], BulkRoute | None] = lambda: None
+
+    @classmethod
+    def class_for(cls, request: RoutingRequest) -> "type[Router]":
+        """Return the class that routes this kind of request under the policy."""
+        return cls
 
     def resolve(self, *, quietly: bool = False) -> AnyRoute:
         """Ask the members. If only one is left, return its own route, which costs calls nothing."""
@@ -184,7 +196,7 @@ class Router:
         if not self._is_due(member):
             return False
         if (outage := member.outage) and outage.timed_out:
-            if self._request.repeatable:
+            if self._request.name != "unwrap":  # Repeating that would make a second key.
                 member.probe_in_background(partial(self._repeat, member, arguments))
             return False
         self._lost_until = {each: at for each, at in self._lost_until.items() if each is not member}
@@ -214,7 +226,8 @@ class Router:
         if route := self._routes.get((member, reason)):
             return route
         try:
-            hop = member.hop(self._statistics, reason, self._observed)
+            observed = self._observed or member.backend.observer is not None
+            hop = Hop(self._statistics, member.name, reason, member.deadline, observed)
             route = self._request.member_route(member, (*self._request.hops, hop))
         except (NotOnMember, Unsupported) as error:
             self._candidates = [each for each in self._candidates if each is not member]
@@ -262,7 +275,3 @@ class Router:
         why = "; ".join(reasons.values()) or "no member that may use the key holds it"
         needs = next((refusal.needs for refusal in self._refused.values()), None)
         return kind(f"no member of the metaslot can {self._request.action}: {why}", needs=needs)
-
-
-Policy = Callable[[AnyBackend, Members, RoutingRequest], Router]
-"""Makes the router for each of one metaslot's requests."""

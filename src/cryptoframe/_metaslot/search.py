@@ -1,10 +1,9 @@
 """Looking for keys on every member."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 
 from .._core.key_state import KeyState
-from .._errors import EngineUnavailable, Error, KeyExists, KeyNotFound, Timeout
+from .._errors import EngineUnavailable, Error, KeyExists, Timeout
 from .members import Member, Members
 from .replicated_key import ReplicatedKey, replica_matcher
 
@@ -19,7 +18,7 @@ def find(members: Members, label: str | None, id: bytes | None) -> list[Replicat
     def ask(asked: Iterable[Member]) -> None:
         for member in asked:
             try:
-                found.extend((member, key) for key in _find_on(member, label, id))
+                found.extend((member, key) for key in member.find(label, id))
             except EngineUnavailable as error:
                 member.note_outage(error)
                 away[member] = error
@@ -51,15 +50,9 @@ def require_free(members: Members, label: str | None, id: bytes | None) -> None:
     searches = [search for search in ((None, id), (label, None)) if any(search)]
     for member in members.all:
         for search in searches if member.stores_keys else ():
-            if any(key.options.persistent for key in _find_on(member, *search)):
+            if any(key.options.persistent for key in member.find(*search)):
                 taken = f"id {search[1].hex()}" if search[1] else f"label {label!r}"
                 raise KeyExists(f"{member.name} already has a key with {taken}")
-
-
-def _find_on(member: Member, label: str | None, id: bytes | None) -> list[KeyState]:
-    with suppress(KeyNotFound):
-        return member.ask(lambda backend: backend.find(label, id))
-    return []
 
 
 def _group_replicas(found: Found) -> list[dict[Member, KeyState]]:

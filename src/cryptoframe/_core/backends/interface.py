@@ -44,7 +44,7 @@ Args = TypeVarTuple("Args")
 
 
 @dataclass(frozen=True)
-class Settings:
+class EngineSettings:
     """The options that every engine has."""
 
     restrictions: Restrictions = field(default_factory=Restrictions)
@@ -65,7 +65,7 @@ class Backend(ABC, Generic[K]):
     declares_holds_keys = True
     """False for a provider that left `holds_keys` at its default."""
 
-    def __init__(self, name: str, settings: Settings, concurrency: int) -> None:
+    def __init__(self, name: str, settings: EngineSettings, concurrency: int) -> None:
         self.name = name
         self.restrictions = settings.restrictions
         self.deadline = settings.deadline
@@ -82,6 +82,7 @@ class Backend(ABC, Generic[K]):
     ) -> Route[R, *Args]:
         """Return the route for an operation, or raise why the key or the engine will not do it."""
         self.require_usable(key)
+        given = mechanism
         if key.opaque and mechanism is None and operation.name in ("encrypt", "decrypt"):
             mechanism = Opaque()
         try:
@@ -96,6 +97,7 @@ class Backend(ABC, Generic[K]):
         mechanism = choose_mechanism(operation.name, key.spec, mechanism)
         route = self._route(operation, key, request, mechanism, hops)
         route.mechanism, route.max_bytes = mechanism, max_bytes(operation, key.spec, mechanism)
+        route.has_defaults = mechanism is not given
         return route
 
     @abstractmethod
@@ -109,10 +111,8 @@ class Backend(ABC, Generic[K]):
     ) -> AnyRoute: ...
 
     @abstractmethod
-    def digest_route(self, hash: str, hops: Hops = ()) -> Route[bytes, bytes, str]: ...
-
-    @abstractmethod
-    def random_route(self, hops: Hops = ()) -> Route[bytes, int]: ...
+    def keyless_route(self, operation: str, algorithm: str, hops: Hops = ()) -> AnyRoute:
+        """Return the route of "digest" with a hash, or of "random", whose algorithm is "random"."""
 
     @abstractmethod
     def explain(self, request: Request) -> Explanation:

@@ -10,34 +10,31 @@ from functools import partial
 from time import perf_counter
 
 from ..._algorithms import family_of
-from ..._algorithms.base import KeySpec, Mechanism
+from ..._algorithms.base import Mechanism
 from ..._concurrency import host_cpus
 from ..._errors import Error, Timeout, raised_by_signal_handler, reworded
 from ...provider import Prediction, Provider, ProviderKey, Request
-from ..calls.deadline import shortest
-from ..calls.statistics import Counter, Statistics
+from ..calls.statistics import Counter
 from ..key_state import KeyState, KeyTemplate, Material, ProviderKeyState
 from ..operations import SIGN_MANY, UNWRAP, AnyOperation, WrappedKey, algorithm_of
 from ..signatures import HostCheck
-from .interface import Backend, Settings
-from .provider_routes import Endpoint, Function
-from .restrictions import Restrictions
-from .routes import AnyRoute, BulkRoute, Explanation, Hops, Route, fallback_reasons
+from .endpoint import Endpoint, Function
+from .interface import Backend, EngineSettings
+from .routes import AnyRoute, BulkRoute, Explanation, Hops, Route
 from .streams import stream_opener
 
 log = logging.getLogger("cryptoframe")
 
 
 class ProviderBackend(Backend[ProviderKeyState]):
-    def __init__(self, provider: Provider, name: str, settings: Settings) -> None:
+    def __init__(self, provider: Provider, name: str, settings: EngineSettings) -> None:
         super().__init__(name, settings, provider.concurrency or host_cpus())
         self.provider = provider
         self.holds_keys, self.stores_keys = provider.holds_keys, provider.stores_keys
         self.cooperative, self.billed = provider.cooperative, provider.billed
         self.declares_holds_keys = _declares_holds_keys(provider)
         self._batch_size = provider.batch_size
-        self._counters = _Counters(name, self.statistics, self.restrictions)
-        provider.metered = self._counters.metered  # type: ignore[method-assign]
+        provider.metered = self._metered  # type: ignore[method-assign]
         # The keys that are not persistent. Those with a name last until they are destroyed.
         self._temporary: weakref.WeakValueDictionary[int, ProviderKeyState]
         self._temporary = weakref.WeakValueDictionary()
@@ -53,7 +50,8 @@ class ProviderBackend(Backend[ProviderKeyState]):
         hops: Hops,
     ) -> AnyRoute:
         self.require(replace(request, key=key.provider_key), operation)
-        endpoint = self._endpoint(key, operation.name, algorithm_of(request), hops)
+        engine = self._served_by(request)
+        endpoint = Endpoint(self, key, engine, operation.name, algorithm_of(request), hops)
         checked = partial(self._checked, key, request, endpoint.counter)
         if operation.each:
             # A key's own `sign_batch` may be faster than a loop, but takes an unbounded time.
@@ -66,7 +64,7 @@ class ProviderBackend(Backend[ProviderKeyState]):
                 run = endpoint.item_by_item(checked(operation.each))
             return BulkRoute(
                 run,
-                lambda: endpoint.explanation,
+                endpoint.explain,
                 workers=self.workers,
                 batch_size=self._batch_size,
                 concurrency=self.workers.limit,
@@ -78,7 +76,7 @@ class ProviderBackend(Backend[ProviderKeyState]):
             run = partial(self._unwrap, unwrap)
         else:
             run = endpoint.single(checked(operation))
-        return Route(run, lambda: endpoint.explanation)
+        return Route(run, endpoint.explain)
 
     def _checked(
         self, key: ProviderKeyState, request: Request, counter: Counter, operation: AnyOperation
@@ -97,30 +95,25 @@ class ProviderBackend(Backend[ProviderKeyState]):
         self.call("unwrap", self.restrictions.check_key_strength, wrapped.template.spec)
         return self._keep(unwrap(wrapped, mechanism), wrapped.template)
 
-    def digest_route(self, hash: str, hops: Hops = ()) -> Route[bytes, bytes, str]:
-        self.call("digest", self.restrictions.check_words, "digest", hash)
-        endpoint = self._endpoint(None, "digest", hash, hops)
+    def keyless_route(self, operation: str, algorithm: str, hops: Hops = ()) -> AnyRoute:
+        self.call(operation, self.restrictions.check_words, operation, algorithm)
+        endpoint = Endpoint(self, None, self.name, operation, algorithm, hops)
 
         def explain() -> Explanation:
-            """`Provider.check` is not asked about digests, so the digest of nothing finds out."""
-            self.call("digest", self.provider.digest, b"", hash)
-            return endpoint.explanation
+            if operation == "digest":  # `Provider.check` is not asked about digests, so try one.
+                self.call(operation, self.provider.digest, b"", algorithm)
+            return endpoint.explain()
 
-        return Route(endpoint.single(self.provider.digest), explain)
-
-    def random_route(self, hops: Hops = ()) -> Route[bytes, int]:
-        self.call("random", self.restrictions.check_words, "random")
-        endpoint = self._endpoint(None, "random", "random", hops)
-        return Route(endpoint.single(self.provider.random), lambda: endpoint.explanation)
+        return Route(endpoint.single(getattr(self.provider, operation)), explain)
 
     def explain(self, request: Request) -> Explanation:
         self.check(request)
-        return Explanation(self._served_by(request.spec, request.operation), None)
+        return Explanation(self._served_by(request), None)
 
-    def _served_by(self, spec: KeySpec | None, operation: str) -> str:
+    def _served_by(self, request: Request) -> str:
         """Return the name of the engine that does the work."""
-        on_host = self.provider.public_on_host and spec and family_of(spec).is_public(operation)
-        return "software" if on_host else self.name
+        is_public = family_of(request.spec).is_public(request.operation)
+        return "software" if is_public and self.provider.public_on_host else self.name
 
     def predict(self, request: Request, size: int, threads: int) -> Prediction | None:
         return self.call("predict", self.provider.predict, request, size, threads)
@@ -254,45 +247,16 @@ class ProviderBackend(Backend[ProviderKeyState]):
         keys = (reference() for reference in self._temporary.valuerefs())
         return (key for key in keys if key and not key.destroyed)
 
-    def _endpoint(self, key: KeyState | None, name: str, algorithm: str, hops: Hops) -> Endpoint:
-        engine = self._served_by(key.spec if key else None, name)
-        if hops and engine != self.name:
-            hops = (*hops[:-1], hops[-1]._replace(member=engine))
-        return Endpoint(
-            self,
-            key,
-            self._counters.get(name, algorithm, hops, engine),
-            Explanation(hops[-1].member if hops else engine, fallback_reasons(hops)),
-            shortest(self.deadline, *(hop.deadline for hop in hops)),
-            is_observed=self.observer is not None or any(hop.observed for hop in hops),
-        )
-
-
-class _Counters:
-    def __init__(self, engine: str, statistics: Statistics, restrictions: Restrictions) -> None:
-        self._engine, self._statistics, self._restrictions = engine, statistics, restrictions
-        self._counters: dict[tuple[str, str, Hops], Counter] = {}
-
-    def get(self, operation: str, algorithm: str, hops: Hops, engine: str) -> Counter:
-        """Return the counter, which is in the statistics of every metaslot on the way too."""
-        new = Counter(operation, algorithm)
-        counter = self._counters.setdefault((operation, algorithm, hops), new)
-        if counter is new:
-            self._statistics.include(engine, None, new)
-            for depth, hop in enumerate(hops):
-                hop.statistics.include(hops[-1].member, fallback_reasons(hops[depth:]), new)
-        return counter
-
     @contextmanager
-    def metered(self, request: Request) -> Iterator[None]:
-        self._restrictions.check_lists(request)
+    def _metered(self, request: Request) -> Iterator[None]:
+        self.restrictions.check_lists(request)
         start, errors = perf_counter(), 1
         try:
             yield
             errors = 0
         finally:
-            counter = self.get(request.operation, algorithm_of(request), (), self._engine)
-            counter.add(perf_counter() - start, errors=errors)
+            row = self.name, request.operation, algorithm_of(request), None
+            self.statistics.counter(row).add(perf_counter() - start, errors=errors)
 
 
 def _declares_holds_keys(provider: Provider) -> bool:

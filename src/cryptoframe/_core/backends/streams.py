@@ -13,8 +13,8 @@ from ...provider import ProviderStream
 from ..aes_modes import close_cipher
 from ..calls.deadline import TimedCipher
 from ..calls.events import Call
+from .endpoint import Endpoint, Function
 from .interface import AnyBackend
-from .provider_routes import Endpoint, Function
 
 if TYPE_CHECKING:
     from ..key_state import KeyState
@@ -113,7 +113,7 @@ class Stream:
     def _failed(self, error: BaseException) -> BaseException:
         """End the stream, even after an interrupt, since it may or may not have taken the data."""
         if isinstance(error, Exception):
-            error = self._backend.translate(self._endpoint.counter.operation, error)
+            error = self._backend.translate(self._endpoint.operation, error)
         self._end(error)
         return error
 
@@ -136,7 +136,7 @@ def stream_opener(endpoint: Endpoint, new_cipher: Function) -> Function:
         try:
             cipher = new_cipher(mechanism)
         except Exception as error:
-            raise backend.translate(endpoint.counter.operation, error) from error.__cause__
+            raise backend.translate(endpoint.operation, error) from error.__cause__
         return Stream(TimedCipher(cipher, deadline) if deadline else cipher, endpoint)
 
     return open_stream

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from ..._algorithms.base import Mechanism
 from ..._concurrency import BatchedCall, Batcher, ThreadPool
 from ..._errors import Error, Timeout
-from .bulk import BulkRoute
 from .deadline import Deadline
 from .events import Call, current_call
 
@@ -32,20 +31,20 @@ class AsyncCalls:
         return await self._run(object(), None, lambda _: [function()], 1)
 
     async def batched(
-        self, route: BulkRoute[Item, R], item: Item, mechanism: Mechanism | None
+        self, run: Callable[..., list[R]], item: Item, mechanism: Mechanism | None, size: int
     ) -> R:
-        """Run the item on the next free thread, in one batch with others that are waiting."""
+        """Give the item to a bulk route's `run`, in one batch with others that are waiting."""
         own_call = current_call.get()
 
         def work(waiting: list[tuple[Item, Call | None]]) -> list[R]:
             try:
-                return route.run([item for item, _ in waiting], mechanism)
+                return run([item for item, _ in waiting], mechanism)
             finally:  # The route has told only one call's event which engine served the batch.
                 for _, call in waiting:
                     if call and own_call:
                         call.served_like(own_call)
 
-        return await self._run((route, mechanism), (item, own_call), work, route.batch_size)
+        return await self._run((run, mechanism), (item, own_call), work, size)
 
     async def _run(
         self, kind: Any, item: Item, work: Callable[[list[Item]], list[R]], batch_size: int

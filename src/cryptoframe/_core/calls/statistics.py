@@ -1,9 +1,14 @@
 """Counting what each engine really served."""
 
+from collections import defaultdict
+from dataclasses import dataclass
 from threading import get_ident
 from typing import TypedDict
 
 from ..._concurrency import reset_after_fork
+
+RowName = tuple[str, str, str, str | None]
+"""The engine, operation, algorithm and fallback reason."""
 
 
 class StatsRow(TypedDict):
@@ -18,64 +23,59 @@ class StatsRow(TypedDict):
     seconds: float
 
 
+@dataclass(slots=True)
 class _Totals:
-    __slots__ = ("count", "errors", "seconds")
-
-    def __init__(self) -> None:
-        self.count = self.errors = 0
-        self.seconds = 0.0
+    count: int = 0
+    errors: int = 0
+    seconds: float = 0.0
 
 
 class Counter:
     """The calls of one operation and algorithm on one engine, in this process."""
 
-    def __init__(self, operation: str, algorithm: str) -> None:
-        self.operation, self.algorithm = operation, algorithm
-        self.reset()
+    def __init__(self) -> None:
+        # Each thread has its own totals, so there is no lock for an interrupt to leave held.
+        self.by_thread = defaultdict[int, _Totals](_Totals)
         reset_after_fork(self)
 
     def reset(self) -> None:
-        # Each thread has its own totals, so there is no lock for an interrupt to leave held.
-        self._by_thread: dict[int, _Totals] = {}
+        self.by_thread.clear()
 
     def add(self, seconds: float, count: int = 1, errors: int = 0) -> None:
-        try:
-            totals = self._by_thread[get_ident()]
-        except KeyError:
-            totals = self._by_thread[get_ident()] = _Totals()
+        totals = self.by_thread[get_ident()]
         totals.count += count
+        totals.errors += errors
         totals.seconds += seconds
-        if errors:
-            totals.errors += errors
-
-    def add_to(self, row: StatsRow) -> None:
-        for totals in self._by_thread.copy().values():
-            row["count"] += totals.count
-            row["errors"] += totals.errors
-            row["seconds"] += totals.seconds
 
 
 class Statistics:
     """The counters behind one engine's `stats`. A metaslot shares its members' counters."""
 
     def __init__(self) -> None:
-        self._entries: list[tuple[str, str | None, Counter]] = []
+        self._counters: dict[object, Counter] = {}
+        self._row_names: dict[Counter, RowName] = {}
 
-    def include(self, engine: str, fallback_reason: str | None, counter: Counter) -> None:
-        self._entries.append((engine, fallback_reason, counter))
+    def counter(self, name: RowName, *shared: tuple["Statistics", RowName]) -> Counter:
+        """Return the counter that adds to this row, and to the `shared` rows of metaslots."""
+        counter = self._counters.setdefault((name, *shared), Counter())
+        for statistics, row_name in ((self, name), *shared):
+            statistics._row_names[counter] = row_name
+        return counter
 
     def rows(self) -> list[StatsRow]:
-        rows: dict[tuple[str | None, ...], StatsRow] = {}
-        for engine, reason, counter in self._entries[:]:
-            empty = StatsRow(
+        rows = defaultdict[RowName, list[_Totals]](list)
+        for counter, name in self._row_names.copy().items():
+            rows[name] += counter.by_thread.copy().values()
+        return [
+            StatsRow(
                 engine=engine,
-                operation=counter.operation,
-                algorithm=counter.algorithm,
+                operation=operation,
+                algorithm=algorithm,
                 fallback_reason=reason,
-                count=0,
-                errors=0,
-                seconds=0.0,
+                count=count,
+                errors=sum(each.errors for each in totals),
+                seconds=sum(each.seconds for each in totals),
             )
-            key = engine, counter.operation, counter.algorithm, reason
-            counter.add_to(rows.setdefault(key, empty))
-        return [row for row in rows.values() if row["count"]]
+            for (engine, operation, algorithm, reason), totals in rows.items()
+            if (count := sum(each.count for each in totals))
+        ]

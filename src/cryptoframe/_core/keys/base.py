@@ -49,7 +49,7 @@ class Key:
     def __init__(self, engine: Engine, key: KeyState) -> None:
         self._engine, self._key = engine, key
         self._backend, self._observer = engine._backend, engine._backend.observer
-        self._routes: dict[tuple[ops.AnyOperation, str | None], AnyRoute] = {}
+        self._routes: dict[tuple[ops.AnyOperation, type, object], AnyRoute] = {}
 
     @property
     def spec(self) -> KeySpec:
@@ -254,13 +254,10 @@ class Key:
         """Return the route for an operation, which the engine is asked about only once."""
         if self._backend.closed or self._key.destroyed:
             self._require_usable()
-        try:
-            return self._routes[operation, None if mechanism is None else mechanism._cache_key]
-        except (KeyError, AttributeError):
-            pass
-        route = self._backend.route(operation, self._key, mechanism)
-        self._routes[operation, mechanism._cache_key if mechanism else None] = route
-        return route
+        name = operation, type(mechanism), getattr(mechanism, "_variant", None)
+        if name not in self._routes:
+            self._routes[name] = self._backend.route(operation, self._key, mechanism)
+        return self._routes[name]
 
     def _bulk_route(self, operation: ops.AnyOperation, mechanism: Mechanism | None) -> BulkRoute:
         return of_type(self._route(operation, mechanism), BulkRoute, "the route")
@@ -279,9 +276,7 @@ class Key:
         route = self._route(operation, mechanism)
         if type(data) is not bytes or len(data) > route.max_bytes:
             data = as_bytes(data, _DATA_NAMES[operation.name], route.max_bytes)
-        if mechanism is None or not mechanism._has_call_data:
-            mechanism = route.mechanism
-        return route.run(data, mechanism)
+        return route.run(data, route.mechanism if route.has_defaults else mechanism)
 
     async def _run_async(
         self,
@@ -301,6 +296,12 @@ class Key:
         """Sign or verify one item, in a batch with those of other coroutines."""
         calls, find = self._backend.async_calls, partial(self._bulk_route, operation, mechanism)
         # Making a route asks the engine, which must not block the loop.
-        is_known = (operation, getattr(mechanism, "_cache_key", None)) in self._routes
+        is_known = (
+            operation,
+            type(mechanism),
+            getattr(mechanism, "_variant", None),
+        ) in self._routes
         route = find() if is_known else await calls.call(find)
-        return await calls.batched(route, item, route.mechanism_for(mechanism))
+        return await calls.batched(
+            route.run, item, route.mechanism_for(mechanism), route.batch_size
+        )

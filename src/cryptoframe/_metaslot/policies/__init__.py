@@ -1,13 +1,7 @@
-"""The routing policies. Each entry of `POLICIES` makes the policy of one new metaslot."""
+"""The routing policies, which differ in the member that they try first."""
 
-from collections.abc import Callable
-
-from ..router import Policy, Router
+from ..router import Router
 from .balance import BalanceRouter
-from .fastest import FastestPolicy
+from .fastest import FastestRouter
 
-POLICIES: dict[str, Callable[[], Policy]] = {
-    "order": lambda: Router,
-    "balance": lambda: BalanceRouter,
-    "fastest": FastestPolicy,
-}
+POLICIES = {"order": Router, "balance": BalanceRouter, "fastest": FastestRouter}

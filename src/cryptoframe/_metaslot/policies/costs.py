@@ -76,13 +76,3 @@ class Costs:
 
     def _record(self, member: Member) -> _Record:
         return self._records.get(member) or self._records.setdefault(member, _Record())
-
-
-class CostTable(dict[int, Costs]):
-    """The costs for each size class: the bit length of a message's size, or of their number."""
-
-    def __missing__(self, size_class: int) -> Costs:
-        return self.setdefault(size_class, Costs())
-
-    def of_largest(self) -> Costs:
-        return self[max(self.copy(), default=0)]

@@ -1,5 +1,6 @@
 """The policy `fastest`. It times the callers' own operations, and makes none for the purpose."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,9 +11,10 @@ from typing import Any
 
 from ..._core.backends.interface import AnyBackend
 from ..._core.backends.routes import AnyRoute, BulkRoute
+from ..._core.operations import CREATION
 from ..members import Member, Members
 from ..router import FAILOVER_ERRORS, Arguments, Attempt, Router, RoutingRequest
-from .costs import Costs, CostTable
+from .costs import Costs
 
 _SAMPLE_EVERY_SECONDS = 0.02
 _MIN_SAMPLE_ITEMS, _MIN_WINDOW_ITEMS = 64, 4096
@@ -21,22 +23,6 @@ _SYMMETRIC_SIZE_UNIT, _PUBLIC_KEY_SIZE_UNIT = 64, 8192
 
 _SLOWER = "measured to be slower"
 _SAMPLING = "passed over to time another member"
-
-
-class FastestPolicy:
-    """Keeps one metaslot's measurements, which all its keys share."""
-
-    def __init__(self) -> None:
-        self._tables: dict[tuple[bool, str, str], CostTable] = {}
-
-    def __call__(self, metaslot: AnyBackend, members: Members, request: RoutingRequest) -> Router:
-        if request.cost_name is None:
-            return Router(metaslot, members, request)
-        operation = request.operation
-        is_bulk = bool(operation and operation.each)
-        table = self._tables.setdefault((is_bulk, *request.cost_name), CostTable())
-        kind = _StreamRouter if operation and operation.streamed else _CallRouter
-        return (_BulkRouter if is_bulk else kind)(metaslot, members, request, table)
 
 
 @dataclass(slots=True)
@@ -49,15 +35,23 @@ class _Winner:
     expected_seconds: float
 
 
-class _CallRouter(Router):
+class FastestRouter(Router):
     uses_every_member = True
     skip_reason = _SLOWER
 
-    def __init__(
-        self, metaslot: AnyBackend, members: Members, request: RoutingRequest, table: CostTable
-    ) -> None:
+    @classmethod
+    def class_for(cls, request: RoutingRequest) -> type[Router]:
+        if request.name in (*CREATION, "random", "wrap", "unwrap"):
+            return Router
+        if request.operation and request.operation.each:
+            return _BulkRouter
+        return _StreamRouter if request.operation and request.operation.streamed else cls
+
+    def __init__(self, metaslot: AnyBackend, members: Members, request: RoutingRequest) -> None:
         super().__init__(metaslot, members, request)
-        self._table = table
+        name = isinstance(self, _BulkRouter), request.name, request.algorithm
+        self._table: dict[int, Costs] = members.measurements.setdefault(name, defaultdict(Costs))
+        """The costs for each size class: the bit length of a message's size, or of their number."""
         self._data_position = request.operation.data_position if request.operation else 0
         self._size_unit = _SYMMETRIC_SIZE_UNIT if request.is_symmetric else _PUBLIC_KEY_SIZE_UNIT
         self._winners: dict[int, _Winner] = {}
@@ -78,7 +72,7 @@ class _CallRouter(Router):
         return self._try_in_turn(ranking, arguments, skipped)
 
     def _ranking(self) -> Sequence[Member]:
-        return self._table.of_largest().ranking(self._candidates)
+        return self._table[max(self._table.copy(), default=0)].ranking(self._candidates)
 
     def _run_timed(self, size_class: int, arguments: Arguments) -> Any:
         costs, previous = self._table[size_class], self._winners.pop(size_class, None)
@@ -108,14 +102,14 @@ class _CallRouter(Router):
         return self._try_in_turn(ranking, arguments, attempt=timed, skip_reason=reason)
 
 
-class _StreamRouter(_CallRouter):
+class _StreamRouter(FastestRouter):
     """A stream's size is not known when it begins, so it follows the largest single calls."""
 
     def run(self, *arguments: Any) -> Any:
         return self._try_in_turn(self._ranking(), arguments)
 
 
-class _BulkRouter(_CallRouter):
+class _BulkRouter(FastestRouter):
     """Each window of a bulk call is timed as a whole, with its member kept full."""
 
     def _size_batches(self, ours: BulkRoute, routes: Sequence[BulkRoute]) -> None:
@@ -143,13 +137,8 @@ def _time_call(costs: Costs, member: Member, route: AnyRoute, arguments: Argumen
 
 
 def _time_window(
-    costs: Costs,
-    sampled: Member | None,
-    member: Member,
-    route: AnyRoute,
-    arguments: Arguments,
+    costs: Costs, sampled: Member | None, member: Member, route: BulkRoute, arguments: Arguments
 ) -> list[Any]:
-    assert isinstance(route, BulkRoute)
     items, mechanism = arguments
     if member is sampled:  # It gets only as many items as are needed to measure its rate.
         items = items[: max(_MIN_SAMPLE_ITEMS, 4 * _capacity(route))]

@@ -1,34 +1,48 @@
-"""Building the routes that end in a provider. They count each call and translate its errors."""
+"""The end of a route, which times and counts each call of a provider and translates its error."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
 from typing import Any
 
 from ..._algorithms.base import Mechanism
 from ..._errors import EngineUnavailable, Error, InvalidSignature, Unsupported
-from ..calls.deadline import Deadline
+from ..calls.deadline import shortest
 from ..calls.events import note_served
-from ..calls.statistics import Counter
 from ..key_state import KeyState
 from ..signatures import SignedMessage
 from .interface import AnyBackend
-from .routes import Explanation
+from .routes import Explanation, Hops
 
 Function = Callable[..., Any]
 
 
-@dataclass(frozen=True)
 class Endpoint:
-    """Where a route ends. Its methods turn a provider's function into the route's `run`."""
+    """Turns a provider's function into a route's `run`. `engine` is credited with the work."""
 
-    backend: AnyBackend
-    key: KeyState | None
-    counter: Counter
-    explanation: Explanation
-    deadline: Deadline | None
-    is_observed: bool
+    def __init__(
+        self,
+        backend: AnyBackend,
+        key: KeyState | None,
+        engine: str,
+        operation: str,
+        algorithm: str,
+        hops: Hops,
+    ) -> None:
+        self.backend, self.key, self.operation, self._algorithm = backend, key, operation, algorithm
+        self.deadline = shortest(backend.deadline, *(hop.deadline for hop in hops))
+        self._is_observed = backend.observer is not None or any(hop.observed for hop in hops)
+        # A metaslot has its own name for a member that has a namesake.
+        self._member = hops[-1].member if hops and engine == backend.name else engine
+        self._reason = _fallback_reasons(hops)
+        shared = [
+            (hop.statistics, (self._member, operation, algorithm, _fallback_reasons(hops[depth:])))
+            for depth, hop in enumerate(hops)
+        ]
+        self.counter = backend.statistics.counter((engine, operation, algorithm, None), *shared)
+
+    def explain(self) -> Explanation:
+        return Explanation(self._member, self._reason)
 
     def single(self, function: Function, discard: Function | None = None) -> Function:
         """Make one call of the function. `discard` gets a result that comes after the deadline."""
@@ -53,7 +67,7 @@ class Endpoint:
     def item_by_item(self, function: Function) -> Function:
         """Sign or verify a list with one call for each item."""
         run = self.single(function)
-        each = partial(_is_valid, run) if self.counter.operation == "verify" else run
+        each = partial(_is_valid, run) if self.operation == "verify" else run
         return lambda items, mechanism: [each(item, mechanism) for item in items]
 
     def in_batches(self, function: Function, size: int) -> Function:
@@ -75,10 +89,8 @@ class Endpoint:
             return results
 
         def run(items: list[Any], mechanism: Mechanism | None) -> list[Any]:
-            results = []
-            for start in range(0, len(items), size):
-                results += run_batch(items[start : start + size], mechanism)
-            return results
+            batches = (items[start : start + size] for start in range(0, len(items), size))
+            return [result for batch in batches for result in run_batch(batch, mechanism)]
 
         return run
 
@@ -86,21 +98,24 @@ class Endpoint:
         """Apply the deadline, and tell the call's event which engine serves, if there is either."""
 
         def run(*arguments: object) -> Any:
-            if self.is_observed:
-                served = self.explanation
-                note_served(served.engine or "", served.fallback_reason, self.counter.algorithm)
+            if self._is_observed:
+                note_served(self._member, self._reason, self._algorithm)
             if self.deadline:
                 return self.deadline.call(partial(function, *arguments), discard)
             return function(*arguments)
 
-        return run if self.deadline or self.is_observed else function
+        return run if self.deadline or self._is_observed else function
 
     def _failed(self, error: Exception, seconds: float, count: int = 1) -> Exception:
         """Count a failure, and return the error for the caller."""
         if not isinstance(error, Unsupported):
             self.counter.add(seconds, count, errors=count)
-        name = self.counter.operation
-        return self.backend.translate("draw random bytes" if name == "random" else name, error)
+        action = "draw random bytes" if self.operation == "random" else self.operation
+        return self.backend.translate(action, error)
+
+
+def _fallback_reasons(hops: Hops) -> str | None:
+    return "; ".join(hop.fallback_reason for hop in hops if hop.fallback_reason) or None
 
 
 def _is_valid(verify: Function, pair: SignedMessage, mechanism: Mechanism | None) -> bool:
