@@ -13,6 +13,8 @@ from support.tpm import software_tpm, tpm_settings
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+# NSS derives its storage key anew for each use of a stored key, by default in 10,000 rounds.
+os.environ["NSS_MAX_MP_PBE_ITERATION_COUNT"] = "10"
 
 
 def pytest_addoption(parser):
@@ -65,9 +67,7 @@ def softhsm(monkeypatch):
 
 
 @pytest.fixture
-def nss(tmp_path_factory, monkeypatch):
-    # NSS derives its storage key anew for each use of a stored key, by default in 10,000 rounds.
-    monkeypatch.setenv("NSS_MAX_MP_PBE_ITERATION_COUNT", "10")
+def nss(tmp_path_factory):
     return nss_database(tmp_path_factory.mktemp("nss"))
 
 
@@ -79,7 +79,6 @@ def current_nss_module(tmp_path_factory):
 @pytest.fixture
 def current_nss(current_nss_module, tmp_path_factory, monkeypatch):
     """The spec of a new database on NSS 3.129. It needs the mark `conda`."""
-    monkeypatch.setenv("NSS_MAX_MP_PBE_ITERATION_COUNT", "10")
     monkeypatch.setenv("LD_LIBRARY_PATH", str(current_nss_module.parent))  # for child processes
     return nss_database(tmp_path_factory.mktemp("nss"), module=current_nss_module)
 

@@ -1,12 +1,18 @@
-"""Every engine, and every module, against the one contract."""
+"""Every engine, and every module, against the one contract.
+
+A module's cases share one token, since making a token takes longer than most cases do.
+"""
+
+from contextlib import contextmanager
 
 import pytest
 
 import cryptoframe as cf
 from cryptoframe.provider import algorithms
 from cryptoframe.testing import EngineContract
-from cryptoframe_engines._common.softhsm import environment
+from cryptoframe_engines._common.softhsm import environment, throwaway_token
 from support.card import inserted_card
+from support.tokens import RemoteToken, nss_database
 
 HASHES = ("sha1", "sha224", "sha256", "sha384", "sha512")
 IV = bytes(16)
@@ -83,6 +89,24 @@ ON_SOFTHSM = [
 ]
 
 
+@contextmanager
+def shared(spec, variables=None, samples=()):
+    """Store the keys that are slow to make, and check afterwards that the cases left no others."""
+    with environment(variables or {}):
+        with cf.open(spec) as engine:
+            for each in samples:
+                engine.generate_key(each, label=f"contract sample {each}", persistent=True)
+        yield spec
+        with cf.open(spec) as engine:
+            assert len(engine.keys()) == len(samples)
+
+
+@pytest.fixture(scope="class")
+def shared_softhsm():
+    with throwaway_token() as token, shared(token.spec, token.environment):
+        yield token
+
+
 class TestSoftware(EngineContract):
     required = (
         *ON_SOFTHSM,
@@ -119,17 +143,19 @@ class TestSoftHSM(EngineContract):
     required_features = FEATURES
 
     @pytest.fixture
-    def engine_spec(self, softhsm):
-        return softhsm.spec
+    def engine_spec(self, shared_softhsm):
+        return shared_softhsm.spec
 
 
 class TestNSS(EngineContract):
     required = (*ON_LOCAL_TOKENS, *EVERY_OAEP)
     required_features = FEATURES
 
-    @pytest.fixture
-    def engine_spec(self, nss):
-        return nss
+    @pytest.fixture(scope="class")
+    @classmethod
+    def engine_spec(cls, tmp_path_factory):
+        with shared(nss_database(tmp_path_factory.mktemp("nss"))) as spec:
+            yield spec
 
 
 @pytest.mark.conda
@@ -142,19 +168,12 @@ class TestCurrentNSS(EngineContract):
     )
     required_features = FEATURES
 
-    @pytest.fixture
-    def engine_spec(self, current_nss):
-        return current_nss
-
-
-@pytest.fixture(scope="session")
-def tpm_samples(running_tpm, tmp_path_factory):
-    """A database with a key of each spec that the TPM is slow to generate."""
-    token = running_tpm.copied_to(tmp_path_factory.mktemp("tpm"))
-    with environment(token.environment), cf.open(token.spec) as engine:
-        for spec in (RSA, cf.RSA(3072)):
-            engine.generate_key(spec, label=f"contract sample {spec}", persistent=True)
-    return token
+    @pytest.fixture(scope="class")
+    @classmethod
+    def engine_spec(cls, current_nss_module, tmp_path_factory):
+        spec = nss_database(tmp_path_factory.mktemp("nss"), module=current_nss_module)
+        with shared(spec):
+            yield spec
 
 
 class TestTPM(EngineContract):
@@ -165,25 +184,12 @@ class TestTPM(EngineContract):
     )
     required_features = ("persistent", "usage")
 
-    @pytest.fixture
-    def engine_spec(self, tpm_samples, tpm):
-        tpm_samples.copied_to(tpm.directory)
-        yield tpm.spec
-        with cf.open(tpm.spec) as engine:
-            assert len(engine.keys()) == 2
-
-
-@pytest.fixture(scope="session")
-def card_samples(card_reader):
-    """A card with a key of each spec that is slow to generate."""
-    with (
-        inserted_card(card_reader) as card,
-        environment(card.environment),
-        cf.open(card.spec) as engine,
-    ):
-        for spec in map(cf.RSA, (2048, 3072, 4096)):
-            engine.generate_key(spec, label=f"contract sample {spec}", persistent=True)
-    return card.chip
+    @pytest.fixture(scope="class")
+    @classmethod
+    def engine_spec(cls, running_tpm, tmp_path_factory):
+        token = running_tpm.copied_to(tmp_path_factory.mktemp("tpm"))
+        with shared(token.spec, token.environment, [RSA, cf.RSA(3072)]) as spec:
+            yield spec
 
 
 class TestOpenSC(EngineContract):
@@ -196,20 +202,29 @@ class TestOpenSC(EngineContract):
     )
     required_features = ("persistent", "usage", "rename", "certificates")
 
-    @pytest.fixture
-    def engine_spec(self, card_samples, card):
-        card.chip.files |= card_samples.files
-        card.chip.keys |= card_samples.keys
-        yield card.spec
-        assert card.chip.keys == card_samples.keys
+    @pytest.fixture(scope="class")
+    @classmethod
+    def engine_spec(cls, card_reader):
+        samples = [RSA, cf.RSA(3072), cf.RSA(4096)]
+        with inserted_card(card_reader) as card, shared(card.spec, card.environment, samples):
+            yield card.spec
+            assert len(card.chip.keys) == len(samples)
 
 
 class TestRemoteToken(EngineContract):
     required = ON_EVERY_TOKEN
 
-    @pytest.fixture
-    def engine_spec(self, remote):
-        return remote.spec
+    @pytest.fixture(scope="class")
+    @classmethod
+    def engine_spec(cls):
+        with throwaway_token() as token:
+            remote = RemoteToken(token)
+            remote.start()
+            try:
+                with shared(remote.spec, remote.environment) as spec:
+                    yield spec
+            finally:
+                remote.kill()
 
 
 class TestMetaslot(EngineContract):
@@ -224,9 +239,9 @@ class TestMetaslotOverAToken(EngineContract):
     required = ON_SOFTHSM
 
     @pytest.fixture
-    def engine_spec(self, softhsm, monkeypatch, tmp_path):
+    def engine_spec(self, shared_softhsm, monkeypatch, tmp_path):
         (tmp_path / "config.toml").write_text(
-            f'engines.hsm = "{softhsm.spec}"\n'
+            f'engines.hsm = "{shared_softhsm.spec}"\n'
             'metaslots.both = {engines = ["software", "hsm"], policy = "balance"}'
         )
         monkeypatch.setenv("CRYPTOFRAME_CONFIG", str(tmp_path / "config.toml"))

@@ -1,34 +1,32 @@
-"""The suite's fixtures, and the helpers with which a case gets keys and checks refusals."""
+"""What every case stands on: the engine under test, keys on it, and the check of its refusals."""
 
-from __future__ import annotations
-
-import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from typing import Any, ClassVar, NoReturn
 
 import pytest
 
 import cryptoframe as cf
 
-from ._cases import MESSAGE, SPECS, import_sample, is_secret, operations, wrapping_usage
+from ._reference import counterpart, import_sample, public_half
+from ._samples import MESSAGE, SPECS, is_secret, new_label
 
 FEATURES = ("persistent", "usage", "rename", "certificates", "wrap_private", "copy", "fork")
 
 # One call of each operation, for checking that it is refused. The data does not matter.
 _ATTEMPTS: dict[str, Callable[[Any, Any], object]] = {
-    "sign": lambda key, mechanism: key.sign(b"", mechanism),
+    "sign": lambda key, mechanism: key.sign(b"m", mechanism),
     "sign_digest": lambda key, mechanism: key.sign_digest(bytes(32), mechanism),
-    "verify": lambda key, mechanism: public_half(key).verify(b"", b"", mechanism),
+    "verify": lambda key, mechanism: public_half(key).verify(b"", b"m", mechanism),
     "encrypt": lambda key, mechanism: public_half(key).encrypt(bytes(16), mechanism),
     "encryptor": lambda key, mechanism: key.encryptor(mechanism),
     "decrypt": lambda key, mechanism: key.decrypt(bytes(256), mechanism),
     "exchange": lambda key, _: key.exchange(key.public_key()),
     "encapsulate": lambda key, _: key.public_key().encapsulate(),
     "decapsulate": lambda key, _: key.decapsulate(b""),
-    "wrap": lambda key, _: key.wrap(key),
-    "unwrap": lambda key, mechanism: key.unwrap(bytes(256), cf.AES(256), mechanism),
+    "wrap": lambda key, mechanism: key.wrap(key, mechanism),
+    "unwrap": lambda key, mechanism: key.unwrap(bytes(256), cf.AES(256), mechanism=mechanism),
 }
 
 
@@ -46,50 +44,39 @@ class ContractBase:
     """The features that the engine must have, which `supports` cannot be asked about:
     "persistent", "usage", "rename", "certificates", "wrap_private" (of RSA and EC keys), "copy"
     and "fork". The suite forks only if that is listed."""
+    message_sizes: ClassVar[range] = range(1 << 32)
+    """The sizes, in bytes, of the messages that the engine signs with every mechanism."""
 
     def __init_subclass__(cls) -> None:
         for name, case in vars(cls).copy().items():
             if name.startswith("test_") and cls.__module__.startswith(__package__):
                 setattr(cls, name, _passing_if_refused(case))
 
-    @pytest.fixture
-    def engine(self, engine_spec: str) -> Iterator[cf.Engine]:
-        with cf.open(engine_spec, allow_weak=True) as engine:
-            yield engine
-
-    @pytest.fixture
-    def reference(self) -> Iterator[cf.Engine]:
-        with cf.open("software", allow_weak=True) as engine:
-            yield engine
-
-    @pytest.fixture
-    def any_key(self, engine: cf.Engine) -> Any:
-        return self._get_key(engine, self.required[0][0])
-
-    def use(self, key: Any, data: Any = MESSAGE) -> bytes:
-        """Sign or encrypt `data` with the first required mechanism."""
-        operation = key.encrypt if isinstance(key.spec, cf.AES) else key.sign
-        return bytes(operation(data, self.required[0][1]))
-
-    def check(self, key: Any, output: bytes, data: bytes = MESSAGE) -> None:
-        """Fail unless `output` is what `use` may give for `data`."""
-        mechanism = self.required[0][1]
-        with cf.open("software", allow_weak=True) as reference:
-            other = counterpart(reference, key)
-            if isinstance(key.spec, cf.AES):
-                assert other.decrypt(output, mechanism) == data
-            else:
-                other.verify(output, data, mechanism)
-
-    # Refusals. cryptoframe's pytest plugin counts these properties for the summary.
-
     @pytest.fixture(autouse=True)
-    def _contract_case(self, request: pytest.FixtureRequest) -> None:
-        self._case_request = request
-        request.node.user_properties.append(("cryptoframe_contract", type(self).__name__))
+    def _case(self, request: pytest.FixtureRequest, engine_spec: str) -> Iterator[None]:
+        """Open the engine for one case, and afterwards destroy the keys that the case stored."""
+        self._open = partial(cf.open, engine_spec, allow_weak=True)
+        self._stored: list[cf.Key] = []
+        self._properties = request.node.user_properties  # the pytest plugin counts these
+        self._properties.append(("cryptoframe_contract", type(self).__name__))
+        self.engine: cf.Engine = self._open()
+        yield
+        with self.engine as engine:
+            for key in self._stored:
+                with suppress(cf.KeyNotFound):
+                    (key if key.engine is engine else engine.find_key(id=key.id)).destroy()
 
-    def _record_refusal(self) -> None:
-        self._case_request.node.user_properties.append(("cryptoframe_refusal", True))
+    def _reopen(self, **options: Any) -> None:
+        self.engine.close()
+        self.engine = self._open(**options)
+
+    def _found_again(self, key: cf.Key) -> Any:
+        """Open the engine afresh, and find a stored key on it."""
+        self._reopen()
+        return self.engine.find_key(id=key.id)
+
+    def _supports(self, operation: str, spec: cf.KeySpec, mechanism: Any = None) -> bool:
+        return self.engine.supports(spec, mechanism, operation=operation)
 
     @contextmanager
     def _allow_refusal(self, *features: str) -> Iterator[None]:
@@ -99,12 +86,22 @@ class ContractBase:
         except cf.Unsupported:
             if features and set(features) <= set(self.required_features):
                 raise
-            self._record_refusal()
+            self._properties.append(("cryptoframe_refusal", True))
 
-    # Keys
+    def _use(self, key: Any, data: Any = MESSAGE) -> bytes:
+        """Sign or encrypt `data` with the first required mechanism."""
+        operation = key.encrypt if isinstance(key.spec, cf.AES) else key.sign
+        return bytes(operation(data, self.required[0][1]))
 
-    def _create_key(self, create: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-        """Call a method that makes a key. If the key has to be stored, it is removed afterwards."""
+    def _check(self, key: Any, output: bytes, data: bytes = MESSAGE) -> None:
+        """Fail unless `output` is what `_use` may give for `data`."""
+        if isinstance(key.spec, cf.AES):
+            assert counterpart(key).decrypt(output, self.required[0][1]) == data
+        else:
+            counterpart(key).verify(output, data, self.required[0][1])
+
+    def _create(self, create: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        """Call a method that makes a key. Store the key if the engine has no other kind."""
         if not options.get("persistent"):
             try:
                 return create(*arguments, **options)
@@ -112,70 +109,81 @@ class ContractBase:
                 if refusal.needs != "persistent":
                     raise
         key = create(*arguments, **{"label": new_label(), **options, "persistent": True})
-        self._remove_afterwards(key)
+        self._stored.append(key)
         return key
 
-    def _remove_afterwards(self, key: cf.Key) -> None:
-        engine_spec = self._case_request.getfixturevalue("engine_spec")
+    def _made_by(self, operation: str, spec: Any, material: Any = None, **options: Any) -> Any:
+        """Make a key by "import" or "generate". Return None if `supports` says that it cannot.
 
-        def remove() -> None:
-            with suppress(cf.KeyNotFound):
-                try:
-                    key.destroy()
-                except cf.Closed:
-                    with cf.open(engine_spec, allow_weak=True) as engine:
-                        engine.find_key(id=key.id).destroy()
+        A token without session keys may first say yes, and learn better when it is refused.
+        """
+        make = partial(import_sample, self.engine, material=material)
+        try:
+            if self._supports(operation, spec):
+                way = make if operation == "import" else self.engine.generate_key
+                return self._create(way, spec, **options)
+        except cf.Unsupported:
+            if self._supports(operation, spec):
+                raise
+        return None
 
-        self._case_request.node.addfinalizer(remove)
-
-    def _new_key(
-        self, engine: cf.Engine, spec: Any = None, material: Any = None, **options: Any
-    ) -> Any:
+    def _new_key(self, spec: Any = None, material: Any = None, **options: Any) -> Any:
         """Import or generate a key, by default of the first required spec."""
         spec = spec or self.required[0][0]
-        if engine.supports(spec, operation="import"):
-            with refusal_learned(engine, spec, "import"):
-                return self._create_key(import_sample, engine, spec, material, **options)
-        return self._create_key(engine.generate_key, spec, **options)
+        imported = self._made_by("import", spec, material, **options)
+        return imported or self._create(self.engine.generate_key, spec, **options)
 
-    def _checkable_key(self, engine: cf.Engine, spec: Any = None, **options: Any) -> Any:
+    def _checkable_key(self, spec: Any = None, **options: Any) -> Any:
         """Make a key. A secret key is extractable if possible, so that its work can be checked."""
-        create = partial(self._new_key, engine, spec, **options)
         if is_secret(spec or self.required[0][0]):
             with suppress(cf.Unsupported, cf.PermissionDenied):
-                return create(extractable=True)
-        return create()
+                return self._new_key(spec, extractable=True, **options)
+        return self._new_key(spec, **options)
 
-    def _get_key(self, engine: cf.Engine, spec: cf.KeySpec, **options: Any) -> Any:
+    def _makes(self, spec: cf.KeySpec) -> bool:
+        return self._supports("import", spec) or self._supports("generate", spec)
+
+    def _any_key(self, spec: Any = None, **options: Any) -> Any:
         """Return a new or existing key of the spec, or None. The case must not change the key."""
-        if engine.supports(spec, operation="import"):
-            with refusal_learned(engine, spec, "import"):
-                return self._checkable_key(engine, spec, **options)
-        held = [k for k in engine.keys() if k.spec == spec and not isinstance(k, cf.PublicKey)]
-        held = [key for key in held if key.usage >= options.get("usage", set())]
-        if engine.supports(spec, operation="generate"):
-            provided = (key for key in held if (key.label or "").startswith("contract sample"))
-            with refusal_learned(engine, spec, "generate"):
-                return next(provided, None) or self._checkable_key(engine, spec, **options)
+        spec, usage = spec or self.required[0][0], options.get("usage", set())
+        held = [] if self._supports("import", spec) else self.engine.keys()
+        held = [k for k in held if k.spec == spec and k.usage >= usage]
+        held = [key for key in held if not isinstance(key, cf.PublicKey)]
+        try:
+            if self._makes(spec):
+                provided = (key for key in held if (key.label or "").startswith("contract sample"))
+                return next(provided, None) or self._checkable_key(spec, **options)
+        except cf.Unsupported:
+            if self._makes(spec):
+                raise
         return next(iter(held), None)
 
-    def _made_if_supported(
-        self, engine: cf.Engine, spec: cf.KeySpec, operation: str, make: Callable[[], Any]
-    ) -> Any:
-        """Return the key that `make` gives, or check that it is refused and end the case."""
-        if engine.supports(spec, operation=operation):
-            with refusal_learned(engine, spec, operation):
-                return make()
-        return refused(make)
+    def _key_for(self, spec: cf.KeySpec, mechanism: Any, *operations: str) -> Any:
+        """Return a key for the operations, having checked that the unsupported ones are refused.
 
-    def _key_for(self, engine: cf.Engine, spec: cf.KeySpec, mechanism: Any, operation: str) -> Any:
-        """Return a key to test the operation with, or check that it is refused and end the case."""
-        options = {"usage": wrapping_usage(spec)} if operation in ("wrap", "unwrap") else {}
-        get_key = partial(self._get_key, engine, spec, **options)
-        if engine.supports(spec, mechanism, operation=operation) and (key := get_key()):
+        If the engine supports none of them, or has no such key, the case ends.
+        """
+        first = operations[0]
+
+        @cache
+        def get_key() -> Any:
+            if first in ("wrap", "unwrap"):
+                usage = {"wrap", "unwrap"} if is_secret(spec) else {"unwrap"}
+                return self._any_key(spec, usage=usage)
+            key = self._any_key(spec)
+            if key and len(key.usage) == 1 and first in {"decrypt", "exchange"} - key.usage:
+                return self._any_key(spec, usage={first})  # each of this engine's keys has one use
             return key
-        generate = partial(self._create_key, engine.generate_key, spec, **options)
-        return refused(lambda: _ATTEMPTS[operation](get_key() or generate(), mechanism))
+
+        supported = [each for each in operations if self._supports(each, spec, mechanism)]
+        key = get_key() if supported else None
+        generate = partial(self._create, self.engine.generate_key, spec)
+        for operation in (each for each in operations if not key or each not in supported):
+            with pytest.raises(cf.Unsupported):
+                _ATTEMPTS[operation](get_key() or generate(), mechanism)
+        if not key:
+            raise Refused
+        return key
 
     def _required_specs(self) -> list[cf.KeySpec]:
         """Return the required specs that are quick to make, or else the first."""
@@ -189,7 +197,7 @@ def _passing_if_refused(case: Callable[..., None]) -> Callable[..., None]:
         try:
             case(self, **arguments)
         except Refused:
-            self._record_refusal()
+            self._properties.append(("cryptoframe_refusal", True))
 
     return run
 
@@ -199,79 +207,3 @@ def refused(call: Callable[[], object]) -> NoReturn:
     with pytest.raises(cf.Unsupported):
         call()
     raise Refused
-
-
-def public_half(key: Any) -> Any:
-    return key.public_key() if isinstance(key, cf.PrivateKey) else key
-
-
-@contextmanager
-def refusal_learned(engine: cf.Engine, spec: cf.KeySpec, operation: str) -> Iterator[None]:
-    """Let `Unsupported` end the block, if `supports` says no from then on.
-
-    A token without session keys cannot find out beforehand, as it would have to store a key.
-    """
-    try:
-        yield
-    except cf.Unsupported:
-        if engine.supports(spec, operation=operation):
-            raise
-
-
-def makes_keys(engine: cf.Engine, spec: cf.KeySpec) -> bool:
-    return any(engine.supports(spec, operation=way) for way in ("import", "generate"))
-
-
-def new_label() -> str:
-    return f"contract {secrets.token_hex(8)}"
-
-
-def counterpart(reference: cf.Engine, key: Any, **options: Any) -> Any:
-    """Return the reference engine's key for checking this one's work.
-
-    A secret key that cannot be exported has to check itself.
-    """
-    if isinstance(key, cf.PrivateKey):
-        return reference.import_key(key.public_key().der())
-    try:
-        return reference.import_secret(key.spec, key.export(), **options)
-    except (cf.PermissionDenied, cf.Unsupported):
-        return key
-
-
-def supported_uses(engine: cf.Engine, spec: cf.KeySpec) -> dict[str, Any]:
-    """Return the operations that `exercise` has and the engine supports, each with a mechanism."""
-    uses: dict[str, Any] = {}
-    for operation, mechanisms in operations(spec).items():
-        if operation in ("verify", "encapsulate", "wrap", "unwrap"):
-            continue
-        for mechanism in mechanisms if is_secret(spec) or operation != "encrypt" else ():
-            if engine.supports(spec, mechanism, operation=operation):
-                uses[operation] = mechanism
-                break
-    return uses
-
-
-def exercise(reference: cf.Engine, key: Any, operation: str, mechanism: Any) -> None:
-    """Use a private or secret key once, and check the result on the reference engine."""
-    other = counterpart(reference, key)
-    match operation:
-        case "sign":
-            other.verify(key.sign(MESSAGE, mechanism), MESSAGE, mechanism)
-        case "encrypt":
-            assert other.decrypt(key.encrypt(MESSAGE, mechanism), mechanism) == MESSAGE
-        case "decrypt":
-            assert key.decrypt(other.encrypt(MESSAGE, mechanism), mechanism) == MESSAGE
-        case "exchange":
-            peer = reference.generate_key(key.spec)
-            assert key.exchange(peer.public_key()) == peer.exchange(other)
-        case "decapsulate":
-            secret, ciphertext = other.encapsulate()
-            assert key.decapsulate(ciphertext) == secret
-        case _:
-            pytest.fail(f"the contract suite has no check for {operation}")
-
-
-def exercise_all(reference: cf.Engine, key: Any) -> None:
-    for operation, mechanism in supported_uses(key.engine, key.spec).items():
-        exercise(reference, key, operation, mechanism)

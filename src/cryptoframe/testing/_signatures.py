@@ -1,31 +1,32 @@
-"""Signatures."""
-
-from __future__ import annotations
+"""Signatures and MACs."""
 
 import hashlib
+from contextlib import suppress
 from typing import Any
 
 import pytest
 from asn1crypto.parser import emit, parse
+from cryptography.hazmat.primitives.asymmetric import utils
 
 import cryptoframe as cf
 
-from ._base import ContractBase, Refused, counterpart
-from ._cases import (
+from ._base import ContractBase
+from ._reference import counterpart, private_counterpart
+from ._samples import (
     HASHES,
     MESSAGE,
     PAIR_SPECS,
-    Case,
-    case_id,
-    default_cases,
+    SECRET_SPECS,
     flipped,
-    import_sample,
+    for_each,
+    operations,
     pattern,
+    specs_that,
 )
 
-_DEFAULTS = default_cases("sign", PAIR_SPECS)
+_DEFAULTS = [(spec, operations(spec)["sign"][0]) for spec in specs_that("sign", PAIR_SPECS)]
 _CURVES = [cf.EC("P-256"), cf.EC("P-384"), cf.EC("P-521")]
-_VARIANTS: list[Case] = [
+_VARIANTS: list[tuple[cf.KeySpec, Any]] = [
     *((cf.RSA(2048), scheme(hash)) for scheme in (cf.PKCS1v15, cf.PSS) for hash in HASHES),
     (cf.RSA(2048), cf.PSS("sha256", 0)),
     (cf.RSA(2048), cf.PSS("sha256", 222)),
@@ -35,88 +36,87 @@ _VARIANTS: list[Case] = [
     *((curve, cf.ECDSA(hash)) for curve in _CURVES for hash in ("sha1", "sha256", "sha512")),
     (cf.MLDSA(65), cf.PureMLDSA(b"context")),
 ]
-_SIGNATURES = list(dict.fromkeys(_VARIANTS + _DEFAULTS))
+_MACS = [
+    *((spec, None) for spec in specs_that("sign", SECRET_SPECS)),
+    *((cf.HMACKey(bits), cf.HMAC(hash)) for bits in (256, 1280) for hash in HASHES),
+]
 
 
 class SignatureContract(ContractBase):
-    @pytest.mark.parametrize(("spec", "mechanism"), _SIGNATURES, ids=case_id)
-    def test_signatures_are_accepted_elsewhere(
-        self, engine: cf.Engine, reference: cf.Engine, spec: cf.KeySpec, mechanism: Any
-    ) -> None:
-        key = self._key_for(engine, spec, mechanism, "sign")
-        public = counterpart(reference, key)
-        for message in (b"", MESSAGE, pattern(100_000)):
-            public.verify(key.sign(message, mechanism), message, mechanism)
+    @for_each("spec, mechanism", dict.fromkeys(_VARIANTS + _DEFAULTS))
+    def test_signs_and_verifies_as_software_does(self, spec: cf.KeySpec, mechanism: Any) -> None:
+        key = self._key_for(spec, mechanism, "sign", "sign_digest", "verify")
+        public, signer = counterpart(key), private_counterpart(key)
+        if signs := self._supports("sign", spec, mechanism):
+            for message, signature in self._signed(key, mechanism, 0, 48, 100_000):
+                public.verify(signature, message, mechanism)
+            if (spec, mechanism) in _DEFAULTS:
+                public.verify(key.sign(MESSAGE), MESSAGE, mechanism)
+        if self._supports("sign_digest", spec, mechanism):
+            digest = hashlib.new(mechanism.hash, MESSAGE).digest()
+            public.verify(key.sign_digest(digest, mechanism), MESSAGE, mechanism)
+            with pytest.raises(cf.InvalidInput):
+                key.sign_digest(digest[1:], mechanism)
+        if self._supports("verify", spec, mechanism) and (signs or signer is not key):
+            good = signer.sign(MESSAGE, mechanism)
+            self._check_verdicts(key.public_key(), good, mechanism)
+            if signer is not key:
+                imported = self._create(self.engine.import_key, public.pem())
+                self._check_verdicts(imported, good, mechanism)
 
-    @pytest.mark.parametrize(("spec", "mechanism"), _SIGNATURES, ids=case_id)
-    def test_signs_digests(
-        self, engine: cf.Engine, reference: cf.Engine, spec: cf.KeySpec, mechanism: Any
-    ) -> None:
-        digest = hashlib.new(getattr(mechanism, "hash", "sha512"), MESSAGE).digest()
-        key = self._key_for(engine, spec, mechanism, "sign_digest")
-        signature = key.sign_digest(digest, mechanism)
-        counterpart(reference, key).verify(signature, MESSAGE, mechanism)
-        with pytest.raises(cf.InvalidInput):
-            key.sign_digest(digest[1:], mechanism)
-
-    @pytest.mark.parametrize(("spec", "mechanism"), _DEFAULTS, ids=case_id)
-    def test_default_signature(
-        self, engine: cf.Engine, reference: cf.Engine, spec: cf.KeySpec, mechanism: Any
-    ) -> None:
-        key = self._key_for(engine, spec, None, "sign")
-        counterpart(reference, key).verify(key.sign(MESSAGE), MESSAGE, mechanism)
-
-    @pytest.mark.parametrize(("spec", "mechanism"), _SIGNATURES, ids=case_id)
-    def test_verifies_right_signatures_only(
-        self, engine: cf.Engine, reference: cf.Engine, spec: cf.KeySpec, mechanism: Any
-    ) -> None:
-        key = self._key_for(engine, spec, mechanism, "verify")
-        publics = [key.public_key()]
-        if engine.supports(spec, operation="import"):
-            publics.append(self._create_key(engine.import_key, key.public_key().pem()))
-            key = import_sample(reference, spec)
-        elif not engine.supports(spec, mechanism, operation="sign"):
-            raise Refused  # nothing can make this signature with the key
-        good = key.sign(MESSAGE, mechanism)
-        wrong = (
-            flipped(good),
-            flipped(good, 0),
-            good[:-1],
-            good + b"\0",
-            b"\0" + good,
-            *_non_der(good, mechanism),
-        )
-        for public in publics:
-            assert public.verify(good, MESSAGE, mechanism) is None
-            with pytest.raises(cf.InvalidSignature):
-                public.verify(good, flipped(MESSAGE), mechanism)
-            for signature in (*wrong, b"", bytes(len(good)), b"\xff" * len(good)):
-                with pytest.raises(cf.InvalidSignature):
-                    public.verify(signature, MESSAGE, mechanism)
-            if engine.supports(spec, mechanism, operation="verify_digest"):
-                digest = hashlib.new(mechanism.hash, MESSAGE).digest()
-                assert public.verify_digest(good, digest, mechanism) is None
-                with pytest.raises(cf.InvalidSignature):
-                    public.verify_digest(good, flipped(digest, 0), mechanism)
-
-    def test_an_ml_dsa_signature_holds_under_its_own_context_only(
-        self, engine: cf.Engine, reference: cf.Engine
-    ) -> None:
+    def test_an_ml_dsa_signature_holds_under_its_own_context_only(self) -> None:
         spec, longest = cf.MLDSA(44), cf.PureMLDSA(pattern(255))
-        key = self._key_for(engine, spec, longest, "sign")
-        signature, publics = key.sign(MESSAGE, longest), [counterpart(reference, key)]
-        publics += [key.public_key()] if engine.supports(spec, longest, operation="verify") else []
+        key = self._key_for(spec, longest, "sign")
+        signature, publics = key.sign(MESSAGE, longest), [counterpart(key)]
+        publics += [key.public_key()] if self._supports("verify", spec, longest) else []
         for public in publics:
             public.verify(signature, MESSAGE, longest)
             for other in (None, cf.PureMLDSA(flipped(longest.context))):
                 with pytest.raises(cf.InvalidSignature):
                     public.verify(signature, MESSAGE, other)
 
+    @for_each("spec, mechanism", _MACS)
+    def test_macs_are_the_same_as_elsewhere(self, spec: cf.KeySpec, mechanism: Any) -> None:
+        key = self._key_for(spec, mechanism, "sign")
+        for message, mac in self._signed(key, mechanism, 0, 15, 16, 17, 100_000):
+            assert mac == counterpart(key).sign(message, mechanism)
+            assert mac != key.sign(message + b"!", mechanism)
+            assert key.verify(mac, message, mechanism) is None
+            for wrong in (flipped(mac), mac[:-1], mac + b"\0", b""):
+                with pytest.raises(cf.InvalidSignature):
+                    key.verify(wrong, message, mechanism)
 
-def _non_der(signature: bytes, mechanism: cf.Mechanism) -> list[bytes]:
-    """Return encodings of the same two numbers that a lax parser would accept."""
-    if not isinstance(mechanism, cf.ECDSA | cf.DSS):
-        return []
-    numbers = parse(signature)[4]
-    padded_r = bytes([2, numbers[1] + 1, 0]) + numbers[2:]
-    return [emit(0, 1, 16, contents) for contents in (padded_r, numbers + b"\2\1\0")]
+    def _signed(self, key: Any, mechanism: Any, *sizes: int) -> list[tuple[bytes, bytes]]:
+        """Return messages and their signatures. A size outside `message_sizes` may be refused."""
+        signed = []
+        for message in map(pattern, sizes):
+            refusals = (
+                () if len(message) in self.message_sizes else (cf.InvalidInput, cf.Unsupported)
+            )
+            with suppress(*refusals):
+                signed.append((message, key.sign(message, mechanism)))
+        return signed
+
+    def _check_verdicts(self, public: Any, good: bytes, mechanism: Any) -> None:
+        assert public.verify(good, MESSAGE, mechanism) is None
+        with pytest.raises(cf.InvalidSignature):
+            public.verify(good, flipped(MESSAGE), mechanism)
+        wrong = [flipped(good), flipped(good, 0), good[:-1], good + b"\0", b"\0" + good]
+        wrong += [b"", bytes(len(good)), b"\xff" * len(good)]
+        if isinstance(mechanism, cf.ECDSA | cf.DSS):  # a lax parser would accept these encodings
+            numbers = parse(good)[4]
+            padded_r = bytes([2, numbers[1] + 1, 0]) + numbers[2:]
+            wrong += [emit(0, 1, 16, contents) for contents in (padded_r, numbers + b"\2\1\0")]
+        if isinstance(mechanism, cf.ECDSA):  # negating s gives another good signature
+            r, s = utils.decode_dss_signature(good)
+            order = public.as_cryptography().curve.group_order
+            public.verify(utils.encode_dss_signature(r, order - s), MESSAGE, mechanism)
+            wrong += [utils.encode_dss_signature(r, order + s)]
+        for signature in wrong:
+            with pytest.raises(cf.InvalidSignature):
+                public.verify(signature, MESSAGE, mechanism)
+        if self._supports("verify_digest", public.spec, mechanism):
+            digest = hashlib.new(mechanism.hash, MESSAGE).digest()
+            assert public.verify_digest(good, digest, mechanism) is None
+            with pytest.raises(cf.InvalidSignature):
+                public.verify_digest(good, flipped(digest, 0), mechanism)

@@ -1,6 +1,4 @@
-"""AES, MACs, digests and random bytes."""
-
-from __future__ import annotations
+"""AES, digests and random bytes."""
 
 import hashlib
 from bisect import bisect_left
@@ -13,16 +11,13 @@ import pytest
 
 import cryptoframe as cf
 
-from ._base import ContractBase, counterpart, refused
-from ._cases import HASHES, MESSAGE, SECRET_SPECS, case_id, default_cases, flipped, pattern
+from ._base import ContractBase, refused
+from ._reference import counterpart
+from ._samples import HASHES, MESSAGE, SECRET_SPECS, flipped, for_each, pattern, specs_that
 
 _IV = bytes(range(16))
 _AES = cf.AES(128)
 _LONG_MESSAGE_BYTES = 2 << 20
-_MACS = [
-    *((spec, None) for spec, _ in default_cases("sign", SECRET_SPECS)),
-    *((cf.HMACKey(bits), cf.HMAC(hash)) for bits in (256, 1280) for hash in HASHES),
-]
 _MODES = [
     cf.CBC(_IV),
     cf.CBC(_IV, padding=False),
@@ -34,12 +29,6 @@ _MODES = [
 ]
 
 
-def _sizes(mechanism: Any) -> tuple[int, ...]:
-    whole_blocks = (0, 16, 32, 48, 70_000 * 16)
-    unpadded = isinstance(mechanism, cf.CBC) and not mechanism.padding
-    return whole_blocks if unpadded else (*whole_blocks, 1, 15, 33)
-
-
 def _feed(stream: cf.Stream, data: bytes) -> bytes:
     """Pass the data through the stream in pieces of awkward sizes, and return the output."""
     cuts = [0, 0, 1, 16, 17, 17, 40, 9000, len(data)]
@@ -49,42 +38,31 @@ def _feed(stream: cf.Stream, data: bytes) -> bytes:
 
 
 class SymmetricContract(ContractBase):
-    @pytest.mark.parametrize("mechanism", _MODES, ids=case_id)
-    @pytest.mark.parametrize(
-        "spec", [spec for spec, _ in default_cases("encrypt", SECRET_SPECS)], ids=case_id
-    )
-    def test_aes_gives_the_same_bytes_as_elsewhere(
-        self, engine: cf.Engine, reference: cf.Engine, spec: cf.AES, mechanism: Any
-    ) -> None:
-        key = self._key_for(engine, spec, mechanism, "encrypt")
-        for plaintext in map(pattern, _sizes(mechanism)):
-            ciphertext = counterpart(reference, key).encrypt(plaintext, mechanism)
+    @for_each("mechanism", _MODES)
+    @for_each("spec", specs_that("encrypt", SECRET_SPECS))
+    def test_aes_gives_the_same_bytes_as_elsewhere(self, spec: cf.AES, mechanism: Any) -> None:
+        key = self._key_for(spec, mechanism, "encrypt", "encryptor")
+        whole_blocks_only = isinstance(mechanism, cf.CBC) and not mechanism.padding
+        for size in (0, 16, 32, 48, 70_000 * 16, *(() if whole_blocks_only else (1, 15, 33))):
+            plaintext = pattern(size)
+            ciphertext = counterpart(key).encrypt(plaintext, mechanism)
             assert key.encrypt(plaintext, mechanism) == ciphertext
             assert key.decrypt(ciphertext, mechanism) == plaintext
+            if self._supports("encryptor", spec, mechanism):
+                assert _feed(key.encryptor(mechanism), plaintext) == ciphertext
+                assert _feed(key.decryptor(mechanism), ciphertext) == plaintext
 
-    @pytest.mark.parametrize("mechanism", _MODES, ids=case_id)
-    def test_streams_give_the_same_bytes_as_one_call(
-        self, engine: cf.Engine, reference: cf.Engine, mechanism: Any
-    ) -> None:
-        key = self._key_for(engine, _AES, mechanism, "encryptor")
-        for plaintext in map(pattern, _sizes(mechanism)):
-            ciphertext = counterpart(reference, key).encrypt(plaintext, mechanism)
-            assert _feed(key.encryptor(mechanism), plaintext) == ciphertext
-            assert _feed(key.decryptor(mechanism), ciphertext) == plaintext
-
-    def test_default_is_gcm_with_a_fresh_nonce_in_front(
-        self, engine: cf.Engine, reference: cf.Engine
-    ) -> None:
-        key = self._key_for(engine, _AES, None, "encrypt")
-        first, second, other = key.encrypt(MESSAGE), key.encrypt(b""), counterpart(reference, key)
+    def test_default_is_gcm_with_a_fresh_nonce_in_front(self) -> None:
+        key = self._key_for(_AES, cf.GCM(), "encrypt")
+        first, second, other = key.encrypt(MESSAGE), key.encrypt(b""), counterpart(key)
         assert first[:12] != second[:12]
         assert other.decrypt(first[12:], cf.GCM(nonce=first[:12])) == MESSAGE
         assert key.decrypt(second) == b""
-        if engine.supports(_AES, operation="encryptor"):
+        if self._supports("encryptor", _AES):
             assert other.decrypt(_feed(key.encryptor(), MESSAGE)) == MESSAGE
 
-    def test_decrypts_the_longest_message_that_it_encrypts(self, engine: cf.Engine) -> None:
-        key = self._key_for(engine, _AES, None, "encrypt")
+    def test_decrypts_the_longest_message_that_it_encrypts(self) -> None:
+        key = self._key_for(_AES, cf.GCM(), "encrypt")
 
         def is_refused(size: int) -> bool:
             with suppress(cf.InvalidInput, cf.Unsupported):
@@ -96,8 +74,8 @@ class SymmetricContract(ContractBase):
             size = bisect_left(range(size), True, key=is_refused) - 1
         assert key.decrypt(key.encrypt(bytes(size))) == bytes(size)
 
-    def test_gcm_releases_nothing_that_was_tampered_with(self, engine: cf.Engine) -> None:
-        key = self._key_for(engine, _AES, None, "decrypt")
+    def test_gcm_releases_nothing_that_was_tampered_with(self) -> None:
+        key = self._key_for(_AES, cf.GCM(), "decrypt")
         gcm = cf.GCM(aad=b"header")
         good = key.encrypt(MESSAGE, gcm)
         assert _feed(key.decryptor(gcm), good) == MESSAGE
@@ -113,9 +91,9 @@ class SymmetricContract(ContractBase):
                 stream.finalize()
         assert len(messages) == 1
 
-    def test_cbc_refuses_bad_padding_and_part_blocks(self, engine: cf.Engine) -> None:
+    def test_cbc_refuses_bad_padding_and_part_blocks(self) -> None:
         padded, bare = cf.CBC(_IV), cf.CBC(_IV, padding=False)
-        key = self._key_for(engine, _AES, bare, "decrypt")
+        key = self._key_for(_AES, bare, "decrypt")
         with pytest.raises(cf.InvalidInput):
             key.encrypt(bytes(17), bare)
         endings = b"\0", b"\x11", b"\1\2", b"\x0f" + b"\x10" * 15
@@ -123,13 +101,13 @@ class SymmetricContract(ContractBase):
         for ciphertext in (*bad, b"", bytes(17)):
             with pytest.raises(cf.DecryptionFailed):
                 key.decrypt(ciphertext, padded)
-            if engine.supports(_AES, padded, operation="decryptor"):
+            if self._supports("decryptor", _AES, padded):
                 with pytest.raises(cf.DecryptionFailed):
                     _feed(key.decryptor(padded), ciphertext)
 
-    def test_how_a_stream_ends(self, engine: cf.Engine) -> None:
+    def test_how_a_stream_ends(self) -> None:
         cbc = cf.CBC(_IV, padding=False)
-        key = self._key_for(engine, _AES, cbc, "encryptor")
+        key = self._key_for(_AES, cbc, "encryptor")
         with pytest.raises(cf.InvalidInput, match="finalize"), key.encryptor(cbc) as stream:
             stream.update(_IV)
         with pytest.raises(cf.Closed):
@@ -146,30 +124,16 @@ class SymmetricContract(ContractBase):
         with pytest.raises(cf.Closed):
             stream.finalize()
 
-    @pytest.mark.parametrize(("spec", "mechanism"), _MACS, ids=case_id)
-    def test_macs_are_the_same_as_elsewhere(
-        self, engine: cf.Engine, reference: cf.Engine, spec: cf.KeySpec, mechanism: Any
-    ) -> None:
-        key = self._key_for(engine, spec, mechanism, "sign")
-        for message in map(pattern, (0, 15, 16, 17, 100_000)):
-            mac = key.sign(message, mechanism)
-            assert mac == counterpart(reference, key).sign(message, mechanism)
-            assert mac != key.sign(message + b"!", mechanism)
-            assert key.verify(mac, message, mechanism) is None
-            for wrong in (flipped(mac), mac[:-1], mac + b"\0", b""):
-                with pytest.raises(cf.InvalidSignature):
-                    key.verify(wrong, message, mechanism)
-
-    @pytest.mark.parametrize("hash", HASHES)
-    def test_digest(self, engine: cf.Engine, hash: str) -> None:
-        if not engine.supports(hash):
-            refused(lambda: engine.digest(MESSAGE, hash))
+    @for_each("hash", HASHES)
+    def test_digest(self, hash: str) -> None:
+        if not self.engine.supports(hash):
+            refused(lambda: self.engine.digest(MESSAGE, hash))
         for data in (b"", MESSAGE, bytearray(16), memoryview(pattern(100_000))[::2]):
-            assert engine.digest(data, hash) == hashlib.new(hash, bytes(data)).digest()
+            assert self.engine.digest(data, hash) == hashlib.new(hash, bytes(data)).digest()
 
-    def test_random(self, engine: cf.Engine) -> None:
+    def test_random(self) -> None:
         with pytest.raises(cf.InvalidInput):
-            engine.random(-1)
+            self.engine.random(-1)
         with self._allow_refusal():
-            assert [len(engine.random(size)) for size in (0, 1, 100_000)] == [0, 1, 100_000]
-            assert engine.random(16) != engine.random(16)
+            assert [len(self.engine.random(size)) for size in (0, 1, 100_000)] == [0, 1, 100_000]
+            assert self.engine.random(16) != self.engine.random(16)

@@ -1,19 +1,14 @@
-"""The suite's cases, which derive from the catalogue, and its sample data."""
-
-from __future__ import annotations
+"""The specs that the cases run over, which derive from the catalogue, and sample data."""
 
 import hashlib
+import secrets
 from collections.abc import Iterable
-from functools import cache
 from typing import Any
 
-from cryptography.hazmat.primitives.serialization import load_pem_private_key
+import pytest
 
 import cryptoframe as cf
 from cryptoframe.provider import algorithms
-
-Case = tuple[cf.KeySpec, Any]
-"""A spec, and a mechanism or None."""
 
 MESSAGE = b"The quick brown fox jumps over the lazy dog, too"  # three whole blocks
 HASHES = ("sha1", "sha224", "sha256", "sha384", "sha512")
@@ -47,36 +42,16 @@ def operations(spec: cf.KeySpec) -> dict[str, list[Any]]:
     return found
 
 
-def default_cases(operation: str, specs: Iterable[cf.KeySpec]) -> list[Case]:
-    """Return each spec that has the operation, with its default mechanism."""
-    return [(s, operations(s)[operation][0]) for s in specs if operation in operations(s)]
-
-
-def new_material(spec: cf.KeySpec) -> Any:
-    """Return a new private or secret key, in a form that can be imported."""
-    with cf.open("software", allow_weak=True) as software:
-        exported = software.generate_key(spec, extractable=True).export()
-    if isinstance(spec, cf.RSA):  # parsing one checks its primes, which is slow
-        return load_pem_private_key(exported, None)
-    return exported
-
-
-sample = cache(new_material)
-"""Return key material of the spec, the same each time."""
+def specs_that(operation: str, specs: Iterable[cf.KeySpec]) -> list[cf.KeySpec]:
+    return [spec for spec in specs if operation in operations(spec)]
 
 
 def is_secret(spec: cf.KeySpec) -> bool:
     return type(spec) in map(type, SECRET_SPECS)
 
 
-def wrapping_usage(spec: cf.KeySpec) -> set[str]:
-    return {"wrap", "unwrap"} if is_secret(spec) else {"unwrap"}
-
-
-def import_sample(engine: cf.Engine, spec: Any, material: Any = None, **options: Any) -> Any:
-    if is_secret(spec):
-        return engine.import_secret(spec, material or sample(spec), **options)
-    return engine.import_key(material or sample(spec), **options)
+def new_label() -> str:
+    return f"contract {secrets.token_hex(8)}"
 
 
 def pattern(size: int) -> bytes:
@@ -89,7 +64,11 @@ def flipped(data: bytes, position: int = -1) -> bytes:
     return bytes(altered)
 
 
-def case_id(value: object) -> str:
+def for_each(names: str, values: Iterable[Any]) -> pytest.MarkDecorator:
+    return pytest.mark.parametrize(names, list(values), ids=_case_id)
+
+
+def _case_id(value: object) -> str:
     """Return a short name that is the same in every run."""
     if isinstance(value, cf.CBC):
         return "CBC-padded" if value.padding else "CBC"
