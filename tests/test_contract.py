@@ -232,7 +232,8 @@ class TestMetaslot(EngineContract):
 
     @pytest.fixture
     def engine_spec(self, tmp_path):
-        return f"metaslot:engines=mau:pace=false,software:dir={tmp_path};plain=true;policy=fastest"
+        cf.open("software", dir=tmp_path, plain=True).close()
+        return f"metaslot:engines=mau:pace=false,software:dir={tmp_path};policy=fastest"
 
 
 class TestMetaslotOverAToken(EngineContract):

@@ -77,7 +77,9 @@ class SignatureContract(ContractBase):
 
     @for_each("spec, mechanism", _MACS)
     def test_macs_are_the_same_as_elsewhere(self, spec: cf.KeySpec, mechanism: Any) -> None:
-        key = self._key_for(spec, mechanism, "sign")
+        key = self._any_key(spec)  # a token may pad an imported key that it could not generate
+        if not (key and self.engine.supports(key, mechanism)):
+            key = self._key_for(spec, mechanism, "sign")
         for message, mac in self._signed(key, mechanism, 0, 15, 16, 17, 100_000):
             assert mac == counterpart(key).sign(message, mechanism)
             assert mac != key.sign(message + b"!", mechanism)
