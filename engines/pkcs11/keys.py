@@ -166,14 +166,16 @@ class TokenKey(ProviderKey):
     def unwrap(self, blob: bytes, spec: cf.KeySpec, options: KeyOptions) -> ProviderKey:
         return self._unwrap(self._family.wrapping(None), blob, spec, options)
 
-    def unwrap_padded(self, blob: bytes, spec: cf.KeySpec, options: KeyOptions) -> ProviderKey:
-        return self._unwrap(self._services.padded_key_wrap(), blob, spec, options)
+    def unwrap_padded(
+        self, blob: bytes, spec: cf.KeySpec, options: KeyOptions, public: Any = None
+    ) -> ProviderKey:
+        return self._unwrap(self._services.padded_key_wrap(), blob, spec, options, public)
 
     def unwrap_private(
         self, blob: bytes, spec: cf.KeySpec, options: KeyOptions, public: Any
     ) -> ProviderKey:
         try:
-            return self._unwrap(self._services.padded_key_wrap(), blob, spec, options, public)
+            return self.unwrap_padded(blob, spec, options, public)
         except cf.DecryptionFailed:
             self._services.require_pkcs8("unwrap", spec)
             raise

@@ -4,6 +4,7 @@ Most differences need no entry: the engine tries the other form when a token ref
 The table is for what cannot be tried without harm. docs/engines/tokens.md describes each quirk.
 """
 
+from collections.abc import Container
 from enum import StrEnum
 
 import cryptoframe as cf
@@ -34,6 +35,8 @@ class Quirk(StrEnum):
     BARE_POINTS = "bare-points"
     CURVE_NAMES = "curve-names"
 
+
+Quirks = Container[Quirk]
 
 TEMPLATE_QUIRKS = (
     Quirk.SHORT_TEMPLATES,

@@ -27,7 +27,7 @@ def disturb(engine, how):
     connection = connection_of(engine)
     module = ctypes.CDLL(str(engine._backend.provider._client.module.path))
     if how == "logout":
-        module.C_Logout(ctypes.c_ulong(connection.management_session.handle.number))
+        module.C_Logout(ctypes.c_ulong(connection.management_session.number))
     elif how == "sessions closed":
         module.C_CloseAllSessions(ctypes.c_ulong(connection.info.slot))
     else:
@@ -79,7 +79,7 @@ def test_the_first_call_after_a_loss_may_be_a_search(token, how):
 def test_a_search_left_open_on_the_management_session_is_ended(softhsm, sessions):
     with cf.open(softhsm.spec, max_sessions=sessions) as engine:
         key = engine.generate_key(cf.AES(128))
-        session = ctypes.c_ulong(connection_of(engine).management_session.handle.number)
+        session = ctypes.c_ulong(connection_of(engine).management_session.number)
         begin = ctypes.CDLL(str(softhsm.module)).C_FindObjectsInit
         assert begin(session, None, ctypes.c_ulong(0)) == 0
         assert engine.keys() == [key]
@@ -183,7 +183,7 @@ def test_a_token_that_other_code_broke_does_not_look_empty(softhsm):
 def test_one_dead_session_costs_no_session_key(softhsm, token):
     key = token.generate_key(cf.AES(128))
     ciphertext = key.encrypt(b"secret")
-    session = ctypes.c_ulong(connection_of(token).sessions[1].handle.number)
+    session = ctypes.c_ulong(connection_of(token).sessions[1].number)
     assert ctypes.CDLL(str(softhsm.module)).C_CloseSession(session) == 0
     assert key.decrypt(ciphertext) == b"secret"
 
@@ -247,7 +247,7 @@ def test_a_changed_pin_is_tried_once_and_a_new_one_is_read_from_its_file(spy, so
     with cf.open("pkcs11", module=spy.token.module, pin_source=tmp_path / "pin") as engine:
         key = engine.generate_key(cf.AES(128), persistent=True)
         connection = connection_of(engine)
-        session = connection.management_session.handle
+        session = connection.management_session
         connection.cryptoki.set_pin(session, softhsm.pin.encode(), b"a new pin")
         connection.cryptoki.close_session(session)
         spy.new_calls()

@@ -299,7 +299,7 @@ def test_nothing_grows(softhsm, scale):
             engine.generate_key(cf.AES(128))
             engine.keys()
             gc.collect()
-            objects = len(connection.cryptoki.find(connection.management_session.handle, {}))
+            objects = len(connection.cryptoki.find(connection.management_session, {}))
             pages = int(open("/proc/self/statm").read().split()[1])
             return len(connection.sessions), objects, pages * 4
 

@@ -11,11 +11,11 @@ from cryptoframe.provider import ProviderStream, Request
 from pkcs11 import KeyType, Mechanism
 
 from ..cryptoki import Attributes, CkMechanism
-from ..sessions.stream import Stream
 from .family import CHALLENGE
 from .key_object import KeyObject, Meter
 from .secret import SecretFamily
 from .signing import SignatureScheme
+from .stream import Stream
 
 _BLOCK_BYTES = _TAG_BYTES = 16
 _NONCE_BYTES = 12
@@ -75,7 +75,7 @@ class AesFamily(SecretFamily):
             return _GcmStream(key, mechanism)
 
         def begin(mechanism: cf.CBC | cf.CTR) -> Stream:
-            return Stream(key.client, key.reference, name, _parameters(mechanism), tag_bytes=0)
+            return Stream(key, name, _parameters(mechanism), tag_bytes=0)
 
         if type(mechanism) is cf.CTR and _room_before_wrap(mechanism) < 1 << 64:
             return _WrappingCounter(begin, mechanism)
@@ -157,7 +157,7 @@ def _unseal(key: KeyObject, ciphertext: bytes, mechanism: cf.GCM) -> bytes:
 class _GcmStream(Stream):
     def __init__(self, key: KeyObject, mechanism: cf.GCM) -> None:
         self._nonce = mechanism.nonce
-        super().__init__(key.client, key.reference, "C_Encrypt", _parameters(mechanism), _TAG_BYTES)
+        super().__init__(key, "C_Encrypt", _parameters(mechanism), _TAG_BYTES)
         self._require_nonce_kept()
 
     def finalize(self) -> bytes:

@@ -1,12 +1,12 @@
 """Telling a bad ciphertext from a failing token, by the return code."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import cryptoframe as cf
 
 from ..cryptoki import CKR, CryptokiError
-from ..quirks import Quirk
+from ..quirks import Quirk, Quirks
 
 STANDARD_CODES = (
     CKR.DATA_INVALID,
@@ -32,13 +32,13 @@ def code_of(error: cf.Error) -> CKR | None:
     return error.__cause__.code if isinstance(error.__cause__, CryptokiError) else None
 
 
-def may_be_bad_data(error: cf.Error, quirks: Container[Quirk]) -> bool:
+def may_be_bad_data(error: cf.Error, quirks: Quirks) -> bool:
     """Return whether a token with these quirks answers a bad ciphertext with this error."""
     code = code_of(error)
     return code in STANDARD_CODES or (code in _QUIRKS_BY_CODE and _QUIRKS_BY_CODE[code] in quirks)
 
 
-def is_outage(error: cf.Error, quirks: Container[Quirk]) -> bool:
+def is_outage(error: cf.Error, quirks: Quirks) -> bool:
     """Return whether a trial failed because of the token's state, and so proved nothing."""
     cause = error.__cause__
     if isinstance(cause, CryptokiError) and cause.is_vague:  # tokens refuse things in many ways
@@ -47,7 +47,7 @@ def is_outage(error: cf.Error, quirks: Container[Quirk]) -> bool:
 
 
 @contextmanager
-def bad_data_recognised(quirks: Container[Quirk]) -> Iterator[None]:
+def bad_data_recognised(quirks: Quirks) -> Iterator[None]:
     """Turn the token's answer to a bad ciphertext into `DecryptionFailed`."""
     try:
         yield

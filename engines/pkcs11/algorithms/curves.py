@@ -1,6 +1,5 @@
 """What the families on elliptic curves share: points, and ECDH's parameters."""
 
-from collections.abc import Container
 from typing import Any, ClassVar
 
 from asn1crypto.core import ObjectIdentifier, OctetBitString, OctetString, PrintableString
@@ -9,11 +8,11 @@ import cryptoframe as cf
 from pkcs11 import KDF, Attribute, Mechanism
 
 from ..cryptoki import Attributes, CkMechanism
-from ..quirks import Quirk
+from ..quirks import Quirk, Quirks
 from .family import TokenFamily
 
 
-def point_attribute(point: bytes, quirks: Container[Quirk]) -> Attributes:
+def point_attribute(point: bytes, quirks: Quirks) -> Attributes:
     """Encode a point. A bare one is not the default: SoftHSM takes it, then verifies nothing."""
     return {Attribute.EC_POINT: point if Quirk.BARE_POINTS in quirks else OctetString(point).dump()}
 
@@ -51,7 +50,7 @@ class RawKeyFamily(TokenFamily):
         forms = ObjectIdentifier(self.oid).dump(), PrintableString(self.curve_name).dump()
         return self.spec_type() if attributes[Attribute.EC_PARAMS] in forms else None
 
-    def domain(self, spec: Any, quirks: Container[Quirk]) -> Attributes:
+    def domain(self, spec: Any, quirks: Quirks) -> Attributes:
         by_name = Quirk.CURVE_NAMES in quirks
         curve = PrintableString(self.curve_name) if by_name else ObjectIdentifier(self.oid)
         return {Attribute.EC_PARAMS: curve.dump()}
@@ -60,10 +59,10 @@ class RawKeyFamily(TokenFamily):
         point = bare(attributes[Attribute.EC_POINT], self.key_bytes)
         return self.public_class.from_public_bytes(point)
 
-    def public_attributes(self, spec: Any, key: Any, quirks: Container[Quirk]) -> Attributes:
+    def public_attributes(self, spec: Any, key: Any, quirks: Quirks) -> Attributes:
         return self.domain(spec, quirks) | point_attribute(key.public_bytes_raw(), quirks)
 
-    def private_attributes(self, spec: Any, key: Any, quirks: Container[Quirk]) -> Attributes:
+    def private_attributes(self, spec: Any, key: Any, quirks: Quirks) -> Attributes:
         return self.domain(spec, quirks) | {Attribute.VALUE: key.private_bytes_raw()}
 
     def private_key(self, spec: Any, attributes: Attributes) -> Any:

@@ -1,6 +1,5 @@
 """Finite-field Diffie-Hellman."""
 
-from collections.abc import Container
 from typing import Any
 
 import cryptoframe as cf
@@ -9,7 +8,7 @@ from pkcs11 import Attribute, KeyType, Mechanism
 from ..._common import host_keys
 from ..._common.encodings import byte_length
 from ..cryptoki import Attributes, CkMechanism
-from ..quirks import Quirk
+from ..quirks import Quirks
 from .family import TokenFamily, big_integers, numbers
 from .key_object import KeyObject, Meter
 
@@ -28,16 +27,16 @@ class DhFamily(TokenFamily):
         spec = cf.DH(f"ffdhe{p.bit_length()}")
         return spec if (p, g) == (spec.prime, 2) else None
 
-    def domain(self, spec: cf.DH, quirks: Container[Quirk]) -> Attributes:
+    def domain(self, spec: cf.DH, quirks: Quirks) -> Attributes:
         return big_integers(PRIME=spec.prime, BASE=2)
 
     def public_key(self, spec: cf.DH, attributes: Attributes) -> Any:
         return host_keys.dh_public_key(spec.prime, 2, *numbers(attributes, "VALUE"))
 
-    def public_attributes(self, spec: cf.DH, key: Any, quirks: Container[Quirk]) -> Attributes:
+    def public_attributes(self, spec: cf.DH, key: Any, quirks: Quirks) -> Attributes:
         return self.domain(spec, quirks) | big_integers(VALUE=key.public_numbers().y)
 
-    def private_attributes(self, spec: cf.DH, key: Any, quirks: Container[Quirk]) -> Attributes:
+    def private_attributes(self, spec: cf.DH, key: Any, quirks: Quirks) -> Attributes:
         return self.domain(spec, quirks) | big_integers(VALUE=key.private_numbers().x)
 
     def private_key(self, spec: cf.DH, attributes: Attributes) -> Any:

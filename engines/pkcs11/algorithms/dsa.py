@@ -1,6 +1,5 @@
 """DSA signatures."""
 
-from collections.abc import Container
 from typing import Any
 
 import cryptoframe as cf
@@ -8,7 +7,7 @@ from pkcs11 import Attribute, KeyType, Mechanism
 
 from ..._common import host_keys
 from ..cryptoki import Attributes
-from ..quirks import Quirk
+from ..quirks import Quirks
 from .family import TokenFamily, big_integers, numbers
 from .signing import SignatureScheme
 
@@ -27,19 +26,19 @@ class DsaFamily(TokenFamily):
     def spec_from(self, attributes: Attributes) -> cf.DSA:
         return cf.DSA(numbers(attributes, "PRIME", "SUBPRIME")[0].bit_length())
 
-    def domain(self, spec: cf.DSA, quirks: Container[Quirk]) -> Attributes:
+    def domain(self, spec: cf.DSA, quirks: Quirks) -> Attributes:
         p, q, g = host_keys.dsa_parameters(spec.bits)
         return big_integers(PRIME=p, SUBPRIME=q, BASE=g)
 
     def public_key(self, spec: cf.DSA, attributes: Attributes) -> Any:
         return host_keys.dsa_public_key(*numbers(attributes, *_NUMBERS))
 
-    def public_attributes(self, spec: cf.DSA, key: Any, quirks: Container[Quirk]) -> Attributes:
+    def public_attributes(self, spec: cf.DSA, key: Any, quirks: Quirks) -> Attributes:
         public = key.public_numbers()
         group = public.parameter_numbers
         return big_integers(PRIME=group.p, SUBPRIME=group.q, BASE=group.g, VALUE=public.y)
 
-    def private_attributes(self, spec: cf.DSA, key: Any, quirks: Container[Quirk]) -> Attributes:
+    def private_attributes(self, spec: cf.DSA, key: Any, quirks: Quirks) -> Attributes:
         value = big_integers(VALUE=key.private_numbers().x)
         return self.public_attributes(spec, key.public_key(), quirks) | value
 

@@ -1,6 +1,5 @@
 """ECDSA and ECDH, on the NIST curves and secp256k1."""
 
-from collections.abc import Container
 from typing import Any
 
 from asn1crypto.core import ObjectIdentifier
@@ -16,7 +15,7 @@ from ..._common.encodings import byte_length
 from ..._common.host_keys import CURVES
 from ..._common.host_mechanisms import HASHES
 from ..cryptoki import Attributes
-from ..quirks import Quirk
+from ..quirks import Quirk, Quirks
 from ..sessions.client import Client
 from .curves import bare, ecdh, point_attribute
 from .family import TokenFamily, numbers
@@ -42,17 +41,17 @@ class EcFamily(TokenFamily):
     def spec_from(self, attributes: Attributes) -> cf.EC:
         return _SPECS[attributes[Attribute.EC_PARAMS]]
 
-    def domain(self, spec: cf.EC, quirks: Container[Quirk]) -> Attributes:
+    def domain(self, spec: cf.EC, quirks: Quirks) -> Attributes:
         return {Attribute.EC_PARAMS: _PARAMETERS[spec.curve]}
 
     def public_key(self, spec: cf.EC, attributes: Attributes) -> ec.EllipticCurvePublicKey:
         point = bare(attributes[Attribute.EC_POINT], 1 + 2 * byte_length(spec.bits))
         return ec.EllipticCurvePublicKey.from_encoded_point(CURVES[spec.curve], point)
 
-    def public_attributes(self, spec: cf.EC, key: Any, quirks: Container[Quirk]) -> Attributes:
+    def public_attributes(self, spec: cf.EC, key: Any, quirks: Quirks) -> Attributes:
         return self.domain(spec, quirks) | point_attribute(_point(key), quirks)
 
-    def private_attributes(self, spec: cf.EC, key: Any, quirks: Container[Quirk]) -> Attributes:
+    def private_attributes(self, spec: cf.EC, key: Any, quirks: Quirks) -> Attributes:
         scalar = key.private_numbers().private_value.to_bytes(byte_length(spec.bits))
         return self.domain(spec, quirks) | {Attribute.VALUE: scalar}
 

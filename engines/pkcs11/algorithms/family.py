@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any, ClassVar
 
@@ -13,7 +13,7 @@ from pkcs11 import Attribute
 from ..._common import host_keys
 from ..._common.encodings import byte_length
 from ..cryptoki import Attributes, CkMechanism
-from ..quirks import Quirk
+from ..quirks import Quirks
 from ..sessions.client import Client
 from .key_object import KeyObject, Meter, verifies
 from .signing import SignatureScheme
@@ -50,21 +50,21 @@ class TokenFamily:
         """Return the object's spec. None, `KeyError` and `InvalidInput` mean that it has none."""
         raise NotImplementedError
 
-    def key_type(self, spec: Any, client: Client, quirks: Container[Quirk]) -> tuple[int, int]:
+    def key_type(self, spec: Any, client: Client, quirks: Quirks) -> tuple[int, int]:
         """Return a new key's CKA_KEY_TYPE, and the mechanism that generates it."""
         return self.key_types[0], self.generator
 
-    def domain(self, spec: Any, quirks: Container[Quirk]) -> Attributes:
+    def domain(self, spec: Any, quirks: Quirks) -> Attributes:
         """Return the attributes that give the size or the group of a key to generate."""
         raise NotImplementedError
 
     def public_key(self, spec: Any, attributes: Attributes) -> Any:
         raise NotImplementedError
 
-    def public_attributes(self, spec: Any, key: Any, quirks: Container[Quirk]) -> Attributes:
+    def public_attributes(self, spec: Any, key: Any, quirks: Quirks) -> Attributes:
         raise NotImplementedError
 
-    def private_attributes(self, spec: Any, key: Any, quirks: Container[Quirk]) -> Attributes:
+    def private_attributes(self, spec: Any, key: Any, quirks: Quirks) -> Attributes:
         raise NotImplementedError
 
     def private_key(self, spec: Any, attributes: Attributes) -> Any:
@@ -90,14 +90,12 @@ class TokenFamily:
     def require_listed_size(self, request: Request, client: Client, fallback: int) -> None:
         """Refuse a size outside the range that the token lists for the request's mechanism."""
         assert isinstance(request.spec, cf.RSA | cf.EC)
+        if request.key:  # the token has a key of this size, whatever it lists
+            return
         names = [self.generator] if request.operation == "generate" else self.mechanisms(request)
         info = next(filter(None, map(client.offered.get, [*names, fallback])), None)
         bits = request.spec.bits
-        if (
-            info
-            and not request.key
-            and not info.min_key_size <= bits <= (info.max_key_size or bits)
-        ):
+        if info and not info.min_key_size <= bits <= (info.max_key_size or bits):
             raise cf.Unsupported(f"the token takes {info.min_key_size} to {info.max_key_size} bits")
 
     def is_always_there(self, spec: Any) -> bool:
@@ -112,35 +110,18 @@ class TokenFamily:
         """Return key material for a trial."""
         return _trial_key(spec)
 
-    # Operations.
+    # Operations. A family defines those that its keys have, and the framework calls no others.
 
-    def signature(self, spec: Any, mechanism: Any, attributes: Attributes) -> SignatureScheme:
-        raise self._lacks("sign")
-
-    def encrypt(self, key: KeyObject, plaintext: bytes, mechanism: Any) -> bytes:
-        raise self._lacks("encrypt")
-
-    def encrypt_with_new_nonce(self, key: KeyObject, plaintext: bytes, aad: bytes) -> bytes:
-        raise self._lacks("encrypt with GCM")
-
-    def decrypt(self, key: KeyObject, ciphertext: bytes, mechanism: Any) -> bytes:
-        raise self._lacks("decrypt")
-
-    def stream(self, key: KeyObject, name: str, mechanism: Any) -> ProviderStream:
-        raise self._lacks("stream")
-
-    def wrapping(self, mechanism: Any) -> CkMechanism:
-        """Return the mechanism with which its keys wrap secret keys."""
-        raise self._lacks("wrap")
-
-    def exchange(self, key: KeyObject, peer: Any) -> bytes:
-        raise self._lacks("agree on secrets")
-
-    def encapsulate(self, key: KeyObject) -> tuple[bytes, bytes]:
-        raise self._lacks("encapsulate")
-
-    def decapsulate(self, key: KeyObject, ciphertext: bytes) -> bytes:
-        raise self._lacks("decapsulate")
+    signature: Callable[[Any, Any, Attributes], SignatureScheme]
+    encrypt: Callable[[KeyObject, bytes, Any], bytes]
+    encrypt_with_new_nonce: Callable[[KeyObject, bytes, bytes], bytes]
+    decrypt: Callable[[KeyObject, bytes, Any], bytes]
+    stream: Callable[[KeyObject, str, Any], ProviderStream]
+    wrapping: Callable[[Any], CkMechanism]
+    """Returns the mechanism with which its keys wrap secret keys."""
+    exchange: Callable[[KeyObject, Any], bytes]
+    encapsulate: Callable[[KeyObject], tuple[bytes, bytes]]
+    decapsulate: Callable[[KeyObject, bytes], bytes]
 
     # Identifying a key object by using it.
 
@@ -172,9 +153,6 @@ class TokenFamily:
     def public_keys_with(self, spec: Any, fingerprint: bytes) -> list[Any]:
         """Return the public keys that have this fingerprint, if they follow from it."""
         return []
-
-    def _lacks(self, what: str) -> cf.Unsupported:
-        return cf.Unsupported(f"{self.spec_type.__name__} keys do not {what}")
 
 
 def big_integers(**numbers: int) -> Attributes:

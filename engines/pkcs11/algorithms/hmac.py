@@ -1,6 +1,5 @@
 """HMAC."""
 
-from collections.abc import Container
 from functools import partial
 from typing import Any
 
@@ -10,7 +9,7 @@ from pkcs11 import Attribute, KeyType, Mechanism
 
 from ..._common.host_mechanisms import HASHES
 from ..cryptoki import Attributes, CkMechanism
-from ..quirks import Quirk
+from ..quirks import Quirk, Quirks
 from ..sessions.client import Client
 from .family import CHALLENGE
 from .key_object import KeyObject, Meter
@@ -28,7 +27,7 @@ class HmacFamily(SecretFamily):
     generator = Mechanism.GENERIC_SECRET_KEY_GEN
     usage = frozenset({"sign"})
 
-    def key_type(self, spec: Any, client: Client, quirks: Container[Quirk]) -> tuple[int, int]:
+    def key_type(self, spec: Any, client: Client, quirks: Quirks) -> tuple[int, int]:
         """Choose SHA-256's key type on a token that ties each key to one hash."""
         typed = Quirk.TYPED_HMAC_KEYS in quirks
         return _KEY_TYPES["sha256"] if typed else KeyType.GENERIC_SECRET, self.generator

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 
@@ -20,6 +20,9 @@ from ..quirks import Quirk
 from ..sessions.client import DEFAULT, CallOptions, Client, Reference
 from .bad_data import STANDARD_CODES, bad_data_recognised, code_of, may_be_bad_data
 from .signing import SignatureScheme
+
+if TYPE_CHECKING:
+    from .family import TokenFamily
 
 T = TypeVar("T")
 
@@ -38,21 +41,13 @@ USAGE_FLAGS: dict[str, int] = {
 Meter = Callable[[Request], AbstractContextManager[None]]
 
 
-class Encoding(Protocol):
-    """The part of a family that a key object needs."""
-
-    def public_key(self, spec: Any, attributes: Attributes) -> Any: ...
-
-    def signature(self, spec: Any, mechanism: Any, attributes: Attributes) -> SignatureScheme: ...
-
-
 @dataclass(eq=False)
 class KeyObject:
     """A private, public or secret key object, and all that can be read of it but its secret."""
 
     client: Client
     reference: Reference
-    encoding: Encoding
+    family: TokenFamily
     spec: Any
     attributes: Attributes
 
@@ -81,7 +76,7 @@ class KeyObject:
         if self.object_class == ObjectClass.SECRET_KEY:
             return None
         with suppress(*invalid):
-            return self.encoding.public_key(self.spec, self.attributes)
+            return self.family.public_key(self.spec, self.attributes)
         with suppress(*invalid):
             public = host_keys.from_spki(self.attributes[PUBLIC_KEY_INFO])
             return public if spec_of(public) == self.spec else None
@@ -157,11 +152,7 @@ class KeyObject:
             return self.perform("C_Decrypt", mechanism, ciphertext, size)
 
     def derive(self, mechanism: CkMechanism, size: int) -> bytes:
-        derive = self.client.cryptoki.derive
-
-        def work(session: SessionHandle, key: int, template: Attributes) -> bytes:
-            return derive(session, mechanism, key, template)
-
+        work = partial(self.client.cryptoki.derive, mechanism)
         return checked_secret(self.with_secret_template(work, size).rjust(size, b"\0"), size)
 
     def with_secret_template(
@@ -217,7 +208,7 @@ class KeyObject:
             return known
         if len(self._schemes) > 64:  # each ML-DSA context is another mechanism
             self._schemes.clear()
-        scheme = self.encoding.signature(self.spec, mechanism, self.attributes)
+        scheme = self.family.signature(self.spec, mechanism, self.attributes)
         scheme = scheme.restricted_to(self.client.offered)
         # A TPM does raw RSA as a decryption, which a key that only signs may not do.
         if scheme.is_rsa and Quirk.TIED_USAGE in self.client.quirks and not self.permits("decrypt"):

@@ -1,13 +1,12 @@
 """What ML-DSA and ML-KEM share: a parameter set, a public value and a seed (PKCS#11 3.2)."""
 
-from collections.abc import Container
 from typing import Any, ClassVar, NamedTuple
 
 import cryptoframe as cf
 from pkcs11 import Attribute
 
 from ..cryptoki import Attributes
-from ..quirks import Quirk
+from ..quirks import Quirks
 from .family import TokenFamily
 
 
@@ -30,16 +29,16 @@ class LatticeFamily(TokenFamily):
         specs = {each.number: spec for spec, each in self.parameter_sets.items()}
         return specs[attributes[Attribute.PARAMETER_SET]]
 
-    def domain(self, spec: Any, quirks: Container[Quirk]) -> Attributes:
+    def domain(self, spec: Any, quirks: Quirks) -> Attributes:
         return {Attribute.PARAMETER_SET: self.parameter_sets[spec].number}
 
     def public_key(self, spec: Any, attributes: Attributes) -> Any:
         return self.parameter_sets[spec].public_class.from_public_bytes(attributes[Attribute.VALUE])
 
-    def public_attributes(self, spec: Any, key: Any, quirks: Container[Quirk]) -> Attributes:
+    def public_attributes(self, spec: Any, key: Any, quirks: Quirks) -> Attributes:
         return self.domain(spec, quirks) | {Attribute.VALUE: key.public_bytes_raw()}
 
-    def private_attributes(self, spec: Any, key: Any, quirks: Container[Quirk]) -> Attributes:
+    def private_attributes(self, spec: Any, key: Any, quirks: Quirks) -> Attributes:
         return self.domain(spec, quirks) | {Attribute.SEED: key.private_bytes_raw()}
 
     def private_key(self, spec: Any, attributes: Attributes) -> Any:

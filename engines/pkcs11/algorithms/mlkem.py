@@ -10,13 +10,11 @@ import cryptoframe as cf
 from cryptoframe.provider import Request
 from pkcs11 import KeyType, Mechanism
 
-from ..cryptoki import Attributes, CkMechanism, SessionHandle
 from ..sessions.client import Client
 from .key_object import KeyObject, Meter, checked_secret
 from .lattice import LatticeFamily, ParameterSet
 
 _SECRET_BYTES = 32
-_MECHANISM = CkMechanism(Mechanism.ML_KEM)
 _PARAMETER_SETS: dict[cf.KeySpec, ParameterSet] = {
     cf.MLKEM(768): ParameterSet(2, mlkem.MLKEM768PrivateKey, mlkem.MLKEM768PublicKey, 1088),
     cf.MLKEM(1024): ParameterSet(3, mlkem.MLKEM1024PrivateKey, mlkem.MLKEM1024PublicKey, 1568),
@@ -37,21 +35,15 @@ class MlKemFamily(LatticeFamily):
 
     def encapsulate(self, key: KeyObject) -> tuple[bytes, bytes]:
         size = _PARAMETER_SETS[key.spec].output_bytes
-
-        def work(session: SessionHandle, handle: int, secret: Attributes) -> tuple[bytes, bytes]:
-            return key.client.cryptoki.encapsulate(session, _MECHANISM, handle, secret, size)
-
+        work = partial(key.client.cryptoki.encapsulate, size)
         secret, ciphertext = key.with_secret_template(work, _SECRET_BYTES)
         if len(ciphertext) != size:
             raise cf.Error(f"the token's ciphertext has {len(ciphertext)} bytes, not {size}")
         return checked_secret(secret, _SECRET_BYTES), ciphertext
 
     def decapsulate(self, key: KeyObject, ciphertext: bytes) -> bytes:
-        def work(session: SessionHandle, handle: int, secret: Attributes) -> bytes:
-            return key.client.cryptoki.decapsulate(session, _MECHANISM, handle, secret, ciphertext)
-
-        secret = key.with_secret_template(work, _SECRET_BYTES)
-        return checked_secret(secret, _SECRET_BYTES)
+        work = partial(key.client.cryptoki.decapsulate, ciphertext)
+        return checked_secret(key.with_secret_template(work, _SECRET_BYTES), _SECRET_BYTES)
 
     def challenges(self, key: KeyObject, meter: Meter) -> Iterator[Callable[[Any], bool]]:
         def opens(public: Any) -> bool:

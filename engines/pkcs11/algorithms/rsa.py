@@ -1,6 +1,6 @@
 """RSA signatures, encryption and key transport."""
 
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric import rsa
@@ -13,7 +13,7 @@ from ..._common import host_keys
 from ..._common.encodings import byte_length, digest_info
 from ..._common.host_mechanisms import HASHES, encryption_padding
 from ..cryptoki import Attributes, CkMechanism
-from ..quirks import Quirk
+from ..quirks import Quirk, Quirks
 from ..sessions.client import DEFAULT, CallOptions, Client
 from .family import TokenFamily, big_integers, numbers
 from .key_object import KeyObject, Meter
@@ -34,18 +34,18 @@ class RsaFamily(TokenFamily):
     def spec_from(self, attributes: Attributes) -> cf.RSA:
         return cf.RSA(numbers(attributes, "MODULUS")[0].bit_length())
 
-    def domain(self, spec: cf.RSA, quirks: Container[Quirk]) -> Attributes:
+    def domain(self, spec: cf.RSA, quirks: Quirks) -> Attributes:
         exponent = big_integers(PUBLIC_EXPONENT=host_keys.RSA_EXPONENT)
         return {Attribute.MODULUS_BITS: spec.bits, **exponent}
 
     def public_key(self, spec: cf.RSA, attributes: Attributes) -> rsa.RSAPublicKey:
         return rsa.RSAPublicNumbers(*numbers(attributes, "PUBLIC_EXPONENT", "MODULUS")).public_key()
 
-    def public_attributes(self, spec: cf.RSA, key: Any, quirks: Container[Quirk]) -> Attributes:
+    def public_attributes(self, spec: cf.RSA, key: Any, quirks: Quirks) -> Attributes:
         public = key.public_numbers()
         return big_integers(MODULUS=public.n, PUBLIC_EXPONENT=public.e)
 
-    def private_attributes(self, spec: cf.RSA, key: Any, quirks: Container[Quirk]) -> Attributes:
+    def private_attributes(self, spec: cf.RSA, key: Any, quirks: Quirks) -> Attributes:
         private = key.private_numbers()
         return self.public_attributes(spec, key.public_key(), quirks) | big_integers(
             PRIVATE_EXPONENT=private.d,

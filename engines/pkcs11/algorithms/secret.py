@@ -1,14 +1,13 @@
 """What the families of secret keys share."""
 
 import os
-from collections.abc import Container
 from typing import Any
 
 import cryptoframe as cf
 from pkcs11 import Attribute
 
 from ..cryptoki import Attributes
-from ..quirks import Quirk
+from ..quirks import Quirks
 from .family import TokenFamily
 
 
@@ -21,10 +20,10 @@ class SecretFamily(TokenFamily):
         spec: cf.KeySpec = spec_type(8 * attributes[Attribute.VALUE_LEN])
         return spec
 
-    def domain(self, spec: Any, quirks: Container[Quirk]) -> Attributes:
+    def domain(self, spec: Any, quirks: Quirks) -> Attributes:
         return {Attribute.VALUE_LEN: spec.bits // 8}
 
-    def private_attributes(self, spec: Any, key: bytes, quirks: Container[Quirk]) -> Attributes:
+    def private_attributes(self, spec: Any, key: bytes, quirks: Quirks) -> Attributes:
         return {Attribute.VALUE: key}
 
     def private_key(self, spec: Any, attributes: Attributes) -> bytes:

@@ -1,6 +1,5 @@
 """X25519 key agreement."""
 
-from collections.abc import Container
 from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
@@ -8,7 +7,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 import cryptoframe as cf
 from pkcs11 import KeyType, Mechanism
 
-from ..quirks import Quirk
+from ..quirks import Quirks
 from ..sessions.client import Client
 from .curves import RawKeyFamily, ecdh
 from .key_object import KeyObject, Meter
@@ -25,7 +24,7 @@ class X25519Family(RawKeyFamily):
     oid, curve_name, key_bytes = "1.3.101.110", "curve25519", 32
     private_class, public_class = X25519PrivateKey, X25519PublicKey
 
-    def key_type(self, spec: Any, client: Client, quirks: Container[Quirk]) -> tuple[int, int]:
+    def key_type(self, spec: Any, client: Client, quirks: Quirks) -> tuple[int, int]:
         """A token without the standard's Montgomery keys may have them as Edwards keys."""
         if _MONTGOMERY_KEY_PAIR_GEN in client.offered:
             return _MONTGOMERY_KEY, _MONTGOMERY_KEY_PAIR_GEN

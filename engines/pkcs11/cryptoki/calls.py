@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
-from pkcs11 import Attribute
+from pkcs11 import Attribute, Mechanism
 
 from .codes import CKR, CryptokiError
 from .declarations import ffi
@@ -32,6 +32,7 @@ _READ_WRITE_SESSION, _SERIAL_SESSION = 2, 4
 _USER_STATES = 1, 3  # CKS_RO_USER_FUNCTIONS and CKS_RW_USER_FUNCTIONS
 _WITHHELD = CKR.ATTRIBUTE_SENSITIVE, CKR.ATTRIBUTE_TYPE_INVALID
 _INITS = {name: f"{name}Init" for name in ("C_Encrypt", "C_Decrypt", "C_Sign", "C_Verify")}
+_ML_KEM = CkMechanism(Mechanism.ML_KEM)
 _SEARCH_BATCH = 256
 _SPARE_BYTES = 32  # a block that was held back, and a tag
 
@@ -44,11 +45,13 @@ class Cryptoki:
         self._functions = self.library.functions
 
     def _call(self, name: str, *arguments: object) -> None:
-        """Call a function. A template stands for two arguments: its array and its length."""
+        """Call a function. Bytes and templates each stand for two arguments: array and length."""
         expanded: list[object] = []
         for each in arguments:
             if isinstance(each, Template):
                 expanded += each.array, len(each.array)
+            elif isinstance(each, bytes):
+                expanded += each, len(each)
             else:
                 expanded.append(each.number if isinstance(each, SessionHandle) else each)
         self.library.check(name, self._functions[name](*expanded))
@@ -84,13 +87,13 @@ class Cryptoki:
         return list(numbers)[: count[0]]
 
     def init_token(self, slot: int, so_pin: bytes, label: bytes) -> None:
-        self._call("C_InitToken", slot, so_pin, len(so_pin), label.ljust(32))
+        self._call("C_InitToken", slot, so_pin, ffi.new(BYTES, label.ljust(32)))
 
     def init_pin(self, session: SessionHandle, pin: bytes) -> None:
-        self._call("C_InitPIN", session, pin, len(pin))
+        self._call("C_InitPIN", session, pin)
 
     def set_pin(self, session: SessionHandle, old: bytes, new: bytes) -> None:
-        self._call("C_SetPIN", session, old, len(old), new, len(new))
+        self._call("C_SetPIN", session, old, new)
 
     def open_session(self, session: SessionHandle, slot: int, writable: bool) -> None:
         flags = _SERIAL_SESSION | (_READ_WRITE_SESSION if writable else 0)
@@ -117,7 +120,7 @@ class Cryptoki:
         return info.state in _USER_STATES
 
     def login(self, session: SessionHandle, user: int, pin: bytes | None) -> None:
-        self._call("C_Login", session, user, NULL if pin is None else pin, len(pin or b""))
+        self._call("C_Login", session, user, *((NULL, 0) if pin is None else (pin,)))
 
     def logout(self, session: SessionHandle) -> None:
         self._call("C_Logout", session)
@@ -179,65 +182,45 @@ class Cryptoki:
         return self._make("C_GenerateKey", session, session.load(mechanism), Template.of(secret))
 
     def generate_pair(
-        self,
-        session: SessionHandle,
-        mechanism: CkMechanism,
-        private: Attributes,
-        public: Attributes,
+        self, session: SessionHandle, mechanism: CkMechanism, *halves: Attributes
     ) -> tuple[int, int]:
-        """Return the private key's handle, and then the public key's."""
-        templates, half = (Template.of(public), Template.of(private)), ffi.new("CK_ULONG *")
-        key = self._make("C_GenerateKeyPair", session, session.load(mechanism), *templates, half)
+        """Take the private template and the public one, and return their handles in that order."""
+        (private, public), half = map(Template.of, halves), ffi.new("CK_ULONG *")
+        arguments = session.load(mechanism), public, private, half
+        key = self._make("C_GenerateKeyPair", session, *arguments)
         return key, half[0]
 
-    def wrap(
-        self, session: SessionHandle, mechanism: CkMechanism, wrapping_key: int, key: int
-    ) -> bytes:
-        return self._output(
-            "C_WrapKey", LONGEST_OUTPUT_BYTES, session, session.load(mechanism), wrapping_key, key
-        )
+    def wrap(self, session: SessionHandle, mechanism: CkMechanism, wrapper: int, key: int) -> bytes:
+        arguments = session, session.load(mechanism), wrapper, key
+        return self._output("C_WrapKey", LONGEST_OUTPUT_BYTES, *arguments)
 
     def unwrap(
-        self,
-        session: SessionHandle,
-        mechanism: CkMechanism,
-        key: int,
-        blob: bytes,
-        attributes: Attributes,
+        self, session: SessionHandle, mechanism: CkMechanism, key: int, blob: bytes, new: Attributes
     ) -> int:
-        arguments = session.load(mechanism), key, blob, len(blob), Template.of(attributes)
-        return self._make("C_UnwrapKey", session, *arguments)
+        return self._make(
+            "C_UnwrapKey", session, session.load(mechanism), key, blob, Template.of(new)
+        )
 
     def derive(
-        self, session: SessionHandle, mechanism: CkMechanism, key: int, secret: Attributes
+        self, mechanism: CkMechanism, session: SessionHandle, key: int, secret: Attributes
     ) -> bytes:
         """Return the new secret's value, or b"" if the token withholds it."""
         return self._secret("C_DeriveKey", session, mechanism, key, Template.of(secret))
 
     def encapsulate(
-        self,
-        session: SessionHandle,
-        mechanism: CkMechanism,
-        key: int,
-        secret: Attributes,
-        size: int,
+        self, size: int, session: SessionHandle, key: int, secret: Attributes
     ) -> tuple[bytes, bytes]:
-        """Return the secret, as `derive` does, and the ciphertext of at most `size` bytes."""
+        """Return ML-KEM's secret, as `derive` does, and its ciphertext of at most `size` bytes."""
         ciphertext, length = ffi.new(BYTES, size), ffi.new("CK_ULONG *", size)
-        arguments = Template.of(secret), ciphertext, length
-        value = self._secret("C_EncapsulateKey", session, mechanism, key, *arguments)
+        arguments = key, Template.of(secret), ciphertext, length
+        value = self._secret("C_EncapsulateKey", session, _ML_KEM, *arguments)
         return value, ffi.buffer(ciphertext)[: length[0]]
 
     def decapsulate(
-        self,
-        session: SessionHandle,
-        mechanism: CkMechanism,
-        key: int,
-        secret: Attributes,
-        ciphertext: bytes,
+        self, ciphertext: bytes, session: SessionHandle, key: int, secret: Attributes
     ) -> bytes:
-        arguments = Template.of(secret), ciphertext, len(ciphertext)
-        return self._secret("C_DecapsulateKey", session, mechanism, key, *arguments)
+        arguments = key, Template.of(secret), ciphertext
+        return self._secret("C_DecapsulateKey", session, _ML_KEM, *arguments)
 
     def _make(self, name: str, *arguments: object) -> int:
         """Call a function whose last argument receives a handle, and return the handle."""

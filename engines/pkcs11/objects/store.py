@@ -184,8 +184,7 @@ class Store:
     def destroy(self, reference: Reference) -> None:
         def work(session: SessionHandle, number: int) -> None:
             connection = self.client.connection
-            assert connection.management_session.key is not None
-            connection.destroy(connection.management_session.key)
+            connection.destroy(connection.management_session.handles[0])
 
         self.client.run(work, reference, MANAGEMENT)
 

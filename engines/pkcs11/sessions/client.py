@@ -1,12 +1,11 @@
-"""One engine's calls to its token. `Client.run` is the only loop that recovers and tries again."""
+"""One engine's calls to its token. `Pool.lend` borrows a session, and `Client.run` retries."""
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import TypeVar
 
 import cryptoframe as cf
@@ -15,12 +14,13 @@ from cryptoframe._concurrency import call_abandoned, exiting, in_background, uni
 from ..cryptoki import CKR, CryptokiError, MechanismInfo, SessionHandle
 from ..quirks import Quirk, quirks_of
 from ..uri import Address
-from .connection import Connection, Disconnected, Handle, Session, SessionHolder
+from .connection import Connection, Disconnected, Handle, Session
 from .login import Credentials, User
 from .pool import NoneFree
 from .token import CLOSE_TIMEOUT_SECONDS, Token
 
 T = TypeVar("T")
+Work = Callable[[Session, int], T]
 
 _ATTEMPTS = 4
 # The management session may be generating keys for others, which takes a slow token a long time.
@@ -51,6 +51,12 @@ class Reference:
     find_again: Callable[[], Handle] = _session_key_lost
     """Returns a new handle of the very same object, or raises `KeyNotFound`."""
 
+    def handle_on(self, connection: Connection) -> Handle:
+        handle = self.handle
+        if handle is None or handle.connection is not connection:
+            handle = self.handle = self.find_again()
+        return handle
+
 
 @dataclass(frozen=True)
 class CallOptions:
@@ -60,12 +66,8 @@ class CallOptions:
     """Whether the call needs the session that makes, finds and deletes objects."""
     repeatable: bool = True
     """Whether the call may be tried again after the connection was lost in the middle of it."""
-    stream: tuple[weakref.ref[SessionHolder], list[Session]] | None = None
-    """A stream that keeps the session, and the lease to keep it in."""
-
-    @cached_property
-    def needs_preparing(self) -> bool:
-        return self.management or not self.repeatable
+    keep_in: list[Session] | None = None
+    """A stream's lease, to which the session moves once the call has succeeded."""
 
 
 DEFAULT = CallOptions()
@@ -109,12 +111,12 @@ class Client:
 
     def run(
         self,
-        work: Callable[[SessionHandle, int], T],
+        work: Work[T],
         key: Reference | None = None,
         options: CallOptions = DEFAULT,
         other: Reference | None = None,
     ) -> T:
-        """Call `work` with a session and the key's number, recovering from whatever was lost.
+        """Call `work` with a session and the key's number, and retry if something was lost.
 
         `other` is a second object that must have a good handle during the call.
         """
@@ -123,16 +125,13 @@ class Client:
             connection = self.token.connection
             if connection is None or not connection.alive or self.closed:
                 connection = self._reconnect()
-            handle = key.handle if key else None
-            if key and (handle is None or handle.connection is not connection):
-                handle = key.handle = key.find_again()
-            if other and (other.handle is None or other.handle.connection is not connection):
-                other.handle = other.find_again()
-            pool, timeout = connection.pool, self._timeout
-            if options.management:
-                pool, timeout = connection.management, _LONG_WAIT_SECONDS
+            handles = [key.handle_on(connection)] if key else []
+            if other:
+                handles.append(other.handle_on(connection))
+            pool = connection.management if options.management else connection.pool
+            timeout = _LONG_WAIT_SECONDS if options.management else self._timeout
             try:
-                return pool.lend(timeout, self._attempt, connection, work, handle, other, options)
+                return pool.lend(timeout, self._attempt, connection, work, handles, options)
             except NoneFree:
                 raise _no_free_session(connection) from None
             except (Disconnected, CryptokiError) as error:
@@ -165,62 +164,57 @@ class Client:
         self,
         lease: list[Session],
         connection: Connection,
-        work: Callable[[SessionHandle, int], T],
-        handle: Handle | None,
-        other: Reference | None,
+        work: Work[T],
+        handles: list[Handle],
         options: CallOptions,
     ) -> T:
         """Do the work once on a borrowed session. Raise `Disconnected` if a retry may succeed."""
         session = lease[0]
         with self.module.lock.shared(session.lock):
-            session.key = handle  # set before the handle is checked; `destroy` does the reverse
-            begun = False
+            session.handles = handles  # set before they are checked; `destroy` does the reverse
             try:
-                if (
-                    options.needs_preparing
-                    or session.needs_reset
-                    or session.handle.operation
-                    or not (connection.alive and self.module.ours)
-                    or (handle and handle.connection is not connection)
-                ):
-                    self._prepare(connection, session, other, options)
-                begun = True
-                result = work(session.handle, handle.number if handle else 0)
+                self._prepare(lease, connection, options)
+                result = work(session, handles[0].number if handles else 0)
             except CryptokiError as error:
-                if error.code is CKR.SESSION_COUNT and not session.handle.number:
-                    connection.sessions.remove(lease.pop())
-                    raise _SessionTaken(str(error)) from error
-                _raise_if_lost(error, connection, session, other, begun)
+                if error.code is CKR.OPERATION_ACTIVE or not connection.is_sound(session):
+                    session.needs_reset = True
+                    lost = Disconnected if error.code is CKR.OPERATION_ACTIVE else _LostMidway
+                    raise lost(str(error)) from error
+                if error.is_about_a_handle and not connection.still_holds(session):
+                    raise Disconnected(str(error)) from error
                 raise error.translated(options.if_vague) from error
             finally:
-                session.key = None
+                session.handles = []
                 if call_abandoned():
                     session.needs_reset = True
-        if options.stream:
-            connection.keep(lease, *options.stream)
+        if (kept := options.keep_in) is not None:
+            kept += lease  # no call may come between these two steps; see `Pool`
+            lease.clear()
         return result
 
-    def _prepare(
-        self,
-        connection: Connection,
-        session: Session,
-        other: Reference | None,
-        options: CallOptions,
-    ) -> None:
-        """Raise `Disconnected` unless the work can begin on this session with these handles."""
+    def _prepare(self, lease: list[Session], connection: Connection, options: CallOptions) -> None:
+        """Raise `Disconnected` unless the work can begin on the session, with its handles."""
+        session = lease[0]
         if self.closed or call_abandoned():  # nobody would delete a key that was made now
             raise cf.Closed("the engine was closed, or the caller left, while the call waited")
         if not connection.alive or not (options.repeatable or connection.is_sound(session)):
             raise Disconnected("the connection was lost")
-        if session.needs_reset or session.handle.operation:
-            connection.reset(session)
-        if options.management:
-            connection.sweep()
-        for each in _handles(session, other):
-            if each.connection is not connection or not (
-                self.module.ours or connection.still_holds(session, each)
-            ):
-                raise Disconnected("the key's handle was lost")
+        try:
+            if session.needs_reset or session.operation:
+                connection.reset(session)
+            if options.management:
+                connection.sweep()
+            for handle in session.handles:
+                if handle.connection is not connection:
+                    raise Disconnected("the key's handle was lost")
+            if not (self.module.ours or connection.still_holds(session)):
+                raise Disconnected("other code has restarted the module")
+        except CryptokiError as error:
+            if error.code is CKR.SESSION_COUNT and not session.number:
+                connection.sessions.remove(lease.pop())
+                raise _SessionTaken(str(error)) from error
+            session.needs_reset = True
+            raise Disconnected(str(error)) from error
 
     def _recover(
         self, connection: Connection, error: Exception, failures: int, options: CallOptions
@@ -259,30 +253,6 @@ class Client:
                     connection.management.lend(_LONG_WAIT_SECONDS, delete_session_keys, connection)
         finally:
             self.token.leave(self)
-
-
-def _handles(session: Session, other: Reference | None) -> list[Handle]:
-    """Return the handles that the session's current call uses."""
-    return [each for each in (session.key, other.handle if other else None) if each]
-
-
-def _raise_if_lost(
-    error: CryptokiError,
-    connection: Connection,
-    session: Session,
-    other: Reference | None,
-    begun: bool,
-) -> None:
-    """Raise `Disconnected` if the error came from a lost handle, session or connection."""
-    if not begun or error.code is CKR.OPERATION_ACTIVE:
-        session.needs_reset = True
-        raise Disconnected(str(error)) from error
-    if not connection.is_sound(session):
-        session.needs_reset = True
-        raise _LostMidway(str(error)) from error
-    held = (connection.still_holds(session, each) for each in _handles(session, other))
-    if error.is_about_a_handle and not all(held):
-        raise Disconnected(str(error)) from error
 
 
 def _no_free_session(connection: Connection) -> cf.EngineUnavailable:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import weakref
 from contextlib import suppress
-from typing import Protocol
+from typing import Any
 
 from cryptoframe._concurrency import ReadWriteLock, uninterrupted
 from pkcs11 import Attribute, TokenFlag
@@ -21,25 +21,16 @@ class Disconnected(Exception):
     """A handle, a session or the whole connection was lost, so the call is worth trying again."""
 
 
-class Session:
+class Session(SessionHandle):
     """A session, lent to one call or one stream at a time."""
 
     def __init__(self, module_lock: ReadWriteLock) -> None:
-        self.handle = SessionHandle()
+        super().__init__()
         self.lock = module_lock.new_reader()
         """This session's share of the module's lock. Taking it waits for the current call."""
-        self.key: Handle | None = None
-        """The object that the current call uses."""
+        self.handles: list[Handle] = []
+        """The objects that the current call uses."""
         self.needs_reset = False
-
-
-class SessionHolder(Protocol):
-    """A stream, which keeps a session between calls."""
-
-    @property
-    def client(self) -> object: ...
-
-    def close(self) -> None: ...
 
 
 class Handle:
@@ -74,13 +65,14 @@ class Connection:
         self.limit = min(max_sessions, info.max_sessions or max_sessions)
         self.management_session = management_session
         self.sessions = [self.management_session]
-        self.streams: dict[weakref.ref[SessionHolder], list[Session]] = {}
+        self.streams: dict[weakref.ref[Any], list[Session]] = {}
         """Each open stream's lease, which is taken back if the stream is dropped."""
         self._stored: dict[int, Handle] = {}
         self._temporary: dict[weakref.ref[Handle], tuple[int, int]] = {}
         self._unreferenced: list[weakref.ref[Handle]] = []
-        self._pool_is_writable = False
-        self._open(self.management_session, not info.flags & TokenFlag.WRITE_PROTECTED)
+        self._writable = not info.flags & TokenFlag.WRITE_PROTECTED
+        self._open(self.management_session)
+        self._writable = False  # only the management session changes objects
         self.management: Pool[Session] = Pool(self._replenish if self.limit == 1 else self._check)
         self.management.add([self.management_session])
         self.pool = self.management if self.limit == 1 else Pool(self._replenish)
@@ -90,34 +82,26 @@ class Connection:
         try:
             if session is self.management_session:
                 self.cryptoki.token(self.info.slot)  # SoftHSM's sessions outlive a lost token
-            return self.cryptoki.is_logged_in(session.handle) or not self.logged_in
+            return self.cryptoki.is_logged_in(session) or not self.logged_in
         except CryptokiError:
             return False
 
     def exists(self) -> bool:
         """Return whether the management session is still open, whether logged in or not."""
         with suppress(CryptokiError):
-            self.cryptoki.is_logged_in(self.management_session.handle)
+            self.cryptoki.is_logged_in(self.management_session)
             return True
         return False
 
     def reset(self, session: Session) -> None:
         """End an operation that was left unfinished, by reopening the session where possible."""
         if session is self.management_session:
-            self.cryptoki.cancel(session.handle)
+            self.cryptoki.cancel(session)
         else:
             session.needs_reset = True
-            self.cryptoki.close_session(session.handle)
-            self._pool_is_writable = self._open(session, self._pool_is_writable)
+            self.cryptoki.close_session(session)
+            self._open(session)
         session.needs_reset = False
-
-    def keep(
-        self, lease: list[Session], stream: weakref.ref[SessionHolder], kept: list[Session]
-    ) -> None:
-        """Move a call's session to a stream's lease."""
-        self.streams[stream] = kept
-        kept += lease
-        lease.clear()
 
     def stored_handle(self, number: int, id: bytes, *, new: bool = False) -> Handle:
         """Return the one `Handle` of a stored object, so that destroying it reaches all users."""
@@ -136,27 +120,29 @@ class Connection:
         self._temporary[weakref.ref(handle, self._unreferenced.append)] = number, hash(owner)
         return handle
 
-    def still_holds(self, session: Session, handle: Handle) -> bool:
-        """Ask the token whether the number still means the object, and void the handle if not."""
-        try:
-            found = self.cryptoki.read(session.handle, handle.number, [Attribute.ID])
-            if found.get(Attribute.ID, b"") == handle.id:
-                return True
-        except CryptokiError as error:
-            if not error.is_about_a_handle:
-                raise
-        self._void(handle)
-        return False
+    def still_holds(self, session: Session) -> bool:
+        """Ask the token whether the call's numbers still mean its objects. Void one that does not."""
+        for handle in session.handles:
+            try:
+                found = self.cryptoki.read(session, handle.number, [Attribute.ID])
+                if found.get(Attribute.ID, b"") == handle.id:
+                    continue
+            except CryptokiError as error:
+                if not error.is_about_a_handle:
+                    raise
+            self._void(handle)
+            return False
+        return True
 
     def destroy(self, handle: Handle) -> None:
         """Delete an object after its calls have ended, since the token may reuse its number."""
         handle.connection = None
         try:
             for session in self.sessions.copy():
-                if session.key is handle:
+                if handle in session.handles:
                     with session.lock:
                         pass
-            self.cryptoki.destroy(self.management_session.handle, handle.number)
+            self.cryptoki.destroy(self.management_session, handle.number)
         except BaseException:
             handle.connection = self
             raise
@@ -167,7 +153,7 @@ class Connection:
         while self._unreferenced:
             if entry := self._temporary.pop(self._unreferenced.pop(), None):
                 with suppress(CryptokiError):
-                    self.cryptoki.destroy(self.management_session.handle, entry[0])
+                    self.cryptoki.destroy(self.management_session, entry[0])
         for reference, (_, maker) in self._temporary.copy().items() if owner else ():
             if maker == hash(owner) and (handle := reference()):
                 with suppress(CryptokiError):
@@ -186,19 +172,19 @@ class Connection:
             # If the management session is gone, other code may have our sessions' numbers by now.
             if not self.numbers_are_void and self.exists():
                 for session in reversed(self.sessions):
-                    self.cryptoki.close_session(session.handle)
+                    self.cryptoki.close_session(session)
 
-    def _open(self, session: Session, writable: bool) -> bool:
-        """Open a session, of the other kind if this one is refused. Return if it is writable."""
+    def _open(self, session: Session) -> None:
+        """Open a session. If its kind is refused, try the other kind, and keep to that."""
+        writable = self._writable
         try:
-            self.cryptoki.open_session(session.handle, self.info.slot, writable)
+            self.cryptoki.open_session(session, self.info.slot, writable)
         except CryptokiError as error:
             try:
-                self.cryptoki.open_session(session.handle, self.info.slot, not writable)
+                self.cryptoki.open_session(session, self.info.slot, not writable)
             except CryptokiError:
                 raise error from None
-            return not writable
-        return writable
+            self._writable = not writable
 
     def _forget(self, number: int) -> None:
         if known := self._stored.pop(number, None):
@@ -230,7 +216,7 @@ class Connection:
             self.sessions.append(session)
             try:
                 self._check()
-                self._pool_is_writable = self._open(session, self._pool_is_writable)
+                self._open(session)
             except BaseException as error:
                 self.sessions.remove(session)
                 if isinstance(error, CryptokiError) and error.code is CKR.SESSION_COUNT:

@@ -193,8 +193,8 @@ class Token:
         session, cryptoki = connection.management_session, connection.cryptoki
         with self.module.lock.shared(session.lock):
             final_try, slot = credentials.allow_final_try, connection.info.slot
-            self.login.perform(cryptoki, slot, session.handle, User.NORMAL, pin, final_try)
-            self._had_login = connection.logged_in = cryptoki.is_logged_in(session.handle)
+            self.login.perform(cryptoki, slot, session, User.NORMAL, pin, final_try)
+            self._had_login = connection.logged_in = cryptoki.is_logged_in(session)
 
     def _find(self, cryptoki: Cryptoki) -> TokenInfo:
         if cryptoki.library.running and (info := tokens_present(cryptoki).get(self.identity)):
