@@ -271,7 +271,7 @@ def _logged_in(
     with token.module.lock.shared():
         cryptoki.open_session(session, slot, writable=True)
         try:
-            token.login.perform(cryptoki, slot, session, user, pin, allow_final_try)
+            token.login.perform(session, user, pin, allow_final_try)
             try:
                 work(session)
             except CryptokiError as error:

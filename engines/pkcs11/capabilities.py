@@ -142,7 +142,7 @@ class Capabilities:
     def _trial_of(self, operation: str, spec: cf.KeySpec) -> bool | None:
         if Quirk.NO_SESSION_KEYS in self._client.quirks:
             return None
-        return self._trials.run(trials.making, operation, family_of(spec).trial_spec(spec))
+        return self._trials.run(trials.making, operation, trials.quick(spec))
 
     def _check_oaep(self, mechanism: cf.OAEP) -> None:
         outcome, like = None, cf.OAEP(mechanism.hash, b"label" if mechanism.label else b"")
@@ -157,7 +157,7 @@ class Capabilities:
             raise cf.Unsupported(f"the token does not do OAEP with {what}", needs="mechanism")
 
     def _check_pss(self, hash: str) -> None:
-        """Refuse a hash if the token lists PSS with other hashes only, and lacks this digest too."""
+        """Refuse a hash if the token lists PSS with other hashes only, and lacks its digest."""
         offered = self._client.offered
         listed = [name for name in DIGESTS if Mechanism[f"{name.upper()}_RSA_PKCS_PSS"] in offered]
         if listed and hash not in listed and not self._has_hash(hash):
@@ -191,7 +191,7 @@ class Capabilities:
     def _require_pkcs8(self, operation: str, spec: cf.KeySpec) -> None:
         """Refuse keys that the token wraps in a form of its own, as NSS does Edwards keys."""
         trial = trials.wrapping_as_pkcs8 if operation == "wrap" else trials.unwrapping_pkcs8
-        if self._trials.run(trial, family_of(spec).trial_spec(spec)) is False:
+        if self._trials.run(trial, trials.quick(spec)) is False:
             raise cf.Unsupported(f"the token does not {operation} {spec} keys as PKCS#8")
 
     def _require_way_out(self, key: TokenKey) -> None:

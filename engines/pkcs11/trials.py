@@ -28,10 +28,7 @@ Make = Callable[..., TokenKey]
 
 
 class _NoKey(Exception):
-    """The token refused a key that the trial needs."""
-
-    def __init__(self, refusal: cf.Error) -> None:
-        self.refusal = refusal
+    """The token refused a key that the trial needs. The argument is its refusal."""
 
 
 class Trials:
@@ -77,13 +74,18 @@ class Trials:
             return False
 
 
+def quick(spec: cf.KeySpec) -> cf.KeySpec:
+    """Return the spec, or a similar one if its keys are slow to make."""
+    return RSA if isinstance(spec, cf.RSA) and spec.bits > RSA.bits else spec
+
+
 def making(make: Make, operation: str, spec: cf.KeySpec) -> bool:
     """Generate or import a key, and use it, as some tokens take any curve and fail only then."""
     family = family_of(spec)
     try:
         key = make(spec, family.generate_on_host(spec) if operation == "import" else None)
     except _NoKey as error:
-        if error.refusal.needs != "persistent":
+        if error.args[0].needs != "persistent":
             return False
         # The refusal is about this kind of key only if the token makes session keys of another.
         for common in (AES,) if family.secret else (cf.EC("P-256"), RSA):
@@ -102,7 +104,7 @@ def writing(make: Make) -> bool:
     try:
         make(AES, os.urandom(16))
     except _NoKey as error:
-        return isinstance(error.refusal, cf.Unsupported)  # it may only lack AES
+        return isinstance(error.args[0], cf.Unsupported)  # it may only lack AES
     return True
 
 

@@ -87,6 +87,8 @@ def test_no_code_blames_good_data_unless_it_means_that(faulty, vendor, times):
     token, wrong = faulty(vendor)[0], []
     with cf.open(token.spec, allow_weak=True) as engine:
         for call, functions, may_blame in calls_on_good_data(engine):
+            if vendor == "softhsm" and "C_Decrypt" not in functions:
+                continue  # SoftHSM's quirk changes the meaning of a code only in decryption
             for function in functions:
                 for code in CODES:
                     with failing(token, function, code, times):

@@ -75,9 +75,9 @@ def test_32_threads_doing_everything_at_once(request, module, software, scale):
             done.append(task.__name__)
 
         with under_load(*(partial(step, random.Random(seed)) for seed in range(32))):
-            time.sleep(scale(3, 60))
+            time.sleep(scale(0, 60))
+            wait_until(lambda: min(done.count(task.__name__) for task in tasks) >= 20, 120)
     print(Counter(done))
-    assert set(done) == {task.__name__ for task in tasks}
 
 
 def test_closing_under_load_gives_closed_and_disturbs_no_other_engine(softhsm, token):

@@ -13,7 +13,7 @@ from pkcs11 import KeyType, Mechanism
 from ..cryptoki import Attributes, CkMechanism
 from .family import CHALLENGE
 from .key_object import KeyObject, Meter
-from .secret import SecretFamily
+from .shared import SecretFamily
 from .signing import SignatureScheme
 from .stream import Stream
 

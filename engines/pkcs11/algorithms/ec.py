@@ -17,9 +17,9 @@ from ..._common.host_mechanisms import HASHES
 from ..cryptoki import Attributes
 from ..quirks import Quirk, Quirks
 from ..sessions.client import Client
-from .curves import bare, ecdh, point_attribute
 from .family import TokenFamily, numbers
 from .key_object import KeyObject, Meter
+from .shared import bare, ecdh, point_attribute
 from .signing import SignatureScheme
 
 _PARAMETERS = {

@@ -8,8 +8,8 @@ import cryptoframe as cf
 from pkcs11 import KeyType, Mechanism
 
 from ..cryptoki import Attributes, CkMechanism
-from .curves import RawKeyFamily
 from .key_object import KeyObject, Meter
+from .shared import RawKeyFamily
 from .signing import SignatureScheme
 
 

@@ -102,10 +102,6 @@ class TokenFamily:
         """Return whether every token that lists the family's mechanisms has this spec."""
         return True
 
-    def trial_spec(self, spec: Any) -> cf.KeySpec:
-        """Return a similar spec whose keys are quick to make, for use in a trial."""
-        return spec  # type: ignore[no-any-return]
-
     def generate_on_host(self, spec: Any) -> Any:
         """Return key material for a trial."""
         return _trial_key(spec)

@@ -13,7 +13,7 @@ from ..quirks import Quirk, Quirks
 from ..sessions.client import Client
 from .family import CHALLENGE
 from .key_object import KeyObject, Meter
-from .secret import SecretFamily
+from .shared import SecretFamily
 from .signing import DIGESTS, SignatureScheme
 
 _MECHANISMS = {hash: Mechanism[f"{digest.name}_HMAC"] for hash, digest in DIGESTS.items()}

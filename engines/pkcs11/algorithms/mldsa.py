@@ -8,7 +8,7 @@ import cryptoframe as cf
 from pkcs11 import KeyType, Mechanism
 
 from ..cryptoki import Attributes, CkMechanism
-from .lattice import LatticeFamily, ParameterSet
+from .shared import LatticeFamily, ParameterSet
 from .signing import SignatureScheme
 
 _HEDGE_PREFERRED = 0

@@ -12,7 +12,7 @@ from pkcs11 import KeyType, Mechanism
 
 from ..sessions.client import Client
 from .key_object import KeyObject, Meter, checked_secret
-from .lattice import LatticeFamily, ParameterSet
+from .shared import LatticeFamily, ParameterSet
 
 _SECRET_BYTES = 32
 _PARAMETER_SETS: dict[cf.KeySpec, ParameterSet] = {

@@ -74,9 +74,6 @@ class RsaFamily(TokenFamily):
         if key and request.prehashed and request.mechanism:
             key.scheme(request.mechanism).input(b"", prehashed=True)
 
-    def trial_spec(self, spec: cf.RSA) -> cf.RSA:
-        return cf.RSA(min(spec.bits, 2048))
-
     def signature(self, spec: cf.RSA, mechanism: Any, attributes: Attributes) -> SignatureScheme:
         hash, is_pss = mechanism.hash, isinstance(mechanism, cf.PSS)
         raw = Mechanism.RSA_PKCS_PSS if is_pss else Mechanism.RSA_PKCS

@@ -9,8 +9,8 @@ from pkcs11 import KeyType, Mechanism
 
 from ..quirks import Quirks
 from ..sessions.client import Client
-from .curves import RawKeyFamily, ecdh
 from .key_object import KeyObject, Meter
+from .shared import RawKeyFamily, ecdh
 
 _MONTGOMERY_KEY, _MONTGOMERY_KEY_PAIR_GEN = 0x41, 0x1056
 _BASE_POINT = X25519PublicKey.from_public_bytes((9).to_bytes(32, "little"))

@@ -68,7 +68,7 @@ class Cryptoki:
         slot_info, token_info = ffi.new("CK_SLOT_INFO *"), ffi.new("CK_TOKEN_INFO *")
         self._call("C_GetSlotInfo", slot, slot_info)
         self._call("C_GetTokenInfo", slot, token_info)
-        return TokenInfo.unpack(slot, slot_info, token_info)
+        return TokenInfo(slot, slot_info, token_info)
 
     def mechanisms(self, slot: int) -> dict[int, MechanismInfo]:
         offered, info = {}, ffi.new("CK_MECHANISM_INFO *")
@@ -97,7 +97,7 @@ class Cryptoki:
 
     def open_session(self, session: SessionHandle, slot: int, writable: bool) -> None:
         flags = _SERIAL_SESSION | (_READ_WRITE_SESSION if writable else 0)
-        number = ffi.new("CK_ULONG *")
+        session.slot, number = slot, ffi.new("CK_ULONG *")
         try:
             self._call("C_OpenSession", slot, flags, NULL, NULL, number)
         except CryptokiError:
@@ -197,9 +197,8 @@ class Cryptoki:
     def unwrap(
         self, session: SessionHandle, mechanism: CkMechanism, key: int, blob: bytes, new: Attributes
     ) -> int:
-        return self._make(
-            "C_UnwrapKey", session, session.load(mechanism), key, blob, Template.of(new)
-        )
+        arguments = session.load(mechanism), key, blob, Template.of(new)
+        return self._make("C_UnwrapKey", session, *arguments)
 
     def derive(
         self, mechanism: CkMechanism, session: SessionHandle, key: int, secret: Attributes

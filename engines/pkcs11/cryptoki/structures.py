@@ -9,7 +9,6 @@ from __future__ import annotations
 import struct
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from pkcs11.attributes import AttributeMapper, handle_bytes, handle_ulong
@@ -75,8 +74,8 @@ class SessionHandle:
     """A session's number, and the C memory that its calls reuse, since allocating it is slow."""
 
     def __init__(self) -> None:
-        self.number = 0
-        """This is 0 while the session is closed."""
+        self.slot = self.number = 0
+        """The number is 0 while the session is closed."""
         self.operation: str | None = None
         """The function, such as C_Sign, whose operation may have been left unfinished."""
         self.output, self.length = ffi.new(BYTES, LONGEST_OUTPUT_BYTES), ffi.new("CK_ULONG *")
@@ -127,41 +126,22 @@ class MechanismInfo(NamedTuple):
     flags: int
 
 
-@dataclass(frozen=True)
 class TokenInfo:
-    """What a slot reports about itself and its token."""
+    """What a slot reports in its CK_SLOT_INFO and CK_TOKEN_INFO."""
 
-    slot: int
-    slot_description: str
-    slot_manufacturer: str
-    label: str
-    manufacturer: str
-    model: str
-    serial: str
-    flags: TokenFlag
-    max_sessions: int | None
-    pin_lengths: tuple[int, int]
-    hardware_version: str
-    firmware_version: str
-
-    @staticmethod
-    def unpack(slot: int, slot_info: Any, token: Any) -> TokenInfo:
-        """Convert a CK_SLOT_INFO and a CK_TOKEN_INFO."""
+    def __init__(self, slot: int, slot_info: Any, token: Any) -> None:
+        self.slot = slot
+        self.slot_description = text(slot_info.slotDescription)
+        self.slot_manufacturer = text(slot_info.manufacturerID)
+        self.label, self.manufacturer = text(token.label), text(token.manufacturerID)
+        self.model, self.serial = text(token.model), text(token.serialNumber)
+        self.flags = TokenFlag(token.flags)
         limit, shortest = token.ulMaxSessionCount, token.ulMinPinLen
-        return TokenInfo(
-            slot,
-            text(slot_info.slotDescription),
-            text(slot_info.manufacturerID),
-            text(token.label),
-            text(token.manufacturerID),
-            text(token.model),
-            text(token.serialNumber),
-            TokenFlag(token.flags),
-            None if limit in (0, UNAVAILABLE) else limit,
-            (1 if shortest in (0, UNAVAILABLE) else shortest, token.ulMaxPinLen or UNAVAILABLE),
-            f"{token.hardwareVersion.major}.{token.hardwareVersion.minor}",
-            f"{token.firmwareVersion.major}.{token.firmwareVersion.minor}",
-        )
+        self.max_sessions: int | None = None if limit in (0, UNAVAILABLE) else limit
+        shortest = 1 if shortest in (0, UNAVAILABLE) else shortest
+        self.pin_lengths: tuple[int, int] = shortest, token.ulMaxPinLen or UNAVAILABLE
+        self.hardware_version = f"{token.hardwareVersion.major}.{token.hardwareVersion.minor}"
+        self.firmware_version = f"{token.firmwareVersion.major}.{token.firmwareVersion.minor}"
 
 
 def text(field: Any) -> str:

@@ -92,7 +92,8 @@ class Client:
         self.token = token = Token.join(self, address, max_sessions)
         try:
             self.module, self.cryptoki = token.module, token.module.cryptoki
-            names = self.module.description, token.info.manufacturer, token.info.model
+            library, info = self.cryptoki.library, token.info
+            names = library.manufacturer, library.description, info.manufacturer, info.model
             self.quirks = quirks_of(" ".join(names), overrides)
             self.module.survives_fork &= Quirk.NO_FORK not in self.quirks
             pin = token.pin(credentials) if token.wants_login(credentials) else None
@@ -122,9 +123,10 @@ class Client:
         """
         failures = 0
         while True:
-            connection = self.token.connection
-            if connection is None or not connection.alive or self.closed:
-                connection = self._reconnect()
+            if self.closed:
+                raise cf.Closed("the engine is closed")
+            if (connection := self.token.connection) is None or not connection.alive:
+                connection = uninterrupted(partial(self.token.reconnect, self._credentials))
             handles = [key.handle_on(connection)] if key else []
             if other:
                 handles.append(other.handle_on(connection))
@@ -141,9 +143,8 @@ class Client:
     def context_login(self) -> Callable[[SessionHandle], None]:
         """Get the PIN for one use of a key with CKA_ALWAYS_AUTHENTICATE, outside every lock."""
         pin, final_try = self.token.pin(self._credentials), self._credentials.allow_final_try
-        return lambda session: self.token.login.perform(
-            self.cryptoki, self.token.info.slot, session, User.CONTEXT_SPECIFIC, pin, final_try
-        )
+        log_in = self.token.login.perform
+        return lambda session: log_in(session, User.CONTEXT_SPECIFIC, pin, final_try)
 
     def close(self) -> None:
         """Delete this engine's session keys and streams, in the background if a call is stuck."""
@@ -154,11 +155,6 @@ class Client:
         # A signal handler may be closing the engine from inside a call, which cannot end first.
         inside = any(each.lock._is_owned() for each in sessions.copy())  # type: ignore[attr-defined]
         in_background(self._leave, 0 if inside else CLOSE_TIMEOUT_SECONDS)
-
-    def _reconnect(self) -> Connection:
-        if self.closed:
-            raise cf.Closed("the engine is closed")
-        return uninterrupted(partial(self.token.reconnect, self._credentials))
 
     def _attempt(
         self,

@@ -50,31 +50,24 @@ class Connection:
     """
 
     def __init__(
-        self,
-        cryptoki: Cryptoki,
-        lock: ReadWriteLock,
-        management_session: Session,
-        info: TokenInfo,
-        max_sessions: int,
+        self, cryptoki: Cryptoki, lock: ReadWriteLock, first: Session, info: TokenInfo, limit: int
     ) -> None:
         self.cryptoki, self.info, self._lock = cryptoki, info, lock
         self.alive = True
         self.numbers_are_void = False
         """True once the module may have given our sessions' numbers to other code."""
         self.logged_in = False
-        self.limit = min(max_sessions, info.max_sessions or max_sessions)
-        self.management_session = management_session
-        self.sessions = [self.management_session]
+        self.management_session, self.sessions, self.limit = first, [first], limit
         self.streams: dict[weakref.ref[Any], list[Session]] = {}
         """Each open stream's lease, which is taken back if the stream is dropped."""
         self._stored: dict[int, Handle] = {}
         self._temporary: dict[weakref.ref[Handle], tuple[int, int]] = {}
         self._unreferenced: list[weakref.ref[Handle]] = []
         self._writable = not info.flags & TokenFlag.WRITE_PROTECTED
-        self._open(self.management_session)
+        self._open(first)
         self._writable = False  # only the management session changes objects
         self.management: Pool[Session] = Pool(self._replenish if self.limit == 1 else self._check)
-        self.management.add([self.management_session])
+        self.management.add([first])
         self.pool = self.management if self.limit == 1 else Pool(self._replenish)
 
     def is_sound(self, session: Session) -> bool:
@@ -121,7 +114,7 @@ class Connection:
         return handle
 
     def still_holds(self, session: Session) -> bool:
-        """Ask the token whether the call's numbers still mean its objects. Void one that does not."""
+        """Ask the token whether the call's handles are good, and void the first that is not."""
         for handle in session.handles:
             try:
                 found = self.cryptoki.read(session, handle.number, [Attribute.ID])

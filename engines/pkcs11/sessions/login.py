@@ -1,7 +1,5 @@
 """Getting a PIN and logging in, without locking the token by repeating a wrong PIN."""
 
-from __future__ import annotations
-
 import hmac
 import os
 from collections.abc import Callable, Hashable
@@ -13,9 +11,9 @@ from cryptoframe._concurrency import Lock, reset_after_fork
 from cryptoframe.provider import read_secret
 from pkcs11 import TokenFlag
 
-from ..cryptoki import CKR, Cryptoki, CryptokiError, SessionHandle
-from ..uri import Location, absolute
-from .module import log
+from ..cryptoki import CKR, CryptokiError, SessionHandle
+from ..uri import Location, TokenIdentity, absolute
+from .module import Module, log
 
 Pin = str | bytes | Callable[[], str | bytes]
 Ask = Callable[[str], str | bytes | None]
@@ -80,8 +78,8 @@ class Credentials:
 class Login:
     """One token's login, which the whole process shares."""
 
-    def __init__(self, token: Hashable) -> None:
-        self._token = token
+    def __init__(self, module: Module, identity: TokenIdentity) -> None:
+        self._module, self._token = module, (module, module.init_args, identity)
         self._accepted: bytes | None = None
         self.reset()
         reset_after_fork(self)
@@ -89,19 +87,12 @@ class Login:
     def reset(self) -> None:
         self._lock = Lock()
 
-    def perform(
-        self,
-        cryptoki: Cryptoki,
-        slot: int,
-        session: SessionHandle,
-        user: User,
-        pin: bytes | None,
-        allow_final_try: bool,
-    ) -> None:
-        """Log in, inside the module's lock. A token that has no login is left as it is."""
+    def perform(self, session: SessionHandle, user: User, pin: bytes | None, final: bool) -> None:
+        """Log in, inside the module's lock. `final` allows a try that may lock the token."""
+        cryptoki = self._module.cryptoki
         with self._lock:  # or several threads could each spend a try on one wrong PIN
-            flags = cryptoki.token(slot).flags
-            self.require_worth_sending(user, pin, flags, allow_final_try)
+            flags = cryptoki.token(session.slot).flags
+            self.require_worth_sending(user, pin, flags, final)
             try:
                 cryptoki.login(session, user, pin)
             except CryptokiError as error:
@@ -111,7 +102,7 @@ class Login:
                         log.warning("other code has logged in, so the PIN was not checked")
                     return
                 optional = user is User.NORMAL and not flags & TokenFlag.LOGIN_REQUIRED
-                if optional and error.code in _NO_LOGIN_CODES:
+                if optional and error.code in _NO_LOGIN_CODES:  # the token has no login
                     return
                 if error.is_about_a_pin:
                     self.note_rejected(user, pin)

@@ -68,11 +68,6 @@ class Module:
         name = load_library(path), server
         return _modules.get(name) or _modules.setdefault(name, Module(path, server))
 
-    @property
-    def description(self) -> str:
-        library = self.cryptoki.library
-        return f"{library.manufacturer} {library.description}"
-
     def connecting(self) -> AbstractContextManager[None]:
         """Take turns with other processes to connect, as SoftHSM needs, also behind a server."""
         server = self._server or os.environ.get(_SERVER_VARIABLE, "")

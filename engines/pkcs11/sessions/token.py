@@ -32,7 +32,7 @@ class Token:
 
     def __init__(self, module: Module, identity: TokenIdentity, info: TokenInfo) -> None:
         self.module, self.identity, self.info = module, identity, info
-        self.login = Login((module, module.init_args, identity))
+        self.login = Login(module, identity)
         self.engines: weakref.WeakSet[object] = weakref.WeakSet()
         self.max_sessions = DEFAULT_MAX_SESSIONS
         self.revision = 0
@@ -173,9 +173,8 @@ class Token:
             session = Session(module.lock)
             with module.lock.shared(session.lock):
                 info = self._find(module.cryptoki)
-                connection = Connection(
-                    module.cryptoki, module.lock, session, info, self.max_sessions
-                )
+                limit = min(self.max_sessions, info.max_sessions or self.max_sessions)
+                connection = Connection(module.cryptoki, module.lock, session, info, limit)
                 module.adopt(connection)
             try:
                 if wants_login:
@@ -192,8 +191,7 @@ class Token:
     def _log_in(self, connection: Connection, credentials: Credentials, pin: bytes | None) -> None:
         session, cryptoki = connection.management_session, connection.cryptoki
         with self.module.lock.shared(session.lock):
-            final_try, slot = credentials.allow_final_try, connection.info.slot
-            self.login.perform(cryptoki, slot, session, User.NORMAL, pin, final_try)
+            self.login.perform(session, User.NORMAL, pin, credentials.allow_final_try)
             self._had_login = connection.logged_in = cryptoki.is_logged_in(session)
 
     def _find(self, cryptoki: Cryptoki) -> TokenInfo:

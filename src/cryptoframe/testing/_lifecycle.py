@@ -32,10 +32,7 @@ class LifecycleContract(ContractBase):
         kept = self._made_by("generate", spec) or refused(generate)
         assert (kept.spec, kept.engine, kept.extractable) == (spec, self.engine, False)
         assert kept.persistent or kept.label is None
-        assert not kept.usage & {"wrap", "unwrap"}
-        for leave in (kept.export, partial(kept.copy_to, software())):
-            with pytest.raises(cf.PermissionDenied):
-                leave()
+        _check_default_protection(kept)
         try:
             free = generate(extractable=True)
         except cf.Unsupported:
@@ -53,8 +50,7 @@ class LifecycleContract(ContractBase):
         kept = self._made_by("import", spec) or refused(load)
         key, expected = load(extractable=True), import_sample(software(), spec, extractable=True)
         assert (type(key), key.spec, key.export()) == (type(expected), spec, expected.export())
-        with pytest.raises(cf.PermissionDenied):
-            kept.export()
+        _check_default_protection(kept)
         if isinstance(key, cf.SecretKey):
             assert sample(spec).hex() not in repr(key)
         else:
@@ -197,3 +193,9 @@ class LifecycleContract(ContractBase):
             make(label=key.label, id=key.id)
         except cf.Unsupported:  # the engine chooses its ids itself
             make(label=key.label)
+
+
+def _check_default_protection(key: cf.Key) -> None:
+    assert not key.usage & {"wrap", "unwrap"}
+    with pytest.raises(cf.PermissionDenied):
+        key.export()

@@ -76,4 +76,4 @@ def _case_id(value: object) -> str:
         return f"CTR-{value.counter_block[:1].hex()}"
     if isinstance(value, cf.GCM):
         return f"GCM-{len(value.nonce or b'')}-{len(value.aad)}"
-    return str(value).replace(" ", "")
+    return str(value).replace(" ", "")[:60]

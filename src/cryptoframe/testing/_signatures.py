@@ -34,6 +34,7 @@ _VARIANTS: list[tuple[cf.KeySpec, Any]] = [
     *((cf.DSA(bits), cf.DSS(hash)) for bits in (512, 1024, 2048) for hash in ("sha1", "sha256")),
     (cf.DSA(2048), cf.DSS("sha512")),
     *((curve, cf.ECDSA(hash)) for curve in _CURVES for hash in ("sha1", "sha256", "sha512")),
+    (cf.MLDSA(44), cf.PureMLDSA(pattern(255))),
     (cf.MLDSA(65), cf.PureMLDSA(b"context")),
 ]
 _MACS = [
@@ -63,17 +64,6 @@ class SignatureContract(ContractBase):
             if signer is not key:
                 imported = self._create(self.engine.import_key, public.pem())
                 self._check_verdicts(imported, good, mechanism)
-
-    def test_an_ml_dsa_signature_holds_under_its_own_context_only(self) -> None:
-        spec, longest = cf.MLDSA(44), cf.PureMLDSA(pattern(255))
-        key = self._key_for(spec, longest, "sign")
-        signature, publics = key.sign(MESSAGE, longest), [counterpart(key)]
-        publics += [key.public_key()] if self._supports("verify", spec, longest) else []
-        for public in publics:
-            public.verify(signature, MESSAGE, longest)
-            for other in (None, cf.PureMLDSA(flipped(longest.context))):
-                with pytest.raises(cf.InvalidSignature):
-                    public.verify(signature, MESSAGE, other)
 
     @for_each("spec, mechanism", _MACS)
     def test_macs_are_the_same_as_elsewhere(self, spec: cf.KeySpec, mechanism: Any) -> None:
@@ -117,6 +107,10 @@ class SignatureContract(ContractBase):
         for signature in wrong:
             with pytest.raises(cf.InvalidSignature):
                 public.verify(signature, MESSAGE, mechanism)
+        if isinstance(mechanism, cf.PureMLDSA):
+            other = cf.PureMLDSA(flipped(mechanism.context) if mechanism.context else b"other")
+            with pytest.raises(cf.InvalidSignature):
+                public.verify(good, MESSAGE, other)
         if self._supports("verify_digest", public.spec, mechanism):
             digest = hashlib.new(mechanism.hash, MESSAGE).digest()
             assert public.verify_digest(good, digest, mechanism) is None

@@ -18,6 +18,7 @@ from ._samples import HASHES, MESSAGE, SECRET_SPECS, flipped, for_each, pattern,
 _IV = bytes(range(16))
 _AES = cf.AES(128)
 _LONG_MESSAGE_BYTES = 2 << 20
+_AUTHENTICATED = [(_AES, cf.GCM(aad=b"header")), (cf.AES(256), cf.Opaque(b"header"))]
 _MODES = [
     cf.CBC(_IV),
     cf.CBC(_IV, padding=False),
@@ -61,34 +62,38 @@ class SymmetricContract(ContractBase):
         if self._supports("encryptor", _AES):
             assert other.decrypt(_feed(key.encryptor(), MESSAGE)) == MESSAGE
 
-    def test_decrypts_the_longest_message_that_it_encrypts(self) -> None:
-        key = self._key_for(_AES, cf.GCM(), "encrypt")
+    @for_each("spec, mechanism", _AUTHENTICATED)
+    def test_decrypts_the_longest_that_it_encrypts(self, spec: cf.AES, mechanism: Any) -> None:
+        key, size = self._key_for(spec, mechanism, "encrypt"), _LONG_MESSAGE_BYTES
 
         def is_refused(size: int) -> bool:
             with suppress(cf.InvalidInput, cf.Unsupported):
-                return not key.encrypt(bytes(size))
+                return not key.encrypt(bytes(size), mechanism)
             return True
 
-        size = _LONG_MESSAGE_BYTES
         if is_refused(size):
-            size = bisect_left(range(size), True, key=is_refused) - 1
-        assert key.decrypt(key.encrypt(bytes(size))) == bytes(size)
+            size = bisect_left(range(size), True, lo=1, key=is_refused) - 1
+        assert key.decrypt(key.encrypt(bytes(size), mechanism), mechanism) == bytes(size)
 
-    def test_gcm_releases_nothing_that_was_tampered_with(self) -> None:
-        key = self._key_for(_AES, cf.GCM(), "decrypt")
-        gcm = cf.GCM(aad=b"header")
-        good = key.encrypt(MESSAGE, gcm)
-        assert _feed(key.decryptor(gcm), good) == MESSAGE
-        messages = set()
+    @for_each("spec, mechanism", _AUTHENTICATED)
+    def test_releases_nothing_that_was_tampered_with(self, spec: cf.AES, mechanism: Any) -> None:
+        key, streams = self._key_for(spec, mechanism, "decrypt"), isinstance(mechanism, cf.GCM)
+        good, messages = key.encrypt(MESSAGE, mechanism), set()
+        assert key.decrypt(good, mechanism) == MESSAGE
+        assert not streams or _feed(key.decryptor(mechanism), good) == MESSAGE
         altered = [flipped(good, at) for at in (0, 12, -1)] + [good[:-1], good[:27], b""]
-        for ciphertext, mechanism in [*((each, gcm) for each in altered), (good, cf.GCM())]:
+        for ciphertext, how in [
+            *((each, mechanism) for each in altered),
+            (good, type(mechanism)()),
+        ]:
             with pytest.raises(cf.DecryptionFailed) as failure:
-                key.decrypt(ciphertext, mechanism)
+                key.decrypt(ciphertext, how)
             messages.add(str(failure.value))
-            stream = key.decryptor(mechanism)
-            assert stream.update(ciphertext) == b""
-            with pytest.raises(cf.DecryptionFailed):
-                stream.finalize()
+            if streams:
+                stream = key.decryptor(how)
+                assert stream.update(ciphertext) == b""
+                with pytest.raises(cf.DecryptionFailed):
+                    stream.finalize()
         assert len(messages) == 1
 
     def test_cbc_refuses_bad_padding_and_part_blocks(self) -> None:

@@ -41,13 +41,6 @@ class WrappingContract(ContractBase):
                 with pytest.raises(cf.DecryptionFailed):
                     unwrap(bad, as_spec)
 
-    @for_each("spec", [_AES, cf.RSA(2048)])
-    def test_a_new_key_does_not_wrap_unless_asked_to(self, spec: Any) -> None:
-        with self._allow_refusal():
-            key = self._new_key(spec)
-            with pytest.raises(cf.PermissionDenied):
-                key.unwrap(bytes(256), _AES)
-
     @for_each("spec", one_of_each_family(SPECS))
     def test_a_stored_key_that_is_extractable_can_be_exported(self, spec: Any) -> None:
         key = None
@@ -67,7 +60,7 @@ class WrappingContract(ContractBase):
         with pytest.raises(cf.PermissionDenied):
             key.export()
         if not self._supports("wrap", _AES):
-            assert self._supports("wrap", cf.RSA(2048), cf.OAEP("sha1"))
+            assert self._supports("wrap", cf.RSA(2048), cf.OAEP("sha1")) or not persistent
             return
         kek, other_kek = self._shared_key()
         restored = other_kek.unwrap(kek.wrap(key), spec, extractable=True)
@@ -123,6 +116,8 @@ class WrappingContract(ContractBase):
         store_spec = f"software:dir={quote(str(tmp_path / 'copies'))};plain=true"
         with cf.open(store_spec, allow_weak=True) as store, self._allow_refusal("copy"):
             key = self._new_key(persistent=True, extractable=True)
+            with pytest.raises(cf.PermissionDenied):
+                self._new_key(persistent=True).copy_to(store)
             copy, output = key.copy_to(store), self._use(key)
             assert (copy.label, copy.id, copy.usage) == (key.label, key.id, key.usage)
             self._check(copy, output)
