@@ -42,7 +42,7 @@ def counterpart(key: Any, **options: Any) -> Any:
     if not isinstance(key, cf.SecretKey):
         return software().import_key(public_half(key).der())
     try:
-        return software().import_secret(key.spec, key.export(), **options)
+        return import_sample(software(), key.spec, key.export(), **options)
     except (cf.PermissionDenied, cf.Unsupported):
         return key
 
