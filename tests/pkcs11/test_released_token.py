@@ -21,6 +21,8 @@ def released(softhsm):
         path = softhsm.directory / "tokens" / name
         path.parent.mkdir(exist_ok=True)
         path.write_bytes(b64decode(content))
+        if path.suffix == ".object":  # SoftHSM deletes no object whose empty lock file is missing
+            path.with_suffix(".lock").touch()
     return replace(softhsm, label="release", pin=SAMPLE["pin"])
 
 

@@ -82,10 +82,8 @@ class SymmetricContract(ContractBase):
         assert key.decrypt(good, mechanism) == MESSAGE
         assert not streams or _feed(key.decryptor(mechanism), good) == MESSAGE
         altered = [flipped(good, at) for at in (0, 12, -1)] + [good[:-1], good[:27], b""]
-        for ciphertext, how in [
-            *((each, mechanism) for each in altered),
-            (good, type(mechanism)()),
-        ]:
+        without_aad = good, type(mechanism)()
+        for ciphertext, how in [*((each, mechanism) for each in altered), without_aad]:
             with pytest.raises(cf.DecryptionFailed) as failure:
                 key.decrypt(ciphertext, how)
             messages.add(str(failure.value))
