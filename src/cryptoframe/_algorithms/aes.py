@@ -112,7 +112,7 @@ class KWP(Mechanism):
 class AESFamily(Family[AES]):
     name = "aes"
     spec_type = AES
-    is_sized = True
+    key_type_format = "aes{0.bits}"
     usual_specs = tuple(map(AES, (128, 192, 256)))
     operations = {
         "encrypt": (GCM, CBC, CTR),

@@ -68,7 +68,8 @@ def spec_named(text: str) -> KeySpec:
         if name and not name.isdigit() and name in map(_letters_and_digits, aliases):
             return each.spec
     for family in FAMILIES.values():
-        if family.is_sized and (sized := re.fullmatch(rf"{family.name}([0-9]{{1,5}})", name)):
+        is_sized = family.key_type_format == family.name + "{0.bits}"
+        if is_sized and (sized := re.fullmatch(rf"{family.name}([0-9]{{1,5}})", name)):
             spec: KeySpec = family.spec_type(int(sized[1]))
             return spec
     usual = dict.fromkeys(each.key_type for each in algorithms() if not each.weak)

@@ -38,12 +38,8 @@ class DHFamily(Family[DH]):
     spec_type = DH
     usual_specs = tuple(map(DH, _OFFSETS))
     operations = {"exchange": ()}
-
-    def key_type(self, spec: DH) -> str:
-        return f"ffdh{spec.bits}"
-
-    def group(self, spec: DH, operation: str) -> str:
-        return "ffdh"
+    key_type_format = "ffdh{0.bits}"
+    group_name = "ffdh"
 
     def check_peer(self, spec: DH, peer: Any) -> None:
         if not 1 < peer.public_numbers().y < spec.prime - 1:  # RFC 7919, section 5.1

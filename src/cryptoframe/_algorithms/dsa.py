@@ -30,7 +30,7 @@ class DSS(HashedMechanism):
 class DSAFamily(Family[DSA]):
     name = "dsa"
     spec_type = DSA
-    is_sized = True
+    key_type_format = "dsa{0.bits}"
     usual_specs = tuple(map(DSA, (512, 1024, 2048)))
     operations = {"sign": (DSS,), "verify": (DSS,)}
     min_strong_bits = 2048

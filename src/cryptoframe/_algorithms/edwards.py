@@ -33,16 +33,16 @@ class EdDSA(Mechanism):
     """Pure EdDSA with no context, which signs whole messages only."""
 
 
-class _Signer(Adapter):
+class _EdwardsAdapter(Adapter):
     def sign(self, data: Buffer) -> bytes:
         return self._key.sign(data)
 
 
-class _Key25519(_Signer, ed25519.Ed25519PrivateKey):
+class _Key25519(_EdwardsAdapter, ed25519.Ed25519PrivateKey):
     pass
 
 
-class _Key448(_Signer, ed448.Ed448PrivateKey):
+class _Key448(_EdwardsAdapter, ed448.Ed448PrivateKey):
     pass
 
 
@@ -54,9 +54,7 @@ class Ed25519Family(Family[Any]):
     pyca_types: Mapping[KeyPairSpec, PycaTypes] = {
         Ed25519(): PycaTypes(ed25519.Ed25519PublicKey, _Key25519, _Key25519.from_private_bytes)
     }
-
-    def group(self, spec: KeyPairSpec, operation: str) -> str:
-        return "eddsa"
+    group_name = "eddsa"
 
     def input_check(self, spec: KeyPairSpec, public: Any) -> Callable[[bytes], bool]:
         """A signature is R followed by S, and RFC 8032 requires S to be below the group's order."""

@@ -47,8 +47,10 @@ class Family(Generic[S]):
     """Further mechanisms that an operation may be given, which the catalogue does not list."""
     pyca_types: Mapping[S, PycaTypes] = {}
     """This is for a family in which pyca has a class for each spec."""
-    is_sized: ClassVar[bool] = False
-    """Whether a spec is only a number of bits, which follows the name, as in rsa2048."""
+    key_type_format: ClassVar[str] = ""
+    """The command's name for a spec, such as "rsa{0.bits}". The default is `name`."""
+    group_name: ClassVar[str] = ""
+    """The name under which the benchmark runs these algorithms together. The default is `name`."""
     min_strong_bits: ClassVar[int] = 0
     signs_digests: ClassVar[bool] = False
     signs_external_mu: ClassVar[bool] = False
@@ -67,16 +69,14 @@ class Family(Generic[S]):
     # Names
 
     def key_type(self, spec: S) -> str:
-        """Return the command's name for the spec."""
-        return f"{self.name}{vars(spec)['bits']}" if self.is_sized else self.name
+        return self.key_type_format.format(spec) or self.name
 
     def algorithm(self, spec: S, operation: str, mechanism: Mechanism | None) -> str:
         """Return the name that `stats` and the benchmark use: `openssl speed`'s, if it has one."""
         return self.key_type(spec)
 
     def group(self, spec: S, operation: str) -> str:
-        """Return the name under which the benchmark runs this algorithm with its relatives."""
-        return self.name
+        return self.group_name or self.name
 
     # Rules
 

@@ -26,7 +26,7 @@ class HMAC(HashedMechanism):
 class HMACFamily(Family[HMACKey]):
     name = "hmac"
     spec_type = HMACKey
-    is_sized = True
+    key_type_format = "hmac{0.bits}"
     usual_specs = (HMACKey(256),)
     operations = {"sign": (HMAC,), "verify": (HMAC,)}
 

@@ -71,9 +71,7 @@ class MLDSAFamily(Family[MLDSA]):
         MLDSA(87): PycaTypes(mldsa.MLDSA87PublicKey, _Key87, _Key87.from_seed_bytes),
     }
     signs_external_mu = True
-
-    def key_type(self, spec: MLDSA) -> str:
-        return f"ml-dsa-{spec.parameter_set}"
+    key_type_format = "ml-dsa-{0.parameter_set}"
 
     def input_check(self, spec: MLDSA, public: Any) -> Callable[[bytes], bool]:
         return lambda signature: len(signature) == _SIGNATURE_BYTES[spec.parameter_set]

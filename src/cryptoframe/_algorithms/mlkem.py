@@ -46,9 +46,7 @@ class MLKEMFamily(Family[MLKEM]):
         MLKEM(1024): PycaTypes(mlkem.MLKEM1024PublicKey, _Key1024, _Key1024.from_seed_bytes),
     }
     file_method = 9
-
-    def key_type(self, spec: MLKEM) -> str:
-        return f"ml-kem-{spec.parameter_set}"
+    key_type_format = "ml-kem-{0.parameter_set}"
 
     def input_check(self, spec: MLKEM, public: object) -> Callable[[bytes], bool]:
         return lambda ciphertext: len(ciphertext) == _CIPHERTEXT_BYTES[spec.parameter_set]

@@ -83,7 +83,7 @@ class OAEP(HashedMechanism):
 class RSAFamily(Family[RSA]):
     name = "rsa"
     spec_type = RSA
-    is_sized = True
+    key_type_format = "rsa{0.bits}"
     usual_specs = tuple(map(RSA, (512, 1024, 2048, 3072, 4096)))
     operations = {
         "sign": (PSS, PKCS1v15),

@@ -15,7 +15,7 @@ class X25519(KeyPairSpec):
     """An X25519 key."""
 
 
-class _Key(Adapter, X25519PrivateKey):
+class _X25519Adapter(Adapter, X25519PrivateKey):
     def exchange(self, peer_public_key: X25519PublicKey) -> bytes:
         return self._key.exchange(peer_public_key)
 
@@ -25,11 +25,11 @@ class X25519Family(Family[X25519]):
     spec_type = X25519
     usual_specs = (X25519(),)
     operations = {"exchange": ()}
-    pyca_types = {X25519(): PycaTypes(X25519PublicKey, _Key, _Key.from_private_bytes)}
+    pyca_types = {
+        X25519(): PycaTypes(X25519PublicKey, _X25519Adapter, _X25519Adapter.from_private_bytes)
+    }
     file_method = 8
-
-    def group(self, spec: X25519, operation: str) -> str:
-        return "ecdh"
+    group_name = "ecdh"
 
     def jwk_members(self, spec: X25519, public: X25519PublicKey) -> dict[str, str | bytes]:
         return {"kty": "OKP", "crv": "X25519", "x": public.public_bytes_raw()}

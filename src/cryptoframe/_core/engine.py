@@ -27,6 +27,7 @@ from .explain import answer, request_for
 from .key_state import KeyArguments, KeyState, KeyTemplate, Material
 from .keys import Key, PrivateKey, PublicKey, SecretKey
 from .keys.transfer import destroyed_on_error
+from .operations import as_provider_sees
 
 
 class Engine:
@@ -117,7 +118,8 @@ class Engine:
             raise InvalidInput("size cannot be negative, and threads is at least 1")
         request = request_for(operation, of_type(spec, KeySpec, "spec"), mechanism)
         self._backend.require(request)
-        return self._backend.predict(request, size, threads)
+        asked = as_provider_sees(request)
+        return self._backend.ask_provider("predict", lambda own: own.predict(asked, size, threads))
 
     @overload
     def generate_key(self, spec: SecretKeySpec, **options: Unpack[KeyArguments]) -> SecretKey: ...
@@ -285,7 +287,8 @@ class Engine:
 
     def device_info(self) -> dict[str, str]:
         """Return the device's "maker", "model", "firmware" and "module", where they are known."""
-        return self._backend.device_info()
+        info = self._backend.ask_provider("describe the device", lambda own: own.device_info())
+        return dict(info or {})
 
     def stats(self) -> list[StatsRow]:
         """Return this process's calls, by operation and algorithm. `count` includes `errors`."""

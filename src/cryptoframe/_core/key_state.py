@@ -7,7 +7,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypedDict
 
 from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
@@ -174,11 +174,6 @@ class ProviderKeyState(KeyState):
         if provider_key.options.persistent:  # another process may have renamed it
             state.options, state.verify_hint = provider_key.options, provider_key.verify_hint
         return state
-
-    def restrict_to(self, template: KeyTemplate) -> None:
-        """Enforce the usage that was asked for, even if the provider does not know of usage."""
-        if template.options.usage is not None:
-            self.options = replace(self.options, usage=template.options.usage & self.usage)
 
     def is_same_as(self, other: ProviderKeyState) -> bool:
         return self.provider_key.is_same_as(other.provider_key)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from types import MethodType
 from typing import Any, Generic, TypeVar, TypeVarTuple
 
@@ -75,37 +76,31 @@ def _screened(key: ProviderKeyState, decrypt: Callable[..., R]) -> Callable[...,
     return screened
 
 
-def _wrap(key: ProviderKeyState) -> Callable[[KeyState, Mechanism | None], bytes]:
-    def wrap(other: KeyState, mechanism: Mechanism | None) -> bytes:
-        wrapping, wrapped = key.provider_key, of_type(other, ProviderKeyState, "key").provider_key
-        if isinstance(mechanism, OAEP):
-            return wrapping.wrap_oaep(wrapped, mechanism)
-        if not other.family.secret:
-            return wrapping.wrap_private(wrapped)
-        return wrapping.wrap_padded(wrapped) if mechanism == KWP() else wrapping.wrap(wrapped)
-
-    return wrap
+def _wrap(key: ProviderKeyState, other: KeyState, mechanism: Mechanism | None) -> bytes:
+    wrapping, wrapped = key.provider_key, of_type(other, ProviderKeyState, "key").provider_key
+    if isinstance(mechanism, OAEP):
+        return wrapping.wrap_oaep(wrapped, mechanism)
+    if not other.family.secret:
+        return wrapping.wrap_private(wrapped)
+    return wrapping.wrap_padded(wrapped) if mechanism == KWP() else wrapping.wrap(wrapped)
 
 
-def _unwrap(key: ProviderKeyState) -> Callable[[WrappedKey, Mechanism | None], KeyState]:
-    def unwrap(wrapped: WrappedKey, mechanism: Mechanism | None) -> KeyState:
-        blob, spec, options = wrapped.blob, wrapped.template.spec, wrapped.template.options
-        if isinstance(mechanism, OAEP):
-            made = _screened(key, key.provider_key.unwrap_oaep)(blob, spec, options, mechanism)
-        elif not aes_modes.could_hold(blob, spec):
-            raise DecryptionFailed
-        elif family_of(spec).secret:
-            padded = mechanism == KWP()
-            function = key.provider_key.unwrap_padded if padded else key.provider_key.unwrap
-            made = function(blob, spec, options)
-        else:
-            made = key.provider_key.unwrap_private(blob, spec, options, wrapped.public)
-        return ProviderKeyState.of(made)
-
-    return unwrap
+def _unwrap(key: ProviderKeyState, wrapped: WrappedKey, mechanism: Mechanism | None) -> KeyState:
+    blob, spec, options = wrapped.blob, wrapped.template.spec, wrapped.template.options
+    if isinstance(mechanism, OAEP):
+        made = _screened(key, key.provider_key.unwrap_oaep)(blob, spec, options, mechanism)
+    elif not aes_modes.could_hold(blob, spec):
+        raise DecryptionFailed
+    elif not family_of(spec).secret:
+        made = key.provider_key.unwrap_private(blob, spec, options, wrapped.public)
+    elif mechanism == KWP():
+        made = key.provider_key.unwrap_padded(blob, spec, options)
+    else:
+        made = key.provider_key.unwrap(blob, spec, options)
+    return ProviderKeyState.of(made)
 
 
-# This is for finding out whether two halves belong together, where a wrong signature is an answer.
+# The host does not check this signature, which tests whether two halves belong together.
 TRIAL_SIGN = Operation[bytes, bytes, Mechanism | None]("sign", lambda key: key.provider_key.sign)
 SIGN = replace(TRIAL_SIGN, checked=True)
 SIGN_DIGEST = replace(SIGN, function=lambda key: key.provider_key.sign_digest, prehashed=True)
@@ -129,37 +124,30 @@ DECRYPTOR = Operation[Any, Mechanism | None](
     "decrypt", lambda key: MethodType(aes_modes.decryptor, key.provider_key), streamed=True
 )
 EXCHANGE = Operation[bytes, PublicKeyTypes]("exchange", lambda key: key.provider_key.exchange)
-ENCAPSULATE: Operation[tuple[bytes, bytes]] = Operation(
+ENCAPSULATE = Operation[tuple[bytes, bytes]](
     "encapsulate", lambda key: key.provider_key.encapsulate
 )
 DECAPSULATE = Operation[bytes, bytes](
     "decapsulate", lambda key: _screened(key, key.provider_key.decapsulate)
 )
-WRAP = Operation("wrap", _wrap)
-UNWRAP = Operation("unwrap", _unwrap)
+WRAP = Operation[bytes, KeyState, Mechanism | None]("wrap", lambda key: partial(_wrap, key))
+UNWRAP = Operation[KeyState, WrappedKey, Any]("unwrap", lambda key: partial(_unwrap, key))
 
 AnyOperation = Operation[Any, *tuple[Any, ...]]
 
+_SINGLE = SIGN, VERIFY, ENCRYPT, DECRYPT, EXCHANGE, ENCAPSULATE, DECAPSULATE, WRAP, UNWRAP
 BY_METHOD: dict[str, AnyOperation] = {
-    "sign": SIGN,
+    **{operation.name: operation for operation in _SINGLE},
     "sign_digest": SIGN_DIGEST,
     "sign_many": SIGN_MANY,
     "sign_async": SIGN_MANY,
-    "verify": VERIFY,
     "verify_digest": VERIFY_DIGEST,
     "verify_many": VERIFY_MANY,
     "verify_async": VERIFY_MANY,
-    "encrypt": ENCRYPT,
     "encrypt_async": ENCRYPT,
     "encryptor": ENCRYPTOR,
-    "decrypt": DECRYPT,
     "decrypt_async": DECRYPT,
     "decryptor": DECRYPTOR,
-    "exchange": EXCHANGE,
-    "encapsulate": ENCAPSULATE,
-    "decapsulate": DECAPSULATE,
-    "wrap": WRAP,
-    "unwrap": UNWRAP,
 }
 """The names by which `Engine.supports` and `Engine.explain` know them."""
 
@@ -185,24 +173,30 @@ def key_request(operation: AnyOperation, spec: KeySpec, given: Mechanism | None)
     if operation.streamed and not family.streams:
         raise Unsupported(f"{spec} keys do not stream", hint=f"use {name}()")
     is_gcm = isinstance(mechanism, GCM)
-    any_nonce = isinstance(mechanism, GCM) and mechanism.nonce is None
     return Request(
         operation=name,
         spec=spec,
-        mechanism=GCM(nonce=bytes(GCM_NONCE_BYTES)) if any_nonce else mechanism,
+        mechanism=mechanism,
         prehashed=operation.prehashed,
         # A GCM decryptor gathers its message, so the provider sees a single call.
         streamed=operation.streamed and not (is_gcm and name == "decrypt"),
-        any_nonce=any_nonce and operation is ENCRYPT,
+        any_nonce=operation is ENCRYPT and isinstance(mechanism, GCM) and mechanism.nonce is None,
     )
 
 
-def max_bytes(operation: AnyOperation, spec: KeySpec, mechanism: Mechanism | None) -> int:
-    """Return the most data that one call of the operation may have."""
-    if operation is DECRYPT:
-        return aes_modes.MAX_CIPHERTEXT_BYTES
-    limit = family_of(spec).plaintext_limit(spec, mechanism) if operation is ENCRYPT else None
-    return MAX_CALL_BYTES if limit is None else limit
+def as_provider_sees(request: Request) -> Request:
+    """Give GCM an example of the nonce that will be drawn, since providers always get one."""
+    if isinstance(request.mechanism, GCM) and request.mechanism.nonce is None:
+        return replace(request, mechanism=GCM(nonce=bytes(GCM_NONCE_BYTES)))
+    return request
+
+
+def max_bytes(request: Request) -> int:
+    """Return the most data that one call may have."""
+    if request.operation == "encrypt":
+        limit = family_of(request.spec).plaintext_limit(request.spec, request.mechanism)
+        return MAX_CALL_BYTES if limit is None else limit
+    return aes_modes.MAX_CIPHERTEXT_BYTES if request.operation == "decrypt" else MAX_CALL_BYTES
 
 
 def require_digests(spec: KeySpec, name: str) -> None:

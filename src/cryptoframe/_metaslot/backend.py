@@ -57,15 +57,10 @@ class MetaslotBackend(Backend[ReplicatedKey]):
     # Operations
 
     def _route(
-        self,
-        operation: ops.AnyOperation,
-        key: ReplicatedKey,
-        request: Request,
-        mechanism: Mechanism | None,
-        hops: Hops,
+        self, operation: ops.AnyOperation, key: ReplicatedKey, request: Request, hops: Hops
     ) -> AnyRoute:
         self.require(request, operation)
-        routes = partial(member_routes.key_route, operation, key, mechanism)
+        routes = partial(member_routes.key_route, operation, key, request.mechanism)
         if operation is ops.UNWRAP:
             routes = partial(self._unwrapping_route, routes)
         members = self._private_key_members if operation is ops.UNWRAP else self.members.all

@@ -53,7 +53,9 @@ class ReplicatedKey(KeyState):
         replica = self.replicas.get(member)
         if replica and replica.public is not None:
             return replica
-        return self._copy_on(member, public_only=True)
+        copy = self._copy_on(member, public_only=True)
+        copy.verify_hint = self.verify_hint
+        return copy
 
     def forget_public_on(self, member: Member) -> None:
         self.first.copies.pop((member.backend, True), None)

@@ -110,6 +110,8 @@ class Endpoint:
         """Count a failure, and return the error for the caller."""
         if not isinstance(error, Unsupported):
             self.counter.add(seconds, count, errors=count)
+        if isinstance(error, InvalidSignature) and self.key and self.key.verify_hint:
+            error = InvalidSignature("", hint=self.key.verify_hint)
         action = "draw random bytes" if self.operation == "random" else self.operation
         return self.backend.translate(action, error)
 

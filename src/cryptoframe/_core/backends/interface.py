@@ -21,20 +21,13 @@ from ..._errors import (
     foreign_error,
     reworded,
 )
-from ...provider import Prediction, Request
+from ...provider import Provider, Request
 from ..calls.asynchronous import AsyncCalls
 from ..calls.deadline import Deadline
 from ..calls.events import Observer
 from ..calls.statistics import Statistics
-from ..key_state import KeyState, KeyTemplate, Material
-from ..operations import (
-    AnyOperation,
-    Operation,
-    choose_mechanism,
-    describe,
-    key_request,
-    max_bytes,
-)
+from ..key_state import KeyState, KeyTemplate, Material, ProviderKeyState
+from ..operations import AnyOperation, Operation, describe, key_request, max_bytes
 from .restrictions import Restrictions
 from .routes import AnyRoute, Explanation, Hops, Route
 
@@ -82,11 +75,9 @@ class Backend(ABC, Generic[K]):
     ) -> Route[R, *Args]:
         """Return the route for an operation, or raise why the key or the engine will not do it."""
         self.require_usable(key)
-        given = mechanism
-        if key.opaque and mechanism is None and operation.name in ("encrypt", "decrypt"):
-            mechanism = Opaque()
+        is_opaque = key.opaque and mechanism is None and operation.name in ("encrypt", "decrypt")
         try:
-            request = key_request(operation, key.spec, mechanism)
+            request = key_request(operation, key.spec, Opaque() if is_opaque else mechanism)
         except Unsupported as error:
             raise self.translate(operation.name, error) from None
         # What the engine cannot do with any key is `Unsupported`, whatever this key's usage.
@@ -94,21 +85,13 @@ class Backend(ABC, Generic[K]):
             if not self._accepted_mechanisms(operation, request):
                 self.check(request)
             key.require_usage(operation.name)
-        mechanism = choose_mechanism(operation.name, key.spec, mechanism)
-        route = self._route(operation, key, request, mechanism, hops)
-        route.mechanism, route.max_bytes = mechanism, max_bytes(operation, key.spec, mechanism)
-        route.has_defaults = mechanism is not given
+        route = self._route(operation, key, request, hops)
+        route.mechanism, route.max_bytes = request.mechanism, max_bytes(request)
+        route.has_defaults = request.mechanism is not mechanism
         return route
 
     @abstractmethod
-    def _route(
-        self,
-        operation: AnyOperation,
-        key: K,
-        request: Request,
-        mechanism: Mechanism | None,
-        hops: Hops,
-    ) -> AnyRoute: ...
+    def _route(self, operation: AnyOperation, key: K, request: Request, hops: Hops) -> AnyRoute: ...
 
     @abstractmethod
     def keyless_route(self, operation: str, algorithm: str, hops: Hops = ()) -> AnyRoute:
@@ -118,11 +101,9 @@ class Backend(ABC, Generic[K]):
     def explain(self, request: Request) -> Explanation:
         """Say where the request would run with any key of its spec, or raise why it would not."""
 
-    def predict(self, request: Request, size: int, threads: int) -> Prediction | None:
+    def ask_provider(self, action: str, function: Callable[[Provider], R]) -> R | None:
+        """Do what `call` does with the provider. A metaslot has none, and returns None."""
         return None
-
-    def device_info(self) -> dict[str, str]:
-        return {}
 
     @abstractmethod
     def ping(self) -> None: ...
@@ -135,7 +116,7 @@ class Backend(ABC, Generic[K]):
 
     def wrapping_key(self) -> Material | None:
         """Return the public key for `import_wrapped`, if the engine has one."""
-        return None
+        return self.ask_provider("read the wrapping key", lambda provider: provider.wrapping_key())
 
     def import_wrapped(self, template: KeyTemplate, blob: bytes, oaep: Mechanism | None) -> K:
         raise Unsupported(f"{self.name} does not import wrapped keys")
@@ -144,8 +125,12 @@ class Backend(ABC, Generic[K]):
     def find(self, label: str | None, id: bytes | None) -> list[K]:
         """Return the keys with this label and id. None matches any."""
 
-    def find_named_in_spec(self) -> list[K] | None:
-        return None
+    def find_named_in_spec(self) -> list[ProviderKeyState] | None:
+        def find(provider: Provider) -> list[ProviderKeyState] | None:
+            found = provider.keys_named_in_spec()
+            return None if found is None else [ProviderKeyState.of(key) for key in found]
+
+        return self.ask_provider("look for keys", find)
 
     @abstractmethod
     def export(self, key: K) -> Material: ...
@@ -236,9 +221,7 @@ class Backend(ABC, Generic[K]):
             advice = f"{refusal}. These would work: {', '.join(working)}"
             raise reworded(refusal, advice, needs=refusal.needs or "mechanism") from None
 
-    def _accepted_mechanisms(
-        self, operation: AnyOperation, like: Request
-    ) -> list[Mechanism | None]:
+    def _accepted_mechanisms(self, operation: AnyOperation, like: Request) -> list[Any]:
         accepted = []
         for mechanism in family_of(like.spec).mechanisms(like.spec, like.operation):
             with suppress(Unsupported):
@@ -264,7 +247,7 @@ class Backend(ABC, Generic[K]):
         try:
             raise failure
         finally:
-            del failure  # its traceback holds this frame, and so the caller's keys
+            del failure  # Its traceback holds this frame, and so the caller's keys.
 
     def translate(self, action: str, error: Exception) -> Exception:
         """Return the error that the caller gets for a provider's exception."""

@@ -13,13 +13,13 @@ from ..._algorithms import family_of
 from ..._algorithms.base import Mechanism
 from ..._concurrency import host_cpus
 from ..._errors import Error, Timeout, raised_by_signal_handler, reworded
-from ...provider import Prediction, Provider, ProviderKey, Request
+from ...provider import Provider, ProviderKey, Request
 from ..calls.statistics import Counter
 from ..key_state import KeyState, KeyTemplate, Material, ProviderKeyState
-from ..operations import SIGN_MANY, UNWRAP, AnyOperation, WrappedKey, algorithm_of
+from ..operations import SIGN_MANY, UNWRAP, AnyOperation, WrappedKey, algorithm_of, as_provider_sees
 from ..signatures import HostCheck
 from .endpoint import Endpoint, Function
-from .interface import Backend, EngineSettings
+from .interface import Backend, EngineSettings, R
 from .routes import AnyRoute, BulkRoute, Explanation, Hops, Route
 from .streams import stream_opener
 
@@ -36,18 +36,12 @@ class ProviderBackend(Backend[ProviderKeyState]):
         self._batch_size = provider.batch_size
         provider.metered = self._metered  # type: ignore[method-assign]
         # The keys that are not persistent. Those with a name last until they are destroyed.
-        self._temporary: weakref.WeakValueDictionary[int, ProviderKeyState]
-        self._temporary = weakref.WeakValueDictionary()
+        self._temporary = weakref.WeakValueDictionary[int, ProviderKeyState]()
         self._named: set[KeyState] = set()
         self._unclosed = [provider]
 
     def _route(
-        self,
-        operation: AnyOperation,
-        key: ProviderKeyState,
-        request: Request,
-        mechanism: Mechanism | None,
-        hops: Hops,
+        self, operation: AnyOperation, key: ProviderKeyState, request: Request, hops: Hops
     ) -> AnyRoute:
         self.require(replace(request, key=key.provider_key), operation)
         engine = self._served_by(request)
@@ -115,20 +109,17 @@ class ProviderBackend(Backend[ProviderKeyState]):
         is_public = family_of(request.spec).is_public(request.operation)
         return "software" if is_public and self.provider.public_on_host else self.name
 
-    def predict(self, request: Request, size: int, threads: int) -> Prediction | None:
-        return self.call("predict", self.provider.predict, request, size, threads)
-
-    def device_info(self) -> dict[str, str]:
-        return dict(self.call("describe the device", self.provider.device_info))
+    def ask_provider(self, action: str, function: Callable[[Provider], R]) -> R:
+        return self.call(action, function, self.provider)
 
     def ping(self) -> None:
         self.call("get an answer", self.provider.ping)
 
     def create(self, template: KeyTemplate, material: Material | None = None) -> ProviderKeyState:
-        spec, provider = template.spec, self.provider
+        spec, options, provider = template.spec, template.options, self.provider
         name = "generate" if material is None else "import"
         self.require_storage(template)
-        self.require(Request(operation=name, spec=spec, options=template.options))
+        self.require(Request(operation=name, spec=spec, options=options))
         make: Callable[..., ProviderKey]
         if material is None:
             make = partial(provider.generate_key, spec)
@@ -138,13 +129,8 @@ class ProviderBackend(Backend[ProviderKeyState]):
             make = partial(provider.import_secret, spec, material)
         else:
             make = partial(provider.import_key, material)
-        made = self.call(
-            f"{name} {spec}", make, template.options, discard=lambda key: key.destroy()
-        )
+        made = self.call(f"{name} {spec}", make, options, discard=lambda late: late.destroy())
         return self._keep(ProviderKeyState.of(made), template)
-
-    def wrapping_key(self) -> Material | None:
-        return self.call("read the wrapping key", self.provider.wrapping_key)
 
     def import_wrapped(
         self, template: KeyTemplate, blob: bytes, oaep: Mechanism | None
@@ -161,13 +147,6 @@ class ProviderBackend(Backend[ProviderKeyState]):
             if label in (None, key.options.label, *key.provider_key.other_names)
             and id in (None, key.options.id, *key.provider_key.other_names)
         ]
-
-    def find_named_in_spec(self) -> list[ProviderKeyState] | None:
-        def find() -> list[ProviderKeyState] | None:
-            found = self.provider.keys_named_in_spec()
-            return None if found is None else [ProviderKeyState.of(key) for key in found]
-
-        return self.call("look for keys", find)
 
     def export(self, key: ProviderKeyState) -> Material:
         key.require_extractable()
@@ -214,14 +193,8 @@ class ProviderBackend(Backend[ProviderKeyState]):
             provider = self._unclosed.pop()  # Only one of several threads gets it.
         except IndexError:
             return
-
-        def close() -> None:
-            if self.deadline:  # a key that is being made late must be destroyed first
-                self.deadline.wait_for_discards()
-            provider.close()
-
         try:
-            self.deadline.call_even_if_stuck(close) if self.deadline else close()
+            self.deadline.call_last(provider.close) if self.deadline else provider.close()
         except Timeout as error:
             raise reworded(error, f"{self.name} did not close: {error}") from None
         except Exception as error:
@@ -233,10 +206,11 @@ class ProviderBackend(Backend[ProviderKeyState]):
 
     def _check(self, request: Request) -> None:
         super()._check(request)
-        self.provider.check(request)
+        self.provider.check(as_provider_sees(request))
 
     def _keep(self, key: ProviderKeyState, template: KeyTemplate) -> ProviderKeyState:
-        key.restrict_to(template)
+        if template.options.usage is not None:  # It is enforced even if the provider ignores it.
+            key.options = replace(key.options, usage=template.options.usage & key.usage)
         if template.listed and not template.options.persistent:
             self._temporary[id(key)] = key
             if template.named:

@@ -1,10 +1,8 @@
 """Encryption and decryption piece by piece."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from time import perf_counter
-from typing import TYPE_CHECKING, NoReturn, Self
+from typing import NoReturn, Self
 
 from ..._algorithms.base import Mechanism
 from ..._errors import Closed, Error, InvalidInput
@@ -13,11 +11,9 @@ from ...provider import ProviderStream
 from ..aes_modes import close_cipher
 from ..calls.deadline import TimedCipher
 from ..calls.events import Call
+from ..key_state import KeyState
 from .endpoint import Endpoint, Function
 from .interface import AnyBackend
-
-if TYPE_CHECKING:
-    from ..key_state import KeyState
 
 
 class Stream:
@@ -40,36 +36,15 @@ class Stream:
 
     def update(self, data: Buffer) -> bytes:
         """Process up to 1 GiB, and return the output that is ready, which may be of any length."""
-        cipher = self._cipher
-        if cipher is None or self._backend.closed or self._key.destroyed:
-            self._refuse()
         if type(data) is not bytes or len(data) > MAX_CALL_BYTES:
             data = as_bytes(data, "data", MAX_CALL_BYTES)
-        start = perf_counter()
-        try:
-            output = cipher.update(data)
-        except BaseException as error:
-            failure = error
-        else:
-            self._seconds += perf_counter() - start
-            return output
-        raise self._failed(failure)
+        return self._step(data)
 
     def finalize(self) -> bytes:
         """Return the rest of the output. A decryptor raises `DecryptionFailed` here."""
-        cipher = self._cipher
-        if cipher is None or self._backend.closed or self._key.destroyed:
-            self._refuse()
-        start = perf_counter()
-        try:
-            output = cipher.finalize()
-        except BaseException as error:
-            failure = error
-        else:
-            self._seconds += perf_counter() - start
-            self._end(None)
-            return output
-        raise self._failed(failure)
+        output = self._step(None)
+        self._end(None)
+        return output
 
     def close(self) -> None:
         """Give the stream up without finishing it. This does nothing if it has already ended."""
@@ -110,12 +85,23 @@ class Stream:
             for call in self._calls:
                 call.report(error)
 
-    def _failed(self, error: BaseException) -> BaseException:
-        """End the stream, even after an interrupt, since it may or may not have taken the data."""
-        if isinstance(error, Exception):
-            error = self._backend.translate(self._endpoint.operation, error)
-        self._end(error)
-        return error
+    def _step(self, data: bytes | None) -> bytes:
+        """Give the cipher the data or, if there is none, finalize it."""
+        cipher = self._cipher
+        if cipher is None or self._backend.closed or self._key.destroyed:
+            self._refuse()
+        start = perf_counter()
+        try:
+            output = cipher.finalize() if data is None else cipher.update(data)
+        except BaseException as error:
+            failure = error
+        else:
+            self._seconds += perf_counter() - start
+            return output
+        if isinstance(failure, Exception):
+            failure = self._backend.translate(self._endpoint.operation, failure)
+        self._end(failure)  # An interrupt ends it too, since the cipher may have taken the data.
+        raise failure
 
     def _refuse(self) -> NoReturn:
         try:

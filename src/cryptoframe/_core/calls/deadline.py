@@ -10,14 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
-from ..._concurrency import (
-    Lock,
-    Task,
-    ThreadPool,
-    TimedTask,
-    has_native_threads,
-    reset_after_fork,
-)
+from ..._concurrency import Lock, Task, ThreadPool, TimedTask, has_native_threads, reset_after_fork
 from ..._errors import InvalidInput, Timeout, Unsupported
 from ...provider import ProviderStream
 from ..aes_modes import close_cipher
@@ -47,12 +40,19 @@ class Deadline:
         """Return the function's result in time, or raise `Timeout`. `discard` gets a late one."""
         if self._abandoned and self.stuck_calls() >= MAX_STUCK_CALLS:
             raise Timeout(f"{MAX_STUCK_CALLS} earlier calls have timed out and still not returned")
-        return self.call_even_if_stuck(function, discard)
+        return self._call(function, discard)
 
-    def call_even_if_stuck(
-        self, function: Callable[[], R], discard: Callable[[R], object] | None = None
-    ) -> R:
-        """Do as `call` does, however many earlier calls are stuck. This is for closing."""
+    def call_last(self, close: Callable[[], None]) -> None:
+        """Close the engine, however many calls are stuck, once their late results are discarded."""
+
+        def close_after_discards() -> None:
+            while any(task.discard and not task.finished for task in self._abandoned.copy()):
+                time.sleep(_POLL_SECONDS)
+            close()
+
+        self._call(close_after_discards, None)
+
+    def _call(self, function: Callable[[], R], discard: Callable[[R], object] | None) -> R:
         task, wait = TimedTask(function, discard), self.seconds
         try:
             self._pool.start(task)
@@ -74,11 +74,6 @@ class Deadline:
         """Return how many calls have timed out and are still running."""
         self._abandoned -= {task for task in self._abandoned.copy() if task.finished}
         return len(self._abandoned)
-
-    def wait_for_discards(self) -> None:
-        """Wait until each abandoned call that may leave something behind has been cleaned up."""
-        while any(task.discard and not task.finished for task in self._abandoned.copy()):
-            time.sleep(_POLL_SECONDS)
 
     def timeout(self) -> Timeout:
         return Timeout(f"there was no answer within the call_timeout of {self.seconds:g} s")

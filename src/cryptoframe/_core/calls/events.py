@@ -128,14 +128,6 @@ def note_served(
 
 
 def _log(event: Event, detail: str) -> None:
-    audit_log.info(
-        "%s %s label=%r id=%s on %s%s: %s",
-        event.operation,
-        event.algorithm,
-        event.label,
-        event.id and event.id.hex(),
-        event.engine,
-        detail and f", {detail}",
-        event.error or "done",
-        extra={"event": event},
-    )
+    key = f"{event.algorithm} label={event.label!r} id={event.id and event.id.hex()}"
+    line = f"{event.operation} {key} on {event.engine}{detail and f', {detail}'}"
+    audit_log.info("%s: %s", line, event.error or "done", extra={"event": event})

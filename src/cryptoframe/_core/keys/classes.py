@@ -20,10 +20,17 @@ from ..calls.events import Call
 from ..key_state import KeyArguments, KeyTemplate
 from . import transfer
 from .base import Key
-from .shared_methods import Decrypter, Encrypter, Signer, Verifier, as_message, as_signed_message
+from .shared_methods import (
+    DecryptingKey,
+    EncryptingKey,
+    SigningKey,
+    VerifyingKey,
+    as_message,
+    as_signed_message,
+)
 
 
-class PrivateKey(Signer, Decrypter):
+class PrivateKey(SigningKey, DecryptingKey):
     """A key pair. `public_key` gives the half that verifies, encrypts and wraps."""
 
     def sign_digest(self, digest: Buffer, mechanism: Mechanism | None = None) -> bytes:
@@ -69,7 +76,7 @@ class PrivateKey(Signer, Decrypter):
             peer: Any = peer_public_key
             # For a spec without parameters, pyca's type says all that there is to check.
             if type(peer) is not type(key.public) or peer is None or vars(key.spec):
-                peer = _as_public_key(peer, "peer_public_key", "the peer's key", key.spec)
+                peer = _as_public_key(peer, key.spec, "the peer's key")
             key.family.check_peer(key.spec, peer)
             secret = route.run(peer)
             if not any(secret):  # Some tokens omit this check of RFC 7748, section 6.1.
@@ -104,10 +111,8 @@ class PrivateKey(Signer, Decrypter):
         Raises:
             DecryptionFailed: The blob holds no key of the spec under this key and mechanism.
         """
-        with self._auditing("unwrap") as call:
-            template = KeyTemplate.from_arguments(spec, options)
-            key: SecretKey = _unwrap(call, self, blob, template, None, mechanism)
-            return key
+        key: SecretKey = _unwrap(self, blob, spec, None, mechanism, options)
+        return key
 
     def public_key(self) -> PublicKey:
         """Return the public half, which works on the same engine for as long as the pair exists.
@@ -152,7 +157,7 @@ class PrivateKey(Signer, Decrypter):
             return keys.dump(key, secret)
 
 
-class PublicKey(Verifier, Encrypter):
+class PublicKey(VerifyingKey, EncryptingKey):
     """The public half of a pair, or a public key on its own."""
 
     def verify_digest(
@@ -163,10 +168,7 @@ class PublicKey(Verifier, Encrypter):
             ops.require_digests(self.spec, "verify")
             route = self._route(ops.VERIFY_DIGEST, mechanism)
             signature = as_bytes(signature, "signature")
-            try:
-                route.run(signature, _as_digest(digest, route.mechanism), route.mechanism)
-            except InvalidSignature as error:
-                raise self._with_hint(error) from None
+            route.run(signature, _as_digest(digest, route.mechanism), route.mechanism)
 
     def verify_many(
         self, pairs: Iterable[tuple[Buffer, Buffer]], mechanism: Mechanism | None = None
@@ -245,7 +247,7 @@ class PublicKey(Verifier, Encrypter):
         return self._key.public
 
 
-class SecretKey(Signer, Verifier, Encrypter, Decrypter):
+class SecretKey(SigningKey, VerifyingKey, EncryptingKey, DecryptingKey):
     """An AES or HMAC key."""
 
     def encryptor(self, mechanism: Mechanism | None = None) -> Stream:
@@ -295,11 +297,7 @@ class SecretKey(Signer, Verifier, Encrypter, Decrypter):
             DecryptionFailed: The blob holds no key of the spec under this key.
             InvalidInput: `public_key` is not the public half of the wrapped key.
         """
-        with self._auditing("unwrap") as call:
-            template = KeyTemplate.from_arguments(spec, options)
-            if public_key is not None:
-                public_key = _as_public_key(public_key, "public_key", "public_key", spec)
-            return _unwrap(call, self, blob, template, public_key, mechanism)
+        return _unwrap(self, blob, spec, public_key, mechanism, options)
 
     def _open_stream(
         self, operation: ops.Operation[Any, Mechanism | None], mechanism: Mechanism | None
@@ -334,16 +332,15 @@ def _begin_wrapping(call: Call, wrapping: Key, key: Key) -> None:
 
 
 def _unwrap(
-    call: Call,
-    key: Key,
-    blob: Buffer,
-    template: KeyTemplate,
-    public: PublicKeyTypes | None,
-    mechanism: Mechanism | None,
+    key: Key, blob: Buffer, spec: KeySpec, public: Any, mechanism: Any, options: KeyArguments
 ) -> Any:
-    call.key, call.audit = template, f"under {key._key}"
-    wrapped = ops.WrappedKey(as_bytes(blob, "blob"), template, public)
-    return key._engine._new_key(call, transfer.unwrap(key._backend, key._key, wrapped, mechanism))
+    with key._auditing("unwrap") as call:
+        call.key = template = KeyTemplate.from_arguments(spec, options)
+        call.audit = f"under {key._key}"
+        public = None if public is None else _as_public_key(public, spec, "public_key")
+        wrapped = ops.WrappedKey(as_bytes(blob, "blob"), template, public)
+        made = transfer.unwrap(key._backend, key._key, wrapped, mechanism)
+        return key._engine._new_key(call, made)
 
 
 def _as_digest(digest: Buffer, mechanism: Mechanism | None) -> bytes:
@@ -353,7 +350,8 @@ def _as_digest(digest: Buffer, mechanism: Mechanism | None) -> bytes:
     return data
 
 
-def _as_public_key(key: Any, argument: str, described: str, expected: KeySpec) -> PublicKeyTypes:
+def _as_public_key(key: Any, expected: KeySpec, name: str) -> Any:
+    """Return pyca's key for ours or pyca's, which must have the expected spec."""
     spec: object
     if isinstance(key, PublicKey):
         spec, key = key.spec, key._pyca()
@@ -362,11 +360,8 @@ def _as_public_key(key: Any, argument: str, described: str, expected: KeySpec) -
             spec = family_of(expected).spec_of(key)
         except (Unsupported, InvalidInput):
             spec = None
-    if spec is None and not is_public_key(key):
-        raise TypeError(f"{argument} must be a public key, not {type(key).__name__}")
-    if spec is not expected and spec != expected:
-        raise InvalidInput(
-            f"{described} is {spec or 'of another kind'}, and this one is {expected}"
-        )
-    public: PublicKeyTypes = key
-    return public
+    if spec is expected or spec == expected:
+        return key
+    if not is_public_key(key):
+        raise TypeError(f"{name} must be a public key, not {type(key).__name__}")
+    raise InvalidInput(f"{name} is {spec or 'of another kind'}, and this one is {expected}")

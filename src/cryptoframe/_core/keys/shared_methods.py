@@ -8,7 +8,7 @@ from ..signatures import SignedMessage
 from .base import Key
 
 
-class Signer(Key):
+class SigningKey(Key):
     def sign(self, message: Buffer, mechanism: Mechanism | None = None) -> bytes:
         """Return a signature or MAC of the message, which every engine and OpenSSL accept.
 
@@ -21,13 +21,10 @@ class Signer(Key):
     async def sign_async(self, message: Buffer, mechanism: Mechanism | None = None) -> bytes:
         """Do what `sign` does without blocking asyncio's loop. Concurrent calls fill the engine."""
         with self._reporting("sign"):
-            signature: bytes = await self._run_batched(
-                ops.SIGN_MANY, as_message(message), mechanism
-            )
-            return signature
+            return bytes(await self._run_batched(ops.SIGN_MANY, as_message(message), mechanism))
 
 
-class Verifier(Key):
+class VerifyingKey(Key):
     def verify(
         self, signature: Buffer, message: Buffer, mechanism: Mechanism | None = None
     ) -> None:
@@ -44,10 +41,7 @@ class Verifier(Key):
         with self._reporting("verify"):
             route = self._route(ops.VERIFY, mechanism)
             signature, message = as_bytes(signature, "signature"), as_message(message)
-            try:
-                route.run(signature, message, route.mechanism_for(mechanism))
-            except InvalidSignature as error:
-                raise self._with_hint(error) from None
+            route.run(signature, message, route.mechanism_for(mechanism))
 
     async def verify_async(
         self, signature: Buffer, message: Buffer, mechanism: Mechanism | None = None
@@ -56,15 +50,11 @@ class Verifier(Key):
         with self._reporting("verify"):
             pair = as_signed_message((signature, message))
             if not await self._run_batched(ops.VERIFY_MANY, pair, mechanism):
-                raise self._backend.translate("verify", self._with_hint(InvalidSignature()))
-
-    def _with_hint(self, error: InvalidSignature) -> InvalidSignature:
-        """Add the key's own advice, which a metaslot's copy of the public key does not have."""
-        hint = self._key.verify_hint
-        return InvalidSignature(error.problem, hint=hint) if hint else error
+                invalid = InvalidSignature("", hint=self._key.verify_hint)
+                raise self._backend.translate("verify", invalid)
 
 
-class Encrypter(Key):
+class EncryptingKey(Key):
     def encrypt(self, plaintext: Buffer, mechanism: Mechanism | None = None) -> bytes:
         """Return the ciphertext. By default, AES gives a new nonce, GCM's ciphertext and its tag.
 
@@ -83,7 +73,7 @@ class Encrypter(Key):
         return await self._run_async(ops.ENCRYPT, plaintext, mechanism)
 
 
-class Decrypter(Key):
+class DecryptingKey(Key):
     def decrypt(self, ciphertext: Buffer, mechanism: Mechanism | None = None) -> bytes:
         """Return the plaintext.
 
