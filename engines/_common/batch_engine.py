@@ -3,48 +3,60 @@
 import hashlib
 import weakref
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
-from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
+from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 
 import cryptoframe as cf
 from cryptoframe._concurrency import Batcher, openssl_lock
-from cryptoframe.provider import KeyOptions, Provider, ProviderKey, spec_of
+from cryptoframe.provider import KeyOptions, Provider, ProviderKey, Request, spec_of
 
 from . import host_keys
 
+Device = TypeVar("Device")
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-OPERATIONS = ("generate", "import", "sign", "verify")
+_OPERATIONS = ("generate", "import", "sign", "verify")
 _LONGEST_GATHER_MS = 1000
 
 
-class BatchKey(ProviderKey):
+class BatchKey(ProviderKey, Generic[Device]):
     """A key in host memory, whose operations run in batches on the engine's workers.
 
-    A subclass implements `sign_digests` and `verify_digests`, and keeps the private numbers that
-    native code reads in `secret`, which `destroy` and closing the engine zero.
+    A subclass is one family of keys on one kind of device. It keeps the private numbers that native
+    code reads in `secret`, which `destroy` and closing the engine zero.
     """
 
+    specs: ClassVar[tuple[cf.KeySpec, ...]]
+    mechanisms: ClassVar[tuple[type[cf.Mechanism], ...]]
     sign_split = verify_split = 0
     """How many of one call's items go to each worker. 0 means the batcher's `size`."""
+    public: Any
 
-    def __init__(self, batcher: Batcher, key: Any, options: KeyOptions) -> None:
+    def __init__(self, device: Device, batcher: Batcher, key: Any, options: KeyOptions) -> None:
         public_only = not hasattr(key, "private_bytes")
         public = key if public_only else key.public_key()
         super().__init__(spec_of(key), options, public, public_only=public_only)
-        self.secret = bytearray()
-        self._batcher = batcher
+        self._device, self._batcher, self.secret = device, batcher, bytearray()
         self._original: PrivateKeyTypes | None = key
         self._erased = False
+        self._load(None if public_only else key)
+
+    def _load(self, private: Any) -> None:
+        """Convert the key for the device, or raise `Unsupported` if it would get the key wrong."""
+        raise NotImplementedError
 
     def sign_digests(self, digests: list[bytes], mechanism: Any) -> list[bytes]:
         """Sign one batch, on a worker thread."""
         raise NotImplementedError
 
     def verify_digests(self, pairs: list[tuple[bytes, bytes]], mechanism: Any) -> list[bool]:
-        """Verify one batch of `(signature, digest)` pairs. A signature may have any length."""
+        """Verify one batch of `(signature, digest)` pairs.
+
+        The framework has refused any signature whose form or range is wrong, and it verifies again
+        each one that is refused here.
+        """
         raise NotImplementedError
 
     def digests(self, messages: list[bytes], mechanism: Any) -> list[bytes]:
@@ -79,8 +91,7 @@ class BatchKey(ProviderKey):
             raise cf.KeyNotFound("the key has been destroyed")
         return key
 
-    def host_copy(self) -> PrivateKeyTypes:
-        return self.export()
+    host_copy = export
 
     def destroy(self) -> None:
         try:
@@ -116,20 +127,28 @@ class BatchProvider(Provider):
 
     holds_keys = False
 
-    def __init__(self, batcher: Batcher) -> None:
-        self._batcher = batcher
-        self._keys: weakref.WeakValueDictionary[int, BatchKey] = weakref.WeakValueDictionary()
+    def __init__(self, device: object, batcher: Batcher, *families: type[BatchKey[Any]]) -> None:
+        self._device, self._batcher, self.concurrency = device, batcher, batcher.workers.limit
+        self._families = {spec: family for family in families for spec in family.specs}
+        self._keys = weakref.WeakValueDictionary[int, BatchKey[Any]]()
 
-    def load_key(self, key: PrivateKeyTypes | PublicKeyTypes, options: KeyOptions) -> BatchKey:
-        raise NotImplementedError
+    def check(self, request: Request) -> None:
+        family, mechanism = self._families.get(request.spec), request.mechanism
+        if not (
+            family
+            and request.operation in _OPERATIONS
+            and (mechanism is None or isinstance(mechanism, family.mechanisms))
+        ):
+            specs = ", ".join(map(str, self._families))
+            raise cf.Unsupported(f"this engine only signs and verifies, with {specs}")
 
     def generate_key(self, spec: cf.KeySpec, options: KeyOptions) -> ProviderKey:
         with openssl_lock.shared():
             key = host_keys.generate(spec)
         return self.import_key(key, options)
 
-    def import_key(self, key: PrivateKeyTypes | PublicKeyTypes, options: KeyOptions) -> ProviderKey:
-        loaded = self.load_key(key, options)
+    def import_key(self, key: Any, options: KeyOptions) -> ProviderKey:
+        loaded = self._families[spec_of(key)](self._device, self._batcher, key, options)
         self._keys[id(loaded)] = loaded
         return loaded
 

@@ -4,7 +4,6 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding
 
 import cryptoframe as cf
-from cryptoframe.provider import signing_arguments as signing_arguments
 
 HASHES: dict[str, hashes.HashAlgorithm] = {
     hash.name: hash

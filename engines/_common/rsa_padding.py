@@ -8,26 +8,9 @@ import os
 from collections.abc import Callable
 from functools import lru_cache
 
-from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
-
 import cryptoframe as cf
 
 from .encodings import byte_length, digest_info
-
-# These constructors take half the time of `hashlib.new`.
-_HASHES = {
-    "sha1": hashlib.sha1,
-    "sha224": hashlib.sha224,
-    "sha256": hashlib.sha256,
-    "sha384": hashlib.sha384,
-    "sha512": hashlib.sha512,
-}
-
-
-def modulus_bytes(public: object) -> bytes:
-    """Return the modulus of pyca's RSA public key as a block."""
-    assert isinstance(public, RSAPublicKey)
-    return public.public_numbers().n.to_bytes(byte_length(public.key_size))
 
 
 def encode_signature(digest: bytes, mechanism: cf.PKCS1v15 | cf.PSS, bits: int) -> bytes:
@@ -38,24 +21,6 @@ def encode_signature(digest: bytes, mechanism: cf.PKCS1v15 | cf.PSS, bits: int) 
         return (encoded & (1 << bits - 1) - 1).to_bytes(byte_length(bits))
     info = digest_info(mechanism.hash, digest)
     return b"\0\1" + b"\xff" * (byte_length(bits) - len(info) - 3) + b"\0" + info
-
-
-def verify_signatures(
-    pairs: list[tuple[bytes, bytes]],
-    modulus: bytes,
-    recover: Callable[[list[bytes]], list[bytes]],
-    matches: Callable[[bytes, bytes], bool],
-) -> list[bool]:
-    """Say whether each `(signature, digest)` is valid. `recover` is the public operation.
-
-    It gets only signatures as long as the modulus and below it. Any other is replaced by 0, which
-    gives a block that encodes nothing.
-    """
-    size = len(modulus)
-    signatures = [
-        each if len(each) == size and each < modulus else bytes(size) for each, _ in pairs
-    ]
-    return list(map(matches, recover(signatures), [digest for _, digest in pairs]))
 
 
 @lru_cache(maxsize=256)
@@ -82,7 +47,7 @@ def matcher(mechanism: cf.PKCS1v15 | cf.PSS, bits: int) -> Callable[[bytes, byte
 
 
 def _pss_seed(digest: bytes, salt: bytes, hash: str) -> bytes:
-    return _HASHES[hash](bytes(8) + digest + salt).digest()
+    return bytes(getattr(hashlib, hash)(bytes(8) + digest + salt).digest())
 
 
 def _mask(data: bytes, seed: bytes, hash: str) -> bytes:
@@ -90,7 +55,7 @@ def _mask(data: bytes, seed: bytes, hash: str) -> bytes:
 
 
 def _mgf1(seed: bytes, length: int, hash: str) -> int:
-    new, mask, counter = _HASHES[hash], b"", 0
+    new, mask, counter = getattr(hashlib, hash), b"", 0  # This is faster than `hashlib.new`.
     while len(mask) < length:
         mask += new(seed + counter.to_bytes(4)).digest()
         counter += 1

@@ -1,14 +1,10 @@
-"""The engine's options, and what it supports."""
-
-from typing import Any
+"""The engine and its options."""
 
 import cryptoframe as cf
-from cryptoframe.provider import KeyOptions, Request
 
-from .._common.batch_engine import OPERATIONS, BatchKey, BatchProvider, gather_seconds
+from .._common.batch_engine import BatchProvider, gather_seconds
 from . import _availability
 
-_SPECS = (cf.RSA(2048), cf.RSA(3072), cf.RSA(4096))
 _LARGEST_BATCH = 65_536
 
 
@@ -21,12 +17,13 @@ class CudaProvider(BatchProvider):
         seconds = gather_seconds(gather_ms)
         if reason := _availability.missing_software():
             raise cf.EngineUnavailable(reason)
-        from ._pipeline import Pipeline  # it needs the extra
+        from ._pipeline import Pipeline  # These need the extra.
+        from ._rsa import RSAKey
 
         self._pipeline = Pipeline(device, batch_size, seconds)
-        super().__init__(self._pipeline.batcher)
+        super().__init__(self._pipeline, self._pipeline.batcher, RSAKey)
         self.name = f"cuda:device={device}" if device else "cuda"
-        self.batch_size, self.concurrency = self._batcher.size, self._batcher.workers.limit
+        self.batch_size = self._batcher.size
 
     @classmethod
     def why_unavailable(cls) -> str | None:
@@ -37,19 +34,6 @@ class CudaProvider(BatchProvider):
         from . import _compiler
 
         return _compiler.why_unavailable()
-
-    def check(self, request: Request) -> None:
-        if not (
-            request.spec in _SPECS
-            and request.operation in OPERATIONS
-            and isinstance(request.mechanism, cf.PKCS1v15 | cf.PSS | None)
-        ):
-            raise cf.Unsupported("the GPU only signs and verifies, with RSA-2048, 3072 and 4096")
-
-    def load_key(self, key: Any, options: KeyOptions) -> BatchKey:
-        from ._rsa import RSAKey
-
-        return RSAKey(self._pipeline, key, options)
 
     def close(self) -> None:
         super().close()

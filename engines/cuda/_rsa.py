@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cryptoframe.provider import KeyOptions
+import cryptoframe as cf
 
 from .._common import rsa_padding
 from .._common.batch_engine import BatchKey
@@ -13,14 +13,15 @@ from ._pipeline import RECOVER, SIGN, Pipeline
 LONGEST_DEVICE_MESSAGE = 8192
 
 
-class RSAKey(BatchKey):
-    def __init__(self, pipeline: Pipeline, key: Any, options: KeyOptions) -> None:
-        super().__init__(pipeline.batcher, key, options)
-        numbers = key.public_numbers() if self.public_only else key.private_numbers()
-        self._pipeline, self._packed = pipeline, PackedKey(numbers)
-        self._modulus = rsa_padding.modulus_bytes(self.public)
+class RSAKey(BatchKey[Pipeline]):
+    specs = cf.RSA(2048), cf.RSA(3072), cf.RSA(4096)
+    mechanisms = cf.PKCS1v15, cf.PSS
+
+    def _load(self, private: Any) -> None:
+        numbers = private.private_numbers() if private else self.public.public_numbers()
+        self._packed = PackedKey(numbers)
         self.secret = self._packed.primes
-        pipeline.load(self._packed.shape)
+        self._device.load(self._packed.shape)
 
     def sign_batch(self, messages: list[bytes], mechanism: Any) -> list[bytes]:
         if max(map(len, messages), default=0) > LONGEST_DEVICE_MESSAGE:
@@ -28,19 +29,17 @@ class RSAKey(BatchKey):
         return self._submit(self._sign_messages, messages, mechanism)
 
     def sign_digests(self, digests: list[bytes], mechanism: Any) -> list[bytes]:
-        return self._pipeline.run(SIGN, self._packed, digests, mechanism, prehashed=True)
+        return self._device.run(SIGN, self._packed, digests, mechanism, prehashed=True)
 
     def verify_digests(self, pairs: list[tuple[bytes, bytes]], mechanism: Any) -> list[bool]:
-        def recover(signatures: list[bytes]) -> list[bytes]:
-            return self._pipeline.run(RECOVER, self._packed, signatures, mechanism)
-
-        matches = rsa_padding.matcher(mechanism, int.from_bytes(self._modulus).bit_length())
-        return rsa_padding.verify_signatures(pairs, self._modulus, recover, matches)
+        blocks = self._device.run(RECOVER, self._packed, [each for each, _ in pairs], mechanism)
+        matches = rsa_padding.matcher(mechanism, self.public.key_size)
+        return list(map(matches, blocks, [digest for _, digest in pairs]))
 
     def destroy(self) -> None:
         super().destroy()
         if not self.public_only:
-            self._pipeline.scrub(self._packed.shape)
+            self._device.scrub(self._packed.shape)
 
     def _sign_messages(self, messages: list[bytes], mechanism: Any) -> list[bytes]:
-        return self._pipeline.run(SIGN, self._packed, messages, mechanism)
+        return self._device.run(SIGN, self._packed, messages, mechanism)

@@ -4,21 +4,18 @@ import os
 from functools import cache
 from typing import Any
 
-from cryptography.hazmat.primitives.asymmetric.utils import (
-    decode_dss_signature,
-    encode_dss_signature,
-)
+from cryptography.hazmat.primitives.asymmetric.utils import encode_dss_signature
 
 import cryptoframe as cf
 from cryptoframe._concurrency import openssl_lock
+from cryptoframe.provider import signing_arguments
 
-from .._common.encodings import byte_length
-from .._common.host_mechanisms import signing_arguments
-from ._key import MultibufferKey, signing_failed
-from ._library import Column, split, zero
+from .._common.batch_engine import BatchKey
+from .._common.encodings import byte_length, signature_to_raw
+from ._library import Column, Library, signing_failed, split, zero
 
 
-class ECKey(MultibufferKey):
+class ECKey(BatchKey[Library]):
     specs = cf.EC("P-256"), cf.EC("P-384"), cf.EC("P-521")
     mechanisms = (cf.ECDSA,)
     sign_split, verify_split = 512, 256
@@ -39,7 +36,7 @@ class ECKey(MultibufferKey):
         r, s = bytearray(count * size), bytearray(count * size)
         nonces = draw_nonces(self._order, count, self._words_size)
         try:
-            failed = self._library.call(
+            failed = self._device.call(
                 f"mbx_nistp{self._bits}_ecdsa_sign_mb8",
                 count,
                 Column.records(r, size),
@@ -63,8 +60,8 @@ class ECKey(MultibufferKey):
 
     def verify_digests(self, pairs: list[tuple[bytes, bytes]], mechanism: Any) -> list[bool]:
         count, size = len(pairs), self._size
-        signatures = b"".join([self._to_raw(signature) for signature, _ in pairs])
-        failed = self._library.call(
+        signatures = b"".join([signature_to_raw(signature, size) for signature, _ in pairs])
+        failed = self._device.call(
             f"mbx_nistp{self._bits}_ecdsa_verify_mb8",
             count,
             Column.records(signatures, 2 * size),
@@ -74,10 +71,7 @@ class ECKey(MultibufferKey):
             None,  # The point is affine, so it has no z coordinate.
             None,
         )
-        valid = [True] * count
-        for index in failed:
-            valid[index] = self._pyca_accepts(*pairs[index], mechanism)
-        return valid
+        return [index not in failed for index in range(count)]
 
     def _reduced(self, digests: list[bytes]) -> bytes:
         """Cut or pad the digests, which are of one length, to numbers below the order."""
@@ -87,16 +81,6 @@ class ECKey(MultibufferKey):
         if max(digests) >= order.to_bytes(size):
             digests = [(int.from_bytes(digest) % order).to_bytes(size) for digest in digests]
         return b"".join(digests)
-
-    def _to_raw(self, signature: bytes) -> bytes:
-        """Return r and s, or zeros, which the library refuses, if the signature is malformed."""
-        try:
-            r, s = decode_dss_signature(signature)
-        except ValueError:
-            r = s = 0
-        if not (0 < r < self._order and 0 < s < self._order):
-            r = s = 0
-        return r.to_bytes(self._size) + s.to_bytes(self._size)
 
 
 def draw_nonces(order: int, count: int, size: int) -> bytearray:

@@ -1,17 +1,16 @@
-"""Ed25519. The library does everything except RFC 8032's check that S is below the order."""
+"""Ed25519. The library would accept an S above the order, but the framework refuses that first."""
 
 from typing import Any
 
 import cryptoframe as cf
 
-from ._key import MultibufferKey, signing_failed
-from ._library import Column, split
+from .._common.batch_engine import BatchKey
+from ._library import Column, Library, signing_failed, split
 
-_ORDER = 2**252 + 27742317777372353535851937790883648493
 _HALF_BYTES, _SIGNATURE_BYTES = 32, 64
 
 
-class Ed25519Key(MultibufferKey):
+class Ed25519Key(BatchKey[Library]):
     specs = (cf.Ed25519(),)
     mechanisms = (cf.EdDSA,)
     sign_split, verify_split = 512, 256
@@ -28,7 +27,7 @@ class Ed25519Key(MultibufferKey):
     def sign_digests(self, digests: list[bytes], mechanism: Any) -> list[bytes]:
         count = len(digests)
         signatures = bytearray(count * _SIGNATURE_BYTES)
-        if self._library.call(
+        if self._device.call(
             "mbx_ed25519_sign_mb8",
             count,
             Column.records(signatures, _SIGNATURE_BYTES),
@@ -41,24 +40,13 @@ class Ed25519Key(MultibufferKey):
         return split(signatures, _SIGNATURE_BYTES)
 
     def verify_digests(self, pairs: list[tuple[bytes, bytes]], mechanism: Any) -> list[bool]:
-        # The library would accept S plus the order, and read 64 bytes of any signature.
-        valid = [
-            len(each) == _SIGNATURE_BYTES and int.from_bytes(each[_HALF_BYTES:], "little") < _ORDER
-            for each, _ in pairs
-        ]
-        signatures = b"".join(
-            [
-                each if ok else bytes(_SIGNATURE_BYTES)
-                for (each, _), ok in zip(pairs, valid, strict=True)
-            ]
-        )
-        for index in self._library.call(
+        signatures = b"".join([signature for signature, _ in pairs])
+        failed = self._device.call(
             "mbx_ed25519_verify_mb8",
             len(pairs),
             Column.records(signatures, _SIGNATURE_BYTES),
             Column.records(signatures, _SIGNATURE_BYTES, _HALF_BYTES),
             *Column.messages([message for _, message in pairs]),
             Column.repeated(self._point, len(pairs)),
-        ):
-            valid[index] = self._pyca_accepts(*pairs[index], mechanism)
-        return valid
+        )
+        return [index not in failed for index in range(len(pairs))]

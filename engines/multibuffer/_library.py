@@ -89,20 +89,20 @@ class Library:
         method = self._functions.mbx_RSA_private_crt_Method(bits)
         return int(self._functions.mbx_RSA_Method_BufSize(method))
 
-    def call(self, name: str, count: int, *arguments: Column | int | None) -> list[int]:
+    def call(self, name: str, count: int, *arguments: Column | int | None) -> set[int]:
         """Call a function once for each eight items, and return the indexes of those that failed.
 
         The GIL is released during each call.
         """
         columns = (each.groups if isinstance(each, Column) else repeat(each) for each in arguments)
         statuses = list(map(getattr(self._functions, name), *columns))
-        return [
+        return {
             index
             for group, status in enumerate(statuses)
             if status
             for index in range(LANES * group, min(LANES * (group + 1), count))
             if status >> 4 * (index % LANES) & 0xF
-        ]
+        }
 
 
 @cache
@@ -124,6 +124,10 @@ def load() -> Library:
             "this CPU lacks AVX-512 IFMA, or another instruction set that crypto_mb needs"
         )
     return library
+
+
+def signing_failed() -> cf.EngineUnavailable:
+    return cf.EngineUnavailable("crypto_mb did not sign correctly, so the whole batch was withheld")
 
 
 def address(memory: Memory) -> int:

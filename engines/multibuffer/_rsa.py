@@ -8,14 +8,14 @@ import gmpy2
 import cryptoframe as cf
 
 from .._common import rsa_padding
+from .._common.batch_engine import BatchKey
 from . import _pss
-from ._key import MultibufferKey, signing_failed
-from ._library import Column, address, split, zero
+from ._library import Column, Library, address, signing_failed, split, zero
 
 _EXPONENT = 65537
 
 
-class RSAKey(MultibufferKey):
+class RSAKey(BatchKey[Library]):
     specs = cf.RSA(2048), cf.RSA(3072), cf.RSA(4096)
     mechanisms = cf.PKCS1v15, cf.PSS
     sign_split, verify_split = 32, 256  # Like OpenSSL, draw a new blinding factor after 32 uses.
@@ -25,7 +25,7 @@ class RSAKey(MultibufferKey):
         self._size = self._bits // 8
         if public.e != _EXPONENT or not public.n % 2:
             raise cf.Unsupported(f"crypto_mb needs an odd modulus and the exponent {_EXPONENT}")
-        self._n, self._modulus = gmpy2.mpz(public.n), public.n.to_bytes(self._size)
+        self._n, self._modulus = gmpy2.mpz(public.n), public.n.to_bytes(self._size, "little")
         if private:
             key = private.private_numbers()
             # With a longer prime, the library reports success for a signature that reveals the key.
@@ -46,8 +46,8 @@ class RSAKey(MultibufferKey):
 
     def verify_digests(self, pairs: list[tuple[bytes, bytes]], mechanism: Any) -> list[bool]:
         matcher = _pss.matcher if isinstance(mechanism, cf.PSS) else rsa_padding.matcher
-        matches = matcher(mechanism, self._bits)
-        return rsa_padding.verify_signatures(pairs, self._modulus, self._public_operation, matches)
+        blocks = self._public_operation([signature for signature, _ in pairs])
+        return list(map(matcher(mechanism, self._bits), blocks, [digest for _, digest in pairs]))
 
     def _blinding_factors(self, count: int) -> tuple[list[gmpy2.mpz], list[gmpy2.mpz]]:
         """Return r^e and 1/r for each signature. r is random for the first, and then squared."""
@@ -69,15 +69,15 @@ class RSAKey(MultibufferKey):
         offsets = range(0, len(self.secret), self._size // 2)
         key = [Column.repeated(self.secret, len(blocks), offset) for offset in offsets]
         # Scratch memory that the library allocates is freed unwiped, and reveals the primes.
-        scratch = bytearray(self._library.rsa_scratch_size(self._bits))
+        scratch = bytearray(self._device.rsa_scratch_size(self._bits))
         try:
             return self._exponentiate("mbx_rsa_private_crt_mb8", blocks, key, address(scratch))
         finally:
             zero(scratch)
 
     def _public_operation(self, blocks: list[bytes]) -> list[bytes]:
-        """Raise blocks to the public exponent. The caller must check that each is below n."""
-        modulus = Column.repeated(self._modulus[::-1], len(blocks))
+        """Raise blocks to the public exponent. The library does not check that each is below n."""
+        modulus = Column.repeated(self._modulus, len(blocks))
         return self._exponentiate("mbx_rsa_public_mb8", blocks, [modulus], None)
 
     def _exponentiate(
@@ -86,6 +86,6 @@ class RSAKey(MultibufferKey):
         count, size = len(blocks), self._size
         results = bytearray(count * size)
         data = Column.records(b"".join(blocks), size), Column.records(results, size)
-        if self._library.call(name, count, *data, *key, self._bits, None, scratch):
+        if self._device.call(name, count, *data, *key, self._bits, None, scratch):
             raise cf.EngineUnavailable(f"{name} failed")
         return split(results, size)

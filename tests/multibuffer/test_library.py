@@ -8,10 +8,10 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ed25519
 
 import cryptoframe as cf
-from cryptoframe_engines.multibuffer import _edwards, _library, _pss
+from cryptoframe_engines.multibuffer import _library, _pss
 from cryptoframe_engines.multibuffer._library import Column
 from support import crypto_mb
-from support.crypto_mb import CURVES, key
+from support.crypto_mb import CURVES, ED25519_ORDER, key
 
 C_TYPES = {"int": ctypes.c_int, "int64u": ctypes.c_uint64, "mbx_status": ctypes.c_uint32}
 
@@ -92,12 +92,12 @@ def test_the_library_is_as_lax_as_the_engine_assumes(library):
 
     n, result = crypto_mb.key(cf.RSA(2048)).public_key().public_numbers().n, bytearray(256)
     numbers = one((n + 1).to_bytes(256)), one(result), one(n.to_bytes(256, "little"))
-    assert library.call("mbx_rsa_public_mb8", 1, *numbers, 2048, None, None) == []
+    assert library.call("mbx_rsa_public_mb8", 1, *numbers, 2048, None, None) == set()
     assert result == (1).to_bytes(256)
-    assert library.call("mbx_rsa_public_mb8", 1, *numbers, 2040, None, None) == [0]
+    assert library.call("mbx_rsa_public_mb8", 1, *numbers, 2040, None, None) == {0}
 
     order = key(CURVES[0]).curve.group_order
-    cases = {(1, order + 1): [], (1, 0): [0], (0, 1): [0], (order, 1): [0]}
+    cases = {(1, order + 1): set(), (1, 0): {0}, (0, 1): {0}, (order, 1): {0}}
     for (digest, nonce), failed in cases.items():
         secrets = (one(each.to_bytes(32, "little")) for each in (nonce, 5))
         arguments = one(bytearray(32)), one(bytearray(32)), one(digest.to_bytes(32)), *secrets
@@ -105,6 +105,6 @@ def test_the_library_is_as_lax_as_the_engine_assumes(library):
 
     private = ed25519.Ed25519PrivateKey.from_private_bytes(bytes(32))
     signature, public = private.sign(b"m"), private.public_key().public_bytes_raw()
-    s = (int.from_bytes(signature[32:], "little") + _edwards._ORDER).to_bytes(32, "little")
+    s = (int.from_bytes(signature[32:], "little") + ED25519_ORDER).to_bytes(32, "little")
     arguments = one(signature), one(s), *Column.messages([b"m"]), one(public)
-    assert library.call("mbx_ed25519_verify_mb8", 1, *arguments) == []
+    assert library.call("mbx_ed25519_verify_mb8", 1, *arguments) == set()

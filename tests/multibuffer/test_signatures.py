@@ -15,16 +15,14 @@ from cryptography.hazmat.primitives.asymmetric.utils import (
 import cryptoframe as cf
 from cryptoframe.testing import EngineContract
 from cryptoframe_engines._common import host_keys, rsa_padding
-from cryptoframe_engines.multibuffer import _ec
-from cryptoframe_engines.multibuffer._key import MultibufferKey
-from support.crypto_mb import CURVES, RSA, SPECS, key, verdicts
+from cryptoframe_engines.multibuffer import MultibufferProvider, _ec
+from support.crypto_mb import CURVES, ED25519_ORDER, RSA, SPECS, key, verdicts
 from support.rsa_keys import from_primes, nist_key, rsa_key
 from support.vectors import hash_name, lines, nist, numbers, octets
 
 V15 = cf.PKCS1v15()
 HASHES = "sha224", "sha256", "sha384", "sha512"
 NIST_CURVES = {spec.curve: host_keys.CURVES[spec.curve] for spec in CURVES}
-ED25519_ORDER = 2**252 + 27742317777372353535851937790883648493
 
 
 @pytest.mark.usefixtures("library")
@@ -49,7 +47,7 @@ class TestMultibuffer(EngineContract):
 @pytest.fixture
 def by_library_alone(monkeypatch):
     """Makes the library's refusals final, so that pyca cannot hide a wrong one."""
-    monkeypatch.setattr(MultibufferKey, "_pyca_accepts", lambda *_: False)
+    monkeypatch.setattr(MultibufferProvider, "uses_pyca", True)
 
 
 def test_rsa_signatures_are_nists(engine, scale):
@@ -174,10 +172,6 @@ def test_an_rsa_signature_plus_the_modulus_is_invalid(engine, agreed):
     wrong = (int.from_bytes(good) + n).to_bytes(256), b"", good[1:], b"\0" + good, bytes(256)
     pairs = [(each, message) for each in (good, *wrong)]
     assert agreed(private.public_key(), pairs, V15) == [True, *[False] * len(wrong)]
-    assert engine.import_key(private)._key.provider_key.verify_batch(pairs, V15) == [
-        True,
-        *[False] * len(wrong),
-    ]
 
 
 @pytest.mark.parametrize("hash", ["sha1", *HASHES])

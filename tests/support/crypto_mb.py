@@ -17,6 +17,7 @@ from .rsa_keys import rsa_key
 RUNS_HERE = {"avx512ifma", "avx512_vbmi2"} <= set(Path("/proc/cpuinfo").read_text().split())
 RSA = [cf.RSA(2048), cf.RSA(3072), cf.RSA(4096)]
 CURVES = [cf.EC("P-256"), cf.EC("P-384"), cf.EC("P-521")]
+ED25519_ORDER = 2**252 + 27742317777372353535851937790883648493
 SPECS = [*RSA, *CURVES, cf.Ed25519()]
 FAMILIES = [RSA[0], CURVES[0], cf.Ed25519()]
 
