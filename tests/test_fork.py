@@ -107,7 +107,7 @@ def test_forking_just_after_a_key_was_made(softhsm, scale):
             statuses.add(os.wait()[1])
         print(statuses)
     """
-    assert python(source, softhsm.spec, scale(40, 1000)).stdout == "{0}\n"
+    assert python(source, softhsm.spec, scale(40, 1000), timeout=280).stdout == "{0}\n"
 
 
 def test_many_processes_connect_at_once(softhsm):

@@ -48,7 +48,7 @@ class Uses:
         self.spec, self.engine = spec, cf.open(spec)
         self.labels = (f"key-{number}" for number in itertools.count())
         self.pyca_ec = ec.generate_private_key(ec.SECP256R1())
-        self.ec = self.engine.import_key(self.pyca_ec, label="ec", persistent=True, wrappable=True)
+        self.ec = self.engine.import_key(self.pyca_ec, label="ec", persistent=True)
         self.rsa = self.engine.import_key(rsa_key(), label="rsa", usage=RSA_USAGE)
         self.mac = self.engine.import_secret(HMAC, SECRET, label="mac", extractable=True)
         self.renamed = self.engine.generate_key(P256, label="renamed", persistent=True)
@@ -62,6 +62,10 @@ class Uses:
     def _aes(self):
         """Made on demand, as older versions of p11-kit forward no AES."""
         return self.engine.import_secret(cf.AES(256), SECRET, usage=AES_USAGE)
+
+    @cached_property
+    def _wrappable_ec(self):
+        return self.engine.import_key(self.pyca_ec, wrappable=True)
 
     def _signed(self, *signatures):
         for signature in signatures:
@@ -95,6 +99,12 @@ class Uses:
 
     def predict(self):
         assert self.engine.predict(P256, operation="sign") is None
+
+    def ping(self):
+        assert self.engine.ping() is None
+
+    def device_info(self):
+        assert all(self.engine.device_info().values())
 
     def stats(self):
         assert all(row["count"] >= row["errors"] for row in self.engine.stats())
@@ -151,7 +161,7 @@ class Uses:
         assert rsa_key().decrypt(self.rsa.public_key().wrap(self.mac, OAEP), PYCA_OAEP) == SECRET
 
     def wrap_with_aes(self):
-        self._signed(self._aes.unwrap(self._aes.wrap(self.ec), P256).sign(MESSAGE))
+        self._signed(self._aes.unwrap(self._aes.wrap(self._wrappable_ec), P256).sign(MESSAGE))
 
     def unwrap(self):
         key = self.rsa.unwrap(self.ciphertext, HMAC, OAEP, extractable=True)
@@ -164,7 +174,10 @@ class Uses:
 
     def certificates(self):
         assert self.ec.certificates() == self.chain
+        assert self.ec.certificates_der()
         assert self.engine.certificates()
+
+    certificates_der = certificates
 
     def public_key(self):
         public = self.ec.public_key()
@@ -172,6 +185,9 @@ class Uses:
         assert self.elsewhere.import_key(public.pem()).der() == public.der()
 
     pem = der = public_key
+
+    def jwk(self):
+        assert self.ec.public_key().jwk()["crv"] == "P-256"
 
     def as_cryptography(self):
         self._signed(self.ec.as_cryptography().sign(MESSAGE, ec.ECDSA(hashes.SHA256())))
@@ -267,6 +283,10 @@ class Uses:
     def Metaslot(self):
         with cf.Metaslot([self.engine, "software"], call_timeout=30, on_event=repr) as slot:
             self._signed(slot.find_key(label="ec").sign(MESSAGE))
+
+    def ping_members(self):
+        with cf.Metaslot([self.engine, "software"]) as slot:
+            assert not any(slot.ping_members().values())
 
 
 NAMES = [name for name in vars(Uses) if not name.startswith("_")]
