@@ -4,7 +4,7 @@ cryptoki/       the binding: PKCS#11's declarations, and the calls into a module
 quirks, uri     what is known of particular tokens; which token and key a URI means
 sessions/       the module, the login, the pool of sessions, and recovery
 algorithms/     a file for each family: its attributes and its mechanisms
-objects/        templates; making, finding and pairing keys; certificates
+objects/        making, finding and pairing keys; certificates
 keys            a key as the framework sees it
 capabilities    what the token can really do
 provider        the engine

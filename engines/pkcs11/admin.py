@@ -8,14 +8,15 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import cryptoframe as cf
 from pkcs11 import Attribute, KeyType, ObjectClass, TokenFlag
 
 from .cryptoki import CKR, Cryptoki, CryptokiError, SessionHandle, TokenInfo
 from .objects import sizes
-from .objects.store import Found, spec_from
+from .objects.order import has_login
+from .objects.store import Found, Store, spec_from
 from .provider import TokenProvider
 from .sessions.client import Reference
 from .sessions.login import Credentials, User
@@ -23,10 +24,10 @@ from .sessions.module import Module, locate, with_module
 from .sessions.token import Token
 from .uri import OBJECT_TYPES, Address, TokenIdentity, tokens_present
 
-T = TypeVar("T")
 Options = Mapping[str, object]
 
 _MAX_LABEL_BYTES = 32
+_OFFICER = User.SECURITY_OFFICER
 
 
 @dataclass(frozen=True)
@@ -99,9 +100,9 @@ def init_token(
 
     def initialise(module: Module) -> str:
         identity, info = _slot_to_initialise(module, address, label)
+        token, final_try = Token.of(module, identity, info), _final_try(options)
         if _is_unfinished(info, label) and not erase:
-            _require_valid(info, pin)
-            _set_user_pin(Token.of(module, identity, info), so_pin, pin, _final_try(options))
+            _set_pin(token, _OFFICER, so_pin, User.NORMAL, pin, final_try)
             return address.spec(identity)
         if info.flags & TokenFlag.TOKEN_INITIALIZED and not erase:
             raise cf.InvalidInput(
@@ -110,92 +111,59 @@ def init_token(
         if any(each.label == label and each != identity for each in module.look(tokens_present)):
             raise cf.InvalidInput(f"the module has a token labelled {label!r} already")
         _require_valid(info, so_pin, pin)
-        token, officer = Token.of(module, identity, info), User.SECURITY_OFFICER
         if token.engines:
             raise cf.EngineUnavailable("the token is open", hint="close its engines first")
         if info.flags & TokenFlag.TOKEN_INITIALIZED:
-            token.login.require_worth_sending(officer, so_pin, info.flags, _final_try(options))
+            token.login.require_worth_sending(_OFFICER, so_pin, info.flags, final_try)
         with module.lock.shared():
             try:
                 module.cryptoki.init_token(info.slot, so_pin, encoded)
             except CryptokiError as error:
                 if error.is_about_a_pin:
-                    token.login.note_rejected(officer, so_pin)
+                    token.login.note_rejected(_OFFICER, so_pin)
                 raise
         # A token may move to another slot when it is initialised.
         new = replace(address, wanted={"token": label})
         token = Token.of(module, *module.look(new.choose))
-        token.login.note_changed(officer, so_pin)
-        _set_user_pin(token, so_pin, pin, allow_final_try=True)
+        token.login.note_changed(_OFFICER, so_pin)
+        _set_pin(token, _OFFICER, so_pin, User.NORMAL, pin, allow_final_try=True)
         return address.spec(token.identity)
 
     return with_module(address, initialise)
 
 
 def change_pin(options: Options, old: bytes, new: bytes, *, security_officer: bool = False) -> None:
-    user = User.SECURITY_OFFICER if security_officer else User.NORMAL
-    address = locate(options)
-
-    def change(module: Module) -> None:
-        token = Token.of(module, *module.look(address.choose))
-        _require_valid(token.info, new)
-
-        def set_pin(session: SessionHandle) -> None:
-            module.cryptoki.set_pin(session, old, new)
-
-        _logged_in(token, user, old, _final_try(options), set_pin)
-        token.login.note_changed(user, new)
-
-    with_module(address, change)
+    user, final_try = _OFFICER if security_officer else User.NORMAL, _final_try(options)
+    _with_token(options, lambda token: _set_pin(token, user, old, user, new, final_try))
 
 
-def unlock(options: Options, so_pin: bytes, new_pin: bytes) -> None:
+def unlock(options: Options, so_pin: bytes, pin: bytes) -> None:
     """Set the user's PIN as the security officer, which also unlocks it. The keys stay."""
-    address = locate(options)
-
-    def reset(module: Module) -> None:
-        token = Token.of(module, *module.look(address.choose))
-        _require_valid(token.info, new_pin)
-        _set_user_pin(token, so_pin, new_pin, _final_try(options))
-
-    with_module(address, reset)
+    final_try = _final_try(options)
+    _with_token(options, lambda it: _set_pin(it, _OFFICER, so_pin, User.NORMAL, pin, final_try))
 
 
 def other_objects(provider: TokenProvider) -> list[StoredObject]:
     """Return the certificates, the data objects, and the keys of kinds that have no spec."""
-    store, found = provider.store, provider.store.search({})
-    usable = {
-        (each.name[1], each.attributes[Attribute.KEY_TYPE]) for each in found if _is_usable(each)
-    }
-    records = [each.reference.handle for each in store.search(sizes.RECORD)]
-    objects = []
-    for each in found:
-        if each.reference.handle in records:
-            continue
-        (label, id), object_class = each.name, each.object_class
-        key_type = each.attributes.get(Attribute.KEY_TYPE)
-        # A private RSA key may lack its modulus, and is then known by its public half.
-        lacks_modulus = key_type == KeyType.RSA and not each.attributes.get(Attribute.MODULUS)
-        if _is_usable(each) or (lacks_modulus and (id, key_type) in usable):
-            continue
-        der = None
-        if object_class == ObjectClass.CERTIFICATE:
-            der = store.read(each.reference, [Attribute.VALUE]).get(Attribute.VALUE)
-        kind = next((name for name in OBJECT_TYPES if OBJECT_TYPES[name] == object_class), "other")
-        uri = store.client.token.identity.object_uri(object_class, label, id)
-        objects.append(StoredObject(kind, _description(each), label, id, uri, der, each.reference))
-    return objects
+    store, keys = provider.store, provider.find_keys(None, None)
+    known = {each.reference.handle for key in keys for each in key.parts.objects}
+    known |= {each.reference.handle for each in store.search(sizes.RECORD)}
+    return [
+        _stored_object(store, each)
+        for each in store.search({})
+        if each.reference.handle not in known and not spec_from(each.attributes)
+    ]
 
 
 def keys_without_login(provider: TokenProvider) -> set[str]:
     """Return the URIs of the private and secret keys that can be used without the PIN."""
-    token = provider.store.client.token
-    has_pin = token.info.flags & (TokenFlag.LOGIN_REQUIRED | TokenFlag.USER_PIN_INITIALIZED)
+    has_pin = has_login(provider.store.client)
     return {
-        token.identity.object_uri(each.object_class, *each.name)
-        for object_class in (ObjectClass.PRIVATE_KEY, ObjectClass.SECRET_KEY)
-        for each in provider.store.search({Attribute.CLASS: object_class})
-        if not (has_pin and each.attributes.get(Attribute.PRIVATE, True))
+        key.pkcs11_uri()
+        for key in provider.find_keys(None, None)
+        if not (
+            key.public_only or (has_pin and key.parts.main.attributes.get(Attribute.PRIVATE, True))
+        )
     }
 
 
@@ -212,8 +180,14 @@ def delete_object(provider: TokenProvider, stored: StoredObject) -> None:
     provider.store.change(lambda: provider.store.destroy(stored.reference))
 
 
-def _is_usable(found: Found) -> bool:
-    return spec_from(found.attributes) is not None
+def _stored_object(store: Store, found: Found) -> StoredObject:
+    kind = next(
+        (name for name, each in OBJECT_TYPES.items() if each == found.object_class), "other"
+    )
+    uri = store.client.token.identity.object_uri(found.object_class, *found.name)
+    shown = store.read(found.reference, [Attribute.VALUE]) if kind == "cert" else {}
+    der = shown.get(Attribute.VALUE)
+    return StoredObject(kind, _description(found), *found.name, uri, der, found.reference)
 
 
 def _description(found: Found) -> str:
@@ -252,38 +226,37 @@ def _slot_to_initialise(
     return module.look(choose)
 
 
-def _set_user_pin(token: Token, so_pin: bytes, pin: bytes, allow_final_try: bool) -> None:
-    def init_pin(session: SessionHandle) -> None:
-        token.module.cryptoki.init_pin(session, pin)
-
-    _logged_in(token, User.SECURITY_OFFICER, so_pin, allow_final_try, init_pin)
-    token.login.note_changed(User.NORMAL, pin)
+def _with_token(options: Options, work: Callable[[Token], None]) -> None:
+    address = locate(options)
+    with_module(address, lambda module: work(Token.of(module, *module.look(address.choose))))
 
 
-def _logged_in(
-    token: Token,
-    user: User,
-    pin: bytes,
-    allow_final_try: bool,
-    work: Callable[[SessionHandle], None],
+def _set_pin(
+    token: Token, user: User, pin: bytes, whose: User, new: bytes, allow_final_try: bool
 ) -> None:
+    """Log in as `user`, and change that user's own PIN or, as the officer, the normal user's."""
+    _require_valid(token.info, new)
     cryptoki, slot, session = token.module.cryptoki, token.info.slot, SessionHandle()
     with token.module.lock.shared():
         cryptoki.open_session(session, slot, writable=True)
         try:
             token.login.perform(session, user, pin, allow_final_try)
             try:
-                work(session)
+                if whose is user:
+                    cryptoki.set_pin(session, pin, new)
+                else:
+                    cryptoki.init_pin(session, new)
             except CryptokiError as error:
                 if error.code in (CKR.PIN_INVALID, CKR.PIN_LEN_RANGE):
                     raise cf.InvalidInput(f"the token does not take the new PIN: {error}") from None
                 raise
             finally:
-                if user is User.SECURITY_OFFICER:
+                if user is _OFFICER:
                     with suppress(CryptokiError):
                         cryptoki.logout(session)
         finally:
             cryptoki.close_session(session)
+    token.login.note_changed(whose, new)
 
 
 def _require_valid(info: TokenInfo, *pins: bytes) -> None:

@@ -11,7 +11,8 @@ from .algorithms import family_of
 from .algorithms.signing import DIGESTS
 from .cryptoki import CkMechanism, CryptokiError
 from .keys import Services, TokenKey
-from .objects.factory import KeyFactory, no_session_keys
+from .objects.checks import no_session_keys
+from .objects.factory import KeyFactory
 from .objects.store import Store, spec_from
 from .quirks import Quirk
 

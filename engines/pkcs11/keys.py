@@ -20,11 +20,11 @@ from .algorithms import family_of
 from .algorithms.key_object import USAGE_FLAGS, KeyObject
 from .cryptoki import Attributes, CkMechanism, SessionHandle
 from .objects import certificates, sizes
+from .objects.attributes import named
 from .objects.claims import names_of
-from .objects.factory import KeyFactory, require_free, unique_names
+from .objects.factory import KeyFactory
 from .objects.identity import KeyParts
 from .objects.store import Store
-from .objects.templates import named
 from .quirks import Quirk
 from .sessions.client import MANAGEMENT, CallOptions
 
@@ -51,14 +51,15 @@ class Services:
 
 
 class TokenKey(ProviderKey):
-    def __init__(self, services: Services, parts: KeyParts) -> None:
+    def __init__(self, services: Services, parts: KeyParts, listed_at: float | None = None) -> None:
+        """`listed_at` is the time of the listing of all keys that found this one, if one did."""
         main = parts.main
         public_only = main.object_class == ObjectClass.PUBLIC_KEY
         super().__init__(main.spec, parts.options, parts.public, public_only=public_only)
         self.parts, self._services, self._store = parts, services, services.store
         self._family = family_of(main.spec)
         self._private = parts.working_copy or main
-        self._destroying = False
+        self._listed_at, self._destroying = listed_at, False
 
     @cached_property
     def _public(self) -> KeyObject:
@@ -80,11 +81,16 @@ class TokenKey(ProviderKey):
 
     def is_same_as(self, other: ProviderKey) -> bool:
         if self.parts.fingerprint and isinstance(other, TokenKey):
-            return (self.options, self.parts.fingerprint) == (
-                other.options,
-                other.parts.fingerprint,
-            )
+            same_value = self.parts.fingerprint == other.parts.fingerprint
+            return same_value and self.options == other.options
         return super().is_same_as(other)
+
+    def is_unchanged(self) -> bool:
+        """Return whether the key is still on the token, under the same label and id."""
+        with suppress(cf.KeyNotFound):
+            names = self._store.read(self.parts.main.reference, [Attribute.LABEL, Attribute.ID])
+            return names.items() <= self.parts.main.attributes.items()
+        return False
 
     def sign(self, message: bytes, mechanism: Any) -> bytes:
         return self._private.sign(message, mechanism)
@@ -127,9 +133,7 @@ class TokenKey(ProviderKey):
         return self._family.decapsulate(self._private, ciphertext)
 
     def wrap(self, key: ProviderKey) -> bytes:
-        assert isinstance(key.spec, cf.AES | cf.HMACKey)
-        size = -(-key.spec.bits // 64) * 8 + 8
-        return self.wrap_with(self._family.wrapping(None), key, size)
+        return self.wrap_with(self._family.wrapping(None), key)
 
     def wrap_padded(self, key: ProviderKey) -> bytes:
         assert isinstance(key.spec, cf.AES | cf.HMACKey)
@@ -137,7 +141,7 @@ class TokenKey(ProviderKey):
         if key.spec.bits % 64 and mechanism.type != Mechanism.AES_KEY_WRAP_KWP:
             # SoftHSM would first lengthen the key with zeros.
             raise cf.Unsupported("the token wraps only keys whose size is a multiple of 64 bits")
-        return self.wrap_with(mechanism, key, -(-key.spec.bits // 64) * 8 + 8)
+        return self.wrap_with(mechanism, key)
 
     def wrap_private(self, key: ProviderKey) -> bytes:
         blob = self.wrap_with(self._services.padded_key_wrap(), key)
@@ -146,10 +150,9 @@ class TokenKey(ProviderKey):
         return blob
 
     def wrap_oaep(self, key: ProviderKey, mechanism: cf.OAEP) -> bytes:
-        assert isinstance(self.spec, cf.RSA)
-        return self.wrap_with(self._family.wrapping(mechanism), key, -(-self.spec.bits // 8))
+        return self.wrap_with(self._family.wrapping(mechanism), key)
 
-    def wrap_with(self, mechanism: CkMechanism, key: ProviderKey, size: int | None = None) -> bytes:
+    def wrap_with(self, mechanism: CkMechanism, key: ProviderKey) -> bytes:
         assert isinstance(key, TokenKey)
         client, wrapped = self._store.client, key.parts.main.reference
 
@@ -159,7 +162,7 @@ class TokenKey(ProviderKey):
 
         # Keys are destroyed on the management session too, so neither can go during the call.
         blob = client.run(work, self._public.reference, _WRAPPING, other=wrapped)
-        if len(blob) != (size or max(16, len(blob) // 8 * 8)):
+        if len(blob) != (_wrapped_size(self.spec, key.spec) or max(16, len(blob) // 8 * 8)):
             raise cf.Error(f"the token's wrapped key has a wrong length, of {len(blob)} bytes")
         return blob
 
@@ -216,85 +219,63 @@ class TokenKey(ProviderKey):
         return self._store.client.token.identity.object_uri(main.object_class, main.label, main.id)
 
     def certificate_chain(self) -> list[bytes]:
-        return self._services.chains.read(self.parts) if self.options.persistent else []
+        listed_at, self._listed_at = self._listed_at, None  # a second reading may come much later
+        return self._services.chains.read(self.parts, listed_at) if self.options.persistent else []
 
     def set_certificate_chain(self, chain: list[bytes]) -> None:
-        def change() -> None:
-            certificates.replace_chain(self._store, self.parts, chain)
-            if not chain:
-                certificates.remove_loose_leaves(self._store, self.parts)
-
-        self._confirm()
-        self._store.change(change, self._names())
+        self._change(partial(certificates.replace_chain, self._store, self.parts, chain))
         self.parts.had_certificate = False
 
     def set_label(self, label: str) -> None:
-        self._confirm()
-        self._store.change(partial(self._rename, label), self._names(label))
+        self._change(partial(self._rename, label), label)
 
     def destroy(self) -> None:
         """If the token is lost between the steps, calling this again finishes the job."""
-        with suppress(cf.KeyNotFound) if self._destroying else nullcontext():
-            self._confirm()
-        self._store.change(self._destroy, self._names())
+        self._change(self._destroy)
 
-    def _names(self, new_label: str | None = None) -> set[str]:
-        """Return the names to claim for a change to this key."""
+    def _change(self, work: Callable[[], None], new_label: str | None = None) -> None:
+        """Make sure that the key is still there, and do the work under a claim on its names."""
+        with suppress(cf.KeyNotFound) if self._destroying else nullcontext():
+            self._store.read(self.parts.main.reference, [Attribute.CLASS])
         options = self.options
         names = names_of(options.label, options.id) | names_of(new_label, options.id)
         if Quirk.MERGES_CERTIFICATES in self._store.client.quirks:
             names.add("shared issuers")
-        return names if options.persistent else set()
-
-    def _confirm(self) -> None:
-        """Find the key again if need be, or raise `KeyNotFound`, before any lock is taken."""
-        self._store.read(self.parts.main.reference, [Attribute.CLASS])
-
-    def _objects(self) -> list[KeyObject]:
-        parts = self.parts
-        return [each for each in (parts.main, parts.half, parts.working_copy) if each]
+        self._store.change(work, names if options.persistent else set())
 
     def _rename(self, label: str) -> None:
         """Rename the main object last, so that its old label finds it until all else is done."""
-        store, main = self._store, self.parts.main
+        store, main, objects = self._store, self.parts.main, self.parts.objects
         private: Attributes = {Attribute.CLASS: ObjectClass.PRIVATE_KEY}
-        if self.public_only and store.search(private | named(main.label, main.id)):
+        if self.public_only and store.handles(private | named(main.label, main.id)):
             raise cf.InvalidInput("this is half of a pair", hint="rename the private key")
-        others = [(each.reference, each.label) for each in self._objects()[1:]]
-        for reference, _ in others:
-            store.read(reference, [Attribute.CLASS])  # this renews a handle that was lost
-        if self.options.persistent and not self._family.secret:
-            leaves = certificates.own_leaves(store, self.parts)
-            others += [(each.reference, each.label) for each in leaves]
+        for each in objects[1:]:
+            store.read(each.reference, [Attribute.CLASS])  # this renews a handle that was lost
+        leaves = certificates.own_leaves(store, self.parts) if self.options.persistent else []
 
-        def require_label(session: SessionHandle, _: int) -> None:
-            if self.options.persistent and label != self.options.label:
-                own = [
-                    handle.number for each in self._objects() if (handle := each.reference.handle)
-                ]
-                require_free(store, session, unique_names(label, None), own)
-
-        def rename_main(session: SessionHandle, number: int) -> None:
-            require_label(session, number)  # again, against programs that hold no claim
+        def write(label: str, check: bool, session: SessionHandle, number: int) -> None:
+            own = [handle.number for each in objects if (handle := each.reference.handle)]
+            store.require_free(session, label if check else None, None, own)
             store.client.cryptoki.write(session, number, {Attribute.LABEL: label})
 
-        if others:
-            store.client.run(require_label, main.reference, MANAGEMENT)
+        steps = [(each.reference, each.label) for each in leaves]
+        steps += [(each.reference, each.label) for each in reversed(objects)]
+        is_new, done = self.options.persistent and label != self.options.label, []
         try:
-            for reference, _ in others:
-                store.write(reference, {Attribute.LABEL: label})
-            store.client.run(rename_main, main.reference, MANAGEMENT)
+            for reference, old_label in steps:
+                store.client.run(partial(write, label, is_new), reference, MANAGEMENT)
+                done.append((reference, old_label))
         except cf.Error:
-            for reference, old_label in others:
+            for reference, old_label in done:
                 with suppress(cf.Error):
-                    store.write(reference, {Attribute.LABEL: old_label})
+                    store.client.run(partial(write, old_label, False), reference, MANAGEMENT)
             raise
-        for each in self._objects():
+        for each in objects:
             each.attributes[Attribute.LABEL] = label
         self.options = self.parts.options = replace(self.options, label=label)
 
     def _destroy(self) -> None:
-        main, objects = self.parts.main, self._objects()
+        main, objects, client = self.parts.main, self.parts.objects, self._store.client
         # A private key that shows its public key is whole on its own, so it goes last.
         if main.public and main.attributes.get(Attribute.DESTROYABLE):
             objects.reverse()
@@ -302,15 +283,15 @@ class TokenKey(ProviderKey):
         for each in objects:
             with suppress(cf.KeyNotFound):
                 self._store.destroy(each.reference)
-        client, stored = self._store.client, self.options.persistent
-        if stored and self._family.secret:
-            client.run(
-                lambda it, _: sizes.forget(client.cryptoki, it, main.id.hex()), None, MANAGEMENT
-            )
-        elif (
-            stored
-            and self.public is not None
-            and not (self.public_only or self.parts.had_certificate)
-        ):
-            certificates.replace_chain(self._store, self.parts, [], keep_public=False)
+        if self.options.persistent and self._family.secret:
+            client.run(lambda it, _: sizes.forget(client.cryptoki, it, main.id), None, MANAGEMENT)
+        elif self.options.persistent and not (self.public_only or self.parts.had_certificate):
+            certificates.replace_stored(self._store, self.parts, [])
         self._destroying = False
+
+
+def _wrapped_size(wrapping: cf.KeySpec, wrapped: cf.KeySpec) -> int | None:
+    """Return how many bytes a wrapped key must have. A private key's size is not known."""
+    if isinstance(wrapping, cf.RSA):
+        return -(-wrapping.bits // 8)
+    return -(-wrapped.bits // 64) * 8 + 8 if isinstance(wrapped, cf.AES | cf.HMACKey) else None

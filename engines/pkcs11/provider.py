@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Iterable
-from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import cryptoframe as cf
 from cryptoframe.provider import KeyOptions, Provider, ProviderKey, Request, spec_of
@@ -17,18 +16,18 @@ from .._common import modules
 from .._common.host_mechanisms import HASHES
 from .algorithms.signing import DIGESTS
 from .capabilities import Capabilities
-from .cryptoki import CkMechanism
+from .cryptoki import Attributes, CkMechanism
 from .keys import TokenKey
-from .objects import certificates, lookup
+from .objects import certificates
+from .objects.attributes import named
 from .objects.factory import KeyFactory
-from .objects.identity import KeyParts
+from .objects.lookup import find_keys, find_public_keys
 from .objects.store import Store
-from .objects.templates import named
 from .quirks import parse_overrides
 from .sessions.client import Client
 from .sessions.login import Ask, Credentials, Pin
 from .sessions.module import locate
-from .uri import KeyName, Location, token_attributes
+from .uri import Location, object_class_named, token_attributes
 
 # Every token takes a request for random bytes within these limits.
 _FEWEST_RANDOM_BYTES, _MOST_RANDOM_BYTES = 8, 1024
@@ -37,12 +36,6 @@ _CALLS_IN_FLIGHT = 32
 # For this long, a search may miss a second key that another program stored under the same name.
 _CACHE_SECONDS = 5.0
 _TOKEN_FACTS = "label", "manufacturer", "model", "hardware_version", "firmware_version"
-
-
-class _CachedKey(NamedTuple):
-    key: TokenKey
-    revision: int
-    until: float
 
 
 class TokenProvider(Provider):
@@ -85,7 +78,11 @@ class TokenProvider(Provider):
             raise cf.InvalidInput("give only one of pin, pin-value and pin-source")
         if max_sessions < 0 or not (0 <= timeout < math.inf):
             raise cf.InvalidInput("max_sessions and timeout must be finite, and not negative")
-        self._key_name, overrides = KeyName.of(object, id, type), parse_overrides(quirks)
+        if not (isinstance(id, str | bytes | None) and isinstance(object, str | None)):
+            raise TypeError("object must be str, and id must be bytes or str")
+        id = id.encode(errors="surrogateescape") if isinstance(id, str) else id
+        self._names_in_uri, self._class_in_uri = named(object, id), object_class_named(type)
+        overrides = parse_overrides(quirks)
         given = pin_value if pin is None else pin
         credentials = Credentials(given, pin_source, allow_final_try, ask_secret)
         self._client = client = Client(
@@ -94,13 +91,14 @@ class TokenProvider(Provider):
         self.name = client.token.identity.uri
         serial_calls = client.module.lock.serial
         self.concurrency = 1 if serial_calls else min(_CALLS_IN_FLIGHT, client.token.max_sessions)
-        self.store = Store(client)
-        self._factory = KeyFactory(self.store, self._meter)
+        # The framework replaces `metered` only once this constructor has run.
+        self.store = Store(client, lambda request: self.metered(request))
+        self._factory = KeyFactory(self.store)
         self._capabilities = Capabilities(self.store, self._factory)
-        if self._key_name and self._key_name.object_class == ObjectClass.CERTIFICATE:
-            wanted = named(self._key_name.label, self._key_name.id)
-            self._capabilities.services.chains.named_in_uri = wanted
-        self._cache: dict[tuple[str | None, bytes | None], _CachedKey] = {}
+        self._services = self._capabilities.services
+        if self._class_in_uri == ObjectClass.CERTIFICATE:
+            self._services.chains.named_in_uri = self._names_in_uri
+        self._cache: dict[tuple[str | None, bytes | None], tuple[TokenKey, int, float]] = {}
 
     @classmethod
     def why_unavailable(cls) -> str | None:
@@ -153,32 +151,30 @@ class TokenProvider(Provider):
 
     def find_keys(self, label: str | None, id: bytes | None) -> list[TokenKey]:
         """Search, and briefly remember a name that gave one key, as a search can take seconds."""
-        cached, revision = self._cache.get((label, id)), self._client.token.revision
-        if cached and cached.revision == revision and self._is_still_there(cached):
-            return [cached.key]
-        keys = list(map(self._key, lookup.find_keys(self.store, self._meter, label, id)))
-        now = time.monotonic()
-        cache = {name: each for name, each in self._cache.copy().items() if each.until > now}
-        cache.pop((label, id), None)
+        revision = self._client.token.revision
+        key, seen, expiry = self._cache.get((label, id), (None, 0, 0.0))
+        if key and seen == revision and time.monotonic() < expiry and key.is_unchanged():
+            return [key]
+        keys = self._search(named(label, id))
+        self._cache.pop((label, id), None)
         if len(keys) == 1 and (label or id):
-            cache[label, id] = _CachedKey(keys[0], revision, now + _CACHE_SECONDS)
-        self._cache = cache
+            self._cache[label, id] = keys[0], revision, time.monotonic() + _CACHE_SECONDS
         return keys
 
     def keys_named_in_spec(self) -> Iterable[ProviderKey] | None:
         """Return the keys that the URI names. A certificate's URI names the certificate's key."""
-        if (name := self._key_name) is None:
+        wanted, object_class = self._names_in_uri, self._class_in_uri
+        if not wanted and object_class is None:
             return None
-        label, id = name.label, name.id
-        if name.object_class == ObjectClass.CERTIFICATE:
-            found = certificates.search(self.store, named(label, id))
+        if object_class == ObjectClass.CERTIFICATE:
+            found = certificates.search(self.store, wanted)
             certified = [each.public for each in found if each.public]
-            keys = [key for key in self.find_keys(None, None) if key.public in certified]
+            keys = [key for key in self._search({}) if key.public in certified]
             return [key for key in keys if key.options.id in {each.id for each in found}] or keys
-        if name.object_class == ObjectClass.PUBLIC_KEY:
-            return list(map(self._key, lookup.find_public_keys(self.store, self._meter, label, id)))
-        keys = self.find_keys(label, id)
-        return [key for key in keys if name.object_class in (None, key.parts.main.object_class)]
+        if object_class == ObjectClass.PUBLIC_KEY:
+            return [TokenKey(self._services, it) for it in find_public_keys(self.store, wanted)]
+        keys = self.find_keys(wanted.get(Attribute.LABEL), wanted.get(Attribute.ID))
+        return [key for key in keys if object_class in (None, key.parts.main.object_class)]
 
     def stored_certificates(self) -> Iterable[bytes]:
         return [each.der for each in certificates.search(self.store, {})]
@@ -212,18 +208,7 @@ class TokenProvider(Provider):
         random, asked = self._client.cryptoki.random, max(size, _FEWEST_RANDOM_BYTES)
         return self._client.run(lambda session, _: random(session, asked))[:size]
 
-    def _meter(self, request: Request) -> AbstractContextManager[None]:
-        return self.metered(request)  # the framework sets it only once the constructor has run
-
-    def _key(self, parts: KeyParts) -> TokenKey:
-        return TokenKey(self._capabilities.services, parts)
-
-    def _is_still_there(self, cached: _CachedKey) -> bool:
-        main = cached.key.parts.main
-        if cached.until < time.monotonic():
-            return False
-        try:
-            names = self.store.read(main.reference, [Attribute.LABEL, Attribute.ID])
-        except cf.KeyNotFound:
-            return False
-        return names.items() <= main.attributes.items()
+    def _search(self, wanted: Attributes) -> list[TokenKey]:
+        found = find_keys(self.store, wanted)
+        listed_at = None if wanted else time.monotonic()
+        return [TokenKey(self._services, parts, listed_at) for parts in found]

@@ -124,25 +124,11 @@ class Address:
         return f"{token.uri}?" + "&".join(f"{k}={quote(v)}" for k, v in query.items() if v)
 
 
-@dataclass(frozen=True)
-class KeyName:
-    """The key that a URI names with its attributes `object`, `id` and `type`."""
-
-    label: str | None
-    id: bytes | None
-    object_class: ObjectClass | None
-
-    @staticmethod
-    def of(label: str | None, id: str | bytes | None, type: str | None) -> KeyName | None:
-        if (label, id, type) == (None, None, None):
-            return None
-        if not (isinstance(id, str | bytes | None) and isinstance(label, str | None)):
-            raise TypeError("object must be str, and id must be bytes or str")
-        object_class = None if type is None else OBJECT_TYPES.get(str(type).lower())
-        if type is not None and object_class is None:
-            raise cf.InvalidInput(f"type must be one of {', '.join(OBJECT_TYPES)}")
-        id = id.encode(errors="surrogateescape") if isinstance(id, str) else id
-        return KeyName(label, id, object_class)
+def object_class_named(type: str | None) -> ObjectClass | None:
+    """Return the class of object that a URI's `type` means."""
+    if type is not None and str(type).lower() not in OBJECT_TYPES:
+        raise cf.InvalidInput(f"type must be one of {', '.join(OBJECT_TYPES)}")
+    return OBJECT_TYPES.get(str(type).lower())
 
 
 def tokens_present(cryptoki: Cryptoki, initialised: bool = True) -> dict[TokenIdentity, TokenInfo]:

@@ -15,7 +15,7 @@ def cut_short(*_, **__):
 def test_a_token_without_its_users_pin_is_finished_and_not_erased(softhsm, monkeypatch, named):
     options, pins = {"module": softhsm.module, **named}, {"so_pin": b"officer", "pin": b"user-pin"}
     with monkeypatch.context() as patch:
-        patch.setattr(admin, "_set_user_pin", cut_short)
+        patch.setattr(admin, "_set_pin", cut_short)
         with pytest.raises(InterruptedError):
             admin.init_token(options, label="new", **pins)
     assert admin.token_to_erase(options, "new") is None

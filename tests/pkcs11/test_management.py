@@ -4,6 +4,7 @@ import datetime
 import re
 import shutil
 from dataclasses import replace
+from functools import partial
 
 import pytest
 from cryptography import x509
@@ -16,6 +17,7 @@ import pkcs11
 from cryptoframe_engines._common.softhsm import development_token
 from cryptoframe_engines.pkcs11 import admin, tokens_of
 from cryptoframe_engines.pkcs11.objects.identity import Identity
+from cryptoframe_engines.pkcs11.sessions.client import MANAGEMENT
 from pkcs11 import Attribute
 from support.programs import run
 from support.samples import rsa_key
@@ -201,8 +203,10 @@ def test_halves_with_no_names_at_all_are_not_tried_each_against_each(softhsm, mo
     with cf.open(softhsm.spec, quirks="short-templates") as engine:
         for _ in range(10):
             parts = engine.generate_key(P256, persistent=True)._key.provider_key.parts
-            for half in (parts.main, parts.half):
-                engine._backend.provider.store.write(half.reference, {Attribute.ID: b""})
+            client = engine._backend.provider.store.client
+            clear_id = partial(client.cryptoki.write, attributes={Attribute.ID: b""})
+            for half in parts.objects:
+                client.run(clear_id, half.reference, MANAGEMENT)
         assert [type(key) for key in engine.keys()] == [cf.PrivateKey] * 10
     assert len(tried) == 10
 

@@ -25,9 +25,9 @@ from ..algorithms import family_of
 from ..cryptoki import Attributes
 from ..quirks import Quirk
 from ..sessions.client import Reference
+from .attributes import named
 from .identity import KeyParts
 from .store import Store, group
-from .templates import named
 
 _ISSUER_PREFIX = b"issuer:"
 _CERTIFICATE: Attributes = {Attribute.CLASS: ObjectClass.CERTIFICATE}
@@ -82,8 +82,10 @@ def search(store: Store, wanted: Attributes) -> list[StoredCertificate]:
 def own_leaves(store: Store, key: KeyParts) -> list[StoredCertificate]:
     """Return the key's certificates that have its id or, if it has no id, its label."""
     label, id = key.options.label, key.options.id
-    found = search(store, named(None, id) if id else named(label, None)) if id or label else []
-    return [each for each in found if each.id == id and key.public and key.public == each.public]
+    if key.public is None or not (id or label):
+        return []
+    found = search(store, named(None, id) if id else named(label, None))
+    return [each for each in found if each.id == id and each.public == key.public]
 
 
 class ChainReader:
@@ -95,27 +97,25 @@ class ChainReader:
         """The names of the certificate that the engine's URI asks for, which is then preferred."""
         self._snapshot: _Snapshot | None = None
 
-    def read(self, key: KeyParts) -> list[bytes]:
-        """Return the key's best certificate, and then its issuers."""
-        snapshot, key.listed_at = self._current(key.listed_at), None
-        leaves = snapshot.leaves(key)
-        return snapshot.chain_from(leaves[0]) if leaves else []
+    def read(self, key: KeyParts, listed_at: float | None) -> list[bytes]:
+        """Return the key's best certificate, and then its issuers.
 
-    def _current(self, listed_at: float | None) -> _Snapshot:
-        """Return the last snapshot if it is still good, or else a new one.
-
-        Checking a snapshot takes a search of the whole token. A key that was listed before the last
-        check skips it once, so that reading the chains of all keys takes linear time.
+        Checking the snapshot takes a search of the whole token. That is skipped for a key that was
+        listed before the last check, so that reading the chains of all keys takes linear time.
         """
         store, snapshot, now = self._store, self._snapshot, time.monotonic()
-        if snapshot and now < snapshot.expiry and snapshot.revision == store.client.token.revision:
-            if listed_at and listed_at < snapshot.checked_at:
-                return snapshot
-            if snapshot.handles == store.handles(_CERTIFICATE):
-                snapshot.checked_at = now
-                return snapshot
-        snapshot = self._snapshot = _Snapshot(store, self.named_in_uri)
-        return snapshot
+        if (
+            not snapshot
+            or snapshot.expiry < now
+            or snapshot.revision != store.client.token.revision
+        ):
+            snapshot = _Snapshot(store, self.named_in_uri)
+        elif not (listed_at and listed_at < snapshot.checked_at):
+            if snapshot.handles != set(store.handles(_CERTIFICATE)):
+                snapshot = _Snapshot(store, self.named_in_uri)
+            snapshot.checked_at = now
+        self._snapshot, leaves = snapshot, snapshot.leaves(key)
+        return snapshot.chain_from(leaves[0]) if leaves else []
 
 
 class _Snapshot:
@@ -164,10 +164,8 @@ class _Snapshot:
         return not (certificate.id in self._key_ids or certificate.is_issuer)
 
 
-def replace_chain(
-    store: Store, key: KeyParts, chain: list[bytes], keep_public: bool = True
-) -> None:
-    """Replace the chain that is stored under the key's name. Call within `Store.change`.
+def replace_chain(store: Store, key: KeyParts, chain: list[bytes]) -> None:
+    """Replace the key's chain, or remove it. Call within `Store.change`.
 
     Whichever step this stops at, the old or the new chain can be read, and a second call finishes.
     """
@@ -180,32 +178,39 @@ def replace_chain(
         else StoredCertificate(der, label, id)
         for position, der in enumerate(chain)
     ]
+    last_record = not chain and Quirk.PUBLIC_KEY_IN_CERTIFICATE in store.client.quirks
+    if last_record and _stored_chains(store, key, []):
+        new = [StoredCertificate(to_spki(key.public), "", id, is_backup=True)]
+    replace_stored(store, key, new)
+    # Other tools may have stored the key's certificates under other ids.
+    for each in () if chain else _Snapshot(store).leaves(key):
+        store.destroy(each.reference)
+
+
+def replace_stored(store: Store, key: KeyParts, new: list[StoredCertificate]) -> None:
+    """Replace what is stored under the key's own names. After a failure, try to put it back."""
     if Quirk.MERGES_CERTIFICATES in store.client.quirks:
         _replace_merged(store, key, new)
         return
-    old = _stored_chains(store, key, chain)
-    if old and not chain and keep_public and Quirk.PUBLIC_KEY_IN_CERTIFICATE in store.client.quirks:
-        new = [StoredCertificate(to_spki(key.public), "", id, is_backup=True)]
+    old = _stored_chains(store, key, new)
     try:
         _replace(store, old, new)
     except cf.Error:
         with suppress(cf.Error):
-            _replace(store, _stored_chains(store, key, chain), old)
+            _replace(store, _stored_chains(store, key, new), old)
         raise
 
 
-def remove_loose_leaves(store: Store, key: KeyParts) -> None:
-    """Remove the key's certificates that other tools stored under other ids."""
-    for each in _Snapshot(store).leaves(key):
-        store.destroy(each.reference)
-
-
-def _stored_chains(store: Store, key: KeyParts, new: list[bytes]) -> list[StoredCertificate]:
+def _stored_chains(
+    store: Store, key: KeyParts, new: list[StoredCertificate]
+) -> list[StoredCertificate]:
     """Return the key's leaves and their issuers, and any issuers of the new leaf."""
     backups, id = backups_of(store), key.options.id
     found = own_leaves(store, key)
-    found += [each for each in backups if each.id == id and each.public == key.public]
-    for leaf in {*(each.der for each in found), *new[:1]}:
+    found += [
+        each for each in backups if each.id == id and key.public and each.public == key.public
+    ]
+    for leaf in {each.der for each in found + new[:1]}:
         for position in count(1):
             issuer_id = _issuer_id(id, leaf, position)
             issuers = search(store, named(None, issuer_id))

@@ -11,11 +11,10 @@ import json
 import os
 import random
 import time
-from collections.abc import Callable, Set
-from contextlib import suppress
+from collections.abc import Iterator, Set
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import cryptoframe as cf
 from pkcs11 import Attribute, KeyType, ObjectClass
@@ -25,12 +24,10 @@ from ..quirks import Quirk
 from ..sessions.client import MANAGEMENT, Client
 from . import sizes
 
-T = TypeVar("T")
-
 CLAIM_LABEL = "cryptoframe claim 1"
 _CLAIM: Attributes = {Attribute.TOKEN: True, Attribute.LABEL: CLAIM_LABEL}
 _EXPIRY_SECONDS = 10.0
-"""How long a claim is waited for, if nothing shows whether its process is still running."""
+"""How long a claim is waited for, if nothing shows that its process has ended."""
 _POLL_SECONDS = 0.02
 
 
@@ -42,70 +39,59 @@ def names_of(label: str | None, id: bytes) -> set[str]:
 class Claims:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._expired: set[bytes] = set()
+        self._to_remove: set[bytes] = set()
 
-    def hold(self, names: Set[str], work: Callable[[], T], size: sizes.Size | None = None) -> T:
-        """Call `work` while no other process has a claim on any of the names.
-
-        `size` describes a secret key that `work` stores. If this process is killed before it has
-        recorded that size, the process that removes the claim records it.
-        """
-        if Quirk.NO_CLAIMS in self._client.quirks:
-            return work()
-        fields = {"names": sorted(names), "size": size, "pid": os.getpid(), "host": _pid_space()}
+    @contextmanager
+    def hold(self, names: Set[str]) -> Iterator[None]:
+        """Run the block while no other process has a claim on any of the names."""
         while True:
+            # If SoftHSM stores before it searches, it overlooks what others stored meanwhile.
             self.wait_for(names)
-            start, claim = time.monotonic(), json.dumps(fields | {"nonce": os.urandom(8).hex()})
-            withdraw = self._store(claim.encode())
+            start, claim = time.monotonic(), self._store(names)
             try:
-                if self._claims_on(names) <= {claim.encode()}:
-                    return work()
+                if self._live(names) <= {claim}:
+                    yield
+                    return
             finally:
-                withdraw()
+                self._withdraw(claim)
             time.sleep(random.SystemRandom().uniform(0, 3) * (time.monotonic() - start))
 
     def wait_for(self, names: Set[str]) -> None:
         """Wait until the changes to these names that are now in progress have ended."""
-        awaited, deadline = self._claims_on(names), time.monotonic() + _EXPIRY_SECONDS
+        awaited, deadline = self._live(names), time.monotonic() + _EXPIRY_SECONDS
         while awaited:
             time.sleep(_POLL_SECONDS)
             if time.monotonic() > deadline:
-                self._expired |= awaited
-            awaited &= self._claims_on(names)
+                self._to_remove |= awaited
+            awaited &= self._live(names)
 
-    def _store(self, claim: bytes) -> Callable[[], None]:
-        """Store a claim if the token takes it, and return a function that withdraws it."""
-        client, stored = self._client, {}
+    def _store(self, names: Set[str]) -> bytes:
+        """Return a new claim, which is stored if the token takes it."""
+        client, owner = self._client, {"pid": os.getpid(), "host": _pid_space()}
+        claim = json.dumps({"names": sorted(names), **owner, "nonce": os.urandom(8).hex()}).encode()
 
         def store(form: Attributes, session: SessionHandle, _: int) -> None:
             private = {Attribute.PRIVATE: client.connection.logged_in}
-            stored[client.connection] = client.cryptoki.create(session, _CLAIM | private | form)
+            client.cryptoki.create(session, _CLAIM | private | form)
 
-        def remove(session: SessionHandle, _: int) -> None:
-            if client.connection in stored:
-                client.cryptoki.destroy(session, stored[client.connection])
-                self._expired.remove(claim)
-            else:  # the claim's handle was lost with its connection
-                self._read(set(), session, 0)
-
-        def withdraw() -> None:
-            self._expired.add(claim)
-            with suppress(cf.Error):
-                client.run(remove, None, MANAGEMENT)
-
-        for form in _forms(claim):
+        for form in () if Quirk.NO_CLAIMS in client.quirks else _forms(claim):
             with suppress(cf.Error):
                 client.run(partial(store, form), None, MANAGEMENT)
                 break
-        return withdraw
+        return claim
 
-    def _claims_on(self, names: Set[str]) -> set[bytes]:
+    def _withdraw(self, claim: bytes) -> None:
+        self._to_remove.add(claim)
+        with suppress(cf.Error):  # then the next look at the claims removes it
+            self._live(set())
+
+    def _live(self, names: Set[str]) -> set[bytes]:
+        """Return the live claims on any of the names, and remove every claim that has ended."""
         if Quirk.NO_CLAIMS in self._client.quirks:
             return set()
         return self._client.run(partial(self._read, names), None, MANAGEMENT)
 
     def _read(self, names: Set[str], session: SessionHandle, _: int) -> set[bytes]:
-        """Return the live claims on any of the names, and remove every abandoned claim."""
         cryptoki, live = self._client.cryptoki, set()
         for number in cryptoki.find(session, _CLAIM):
             # The claim may have just been withdrawn, or this session may be read-only.
@@ -113,10 +99,15 @@ class Claims:
                 shown = cryptoki.read(session, number, [Attribute.ID, Attribute.VALUE])
                 claim = shown.get(Attribute.ID) or shown[Attribute.VALUE]
                 fields = json.loads(claim)
-                if claim in self._expired or _has_ended(fields["pid"], fields["host"]):
-                    if fields["size"]:
-                        sizes.record_if_missing(cryptoki, session, sizes.Size(*fields["size"]))
+                if killed := _has_ended(fields["pid"], fields["host"]):
+                    # It may have recorded the size of a key that it did not get to store.
+                    ids = (bytes.fromhex(each[3:]) for each in fields["names"] if each[:3] == "id ")
+                    for id in ids:
+                        if not cryptoki.find(session, {Attribute.ID: id}):
+                            sizes.forget(cryptoki, session, id)
+                if killed or claim in self._to_remove:
                     cryptoki.destroy(session, number)
+                    self._to_remove.discard(claim)
                 elif not names.isdisjoint(fields["names"]):
                     live.add(claim)
         return live
@@ -124,10 +115,10 @@ class Claims:
 
 def _forms(claim: bytes) -> list[Attributes]:
     """Return a claim as a data object and, since NSS stores none of those, as a key's id."""
-    key = {Attribute.CLASS: ObjectClass.SECRET_KEY, Attribute.KEY_TYPE: KeyType.GENERIC_SECRET}
+    key: Attributes = {Attribute.KEY_TYPE: KeyType.GENERIC_SECRET, Attribute.VALUE: os.urandom(32)}
     return [
         {Attribute.CLASS: ObjectClass.DATA, Attribute.VALUE: claim},
-        {**key, Attribute.ID: claim, Attribute.VALUE: os.urandom(32)},
+        {Attribute.CLASS: ObjectClass.SECRET_KEY, Attribute.ID: claim, **key},
     ]
 
 

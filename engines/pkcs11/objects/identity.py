@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import cryptoframe as cf
@@ -14,10 +14,9 @@ from pkcs11 import Attribute, ObjectClass
 
 from ..algorithms import family_of
 from ..algorithms.key_object import KeyObject, Meter
-from ..sessions.client import Reference
 from ..sessions.connection import Handle
+from .attributes import named
 from .store import Store, spec_from
-from .templates import named
 
 
 @dataclass
@@ -33,8 +32,10 @@ class KeyParts:
     working_copy: KeyObject | None = None
     had_certificate: bool = False
     """Whether one had its id before it was made. That one outlives it, as making may be undone."""
-    listed_at: float | None = None
-    """When a listing of all keys found it, until its chain has been read once."""
+
+    @property
+    def objects(self) -> list[KeyObject]:
+        return [each for each in (self.main, self.half, self.working_copy) if each]
 
 
 class Identity:
@@ -91,10 +92,10 @@ def generated_together(private: KeyObject, public: KeyObject) -> bool:
     return bool(local and alike and private.id)
 
 
-def lasting(store: Store, meter: Meter, parts: KeyParts) -> KeyParts:
+def make_lasting(store: Store, parts: KeyParts) -> KeyParts:
     """Make a stored key's objects able to find, and confirm, themselves once their handles die."""
-    spec, public = parts.main.spec, parts.public
-    fingerprint = Identity(parts.main, meter).digest if public is None else None
+    spec, public, meter = parts.main.spec, parts.public, store.meter
+    fingerprint = parts.fingerprint = Identity(parts.main, meter).digest if public is None else None
 
     def is_the_same(other: KeyObject, namesakes: list[KeyObject]) -> bool:
         identity = Identity(other, meter)
@@ -135,10 +136,6 @@ def lasting(store: Store, meter: Meter, parts: KeyParts) -> KeyParts:
             "another key has taken this one's place on the token", hint="find_key gives that one"
         )
 
-    def attach(key: KeyObject) -> KeyObject:
-        attributes = dict(key.attributes)  # renaming the key changes them
-        reference = Reference(key.reference.handle, lambda: find_again(attributes))
-        return replace(key, reference=reference, attributes=attributes)
-
-    half = attach(parts.half) if parts.half else None
-    return replace(parts, main=attach(parts.main), half=half, fingerprint=fingerprint)
+    for each in filter(None, (parts.main, parts.half)):
+        each.reference.find_again = partial(find_again, each.attributes)
+    return parts

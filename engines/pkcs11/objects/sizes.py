@@ -4,14 +4,14 @@ SoftHSM does that for an unwrapped key, and openCryptoki for an imported one. No
 hold the size, so it is kept in a data object whose label is the key's id.
 """
 
-from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
 
+import cryptoframe as cf
 from pkcs11 import Attribute, KeyType, Mechanism, ObjectClass
 
 from ..cryptoki import Attributes, CkMechanism, Cryptoki, CryptokiError, SessionHandle
-from .templates import named
+from .attributes import named
+from .order import Order
 
 RECORD: Attributes = {
     Attribute.CLASS: ObjectClass.DATA,
@@ -25,72 +25,60 @@ _SCRATCH_KEY: Attributes = {
 }
 
 
-class Size(NamedTuple):
-    id: str
-    """The key's id in hexadecimal."""
-    bytes: int
-
-
 def is_missing(attributes: Attributes) -> bool:
     is_secret = attributes.get(Attribute.CLASS) == ObjectClass.SECRET_KEY
     return is_secret and not attributes.get(Attribute.VALUE_LEN)
 
 
-def measure(
-    cryptoki: Cryptoki,
-    session: SessionHandle,
-    unwrap: Callable[[Attributes], int],
-    is_aes: bool,
-    any_size: bool,
-) -> int:
+def confirm(order: Order, session: SessionHandle, key: int) -> int:
+    """Return the size in bytes that was ordered, having checked that an unwrapped key has it."""
+    assert isinstance(order.spec, cf.AES | cf.HMACKey)
+    size = order.spec.bits // 8
+    if order.wrapped:
+        # RFC 3394 carries whole blocks of 8 bytes. The others carry a value of any size.
+        in_blocks = order.wrapped.mechanism.type == Mechanism.AES_KEY_WRAP
+        if _measure(order, session, key, in_blocks) != (-(-size // 8) * 8 if in_blocks else size):
+            raise cf.DecryptionFailed
+    return size
+
+
+def _measure(order: Order, session: SessionHandle, key: int, in_blocks: bool) -> int:
     """Return the size in bytes of a session copy, by the length of its wrapped form if possible.
 
     That is rounded up to 8 bytes, so an AES key must also work, which only the three sizes do.
     """
+    cryptoki, is_aes = order.client.cryptoki, isinstance(order.spec, cf.AES)
     copy = _SCRATCH_KEY | {Attribute.EXTRACTABLE: True, Attribute.ENCRYPT: is_aes}
     copy[Attribute.KEY_TYPE] = KeyType.AES if is_aes else KeyType.GENERIC_SECRET
     wrapping: Attributes = {Attribute.VALUE_LEN: 32, Attribute.WRAP: True}
     made: list[int] = []
     try:
         with suppress(CryptokiError):
-            if is_aes or not any_size:
+            if is_aes or in_blocks:
                 generator = CkMechanism(Mechanism.AES_KEY_GEN)
                 made.append(cryptoki.generate(session, generator, _SCRATCH_KEY | wrapping))
-                made.append(unwrap(copy))
-                if any_size:
+                made += order.place(session, key, [copy])
+                if not in_blocks:
                     ecb, block = CkMechanism(Mechanism.AES_ECB), bytes(16)
                     cryptoki.single_part("C_Encrypt", ecb, block, 16, None, session, made[1])
                 return len(cryptoki.wrap(session, CkMechanism(Mechanism.AES_KEY_WRAP), *made)) - 8
         # A copy that is not sensitive shows its exact length. Its value is never read.
-        made.append(unwrap(copy | {Attribute.SENSITIVE: False}))
+        made += order.place(session, key, [copy | {Attribute.SENSITIVE: False}])
         return cryptoki.size_of(session, made[-1], Attribute.VALUE)
     finally:
-        for number in made:
-            with suppress(CryptokiError):
-                cryptoki.destroy(session, number)
+        order.undo(session, made)
 
 
-def record(cryptoki: Cryptoki, session: SessionHandle, size: Size) -> None:
-    forget(cryptoki, session, size.id)
-    value: Attributes = {
-        Attribute.LABEL: size.id,
-        Attribute.PRIVATE: True,
-        Attribute.VALUE: b"%d" % size.bytes,
-    }
-    cryptoki.create(session, {**RECORD, **value})
+def record(order: Order, session: SessionHandle) -> None:
+    assert isinstance(order.spec, cf.AES | cf.HMACKey)
+    cryptoki, id = order.client.cryptoki, order.options.id
+    forget(cryptoki, session, id)
+    value: Attributes = {Attribute.PRIVATE: True, Attribute.VALUE: b"%d" % (order.spec.bits // 8)}
+    cryptoki.create(session, RECORD | named(id.hex(), None) | value)
 
 
-def record_if_missing(cryptoki: Cryptoki, session: SessionHandle, size: Size) -> None:
-    """Record a key's size, if the key is on the token and nothing gives its size yet."""
-    key: Attributes = {Attribute.TOKEN: True, Attribute.ID: bytes.fromhex(size.id)}
-    for number in cryptoki.find(session, key):
-        attributes = cryptoki.read(session, number, [Attribute.CLASS, Attribute.VALUE_LEN])
-        if is_missing(attributes) and not recorded(cryptoki, session, size.id):
-            record(cryptoki, session, size)
-
-
-def forget(cryptoki: Cryptoki, session: SessionHandle, id: str) -> None:
-    for number in cryptoki.find(session, {**RECORD, Attribute.LABEL: id}):
+def forget(cryptoki: Cryptoki, session: SessionHandle, id: bytes) -> None:
+    for number in cryptoki.find(session, RECORD | named(id.hex(), None)):
         cryptoki.destroy(session, number)
 
 

@@ -14,13 +14,13 @@ from cryptoframe._concurrency import uninterrupted
 from pkcs11 import Attribute, ObjectClass
 
 from ..algorithms import families_for, family_of
-from ..algorithms.key_object import KeyObject
+from ..algorithms.key_object import KeyObject, Meter
 from ..cryptoki import PUBLIC_KEY_INFO, Attributes, CryptokiError, SessionHandle
 from ..sessions.client import MANAGEMENT, CallOptions, Client, Reference
 from ..sessions.connection import Disconnected, Handle
 from . import sizes
+from .attributes import KEY_CLASSES, named, usage_flags
 from .claims import CLAIM_LABEL, Claims, names_of
-from .templates import KEY_CLASSES, usage_flags
 
 T = TypeVar("T")
 
@@ -66,19 +66,19 @@ class Found:
 
 
 class Store:
-    def __init__(self, client: Client) -> None:
-        self.client, self._claims = client, Claims(client)
+    def __init__(self, client: Client, meter: Meter) -> None:
+        self.client, self.meter, self._claims = client, meter, Claims(client)
 
-    def search(self, wanted: Attributes, also: Collection[int] = ()) -> list[Found]:
-        """Return the stored objects that match, with their names, `also`, and all about keys."""
+    def search(self, wanted: Attributes, only: Collection[int] = ()) -> list[Found]:
+        """Return the stored objects that match, with what `describe` reads of each."""
         client = self.client
 
         def work(session: SessionHandle, _: int) -> list[Found]:
             found, connection = [], client.connection
             recorded_sizes = cache(partial(sizes.recorded, client.cryptoki, session))
-            for number in client.cryptoki.find(session, {Attribute.TOKEN: True, **wanted}):
+            for number in self._find(session, wanted):
                 try:
-                    attributes = self.describe(session, number, also)
+                    attributes = self.describe(session, number, only)
                 except CryptokiError as error:
                     if not error.is_about_a_handle:  # or another program has just deleted it
                         raise
@@ -96,10 +96,22 @@ class Store:
 
         return uninterrupted(lambda: client.run(work, None, MANAGEMENT))
 
-    def handles(self, wanted: Attributes) -> set[int]:
+    def handles(self, wanted: Attributes) -> list[int]:
         """Return the handles of the stored objects that match, without reading the objects."""
-        find, wanted = self.client.cryptoki.find, {Attribute.TOKEN: True, **wanted}
-        return set(self.client.run(lambda session, _: find(session, wanted), None, MANAGEMENT))
+        return self.client.run(lambda session, _: self._find(session, wanted), None, MANAGEMENT)
+
+    def require_free(
+        self, session: SessionHandle, label: str | None, id: bytes | None, own: Collection[int]
+    ) -> None:
+        """Raise `KeyExists` if a stored key has the label or the id, apart from `own` objects."""
+        names = {f"the label {label!r}": named(label, None)} if label else {}
+        names |= {f"the id {id.hex()}": named(None, id)} if id else {}
+        for name, wanted in names.items():
+            for other in set(self._find(session, wanted)).difference(own):
+                shown = self.client.cryptoki.read(session, other, [Attribute.CLASS])
+                if shown.get(Attribute.CLASS) in KEY_CLASSES:
+                    hint = "use find_key, or another name"
+                    raise cf.KeyExists(f"a key has {name} already", hint=hint)
 
     def search_settled(self, wanted: Attributes) -> list[Found]:
         """Search for keys, leaving out those that another process has not finished making.
@@ -123,9 +135,7 @@ class Store:
 
         return uninterrupted(search)
 
-    def change(
-        self, work: Callable[[], T], names: Set[str] = frozenset(), size: sizes.Size | None = None
-    ) -> T:
+    def change(self, work: Callable[[], T], names: Set[str] = frozenset()) -> T:
         """Run the steps of one change to their end, holding a claim on the names if there are any.
 
         An object that is not stored needs no claim, since no other process sees it.
@@ -133,21 +143,21 @@ class Store:
         token = self.client.token
 
         def change() -> T:
-            with token.objects_lock(shared=False):
+            with token.objects_lock(shared=False), self._claims.hold(names):
                 try:
-                    return self._claims.hold(names, work, size)
+                    return work()
                 finally:
                     token.revision += 1
 
         return uninterrupted(change if names else work)
 
     def describe(
-        self, session: SessionHandle, number: int, also: Collection[int] = ()
+        self, session: SessionHandle, number: int, only: Collection[int] = ()
     ) -> Attributes:
-        """Read an object's names, and all that can be known of a key apart from its secret."""
+        """Read an object's names, and `only` these attributes or else all but a key's secret."""
         read = self.client.cryptoki.read
         attributes: Attributes = {Attribute.LABEL: "", Attribute.ID: b""}
-        attributes |= read(session, number, (*_NAMES, *(also or [Attribute.KEY_TYPE])))
+        attributes |= read(session, number, (*_NAMES, *(only or [Attribute.KEY_TYPE])))
         object_class = attributes.get(Attribute.CLASS)
         if object_class in KEY_CLASSES and (families := families_for(attributes)):
             names = dict.fromkeys(_BY_CLASS[object_class])
@@ -167,10 +177,6 @@ class Store:
         read = self.client.cryptoki.read
         return self.client.run(lambda session, key: read(session, key, names), reference)
 
-    def write(self, reference: Reference, attributes: Attributes) -> None:
-        write = self.client.cryptoki.write
-        self.client.run(lambda session, key: write(session, key, attributes), reference, MANAGEMENT)
-
     def create(self, attributes: Attributes) -> Reference:
         """Store an object that is not a key."""
 
@@ -187,6 +193,9 @@ class Store:
             connection.destroy(connection.management_session.handles[0])
 
         self.client.run(work, reference, MANAGEMENT)
+
+    def _find(self, session: SessionHandle, wanted: Attributes) -> list[int]:
+        return self.client.cryptoki.find(session, {Attribute.TOKEN: True, **wanted})
 
 
 def group(items: Iterable[T], name: Callable[[T], Hashable]) -> dict[Hashable, list[T]]:
