@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tempfile
 from pathlib import Path
 
 from support.programs import ROOT, python, run
@@ -20,7 +21,7 @@ blank.write(source)
 with open("signed.pdf", "w+b") as target:
     sign_pdf(source, target)
 """
-STOP_SERVERS = "trap 'kill $server $SSH_AGENT_PID 2>/dev/null || true' EXIT\n"
+STOP_SERVERS = "trap 'kill $server $SSH_AGENT_PID 2>/dev/null || true; gpgconf -K all' EXIT\n"
 
 
 def code(language):
@@ -38,7 +39,9 @@ def test_other_tools_accept_what_the_recipes_make(softhsm, tmp_path):
         "SSH_ASKPASS_REQUIRE": "never",
     }
     script = STOP_SERVERS + code("bash")
-    result = run("bash", "-ec", script, cwd=tmp_path, env=environment, start_new_session=True)
+    with tempfile.TemporaryDirectory() as short:  # pytest's folders are too long for gpg's sockets
+        environment |= {"TMPDIR": short, "GNUPGHOME": short}
+        result = run("bash", "-ec", script, cwd=tmp_path, env=environment, start_new_session=True)
     for verdict in (
         "CMS Verification successful",
         "Response verify OK",
@@ -48,6 +51,8 @@ def test_other_tools_accept_what_the_recipes_make(softhsm, tmp_path):
         "Zone is verified and complete",
         "Signing CA: RSA",
         'Good "git" signature for signer@example.com',
+        'gpgv: Good signature from "Signer"',
+        "Signature verification: ok",
         "signer, PrivateKeyEntry",
         "jar verified",
     ):
