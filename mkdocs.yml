@@ -61,6 +61,7 @@ nav:
       - engines/mau-profiles.md
   - Tools:
       - tools/command.md
+      - tools/audit.md
       - tools/serve.md
       - tools/nginx.md
       - tools/benchmark.md

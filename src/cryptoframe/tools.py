@@ -49,6 +49,7 @@ __all__ = [
     "family_of",
     "hash_of",
     "is_weak",
+    "keeps_keys",
     "key_type",
     "load_certificates",
     "load_configuration",
@@ -80,6 +81,11 @@ def call_provider(
     """
     provider = getattr(engine._backend, "provider", None)
     return engine._backend.call(action, function, provider) if isinstance(provider, kind) else None
+
+
+def keeps_keys(engine: Engine) -> bool:
+    """Return whether the engine can have keys that outlast this process."""
+    return engine.holds_keys or engine._backend.stores_keys
 
 
 def within_timeout(seconds: object, function: Callable[..., R], *args: object, **kw: object) -> R:

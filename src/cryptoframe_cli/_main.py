@@ -22,6 +22,7 @@ _COMMAND_MODULES = (
     "_listing",
     "_doctor",
     "_ping",
+    "_audit",
     "_tokens",
     "_keys",
     "_rings",

@@ -1,4 +1,4 @@
-"""`doctor`, `ping` and `serve` on a real Vault."""
+"""`doctor`, `ping`, `audit` and `serve` on a real Vault."""
 
 import os
 import socket
@@ -42,6 +42,7 @@ def test_a_vault_that_is_down_is_reported(cryptoframe, monkeypatch):
         assert (
             "failed      open and log in" in cryptoframe("doctor", "--engine", spec, status=1).out
         )
+        cryptoframe("audit", "--engine", spec, status=1)
         report = cryptoframe("ping", "--engine", spec, "--json", status=1)
         assert (report["up"], report["error"]) == (False, "EngineUnavailable")
 
@@ -54,6 +55,10 @@ def test_a_healthy_vault_passes_even_with_a_rotated_key(cryptoframe, server, mou
     assert [each["check"] for each in findings if each["status"] == "warning"] == ["overall"]
     assert cryptoframe("doctor", "--label", "web", "--json")["tried"]
     assert cryptoframe("ping", "--label", "web", "--json")["up"]
+    assert cryptoframe("audit", "--json")["keys"] == 2
+    cryptoframe("generate", "p256", "--label", "loose", "--extractable")
+    [finding] = cryptoframe("audit", "--json", status=3)["findings"]
+    assert (finding["check"], finding["label"]) == ("readable-key", "loose")
 
 
 @pytest.mark.conda
