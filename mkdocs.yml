@@ -40,6 +40,8 @@ nav:
       - guide/applications.md
       - guide/key-lifecycle.md
       - guide/managing-keys.md
+      - guide/backup.md
+      - guide/disaster-drill.md
       - guide/key-rings.md
       - guide/key-files.md
       - guide/files.md

@@ -120,7 +120,8 @@ def _stored_keys(engine: cf.Engine) -> list[Any]:
     """Return the stored keys, with the objects that stand for keys of unknown types."""
     others = _objects.other_objects(engine)
     unknown = [each for each in others if each.type in ("private", "secret-key")]
-    return [*(key for key in engine.keys() if key.persistent), *unknown]
+    keys: list[Any] = [*(key for key in engine.keys() if key.persistent), *unknown]
+    return sorted(keys, key=lambda key: key.label or "")
 
 
 def _is_same(key: object, wrapping: cf.Key) -> bool:
