@@ -59,6 +59,12 @@ class Result:
     offered_rate: float | None = None
     extrapolated: bool | None = None
     padding: str | None = None
+    device_info: Mapping[str, str] | None = None
+    slices: Sequence[float] = ()
+    ratio: float | None = None
+    ratio_low: float | None = None
+    ratio_high: float | None = None
+    ratio_to: str | None = None
 
     @property
     def rate(self) -> float:
@@ -82,8 +88,10 @@ class Result:
         waited = self.latency and self.latency["p50"] > 0.02 * (self.seconds or 0)
         return bool(waited) and self.rate < 0.95 * (self.offered_rate or 0)
 
-    def holds(self, max_p99: float) -> bool:
-        return bool(self.latency and self.latency["p99"] <= max_p99 and not self.fell_behind)
+    def holds(self, max_p99: float | None) -> bool:
+        """Whether an open loop kept pace, within the limit on latency if there is one."""
+        in_time = self.latency and (not max_p99 or self.latency["p99"] <= max_p99)
+        return bool(in_time) and not self.fell_behind
 
     def failed(self, failure: Failure) -> Self:
         errors = int(failure.status == ERROR)

@@ -165,7 +165,7 @@ def _checked(value: Any, kind: Any, field: str = "") -> object:
         _expect(isinstance(value, dict), "an object")
         complete = field != "latency" or value.keys() >= set(PERCENTILES)
         _expect(complete, "an object with p50, p95 and p99")
-        return {printable(key): _checked(each, float) for key, each in value.items()}
+        return {printable(key): _checked(each, get_args(kind)[1]) for key, each in value.items()}
     _expect(isinstance(value, list), "a list")
     return [_checked(each, get_args(kind)[0]) for each in value]
 

@@ -6,19 +6,19 @@ at a steady rate, and one that finds no free thread waits, which counts towards 
 
 from array import array
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from functools import partial
-from threading import Barrier, BrokenBarrierError
+from concurrent.futures import ThreadPoolExecutor, wait
+from threading import Barrier
 from time import perf_counter, process_time, sleep
 from typing import NamedTuple
 
 from ._measurement import Sample
-from ._workloads import Evidence, Workload
 
-_MAX_LATENCIES = 20_000
-_WAKE_SECONDS = 0.05  # the time that the threads take to wake is not an open loop's latency
-_OVERRUN = 2  # an open loop that is behind gives up after this many times its seconds
+MOST_THREADS = 1024
+
+_LATENCIES_A_SECOND = 20_000
+_WAKE_SECONDS = 0.05  # The time that the threads take to wake is not an open loop's latency.
+_OVERRUN = 2  # An open loop that is behind gives up after this many times its seconds.
+_THREADS = ThreadPoolExecutor(MOST_THREADS)  # They are kept, so that each slice finds them warm.
 
 
 class Schedule(NamedTuple):
@@ -36,80 +36,42 @@ class Timings(NamedTuple):
     last_output: object
 
 
-class Callers:
-    """The threads of one repeat. They warm up at once, and `run` starts them together."""
+def time_calls(
+    calls: Sequence[Callable[[], object]], seconds: float, schedule: Schedule | None
+) -> tuple[Sample, list[Timings]]:
+    """Repeat each call in a thread of its own. The threads start together."""
+    start = cpu_start = 0.0
 
-    _loop: Callable[[Callable[[], object]], Timings]
+    def start_clocks() -> None:
+        nonlocal start, cpu_start
+        cpu_start, start = process_time(), perf_counter() + (_WAKE_SECONDS if schedule else 0)
 
-    def __init__(self, workload: Workload, threads: int, warm_up_seconds: float) -> None:
-        self._workload = workload
-        self._timings: list[Timings] = []
-        self._evidence: set[Evidence] = set()
-        self._barrier = Barrier(threads + 1)
-        warm_until = warm_up_seconds and perf_counter() + warm_up_seconds
-        executor = ThreadPoolExecutor(threads)
-        self._threads = [executor.submit(self._caller, warm_until) for _ in range(threads)]
-        executor.shutdown(wait=False)
-        self._meet()
-
-    def run(self, seconds: float, schedule: Schedule | None) -> tuple[Sample, set[Evidence]]:
-        cpu_start, start = process_time(), perf_counter()
-        self._loop = partial(closed_loop, start + seconds)
+    def caller(call: Callable[[], object]) -> Timings:
+        everyone_ready.wait()
         if schedule:
-            start += _WAKE_SECONDS
-            # Unlike a generator, a map can be shared between threads.
-            due = map(lambda n: start + n * schedule.interval, schedule.calls)  # noqa: C417
-            self._loop = partial(_open_loop, due, start + _OVERRUN * seconds)
-        self._meet()
-        self._meet()
-        cpu_seconds = process_time() - cpu_start
-        self._meet()
-        self._join()
-        calls = sum(len(each.ends) for each in self._timings)
-        stride = 1 + calls // _MAX_LATENCIES
-        latencies = [
-            t.ends[n] - t.starts[n] for t in self._timings for n in range(0, len(t.ends), stride)
-        ]
-        if schedule and calls == len(schedule.calls):
-            # Counting from the first answer keeps a long latency from looking like a low rate.
-            start = min(each.ends[0] for each in self._timings) - schedule.interval
-        end = max(each.ends[-1] for each in self._timings)
-        ops = calls * (self._workload.case.batch or 1)
-        return Sample(ops, start, end, latencies, cpu_seconds), self._evidence
+            return _open_loop(due, start + _OVERRUN * seconds, call)
+        return closed_loop(start + seconds, call)
 
-    def cancel(self) -> None:
-        self._barrier.abort()
-
-    def _meet(self) -> None:
-        """Wait for every caller at its next step, or raise the error of one that failed."""
-        try:
-            self._barrier.wait()
-        except BrokenBarrierError:
-            self._join()
-
-    def _join(self) -> None:
-        for error in [thread.exception() for thread in self._threads]:
-            if error:
-                raise error
-
-    def _caller(self, warm_until: float) -> None:
-        try:
-            with suppress(BrokenBarrierError), self._workload.caller() as call:
-                warm_calls = len(closed_loop(warm_until, call).ends) if warm_until else 0
-                self._barrier.wait()  # until all are warm
-                self._barrier.wait()  # until the clock starts
-                _, ends, output = timings = self._loop(call)
-                self._barrier.wait()  # until all have finished
-                self._barrier.wait()  # until the CPU time has been read
-                if ends:
-                    self._timings.append(timings)
-                    self._evidence |= self._workload.evidence(warm_calls + len(ends), output)
-        except BaseException:
-            self.cancel()
-            raise
+    if schedule:  # Unlike a generator, a map can be shared between threads.
+        due = map(lambda n: start + n * schedule.interval, schedule.calls)  # noqa: C417
+    everyone_ready = Barrier(len(calls), start_clocks)
+    try:
+        wait(threads := [_THREADS.submit(caller, call) for call in calls])
+    finally:
+        everyone_ready.abort()  # If a thread could not start, the others must not wait for it.
+    cpu_seconds = process_time() - cpu_start
+    timings = [each for thread in threads if (each := thread.result()).ends]
+    count, end = sum(len(each.ends) for each in timings), max(each.ends[-1] for each in timings)
+    stride = 1 + int(count / (end - start) / _LATENCIES_A_SECOND)
+    latencies = [t.ends[n] - t.starts[n] for t in timings for n in range(0, len(t.ends), stride)]
+    if schedule and count == len(schedule.calls):
+        # Counting from the first answer keeps a long latency from looking like a low rate.
+        start = min(each.ends[0] for each in timings) - schedule.interval
+    return Sample(count, start, end, latencies, cpu_seconds), timings
 
 
 def closed_loop(deadline: float, call: Callable[[], object]) -> Timings:
+    """Call at least once, and until `perf_counter` passes the deadline."""
     times = array("d", [perf_counter()])
     record = times.append
     while True:

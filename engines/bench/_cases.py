@@ -9,11 +9,7 @@ from cryptoframe.provider import algorithms
 from .._common.results import Result
 
 INIT_PER_OP, INIT_ONCE, BATCH = "init-per-op", "init-once", "batch"
-DEFAULT = (
-    *("rsa512", "rsa1024", "rsa2048", "rsa3072", "rsa4096", "dsa512", "dsa1024", "dsa2048"),
-    *("ecdsap256", "ecdsap384", "ed25519", "ecdhp256", "ffdh2048"),
-    *("aes-128-cbc", "aes-128-ctr", "aes-256-gcm", "hmac", "sha256"),
-)
+DEFAULT = ("rsa2048", "ecdsap256", "ed25519", "ml-dsa-65", "aes-128-cbc", "aes-256-gcm")
 
 _HASHES = ("sha1", "sha224", "sha256", "sha384", "sha512")
 _SECRET_KEY_OPERATIONS = ("sign", "encrypt")

@@ -1,7 +1,7 @@
 """The driver: which rows there are, in what order they are timed, and for how long.
 
-A `Benchmark` takes one algorithm at a time. Each engine's `WorkerPool` makes a key, and then times
-every row in short repeats, which take turns. Another engine checks the outputs of each repeat.
+A `Benchmark` takes one algorithm at a time. Each engine's `WorkerPool` makes a key, and then the
+rows take turns in short slices. Another engine checks the outputs at the end of each repeat.
 """
 
 import time
@@ -15,16 +15,19 @@ import cryptoframe as cf
 from .._common.results import MODEL, OK, WALL, Failure, Result
 from ._cases import Case
 from ._checker import OutputChecker
-from ._measurement import Measurement, Served, by_engine
+from ._measurement import REPEATS, SATURATED, Measurement, Served, by_engine
 from ._models import Models
 from ._pool import WorkerPool
 from ._worker import Worker
+from .pairing import FEWEST_PAIRS, in_turn
 
-_MIN_REPEATS, _MIN_REPEATS_OF_A_LONG_BATCH = 5, 2
+_SLICE_SECONDS = 0.02
+# A slice is made long enough that waking the callers, and their last calls, weigh little in it.
+_CALLS_IN_A_SLICE, _SLICE_SECONDS_PER_CALLER = 20, 0.005
+_THREADS_TO_TRY = [2**power for power in range(9)]
 _SEARCH_STEPS = 6
-_WARM_UP_SHARE = 0.1
 _MIN_ROW_SECONDS = 0.05
-_OVERHEAD = 1.25  # warming up, starting threads and checking come on top of the measured time
+_OVERHEAD = 1.15  # Changing turns and checking outputs come on top of the measured time.
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Plan:
     cases: list[list[Case]]
     """The cases of each algorithm."""
     threads: Sequence[int] = (1,)
+    """The callers in each process. With none, the driver finds how many fill each engine."""
     clocks: Sequence[str] = (WALL, MODEL)
     seconds: float = 1.0
     """The time for each row."""
@@ -41,11 +45,10 @@ class Plan:
     """The loads to offer in an open loop, in calls a second. With none, the loop is closed."""
     max_p99: float | None = None
     """With no `rates`, the latency in seconds for which the highest rate is to be found."""
-    baseline: Callable[[list[Case]], None] | None = None
-    """Times an algorithm's cases for one second on something else, between the repeats."""
-
-    def threads_for(self, case: Case) -> Sequence[int]:
-        return [1] if case.batch else self.threads  # a bulk call brings its own threads
+    baseline: WorkerPool | None = None
+    """An engine that is there for comparison, and is timed only at what another engine can do."""
+    openssl: Callable[[list[Case]], None] | None = None
+    """Times an algorithm's cases for one second each, between the repeats."""
 
 
 class Job(NamedTuple):
@@ -67,9 +70,9 @@ class Benchmark:
     def rows(self) -> list[Result]:
         """What there is so far, so that an interrupt loses nothing. Measured rows come first."""
         measured = [
-            self._models.annotate(job.case, job.measurement.result())
-            for job in self._jobs
-            if job.measurement.ops or job.measurement.failure
+            self._models.annotate(case, pool.with_device_info(measurement.result()))
+            for pool, case, measurement in self._jobs
+            if measurement.slices or measurement.failure
         ]
         if MODEL not in self._plan.clocks:
             return measured
@@ -77,38 +80,101 @@ class Benchmark:
 
     def run(self, pools: list[WorkerPool], progress: Callable[[str, float], None]) -> None:
         """Time everything. `progress` is told the algorithm and the share that is done."""
-        counts = [sum(len(self._plan.threads_for(c)) for c in cases) for cases in self._plan.cases]
+        plan, counts = self._plan, list(map(len, self._plan.cases))
         with self._checker:
-            for index, cases in enumerate(self._plan.cases):
-                for share in self._run_algorithm(pools, cases, len(pools) * sum(counts[index:])):
-                    done = sum(counts[:index]) + share * counts[index]
-                    progress(cases[0].algorithm, done / sum(counts))
+            for index, cases in enumerate(plan.cases):
+                name, done = cases[0].algorithm, sum(counts[:index])
+                progress(name, done / sum(counts))
+                for pool in pools:
+                    pool.restart_if_crashed()
+                jobs = [job for case in cases for job in self._prepare(pools, case)]
+                self._jobs += jobs
+                jobs = [job for job in jobs if self._warm_up(job)]
+                seconds = self._row_seconds(len(jobs) * sum(counts[index:]) / len(cases))
+                for share in self._take_turns(jobs, cases, seconds):
+                    progress(name, (done + share * len(cases)) / sum(counts))
+                for job in jobs if plan.max_p99 and not plan.rates else ():
+                    self._search(job, seconds)
 
-    def _run_algorithm(
-        self, pools: list[WorkerPool], cases: list[Case], rows_left: int
-    ) -> Iterator[float]:
-        """Time the rows in turns, so that noise falls on all alike. Yield the share done."""
-        yield 0
-        jobs, seconds = self._prepare(pools, cases), self._row_seconds(rows_left)
-        # An open loop runs in one piece, because a pause would let its queue drain.
-        repeats = 1 if self._plan.rates else max(_MIN_REPEATS, ceil(seconds))
-        # The baseline takes whole seconds, so it may have fewer turns, spread among the repeats.
-        baseline_turns = {ceil((n + 0.5) * repeats / ceil(seconds)) for n in range(ceil(seconds))}
-        for repeat in range(1, repeats + 1):
-            for job in jobs:
+    def _prepare(self, pools: list[WorkerPool], case: Case) -> list[Job]:
+        """Make the keys, ask the models, and return the rows of one case."""
+        plan, jobs = self._plan, []
+        rates: Sequence[float | None] = (plan.rates or [None]) if WALL in plan.clocks else []
+        refusals = {pool: pool.prepare(case) if rates else None for pool in pools}
+        if all(refusal for pool, refusal in refusals.items() if pool is not plan.baseline):
+            pools = [pool for pool in pools if pool is not plan.baseline]
+        for pool in pools:
+            loads = [1] if case.batch else plan.threads  # A bulk call brings its own threads.
+            if not (refusal := refusals[pool]) and not case.batch:
+                for threads in loads:
+                    self._models.predict(pool, case, threads)
+                loads = loads or self._loads_around_the_knee(pool, case)
+            for threads in loads or [1]:
+                for rate in rates:
+                    row = replace(case.row(pool.name, threads, pool.size), offered_rate=rate)
+                    jobs.append(Job(pool, case, Measurement(row, refusal)))
+        return jobs
+
+    def _loads_around_the_knee(self, pool: WorkerPool, case: Case) -> list[int]:
+        """Double the threads until that gains nothing twice. Return 1, the knee and twice that."""
+        rates, knee = {}, 1
+        for threads in _THREADS_TO_TRY:
+            # A simulator's model knows its knee. Of two trials, the first may open sessions.
+            trials = (self._trial(pool, case, threads).rate for _ in range(2))
+            if not (rate := self._models.predict(pool, case, threads) or max(trials)):
+                break
+            rates[threads] = rate
+            knee = next(each for each in rates if rates[each] >= SATURATED * max(rates.values()))
+            if threads == 4 * knee:
+                break
+        return [each for each in rates if each in (1, knee, 2 * knee)]
+
+    def _trial(self, pool: WorkerPool, case: Case, threads: int) -> Result:
+        """Time one slice that is not counted."""
+        job = Job(pool, case, Measurement(case.row(pool.name, threads, pool.size)))
+        self._measure(job, min(_SLICE_SECONDS, self._plan.seconds), check=False)
+        return job.measurement.result()
+
+    def _warm_up(self, job: Job) -> bool:
+        """Run a row's callers once, note how long a call takes, and return whether they work."""
+        pool, case, measurement = job
+        if not measurement.failure:
+            trial = self._trial(pool, case, measurement.row.threads)
+            if trial.latency:
+                measurement.call_seconds = trial.latency["p50"]
+            else:
+                measurement.failure = Failure(str(trial.reason), trial.status)
+        return not measurement.failure
+
+    def _row_seconds(self, rows_left: float) -> float:
+        if not self._finish_by:
+            return self._plan.seconds
+        share = (self._finish_by - time.monotonic()) / max(1, rows_left) / _OVERHEAD
+        return min(self._plan.seconds, max(_MIN_ROW_SECONDS, share))
+
+    def _take_turns(self, jobs: list[Job], cases: list[Case], seconds: float) -> Iterator[float]:
+        """Give each row a slice in each round, so that noise falls on all. Yield the share done."""
+        shortest = max([_SLICE_SECONDS, *(_shortest_slice(job.measurement) for job in jobs)])
+        rounds = max(FEWEST_PAIRS, ceil(seconds), int(seconds / shortest))
+        if self._plan.rates:  # An open loop runs in one piece, as a pause would drain its queue.
+            rounds = 1
+        # Rows that differ only in their engine become neighbours.
+        jobs = sorted(jobs, key=lambda job: (cases.index(job.case), job.measurement.row.threads))
+        checked = {1, *(ceil(n * rounds / REPEATS) for n in range(1, REPEATS + 1))}
+        # openssl takes whole seconds, so it has fewer turns, spread among the rounds.
+        openssl_turns = {ceil((n + 0.5) * rounds / ceil(seconds)) for n in range(ceil(seconds))}
+        for number in range(1, rounds + 1):
+            for job in in_turn(jobs, number):
                 if not job.measurement.failure and not _is_overlong_batch(job, seconds):
-                    self._measure(job, seconds / repeats)
-            if self._plan.baseline and repeat in baseline_turns:
+                    self._measure(job, seconds / rounds, check=number in checked)
+            if self._plan.openssl and number in openssl_turns:
                 start = time.monotonic()
-                self._plan.baseline(cases)
-                if self._finish_by:  # its time is outside the budget
+                self._plan.openssl(cases)
+                if self._finish_by:  # Its time is outside the budget.
                     self._finish_by += time.monotonic() - start
-            yield repeat / repeats
-        if self._plan.max_p99 and not self._plan.rates:
-            for job in jobs:
-                self._search(job, self._plan.max_p99, seconds)
+            yield number / rounds
 
-    def _search(self, closed: Job, max_p99: float, seconds: float) -> None:
+    def _search(self, closed: Job, seconds: float) -> None:
         """Bisect the rates below a closed loop's for the highest that holds. Each try is a row."""
         row = closed.measurement.result()
         low, high = 0.0, row.rate
@@ -118,47 +184,16 @@ class Benchmark:
             rate = float(f"{(low + high) / 2:.3g}")
             measurement = Measurement(replace(closed.measurement.row, offered_rate=rate))
             self._jobs.append(job := closed._replace(measurement=measurement))
-            self._measure(job, seconds)
+            self._measure(job, seconds, check=True)
             row = measurement.result()
-            low, high = (rate, high) if row.holds(max_p99) else (low, rate)
+            low, high = (rate, high) if row.holds(self._plan.max_p99) else (low, rate)
 
-    def _row_seconds(self, rows_left: int) -> float:
-        if not self._finish_by:
-            return self._plan.seconds
-        share = (self._finish_by - time.monotonic()) / max(1, rows_left) / _OVERHEAD
-        return min(self._plan.seconds, max(_MIN_ROW_SECONDS, share))
-
-    def _prepare(self, pools: list[WorkerPool], cases: list[Case]) -> list[Job]:
-        """Make the keys, ask the models, and return the rows that are to be timed."""
-        plan, first = self._plan, len(self._jobs)
-        rates: Sequence[float | None] = (plan.rates or [None]) if WALL in plan.clocks else []
-        for case in cases:
-            for pool in pools:
-                refusal = None
-                try:
-                    if case is cases[0]:
-                        pool.restart_if_crashed()
-                    if WALL in plan.clocks:
-                        pool.call(Worker.prepare, case)
-                except Failure as failure:
-                    refusal = failure
-                for threads in plan.threads_for(case):
-                    if not refusal and not case.batch:
-                        self._models.predict(pool, case, threads)
-                    for rate in rates:
-                        row = replace(case.row(pool.name, threads, pool.size), offered_rate=rate)
-                        self._jobs.append(Job(pool, case, Measurement(row, refusal)))
-        return self._jobs[first:]
-
-    def _measure(self, job: Job, seconds: float) -> None:
-        """Time one repeat, and check its outputs."""
+    def _measure(self, job: Job, seconds: float, *, check: bool) -> None:
+        """Time one slice, and perhaps check its last outputs."""
         pool, case, measurement = job
-        # A batch that outlasts its repeats needs to warm up only once.
-        warm = case.batch and measurement.seconds > 2 * seconds * len(measurement.rates)
-        warm_up_seconds = 0 if warm else min(seconds, 1) * _WARM_UP_SHARE
+        threads, rate = measurement.row.threads, measurement.row.offered_rate
         try:
-            pool.call(Worker.warm_up, case, measurement.row.threads, warm_up_seconds)
-            replies = pool.call(Worker.measure, seconds, measurement.row.offered_rate)
+            replies = pool.call(Worker.measure, case, threads, seconds, rate, check)
             served = sum((served for _, served, _ in replies), Served())
             served = served or Served({(pool.name, None): 1})
             if evidence := {each for _, _, some in replies for each in some}:
@@ -172,7 +207,12 @@ class Benchmark:
             measurement.add([sample for sample, _, _ in replies])
 
 
+def _shortest_slice(measurement: Measurement) -> float:
+    for_callers = _SLICE_SECONDS_PER_CALLER * measurement.row.callers
+    return max(for_callers, _CALLS_IN_A_SLICE * measurement.call_seconds)
+
+
 def _is_overlong_batch(job: Job, seconds: float) -> bool:
     """One large batch can take a slow engine far longer than a whole row should."""
-    repeated = len(job.measurement.rates) >= _MIN_REPEATS_OF_A_LONG_BATCH
-    return bool(job.case.batch) and repeated and job.measurement.seconds >= 2 * seconds
+    slices = job.measurement.slices
+    return bool(job.case.batch and slices[1:]) and sum(s.seconds for s in slices) >= 2 * seconds

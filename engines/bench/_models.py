@@ -31,20 +31,22 @@ class Models:
     def errors(self) -> list[Result]:
         return [row for row in self._rows if row.status == ERROR]
 
-    def predict(self, pool: WorkerPool, case: Case, threads: int) -> None:
+    def predict(self, pool: WorkerPool, case: Case, threads: int) -> float | None:
+        """Add a simulator's modelled row, and return its rate. Any other engine has none."""
         row = replace(case.row(pool.name, threads, pool.size), clock=MODEL)
         paces = self._paces.setdefault((pool.name, case), {})
         try:
             if not (model := pool.call_one(Worker.predict, case, row.callers)):
                 paces[threads] = pool.call_one(Worker.predict_members, case, threads)
-                return
+                return None
             alone = pool.size > 1 and pool.call_one(Worker.predict, case, threads)
         except Failure as failure:
             self._rows.append(row.failed(failure))
-            return
+            return None
         paces[threads], self._devices[pool.name] = {pool.name: alone or model}, model.device
         figures = {name: value for name, value in vars(model).items() if hasattr(row, name)}
         self._rows.append(replace(row, ops_per_second=model.ops / model.seconds, **figures))
+        return self._rows[-1].rate
 
     def annotate(self, case: Case, row: Result) -> Result:
         """Add to a measured row which device served it, and whether the host kept up with that."""

@@ -9,12 +9,14 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Concatenate, ParamSpec, TypeVar
 
-from .._common.results import Failure
+from .._common.results import Failure, Result
 from .._common.softhsm import environment
+from ._cases import Case
 from ._worker import Worker, serve
 
 P = ParamSpec("P")
@@ -27,7 +29,8 @@ class WorkerPool:
     def __init__(
         self, spec: str | None, variables: dict[str, str], size: int, label: str | None
     ) -> None:
-        self.name, self.size = "", size
+        self.name, self.size, self.billed = "", size, False
+        self._devices: dict[str, dict[str, str]] = {}
         self._spec, self._variables, self._label = spec, variables, label
         self._workers: dict[Connection, BaseProcess] = {}
 
@@ -49,8 +52,23 @@ class WorkerPool:
     def open(self) -> None:
         """Open the engine in one worker at a time, so that a wrong PIN is tried only once."""
         for pipe in self._workers:
-            [name] = self._call([pipe], Worker.open)
+            [(name, self.billed)] = self._call([pipe], Worker.open)
             self.name = self.name or name
+        self._devices = self.call_one(Worker.devices)
+
+    def prepare(self, case: Case) -> Failure | None:
+        """Have each worker make its key and try the case. Return the reason if one cannot."""
+        try:
+            self.call(Worker.prepare, case)
+        except Failure as failure:
+            return failure
+        return None
+
+    def with_device_info(self, row: Result) -> Result:
+        """Add the facts about the device. In a metaslot, that is the busiest member's."""
+        names = [*(row.served_by or ()), *self._devices]
+        info = next((self._devices[name] for name in names if name in self._devices), None)
+        return replace(row, device_info=info or None)
 
     def call(
         self, method: Callable[Concatenate[Worker, P], T], *args: P.args, **kwargs: P.kwargs
@@ -68,7 +86,8 @@ class WorkerPool:
         if not all(process.is_alive() for process in self._workers.values()):
             self.close()
             self.start()
-            self.open()
+            with suppress(Failure):  # The next rows will fail, and the other engines go on.
+                self.open()
 
     def close(self) -> None:
         """Let the workers close their engines, and kill those that take too long."""

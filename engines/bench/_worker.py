@@ -1,13 +1,13 @@
 """A worker process, which opens one engine and does what its `WorkerPool` asks."""
 
 import logging
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
 
 import cryptoframe as cf
 
 from .._common.results import UNSUPPORTED, Failure
-from ._callers import Callers, Schedule
+from ._callers import Schedule, time_calls
 from ._cases import Case, algorithms_of
 from ._measurement import Sample, Served, count_served
 from ._workloads import MESSAGE_BYTES, Evidence, TimedKey, Workload, make_key, stored_key
@@ -15,7 +15,6 @@ from ._workloads import MESSAGE_BYTES, Evidence, TimedKey, Workload, make_key, s
 
 class Worker:
     _engine: cf.Engine
-    _callers: Callers
 
     def __init__(self, spec: str | None, label: str | None, index: int, processes: int) -> None:
         self._spec, self._label, self._index, self._processes = spec, label, index, processes
@@ -23,14 +22,23 @@ class Worker:
         self._keys: dict[str, TimedKey] = {}
         self._workloads: dict[Case, Workload] = {}
 
-    def open(self) -> str:
+    def open(self) -> tuple[str, bool]:
+        """Open the engine. Return its name, and whether it is billed."""
         self._engine = cf.open(self._spec, allow_weak=True)
         try:
             self._stored = self._engine.find_key(label=self._label) if self._label else None
         except cf.KeyNotFound:
             if self._engine.holds_keys:  # any other engine may serve as a baseline
                 raise
-        return self._engine.name
+        return self._engine.name, self._engine.billed
+
+    def devices(self) -> dict[str, dict[str, str]]:
+        """Return what the engine, or each member of a metaslot, says of its device."""
+        found = {}
+        for engine in _members(self._engine):
+            with suppress(cf.Error):  # The rows will say what is wrong with a device that is away.
+                found[engine.name] = engine.device_info()
+        return found
 
     def stored_algorithms(self) -> list[str] | None:
         """Return what the key with the label can do, or None if there is no such key."""
@@ -42,7 +50,13 @@ class Worker:
         return _predict(self._engine, case, threads)
 
     def predict_members(self, case: Case, threads: int) -> dict[str, cf.Prediction]:
-        return _predict_members(self._engine, case, threads)
+        """Say what each simulator in a metaslot would do if it had all the calls."""
+        predictions = {}
+        for member in _members(self._engine):
+            with suppress(cf.Error):
+                if prediction := _predict(member, case, threads):
+                    predictions[member.name] = prediction
+        return predictions
 
     def prepare(self, case: Case) -> None:
         if case.algorithm not in self._keys:
@@ -53,30 +67,26 @@ class Worker:
             self._keys[case.algorithm] = key
         self._workloads[case] = Workload(self._engine, self._keys[case.algorithm], case)
 
-    def warm_up(self, case: Case, threads: int, seconds: float) -> None:
-        """Start the callers, and return when all of them are ready for `measure`."""
-        self._cancel()
-        self._served_before = count_served(self._engine.stats())
-        self._callers = Callers(self._workloads[case], threads, seconds)
-
-    def measure(self, seconds: float, rate: float | None) -> tuple[Sample, Served, set[Evidence]]:
-        """Time a closed loop, or else this process's share of an open loop at `rate`."""
-        schedule = None
+    def measure(
+        self, case: Case, threads: int, seconds: float, rate: float | None, check: bool
+    ) -> tuple[Sample, Served, set[Evidence]]:
+        """Time a slice of a closed loop, or this process's share of an open loop at `rate`."""
+        workload, schedule = self._workloads[case], None
         if rate:
-            calls = max(self._processes, round(rate * seconds))
-            schedule = Schedule(range(self._index, calls, self._processes), 1 / rate)
-        sample, evidence = self._callers.run(seconds, schedule)
-        return sample, count_served(self._engine.stats()) - self._served_before, evidence
+            count = max(self._processes, round(rate * seconds))
+            schedule = Schedule(range(self._index, count, self._processes), 1 / rate)
+        before = count_served(self._engine.stats())
+        with ExitStack() as streams:
+            calls = [streams.enter_context(workload.caller()) for _ in range(threads)]
+            sample, timings = time_calls(calls, seconds, schedule)
+        served, evidence = count_served(self._engine.stats()) - before, set()
+        for each in timings if check else ():
+            evidence |= workload.evidence(len(each.ends), each.last_output)
+        return sample, served, evidence
 
     def close(self) -> None:
-        self._cancel()
         if hasattr(self, "_engine"):
             self._engine.close()
-
-    def _cancel(self) -> None:
-        """Release callers that still wait because another worker's warm-up failed."""
-        if hasattr(self, "_callers"):
-            self._callers.cancel()
 
 
 def serve(parent: Connection, worker: Worker) -> None:
@@ -113,12 +123,8 @@ def _predict(engine: cf.Engine, case: Case, threads: int) -> cf.Prediction | Non
     )
 
 
-def _predict_members(engine: cf.Engine, case: Case, threads: int) -> dict[str, cf.Prediction]:
-    """Say what each simulator in a metaslot would do if it had all the calls."""
-    predictions: dict[str, cf.Prediction] = {}
-    for member in engine.engines if isinstance(engine, cf.Metaslot) else ():
-        predictions |= _predict_members(member, case, threads)
-        with suppress(cf.Error):
-            if prediction := _predict(member, case, threads):
-                predictions[member.name] = prediction
-    return predictions
+def _members(engine: cf.Engine) -> list[cf.Engine]:
+    """Return the engines that do a metaslot's work, or else the engine itself."""
+    if not isinstance(engine, cf.Metaslot):
+        return [engine]
+    return [each for member in engine.engines for each in _members(member)]

@@ -6,7 +6,6 @@ The ratio is the median of the pairs' ratios, which ignores the pairs that it fe
 
 import math
 from collections.abc import Callable, Sequence
-from itertools import accumulate
 from statistics import median
 from typing import NamedTuple, TypeVar
 
@@ -45,9 +44,8 @@ def paired_ratio(ours: Sequence[float], theirs: Sequence[float]) -> Ratio:
     fewer than `FEWEST_PAIRS` it runs from 0 to infinity.
     """
     ratios = sorted(one / other for one, other in zip(ours, theirs, strict=True))
-    count = len(ratios)
-    # Each ratio is below the true median as often as a coin shows heads. Leave 1 in 40 at each end.
-    ways = accumulate(math.comb(count, heads) for heads in range(count))
-    outside = sum(40 * each <= 2**count for each in ways)
+    # Each ratio is below the true median as often as a coin shows heads. This is the normal
+    # approximation to the number of heads that 39 runs in 40 reach.
+    outside = int((len(ratios) + 1 - 1.96 * math.sqrt(len(ratios))) / 2)
     ends = [0, *ratios, math.inf]
     return Ratio(median(ratios), ends[outside], ends[-1 - outside])

@@ -1,5 +1,6 @@
 import json
 import sys
+from unittest.mock import Mock
 
 import pytest
 
@@ -55,6 +56,14 @@ def complaint(bench, tmp_path, monkeypatch, capsys):
 @pytest.fixture
 def workload_of(software):
     return lambda case: Workload(software, make_key(software, case.spec), case)
+
+
+@pytest.fixture
+def idle_pool():
+    """A pool with no workers, for tests that replace the timing itself."""
+    pool = Mock(size=1, call_one=lambda *_: {}, with_device_info=lambda row: row)
+    pool.name, pool.prepare.return_value = "hsm", None
+    return pool
 
 
 @pytest.fixture

@@ -12,7 +12,6 @@ from rich.console import Console
 from cryptoframe_engines._common.results import Result
 from cryptoframe_engines.bench._cases import INIT_ONCE, INIT_PER_OP
 from cryptoframe_engines.bench._measurement import percentiles
-from cryptoframe_engines.bench.command import _options
 from cryptoframe_engines.bench.report import Report
 from support.programs import run
 
@@ -38,20 +37,17 @@ def shown(**console_options):
     return Report(rows).text(console)
 
 
-def test_the_table_compares_engines_and_variants():
+def test_the_table_compares_engines_and_gives_what_is_unsupported_one_line():
     lines = [" ".join(line.split()) for line in shown(width=200).splitlines()]
     assert "rsa2048 sign pkcs11 250 0.25 0% 50% 1.25ms 1.25ms 1.25ms wall" in lines
-    assert "aes-128-cbc software 80 280 3.50 wall" in lines
-    assert "aes-128-cbc init-once mau unsupported wall [1]" in lines
-    assert "[1] mau: it has no [bold]cipher" in lines
     assert "pkcs11 is pkcs11:token=a" in lines
+    [refusal] = [line for line in lines if "mau" in line]
+    assert refusal.endswith("(unsupported). Why: it has no [bold]cipher.")
 
 
 def test_a_narrow_terminal_loses_columns_not_digits():
-    text = shown(width=88, force_terminal=True)
-    assert re.search(
-        r"aes-128-cbc +init-once +software +35,000 +1.00 +0% +50% +1.25ms .*wall", text
-    )
+    text = shown(width=82, force_terminal=True)
+    assert re.search(r"aes-128-cbc +init-once +software +35,000 +0% +50% +1.25ms .*wall", text)
     assert "p99" not in text.partition("clock wall")[0]
 
 
@@ -127,12 +123,6 @@ def test_the_workers_start_beside_a_foreign_engines_module(tmp_path):
     options = "rsa512", "--engine", "mau", "--multi", "2", "--seconds", "0.01", "--csv", "-"
     output = run(sys.executable, "-m", "cryptoframe_engines.bench", *options, cwd=tmp_path).stdout
     assert {row["status"] for row in csv.DictReader(io.StringIO(output))} == {"ok"}
-
-
-def test_flags_may_be_shortened_as_in_the_first_release():
-    short = "--e mau --thr=1,2 --m 2 -sec 3 --b 16 --j - --c out.csv -ev sha1 -el"
-    full = "--engine mau --threads 1,2 --multi 2 --seconds 3 --bytes 16 --json - --csv out.csv"
-    assert _options.parse(short.split()) == _options.parse(f"{full} -evp sha1 -elapsed".split())
 
 
 def test_without_softhsm(bench, tmp_path):

@@ -44,6 +44,11 @@ EVERYTHING = Result(
     offered_rate=2.75,
     extrapolated=True,
     padding="pss",
+    device_info={"maker": "=Acme, Inc.", "firmware": "7"},
+    ratio=0.5,
+    ratio_low=0.4,
+    ratio_high=0.6,
+    ratio_to="software",
 )
 
 
@@ -83,7 +88,7 @@ def test_fields_and_columns_are_only_ever_added_at_the_end():
 def test_every_field_comes_back_and_a_model_stays_a_model(tmp_path, write):
     [row] = read(tmp_path, write(Report([EVERYTHING])))
     expected = replace(EVERYTHING, clock="imported", source="f", source_clock="model")
-    assert replace(row, repeats=[]) == expected
+    assert replace(row, repeats=[], slices=()) == expected
     assert read(tmp_path, write(Report([row]))) == [replace(row, source="f, in f")]
 
 

@@ -42,16 +42,14 @@ def test_a_hopeless_rate_ends_soon(rows, odd_engine):
 
 
 @pytest.mark.parametrize(("capacity", "found"), [(700, 688), (5, None)])
-def test_the_search_finds_the_highest_rate_that_holds(monkeypatch, capacity, found):
-    def measure(_, job, seconds):
+def test_the_search_finds_the_highest_rate_that_holds(monkeypatch, idle_pool, capacity, found):
+    def measure(_, job, seconds, check):
         rate = job.measurement.row.offered_rate or 1000
         job.measurement.add([Sample(rate, 0, 1, [0.01 if rate <= capacity else 0.03])])
 
     monkeypatch.setattr(Benchmark, "_measure", measure)
     benchmark = Benchmark(Plan([[Case("sha256", "digest")]], max_p99=0.02))
-    pool = Mock(size=1, call_one=lambda *_: {})
-    pool.name = "hsm"
-    benchmark.run([pool], Mock())
+    benchmark.run([idle_pool], Mock())
     report = Report(benchmark.rows, goals=Goals(0.02, searched=True))
     [verdict] = report.topics["Will it hold?"]
     assert report.missed_goal == verdict.warning == (not found)

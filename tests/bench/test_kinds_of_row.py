@@ -13,6 +13,7 @@ from cryptoframe_engines._common.results import Failure
 from cryptoframe_engines.bench._cases import BATCH, Case
 from cryptoframe_engines.bench._checker import is_correct
 from cryptoframe_engines.bench._driver import Benchmark, Plan
+from cryptoframe_engines.bench._measurement import Sample
 from cryptoframe_engines.bench._workloads import message
 from cryptoframe_engines.bench.compare import OpenSSL, _openssl
 from support import conda
@@ -158,9 +159,11 @@ def test_openssl_is_timed_in_the_same_run_and_is_the_baseline(bench):
 
 @pytest.mark.parametrize(
     ("seconds", "order", "rate", "spread"),
-    [(0.5, "eeeoee", 100, None), (2, "eeoeeoe", 200, 1), (5, "eo" * 5, 200, 1)],
+    [(0.5, "eeeoeee", 100, None), (2, "eeoeeeoe", 200, 1), (5, "eoeoeoeeoeo", 200, 1)],
 )
-def test_openssls_seconds_are_spread_among_the_repeats(monkeypatch, seconds, order, rate, spread):
+def test_openssls_seconds_are_spread_among_the_repeats(
+    monkeypatch, idle_pool, seconds, order, rate, spread
+):
     turns, rates = [], iter([100, 300, 200, 200, 200])
 
     def speed(*_):
@@ -169,11 +172,16 @@ def test_openssls_seconds_are_spread_among_the_repeats(monkeypatch, seconds, ord
         return {"digest": replace(case.row(""), ops=ops, seconds=1.0, ops_per_second=ops)}, None
 
     monkeypatch.setattr(_openssl, "_speed", speed)
-    monkeypatch.setattr(Benchmark, "_measure", lambda *_: turns.append("e"))
+
+    def measure(_, job, seconds, check):
+        turns.append("e")
+        job.measurement.add([Sample(1, 0, 1, [1])])
+
+    monkeypatch.setattr(Benchmark, "_measure", measure)
     case, openssl = Case("sha256", "digest"), OpenSSL([1])
-    plan = Plan([[case]], seconds=seconds, baseline=openssl.time)
-    Benchmark(plan).run([Mock(size=1, call_one=lambda *_: {})], Mock())
-    assert "".join(turns) == order
+    plan = Plan([[case]], seconds=seconds, openssl=openssl.time)
+    Benchmark(plan).run([idle_pool], Mock())
+    assert "".join(turns) == f"e{order}"  # The first warms up.
     [row] = openssl.rows
     assert (row.ops_per_second, row.seconds, row.spread) == (rate, order.count("o"), spread)
 

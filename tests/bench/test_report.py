@@ -38,11 +38,10 @@ def findings(*rows):
     ("rates", "fields", "expected"),
     [
         ({1: 100, 8: 700, 16: 950, 32: 1000}, {}, "hsm needs 16 callers to saturate for RSA-2048"),
-        ({1: 100, 32: 990, 64: 1000}, {}, "needs 32 .* nothing between 1 and 32 was tried"),
         ({1: 100, 8: 700}, {}, "needs 8 callers or more to saturate"),
         ({1: 100, 8: 700}, {"cpu_seconds": 3.9}, "8 callers to saturate .* this host's 4 cores"),
         ({1: 100, 8: 700}, MODEL | {"unit_utilisation": 1}, "8 callers to saturate .* 100% busy"),
-        ({1: 100, 8: 105}, {}, "gains nothing from more callers"),
+        ({1: 100, 8: 105}, {}, "gains little from more callers"),
         ({1: 100, 8: 130}, {"spread": 0.9}, "shows no clear gain from more callers"),
         ({1: 100, 8: 40}, {}, "slows down .* 100/s with 1 caller falls to 40/s with 8"),
         ({1: 100}, MODEL | {"unit_utilisation": 0.1}, "may do more .* Only 10% of its units"),
@@ -58,7 +57,7 @@ def test_how_many_callers(rates, fields, expected):
     [
         (500, 0, "hsm is slower than software for RSA-2048 signing. 500/s against 1,000/s"),
         (950, 0, "hsm is about as fast as software"),
-        (3000, 0, "hsm is faster than software .* 3.0 times the rate"),
+        (3000, 0, "hsm is faster than software .* 3.00 times the rate"),
         (800, 1.5, "hsm is within the noise of software (?s:.*) noisy in 1 of 1 measured row"),
     ],
 )
@@ -75,7 +74,7 @@ def test_a_device_that_wins_only_under_load():
         *sweep("software", {1: 1000, 8: 2000, 32: 2000}, cpu_seconds=1.0),
         *sweep("hsm", {1: 200, 8: 1600, 32: 6000}, cpu_seconds=0.1),
     )
-    assert "3.0 times the rate. It is ahead only from 32 callers." in text
+    assert "3.00 times the rate. It is ahead only from 32 callers." in text
     assert "hsm takes less of the callers' CPU than software" in text
 
 
@@ -84,7 +83,7 @@ def test_one_caller_elsewhere_is_not_set_against_many_here():
     text = findings(*sweep("software", {1: 1000, 8: 4000}), earlier)
     assert "software in old.json is about as fast as software" in text
     glance = Page([*sweep("software", {1: 1000, 8: 4000}), earlier]).sections["glance"]
-    assert "About as fast as software with 1 caller: 1.00×" in glance
+    assert "About as fast as software with 1 caller: 1.00 times the rate" in glance
 
 
 def test_a_rate_that_may_be_over_cpu_time_is_not_quoted_bare():
@@ -102,7 +101,7 @@ def test_what_a_metaslot_did_in_software_is_not_credited_to_its_simulator():
     assert "both is about as fast as software for RSA-4096" in findings(*rows)
     sections = Page(rows).sections
     assert "both measured 1 caller 300/s" in sections["engines"]
-    assert "rsa4096 sign software 1 1 300 1.00" in sections["rows"]
+    assert "rsa4096 sign software 1 1 300" in sections["rows"]
 
 
 def test_the_hosts_limit_is_not_taken_for_a_simulated_devices_knee():
@@ -160,17 +159,12 @@ def test_even_a_few_calls_that_fell_back_are_reported():
     assert "Why: down." in text
 
 
-def test_the_two_aes_variants():
+def test_the_two_aes_variants_are_compared_where_setting_up_weighs_most():
     text = findings(
         *sweep("hsm", {16: 1000, 8192: 800}, "bytes", variant="init-per-op", **AES),
         *sweep("hsm", {16: 5000, 8192: 1000}, "bytes", variant="init-once", **AES),
     )
-    assert "gives 5.0 times the rate at 16 B and 1.25 times the rate at 8 KiB" in text
-    assert "is faster than setting it up for each message." in text
-    assert "for each message of 16 B." in findings(
-        *sweep("hsm", {16: 1000, 8192: 990}, "bytes", variant="init-per-op", **AES),
-        *sweep("hsm", {16: 5000, 8192: 1000}, "bytes", variant="init-once", **AES),
-    )
+    assert re.search(r"init-once is faster than init-per-op for AES-128-CBC \(16 B.*5.00 ti", text)
 
 
 class Page(HTMLParser):
@@ -215,8 +209,12 @@ def test_the_page_has_each_chart_with_its_figures_and_ends_with_the_findings():
     sections = Page(everything()).sections
     assert list(sections)[-1] == "findings"
     expected = {
-        "glance": ["modelled sim 2,360/s", "9,000/s batches of 256", "Faster than software: 4.5×"],
-        "engines": ["hsm measured 32 callers 1,700/s 0.85×", "old imported", "143/s‡"],
+        "glance": [
+            "modelled sim 2,360/s",
+            "9,000/s batches of 256",
+            "Faster than software: 4.50 times",
+        ],
+        "engines": ["hsm measured 32 callers 1,700/s 0.85", "old imported", "143/s‡"],
         "callers": ["knee", "sim simulated Widget", "700†", "could not keep up"],
         "batches": ["overtakes", "256 2,000 9,000"],
         "latency": ["1 ms 4 ms"],

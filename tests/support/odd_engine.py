@@ -7,7 +7,7 @@ import signal
 import time
 
 import cryptoframe as cf
-from cryptoframe.provider import Provider, ProviderKey
+from cryptoframe.provider import KeyOptions, Provider, ProviderKey
 
 
 class Sealed(ProviderKey):
@@ -18,6 +18,7 @@ class Sealed(ProviderKey):
 class Odd(Provider):
     def __init__(self, *, habit="", name="odd"):
         self.name, self._habit, self._calls = name, habit, 0
+        self.billed = habit == "bills"
 
     def check(self, request):
         if not isinstance(request.spec, cf.HMACKey) or request.operation == "import":
@@ -25,6 +26,10 @@ class Odd(Provider):
 
     def generate_key(self, spec, options):
         return Sealed(spec, options)
+
+    def find_keys(self, label, id):
+        stored = KeyOptions(label="paid", id=b"1", usage=frozenset({"sign"}), persistent=True)
+        return [Sealed(cf.HMACKey(256), stored)] * self.billed
 
     def close(self):
         if self._habit == "hangs":

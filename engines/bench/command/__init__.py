@@ -8,16 +8,16 @@ from contextlib import ExitStack
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
 
+from ..._common.results import MODEL, WALL, Failure, Finding, Result
 from .._cases import DEFAULT, cases
 from .._checker import unchecked
 from .._driver import Benchmark, Plan
 from .._pool import WorkerPool
-from .._results import MODEL, WALL, Failure, Finding, Result
 from .._worker import Worker
 from ..compare import OpenSSL
 from ..report import Report
 from ._options import PROGRAM, parse
-from .shared import FAILED, THROWAWAY_SPEC, distinct, publish, resolve, run, say
+from .shared import BILLED, FAILED, THROWAWAY_SPEC, distinct, publish, resolve, run, say
 
 _DEFAULT_RUN_SECONDS = 28.0
 _ONLY_SOFTHSM = Finding(
@@ -44,7 +44,64 @@ def main(arguments: Sequence[str] | None = None, prog: str = PROGRAM) -> int:
     openssl = [name for name in engines if name.startswith("openssl ")]
     baseline = openssl[0] if openssl and "software" not in engines else "software"
     report = Report(rows, findings, options.sources, baseline, options.goals, bool(status))
-    return publish(report, options, status)
+    return publish(report, options, status, brief=options.default_run)
+
+
+def _measure(options: argparse.Namespace, rows: list[Result], resources: ExitStack) -> None:
+    """Run the benchmark, and add its rows to `rows` even if it is interrupted."""
+    threads = options.threads or ([] if options.default_run else [1])
+    openssl = OpenSSL([each * options.multi for each in threads]) if options.openssl else None
+    pools, baseline = _open(options.engine, options, resources), None
+    if options.default_run and all(pool.name != "software" for pool in pools):
+        [baseline] = _open(["software"], options, resources)
+        pools.append(baseline)
+    if options.default_run:  # The ratios in the files are to the first engine.
+        pools.sort(key=lambda pool: pool.name != "software")
+    names = _stored_algorithms(pools, options) if options.label else options.algorithms or DEFAULT
+    timed = [cases(name, options.bytes, options.batch, options.padding) for name in names]
+    if options.label or not options.algorithms:
+        timed = [[case for case in some if case.operation != "keygen"] for some in timed]
+    chosen = options.algorithms or options.seconds or options.rate or options.max_p99
+    plan = Plan(
+        cases=timed,
+        threads=threads,
+        clocks=[options.clock] if options.clock else [WALL, MODEL],
+        seconds=options.seconds or 1.0,
+        budget=None if chosen else _DEFAULT_RUN_SECONDS,
+        rates=options.rate,
+        max_p99=options.goals.max_p99,
+        baseline=baseline,
+        openssl=openssl.time if openssl else None,
+    )
+    benchmark = Benchmark(plan)
+    columns = "{task.description:12}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    console = Console(stderr=True)
+    bar = Progress(*columns, console=console, transient=True, disable=not sys.stderr.isatty())
+    task = resources.enter_context(bar).add_task("starting", total=1)
+    try:
+        benchmark.run(pools, lambda name, done: bar.update(task, description=name, completed=done))
+    finally:
+        everything = benchmark.rows + (openssl.rows if openssl else [])
+        rows += sorted(everything, key=lambda row: row.clock == MODEL)
+
+
+def _open(
+    specs: Sequence[str | None], options: argparse.Namespace, resources: ExitStack
+) -> list[WorkerPool]:
+    """Start each engine's workers, and refuse a billed engine that would need new keys."""
+    pools = [WorkerPool(*resolve(spec, resources), options.multi, options.label) for spec in specs]
+    for pool in pools:
+        resources.callback(pool.close)
+        pool.start()
+    for pool in pools:
+        pool.open()
+    for pool, name in zip(pools, distinct([pool.name for pool in pools]), strict=True):
+        pool.name = name
+        if pool.billed and not options.label:
+            raise Failure(f"{name} {BILLED}; time a key that is already there with --label")
+        if pool.billed:
+            say(f"Every request to {name} is billed, and the benchmark makes thousands.")
+    return pools
 
 
 def _stored_algorithms(pools: list[WorkerPool], options: argparse.Namespace) -> list[str]:
@@ -59,43 +116,3 @@ def _stored_algorithms(pools: list[WorkerPool], options: argparse.Namespace) -> 
     for engine in (engine for engine, some in found.items() if some is None):
         say(f"{engine} has no key with the label {options.label!r}: using a temporary one there.")
     return names
-
-
-def _measure(options: argparse.Namespace, rows: list[Result], resources: ExitStack) -> None:
-    """Run the benchmark, and add its rows to `rows` even if it is interrupted."""
-    callers = [threads * options.multi for threads in options.threads]
-    openssl = OpenSSL(callers) if options.openssl else None
-    specs = (resolve(spec, resources) for spec in options.engine)
-    pools = [WorkerPool(spec, variables, options.multi, options.label) for spec, variables in specs]
-    for pool in pools:
-        resources.callback(pool.close)
-        pool.start()
-    for pool in pools:
-        pool.open()
-    for pool, name in zip(pools, distinct([pool.name for pool in pools]), strict=True):
-        pool.name = name
-    names = _stored_algorithms(pools, options) if options.label else options.algorithms or DEFAULT
-    timed = [cases(name, options.bytes, options.batch, options.padding) for name in names]
-    if options.label:
-        timed = [[case for case in some if case.operation != "keygen"] for some in timed]
-    chosen = options.algorithms or options.seconds or options.rate or options.max_p99
-    plan = Plan(
-        cases=timed,
-        threads=options.threads,
-        clocks=[options.clock] if options.clock else [WALL, MODEL],
-        seconds=options.seconds or 1.0,
-        budget=None if chosen else _DEFAULT_RUN_SECONDS,
-        rates=options.rate,
-        max_p99=options.goals.max_p99,
-        baseline=openssl.time if openssl else None,
-    )
-    benchmark = Benchmark(plan)
-    columns = "{task.description:12}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
-    console = Console(stderr=True)
-    bar = Progress(*columns, console=console, transient=True, disable=not sys.stderr.isatty())
-    task = resources.enter_context(bar).add_task("starting", total=1)
-    try:
-        benchmark.run(pools, lambda name, done: bar.update(task, description=name, completed=done))
-    finally:
-        everything = benchmark.rows + (openssl.rows if openssl else [])
-        rows += sorted(everything, key=lambda row: row.clock == MODEL)

@@ -2,30 +2,23 @@
 
 import argparse
 import difflib
-import sys
 import textwrap
 from collections.abc import Sequence
 from contextlib import suppress
 
+from ..._common.results import MODEL, WALL
 from ..._common.terminal import Parser
+from .._callers import MOST_THREADS
 from .._cases import DEFAULT, NAMES, cases
-from .._results import MODEL, WALL
 from ..report import Goals
 from .shared import add_output_options, count, list_of, read_sources
-
-# Scripts may shorten these, so a later flag must not make `--b` or `--c` ambiguous.
-_MAY_BE_SHORTENED = (
-    *("--engine", "--threads", "--multi", "--seconds", "--bytes", "--json", "--csv", "--help"),
-    *("-engine", "-multi", "-seconds", "-bytes", "-evp", "-elapsed"),
-)
 
 PROGRAM = "python -m engines.bench"
 
 
 def parse(arguments: Sequence[str] | None, prog: str = PROGRAM) -> argparse.Namespace:
     parser = _parser(prog)
-    given = sys.argv[1:] if arguments is None else arguments
-    options = parser.parse_intermixed_args([_in_full(word) for word in given])
+    options = parser.parse_intermixed_args(arguments)
     named = options.algorithms + options.evp
     options.algorithms = list(dict.fromkeys(each for name in named for each in NAMES[name]))
     options.padding = "pss" if options.padding == "pss" else None
@@ -37,6 +30,10 @@ def parse(arguments: Sequence[str] | None, prog: str = PROGRAM) -> argparse.Name
     needs_engine = options.rate or options.max_p99 or options.min_ratio or options.label
     default = [None] if needs_engine or not options.sources else []
     options.engine = list(dict.fromkeys(options.engine or default))
+    # These options ask questions that the default run's summary has no room to answer.
+    asked = options.rate or max_p99 or options.batch or options.compare or options.openssl
+    chosen = named or options.label or options.bytes[1:] or options.clock == MODEL
+    options.default_run = not (asked or chosen)
     return options
 
 
@@ -66,12 +63,12 @@ def _parser(prog: str) -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    help = "as openssl speed spells it; with none, a selection that takes about 30 s"
+    help = "as openssl speed spells it; with none, a verdict on today's algorithms in 30 s"
     add("algorithms", nargs="*", type=_algorithm, metavar="ALGORITHM", help=help)
     help = "a spec or a configured name; repeat to compare; plain pkcs11 is a throwaway token"
     add("--engine", "-engine", action="append", metavar="SPEC", help=help)
-    help = "callers in each process, a row for each number (default 1)"
-    add("--threads", type=list_of(count(1024)), default=[1], metavar="N,...", help=help)
+    help = "callers in each process, a row for each number (default 1, or a search)"
+    add("--threads", type=list_of(count(MOST_THREADS)), metavar="N,...", help=help)
     add("--multi", "-multi", type=count(256), default=1, metavar="N", help="processes (default 1)")
     add("--seconds", "-seconds", type=_positive, metavar="S", help="timed for each row (default 1)")
     help = "of one AES, MAC or digest operation (default 8192)"
@@ -83,7 +80,7 @@ def _parser(prog: str) -> argparse.ArgumentParser:
     add("--rate", type=list_of(_positive), default=[], metavar="R,...", help=help)
     help = "a goal for latency; with no --rate, search for the highest rate that meets it"
     add("--max-p99", type=_positive, metavar="MS", help=help)
-    help = "a goal: at least this many times the rates in the files to compare, allowing for noise"
+    help = "a goal: at least this many times the rates in the files to compare, within the noise"
     add("--min-ratio", type=_positive, metavar="X", help=help)
     add("--label", help="time the existing key with this label, in place of a new one")
     add("--padding", type=str.lower, choices=("pkcs1v15", "pss"), help="for RSA (default pkcs1v15)")
@@ -95,12 +92,6 @@ def _parser(prog: str) -> argparse.ArgumentParser:
     add("-evp", action="append", type=_algorithm, default=[], metavar="ALGORITHM", help=help)
     add("-elapsed", action="store_true", help="has no effect: time is always elapsed time")
     return parser
-
-
-def _in_full(word: str) -> str:
-    start, equals, value = word.partition("=")
-    flags = [flag for flag in _MAY_BE_SHORTENED if flag.startswith(start)]
-    return flags[0] + equals + value if len(flags) == 1 else word
 
 
 def _algorithm(text: str) -> str:

@@ -28,6 +28,7 @@ T = TypeVar("T")
 
 FAILED, GOAL_MISSED, INTERRUPTED = 1, 3, 130
 THROWAWAY_SPEC = re.compile(r"pkcs11(?::\??(call[-_]timeout=[^;&]*)?)?")
+BILLED = "is billed for each key, so the benchmark creates none there"
 _FORMATS = {"json": "JSON", "csv": "CSV", "html": "a report with charts"}
 
 
@@ -109,13 +110,15 @@ def run(measure: Callable[[ExitStack], None]) -> int:
     return 0
 
 
-def publish(report: Report, options: argparse.Namespace, status: int) -> int:
+def publish(
+    report: Report, options: argparse.Namespace, status: int, *, brief: bool = False
+) -> int:
     """Write the files and then the tables, whose reader may hang up. Return the exit status."""
     files = {options.json: report.json, options.csv: report.csv, options.html: report.html}
     written = [_write(path, render()) for path, render in files.items() if path]
     stream = sys.stderr if "-" in files or not sys.stdout else sys.stdout
     plain = Console(file=io.StringIO(), force_terminal=False, width=1000)
-    text = report.text(Console(file=stream) if stream.isatty() else plain)
+    text = report.text(Console(file=stream) if stream.isatty() else plain, brief=brief)
     written.append(_write("-", text, stream))
     failed = report.has_errors or not all(written)
     return status or (FAILED if failed else GOAL_MISSED if report.missed_goal else 0)

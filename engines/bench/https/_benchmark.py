@@ -12,6 +12,7 @@ import cryptoframe as cf
 from ..._common.results import UNSUPPORTED, Failure, Finding, Result
 from .._cases import Case
 from .._measurement import Measurement, by_engine, fallback_reasons
+from ..pairing import in_turn
 from ._load import split
 from ._sites import Site, new_identity
 
@@ -31,6 +32,7 @@ class Target:
     start: Callable[[Path, int], AbstractContextManager[Site]]
     refusals: dict[str, str] = field(default_factory=dict)
     device: str | None = None
+    device_info: dict[str, str] | None = None
 
 
 class HandshakeBenchmark:
@@ -48,9 +50,9 @@ class HandshakeBenchmark:
                 case = Case(algorithm, "handshake", f"tls{tls}")
                 running, measurements = [], []
                 for target, site in sites:
-                    row = case.row(target.name, clients)
-                    measurement = Measurement(replace(row, cpu_seconds=None, device=target.device))
-                    measurements.append(measurement)
+                    row = replace(case.row(target.name, clients), cpu_seconds=None)
+                    row = replace(row, device=target.device, device_info=target.device_info)
+                    measurements.append(measurement := Measurement(row))
                     if isinstance(site, Failure):
                         measurement.failure = site
                     else:
@@ -79,7 +81,7 @@ class HandshakeBenchmark:
                 site.load(tls, clients, _WARM_UP_PER_CLIENT * clients)
                 measurement.served.subtract(site.signatures())
         for repeat, requests in enumerate(split(self._requests, repeats)):
-            for site, measurement in sites[:: -1 if repeat % 2 else 1]:
+            for site, measurement in in_turn(sites, repeat):
                 if not measurement.failure:
                     with _recording_failure(measurement):
                         measurement.add([site.load(tls, clients, requests)])
@@ -100,7 +102,8 @@ def _recording_failure(measurement: Measurement) -> Iterator[None]:
 
 
 def _prove_offload(measurement: Measurement) -> Iterator[Finding]:
-    row, signers, total = measurement.row, by_engine(measurement.served), measurement.ops
+    row, signers = measurement.row, by_engine(measurement.served)
+    total = sum(each.ops for each in measurement.slices)
     if signers.total() != total:
         raise Failure(
             f"the offload is not proved: nginx made {total:,} full handshakes, but the engine"

@@ -8,6 +8,7 @@ from functools import partial
 
 import cryptoframe as cf
 
+from ..._common.results import Failure
 from ..._common.softhsm import environment
 from ..._common.terminal import Parser
 from ..command import shared
@@ -48,13 +49,16 @@ def _targets(options: argparse.Namespace, resources: ExitStack) -> list[Target]:
 def _engine_target(spec: str | None, variables: dict[str, str], algorithms: list[str]) -> Target:
     refusals, device = {}, None
     with environment(variables), cf.open(spec) as engine:
+        if engine.billed:
+            raise Failure(f"{engine.name} {shared.BILLED}")
         for algorithm in algorithms:
             try:
                 prediction = engine.predict(ALGORITHMS[algorithm], operation="sign_digest")
                 device = prediction.device if prediction else device
             except cf.Unsupported as refusal:
                 refusals[algorithm] = str(refusal)
-        return Target(engine.name, partial(_sites.behind_serve, spec, variables), refusals, device)
+        start = partial(_sites.behind_serve, spec, variables)
+        return Target(engine.name, start, refusals, device, engine.device_info() or None)
 
 
 def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:

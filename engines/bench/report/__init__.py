@@ -8,7 +8,7 @@ import platform
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -18,9 +18,10 @@ from rich.console import Console
 
 from ..._common.results import ERROR, FORMAT, PERCENTILES, Finding, Result, Source
 from . import _terminal, html
-from ._analysis import Analysis, Goals
+from ._analysis import Analysis, Goals, ratio
 from ._findings import draw_findings
 from ._goals import latency_verdicts, ratio_verdicts
+from ._listings import ratio_bases
 
 __all__ = ["Goals", "Report", "usable_cores"]
 
@@ -40,8 +41,10 @@ class Report:
         interrupted: bool = False,
     ) -> None:
         self._sources, self._interrupted, self._host = sources, interrupted, _describe_host()
-        self._rows = [*rows, *(row for source in sources for row in source.results)]
-        self._analysis = Analysis(self._rows, usable_cores(), baseline, goals)
+        imported = [row for source in sources for row in source.results]
+        self._analysis = Analysis([*rows, *imported], usable_cores(), baseline, goals)
+        bases = ratio_bases(self._analysis)
+        self._rows = [*(_with_ratio(row, bases.get(id(row))) for row in rows), *imported]
         given = [*findings, *(each for source in sources for each in source.findings)]
         if interrupted:
             given.append(Finding("The run was interrupted, so rows are missing.", warning=True))
@@ -63,7 +66,7 @@ class Report:
         return json.dumps(report, indent=2) + "\n"
 
     def csv(self) -> str:
-        replaced = {"latency": PERCENTILES, "repeats": ()}
+        replaced = {"latency": PERCENTILES, "repeats": (), "slices": ()}
         columns = [each for f in fields(Result) for each in replaced.get(f.name, [f.name])]
         text = io.StringIO()
         writer = csv.DictWriter(text, ["format", *columns], extrasaction="ignore")
@@ -76,11 +79,21 @@ class Report:
     def html(self) -> str:
         return html.render(self._analysis, self.topics, self._host, self._sources)
 
-    def text(self, console: Console) -> str:
-        """Return the tables and findings, in the console's width and colours."""
+    def text(self, console: Console, *, brief: bool = False) -> str:
+        """Return the tables and findings, or else a summary, in the console's width and colours."""
         with console.capture() as capture:
-            _terminal.show(self._analysis, self.topics, console)
+            if brief:
+                _terminal.show_summary(self._analysis, self.topics, self._host, console)
+            else:
+                _terminal.show(self._analysis, self.topics, console)
         return capture.get()
+
+
+def _with_ratio(row: Result, base: Result | None) -> Result:
+    if not base:
+        return row
+    value, low, high = ratio(row, base)
+    return replace(row, ratio=value, ratio_low=low, ratio_high=high, ratio_to=base.engine)
 
 
 def usable_cores() -> int:

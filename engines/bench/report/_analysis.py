@@ -1,11 +1,14 @@
 """The rows arranged for comparing: by what was timed, then by whose figures they are."""
 
+import math
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 from ..._common.results import MODEL, OK, WALL, Result, engine_kind
-from .._cases import BATCH
+from .._cases import BATCH, DEFAULT
+from .._measurement import SATURATED
+from ..pairing import FEWEST_PAIRS, Ratio, paired_ratio
 from . import _words
 
 K = TypeVar("K", bound=Hashable)
@@ -13,11 +16,14 @@ T = TypeVar("T")
 Curve = list[Result]
 """The rows of one task in one series, in order of load."""
 
-SATURATED = 0.9  # the share of its best rate at which an engine has reached its knee
-_LEAST_DIFFERENCE = 0.1
+_LEAST_DIFFERENCE, _ABOUT_EQUAL = 1.05, 1.1
+# Two processes that do the same work can differ by this factor in every slice, for as long as they
+# live. Pairing cannot see that, so each interval is widened by it.
+_PROCESS_BIAS = 1.02
+# Lord's range test: the mean of n repeats is within this share of their range, 19 times in 20.
+_RANGE_FACTORS = {2: 6.35, 3: 1.3, 4: 0.72}
 _ALL_BUSY = 0.9
 _LONGEST_NAME = 40
-_BEST_KNOWN = ("rsa2048", "ecdsap256", "aes-128-cbc", "aes-256-gcm")
 
 
 class Goals(NamedTuple):
@@ -88,15 +94,14 @@ class Analysis:
         self.series = grouped(rows, Series.of)
         self.tasks = set(map(Task.of, rows))
         self.short = _short_names(self.series)
+        """The name that stands for each engine in tables and sentences."""
         self.devices = {Series.of(row): row.device for row in rows if row.device}
         rated = [row for row in rows if row.status == OK and row.rate]
-        order = list(dict.fromkeys([*_BEST_KNOWN, *(row.algorithm for row in rated)]))
+        order = list(dict.fromkeys([*DEFAULT, *(row.algorithm for row in rated)]))
         places = {algorithm: place for place, algorithm in enumerate(order)}
         rated.sort(key=lambda row: (places[row.algorithm], -(row.bytes or 0)))
         self.open_loop = [row for row in rated if row.offered_rate and row.latency]
         rated = [row for row in rated if not row.offered_rate]
-        self.all_curves = _curves(rated)
-        """Every closed-loop row that has a rate. The best-known algorithms come first."""
         with_rates = set(map(Series.of, rated))
         # A simulator's wall rows show how well this host paced it. Its model speaks for the device.
         models = {(each.engine, each.source) for each in with_rates if each.modelled}
@@ -106,11 +111,14 @@ class Analysis:
             if each in with_rates and (each.modelled or (each.engine, each.source) not in models)
         ]
         """The series that conclusions are drawn about."""
-        subjects = set(self.subjects)
-        self.curves = _curves(r for r in rated if r.variant == BATCH or Series.of(r) in subjects)
-        """The subjects' curves, and every series' batches, for which there is no model."""
-        self.singles = {task: each for task, each in self.curves.items() if task.variant != BATCH}
-        self.batches = {task: each for task, each in self.curves.items() if task.variant == BATCH}
+        self.curves = {
+            task: {
+                series: sorted(curve, key=lambda row: (row.batch or 0, row.callers))
+                for series, curve in grouped(of_task, Series.of).items()
+            }
+            for task, of_task in grouped(rated, Task.of).items()
+        }
+        """Every closed-loop row that has a rate. The best-known algorithms come first."""
         simulators = {(each.engine, each.source) for each in self.devices}
         self.baseline = min(
             self.subjects,
@@ -123,8 +131,24 @@ class Analysis:
         )
         """What the others are compared with: a real engine measured here, if there is one."""
 
-    def curves_of(self, series: Series) -> dict[Task, Curve]:
-        return {task: each[series] for task, each in self.singles.items() if series in each}
+    def curves_of(self, series: Series, *, batches: bool = False) -> dict[Task, Curve]:
+        """Return a series' curves of single calls, or else those of batches."""
+        own = {task: each[series] for task, each in self.curves.items() if series in each}
+        return {task: curve for task, curve in own.items() if (task.variant == BATCH) == batches}
+
+    def identities(self, rows: Iterable[Result]) -> list[str]:
+        """Return lines that give these rows' engines in full, and name their devices."""
+        lines = []
+        for row in rows:
+            short = self.short[row.engine]
+            if short != row.engine:
+                lines.append(f"{short} is {row.engine}")
+            if row.device:
+                lines.append(f"{short} simulates the {row.device}")
+            elif row.device_info:
+                facts = ", ".join(f"{name} {fact}" for name, fact in row.device_info.items())
+                lines.append(f"{short}{f' in {row.source}' if row.source else ''}: {facts}")
+        return list(dict.fromkeys(lines))
 
     def name(self, series: Series) -> str:
         """Name a series for a sentence, which has to say where the figures are from."""
@@ -171,28 +195,37 @@ def is_swept(curve: Curve) -> bool:
 
 
 def matched(ours: Curve, theirs: Curve) -> tuple[Result, Result]:
-    """Return the best of each, among the numbers of callers that both have if there are any."""
+    """Return the best of each. Unless one run swept both, keep to the callers that both have."""
     shared = {row.callers for row in ours} & {row.callers for row in theirs}
-    one, other = (
-        best(r for r in rows if r.callers in shared or not shared) for rows in (ours, theirs)
-    )
+    if not shared or (ours[0].source == theirs[0].source and is_swept(ours) and is_swept(theirs)):
+        return best(ours), best(theirs)
+    one, other = (best(row for row in rows if row.callers in shared) for rows in (ours, theirs))
     return one, other
 
 
-def noise(one: Result, other: Result) -> float:
-    """Return the share by which two rates may differ by chance: half their mean spread."""
-    return ((one.spread or 0) + (other.spread or 0)) / 4
+def ratio(ours: Result, theirs: Result) -> Ratio:
+    """Compare two rates: slice by slice if they took turns, or else by their repeats."""
+    took_turns = ours.source == theirs.source and len(ours.slices) == len(theirs.slices)
+    if took_turns and len(ours.slices) >= FEWEST_PAIRS and all(theirs.slices):
+        value, low, high = paired_ratio(ours.slices, theirs.slices)
+        return Ratio(value, low / _PROCESS_BIAS, high * _PROCESS_BIAS)
+    margins = (_RANGE_FACTORS.get(len(r.repeats), 0.51) * (r.spread or 0) for r in (ours, theirs))
+    value, margin = ours.rate / theirs.rate, 1 + math.hypot(*margins)
+    return Ratio(value, value / margin, value * margin)
 
 
 def verdict(ours: Result, theirs: Result) -> int:
     """Return 1 for faster, -1 for slower, and 0 if the difference is small or within the noise."""
-    margin = 1 + max(_LEAST_DIFFERENCE, noise(ours, theirs))
-    return (ours.rate > theirs.rate * margin) - (theirs.rate > ours.rate * margin)
+    value, low, high = ratio(ours, theirs)
+    timed_once = any(row.spread is None and not Series.of(row).modelled for row in (ours, theirs))
+    least = _ABOUT_EQUAL if timed_once else _LEAST_DIFFERENCE
+    return (low > 1 and value > least) - (high < 1 and value < 1 / least)
 
 
 def outcome(ours: Result, theirs: Result) -> str:
     """Return the verdict in words, to go between their names."""
-    close = max(ours.rate, theirs.rate) <= min(ours.rate, theirs.rate) * (1 + _LEAST_DIFFERENCE)
+    _, low, high = ratio(ours, theirs)
+    close = low >= 1 / _ABOUT_EQUAL and high <= _ABOUT_EQUAL
     neither = "about as fast as" if close else "within the noise of"
     return {1: "faster than", -1: "slower than", 0: neither}[verdict(ours, theirs)]
 
@@ -206,18 +239,8 @@ def overtaking(ours: Curve, theirs: Curve) -> Result | None:
     return found
 
 
-def _curves(rows: Iterable[Result]) -> dict[Task, dict[Series, Curve]]:
-    return {
-        task: {
-            series: sorted(curve, key=lambda row: (row.batch or 0, row.callers))
-            for series, curve in grouped(of_task, Series.of).items()
-        }
-        for task, of_task in grouped(rows, Task.of).items()
-    }
-
-
 def _short_names(series: Iterable[Series]) -> dict[str, str]:
-    """A token's name is a whole URI, so its kind stands for it where that is clear."""
+    """Shorten a token's name, which is a whole URI, to its kind wherever that is clear."""
     owners = grouped(series, lambda each: each.engine)
     kinds = {name: engine_kind(name) if re.match(r"[\w.-]+:", name) else name for name in owners}
     sources = {name: {each.source for each in own} for name, own in owners.items()}

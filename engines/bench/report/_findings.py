@@ -1,12 +1,13 @@
 """Conclusions in plain words. Each is drawn from the rows, and gives figures that bear it out."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from ..._common.results import ERROR, IMPORTED, MODEL, UNSUPPORTED, WALL, Finding, Result
-from .._cases import BATCH, INIT_ONCE, INIT_PER_OP
+from .._cases import INIT_ONCE, INIT_PER_OP
+from .._measurement import SATURATED
 from . import _words
 from ._analysis import (
-    SATURATED,
     Analysis,
     Curve,
     Series,
@@ -18,11 +19,14 @@ from ._analysis import (
     matched,
     outcome,
     overtaking,
+    ratio,
     verdict,
 )
-from ._words import count, duration, figure, listed, load, ratio
+from ._words import count, duration, figure, listed, load, times
 
 Topics = dict[str, list[Finding]]
+
+CAVEATS = "What else is there to know?"
 
 _CPU_SAVED = 2
 _SLOWED_DOWN = 0.6
@@ -36,13 +40,23 @@ def draw_findings(analysis: Analysis, given: Sequence[Finding]) -> Topics:
     everyone = [_Subject(analysis, series) for series in analysis.series]
     subjects = [each for each in everyone if each.series in analysis.subjects]
     everyone.sort(key=lambda each: each.series != analysis.baseline)
-    usage = _Subject.knees, _Subject.idle, _Subject.slowdowns, _Subject.batches, _Subject.variants
+    usage = _Subject.knees, _Subject.idle, _Subject.slowdowns, _Subject.variants
     caveats = [*(each for one in everyone for each in one.caveats()), *_noise(analysis), *given]
     return {
         "How fast is it?": [each for one in everyone for each in one.speed()],
         "What does it take to get that?": [f for draw in usage for s in subjects for f in draw(s)],
-        "What else is there to know?": sorted(caveats, key=lambda each: not each.warning),
+        CAVEATS: sorted(caveats, key=lambda each: not each.warning),
     }
+
+
+def draw_verdict(analysis: Analysis) -> Iterator[Finding]:
+    """Say how each engine compares with the baseline, and how many callers fill it."""
+    for series in [s for s in analysis.subjects if s != analysis.baseline] or analysis.subjects:
+        subject = _Subject(analysis, series)
+        first, *others = subject.speed()
+        yield from (first, *(replace(each, evidence="") for each in others))
+        subject.shapes = subject.shapes[:1]  # The best-known task stands for the rest.
+        yield from (replace(each, evidence="") for each in subject.knees())
 
 
 class _Subject:
@@ -64,11 +78,13 @@ class _Subject:
         return Finding(text, self.clock(*others), warning, evidence)
 
     def speed(self) -> list[Finding]:
-        baseline, findings = self.analysis.baseline, []
+        """Compare with the baseline, or else give the rates."""
+        baseline, is_subject = self.analysis.baseline, self.series in self.analysis.subjects
+        findings = []
         if baseline and baseline != self.series:
-            comparisons = self._against, self._batches_against, self._cpu_saved
-            findings = [each for compare in comparisons for each in compare(baseline)]
-        if findings or self.series not in self.analysis.subjects:
+            findings += self._against(baseline) if is_subject else ()
+            findings += [*self._batches_against(baseline), *self._cpu_saved(baseline)]
+        if findings or not is_subject:
             return findings
         rows = [best(c[self.series]) for c in self.analysis.curves.values() if self.series in c]
         first, *rest = (f"{figure(row)} for {Task.of(row)}" for row in rows)
@@ -82,7 +98,7 @@ class _Subject:
             rows, (one, other) = [row for row, _ in group], group[0]
             evidence = (
                 f"{_example(rows)}{figure(one) if one.callers == other.callers else _loaded(one)} "
-                f"against {_loaded(other)}{here}, {ratio(one, other)} times the rate."
+                f"against {_loaded(other)}{here}, {times(ratio(one, other))}."
             )
             curve, others = ours[Task.of(one)], theirs[Task.of(one)]
             ahead = verdict(one, other) > 0 and overtaking(curve, others)
@@ -92,8 +108,8 @@ class _Subject:
             yield self.finding(claim, evidence, baseline)
 
     def _batches_against(self, baseline: Series) -> Iterator[Finding]:
-        for task, curves in self.analysis.batches.items():
-            ours, theirs = curves.get(self.series, []), curves.get(baseline, [])
+        for task, ours in self.analysis.curves_of(self.series, batches=True).items():
+            theirs = self.analysis.curves[task].get(baseline, [])
             by_load = {(row.batch, row.callers): row for row in theirs if row.batch}
             pairs = [(r, by_load[key]) for r in ours if (key := (r.batch, r.callers)) in by_load]
             if not pairs:
@@ -106,7 +122,7 @@ class _Subject:
             else:
                 claim = f"overtakes {rival} from {load(ahead)}"
             one, other = max(pairs, key=lambda pair: pair[0].rate)
-            rates = f"{figure(one)} against {figure(other)}, {ratio(one, other)} times the rate"
+            rates = f"{figure(one)} against {figure(other)}, {times(ratio(one, other))}"
             yield self.finding(claim, f"At its best, in {load(one)}: {rates}.", baseline)
 
     def _cpu_saved(self, baseline: Series) -> Iterator[Finding]:
@@ -131,24 +147,19 @@ class _Subject:
         for claim, group in grouped(filter(is_swept, self.shapes), self._callers_needed).items():
             curve = group[0]
             first, bend = curve[0], knee(curve)
-            gain = f"{ratio(bend, first)} times its rate with {first.callers}"
-            evidence = f"{_loaded(bend)}, {f'and {_loaded(curve[-1])}' if bend is first else gain}."
+            more = curve[-1] if bend is first else bend
+            evidence = f"{_loaded(more)} against {_loaded(first)}, {times(ratio(more, first))}."
             if bend.unit_utilisation is not None and bend.cpu_utilisation is not None:
                 evidence += f" With {bend.callers}, its units are {bend.unit_utilisation:.0%} busy"
                 evidence += f" and its CPU {bend.cpu_utilisation:.0%}."
             elif self.analysis.fills_host(bend):
                 evidence += f" That fills this host's {count(self.analysis.cores, 'core')}."
-            fewer = curve[curve.index(bend) - 1].callers
-            if self.analysis.is_still_rising(curve):
-                evidence += " No more were tried."
-            elif bend.callers > 2 * fewer:
-                evidence += f" Fewer may do: nothing between {fewer} and {bend.callers} was tried."
             yield self._about([each[0] for each in group], claim, evidence)
 
     def _callers_needed(self, curve: Curve) -> str:
         if knee(curve) is curve[0]:
-            flat = curve[0].rate >= SATURATED * best(curve).rate
-            return f"{'gains nothing' if flat else 'shows no clear gain'} from more callers"
+            flat = all(SATURATED * ratio(row, curve[0]).high <= 1 for row in curve)
+            return f"{'gains little' if flat else 'shows no clear gain'} from more callers"
         more = " or more" if self.analysis.is_still_rising(curve) else ""
         return f"needs {knee(curve).callers} callers{more} to saturate"
 
@@ -176,56 +187,43 @@ class _Subject:
             evidence = f"{_loaded(top)} falls to {_loaded(last)}."
             yield self._about(rows, "slows down with too many callers", evidence)
 
-    def batches(self) -> Iterator[Finding]:
-        for task, [single, *_] in self.curves.items():
-            curve = self.analysis.batches.get(task._replace(variant=BATCH), {}).get(self.series)
-            if curve and task.variant is None:
-                helps = verdict(best(curve), single) > 0
-                row = knee(curve) if helps else best(curve)
-                needs = f"needs {load(row)} to come near its best"
-                claim = needs if helps else "gains little from batches"
-                evidence = f"{figure(row)} in {load(row)}, against {_loaded(single)} unbatched."
-                yield self.finding(f"{claim} for {task}", evidence)
-                return  # the best-known algorithm stands for the rest
-
     def variants(self) -> Iterator[Finding]:
+        """Say what it costs to set a cipher up, at the smallest size, where that weighs most."""
         pairs = [
             matched(self.curves[once], curve)
             for task, curve in self.curves.items()
             if task.variant == INIT_PER_OP
             and (once := task._replace(variant=INIT_ONCE)) in self.curves
         ]
-        if not pairs:
-            return
-        algorithm = pairs[0][0].algorithm
-        sizes = {one.bytes or 0: (one, other) for one, other in pairs if one.algorithm == algorithm}
-        ends = min(sizes), max(sizes)
-        gains = [f"{ratio(*sizes[n])} times the rate at {_words.size(n)}" for n in ends]
-        small, large = (verdict(*sizes[n]) for n in ends)
-        words = {1: "is faster than", -1: "is slower than", 0: "is much the same as"}[small]
-        only = "" if small == large else f" of {_words.size(ends[0])}"
-        claim = f"setting {_words.algorithm(algorithm)} up once {words} setting it up for each"
-        text = f"On {self.name}, {claim} message{only}."
-        yield Finding(text, self.clock(), evidence=f"{INIT_ONCE} gives {listed(gains)}.")
+        if pairs:
+            once, each = min(pairs, key=lambda pair: pair[0].bytes or 0)
+            claim = f"{INIT_ONCE} is {outcome(once, each)} {INIT_PER_OP}"
+            text = f"On {self.name}, {claim} for {Task.of(once)._replace(variant=None)}."
+            evidence = f"{figure(once)} against {figure(each)}, {times(ratio(once, each))}."
+            yield Finding(text, self.clock(), evidence=evidence)
 
     def caveats(self) -> Iterator[Finding]:
         """Say what failed, fell back or cannot be taken at face value."""
         own = self.analysis.series[self.series]
 
-        def why(verb: str, rows: list[Result], reason: Callable[[Result], str]) -> Finding:
-            reasons = list(dict.fromkeys(reason(row).rstrip(".") for row in rows))
+        def why(claim: str, causes: Iterable[str], warning: bool = True) -> Finding:
+            reasons = list(dict.fromkeys(each.rstrip(".") for each in causes))
             reasons[_MAX_CAUSES:] = ["and others"] * (len(reasons) > _MAX_CAUSES)
-            tasks = _tasks(rows, self.analysis.tasks)
-            warning = rows[0].status != UNSUPPORTED
-            return self.finding(f"{verb} {tasks}", f"Why: {'; '.join(reasons)}.", warning=warning)
+            return self.finding(claim, f"Why: {'; '.join(reasons)}.", warning=warning)
 
-        for status, verb in ((ERROR, "failed for"), (UNSUPPORTED, "cannot do")):
-            if rows := [row for row in own if row.status == status]:
-                yield why(verb, rows, _words.cause)
+        tasks = self.analysis.tasks
+        if rows := [row for row in own if row.status == ERROR]:
+            yield why(f"failed for {_tasks(rows, tasks)}", map(_words.cause, rows))
+        # A simulator refuses the same work on both clocks, which is said once.
+        owner = self.series.engine, self.series.source
+        rows = [row for row in self.analysis.rows if (row.engine, row.source) == owner]
+        if (rows := [row for row in rows if row.status == UNSUPPORTED]) and rows[0] in own:
+            claim = f"cannot do {_tasks(rows, tasks, most=len(rows))} ({UNSUPPORTED})"
+            yield why(claim, map(_words.cause, rows), warning=False)
         for how, rows in grouped((r for r in own if r.fallback_reason), _words.fell_back).items():
-            yield why(f"{how} for", rows, lambda row: row.fallback_reason or "")
+            yield why(f"{how} for {_tasks(rows, tasks)}", (r.fallback_reason or "" for r in rows))
         if self.series.extrapolated and self.series.modelled:
-            claim = f"has no measurement behind its figures for {_tasks(own, self.analysis.tasks)}"
+            claim = f"has no measurement behind its figures for {_tasks(own, tasks)}"
             advice = "They may be wrong many times over. Fit the profile to a measurement of these."
             yield self.finding(claim, advice, warning=True)
         if rows := [row for row in own if row.kept_up is False and row.clock == WALL]:
@@ -254,7 +252,7 @@ def _noise(analysis: Analysis) -> Iterator[Finding]:
             )
 
 
-def _tasks(rows: Iterable[Result], among: Iterable[Task]) -> str:
+def _tasks(rows: Iterable[Result], among: Iterable[Task], most: int = 6) -> str:
     """Name the rows' tasks. An algorithm's name alone stands for all of its tasks."""
     everything, names = grouped(among, lambda task: task.algorithm), []
     for algorithm, some in grouped(grouped(rows, Task.of), lambda task: task.algorithm).items():
@@ -263,7 +261,7 @@ def _tasks(rows: Iterable[Result], among: Iterable[Task]) -> str:
             names.append(name)
         else:
             names += [f"{name} ({len(some)} of its {total} cases)"] if some[2:] else map(str, some)
-    return listed(names)
+    return listed(names, most)
 
 
 def _example(rows: Sequence[Result]) -> str:

@@ -1,11 +1,10 @@
 """Verdicts on the goals that were set. Each goal that is missed gives a warning."""
 
-import math
 from collections.abc import Iterator
 
 from ..._common.results import IMPORTED, UNSUPPORTED, WALL, Finding, Result, engine_kind
-from ._analysis import Analysis, Series, Task, by_offered_rate, grouped, noise
-from ._words import count, duration, figure, listed, load, rate, ratio
+from ._analysis import Analysis, Series, Task, by_offered_rate, grouped, ratio
+from ._words import count, duration, figure, listed, load, rate, times
 
 
 def latency_verdicts(analysis: Analysis) -> Iterator[Finding]:
@@ -16,7 +15,7 @@ def latency_verdicts(analysis: Analysis) -> Iterator[Finding]:
     measured = (row for row in analysis.open_loop if row.clock == WALL)
     for rows in grouped(measured, lambda row: (row.engine, Task.of(row), row.callers)).values():
         name, task = analysis.name(Series.of(rows[0])), f"{Task.of(rows[0])} with {load(rows[0])}"
-        held = [row for row in by_offered_rate(rows) if row.holds(limit or math.inf)]
+        held = [row for row in by_offered_rate(rows) if row.holds(limit)]
         missed = [row for row in by_offered_rate(rows) if row not in held]
         if held:
             claim = f"{holds} {'up to' if analysis.goals.searched else 'at'} {_offered(held[-1])}"
@@ -46,7 +45,7 @@ def _outcome(row: Result) -> str:
 
 
 def ratio_verdicts(analysis: Analysis) -> Iterator[Finding]:
-    """Hold each row of this run to its counterparts in the files, allowing for noise."""
+    """Hold each row to its counterparts in the files. It misses if its whole interval does."""
     if not (least := analysis.goals.min_ratio):
         return
     if not (pairs := list(_counterparts(analysis))):
@@ -54,17 +53,17 @@ def ratio_verdicts(analysis: Analysis) -> Iterator[Finding]:
         yield Finding("No row could be held to the files to compare.", IMPORTED, True, why)
     for group in grouped(pairs, lambda pair: tuple(map(Series.of, pair))).values():
         name, baseline = (analysis.name(Series.of(row)) for row in group[0])
-        missed = [(a, b) for a, b in group if a.rate * (1 + noise(a, b)) < least * b.rate]
-        ours, theirs = min(missed or group, key=lambda pair: pair[0].rate / pair[1].rate)
+        missed = [pair for pair in group if ratio(*pair).high < least]
+        ours, theirs = min(missed or group, key=lambda pair: ratio(*pair))
+        surely = all(ratio(*pair).low >= least for pair in group)
+        words = "misses" if missed else "meets" if surely else "is within the noise of"
         tasks = listed(str(Task.of(row)) for row, _ in missed or group)
         yield Finding(
-            f"{name} {'misses' if missed else 'meets'} the goal of"
-            f" {least:g} times the rate of {baseline} for {tasks}.",
+            f"{name} {words} the goal of {least:g} times the rate of {baseline} for {tasks}.",
             theirs.clock,
             warning=bool(missed),
             evidence=f"The lowest is {Task.of(ours)} with {load(ours)}: {figure(ours)}"
-            f" against {figure(theirs)}, {ratio(ours, theirs)} times the rate, with"
-            f" {noise(ours, theirs):.0%} allowed for noise.",
+            f" against {figure(theirs)}, {times(ratio(ours, theirs))}.",
         )
 
 

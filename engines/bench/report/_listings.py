@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..._common.results import IMPORTED, MODEL, OK, PERCENTILES, WALL, Result
+from ..._common.results import IMPORTED, MODEL, OK, PERCENTILES, UNSUPPORTED, WALL, Result
 from .._cases import BATCH, INIT_ONCE, INIT_PER_OP
-from ._analysis import Analysis, Series, Task, by_offered_rate, grouped
-from ._words import cause, caveats, duration, fell_back, number, servers
+from ._analysis import Analysis, Series, Task, by_offered_rate, grouped, ratio
+from ._words import cause, caveats, duration, factor, fell_back, interval, number, servers
 
 Line = dict[str, str]
 
@@ -29,23 +29,30 @@ class Listing(NamedTuple):
 
 
 def listings(analysis: Analysis) -> Iterator[Listing]:
-    closed_loop = [row for row in analysis.rows if not row.offered_rate]
-    for (clock, source), rows in grouped(analysis.rows, lambda r: (r.clock, r.source)).items():
-        rows = list(_in_order(rows))
-        # An imported rate is there to be compared with this run's. A modelled one stands apart.
-        first = _owner(analysis.rows[0] if clock == IMPORTED else rows[0])
-        first = _owner(rows[0]) if first.modelled else first
-        bases = {_load(row): row.rate for row in closed_loop if _owner(row) == first}
-        footnotes = list(dict.fromkeys(each for row in rows for each in _aliases(row, analysis)))
-        if any(_owner(row) != first and _load(row) in bases for row in rows):
-            where = "" if first.source == source else f" in {first.source or 'this run'}"
-            footnotes.append(f"ratio: to {analysis.short[first.engine]}{where}")
-        else:
-            bases = {}
+    """Yield the tables. They leave out unsupported rows, which one finding lists."""
+    bases, shown = ratio_bases(analysis), (r for r in analysis.rows if r.status != UNSUPPORTED)
+    for (clock, source), rows in grouped(shown, lambda row: (row.clock, row.source)).items():
+        footnotes = analysis.identities(rows)
+        if base := next((bases[id(row)] for row in rows if id(row) in bases), None):
+            where = "" if base.source == source else f" in {base.source or 'this run'}"
+            footnotes.append(f"ratio: to {analysis.short[base.engine]}{where}. 95%: its interval.")
         marks: dict[str, str] = {}
-        lines = [_line(row, analysis, bases.get(_load(row)), marks) for row in rows]
+        lines = [_line(row, analysis, bases.get(id(row)), marks) for row in _in_order(rows)]
         footnotes += [_LEGENDS[clock], *(f"{mark} {note}" for note, mark in marks.items())]
         yield Listing(clock, source, without_empty_columns(lines), footnotes)
+
+
+def ratio_bases(analysis: Analysis) -> dict[int, Result]:
+    """Map each row, by its `id`, to the first engine's row of the same case and load."""
+    bases, rated = {}, [row for row in analysis.rows if row.rate and not row.offered_rate]
+    for (clock, _), rows in grouped(rated, lambda row: (row.clock, row.source)).items():
+        # An imported rate is there to be compared with this run's. A modelled one stands apart.
+        first = _owner(rated[0] if clock == IMPORTED else rows[0])
+        first = _owner(rows[0]) if first.modelled else first
+        by_load = {_load(row): row for row in rated if _owner(row) == first}
+        others = (row for row in rows if _owner(row) != first and _load(row) in by_load)
+        bases |= {id(row): by_load[_load(row)] for row in others}
+    return bases
 
 
 def _in_order(rows: list[Result]) -> Iterator[Result]:
@@ -60,7 +67,10 @@ def without_empty_columns(lines: list[Line]) -> list[Line]:
     return [{name: line[name] for name in columns} for line in lines]
 
 
-def heading(row: Result, analysis: Analysis) -> Line:
+def _line(row: Result, analysis: Analysis, base: Result | None, marks: dict[str, str]) -> Line:
+    """Return the row's cells. Notes that are new are numbered and added to `marks`."""
+    whose = "" if row.rate else f"{analysis.short[row.engine]}: "
+    notes = [marks.setdefault(whose + note, f"[{len(marks) + 1}]") for note in _notes(row)]
     implied = row.variant in (INIT_PER_OP, INIT_ONCE) and row.operation == "encrypt"
     words = [None if implied else row.operation, None if row.variant == BATCH else row.variant]
     return {
@@ -71,19 +81,11 @@ def heading(row: Result, analysis: Analysis) -> Line:
         "engine": analysis.short[row.engine],
         "processes": str(row.processes),
         "threads": str(row.threads),
-    }
-
-
-def _line(row: Result, analysis: Analysis, base: float | None, marks: dict[str, str]) -> Line:
-    """Return the row's cells. Notes that are new are numbered and added to `marks`."""
-    ratio = row.rate / base if base else 0
-    whose = "" if row.rate else f"{analysis.short[row.engine]}: "
-    notes = [marks.setdefault(whose + note, f"[{len(marks) + 1}]") for note in _notes(row)]
-    return heading(row, analysis) | {
         "offered": number(row.offered_rate) if row.offered_rate else "",
         "ops/s": number(row.rate) if row.rate else row.status,
         "MB/s": number(row.rate * row.bytes / 1e6) if row.rate and row.bytes else "",
-        "ratio": f"{ratio:.2f}" if ratio >= 0.01 else f"{ratio:.1g}" if ratio else "",
+        "ratio": factor(ratio(row, base).value) if base else "",
+        "95%": interval(ratio(row, base)) if base else "",
         "spread": _percent(row.spread),
         "units": _percent(row.unit_utilisation),
         "CPU": _percent(row.busy_cores if row.cpu_utilisation is None else row.cpu_utilisation),
@@ -100,7 +102,7 @@ def _notes(row: Result) -> Iterator[str]:
         yield cause(row)
     if row.fallback_reason:
         yield f"{fell_back(row)}: {row.fallback_reason}"
-    elif row.served_by and not all(row.engine.startswith(each) for each in row.served_by):
+    elif not all(row.engine.startswith(each) for each in set(row.served_by or ()) - {"software"}):
         yield f"served by {servers(row)}"
     yield from (each.note for each in caveats(row))
     if row.source_clock == MODEL:
@@ -112,20 +114,13 @@ def _notes(row: Result) -> Iterator[str]:
     yield from row.notes
 
 
-def _aliases(row: Result, analysis: Analysis) -> Iterator[str]:
-    if (short := analysis.short[row.engine]) != row.engine:
-        yield f"{short} is {row.engine}"
-    if row.device and Series.of(row).modelled:
-        yield f"{short} models the {row.device}"
-
-
 def _owner(row: Result) -> Series:
     """Return the row's series, whichever member served it and whatever its model rests on."""
     return Series.of(row)._replace(simulated=None, extrapolated=False)
 
 
 def _load(row: Result) -> tuple[object, ...]:
-    return Task.of(row), row.batch, row.callers, row.offered_rate
+    return Task.of(row), row.batch, row.callers
 
 
 def _percent(value: float | None) -> str:

@@ -1,22 +1,21 @@
-"""The results in a terminal: a table for each clock, AES's two variants, and the findings."""
+"""The results in a terminal: every row and then the findings, or a summary that fits a page."""
 
 import textwrap
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterable, Mapping
 
 from rich.console import Console
 from rich.text import Text
 
-from ..._common.results import ERROR, IMPORTED, MODEL, UNSUPPORTED, WALL
+from ..._common.results import ERROR, IMPORTED, MODEL, WALL, Finding
 from ..._common.tables import printable, table
-from .._cases import INIT_ONCE, INIT_PER_OP
-from ._analysis import Analysis
-from ._findings import Topics
-from ._listings import TEXT_COLUMNS, Line, heading, listings, without_empty_columns
-from ._words import number
+from .._measurement import SATURATED
+from ._analysis import Analysis, Curve, best, knee, matched, ratio
+from ._findings import CAVEATS, Topics, draw_verdict
+from ._listings import TEXT_COLUMNS, Line, listings, without_empty_columns
+from ._words import algorithm, caveats, count, duration, factor, figure, interval, rate
 
+_PAGE_WIDTH = 100
 _DROPPED_FIRST = ("p95", "MB/s", "p99", "spread", "p50", "wait")
-_STYLES = {ERROR: "bold red", UNSUPPORTED: "dim"}
 _TITLES = {
     WALL: "Operations per second of elapsed time",
     MODEL: "Modelled, not measured: what the simulated devices would do",
@@ -28,39 +27,69 @@ def show(analysis: Analysis, topics: Topics, console: Console) -> None:
     for listing in listings(analysis):
         _print_table(console, _TITLES[listing.clock].format(source=listing.source), listing.lines)
         console.print(*(Text(printable(each)) for each in listing.footnotes), "", sep="\n")
-    if variants := list(_variant_lines(analysis)):
-        _print_table(console, "AES variants in MB/s", without_empty_columns(variants))
-        console.print()
     console.print(Text("Findings", style="bold"))
-    width = min(console.width, 100)
-    fill = partial(textwrap.fill, width=width, subsequent_indent="  ", break_on_hyphens=False)
     for question, findings in topics.items():
         console.print(Text(question, style="underline"))
-        for finding in findings:
-            claim = "- " + "Warning: " * finding.warning + printable(finding.text)
-            evidence = printable(finding.evidence)
-            if not console.is_terminal:  # one line each, for grep
-                console.print(Text(f"{claim} {evidence}".rstrip()), soft_wrap=True)
-                continue
-            console.print(Text(fill(claim), style="yellow" if finding.warning else ""))
-            if evidence:
-                console.print(Text(fill(evidence, initial_indent="  "), style="dim"))
+        _print_findings(console, findings, wrap=console.is_terminal)
 
 
-def _variant_lines(analysis: Analysis) -> Iterator[Line]:
-    for task, curves in analysis.all_curves.items():
-        streamed = analysis.all_curves.get(task._replace(variant=INIT_ONCE), {})
-        for series, curve in curves.items() if task.variant == INIT_PER_OP else ():
-            rates = {row.callers: row.rate for row in streamed.get(series, ())}
-            for row in (row for row in curve if row.callers in rates):
-                once, megabytes = rates[row.callers], (task.bytes or 0) / 1e6
-                yield heading(row, analysis) | {
-                    "operation": "",
-                    INIT_PER_OP: number(row.rate * megabytes),
-                    INIT_ONCE: number(once * megabytes),
-                    "ratio": f"{once / row.rate:.2f}",
-                    "clock": row.clock,
-                }
+def show_summary(
+    analysis: Analysis, topics: Topics, host: Mapping[str, object], console: Console
+) -> None:
+    """Print the verdict, a table for each engine, what was timed, and the caveats."""
+    console.print(Text("Verdict", style="bold"))
+    _print_findings(console, draw_verdict(analysis))
+    timed = [series for series in analysis.series if analysis.curves_of(series)]
+    baseline = analysis.baseline if timed[1:] else None
+    theirs = analysis.curves_of(baseline) if baseline else {}
+    rival = analysis.short[baseline.engine] if baseline else ""
+    for series in (each for each in timed if each != baseline):
+        curves = analysis.curves_of(series).items()
+        lines = [_summary_line(analysis, own, rival, theirs.get(task)) for task, own in curves]
+        clock = "in virtual time" if series.modelled else "by the wall clock"
+        console.print()
+        _print_table(console, f"{analysis.name(series)}, {clock}", without_empty_columns(lines))
+    notes = [
+        "callers: the fewest that fill the engine (+: or more; ?: too noisy to say), and p99.",
+        *[f"ratio: the best rate to the best of {rival}. 95%: its interval."] * bool(baseline),
+        *dict.fromkeys(f"!: {each.note}" for row in analysis.rows for each in caveats(row)),
+        "",
+        *analysis.identities(analysis.rows),
+        f"host: {host['cpu']}, {count(analysis.cores, 'core')}, Python {host['python']}",
+    ]
+    console.print(*(Text(_wrapped(console, each)) for each in notes), sep="\n")
+    _print_findings(console, topics.get(CAVEATS, ()))
+
+
+def _summary_line(analysis: Analysis, curve: Curve, rival: str, theirs: Curve | None) -> Line:
+    first, filled, top = curve[0], knee(curve), best(curve)
+    doubt = "?" if filled.rate < SATURATED * top.rate else "+" * analysis.is_still_rising(curve)
+    pair = matched(curve, theirs) if theirs else None
+    return {
+        "algorithm": algorithm(first.algorithm),
+        "operation": " ".join(filter(None, [first.variant or first.operation, first.padding])),
+        "bytes": str(first.bytes or ""),
+        count(first.callers, "caller"): rate(first.rate, first.bytes),
+        "callers": f"{filled.callers}{doubt}",
+        "p99": duration(filled.latency["p99"]) if filled.latency else "",
+        "best": "!" * any(map(caveats, curve)) + rate(top.rate, top.bytes),
+        rival: figure(pair[1]) if pair else "",
+        "ratio": factor(ratio(*pair).value) if pair else "",
+        "95%": interval(ratio(*pair)) if pair else "",
+    }
+
+
+def _wrapped(console: Console, text: str) -> str:
+    width = min(console.width, _PAGE_WIDTH)
+    return textwrap.fill(printable(text), width, subsequent_indent="  ", break_on_hyphens=False)
+
+
+def _print_findings(console: Console, findings: Iterable[Finding], wrap: bool = True) -> None:
+    """Without wrapping, each finding is one line, for grep."""
+    for each in findings:
+        text = f"- {'Warning: ' * each.warning}{each.text} {each.evidence}".rstrip()
+        text = _wrapped(console, text) if wrap else printable(text)
+        console.print(Text(text, style="yellow" if each.warning else ""), soft_wrap=True)
 
 
 def _print_table(console: Console, title: str, lines: list[Line]) -> None:
@@ -79,8 +108,8 @@ def _print_table(console: Console, title: str, lines: list[Line]) -> None:
             break
         if name != "p99" or "offered" not in columns:
             columns.pop(name or "", None)
-    text = Text(f"{title} ({', '.join(shared)})" if shared else title)
+    text = Text(printable(f"{title} ({', '.join(shared)})" if shared else title))
     text.append(f"\n{head}").stylize("bold")
     for line, printed in zip(lines, body, strict=True):
-        text.append(f"\n{printed}", _STYLES.get(line.get("ops/s", "")))
+        text.append(f"\n{printed}", "bold red" if line.get("ops/s") == ERROR else None)
     console.print(text, soft_wrap=True)

@@ -1,10 +1,11 @@
-"""Numbers, names and rows as people say them. All of it is ASCII, for any terminal or pipe."""
+"""Numbers, names and rows as people say them. All but a chart's signs are ASCII, for any pipe."""
 
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ..._common.results import IMPORTED, Result
+from ..._common.results import IMPORTED, Result, engine_kind
+from ..pairing import Ratio
 
 _OPERATIONS = {
     "sign": "signing",
@@ -46,13 +47,16 @@ _MAYBE_CPU_TIME = Caveat(
 _EXTRAPOLATED = Caveat(
     "*", "extrapolated", "extrapolated: no measurement supports the model for this"
 )
+_ON_HOST = Caveat("\N{SECTION SIGN}", "served by software", "served by software, on the host")
 
 
 def caveats(row: Result) -> list[Caveat]:
+    by_software = [*(row.served_by or ())] == ["software"] and not row.fallback_reason
     applies = {
         _HOST_LIMITED: row.kept_up is False,
         _MAYBE_CPU_TIME: row.clock == IMPORTED and row.source_clock is None,
         _EXTRAPOLATED: row.extrapolated,
+        _ON_HOST: by_software and engine_kind(row.engine) != "software",
     }
     return [caveat for caveat in applies if applies[caveat]]
 
@@ -86,10 +90,18 @@ def figure(row: Result, in_bytes: bool = True) -> str:
     return text + "".join(f" ({each.brief})" for each in caveats(row))
 
 
-def ratio(one: Result, other: Result) -> str:
-    value = one.rate / other.rate
-    places = 0 if value >= 9.95 else 1 if value >= 1.5 else 2
-    return f"{value:,.{places}f}" if value >= 0.01 else f"{value:.1g}"
+def factor(value: float) -> str:
+    return f"{value:.2f}" if 0.1 <= value < 10 else number(value)
+
+
+def interval(ratio: Ratio) -> str:
+    """Give a ratio's 95% interval. There is none if neither rate was measured repeatedly."""
+    return f"{factor(ratio.low)}-{factor(ratio.high)}" if ratio.low < ratio.high else ""
+
+
+def times(ratio: Ratio) -> str:
+    within = interval(ratio) and f" (95% interval {interval(ratio)})"
+    return f"{factor(ratio.value)} times the rate{within}"
 
 
 def duration(seconds: float) -> str:
@@ -135,9 +147,6 @@ def servers(row: Result) -> str:
 
 
 def fell_back(row: Result) -> str:
-    partly = len(row.served_by or ()) > 1
-    return (
-        f"fell back in part (served by {servers(row)})"
-        if partly
-        else f"fell back to {servers(row)}"
-    )
+    if len(row.served_by or ()) > 1:
+        return f"fell back in part (served by {servers(row)})"
+    return f"fell back to {servers(row)}"

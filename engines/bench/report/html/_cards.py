@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...._common.results import IMPORTED, MODEL, WALL, Result
-from .._analysis import Analysis, Series
+from ..._cases import BATCH
+from .._analysis import Analysis, Curve, Series, Task
 from .._words import caveats, fell_back, sentence
 from ._plot import Plot, Point
 
@@ -84,6 +85,15 @@ class Styles(dict[Series, Style]):
 
     def of(self, row: Result) -> Style:
         return self[Series.of(row)]
+
+
+def compared(analysis: Analysis, *, batches: bool | None = None) -> dict[Task, dict[Series, Curve]]:
+    """Return the subjects' curves, and every series' batches, for which there is no model."""
+    return {
+        task: {s: c for s, c in curves.items() if task.variant == BATCH or s in analysis.subjects}
+        for task, curves in analysis.curves.items()
+        if batches in (None, task.variant == BATCH)
+    }
 
 
 def sign(row: Result) -> str:

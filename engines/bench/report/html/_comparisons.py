@@ -6,9 +6,9 @@ from ...._common.published import Figure, figures
 from ...._common.results import Result
 from ..._cases import BATCH, INIT_ONCE
 from .. import _words
-from .._analysis import Analysis, Curve, Series, Task, best, grouped, matched, outcome
+from .._analysis import Analysis, Curve, Series, Task, best, grouped, matched, outcome, ratio
 from .._words import load
-from ._cards import Bar, BarChart, Section, Style, Styles, footnotes, sign
+from ._cards import Bar, BarChart, Section, Style, Styles, compared, footnotes, sign
 
 _USUAL_BYTES = 8192
 _MAX_TILES = 8
@@ -31,7 +31,7 @@ def at_a_glance(analysis: Analysis, styles: Styles) -> tuple[str, list[Bar]]:
             words = f"{outcome(one, other).capitalize()} {styles.of(other).name}"
             if one is not row or other is not best(theirs):
                 words += f" with {load(one if other is best(theirs) else other)}"
-            words += f": {_words.ratio(one, other)}×"
+            words += f": {_words.times(ratio(one, other))}"
         tiles.append(_rate_bar(styles.of(row), row, words, " ".join(footnotes([row]))))
     return str(task), tiles
 
@@ -43,14 +43,19 @@ def side_by_side(analysis: Analysis, styles: Styles) -> Section:
 
     def bar(row: Result) -> Bar:
         theirs = shared[Task.of(row)].get(baseline)
-        return _rate_bar(
-            styles.of(row), row, f"{_words.ratio(row, best(theirs))}×" if theirs else ""
-        )
+        if not theirs or Series.of(row) == baseline:
+            return _rate_bar(styles.of(row), row, "", "")
+        times = ratio(row, best(theirs))
+        return _rate_bar(styles.of(row), row, _words.factor(times.value), _words.interval(times))
 
     rows = [row for row in _best_rows(analysis) if Task.of(row) in shared]
     lead = f"The best rate of each, and its ratio to the best of {analysis.name(baseline)}."
     return Section(
-        "engines", "Engines side by side", lead, by_algorithm(rows, ["Rate", "Ratio"], bar), 4
+        "engines",
+        "Engines side by side",
+        lead,
+        by_algorithm(rows, ["Rate", "Ratio", "95%"], bar),
+        4,
     )
 
 
@@ -150,8 +155,10 @@ def _best_rows(analysis: Analysis) -> list[Result]:
 def _at_one_size(analysis: Analysis) -> dict[Task, dict[Series, Curve]]:
     """Of several sizes of message, keep the one that most series have, or nearest the usual."""
 
-    def rank(task: Task) -> tuple[int, int]:
-        return len(analysis.curves[task]), -abs((task.bytes or 0) - _USUAL_BYTES)
+    curves = {task: each for task, each in compared(analysis).items() if each}
 
-    sized = grouped(analysis.curves, lambda task: task._replace(bytes=None)).values()
-    return {task: analysis.curves[task] for task in (max(tasks, key=rank) for tasks in sized)}
+    def rank(task: Task) -> tuple[int, int]:
+        return len(curves[task]), -abs((task.bytes or 0) - _USUAL_BYTES)
+
+    sized = grouped(curves, lambda task: task._replace(bytes=None)).values()
+    return {task: curves[task] for task in (max(tasks, key=rank) for tasks in sized)}

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from ...._common.results import PERCENTILES, Result
 from ..._cases import INIT_ONCE, INIT_PER_OP
+from ..._measurement import SATURATED
 from .. import _words
 from .._analysis import (
-    SATURATED,
     Analysis,
     Curve,
     Series,
@@ -19,7 +19,7 @@ from .._analysis import (
     knee,
     overtaking,
 )
-from ._cards import Bar, BarChart, LineChart, Section, Style, Styles, footnotes, sign
+from ._cards import Bar, BarChart, LineChart, Section, Style, Styles, compared, footnotes, sign
 from ._comparisons import by_algorithm
 from ._plot import Axis, Point, plot
 
@@ -61,12 +61,12 @@ def offered_load(analysis: Analysis, styles: Styles) -> Section:
 
 def callers(analysis: Analysis, styles: Styles) -> Section:
     cards = []
-    for task, curves in analysis.singles.items():
+    for task, curves in compared(analysis, batches=False).items():
         swept = filter(is_swept, curves.values())
         if marks := [
             (knee(c), "still rising" if analysis.is_still_rising(c) else "knee") for c in swept
         ]:
-            rows = _rows(analysis.all_curves[task])
+            rows = _rows(analysis.curves[task])
             cards.append(_rates(str(task), grouped(rows, styles.of), _CALLERS, marks))
     lead = (
         "Each thread, or caller, waits for its answer before it asks again. The knee is the fewest "
@@ -78,7 +78,7 @@ def callers(analysis: Analysis, styles: Styles) -> Section:
 
 def batch_sizes(analysis: Analysis, styles: Styles) -> Section:
     cards = []
-    for task, curves in analysis.batches.items():
+    for task, curves in compared(analysis, batches=True).items():
         theirs = curves.get(analysis.baseline, []) if analysis.baseline else []
         marks = [
             (row, "overtakes") for each in curves.values() if (row := overtaking(each, theirs))
@@ -101,7 +101,7 @@ def latency(analysis: Analysis, styles: Styles) -> Section:
         return Bar(styles.of(row), times[0], [median + sign(row), *others])
 
     cards, unswept = [], []
-    for task, curves in analysis.singles.items():
+    for task, curves in compared(analysis, batches=False).items():
         timed = grouped(filter(_has_latency, _rows(curves)), styles.of)
         if any(map(is_swept, timed.values())):
             cards.append(_latencies(str(task), timed, _CALLERS))
@@ -163,7 +163,11 @@ def _rows(curves: dict[Series, Curve]) -> list[Result]:
 
 
 def _best_singles(analysis: Analysis) -> list[Result]:
-    return [best(curve) for curves in analysis.singles.values() for curve in curves.values()]
+    return [
+        best(curve)
+        for curves in compared(analysis, batches=False).values()
+        for curve in curves.values()
+    ]
 
 
 def _has_latency(row: Result) -> bool:
