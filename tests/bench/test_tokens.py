@@ -28,7 +28,7 @@ def test_a_label_times_that_key_for_what_it_may_do(bench, softhsm, token):
 
 
 def test_a_stored_secret_is_timed_and_never_read(rows, tmp_path):
-    spec = f"software:dir={tmp_path}/keys"
+    spec = f"software:dir={tmp_path}/keys;plain=true"
     with cf.open(spec) as store:
         store.generate_key(cf.HMACKey(512), label="mac", persistent=True, extractable=True)
     assert summary(rows("--label", "mac", "--engine", spec)) == [("hmac", "sign", "ok", None)]
