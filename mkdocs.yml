@@ -56,6 +56,7 @@ nav:
       - engines/pkcs11.md
       - engines/tokens.md
       - engines/vault.md
+      - engines/awskms.md
       - engines/multibuffer.md
       - engines/cuda.md
       - engines/mau.md

@@ -21,6 +21,7 @@ TESTED_ELSEWHERE = {  # each page whose examples need more than these tests set 
     "key-lifecycle.md": "tests/cli/test_key_lifecycle.py",
     "recipes.md": "tests/integrations/test_recipes.py",
     "writing-an-engine.md": "tests/test_docs.py",
+    "awskms.md": "tests/awskms/test_applications.py",
     "vault.md": "tests/vault/test_applications.py",
 }
 EXPECTED_OUTPUT = {"engines.bench": " wall", "cryptoframe verify": "Verified OK"}

@@ -3,7 +3,9 @@
 from typing import Any
 
 import cryptoframe as cf
-from cryptoframe.provider import KeyOptions, Request
+from cryptoframe.provider import Request
+
+from .._common.key_service import check_options
 
 KEY_TYPES: dict[cf.KeySpec, str] = {
     **{cf.RSA(bits): f"rsa-{bits}" for bits in (2048, 3072, 4096)},
@@ -33,33 +35,13 @@ def usage_of(spec: cf.KeySpec) -> frozenset[str]:
     return frozenset({"sign", "decrypt"} if isinstance(spec, cf.RSA) else {"sign"})
 
 
-def _check_options(spec: cf.KeySpec, options: KeyOptions) -> None:
-    """Refuse whatever Transit could not keep with a new key."""
-    if not options.persistent:
-        hint = "pass persistent=True"
-        raise cf.Unsupported("Vault stores every key", hint=hint, needs="persistent")
-    if options.wrappable:
-        hint = "only a key that is made with extractable=True can leave Vault"
-        raise cf.Unsupported("Transit cannot limit a key to leaving wrapped", hint=hint)
-    given = usage_of(spec)
-    asked = options.usage or given
-    if unwanted := given - asked:
-        raise cf.Unsupported(
-            f"Transit cannot record that this {spec} key may not {' or '.join(sorted(unwanted))}",
-            hint="leave usage out, and forbid that in a Vault policy",
-            needs="usage",
-        )
-    if (missing := asked - given) and not options.any_usage:
-        raise cf.Unsupported(f"Transit's {spec} keys do not {' or '.join(sorted(missing))}")
-
-
 def check(request: Request) -> None:
     spec, operation, mechanism = request.spec, request.operation, request.mechanism
     if spec not in KEY_TYPES:
         raise cf.Unsupported(f"Transit has no {spec} keys")
     if operation in ("generate", "import"):
         if request.options:
-            _check_options(spec, request.options)
+            check_options(spec, request.options, usage_of(spec))
         return
     if request.streamed or _PUBLIC_OPERATIONS.get(operation, operation) not in usage_of(spec):
         verb = "stream" if request.streamed else operation

@@ -6,7 +6,6 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 from urllib.parse import urlsplit
 
 import urllib3
@@ -14,11 +13,10 @@ import urllib3
 import cryptoframe as cf
 from cryptoframe.provider import call_abandoned, raised_by_signal_handler, reset_after_fork
 
+from .._common.key_service import Json
 from ._connection import open_pool
 from ._errors import http_error
 from ._settings import UNIX, Settings, TokenSource
-
-Json = dict[str, Any]
 
 _CONNECT_SECONDS = 3.0
 _PAUSES = (0.1, 0.5)  # the seconds between rounds of the addresses

@@ -11,22 +11,23 @@ import hashlib
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from cryptography.hazmat.primitives.asymmetric import ed25519
 
 import cryptoframe as cf
 from cryptoframe._concurrency import Batcher, ThreadPool
-from cryptoframe.provider import KeyOptions, ProviderKey, load_key
+from cryptoframe.provider import KeyOptions, load_key
 
+from .._common.key_service import Json, ServiceKey
 from ._algorithms import signing_parameters, spec_of, usage_of
 from ._errors import PUBLIC_ONLY, RETIRED, refusal
-from ._names import UNKNOWN_FINGERPRINT, KeyId, fingerprint_of, label_of
+from ._names import NAMING, UNKNOWN_FINGERPRINT, KeyId, fingerprint_of
 from ._period import restriction_in
 
 if TYPE_CHECKING:
-    from ._client import Json, TransitClient
+    from ._client import TransitClient
 
 BATCH_SIZE = 192  # OpenBao takes 1,000 JSON strings in a request, and an item has up to five
 REQUESTS_IN_FLIGHT = 4
@@ -50,7 +51,7 @@ def live_versions(description: Json) -> range:
     )
 
 
-class VaultKey(ProviderKey):
+class VaultKey(ServiceKey):
     def __init__(
         self,
         client: TransitClient,
@@ -68,7 +69,7 @@ class VaultKey(ProviderKey):
         if version - 1 in live_versions(description):
             self.verify_hint = f"this is version {version}, and keys() lists its older versions"
         options = KeyOptions(
-            label=label_of(self._name),
+            label=NAMING.label_of(self._name),
             id=KeyId(self._name, self._version, self._fingerprint).encode(),
             persistent=True,
             extractable=description["exportable"],
@@ -76,9 +77,6 @@ class VaultKey(ProviderKey):
         )
         public = None if self._is_secret else _public_key(self._public_text(description))
         super().__init__(self.spec, options, public)
-
-    def is_same_as(self, other: ProviderKey) -> bool:
-        return isinstance(other, VaultKey) and self.options.id == other.options.id
 
     def sign(self, message: bytes, mechanism: cf.Mechanism) -> bytes:
         return self.sign_digest(_signed_data(message, mechanism), mechanism)
@@ -190,18 +188,13 @@ class VaultKey(ProviderKey):
         return results
 
     def _verifies(self, item: Json, result: Json, mechanism: cf.Mechanism) -> bool:
-        on_host = self._on_host
+        on_host = self.on_host
         verify = on_host.verify if isinstance(mechanism, cf.EdDSA) else on_host.verify_digest
         try:
             verify(_decode(result.get("signature", "")), _decode(item["input"]), mechanism)
         except cf.InvalidSignature:
             return False
         return True
-
-    @cached_property
-    def _on_host(self) -> cf.PublicKey:
-        public: cf.PublicKey = cf.open("software", allow_weak=True).import_key(self.public)
-        return public
 
     def _request_and_confirm(
         self, operation: str, items: list[Json], **parameters: object

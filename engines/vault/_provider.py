@@ -1,34 +1,30 @@
 """The engine: its options, and making and finding keys."""
 
-from __future__ import annotations
-
 import logging
 import os
 from base64 import b64decode, b64encode
 from collections.abc import Iterator
 from contextlib import suppress
-from importlib.util import find_spec
 from typing import Any
 
 from cryptography.hazmat.primitives.keywrap import aes_key_wrap_with_padding
 
 import cryptoframe as cf
-from cryptoframe.provider import KeyOptions, Provider, ProviderKey, Request, load_key, spec_of
+from cryptoframe.provider import KeyOptions, ProviderKey, Request, load_key, spec_of
 
 from .._common.host_keys import to_pkcs8
 from .._common.host_mechanisms import encryption_padding
+from .._common.key_service import Json, ServiceProvider
 from . import _algorithms, _settings
 from ._key import BATCH_SIZE, REQUESTS_IN_FLIGHT, VaultKey, live_versions
-from ._names import UNKNOWN_FINGERPRINT, KeyId, name_of, new_name
+from ._names import NAMING, UNKNOWN_FINGERPRINT, KeyId, new_name
 from ._period import new_period
 
 log = logging.getLogger("cryptoframe.vault")
 
-_MAX_RANDOM_BYTES = 1 << 17
 
-
-class VaultProvider(Provider):
-    holds_keys = stores_keys = cooperative = True
+class VaultProvider(ServiceProvider):
+    extra, dependency, max_random_bytes = "vault", "requests", 1 << 17
     path_options = ("token_source", "ca_cert", "client_cert", "client_key")
     batch_size, concurrency = BATCH_SIZE, REQUESTS_IN_FLIGHT
 
@@ -45,18 +41,13 @@ class VaultProvider(Provider):
         tls_server_name: str | None = None,
         timeout: float = 30.0,
     ) -> None:
-        if reason := self.why_unavailable():
-            raise cf.EngineUnavailable(reason)
+        super().__init__()
         from ._client import TransitClient  # it imports the optional dependencies
 
         tls = _settings.tls_options(ca_cert, client_cert, client_key, tls_server_name)
         settings = _settings.Settings(address, mount, namespace, timeout, tls)
         self._client = TransitClient(settings, _settings.TokenSource(token_source))
         self.name = settings.engine_name
-
-    @classmethod
-    def why_unavailable(cls) -> str | None:
-        return None if find_spec("requests") else "requests is missing; install cryptoframe[vault]"
 
     def check(self, request: Request) -> None:
         _algorithms.check(request)
@@ -92,7 +83,7 @@ class VaultProvider(Provider):
                 if wanted.version in live_versions(description):
                     yield from self._found(description, wanted.version, wanted.fingerprint)
         elif label is not None:
-            description = self._client.request("GET", f"keys/{name_of(label)}")
+            description = self._client.request("GET", f"keys/{NAMING.name_of(label)}")
             for version in live_versions(description)[:1]:
                 yield from self._found(description, version)
         else:
@@ -104,20 +95,14 @@ class VaultProvider(Provider):
                 except (cf.Unsupported, cf.PermissionDenied) as error:
                     log.info("%s is left out: %s", name, error)
 
-    def ping(self) -> None:
-        with suppress(cf.PermissionDenied):  # only a working server with a valid token says that
-            self._client.request("GET", "keys/cryptoframe-ping")
-
-    def random(self, size: int) -> bytes:
-        sizes = (min(_MAX_RANDOM_BYTES, size - done) for done in range(0, size, _MAX_RANDOM_BYTES))
-        answers = (self._client.request("POST", "random", bytes=each) for each in sizes)
-        return b"".join(b64decode(answer["random_bytes"]) for answer in answers)
+    def draw(self, size: int) -> bytes:
+        return b64decode(self._client.request("POST", "random", bytes=size)["random_bytes"])
 
     def close(self) -> None:
         self._client.close()
 
     def _found(
-        self, description: dict[str, Any], version: int, fingerprint: bytes = UNKNOWN_FINGERPRINT
+        self, description: Json, version: int, fingerprint: bytes = UNKNOWN_FINGERPRINT
     ) -> Iterator[VaultKey]:
         with suppress(cf.KeyNotFound):  # it has just been deleted
             yield VaultKey(self._client, description, version, fingerprint)
@@ -125,10 +110,7 @@ class VaultProvider(Provider):
     def _create(
         self, spec: cf.KeySpec, options: KeyOptions, endpoint: str, **fields: object
     ) -> VaultKey:
-        if not options.any_id:
-            if any(key.options.id == options.id for key in self.find_keys(None, options.id)):
-                raise cf.KeyExists(f"a stored key already has the id {options.id.hex()}")
-            raise cf.Unsupported("Vault cannot store an id", hint="give a label alone")
+        self.refuse_given_id(options)
         name = new_name(options.label, options.id)
         if isinstance(spec, cf.AES | cf.HMACKey):
             # A secret key's id needs an HMAC. Fail now if the policy denies that, so that no
@@ -140,7 +122,7 @@ class VaultProvider(Provider):
         path, period = f"keys/{name}", new_period()
         fields["auto_rotate_period"] = period
         fields |= {"type": _algorithms.KEY_TYPES[spec], "exportable": options.extractable}
-        answer: dict[str, Any] = {}
+        answer: Json = {}
         with suppress(cf.KeyExists):
             answer = self._client.request("POST", path + endpoint, **fields)
         description = answer or self._client.request("GET", path)

@@ -9,11 +9,12 @@ from typing import Any
 import cryptoframe as cf
 from cryptoframe.provider import read_bytes, read_secret
 
+from .._common.key_service import URL
+
 Location = str | os.PathLike[str]
 
 UNIX = "unix://"
 
-_URL = re.compile(r"https?://([\w.-]+|\[[0-9a-f:.]+\])(:\d{1,5})?(/[\w.-]+)*", re.A | re.I)
 _PATH = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*", re.ASCII)
 _TOKEN = re.compile(r"[!-~]*")
 _ISSUED_TOKEN = re.compile(r"(hv)?[sb]\.[\w-]{24,}")
@@ -41,7 +42,7 @@ class Settings:
         self.addresses = [each.strip().rstrip("/") for each in address.split(",") if each.strip()]
         if not self.addresses:
             raise cf.InvalidInput("there is no address", hint="give address=URL, or set VAULT_ADDR")
-        if not all(each.startswith(UNIX) or _URL.fullmatch(each) for each in self.addresses):
+        if not all(each.startswith(UNIX) or URL.fullmatch(each) for each in self.addresses):
             raise cf.InvalidInput(
                 "an address is written https://HOST:PORT, with no user or query, or unix://PATH"
             )

@@ -111,9 +111,9 @@ def key_spec(text: str) -> cf.KeySpec:
 
 
 def hexadecimal(text: str) -> bytes:
-    """Parse an id in any form that tools print: 0102, 0x0102, 01:02 or %01%02."""
+    """Parse an id in any form that tools print: 0102, 0x0102, 01:02, %01%02 or a UUID."""
     try:
-        return bytes.fromhex(re.sub("^0x|[:%]", "", text.strip().lower()))
+        return bytes.fromhex(re.sub("^0x|^mrk-|[:%-]", "", text.strip().lower()))
     except ValueError:
         raise ArgumentTypeError(f"{text!r} is not pairs of hexadecimal digits") from None
 

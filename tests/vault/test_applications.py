@@ -62,7 +62,7 @@ def test_the_jwt_example(example):
     )
     for _ in range(2):
         example("jwt_issuer", "rotate")
-    assert sorted(key.label for key in cf.open().keys()) == ["jwt-2", "jwt-3", "jwt-4"]
+    assert sorted(key.label for key in cf.open().keys()) == ["jwt-v2", "jwt-v3", "jwt-v4"]
 
 
 def test_the_ca_example(example, tmp_path):
