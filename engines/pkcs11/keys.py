@@ -19,7 +19,7 @@ from pkcs11 import Attribute, Mechanism, ObjectClass
 from .algorithms import family_of
 from .algorithms.key_object import USAGE_FLAGS, KeyObject
 from .cryptoki import Attributes, CkMechanism, SessionHandle
-from .objects import certificates, sizes
+from .objects import certificates
 from .objects.attributes import named
 from .objects.claims import names_of
 from .objects.factory import KeyFactory
@@ -257,6 +257,7 @@ class TokenKey(ProviderKey):
             own = [handle.number for each in objects if (handle := each.reference.handle)]
             store.require_free(session, label if check else None, None, own)
             store.client.cryptoki.write(session, number, {Attribute.LABEL: label})
+            store.describe(session, number, [Attribute.TOKEN])  # a batch notes what is read
 
         steps = [(each.reference, each.label) for each in leaves]
         steps += [(each.reference, each.label) for each in reversed(objects)]
@@ -284,7 +285,7 @@ class TokenKey(ProviderKey):
             with suppress(cf.KeyNotFound):
                 self._store.destroy(each.reference)
         if self.options.persistent and self._family.secret:
-            client.run(lambda it, _: sizes.forget(client.cryptoki, it, main.id), None, MANAGEMENT)
+            client.run(lambda it, _: self._store.record_size(it, main.id, None), None, MANAGEMENT)
         elif self.options.persistent and not (self.public_only or self.parts.had_certificate):
             certificates.replace_stored(self._store, self.parts, [])
         self._destroying = False

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -175,6 +176,9 @@ class TokenProvider(Provider):
             return [TokenKey(self._services, it) for it in find_public_keys(self.store, wanted)]
         keys = self.find_keys(wanted.get(Attribute.LABEL), wanted.get(Attribute.ID))
         return [key for key in keys if object_class in (None, key.parts.main.object_class)]
+
+    def storing_many(self) -> AbstractContextManager[None]:
+        return self.store.batch()
 
     def stored_certificates(self) -> Iterable[bytes]:
         return [each.der for each in certificates.search(self.store, {})]

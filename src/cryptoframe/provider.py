@@ -439,6 +439,10 @@ class Provider(ABC):
         """Return the X.509 certificates that are kept beside the keys, in DER."""
         return ()
 
+    def storing_many(self) -> AbstractContextManager[None]:
+        """Enclose the storing of many keys in turn, so that an engine can share work among them."""
+        return nullcontext()
+
     def ping(self) -> None:
         """Make one cheap request of the device. By default, search for a key that is not there."""
         list(self.find_keys("cryptoframe-ping", None))

@@ -7,14 +7,16 @@ import threading
 import time
 from contextlib import ExitStack
 from subprocess import PIPE, Popen
+from types import SimpleNamespace
 
 import pytest
 
 import cryptoframe as cf
-from cryptoframe_engines.pkcs11.objects import claims
+from cryptoframe_engines.pkcs11.objects import batch, claims
+from support.certificates import IS_CA, certificate, new_key
 from support.tokens import pkcs11_tool, stored_objects
 
-P256 = cf.EC("P-256")
+P256, AES = cf.EC("P-256"), cf.AES(256)
 
 WORKER = """
     import sys, cryptoframe as cf
@@ -58,7 +60,7 @@ def test_find_or_create_gives_all_workers_one_key(request, scale, fixture):
 @pytest.fixture
 def claim_of_another_machine(softhsm, tmp_path):
     """Leave a claim on the label "busy", in the first format."""
-    claim = {"names": ["label busy", "id 01"], "size": None, "pid": 1, "host": "far", "nonce": "00"}
+    claim = {"names": ["label busy", "id 01"], "pid": 1, "host": "far", "nonce": "00"}
     (tmp_path / "claim").write_text(json.dumps(claim))
     naming = "--label", "cryptoframe claim 1"
     pkcs11_tool(softhsm, "--write-object", tmp_path / "claim", "--type", "data", *naming)
@@ -66,7 +68,7 @@ def claim_of_another_machine(softhsm, tmp_path):
 
 @pytest.mark.usefixtures("claim_of_another_machine")
 def test_a_claim_holds_back_only_its_own_names_and_expires(softhsm, token, monkeypatch):
-    monkeypatch.setattr(claims, "_EXPIRY_SECONDS", 0.2)
+    monkeypatch.setattr(claims, "EXPIRY_SECONDS", 0.2)
     token.generate_key(P256, label="free", persistent=True)
     assert token.find_key(label="free")
     assert "Data object" in pkcs11_tool(softhsm, "--list-objects").stdout
@@ -98,3 +100,48 @@ def test_a_token_that_takes_no_claims_still_gives_a_name_once(softhsm):
             with pytest.raises(cf.KeyExists):
                 engine.generate_key(P256, persistent=True, **names)
     assert len(stored_objects(softhsm)) == 2
+
+
+def test_a_batch_makes_no_search_for_a_new_name_and_still_gives_a_name_once(spy, monkeypatch):
+    monkeypatch.setattr(batch, "EXPIRY_SECONDS", 600)  # renewing the claim takes a search
+    with cf.open(spy.token.spec) as engine:
+        kek = engine.generate_key(AES, usage={"wrap", "unwrap"})
+        engine.generate_key(AES, label="old", id=b"old", persistent=True)
+
+        def store(name):
+            pair, secret = (engine.generate_key(spec, wrappable=True) for spec in (P256, AES))
+            kek.unwrap(kek.wrap(secret), AES, label=f"secret {name}", persistent=True)
+            key = kek.unwrap(kek.wrap(pair), P256, label=name, id=name.encode(), persistent=True)
+            leaf = certificate(
+                SimpleNamespace(public_key=key.public_key().as_cryptography), by=(issuer, "CA")
+            )
+            key.store_certificates([leaf, certificate(issuer, "CA", extensions=[IS_CA])])
+            return key
+
+        issuer = new_key()
+        with engine._backend.provider.storing_many():
+            store("first").rename("renamed")
+            spy.new_calls()
+            store("second")
+            assert spy.new_calls()["C_FindObjectsInit"] == 0
+            for taken in ("old", "second", "renamed"):
+                with pytest.raises(cf.KeyExists):
+                    engine.generate_key(AES, label=taken, persistent=True)
+            with pytest.raises(cf.KeyExists):
+                engine.generate_key(AES, id=b"old", persistent=True)
+            assert len(engine.find_key(label="second").certificates()) == 2
+            engine.find_key(label="secret second").destroy()
+    # Only the size of the first secret key is left.
+    assert pkcs11_tool(spy.token, "--list-objects").stdout.count("Data object") == 1
+
+
+def test_a_batch_that_stalls_loses_its_claim_and_then_sees_what_others_stored(softhsm, monkeypatch):
+    for module in (claims, batch):
+        monkeypatch.setattr(module, "EXPIRY_SECONDS", 0.5)
+    with cf.open(softhsm.spec) as ours, cf.open(softhsm.spec) as theirs:
+        with ours._backend.provider.storing_many():
+            ours.generate_key(AES, label="ours", persistent=True)
+            theirs.generate_key(AES, label="theirs", persistent=True)
+            with pytest.raises(cf.KeyExists):
+                ours.generate_key(AES, label="theirs", persistent=True)
+        assert sorted(key.label for key in ours.keys()) == ["ours", "theirs"]

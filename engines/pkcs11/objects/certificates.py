@@ -251,14 +251,20 @@ def _replace(store: Store, old: list[StoredCertificate], new: list[StoredCertifi
 
 def _replace_merged(store: Store, key: KeyParts, new: list[StoredCertificate]) -> None:
     """Replace a chain on a token that keeps one object for a certificate, which keys share."""
-    present, kept = {each.der for each in search(store, {})}, {each.der for each in new}
-    old = [each for each in own_leaves(store, key) if each.der not in kept]
-    _replace(store, old, [each for each in new if not (each.is_issuer and each.der in present)])
+    leaves, kept = own_leaves(store, key), {each.der for each in new}
+    old = [each for each in leaves if each.der not in kept]
+    _replace(store, old, [each for each in new if not (each.is_issuer and _is_stored(store, each))])
+    if new and not leaves:  # a key's first chain leaves no issuer unused
+        return
     stored = search(store, {})
     index = _index(stored)
-    leaves = (each.parsed for each in stored if each.parsed and not each.is_issuer)
-    needed = {each for leaf in leaves for each in index.chain_from(leaf)}
+    all_leaves = (each.parsed for each in stored if each.parsed and not each.is_issuer)
+    needed = {each for leaf in all_leaves for each in index.chain_from(leaf)}
     _replace(store, [each for each in stored if each.is_issuer and each.parsed not in needed], [])
+
+
+def _is_stored(store: Store, certificate: StoredCertificate) -> bool:
+    return bool(store.handles(_CERTIFICATE | {Attribute.VALUE: certificate.der}))
 
 
 def _create(store: Store, certificate: StoredCertificate) -> Reference:

@@ -11,8 +11,8 @@ import json
 import os
 import random
 import time
-from collections.abc import Iterator, Set
-from contextlib import contextmanager, suppress
+from collections.abc import Set
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
@@ -24,9 +24,10 @@ from ..quirks import Quirk
 from ..sessions.client import MANAGEMENT, Client
 from . import sizes
 
+ALL_NAMES = "*"
 CLAIM_LABEL = "cryptoframe claim 1"
 _CLAIM: Attributes = {Attribute.TOKEN: True, Attribute.LABEL: CLAIM_LABEL}
-_EXPIRY_SECONDS = 10.0
+EXPIRY_SECONDS = 10.0
 """How long a claim is waited for, if nothing shows that its process has ended."""
 _POLL_SECONDS = 0.02
 
@@ -40,50 +41,53 @@ class Claims:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._to_remove: set[bytes] = set()
+        self.standing: bytes | None = None
+        """The claim of this engine's batch, for which the engine itself does not wait."""
 
-    @contextmanager
-    def hold(self, names: Set[str]) -> Iterator[None]:
-        """Run the block while no other process has a claim on any of the names."""
+    def acquire(self, names: Set[str]) -> bytes | None:
+        """Return a stored claim, as `store` does, once no other process has one on the names."""
         while True:
             # If SoftHSM stores before it searches, it overlooks what others stored meanwhile.
             self.wait_for(names)
-            start, claim = time.monotonic(), self._store(names)
-            try:
+            start, claim = time.monotonic(), self.store(names)
+            with ExitStack() as unless_granted:
+                unless_granted.callback(self.withdraw, claim)
                 if self._live(names) <= {claim}:
-                    yield
-                    return
-            finally:
-                self._withdraw(claim)
+                    unless_granted.pop_all()
+                    return claim
             time.sleep(random.SystemRandom().uniform(0, 3) * (time.monotonic() - start))
 
     def wait_for(self, names: Set[str]) -> None:
         """Wait until the changes to these names that are now in progress have ended."""
-        awaited, deadline = self._live(names), time.monotonic() + _EXPIRY_SECONDS
+        awaited, deadline = self._live(names), time.monotonic() + EXPIRY_SECONDS
         while awaited:
             time.sleep(_POLL_SECONDS)
             if time.monotonic() > deadline:
                 self._to_remove |= awaited
             awaited &= self._live(names)
 
-    def _store(self, names: Set[str]) -> bytes:
-        """Return a new claim, which is stored if the token takes it."""
+    def store(self, names: Set[str]) -> bytes | None:
+        """Store a new claim and return it, or return None if the token does not take it."""
         client, owner = self._client, {"pid": os.getpid(), "host": _pid_space()}
         claim = json.dumps({"names": sorted(names), **owner, "nonce": os.urandom(8).hex()}).encode()
 
-        def store(form: Attributes, session: SessionHandle, _: int) -> None:
+        def store(form: Attributes, session: SessionHandle, _: int) -> bytes:
             private = {Attribute.PRIVATE: client.connection.logged_in}
             client.cryptoki.create(session, _CLAIM | private | form)
+            return claim
 
-        for form in () if Quirk.NO_CLAIMS in client.quirks else _forms(claim):
-            with suppress(cf.Error):
-                client.run(partial(store, form), None, MANAGEMENT)
-                break
-        return claim
+        if Quirk.NO_CLAIMS not in client.quirks:
+            for form in _forms(claim):
+                with suppress(cf.Error):
+                    return client.run(partial(store, form), None, MANAGEMENT)
+            self._to_remove.add(claim)  # a token that was lost midway may have stored it
+        return None
 
-    def _withdraw(self, claim: bytes) -> None:
-        self._to_remove.add(claim)
-        with suppress(cf.Error):  # then the next look at the claims removes it
-            self._live(set())
+    def withdraw(self, claim: bytes | None) -> None:
+        if claim:
+            self._to_remove.add(claim)
+            with suppress(cf.Error):  # then the next look at the claims removes it
+                self._live(set())
 
     def _live(self, names: Set[str]) -> set[bytes]:
         """Return the live claims on any of the names, and remove every claim that has ended."""
@@ -100,17 +104,14 @@ class Claims:
                 claim = shown.get(Attribute.ID) or shown[Attribute.VALUE]
                 fields = json.loads(claim)
                 if killed := _has_ended(fields["pid"], fields["host"]):
-                    # It may have recorded the size of a key that it did not get to store.
-                    ids = (bytes.fromhex(each[3:]) for each in fields["names"] if each[:3] == "id ")
-                    for id in ids:
-                        if not cryptoki.find(session, {Attribute.ID: id}):
-                            sizes.forget(cryptoki, session, id)
+                    for id in (each[3:] for each in fields["names"] if each.startswith("id ")):
+                        sizes.forget_if_unused(cryptoki, session, bytes.fromhex(id))
                 if killed or claim in self._to_remove:
                     cryptoki.destroy(session, number)
                     self._to_remove.discard(claim)
-                elif not names.isdisjoint(fields["names"]):
+                elif ALL_NAMES in {*names, *fields["names"]} or names & set(fields["names"]):
                     live.add(claim)
-        return live
+        return live - {self.standing}
 
 
 def _forms(claim: bytes) -> list[Attributes]:

@@ -106,7 +106,7 @@ class KeyFactory:
     def _session_copy(self, order: Order) -> Iterator[Identity]:
         """Make a copy that may do whatever identifies a private key, and destroy it afterwards."""
         usage = order.options.usage if family_of(order.spec).secret else None
-        options = KeyOptions(id=order.options.id, usage=usage, any_usage=True)
+        options = KeyOptions(id=os.urandom(16), usage=usage, any_usage=True)
         copy = self._make(replace(order, options=options)).main
         try:
             yield Identity(copy, self._store.meter)
@@ -177,7 +177,7 @@ class KeyFactory:
         recorded = options.persistent and is_secret and bool(order.wrapped) and self._hides_sizes
         try:
             if recorded:
-                sizes.record(order, session)
+                store.record_size(session, options.id, order.spec)
             self._try_each_form(order, session, key, made)
             if options.persistent:
                 store.require_free(session, label, None if label else id, own + made)
@@ -186,12 +186,12 @@ class KeyFactory:
                 self._hides_sizes = True
                 objects[0].attributes[Attribute.VALUE_LEN] = sizes.confirm(order, session, key)
                 if options.persistent and not recorded:
-                    sizes.record(order, session)
+                    store.record_size(session, options.id, order.spec)
         except BaseException as error:
             order.undo(session, made)
             if recorded:
                 with suppress(CryptokiError):
-                    sizes.forget(self._client.cryptoki, session, options.id)
+                    store.record_size(session, options.id, None)
             if isinstance(error, cf.KeyExists):
                 return []
             raise

@@ -69,17 +69,15 @@ def _measure(order: Order, session: SessionHandle, key: int, in_blocks: bool) ->
         order.undo(session, made)
 
 
-def record(order: Order, session: SessionHandle) -> None:
-    assert isinstance(order.spec, cf.AES | cf.HMACKey)
-    cryptoki, id = order.client.cryptoki, order.options.id
-    forget(cryptoki, session, id)
-    value: Attributes = {Attribute.PRIVATE: True, Attribute.VALUE: b"%d" % (order.spec.bits // 8)}
-    cryptoki.create(session, RECORD | named(id.hex(), None) | value)
+def record_of(id: bytes) -> Attributes:
+    return RECORD | named(id.hex(), None)
 
 
-def forget(cryptoki: Cryptoki, session: SessionHandle, id: bytes) -> None:
-    for number in cryptoki.find(session, RECORD | named(id.hex(), None)):
-        cryptoki.destroy(session, number)
+def forget_if_unused(cryptoki: Cryptoki, session: SessionHandle, id: bytes) -> None:
+    """Remove a size that was recorded for a key which a killed process did not get to store."""
+    if not cryptoki.find(session, {Attribute.ID: id}):
+        for number in cryptoki.find(session, record_of(id)):
+            cryptoki.destroy(session, number)
 
 
 def recorded(cryptoki: Cryptoki, session: SessionHandle, id: str | None) -> dict[str, int]:

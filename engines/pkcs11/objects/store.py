@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Set
-from contextlib import suppress
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Set
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import TypeVar
@@ -20,6 +20,7 @@ from ..sessions.client import MANAGEMENT, CallOptions, Client, Reference
 from ..sessions.connection import Disconnected, Handle
 from . import sizes
 from .attributes import KEY_CLASSES, named, usage_flags
+from .batch import Batch
 from .claims import CLAIM_LABEL, Claims, names_of
 
 T = TypeVar("T")
@@ -68,6 +69,7 @@ class Found:
 class Store:
     def __init__(self, client: Client, meter: Meter) -> None:
         self.client, self.meter, self._claims = client, meter, Claims(client)
+        self._batch: Batch | None = None
 
     def search(self, wanted: Attributes, only: Collection[int] = ()) -> list[Found]:
         """Return the stored objects that match, with what `describe` reads of each."""
@@ -120,20 +122,21 @@ class Store:
         before the second search, and objects that appear under other names are too new to count.
         """
 
-        def search() -> list[Found]:
+        def search(only: Collection[int] = ()) -> list[Found]:
             with self.client.token.objects_lock(shared=True):
-                for _ in range(_SEARCHES):
-                    if not (earlier := _names(self.search(wanted, [Attribute.TOKEN]))):
-                        return []
-                    names = set(earlier.values())
-                    self._claims.wait_for({name for each in names for name in names_of(*each)})
-                    found = self.search(wanted)
-                    if earlier.items() <= _names(found).items():  # none was renamed or deleted
-                        break
-                    names |= set(_names(found).values())
-                return [each for each in found if each.name in names]
+                return self.search(wanted, only)
 
-        return uninterrupted(search)
+        for _ in range(_SEARCHES):
+            if not (earlier := _names(uninterrupted(partial(search, [Attribute.TOKEN])))):
+                return []
+            names = set(earlier.values())
+            claimed = {name for each in names for name in names_of(*each)}
+            uninterrupted(partial(self._claims.wait_for, claimed))
+            found = uninterrupted(search)
+            if earlier.items() <= _names(found).items():  # none was renamed or deleted
+                break
+            names |= set(_names(found).values())
+        return [each for each in found if each.name in names]
 
     def change(self, work: Callable[[], T], names: Set[str] = frozenset()) -> T:
         """Run the steps of one change to their end, holding a claim on the names if there are any.
@@ -143,13 +146,27 @@ class Store:
         token = self.client.token
 
         def change() -> T:
-            with token.objects_lock(shared=False), self._claims.hold(names):
+            with token.objects_lock(shared=False):
+                if batch := self._batch:
+                    batch.renew(partial(self.search, {}, [Attribute.APPLICATION]))
+                claim = None if batch else self._claims.acquire(names)
                 try:
                     return work()
                 finally:
+                    self._claims.withdraw(claim)
                     token.revision += 1
 
         return uninterrupted(change if names else work)
+
+    @contextmanager
+    def batch(self) -> Iterator[None]:
+        """Make the changes in the block under one claim. They must come one after another."""
+        self._batch = batch = Batch(self._claims)
+        try:
+            yield
+        finally:
+            self._batch = None
+            uninterrupted(batch.end)
 
     def describe(
         self, session: SessionHandle, number: int, only: Collection[int] = ()
@@ -158,6 +175,7 @@ class Store:
         read = self.client.cryptoki.read
         attributes: Attributes = {Attribute.LABEL: "", Attribute.ID: b""}
         attributes |= read(session, number, (*_NAMES, *(only or [Attribute.KEY_TYPE])))
+        self._note(attributes)
         object_class = attributes.get(Attribute.CLASS)
         if object_class in KEY_CLASSES and (families := families_for(attributes)):
             names = dict.fromkeys(_BY_CLASS[object_class])
@@ -181,6 +199,7 @@ class Store:
         """Store an object that is not a key."""
 
         def work(session: SessionHandle, _: int) -> Handle:
+            self._note(attributes)
             number = self.client.cryptoki.create(session, attributes)
             id = attributes.get(Attribute.ID, b"")
             return self.client.connection.stored_handle(number, id, new=True)
@@ -194,7 +213,23 @@ class Store:
 
         self.client.run(work, reference, MANAGEMENT)
 
+    def record_size(self, session: SessionHandle, id: bytes, spec: cf.KeySpec | None) -> None:
+        """Record the size of the secret key with this id, or with no spec remove the record."""
+        cryptoki, record = self.client.cryptoki, sizes.record_of(id)
+        for number in self._find(session, record):
+            cryptoki.destroy(session, number)
+        if isinstance(spec, cf.AES | cf.HMACKey):
+            self._note(record)
+            record |= {Attribute.PRIVATE: True, Attribute.VALUE: b"%d" % (spec.bits // 8)}
+            cryptoki.create(session, record)
+
+    def _note(self, attributes: Attributes) -> None:
+        if batch := self._batch:
+            batch.note(attributes)
+
     def _find(self, session: SessionHandle, wanted: Attributes) -> list[int]:
+        if (batch := self._batch) and batch.rules_out(wanted):
+            return []
         return self.client.cryptoki.find(session, {Attribute.TOKEN: True, **wanted})
 
 
