@@ -36,7 +36,8 @@ its own page.
 
 `python scripts/capabilities.py` writes this page by calling `supports()` with `allow_weak=True`,
 and the contract suite checks those answers. `multibuffer` is asked on the tests' stand-in for
-Intel's library, and `vault` on Vault 2.0.1. The last six columns are the `pkcs11` engine on
+Intel's library, and `vault` on Vault 2.0.1. `awskms` has been checked on an emulator only.
+The last six columns are the `pkcs11` engine on
 [these tokens](../engines/tokens.md#tested-with-the-real-module). All but NSS 3.129 are the versions
 in {system}.
 """
@@ -71,6 +72,7 @@ def questions() -> Iterator[tuple[str, str, str, Question]]:
                     yield *about, f"encryptor{name}", (spec, "encryptor", mechanisms)
     labelled = cf.OAEP("sha1", b"label")
     yield "RSA", "rsa2048", "decrypt: OAEP with a label", (cf.RSA(2048), "decrypt", [labelled])
+    yield "AES", "aes256", "decrypt: Opaque", (cf.AES(256), "decrypt", [cf.Opaque()])
     yield "hash", "sha256", "digest", ("sha256", "digest", [None])
 
 
@@ -106,6 +108,7 @@ def engine_specs(resources: ExitStack) -> Iterator[tuple[str, str, dict[str, str
     }
     variables = {f"VAULT_{name}": value for name, value in access.items()}
     yield "vault", f"vault:mount={server.mount()}", variables | {"no_proxy": "127.0.0.1"}
+    yield "awskms", "awskms", {}  # it answers without a request or a credential
     token = resources.enter_context(throwaway_token())
     yield "SoftHSM", token.spec, token.environment
     yield "NSS", tokens.nss_database(folder()), {}

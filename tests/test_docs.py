@@ -109,7 +109,7 @@ def capabilities(page, columns):
 def test_the_table_of_capabilities_is_current():
     generated = run(sys.executable, ROOT / "scripts/capabilities.py", timeout=280).stdout
     page = (ROOT / "docs/reference/capabilities.md").read_text()
-    same_everywhere = "software", "mau", "multibuffer", "vault", "NSS 3.129"
+    same_everywhere = "software", "mau", "multibuffer", "vault", "awskms", "NSS 3.129"
     assert capabilities(generated, same_everywhere) == capabilities(page, same_everywhere)
     if platform.freedesktop_os_release()["PRETTY_NAME"] in page:  # so it has the same modules
         assert generated == page

@@ -84,7 +84,6 @@ class KmsProvider(ServiceProvider):
         return []
 
     def device_info(self) -> dict[str, str]:
-        self.ping()  # it gives the usual error if boto3 cannot make a client
         if _AWS_ENDPOINT.fullmatch(self._client.connected().meta.endpoint_url):
             return {"maker": "Amazon Web Services", "model": "KMS"}
         return {"model": "a custom endpoint for KMS requests"}

@@ -95,6 +95,9 @@ class VaultProvider(ServiceProvider):
                 except (cf.Unsupported, cf.PermissionDenied) as error:
                     log.info("%s is left out: %s", name, error)
 
+    def device_info(self) -> dict[str, str]:
+        return {"model": "the Transit secrets engine of Vault or OpenBao"}
+
     def draw(self, size: int) -> bytes:
         return b64decode(self._client.request("POST", "random", bytes=size)["random_bytes"])
 

@@ -46,16 +46,20 @@ def strays(port, monkeypatch, tmp_path_factory):
 
 
 @pytest.fixture
-def account(port):
-    """Empties the account, and is boto3's own client, as an operator would use it."""
+def empty_account(port):
     emulator.post(port, "/_ministack/reset")
+
+
+@pytest.fixture
+def account(empty_account):
+    """boto3's own client, as an operator would use it."""
     client = boto3.Session().client("kms")
     yield client
     client.close()
 
 
 @pytest.fixture
-def proxy(port, account, strays, monkeypatch):
+def proxy(port, empty_account, strays, monkeypatch):
     with emulator.Proxy(port) as proxy:
         monkeypatch.setenv("OWN_PORTS", f"{port} {proxy.server_port}")
         yield proxy

@@ -18,7 +18,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.serialization import Encoding
 
 import cryptoframe as cf
-from support.programs import ROOT, openssl
+from support.programs import ROOT, openssl, run
 from test_docs import blocks
 
 AES = cf.AES(256)
@@ -164,3 +164,15 @@ def self_signed(key):
     builder = x509.CertificateBuilder(name, name, public, 1, now - day, now + day)
     hash = hashes.SHA384() if key.spec == cf.EC("P-384") else hashes.SHA256()
     return builder.sign(key.as_cryptography(), hash).public_bytes(Encoding.DER)
+
+
+def test_the_benchmark_makes_no_keys_and_warns_before_it_times_one(kms, proxy):
+    bench = sys.executable, "-m", "engines.bench", "--engine", kms.name, "--seconds", "0.1"
+    refused = run(*bench, check=False, cwd=ROOT)
+    assert (refused.returncode, proxy.actions()) == (1, [])
+    assert "--label" in refused.stderr
+    kms.generate_key(cf.EC("P-256"), label="k", persistent=True)
+    proxy.actions()
+    timed = run(*bench, "--label", "k", cwd=ROOT)
+    assert "billed" in timed.stderr
+    assert {"Sign"} <= set(proxy.actions()) <= {"DescribeKey", "GetPublicKey", "Sign"}

@@ -205,9 +205,8 @@ def test_what_is_missing_is_named(monkeypatch, missing, options, kind, advice):
     for name in missing:
         monkeypatch.delenv(name)
     engine = cf.open("awskms", **options)
-    for call in (engine.ping, engine.device_info):
-        with pytest.raises(kind, match=advice):
-            call()
+    with pytest.raises(kind, match=advice):
+        engine.ping()
 
 
 def test_an_endpoint_cannot_put_a_password_in_the_name(port):

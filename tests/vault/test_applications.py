@@ -37,6 +37,7 @@ class TestVault(EngineContract):
         (cf.Ed25519(), cf.EdDSA()),
         (cf.HMACKey(256), cf.HMAC()),
     )
+    imports_public_keys = False
 
     @pytest.fixture
     def engine_spec(self, importing_mount):

@@ -46,6 +46,8 @@ class ContractBase:
     and "fork". The suite forks only if that is listed."""
     message_sizes: ClassVar[range] = range(1 << 32)
     """The sizes, in bytes, of the messages that the engine signs with every mechanism."""
+    imports_public_keys: ClassVar[bool] = True
+    """Whether an engine that imports key pairs also imports a public key on its own."""
 
     def __init_subclass__(cls) -> None:
         for name, case in vars(cls).copy().items():

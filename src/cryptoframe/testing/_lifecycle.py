@@ -53,7 +53,7 @@ class LifecycleContract(ContractBase):
         _check_default_protection(kept)
         if isinstance(key, cf.SecretKey):
             assert sample(spec).hex() not in repr(key)
-        else:
+        elif self.imports_public_keys:
             public = self._create(self.engine.import_key, expected.public_key().pem())
             assert isinstance(public, cf.PublicKey)
             assert public.der() == key.public_key().der()
@@ -141,6 +141,7 @@ class LifecycleContract(ContractBase):
         assert not self._supports("decrypt", cf.RSA(2048), cf.PKCS1v15())
         if key := self._any_key(cf.RSA(2048)):
             uses += [partial(key.sign, MESSAGE, cf.PKCS1v15("sha1"))]
+        if key and "decrypt" in key.usage:
             uses += [partial(key.public_key().encrypt, MESSAGE, cf.PKCS1v15())]
         for use in uses:
             with pytest.raises(cf.Unsupported, match="allow_weak"):

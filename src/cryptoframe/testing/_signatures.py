@@ -61,14 +61,14 @@ class SignatureContract(ContractBase):
         if self._supports("verify", spec, mechanism) and (signs or signer is not key):
             good = signer.sign(MESSAGE, mechanism)
             self._check_verdicts(key.public_key(), good, mechanism)
-            if signer is not key:
+            if signer is not key and self.imports_public_keys:
                 imported = self._create(self.engine.import_key, public.pem())
                 self._check_verdicts(imported, good, mechanism)
 
     @for_each("spec, mechanism", _MACS)
     def test_macs_are_the_same_as_elsewhere(self, spec: cf.KeySpec, mechanism: Any) -> None:
         key = self._any_key(spec)  # a token may pad an imported key that it could not generate
-        if not (key and self.engine.supports(key, mechanism)):
+        if not (key and self.engine.supports(key, mechanism, operation="sign")):
             key = self._key_for(spec, mechanism, "sign")
         for message, mac in self._signed(key, mechanism, 0, 15, 16, 17, 100_000):
             assert mac == counterpart(key).sign(message, mechanism)
