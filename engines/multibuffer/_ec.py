@@ -1,6 +1,7 @@
 """ECDSA on the NIST curves. The library does the arithmetic on numbers that are prepared here."""
 
 import os
+import struct
 from functools import cache
 from typing import Any
 
@@ -11,7 +12,7 @@ from cryptoframe._concurrency import openssl_lock
 from cryptoframe.provider import signing_arguments
 
 from .._common.batch_engine import BatchKey
-from .._common.encodings import byte_length, signature_to_raw
+from .._common.encodings import byte_length
 from ._library import Column, Library, signing_failed, split, zero
 
 
@@ -33,14 +34,14 @@ class ECKey(BatchKey[Library]):
 
     def sign_digests(self, digests: list[bytes], mechanism: Any) -> list[bytes]:
         count, size = len(digests), self._size
-        r, s = bytearray(count * size), bytearray(count * size)
+        raw = bytearray(count * 2 * size)
         nonces = draw_nonces(self._order, count, self._words_size)
         try:
             failed = self._device.call(
                 f"mbx_nistp{self._bits}_ecdsa_sign_mb8",
                 count,
-                Column.records(r, size),
-                Column.records(s, size),
+                Column.records(raw, 2 * size),
+                Column.records(raw, 2 * size, size),
                 Column.records(numbers := self._reduced(digests), size),
                 Column.records(nonces, self._words_size),
                 Column.repeated(self.secret, count),
@@ -48,7 +49,7 @@ class ECKey(BatchKey[Library]):
             )
         finally:
             zero(nonces)
-        signatures = _to_der(split(r, size), split(s, size))
+        signatures = _to_der(raw, size)
         for index in failed:
             if any(numbers[index * size : (index + 1) * size]):
                 raise signing_failed()
@@ -60,7 +61,7 @@ class ECKey(BatchKey[Library]):
 
     def verify_digests(self, pairs: list[tuple[bytes, bytes]], mechanism: Any) -> list[bool]:
         count, size = len(pairs), self._size
-        signatures = b"".join([signature_to_raw(signature, size) for signature, _ in pairs])
+        signatures = b"".join([_to_raw(signature, size) for signature, _ in pairs])
         failed = self._device.call(
             f"mbx_nistp{self._bits}_ecdsa_verify_mb8",
             count,
@@ -98,29 +99,40 @@ def draw_nonces(order: int, count: int, size: int) -> bytearray:
         if spare_bits:
             top = drawn[spare_bytes::size]
             drawn[spare_bytes::size] = [byte & 0xFF >> spare_bits for byte in top]
-        if all(least <= nonce < limit for nonce in split(drawn, size)):
+        nonces = split(drawn, size)
+        if least <= min(nonces) and max(nonces) < limit:
             drawn.reverse()
             return drawn
 
 
-def _to_der(all_r: list[bytes], all_s: list[bytes]) -> list[bytes]:
-    """Encode signatures. Filling in a template takes a quarter of the time of pyca's encoder."""
-    templates = _der_templates(len(all_r[0]))
+def _to_raw(der: bytes, size: int) -> bytes:
+    """Cut r and s out of a signature that the framework has found to be strict DER."""
+    start = 4 + (der[1] > 127)
+    end = start + der[start - 1]
+    return der[start:end][-size:].rjust(size, b"\0") + der[end + 2 :][-size:].rjust(size, b"\0")
+
+
+def _to_der(raw: bytearray, size: int) -> list[bytes]:
+    """Encode each r and s. Filling in a template takes a quarter of the time of pyca's encoder."""
+    templates = _der_templates(size)
     return [
-        templates[r[0] >> 7][s[0] >> 7] % (r, s)
-        if r[0] and s[0]
-        else encode_dss_signature(int.from_bytes(r), int.from_bytes(s))
-        for r, s in zip(all_r, all_s, strict=True)
+        template % pair
+        if (template := templates[pair[0][0]][pair[1][0]])
+        else encode_dss_signature(*map(int.from_bytes, pair))
+        for pair in struct.iter_unpack(f"{size}s{size}s", raw)
     ]
 
 
 @cache
-def _der_templates(size: int) -> list[list[bytes]]:
-    """Return DER templates for r and s of full length, indexed by the top bit of each."""
-    samples = b"\x7f" * size, b"\xff" * size
+def _der_templates(size: int) -> list[list[bytes | None]]:
+    """Return DER templates, indexed by the first bytes of r and of s. There is none for a 0."""
+    low, high = b"\x7f" * size, b"\xff" * size
 
     def template(r: bytes, s: bytes) -> bytes:
         der = encode_dss_signature(int.from_bytes(r), int.from_bytes(s))
         return der.replace(r, b"%b").replace(s, b"%b")
 
-    return [[template(r, s) for s in samples] for r in samples]
+    def row(r: bytes) -> list[bytes | None]:
+        return [None, *[template(r, low)] * 127, *[template(r, high)] * 128]
+
+    return [[None] * 256, *[row(low)] * 127, *[row(high)] * 128]

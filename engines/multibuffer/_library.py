@@ -9,8 +9,8 @@ import ctypes
 import platform
 import struct
 import sys
-from collections.abc import Iterable, Sequence
-from functools import cache
+from collections.abc import Sequence
+from functools import cache, lru_cache
 from importlib.metadata import PackageNotFoundError, files
 from itertools import accumulate, repeat
 
@@ -44,33 +44,33 @@ Memory = bytes | bytearray
 class Column:
     """One argument's values for a whole batch, and the memory that they point into."""
 
-    def __init__(self, values: Iterable[int], count: int, memory: Memory = b"", code: str = "P"):
-        # The last group of lanes is filled up with NULL.
-        self._values = struct.pack(f"{count}{code}", *values) + bytes(8 * (LANES - 1))
-        self._memory = memory
-        start, step = address(self._values), LANES * struct.calcsize(code)
-        self.groups: Sequence[int] = range(start, start + step * -(-count // LANES), step)
+    def __init__(self, values: bytes, memory: Memory = b"", value_size: int = 8) -> None:
+        self._values = values + bytes(8 * (LANES - 1))  # The last group is filled up with NULL.
+        self._memory, start = memory, address(self._values)
+        self.groups: Sequence[int] = range(start, start + len(values), LANES * value_size)
 
     @classmethod
     def records(cls, memory: Memory, size: int, offset: int = 0) -> "Column":
         """Point at the same field in each of the records of `size` bytes that fill the memory."""
         start = address(memory)
-        return cls(range(start + offset, start + len(memory), size), len(memory) // size, memory)
+        return cls(_pointers(range(start + offset, start + len(memory), size)), memory)
 
     @classmethod
     def repeated(cls, memory: Memory, count: int, offset: int = 0) -> "Column":
         """Point every item at the same place, such as a part of the key."""
-        full, rest = divmod(count, LANES)
-        column = cls([address(memory) + offset] * (LANES + rest), LANES + rest, memory)
-        column.groups = [column.groups[0]] * full + list(column.groups[1:])
-        return column
+        return cls(struct.pack("P", address(memory) + offset) * count, memory)
 
     @classmethod
     def messages(cls, messages: list[bytes]) -> tuple["Column", "Column"]:
         """Return pointers to the messages, and their 32-bit lengths."""
-        memory, lengths = b"".join(messages), list(map(len, messages))
-        starts = accumulate(lengths[:-1], initial=address(memory))
-        return cls(starts, len(messages), memory), cls(lengths, len(messages), code="I")
+        count, memory, lengths = len(messages), b"".join(messages), list(map(len, messages))
+        starts = struct.pack(f"{count}P", *accumulate(lengths[:-1], initial=address(memory)))
+        return cls(starts, memory), cls(struct.pack(f"{count}I", *lengths), value_size=4)
+
+
+@lru_cache(maxsize=256)  # The allocator tends to give successive batches the same addresses.
+def _pointers(addresses: range) -> bytes:
+    return struct.pack(f"{len(addresses)}P", *addresses)
 
 
 class Library:
