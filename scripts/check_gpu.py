@@ -210,15 +210,13 @@ def main(arguments: list[str]) -> int:
     if reason := cf.available()["cuda"].reason or no_openssl:
         print(f"nothing was checked: {reason}", file=sys.stderr)
         return 2
-    from cryptoframe_engines.cuda._driver import call
-
     passed = suite_passes()  # before this process takes the GPU, which may admit only one
     with cf.open("cuda") as engine:
         check = Check(options, engine)
-        device, version = check.pipeline.device, call("cuDriverGetVersion")
+        device = check.pipeline.device
         print(
-            f"{device.name}, {device.multiprocessors} multiprocessors, a driver for CUDA"
-            f" {version // 1000}.{version % 1000 // 10}; {os.cpu_count()} host CPUs",
+            f"{device.name}, {device.multiprocessors} multiprocessors, {device.driver};"
+            f" {os.cpu_count()} host CPUs",
             flush=True,
         )
         check.show("the contract, known answers, injected faults and zeroing", passed=passed)

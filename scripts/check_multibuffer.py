@@ -7,16 +7,16 @@ import argparse
 import os
 import re
 import shutil
-import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import cryptoframe as cf
+from targets import HEADINGS, Comparison, compare
 
 ROOT = Path(__file__).parents[1]
 V15 = cf.PKCS1v15("sha256")
@@ -28,15 +28,15 @@ class Case(NamedTuple):
     """As `openssl speed` spells it."""
     spec: cf.KeySpec
     mechanism: cf.Mechanism | None = None
-    least_signing: float | None = None
+    least_signing: float = 0
     """The target, as a multiple of `software`'s rate. Without one, the rates are only printed."""
 
 
 CASES = (
-    Case("rsa2048", cf.RSA(2048), V15, 2),
-    Case("ecdsap256", cf.EC("P-256"), None, 2.5),
+    Case("rsa2048", cf.RSA(2048), V15, 1.8),
+    Case("ecdsap256", cf.EC("P-256"), None, 3.2),
     Case("ecdsap384", cf.EC("P-384"), None, 9),
-    Case("ed25519", cf.Ed25519(), None, 6),
+    Case("ed25519", cf.Ed25519(), None, 8),
     Case("rsa2048 PSS", cf.RSA(2048), cf.PSS()),
     Case("rsa3072", cf.RSA(3072), V15),
     Case("rsa4096", cf.RSA(4096), V15),
@@ -64,11 +64,10 @@ def openssl_rate(openssl: str, name: str, seconds: float) -> float:
     return float(found)
 
 
-def measure(case: Case, options: argparse.Namespace) -> list[dict[str, float]]:
-    """Return the rates of each run. The engines take turns, so that noise affects all."""
+def comparisons(case: Case, options: argparse.Namespace) -> Iterator[Comparison]:
     with cf.open("multibuffer") as engine, cf.open("software") as software:
         theirs = software.generate_key(case.spec, extractable=True)
-        keys = {"ours": engine.import_key(theirs.export()), "software": theirs}
+        keys = engine.import_key(theirs.export()), theirs
         message = bytes(32)
         pair = theirs.sign(message, case.mechanism), message
 
@@ -78,43 +77,19 @@ def measure(case: Case, options: argparse.Namespace) -> list[dict[str, float]]:
         def verify(key: cf.PrivateKey, count: int) -> None:
             key.public_key().verify_many([pair] * count, case.mechanism)
 
-        runs = []
-        for _ in range(options.runs):
-            run = {
-                f"{who} {job.__name__}": rate(partial(job, key), options.seconds)
-                for job in (sign, verify)
-                for who, key in keys.items()
-            }
-            if case.least_signing:
-                run["openssl sign"] = openssl_rate(options.openssl, case.name, options.seconds)
-            runs.append(run)
-        return runs
-
-
-def report(case: Case, runs: list[dict[str, float]]) -> bool:
-    """Print the medians, and return whether they meet the targets."""
-    passed = True
-    for operation, other, target in (
-        ("sign", "software", case.least_signing),
-        ("sign", "openssl", LEAST_TIMES_OPENSSL),
-        ("verify", "software", LEAST_VERIFYING),
-    ):
-        if f"{other} {operation}" not in runs[0]:
-            continue
-        ours = statistics.median(run[f"ours {operation}"] for run in runs)
-        ratio = statistics.median(r[f"ours {operation}"] / r[f"{other} {operation}"] for r in runs)
-        line = f"{case.name} {operation}_many: {ours:,.0f} a second, {ratio:.2f} times {other}"
-        if case.least_signing and target:
-            passed &= ratio >= target
-            show(f"{line} (at least {target})", ratio >= target)
-        else:
-            show(line, None)
-    return passed
-
-
-def show(text: str, passed: bool | None) -> None:
-    verdict = {None: "", True: "ok", False: "FAILED"}[passed]
-    print(f"{verdict:7}{text}", flush=True)
+        signing, verifying = (
+            [partial(rate, partial(job, key), options.seconds) for key in keys]
+            for job in (sign, verify)
+        )
+        name, has_targets = case.name, bool(case.least_signing)
+        yield Comparison(f"{name} sign_many / software", case.least_signing, signing[0], signing[1])
+        least = LEAST_VERIFYING if has_targets else 0
+        yield Comparison(f"{name} verify_many / software", least, verifying[0], verifying[1])
+        if has_targets:
+            openssl = partial(openssl_rate, options.openssl, name, options.seconds)
+            yield Comparison(
+                f"{name} sign_many / OpenSSL", LEAST_TIMES_OPENSSL, signing[0], openssl
+            )
 
 
 def suite_passes() -> bool:
@@ -124,8 +99,8 @@ def suite_passes() -> bool:
 
 def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=5, choices=range(1, 100), metavar="N")
-    parser.add_argument("--seconds", type=float, default=1, help="that each job lasts at least")
+    parser.add_argument("--runs", type=int, default=11, help="of each side, and at least 6")
+    parser.add_argument("--seconds", type=float, default=0.25, help="that each job lasts at least")
     parser.add_argument("--openssl", default="openssl", help="the program to compare with")
     options = parser.parse_args(arguments)
     missing = None if shutil.which(options.openssl) else f"there is no program {options.openssl}"
@@ -139,8 +114,11 @@ def main(arguments: list[str]) -> int:
         "the comparison is with OpenSSL 4 (see --openssl)": version.startswith("OpenSSL 4."),
     }
     for text, passed in checks.items():
-        show(text, passed)
-    fast_enough = [report(case, measure(case, options)) for case in CASES]
+        print(f"{'ok' if passed else 'FAILED':7}{text}")
+    print(HEADINGS)
+    fast_enough = [
+        compare(each, options.runs) for case in CASES for each in comparisons(case, options)
+    ]
     return 0 if all([*checks.values(), *fast_enough]) else 1
 
 

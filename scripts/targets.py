@@ -15,6 +15,7 @@ from cryptoframe_engines.bench._callers import closed_loop
 from cryptoframe_engines.bench.pairing import FEWEST_PAIRS, paired_ratio, take_turns
 
 SLICE_SECONDS = 0.04
+HEADINGS = f"{'':60}{'ops/s':>10}{'baseline/s':>12}{'ratio':>7}{'95% interval':>14}{'target':>8}"
 
 Call = Callable[[], object]
 Rate = Callable[[], float]
@@ -63,7 +64,7 @@ def main(about: str, rounds: int, comparisons: Callable[[ExitStack], Iterator[Co
     parser.add_argument("words", nargs="*", help="run only the comparisons that have them all")
     parser.add_argument("--rounds", type=int, default=rounds, help=f"for each (default {rounds})")
     options = parser.parse_args()
-    print(f"{'':60}{'ops/s':>10}{'baseline/s':>12}{'ratio':>7}{'95% interval':>14}{'target':>8}")
+    print(HEADINGS)
     with ExitStack() as resources:
         met = [
             compare(comparison, options.rounds)

@@ -43,6 +43,8 @@ class Device:
             raise cf.InvalidInput(f"there is no device {number}; the last is {count - 1}")
         self._device = call("cuDeviceGet", number)
         self.name: str = call("cuDeviceGetName", 256, self._device).partition(b"\0")[0].decode()
+        major, minor = divmod(call("cuDriverGetVersion") // 10, 100)
+        self.driver = f"a driver for CUDA {major}.{minor}"
         self.multiprocessors = self._attribute("MULTIPROCESSOR_COUNT")
         self.capability = (
             self._attribute("COMPUTE_CAPABILITY_MAJOR"),

@@ -35,6 +35,10 @@ class CudaProvider(BatchProvider):
 
         return _compiler.why_unavailable()
 
+    def device_info(self) -> dict[str, str]:
+        device = self._pipeline.device
+        return {"maker": "NVIDIA", "model": device.name, "module": device.driver}
+
     def close(self) -> None:
         super().close()
         self._pipeline.release()

@@ -1,5 +1,7 @@
 """The engine and its options."""
 
+from importlib.metadata import version
+
 import cryptoframe as cf
 from cryptoframe._concurrency import Batcher, ThreadPool, host_cpus
 
@@ -26,3 +28,7 @@ class MultibufferProvider(BatchProvider):
         except cf.EngineUnavailable as error:
             return str(error)
         return None
+
+    def device_info(self) -> dict[str, str]:
+        module = f"ipp-crypto {version('ipp-crypto')}"
+        return {"maker": "Intel", "model": "crypto_mb", "module": module}

@@ -27,6 +27,13 @@ def test_it_is_available_and_still_never_the_default(device):
         assert engine.name == "software"
 
 
+def test_the_device_and_its_driver_are_named(stand_in, monkeypatch):
+    monkeypatch.setenv("STAND_IN_VERSION", "12090")
+    with cf.open("cuda") as engine:
+        maker, model, module = engine.device_info().values()
+    assert (maker, model, module) == ("NVIDIA", "stand-in", "a driver for CUDA 12.9")
+
+
 @pytest.mark.parametrize(
     ("lack", "reason"),
     [

@@ -1,6 +1,7 @@
 """scripts/check-multibuffer, the command that checks Intel's library."""
 
 import importlib
+from unittest import mock
 
 import pytest
 
@@ -15,23 +16,33 @@ def script(monkeypatch):
     return importlib.import_module("check_multibuffer")
 
 
-def test_a_library_that_is_no_faster_than_software_fails_it(script, stand_in, monkeypatch, capsys):
-    monkeypatch.setattr(script, "CASES", [script.CASES[3]._replace(least_signing=1000)])
+@pytest.mark.parametrize("slow", [None, "sign_many / software", "verify_many", "OpenSSL"])
+def test_each_target_is_judged(script, stand_in, monkeypatch, capsys, slow):
+    """The jobs run, but are given rates that just meet each of Ed25519's targets, or miss one."""
+
+    def rate(job, seconds):
+        job(1)
+        if job.args[0].engine.name == "multibuffer":
+            return 40
+        if job.func.__name__ == "sign":
+            return 5.01 if slow == "sign_many / software" else 5
+        return 16.01 if slow == "verify_many" else 16
+
+    monkeypatch.setattr(script, "CASES", [script.CASES[3]])
     monkeypatch.setattr(script, "suite_passes", lambda: True)
-    monkeypatch.setattr(script, "openssl_rate", lambda *_: 0.001)
-    assert script.main(["--runs=1", "--seconds=0.01"]) == 1
-    lines = capsys.readouterr().out.splitlines()
-    assert lines[-3].startswith("FAILED ed25519 sign_many")
-    assert lines[-2].startswith("ok     ed25519 sign_many")
+    monkeypatch.setattr(script, "rate", rate)
+    monkeypatch.setattr(script, "openssl_rate", lambda *_: 25.01 if slow == "OpenSSL" else 25)
+    monkeypatch.setattr(script.subprocess, "check_output", lambda *_, **__: "OpenSSL 4.0.1")
+    assert script.main(["--runs=6"]) == (1 if slow else 0)
+    missed = [line for line in capsys.readouterr().out.splitlines() if "MISSED" in line]
+    assert [slow in line for line in missed] == ([True] if slow else [])
 
 
-@pytest.mark.parametrize("slow", [None, "software sign", "openssl sign", "software verify"])
-def test_each_target_is_judged(script, slow):
-    run = {"ours sign": 8, "software sign": 4, "openssl sign": 5}
-    run |= {"ours verify": 5, "software verify": 2}
-    if slow:
-        run[slow] *= 1.01
-    assert script.report(script.CASES[0], [run]) == (slow is None)
+def test_a_rate_comes_from_a_job_that_is_long_enough(script, monkeypatch):
+    counts = []
+    monkeypatch.setattr(script, "time", mock.Mock(perf_counter=lambda: sum(counts) / 1000))
+    assert script.rate(counts.append, 2) == pytest.approx(1000)
+    assert counts[-1] >= 2000
 
 
 def test_without_the_library_nothing_is_checked(script, monkeypatch, capsys):

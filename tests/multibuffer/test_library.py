@@ -3,12 +3,14 @@
 import ctypes
 import re
 from importlib.metadata import PackageNotFoundError
+from itertools import product
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ed25519
+from cryptography.hazmat.primitives.asymmetric.utils import encode_dss_signature
 
 import cryptoframe as cf
-from cryptoframe_engines.multibuffer import _library, _pss
+from cryptoframe_engines.multibuffer import _ec, _library, _pss
 from cryptoframe_engines.multibuffer._library import Column
 from support import crypto_mb
 from support.crypto_mb import CURVES, ED25519_ORDER, key
@@ -39,6 +41,12 @@ def test_intels_library_loads_and_judges_the_cpu_as_the_kernel_does():
         assert "this CPU lacks AVX-512 IFMA" in found.reason
         with pytest.raises(cf.EngineUnavailable, match="this CPU lacks AVX-512 IFMA"):
             cf.open("multibuffer")
+
+
+def test_the_library_and_its_version_are_named(engine):
+    assert re.fullmatch(
+        r"Intel crypto_mb ipp-crypto [\d.]+", " ".join(engine.device_info().values())
+    )
 
 
 def test_a_cpu_with_only_the_narrow_form_of_ifma_does_not_suit(stand_in):
@@ -82,6 +90,16 @@ def test_a_hash_that_the_systems_openssl_lacks_is_unsupported():
 def test_a_bad_gathering_time_is_refused(stand_in, value):
     with pytest.raises(cf.InvalidInput, match=r"gather.ms"):
         cf.open(f"multibuffer:gather_ms={value}")
+
+
+@pytest.mark.parametrize("size", [32, 48, 66])
+def test_r_and_s_go_to_der_and_back_whatever_their_first_bytes(size):
+    starts = b"\0\0", b"\0\x7f", b"\0\x80", b"\1%", b"\x7f%", b"\x80%", b"\xff%"
+    numbers = [start.ljust(size, b"b") for start in starts] + [(1).to_bytes(size)]
+    pairs = list(product(numbers, repeat=2))
+    expected = [encode_dss_signature(*map(int.from_bytes, pair)) for pair in pairs]
+    assert _ec._to_der(bytearray().join(r + s for r, s in pairs), size) == expected
+    assert [_ec._to_raw(der, size) for der in expected] == [r + s for r, s in pairs]
 
 
 def test_the_library_is_as_lax_as_the_engine_assumes(library):
