@@ -1,7 +1,7 @@
 """The driver: which rows there are, in what order they are timed, and for how long.
 
 A `Benchmark` takes one algorithm at a time. Each engine's `WorkerPool` makes a key, and then the
-rows take turns in short slices. Another engine checks the outputs at the end of each repeat.
+rows take turns in short slices. Another engine checks the outputs five times along the way.
 """
 
 import time
@@ -9,8 +9,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import ceil
 from typing import NamedTuple
-
-import cryptoframe as cf
 
 from .._common.results import MODEL, OK, WALL, Failure, Result
 from ._cases import Case
@@ -23,7 +21,7 @@ from .pairing import FEWEST_PAIRS, in_turn
 
 _SLICE_SECONDS = 0.02
 # A slice is made long enough that waking the callers, and their last calls, weigh little in it.
-_CALLS_IN_A_SLICE, _SLICE_SECONDS_PER_CALLER = 20, 0.005
+_CALLS_IN_A_SLICE, _SECONDS_PER_CALLER = 20, 0.005
 _THREADS_TO_TRY = [2**power for power in range(9)]
 _SEARCH_STEPS = 6
 _MIN_ROW_SECONDS = 0.05
@@ -48,7 +46,7 @@ class Plan:
     baseline: WorkerPool | None = None
     """An engine that is there for comparison, and is timed only at what another engine can do."""
     openssl: Callable[[list[Case]], None] | None = None
-    """Times an algorithm's cases for one second each, between the repeats."""
+    """Times an algorithm's cases for one second each, between the rounds."""
 
 
 class Job(NamedTuple):
@@ -76,7 +74,7 @@ class Benchmark:
         ]
         if MODEL not in self._plan.clocks:
             return measured
-        return measured + self._models.rows or self._models.errors
+        return measured + self._models.rows(errors_of_all=not measured)
 
     def run(self, pools: list[WorkerPool], progress: Callable[[str, float], None]) -> None:
         """Time everything. `progress` is told the algorithm and the share that is done."""
@@ -89,9 +87,12 @@ class Benchmark:
                     pool.restart_if_crashed()
                 jobs = [job for case in cases for job in self._prepare(pools, case)]
                 self._jobs += jobs
-                jobs = [job for job in jobs if self._warm_up(job)]
+                shortest = max([_SLICE_SECONDS, *map(self._warm_up, jobs)])
+                jobs = [job for job in jobs if not job.measurement.failure]
                 seconds = self._row_seconds(len(jobs) * sum(counts[index:]) / len(cases))
-                for share in self._take_turns(jobs, cases, seconds):
+                rounds = max(FEWEST_PAIRS, ceil(seconds), int(seconds / shortest))
+                # An open loop runs in one piece, because a pause would let its queue drain.
+                for share in self._take_turns(jobs, cases, seconds, 1 if plan.rates else rounds):
                     progress(name, (done + share * len(cases)) / sum(counts))
                 for job in jobs if plan.max_p99 and not plan.rates else ():
                     self._search(job, seconds)
@@ -135,16 +136,15 @@ class Benchmark:
         self._measure(job, min(_SLICE_SECONDS, self._plan.seconds), check=False)
         return job.measurement.result()
 
-    def _warm_up(self, job: Job) -> bool:
-        """Run a row's callers once, note how long a call takes, and return whether they work."""
-        pool, case, measurement = job
-        if not measurement.failure:
-            trial = self._trial(pool, case, measurement.row.threads)
-            if trial.latency:
-                measurement.call_seconds = trial.latency["p50"]
-            else:
-                measurement.failure = Failure(str(trial.reason), trial.status)
-        return not measurement.failure
+    def _warm_up(self, job: Job) -> float:
+        """Run a row's callers once, and return the shortest slice that suits them."""
+        row = job.measurement.row
+        if job.measurement.failure:
+            return 0
+        if not (trial := self._trial(job.pool, job.case, row.threads)).latency:
+            job.measurement.failure = Failure(str(trial.reason), trial.status)
+            return 0
+        return max(_SECONDS_PER_CALLER * row.callers, _CALLS_IN_A_SLICE * trial.latency["p50"])
 
     def _row_seconds(self, rows_left: float) -> float:
         if not self._finish_by:
@@ -152,12 +152,10 @@ class Benchmark:
         share = (self._finish_by - time.monotonic()) / max(1, rows_left) / _OVERHEAD
         return min(self._plan.seconds, max(_MIN_ROW_SECONDS, share))
 
-    def _take_turns(self, jobs: list[Job], cases: list[Case], seconds: float) -> Iterator[float]:
+    def _take_turns(
+        self, jobs: list[Job], cases: list[Case], seconds: float, rounds: int
+    ) -> Iterator[float]:
         """Give each row a slice in each round, so that noise falls on all. Yield the share done."""
-        shortest = max([_SLICE_SECONDS, *(_shortest_slice(job.measurement) for job in jobs)])
-        rounds = max(FEWEST_PAIRS, ceil(seconds), int(seconds / shortest))
-        if self._plan.rates:  # An open loop runs in one piece, as a pause would drain its queue.
-            rounds = 1
         # Rows that differ only in their engine become neighbours.
         jobs = sorted(jobs, key=lambda job: (cases.index(job.case), job.measurement.row.threads))
         checked = {1, *(ceil(n * rounds / REPEATS) for n in range(1, REPEATS + 1))}
@@ -192,24 +190,15 @@ class Benchmark:
         """Time one slice, and perhaps check its last outputs."""
         pool, case, measurement = job
         threads, rate = measurement.row.threads, measurement.row.offered_rate
-        try:
+        with measurement.recording_failure():
             replies = pool.call(Worker.measure, case, threads, seconds, rate, check)
             served = sum((served for _, served, _ in replies), Served())
             served = served or Served({(pool.name, None): 1})
             if evidence := {each for _, _, some in replies for each in some}:
                 checked_by = self._checker.check(by_engine(served), case, evidence)
                 measurement.row = replace(measurement.row, checked_by=checked_by)
-        except (Failure, cf.Error) as error:
-            measurement.row = replace(measurement.row, checked_by=None)
-            measurement.failure = error if isinstance(error, Failure) else Failure(str(error))
-        else:
             measurement.served += served
             measurement.add([sample for sample, _, _ in replies])
-
-
-def _shortest_slice(measurement: Measurement) -> float:
-    for_callers = _SLICE_SECONDS_PER_CALLER * measurement.row.callers
-    return max(for_callers, _CALLS_IN_A_SLICE * measurement.call_seconds)
 
 
 def _is_overlong_batch(job: Job, seconds: float) -> bool:

@@ -1,12 +1,15 @@
 """From timed samples to a row of results."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from math import ceil
 from statistics import median
 from typing import Any, NamedTuple
+
+import cryptoframe as cf
 
 from .._common.results import PERCENTILES, Failure, Result
 
@@ -40,8 +43,6 @@ class Measurement:
 
     row: Result
     failure: Failure | None = None
-    call_seconds: float = 0.0
-    """How long a call took while warming up."""
     cpu_seconds: float = 0.0
     slices: list[Slice] = field(default_factory=list)
     latencies: list[float] = field(default_factory=list)
@@ -57,10 +58,19 @@ class Measurement:
         self.cpu_seconds += sum(each.cpu_seconds for each in samples)
         self.latencies += [latency for each in samples for latency in each.latencies]
 
+    @contextmanager
+    def recording_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except (Failure, cf.Error) as error:
+            self.row = replace(self.row, checked_by=None)
+            self.failure = error if isinstance(error, Failure) else Failure(str(error))
+
     def result(self) -> Result:
         if self.failure:
             return self.row.failed(self.failure)
         engines = by_engine(self.served)
+        reasons = dict.fromkeys(reason for (_, reason), _ in self.served.most_common())
         cuts = sorted({ceil(n * len(self.slices) / REPEATS) for n in range(REPEATS + 1)})
         repeats = [_rate(self.slices[start:end]) for start, end in pairwise(cuts)]
         return replace(
@@ -74,7 +84,7 @@ class Measurement:
             spread=spread(repeats),
             slices=[_rate([each]) for each in self.slices],
             served_by={name: n / engines.total() for name, n in engines.most_common()} or None,
-            fallback_reason="; ".join(fallback_reasons(self.served)) or None,
+            fallback_reason="; ".join(filter(None, reasons)) or None,
         )
 
 
@@ -92,10 +102,6 @@ def count_served(stats: Iterable[Mapping[str, Any]]) -> Served:
 
 def by_engine(served: Served) -> Counter[str]:
     return sum((Counter({engine: count}) for (engine, _), count in served.items()), Counter())
-
-
-def fallback_reasons(served: Served) -> list[str]:
-    return list(dict.fromkeys(reason for (_, reason), _ in served.most_common() if reason))
 
 
 def percentiles(latencies: Sequence[float]) -> dict[str, float] | None:

@@ -22,28 +22,25 @@ class Models:
         self._paces: dict[tuple[str, Case], dict[int, dict[str, cf.Prediction]]] = {}
         """By number of threads, what each simulator that may serve a case does in one process."""
 
-    @property
-    def rows(self) -> list[Result]:
+    def rows(self, *, errors_of_all: bool) -> list[Result]:
         """Any engine may refuse a case, but only a simulator's refusal is a row."""
-        return [row for row in self._rows if row.engine in self._devices]
-
-    @property
-    def errors(self) -> list[Result]:
-        return [row for row in self._rows if row.status == ERROR]
+        rows = [row for row in self._rows if row.engine in self._devices]
+        return rows or [row for row in self._rows if errors_of_all and row.status == ERROR]
 
     def predict(self, pool: WorkerPool, case: Case, threads: int) -> float | None:
         """Add a simulator's modelled row, and return its rate. Any other engine has none."""
         row = replace(case.row(pool.name, threads, pool.size), clock=MODEL)
         paces = self._paces.setdefault((pool.name, case), {})
         try:
-            if not (model := pool.call_one(Worker.predict, case, row.callers)):
-                paces[threads] = pool.call_one(Worker.predict_members, case, threads)
+            paces[threads] = pool.call(Worker.predict, case, threads)[0]
+            if not (model := paces[threads].get("")):
                 return None
-            alone = pool.size > 1 and pool.call_one(Worker.predict, case, threads)
+            if pool.size > 1:
+                model = pool.call(Worker.predict, case, row.callers)[0][""]
         except Failure as failure:
             self._rows.append(row.failed(failure))
             return None
-        paces[threads], self._devices[pool.name] = {pool.name: alone or model}, model.device
+        self._devices[pool.name] = model.device
         figures = {name: value for name, value in vars(model).items() if hasattr(row, name)}
         self._rows.append(replace(row, ops_per_second=model.ops / model.seconds, **figures))
         return self._rows[-1].rate
@@ -55,7 +52,7 @@ class Models:
         single = replace(case, variant=None, batch=None) if case.batch else case
         paces = self._paces.get((row.engine, single), {})
         models = paces.get(min(paces, default=1) if case.batch else row.threads, {})
-        shares = {row.engine: 1.0} if row.device else row.served_by or {}
+        shares = {"": 1.0} if row.device else row.served_by or {}
         for name, share in shares.items():  # the busiest comes first
             if row.status == OK and share >= _NOTABLE_SHARE and (model := models.get(name)):
                 row = replace(row, device=model.device)

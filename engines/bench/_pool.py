@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from .._common.results import Failure, Result
 from .._common.softhsm import environment
@@ -54,7 +54,7 @@ class WorkerPool:
         for pipe in self._workers:
             [(name, self.billed)] = self._call([pipe], Worker.open)
             self.name = self.name or name
-        self._devices = self.call_one(Worker.devices)
+        self._devices = self.call(Worker.devices)[0]
 
     def prepare(self, case: Case) -> Failure | None:
         """Have each worker make its key and try the case. Return the reason if one cannot."""
@@ -75,12 +75,6 @@ class WorkerPool:
     ) -> list[T]:
         """Run a method of `Worker` in every process at once. Raises `Failure`."""
         return self._call(list(self._workers), method, *args)
-
-    def call_one(
-        self, method: Callable[Concatenate[Worker, P], T], *args: P.args, **kwargs: P.kwargs
-    ) -> T:
-        """Run a method in one process, for a question that all would answer alike."""
-        return self._call(list(self._workers)[:1], method, *args)[0]
 
     def restart_if_crashed(self) -> None:
         if not all(process.is_alive() for process in self._workers.values()):
@@ -104,15 +98,16 @@ class WorkerPool:
         for pipe in pipes:
             with suppress(OSError):  # a dead worker shows when it does not reply
                 pipe.send((method, args))
-        replies: list[T | Failure] = []
+        replies: list[Any] = []
         for pipe in pipes:
             try:
                 replies.append(pipe.recv())
             except (EOFError, OSError):
                 replies.append(_cause_of_death(self._workers[pipe]))
-        if failure := next((each for each in replies if isinstance(each, Failure)), None):
-            raise failure
-        return [each for each in replies if not isinstance(each, Failure)]
+        for each in replies:
+            if isinstance(each, Failure):
+                raise each
+        return replies
 
 
 def _cause_of_death(process: BaseProcess) -> Failure:

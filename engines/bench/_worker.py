@@ -1,7 +1,7 @@
 """A worker process, which opens one engine and does what its `WorkerPool` asks."""
 
 import logging
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from multiprocessing.connection import Connection
 
 import cryptoframe as cf
@@ -11,6 +11,8 @@ from ._callers import Schedule, time_calls
 from ._cases import Case, algorithms_of
 from ._measurement import Sample, Served, count_served
 from ._workloads import MESSAGE_BYTES, Evidence, TimedKey, Workload, make_key, stored_key
+
+_OPEN_ENGINES = ExitStack()
 
 
 class Worker:
@@ -24,7 +26,7 @@ class Worker:
 
     def open(self) -> tuple[str, bool]:
         """Open the engine. Return its name, and whether it is billed."""
-        self._engine = cf.open(self._spec, allow_weak=True)
+        self._engine = _OPEN_ENGINES.enter_context(cf.open(self._spec, allow_weak=True))
         try:
             self._stored = self._engine.find_key(label=self._label) if self._label else None
         except cf.KeyNotFound:
@@ -46,17 +48,18 @@ class Worker:
             raise Failure(f"{self._stored!r} is only a public key; was the PIN given?")
         return algorithms_of(self._stored) if self._stored else None
 
-    def predict(self, case: Case, threads: int) -> cf.Prediction | None:
-        return _predict(self._engine, case, threads)
-
-    def predict_members(self, case: Case, threads: int) -> dict[str, cf.Prediction]:
-        """Say what each simulator in a metaslot would do if it had all the calls."""
-        predictions = {}
-        for member in _members(self._engine):
-            with suppress(cf.Error):
-                if prediction := _predict(member, case, threads):
-                    predictions[member.name] = prediction
-        return predictions
+    def predict(self, case: Case, threads: int) -> dict[str, cf.Prediction]:
+        """Say what a simulator would do, under "", or else each one in a metaslot, by its name."""
+        predictions, size = {}, case.bytes or MESSAGE_BYTES
+        if isinstance(spec := case.spec, str):
+            return {}
+        for engine in _members(self._engine):
+            name = "" if engine is self._engine else engine.name
+            with suppress(cf.Error) if name else nullcontext():
+                predictions[name] = engine.predict(
+                    spec, case.mechanism, operation=case.method, size=size, threads=threads
+                )
+        return {name: each for name, each in predictions.items() if each}
 
     def prepare(self, case: Case) -> None:
         if case.algorithm not in self._keys:
@@ -84,10 +87,6 @@ class Worker:
             evidence |= workload.evidence(len(each.ends), each.last_output)
         return sample, served, evidence
 
-    def close(self) -> None:
-        if hasattr(self, "_engine"):
-            self._engine.close()
-
 
 def serve(parent: Connection, worker: Worker) -> None:
     """Answer the parent's calls of `Worker`'s methods until it hangs up."""
@@ -102,7 +101,7 @@ def serve(parent: Connection, worker: Worker) -> None:
                 reply = _as_failure(error)
             parent.send(reply)
     with suppress(cf.Error):  # the rows already say what is wrong with the engine
-        worker.close()
+        _OPEN_ENGINES.close()
 
 
 def _as_failure(error: Exception) -> Failure:
@@ -112,15 +111,6 @@ def _as_failure(error: Exception) -> Failure:
         return Failure(str(error), UNSUPPORTED)
     expected = isinstance(error, cf.Error | Failure)
     return Failure(str(error) if expected else f"{type(error).__name__}: {error}")
-
-
-def _predict(engine: cf.Engine, case: Case, threads: int) -> cf.Prediction | None:
-    if isinstance(case.spec, str):
-        return None
-    size = case.bytes or MESSAGE_BYTES
-    return engine.predict(
-        case.spec, case.mechanism, operation=case.method, size=size, threads=threads
-    )
 
 
 def _members(engine: cf.Engine) -> list[cf.Engine]:

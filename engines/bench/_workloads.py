@@ -2,7 +2,7 @@
 
 import os
 import random
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from itertools import cycle, islice
@@ -17,7 +17,6 @@ MESSAGE_BYTES = 32
 CHECKED_UPDATES = 2
 _CHECKED_IN_A_BATCH = 8
 _DISTINCT_IN_A_BATCH = 256  # to verify: signing millions first could take a token hours
-_GCM_MESSAGE_LIMIT = 1 << 30
 
 
 class TimedKey(NamedTuple):
@@ -126,15 +125,11 @@ class Workload:
     @contextmanager
     def caller(self) -> Iterator[Callable[[], object]]:
         """Give one thread the call that it is to time."""
-        key, data, mechanism = self._timed.key, self._data, self.case.mechanism
         if self.case.variant != INIT_ONCE:
             yield self._call
-        elif isinstance(mechanism, cf.GCM):
-            with closing(_gcm_updates(key, data, mechanism)) as updates:
-                yield updates.__next__
-        else:
-            with closing(key.encryptor(mechanism)) as stream:
-                yield partial(stream.update, data)
+            return
+        with closing(self._timed.key.encryptor(self.case.mechanism)) as stream:
+            yield partial(stream.update, self._data)
 
     def evidence(self, calls: int, output: Any) -> set[Evidence]:
         """Describe a caller's last output. For a verification, its signature is checked."""
@@ -158,8 +153,6 @@ class Workload:
             return {Evidence(output[at], key, position=at) for at in (0, case.batch - 1, *others)}
         if case.variant != INIT_ONCE:
             return {Evidence(output, key, self._peer)}
-        if isinstance(case.mechanism, cf.GCM):
-            calls = 1 + (calls - 1) % (_GCM_MESSAGE_LIMIT // len(self._data))
         return {Evidence(self._known_output, key, updates=calls, tail=output)}
 
 
@@ -182,12 +175,3 @@ def _require_refused(verify_forgery: Callable[[], object]) -> None:
     with suppress(cf.InvalidSignature):
         verify_forgery()
         raise Failure("the engine accepted a signature for another message")
-
-
-def _gcm_updates(key: cf.SecretKey, data: bytes, gcm: cf.GCM) -> Generator[bytes, None, None]:
-    """Update a stream without end. A GCM message has a limit, at which the next one begins."""
-    while True:
-        with closing(key.encryptor(gcm)) as stream:
-            for _ in range(_GCM_MESSAGE_LIMIT // len(data)):
-                yield stream.update(data)
-            stream.finalize()

@@ -61,7 +61,7 @@ def workload_of(software):
 @pytest.fixture
 def idle_pool():
     """A pool with no workers, for tests that replace the timing itself."""
-    pool = Mock(size=1, call_one=lambda *_: {}, with_device_info=lambda row: row)
+    pool = Mock(size=1, call=lambda *_: [{}], with_device_info=lambda row: row)
     pool.name, pool.prepare.return_value = "hsm", None
     return pool
 

@@ -48,7 +48,7 @@ def test_the_table_compares_engines_and_gives_what_is_unsupported_one_line():
 def test_a_narrow_terminal_loses_columns_not_digits():
     text = shown(width=82, force_terminal=True)
     assert re.search(r"aes-128-cbc +init-once +software +35,000 +0% +50% +1.25ms .*wall", text)
-    assert "p99" not in text.partition("clock wall")[0]
+    assert "p95" not in text.partition("clock wall")[0]
 
 
 def test_a_pipe_gets_plain_text(bench):

@@ -70,7 +70,7 @@ def test_it_says_when_the_accelerator_served_nothing_and_why(scratch):
     row = rows["metaslot:mau,software"]
     assert (status, row["served_by"]) == (0, {"software": 1})
     assert "2048" in row["fallback_reason"]
-    assert "mau served none of the 10 handshakes, because" in said
+    assert "fell back to software for RSA-4096 handshakes (tls1.3). Why: mau: " in said
 
 
 def test_failed_requests_are_an_error_and_no_rate(scratch):

@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 
 import cryptoframe as cf
-from cryptoframe_engines.bench import _cases, _workloads
+from cryptoframe_engines.bench import _cases
 from cryptoframe_engines.bench._cases import INIT_ONCE, Case
 from cryptoframe_engines.bench._checker import is_correct
 from cryptoframe_engines.bench._measurement import Measurement, Sample
@@ -144,17 +144,6 @@ def test_an_engine_that_gives_no_secret_away_is_timed_all_the_same(bench, odd_en
     [row] = json.loads(result.stdout)["results"]
     assert (row["status"], row["checked_by"]) == ("ok", None)
     assert "Not checked, as the key could be known nowhere else: hmac" in result.stderr
-
-
-def test_a_gcm_stream_begins_again_at_its_limit(software, workload_of, monkeypatch):
-    monkeypatch.setattr(_workloads, "_GCM_MESSAGE_LIMIT", 128)
-    case = Case("aes-128-gcm", "encrypt", INIT_ONCE, 64)
-    workload = workload_of(case)
-    with workload.caller() as call:
-        outputs = [call() for _ in range(4)]
-    assert is_correct(software, case, *workload.evidence(4, outputs[-1]))
-    assert outputs[:2] == outputs[2:]
-    assert outputs[0] != outputs[1]
 
 
 def test_a_users_token_is_left_as_it_was_even_beside_a_throwaway(bench, softhsm, token):

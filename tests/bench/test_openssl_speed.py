@@ -169,8 +169,8 @@ def test_elapsed_time_needs_no_warning_and_curves_of_one_size_stay_apart():
     assert rates(ONE_ONE) == {
         "ecdsap256 sign": 30_000,
         "ecdsap256 verify": 10_000,
-        "ecdsabrp256r1 sign": 2000,
-        "ecdsabrp256r1 verify": 2500,
+        "ecdsabrainpoolp256r1 sign": 2000,
+        "ecdsabrainpoolp256r1 verify": 2500,
         "x25519 exchange": 24_000,
         "ed25519 sign": 19_000,
         "ed25519 verify": 7000,
@@ -234,8 +234,8 @@ def test_old_machine_readable_output_has_times_in_place_of_rates():
     assert rates(text) == {
         "rsa4096 sign": 0.4,
         "rsa4096 verify": 100,
-        "ecdsab163 sign": 1000,
-        "ecdsab163 verify": 500,
+        "ecdsa-163-bit-11 sign": 1000,
+        "ecdsa-163-bit-11 verify": 500,
         "ecdhp256 exchange": 2000,
     }
 

@@ -82,8 +82,6 @@ def test_one_caller_elsewhere_is_not_set_against_many_here():
     earlier = row("software", 1000, clock="imported", source="old.json", source_clock="wall")
     text = findings(*sweep("software", {1: 1000, 8: 4000}), earlier)
     assert "software in old.json is about as fast as software" in text
-    glance = Page([*sweep("software", {1: 1000, 8: 4000}), earlier]).sections["glance"]
-    assert "About as fast as software with 1 caller: 1.00 times the rate" in glance
 
 
 def test_a_rate_that_may_be_over_cpu_time_is_not_quoted_bare():
@@ -110,7 +108,7 @@ def test_the_hosts_limit_is_not_taken_for_a_simulated_devices_knee():
         *sweep("sim", {2: 390, 32: 200}, device="Widget", kept_up=False),
     )
     assert "reaches 390/s (the host's limit, not the device's)" in text
-    assert not re.search("saturate|slows down|quote the modelled", text)
+    assert not re.search("saturate|slows down", text)
 
 
 def test_long_names_are_shortened_only_as_far_as_stays_clear():
@@ -142,7 +140,7 @@ def test_a_simulated_device_is_judged_by_its_model_and_named_as_one():
         ),
         ((50, 500, 9000, 90_000), "from batches of 256. .* 90,000/s against 1,000/s, 90 times"),
         ((50, 500, 900, 1000), "does not overtake software .* up to 4,096"),
-        ((2000,) * 4, "at every batch size tried"),
+        ((2000,) * 4, "overtakes software .* from batches of 1. "),
     ],
 )
 def test_where_batches_overtake_software(rates, expected):
@@ -178,8 +176,7 @@ class Page(HTMLParser):
         self.tags.append((tag, dict(attributes)))
         if tag == "section":
             self._section = dict(attributes)["id"]
-        if tag != "wbr":
-            self.handle_data(" ")
+        self.handle_data(" ")
 
     def handle_data(self, data):
         text = self.sections.get(self._section, "")
@@ -209,17 +206,13 @@ def test_the_page_has_each_chart_with_its_figures_and_ends_with_the_findings():
     sections = Page(everything()).sections
     assert list(sections)[-1] == "findings"
     expected = {
-        "glance": [
-            "modelled sim 2,360/s",
-            "9,000/s batches of 256",
-            "Faster than software: 4.50 times",
-        ],
+        "glance": ["hsm is slower than", "sim modelled Widget · 32 callers 2,360/s", "256 9,000/s"],
         "engines": ["hsm measured 32 callers 1,700/s 0.85", "old imported", "143/s‡"],
-        "callers": ["knee", "sim simulated Widget", "700†", "could not keep up"],
-        "batches": ["overtakes", "256 2,000 9,000"],
-        "latency": ["1 ms 4 ms"],
+        "callers": ["knee", "sim simulated Widget", "700†", "host's limit"],
+        "batches": ["overtakes", "256 2,000 overtakes 9,000"],
+        "latency": ["1 ms 2 ms 4 ms"],
         "keys": ["1024 7,000"],
-        "messages": ["AES-128-CBC on hsm", "8 KiB 81.9 164"],
+        "messages": ["hsm init-once", "8 KiB 81.9 164"],
         "cpu": ["50 ms 0.50 cores", "units 100% busy", "queue wait 1 ms"],
         "published": ["UltraSPARC T1 published", "Opteron", "Xeon", "Athlon 64", "Pentium III"],
         "findings": ["hsm needs 8 callers to saturate", "hsm fell back to"],
@@ -235,8 +228,8 @@ def test_latency_is_drawn_against_the_offered_load_with_its_goal():
         return row("hsm", served, offered_rate=rate, latency=latency)
 
     page = Page([offered(200, 150, 0.4), offered(100, 100, 0.002)], goals=Goals(max_p99=0.02))
-    assert list(page.sections)[-5:-3] == ["glance", "offered"]  # none of it passes for a capacity
-    for text in ("goal: 20 ms", "behind", "100 2 ms 1 ms", "200 400 ms"):
+    assert list(page.sections)[-4:-2] == ["glance", "offered"]  # none of it passes for a capacity
+    for text in ("goal: 20 ms", "behind", "100 2 ms", "200 behind 400 ms"):
         assert text in page.sections["offered"]
 
 
@@ -261,7 +254,7 @@ def test_the_page_needs_nothing_else_and_text_stays_text():
     name = '"><script src=x>:</style><b id=&lt;{{7*7}}'
     page = Page(everything(name), [Finding(name, evidence=name)], [Source(name, name, [])])
     plain = Page(everything("a:b=c=;d"), [Finding("a", evidence="a")], [Source("a", "a", [])])
-    assert {tag for tag, _ in page.tags} == {tag for tag, _ in plain.tags} | {"wbr"}
+    assert {tag for tag, _ in page.tags} == {tag for tag, _ in plain.tags}
     assert name in page.sections["findings"]
     ids = {attributes.get("id") for _, attributes in page.tags}
     for _, attributes in page.tags:

@@ -106,7 +106,7 @@ def _open(
 
 def _stored_algorithms(pools: list[WorkerPool], options: argparse.Namespace) -> list[str]:
     """Return what the key with the label can do, out of the algorithms that were named, if any."""
-    found = {pool.name: pool.call_one(Worker.stored_algorithms) for pool in pools}
+    found = {pool.name: pool.call(Worker.stored_algorithms)[0] for pool in pools}
     if all(each is None for each in found.values()):
         raise Failure(f"no key on {' or '.join(found)} has the label {options.label!r}")
     possible = list(dict.fromkeys(name for some in found.values() for name in some or ()))

@@ -1,20 +1,19 @@
 """Running this machine's `openssl speed -elapsed` as a baseline."""
 
-import os
 import re
 import shutil
-import signal
 import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from statistics import fmean
+from itertools import product
+from subprocess import PIPE, STDOUT
 
 import cryptoframe as cf
 
 from ..._common.results import ERROR, UNSUPPORTED, Failure, Result
 from .._cases import INIT_ONCE, Case
-from .._measurement import spread
+from .._measurement import Measurement, Sample
 from ._speed import read_speed
 
 _OLDEST = (1, 1, 1)  # the first release with -seconds and -bytes
@@ -37,24 +36,28 @@ class OpenSSL:
                 hint="save the output of its speed -elapsed and give that to --compare",
             )
         self.name, self._callers = f"openssl {found[1]}", callers
-        self._repeats: dict[tuple[Case, int], list[Result | Failure]] = {}
+        self._measurements: dict[tuple[Case, int], Measurement] = {}
 
     @property
     def rows(self) -> list[Result]:
-        return [
-            _combined(case.row(self.name, 1, processes), repeats)
-            for (case, processes), repeats in self._repeats.items()
-        ]
+        # With -multi, openssl gives rates but no counts. Its turns are too far apart to be paired.
+        rows = (replace(each.result(), slices=()) for each in self._measurements.values())
+        return [replace(r, ops=None, seconds=None) if r.rate and r.callers > 1 else r for r in rows]
 
     def time(self, cases: list[Case]) -> None:
         """Time one algorithm's cases for a second each, less the variants that openssl lacks."""
         cases = [replace(case, padding=None) for case in cases if case.variant in (None, INIT_ONCE)]
-        for size in dict.fromkeys(case.bytes for case in cases):
-            for processes in self._callers:
-                rows, failure = _speed(cases[0].algorithm, size, processes)
-                for case in (case for case in cases if case.bytes == size):
-                    repeats = self._repeats.setdefault((case, processes), [])
-                    repeats.append(rows.get(case.operation, failure))
+        for size, processes in product(dict.fromkeys(case.bytes for case in cases), self._callers):
+            rows, failure = _speed(cases[0].algorithm, size, processes)
+            for case in (case for case in cases if case.bytes == size):
+                new = Measurement(replace(case.row(self.name, 1, processes), cpu_seconds=None))
+                measurement = self._measurements.setdefault((case, processes), new)
+                if row := rows.get(case.operation):
+                    ops = row.ops or round(row.rate) or 1
+                    measurement.add([Sample(ops, 0, ops / row.rate, [])])
+                    measurement.row = replace(measurement.row, notes=row.notes)
+                else:
+                    measurement.failure = failure
 
 
 def _speed(algorithm: str, size: int | None, processes: int) -> tuple[dict[str, Result], Failure]:
@@ -75,40 +78,7 @@ def _speed(algorithm: str, size: int | None, processes: int) -> tuple[dict[str, 
     return found, Failure(reason, UNSUPPORTED if refusal else ERROR)
 
 
-def _combined(row: Result, outcomes: Sequence[Result | Failure]) -> Result:
-    if failure := next((each for each in outcomes if isinstance(each, Failure)), None):
-        return row.failed(failure)
-    repeats = [each for each in outcomes if isinstance(each, Result)]
-    rates = [each.rate for each in repeats]
-    # With -multi, openssl gives rates but no counts.
-    ops, seconds = sum(r.ops or 0 for r in repeats), sum(r.seconds or 0 for r in repeats)
-    return replace(
-        row,
-        ops=ops or None,
-        seconds=seconds or None,
-        ops_per_second=ops / seconds if seconds else fmean(rates),
-        cpu_seconds=None,
-        repeats=rates,
-        spread=spread(rates),
-        notes=repeats[0].notes,
-    )
-
-
 def _openssl(*arguments: str) -> tuple[int, str]:
     """Return its exit status, and all that it printed."""
-    with subprocess.Popen(
-        ["openssl", *arguments],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-        process_group=0,
-    ) as process:
-        try:
-            output, _ = process.communicate()
-        except BaseException:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)  # with the children of -multi
-            raise
-    return process.returncode, output
+    done = subprocess.run(["openssl", *arguments], input=b"", stdout=PIPE, stderr=STDOUT)
+    return done.returncode, done.stdout.decode(errors="replace")

@@ -3,20 +3,6 @@
 import re
 
 _PRIME_BITS = (160, 192, 224, 256, 384, 521)
-_BINARY_BITS = (163, 233, 283, 409, 571)
-_BRAINPOOL = [(bits, f"brainpoolP{bits}{form}1") for bits in (256, 384, 512) for form in "rt"]
-_CURVES = [
-    *((bits, f"nistp{bits}") for bits in _PRIME_BITS),
-    *((bits, f"nist{form}{bits}") for form in "kb" for bits in _BINARY_BITS),
-    *_BRAINPOOL,
-]
-_SPELLINGS = (
-    (r"(?:nistp|secp|prime|p-)(\d+)(?:[rv]1)?", r"p\1"),
-    (r"nist([kb]\d+)", r"\1"),
-    (r"sect(\d+)k1", r"k\1"),
-    (r"sect(\d+)r\d", r"b\1"),
-    (r"brainpoolp(\w+)", r"brp\1"),
-)
 _HASH = re.compile(r"md\d|mdc2|sha|rmd|ripemd|whirlpool|sm3|blake|ghash|keccak")
 
 
@@ -25,21 +11,17 @@ def on_curve(curve: str, operation: str) -> str:
     curve = curve.lower()
     if curve.startswith(("ed", "x")) or "sm2" in curve:
         return curve
-    for pattern, spelling in _SPELLINGS:
-        if match := re.fullmatch(pattern, curve):
-            curve = match.expand(spelling)
+    curve = re.sub(r"^(?:nistp|secp|prime|p-)(\d+)(?:[rv]1)?$", r"p\1", curve)
     return ("ecdh" if operation == "exchange" else "ecdsa") + curve
 
 
 def curve_at(index: int | None, bits: int, operation: str) -> str:
-    """Name a curve by its size and, where `-mr` gives it, by its place in openssl's list."""
+    """Name a curve by its size. Its place in openssl's list, from `-mr`, tells rare ones apart."""
     exchange = operation == "exchange"
     if bits in (253, 448, 456):
         return ("X" if exchange else "Ed") + ("25519" if bits == 253 else "448")
     if bits in _PRIME_BITS and (index is None or index < len(_PRIME_BITS)):
         return f"nistp{bits}"  # some builds leave the smallest out, so the place may be lower
-    if index is not None and index < len(_CURVES) and _CURVES[index][0] == bits:
-        return _CURVES[index][1]
     return f"-{bits}-bit" + ("" if index is None else f"-{index}")
 
 

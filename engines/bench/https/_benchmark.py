@@ -1,8 +1,8 @@
 """Measuring the sites in turn, and proving who signed."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
@@ -11,7 +11,7 @@ import cryptoframe as cf
 
 from ..._common.results import UNSUPPORTED, Failure, Finding, Result
 from .._cases import Case
-from .._measurement import Measurement, by_engine, fallback_reasons
+from .._measurement import Measurement, by_engine
 from ..pairing import in_turn
 from ._load import split
 from ._sites import Site, new_identity
@@ -77,31 +77,23 @@ class HandshakeBenchmark:
         """Load the sites in short turns, so that noise falls on all alike."""
         repeats = max(1, min(_MAX_REPEATS, self._requests // (50 * clients)))
         for site, measurement in sites:
-            with _recording_failure(measurement):
+            with measurement.recording_failure():
                 site.load(tls, clients, _WARM_UP_PER_CLIENT * clients)
                 measurement.served.subtract(site.signatures())
         for repeat, requests in enumerate(split(self._requests, repeats)):
             for site, measurement in in_turn(sites, repeat):
                 if not measurement.failure:
-                    with _recording_failure(measurement):
+                    with measurement.recording_failure():
                         measurement.add([site.load(tls, clients, requests)])
         for site, measurement in sites:
             if not measurement.failure:
-                with _recording_failure(measurement):
+                with measurement.recording_failure():
                     measurement.served += site.signatures()
-                    self.findings += _prove_offload(measurement) if site.socket else []
+                    self.findings += [_prove_offload(measurement)] if site.socket else []
                     measurement.row = replace(measurement.row, checked_by="ab")
 
 
-@contextmanager
-def _recording_failure(measurement: Measurement) -> Iterator[None]:
-    try:
-        yield
-    except Failure as failure:
-        measurement.failure = failure
-
-
-def _prove_offload(measurement: Measurement) -> Iterator[Finding]:
+def _prove_offload(measurement: Measurement) -> Finding:
     row, signers = measurement.row, by_engine(measurement.served)
     total = sum(each.ops for each in measurement.slices)
     if signers.total() != total:
@@ -111,12 +103,7 @@ def _prove_offload(measurement: Measurement) -> Iterator[Finding]:
         )
     case = f"{row.algorithm} {row.variant} on {row.engine}, {row.threads} at once"
     counts = " and ".join(f"{name} made {count:,}" for name, count in signers.items())
-    yield Finding(
+    return Finding(
         f"{case}: every handshake was signed through cryptoframe serve.",
         evidence=f"nginx logged {total:,} full handshakes, and {counts} signatures.",
     )
-    for reason in fallback_reasons(measurement.served):
-        skipped, _, why = reason.partition(": ")
-        served = f"only {signers[skipped]:,}" if signers[skipped] else "none"
-        text = f"{case}: {skipped} served {served} of the {total:,} handshakes, because {why}."
-        yield Finding(text, warning=True)

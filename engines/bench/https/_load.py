@@ -7,10 +7,8 @@ and it ends by abandoning connections that have been signed for, which would spo
 import os
 import re
 import subprocess
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from ..._common.results import Failure
@@ -33,9 +31,8 @@ def load(server: Nginx, tls: str, clients: int, requests: int) -> Sample:
     with ExitStack() as stack:
         start = time.perf_counter()
         loaders = [_start(server, tls, *each, stack) for each in zip(shares, files, strict=True)]
-        with _watched(server, loaders):
-            reports = [each.communicate()[0] for each in loaders]
-            end = time.perf_counter()
+        reports = [_report(server, each) for each in loaders]
+        end = time.perf_counter()
     if failed := requests - sum(map(_successes, reports)):
         said = server.last_error() or min(reports, key=_successes).strip().rpartition("\n")[2]
         raise Failure(f"{failed:,} of {requests:,} requests failed: {said}")
@@ -47,27 +44,14 @@ def load(server: Nginx, tls: str, clients: int, requests: int) -> Sample:
     return Sample(requests, start, end, [float(line.split(",")[1]) / 1000 for line in lines])
 
 
-@contextmanager
-def _watched(server: Nginx, loaders: list[subprocess.Popen[str]]) -> Iterator[None]:
-    """Kill the loaders and raise `Failure` if requests stop being answered."""
-    done, stalled = threading.Event(), threading.Event()
-
-    def watch() -> None:
-        size = server.log.stat().st_size
-        while not done.wait(_STALL_SECONDS):
-            if size == (size := server.log.stat().st_size):
-                stalled.set()
-                for each in loaders:
-                    each.kill()
-
-    threading.Thread(target=watch, daemon=True).start()
-    try:
-        yield
-    finally:
-        done.set()
-    if stalled.is_set():
-        said = server.last_error() or "nginx reports nothing, so it may be waiting for a signature"
-        raise Failure(f"no request was answered for {_STALL_SECONDS} s: {said}")
+def _report(server: Nginx, loader: subprocess.Popen[str]) -> str:
+    """Wait for what ab prints, or raise `Failure` if requests stop being answered."""
+    size = None
+    while size != (size := server.log.stat().st_size):
+        with suppress(subprocess.TimeoutExpired):
+            return loader.communicate(timeout=_STALL_SECONDS)[0]
+    said = server.last_error() or "nginx reports nothing, so it may be waiting for a signature"
+    raise Failure(f"no request was answered for {_STALL_SECONDS} s: {said}")
 
 
 def _start(

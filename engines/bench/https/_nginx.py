@@ -3,7 +3,7 @@
 import os
 import socket
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -76,7 +76,14 @@ def nginx(
     folder: Path, workers: int, key: str, token_address: str | None = None
 ) -> Iterator[Nginx]:
     """Run nginx in `folder`, which holds site.crt. `key` is a file there, or a key's URI."""
-    port, variables = _free_port(), _token_variables(folder, token_address)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    # nginx gets an OpenSSL configuration of ours, so that the system's cannot skew a result.
+    (folder / "openssl.cnf").write_text(_LOAD_LIBP11 if token_address else "")
+    variables = {"OPENSSL_CONF": str(folder / "openssl.cnf")}
+    if token_address:
+        variables["PKCS11_MODULE_PATH"] = str(find(CLIENT))
+        variables["P11_KIT_SERVER_ADDRESS"] = token_address
     configuration = _CONFIGURATION.format(
         # Root's workers would otherwise become nobody, who cannot reach the token's socket.
         user="user root;" if os.geteuid() == 0 else "",
@@ -89,17 +96,3 @@ def nginx(
     listening = (folder / "nginx.pid").exists  # it writes that once it has its port
     with running(command, variables, folder / "nginx.log", listening) as process:
         yield Nginx(folder, port, process.pid)
-
-
-def _token_variables(folder: Path, address: str | None) -> Mapping[str, str]:
-    """Give nginx an OpenSSL configuration of ours, so that the system's cannot skew a result."""
-    (folder / "openssl.cnf").write_text(_LOAD_LIBP11 if address else "")
-    variables = {"OPENSSL_CONF": str(folder / "openssl.cnf")}
-    if address:
-        variables |= {"PKCS11_MODULE_PATH": str(find(CLIENT)), "P11_KIT_SERVER_ADDRESS": address}
-    return variables
-
-
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 from ..._common.results import MODEL, OK, WALL, Result, engine_kind
@@ -41,15 +41,16 @@ class Series(NamedTuple):
     clock: str
     source: str | None
     modelled: bool
-    simulated: str | None
-    """The device, in rows that were timed. A metaslot's other rows are a series of their own."""
+    device: str | None
+    """The simulated device. The rows that a metaslot's other members served have none."""
     extrapolated: bool
 
     @staticmethod
     def of(row: Result) -> "Series":
         modelled = MODEL in (row.clock, row.source_clock)
-        device = None if modelled else row.device
-        return Series(row.engine, row.clock, row.source, modelled, device, bool(row.extrapolated))
+        return Series(
+            row.engine, row.clock, row.source, modelled, row.device, bool(row.extrapolated)
+        )
 
 
 class Task(NamedTuple):
@@ -65,21 +66,13 @@ class Task(NamedTuple):
     def of(row: Result) -> "Task":
         return Task(row.algorithm, row.operation, row.variant, row.bytes, row.padding)
 
-    @property
-    def details(self) -> list[str]:
-        size = _words.size(self.bytes) if self.bytes else None
-        return [each for each in ((self.padding or "").upper(), self.variant, size) if each]
-
-    @property
-    def part(self) -> str:
-        """The words that tell it from its algorithm's other tasks."""
-        return ", ".join([_words.operation(self.operation), *self.details])
-
     def __str__(self) -> str:
         name = _words.algorithm(self.algorithm)
         if not self.bytes or self.operation == "decrypt":
-            name += f" {_words.operation(self.operation)}"
-        return f"{name} ({', '.join(self.details)})" if self.details else name
+            name += f" {_words.OPERATIONS.get(self.operation, self.operation)}"
+        size = _words.size(self.bytes) if self.bytes else None
+        details = ", ".join(filter(None, [(self.padding or "").upper(), self.variant, size]))
+        return f"{name} ({details})" if details else name
 
 
 class Analysis:
@@ -95,7 +88,6 @@ class Analysis:
         self.tasks = set(map(Task.of, rows))
         self.short = _short_names(self.series)
         """The name that stands for each engine in tables and sentences."""
-        self.devices = {Series.of(row): row.device for row in rows if row.device}
         rated = [row for row in rows if row.status == OK and row.rate]
         order = list(dict.fromkeys([*DEFAULT, *(row.algorithm for row in rated)]))
         places = {algorithm: place for place, algorithm in enumerate(order)}
@@ -119,16 +111,10 @@ class Analysis:
             for task, of_task in grouped(rated, Task.of).items()
         }
         """Every closed-loop row that has a rate. The best-known algorithms come first."""
-        simulators = {(each.engine, each.source) for each in self.devices}
-        self.baseline = min(
-            self.subjects,
-            key=lambda s: (
-                s.clock != WALL,
-                (s.engine, s.source) in simulators,
-                s.engine != baseline,
-            ),
-            default=None,
-        )
+        simulators = {(each.engine, each.source) for each in self.series if each.device}
+        ranked = sorted(self.subjects, key=lambda each: each.engine != baseline)
+        ranked.sort(key=lambda each: (each.clock != WALL, (each.engine, each.source) in simulators))
+        self.baseline = next(iter(ranked), None)
         """What the others are compared with: a real engine measured here, if there is one."""
 
     def curves_of(self, series: Series, *, batches: bool = False) -> dict[Task, Curve]:
@@ -152,7 +138,7 @@ class Analysis:
 
     def name(self, series: Series) -> str:
         """Name a series for a sentence, which has to say where the figures are from."""
-        name, device = self.short[series.engine], self.devices.get(series)
+        name, device = self.short[series.engine], series.device
         if series.modelled or device:
             kind = f"{'modelled' if series.modelled else 'simulated'} {device or ''}".strip()
             name += f" ({kind}{', extrapolated' * series.extrapolated})"
@@ -173,10 +159,6 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     for item in items:
         groups.setdefault(key(item), []).append(item)
     return groups
-
-
-def by_offered_rate(rows: Iterable[Result]) -> Curve:
-    return sorted(rows, key=lambda row: row.offered_rate or 0)
 
 
 def best(curve: Iterable[Result]) -> Result:
@@ -239,17 +221,14 @@ def overtaking(ours: Curve, theirs: Curve) -> Result | None:
     return found
 
 
-def _short_names(series: Iterable[Series]) -> dict[str, str]:
+def _short_names(series: Collection[Series]) -> dict[str, str]:
     """Shorten a token's name, which is a whole URI, to its kind wherever that is clear."""
-    owners = grouped(series, lambda each: each.engine)
-    kinds = {name: engine_kind(name) if re.match(r"[\w.-]+:", name) else name for name in owners}
-    sources = {name: {each.source for each in own} for name, own in owners.items()}
-    of_kind, short = grouped(kinds, kinds.__getitem__), {}
+    kinds = {s.engine: engine_kind(s.engine) for s in series if re.match(r"[\w.-]+:", s.engine)}
+    short = {each.engine: each.engine for each in series}
     for number, (name, kind) in enumerate(kinds.items(), 1):
-        alike = [other for other in of_kind[kind] if other != name]
-        if alike and len(name) <= _LONGEST_NAME:
-            short[name] = name
-        else:  # namesakes from different files are told apart by those
-            clash = any(sources[name] & sources[other] for other in alike)
+        alike = [s for s in series if s.engine != name and kinds.get(s.engine, s.engine) == kind]
+        if not alike or len(name) > _LONGEST_NAME:
+            # Namesakes from different files are told apart by the files' names.
+            clash = {s.source for s in alike} & {s.source for s in series if s.engine == name}
             short[name] = f"{kind}#{number}" if clash else kind
     return short

@@ -80,7 +80,7 @@ class _Subject:
     def speed(self) -> list[Finding]:
         """Compare with the baseline, or else give the rates."""
         baseline, is_subject = self.analysis.baseline, self.series in self.analysis.subjects
-        findings = []
+        findings: list[Finding] = []
         if baseline and baseline != self.series:
             findings += self._against(baseline) if is_subject else ()
             findings += [*self._batches_against(baseline), *self._cpu_saved(baseline)]
@@ -115,11 +115,8 @@ class _Subject:
             if not pairs:
                 continue
             rival = f"{self.analysis.name(baseline)} for {task._replace(variant=None)}"
-            if not (ahead := overtaking(ours, theirs)):
-                claim = f"does not overtake {rival} in batches of up to {pairs[-1][0].batch:,}"
-            elif ahead is pairs[0][0]:
-                claim = f"is ahead of {rival} at every batch size tried, from {ahead.batch:,}"
-            else:
+            claim = f"does not overtake {rival} in batches of up to {pairs[-1][0].batch:,}"
+            if ahead := overtaking(ours, theirs):
                 claim = f"overtakes {rival} from {load(ahead)}"
             one, other = max(pairs, key=lambda pair: pair[0].rate)
             rates = f"{figure(one)} against {figure(other)}, {times(ratio(one, other))}"
@@ -127,7 +124,7 @@ class _Subject:
 
     def _cpu_saved(self, baseline: Series) -> Iterator[Finding]:
         series, analysis, savings = self.series, self.analysis, []
-        if series.clock != WALL or baseline.clock != WALL or series in analysis.devices:
+        if series.clock != WALL or baseline.clock != WALL or series.device:
             return  # it is the CPU of another machine, or of a simulation
         for curves in (c for c in analysis.curves.values() if series in c and baseline in c):
             row = best(curves[series])
@@ -190,10 +187,10 @@ class _Subject:
     def variants(self) -> Iterator[Finding]:
         """Say what it costs to set a cipher up, at the smallest size, where that weighs most."""
         pairs = [
-            matched(self.curves[once], curve)
+            matched(self.curves[streamed], curve)
             for task, curve in self.curves.items()
             if task.variant == INIT_PER_OP
-            and (once := task._replace(variant=INIT_ONCE)) in self.curves
+            and (streamed := task._replace(variant=INIT_ONCE)) in self.curves
         ]
         if pairs:
             once, each = min(pairs, key=lambda pair: pair[0].bytes or 0)
@@ -227,15 +224,9 @@ class _Subject:
             advice = "They may be wrong many times over. Fit the profile to a measurement of these."
             yield self.finding(claim, advice, warning=True)
         if rows := [row for row in own if row.kept_up is False and row.clock == WALL]:
-            advice = "for that, give the simulator itself to --engine, with --clock model"
-            if any(s.modelled and s.engine == self.series.engine for s in self.analysis.subjects):
-                advice = "quote the modelled rates"
-            yield Finding(
-                f"This host could not keep up with {self.name} in {count(len(rows), 'row')}.",
-                warning=True,
-                evidence=f"The first is {Task.of(rows[0])} with {load(rows[0])}. "
-                f"Such rows show this host's limit, not the device's: {advice}.",
-            )
+            text = f"This host could not keep up with {self.name} in {count(len(rows), 'row')}."
+            advice = "For the device's own rates, quote its model's, as --clock model gives them."
+            yield Finding(text, WALL, True, advice)
 
 
 def _noise(analysis: Analysis) -> Iterator[Finding]:
@@ -266,8 +257,7 @@ def _tasks(rows: Iterable[Result], among: Iterable[Task], most: int = 6) -> str:
 
 def _example(rows: Sequence[Result]) -> str:
     """Introduce evidence about the first row, which needs naming if there are others."""
-    task, mixed = Task.of(rows[0]), len({row.algorithm for row in rows}) > 1
-    return f"For {task if mixed else task.part}: " if len(rows) > 1 else ""
+    return f"For {Task.of(rows[0])}: " if rows[1:] else ""
 
 
 def _loaded(row: Result) -> str:

@@ -3,27 +3,27 @@
 from collections.abc import Iterator
 
 from ..._common.results import IMPORTED, UNSUPPORTED, WALL, Finding, Result, engine_kind
-from ._analysis import Analysis, Series, Task, by_offered_rate, grouped, ratio
+from ._analysis import Analysis, Series, Task, grouped, ratio
 from ._words import count, duration, figure, listed, load, rate, times
 
 
 def latency_verdicts(analysis: Analysis) -> Iterator[Finding]:
     """Judge the open-loop rows. With no limit on latency, say only whether they kept pace."""
-    limit = analysis.goals.max_p99
+    limit, searched, _ = analysis.goals
     holds = f"holds p99 within {duration(limit)}" if limit else "keeps pace"
     misses = f"misses the goal of p99 within {duration(limit)}" if limit else "falls behind"
-    measured = (row for row in analysis.open_loop if row.clock == WALL)
+    measured = [row for row in analysis.open_loop if row.clock == WALL]
+    measured.sort(key=lambda row: row.offered_rate or 0)
     for rows in grouped(measured, lambda row: (row.engine, Task.of(row), row.callers)).values():
         name, task = analysis.name(Series.of(rows[0])), f"{Task.of(rows[0])} with {load(rows[0])}"
-        held = [row for row in by_offered_rate(rows) if row.holds(limit)]
-        missed = [row for row in by_offered_rate(rows) if row not in held]
+        held = [row for row in rows if row.holds(limit)]
+        missed = [row for row in rows if row not in held]
         if held:
-            claim = f"{holds} {'up to' if analysis.goals.searched else 'at'} {_offered(held[-1])}"
-            above = [row for row in missed if analysis.goals.searched][:1]
-            evidence = " ".join(map(_outcome, [held[-1], *above]))
+            claim = f"{holds} {'up to' if searched else 'at'} {rate(held[-1].offered_rate or 0)}"
+            evidence = " ".join(map(_outcome, [held[-1], *(missed[:1] if searched else ())]))
             yield Finding(f"{name} {claim} for {task}.", evidence=evidence)
-        if missed and not (held and analysis.goals.searched):
-            claim = f"{misses} at {_offered(missed[0])}"
+        if missed and not (held and searched):
+            claim = f"{misses} at {rate(missed[0].offered_rate or 0)}"
             yield Finding(f"{name} {claim} for {task}.", WALL, True, _outcome(missed[0]))
     for series, rows in analysis.series.items() if limit else ():
         refused = [row for row in rows if row.status == UNSUPPORTED and row.clock == WALL]
@@ -32,13 +32,9 @@ def latency_verdicts(analysis: Analysis) -> Iterator[Finding]:
             yield Finding(f"{analysis.name(series)} {misses}: it cannot do {tasks}.", WALL, True)
 
 
-def _offered(row: Result) -> str:
-    return rate(row.offered_rate or 0)
-
-
 def _outcome(row: Result) -> str:
     p99 = duration((row.latency or {})["p99"])
-    text = f"At {_offered(row)}, p99 is {p99} over {count(row.ops or 0, 'call')}"
+    text = f"At {rate(row.offered_rate or 0)}, p99 is {p99} over {count(row.ops or 0, 'call')}"
     if row.fell_behind:
         text += f", and the queue keeps growing: only {figure(row, in_bytes=False)} is served"
     return f"{text}."

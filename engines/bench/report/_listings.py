@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..._common.results import IMPORTED, MODEL, OK, PERCENTILES, UNSUPPORTED, WALL, Result
 from .._cases import BATCH, INIT_ONCE, INIT_PER_OP
-from ._analysis import Analysis, Series, Task, by_offered_rate, grouped, ratio
+from ._analysis import Analysis, Series, Task, grouped, ratio
 from ._words import cause, caveats, duration, factor, fell_back, interval, number, servers
 
 Line = dict[str, str]
@@ -44,7 +44,8 @@ def listings(analysis: Analysis) -> Iterator[Listing]:
 
 def ratio_bases(analysis: Analysis) -> dict[int, Result]:
     """Map each row, by its `id`, to the first engine's row of the same case and load."""
-    bases, rated = {}, [row for row in analysis.rows if row.rate and not row.offered_rate]
+    bases: dict[int, Result] = {}
+    rated = [row for row in analysis.rows if row.rate and not row.offered_rate]
     for (clock, _), rows in grouped(rated, lambda row: (row.clock, row.source)).items():
         # An imported rate is there to be compared with this run's. A modelled one stands apart.
         first = _owner(rated[0] if clock == IMPORTED else rows[0])
@@ -59,7 +60,7 @@ def _in_order(rows: list[Result]) -> Iterator[Result]:
     """Put the rows that are to be compared next to one another."""
     for of_case in grouped(rows, lambda row: (Task.of(row), row.batch)).values():
         for of_engine in grouped(of_case, lambda row: (row.engine, row.callers)).values():
-            yield from by_offered_rate(of_engine)
+            yield from sorted(of_engine, key=lambda row: row.offered_rate or 0)
 
 
 def without_empty_columns(lines: list[Line]) -> list[Line]:
@@ -104,19 +105,17 @@ def _notes(row: Result) -> Iterator[str]:
         yield f"{fell_back(row)}: {row.fallback_reason}"
     elif not all(row.engine.startswith(each) for each in set(row.served_by or ()) - {"software"}):
         yield f"served by {servers(row)}"
-    yield from (each.note for each in caveats(row))
+    yield from caveats(row).values()
     if row.source_clock == MODEL:
         yield "modelled, not measured"
-    elif row.kept_up:
-        yield f"a simulated {row.device}, paced in real time"
-    elif row.status == OK and row.device and row.clock != MODEL and row.kept_up is None:
-        yield f"a simulator on this host: not the speed of a real {row.device}"
+    elif row.rate and row.device and row.clock != MODEL:
+        yield f"a simulated {row.device}, {'not ' * (row.kept_up is None)}paced like the real one"
     yield from row.notes
 
 
 def _owner(row: Result) -> Series:
     """Return the row's series, whichever member served it and whatever its model rests on."""
-    return Series.of(row)._replace(simulated=None, extrapolated=False)
+    return Series.of(row)._replace(device=None, extrapolated=False)
 
 
 def _load(row: Result) -> tuple[object, ...]:

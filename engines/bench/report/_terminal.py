@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from rich.console import Console
 from rich.text import Text
 
-from ..._common.results import ERROR, IMPORTED, MODEL, WALL, Finding
+from ..._common.results import IMPORTED, MODEL, WALL, Finding
 from ..._common.tables import printable, table
 from .._measurement import SATURATED
 from ._analysis import Analysis, Curve, best, knee, matched, ratio
@@ -15,7 +15,7 @@ from ._listings import TEXT_COLUMNS, Line, listings, without_empty_columns
 from ._words import algorithm, caveats, count, duration, factor, figure, interval, rate
 
 _PAGE_WIDTH = 100
-_DROPPED_FIRST = ("p95", "MB/s", "p99", "spread", "p50", "wait")
+_DROPPED_FIRST = ("p95", "MB/s", "p50", "spread", "wait")
 _TITLES = {
     WALL: "Operations per second of elapsed time",
     MODEL: "Modelled, not measured: what the simulated devices would do",
@@ -52,7 +52,7 @@ def show_summary(
     notes = [
         "callers: the fewest that fill the engine (+: or more; ?: too noisy to say), and p99.",
         *[f"ratio: the best rate to the best of {rival}. 95%: its interval."] * bool(baseline),
-        *dict.fromkeys(f"!: {each.note}" for row in analysis.rows for each in caveats(row)),
+        *dict.fromkeys(f"!: {each}" for row in analysis.rows for each in caveats(row).values()),
         "",
         *analysis.identities(analysis.rows),
         f"host: {host['cpu']}, {count(analysis.cores, 'core')}, Python {host['python']}",
@@ -106,10 +106,6 @@ def _print_table(console: Console, title: str, lines: list[Line]) -> None:
         head, *body = table(headings, zip(*columns.values(), strict=True), right=right)
         if max(map(len, body)) <= console.width:
             break
-        if name != "p99" or "offered" not in columns:
-            columns.pop(name or "", None)
-    text = Text(printable(f"{title} ({', '.join(shared)})" if shared else title))
-    text.append(f"\n{head}").stylize("bold")
-    for line, printed in zip(lines, body, strict=True):
-        text.append(f"\n{printed}", "bold red" if line.get("ops/s") == ERROR else None)
-    console.print(text, soft_wrap=True)
+        columns.pop(name or "", None)
+    title = printable(f"{title} ({', '.join(shared)})" if shared else title)
+    console.print(Text(f"{title}\n{head}", "bold"), Text("\n".join(body)), sep="\n", soft_wrap=True)

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from ..._common.results import IMPORTED, Result, engine_kind
 from ..pairing import Ratio
 
-_OPERATIONS = {
+OPERATIONS = {
     "sign": "signing",
     "verify": "verifying",
     "exchange": "key agreement",
@@ -21,44 +20,24 @@ _OPERATIONS = {
 }
 _ALGORITHMS = (
     (r"(RSA|DSA|FFDH|SHA)(\d+)", r"\1-\2"),
-    (r"(ECDSA|ECDH)([PKB])(\d+)", r"\1 \2-\3"),
+    (r"(ECDSA|ECDH)P(\d+)", r"\1 P-\2"),
     (r"ECDH(X\d+)", r"\1"),
     (r"SECP(\d+)K1", r"secp\1k1"),
     (r"ED(\d+)", r"Ed\1"),
 )
 
 
-class Caveat(NamedTuple):
-    """A reason not to take a rate at face value: in a chart, in a finding, and in a table."""
-
-    sign: str
-    brief: str
-    note: str
-
-
-_HOST_LIMITED = Caveat(
-    "\N{DAGGER}",
-    "the host's limit, not the device's",
-    "the host could not keep up with the simulated device, so this is not its rate",
-)
-_MAYBE_CPU_TIME = Caveat(
-    "\N{DOUBLE DAGGER}", "perhaps over CPU time", "as printed, which may be over CPU time"
-)
-_EXTRAPOLATED = Caveat(
-    "*", "extrapolated", "extrapolated: no measurement supports the model for this"
-)
-_ON_HOST = Caveat("\N{SECTION SIGN}", "served by software", "served by software, on the host")
-
-
-def caveats(row: Result) -> list[Caveat]:
-    by_software = [*(row.served_by or ())] == ["software"] and not row.fallback_reason
-    applies = {
-        _HOST_LIMITED: row.kept_up is False,
-        _MAYBE_CPU_TIME: row.clock == IMPORTED and row.source_clock is None,
-        _EXTRAPOLATED: row.extrapolated,
-        _ON_HOST: by_software and engine_kind(row.engine) != "software",
-    }
-    return [caveat for caveat in applies if applies[caveat]]
+def caveats(row: Result) -> dict[str, str]:
+    """Return the reasons not to take a rate at face value, each under its sign in a chart."""
+    unknown_clock = row.clock == IMPORTED and row.source_clock is None
+    by_software = [*(row.served_by or ())] == ["software"] and engine_kind(row.engine) != "software"
+    reasons = (
+        ("\N{DAGGER}", "the host's limit, not the device's", row.kept_up is False),
+        ("\N{DOUBLE DAGGER}", "perhaps over CPU time", unknown_clock),
+        ("*", "extrapolated", row.extrapolated),
+        ("\N{SECTION SIGN}", "served by software", by_software and not row.fallback_reason),
+    )
+    return {sign: text for sign, text, applies in reasons if applies}
 
 
 def algorithm(name: str) -> str:
@@ -66,10 +45,6 @@ def algorithm(name: str) -> str:
         if match := re.fullmatch(pattern, name.upper()):
             return match.expand(spelling)
     return name.upper()
-
-
-def operation(name: str) -> str:
-    return _OPERATIONS.get(name, name)
 
 
 def sentence(text: str) -> str:
@@ -87,7 +62,7 @@ def rate(ops_per_second: float, size: int | None = None) -> str:
 def figure(row: Result, in_bytes: bool = True) -> str:
     """Give the rate with its caveats, since a finding gets quoted without the others."""
     text = rate(row.rate, row.bytes if in_bytes else None) if row.rate else row.status
-    return text + "".join(f" ({each.brief})" for each in caveats(row))
+    return text + "".join(f" ({each})" for each in caveats(row).values())
 
 
 def factor(value: float) -> str:

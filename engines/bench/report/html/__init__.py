@@ -4,39 +4,26 @@ import re
 from collections.abc import Mapping, Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
 
 from ...._common.results import Source
 from .._analysis import Analysis
-from .._findings import Topics
+from .._findings import Topics, draw_verdict
 from .._listings import TEXT_COLUMNS, listings
-from ._cards import KINDS, Styles
-from ._comparisons import at_a_glance, cpu_use, published_machines, side_by_side
-from ._sweeps import batch_sizes, callers, key_sizes, latency, message_sizes, offered_load
-
-_SECTIONS = (
-    *(offered_load, side_by_side, callers, batch_sizes, latency),
-    *(key_sizes, message_sizes, cpu_use, published_machines),
-)
+from ._sections import KINDS, Sections
 
 
 def render(
     analysis: Analysis, topics: Topics, host: Mapping[str, object], sources: Sequence[Source]
 ) -> str:
+    loader = PackageLoader(__name__)
     templates = Environment(
-        loader=PackageLoader(__name__),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
+        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
-    templates.filters |= {"breakable": _breakable, "typeset": _typeset}
-    styles = Styles(analysis)
+    templates.filters["typeset"] = _typeset
     return templates.get_template("page.html").render(
         analysis=analysis,
-        styles=styles,
-        glance=at_a_glance(analysis, styles),
-        sections=[each for section in _SECTIONS if (each := section(analysis, styles)).cards],
+        sections=Sections(analysis),
+        verdict=list(draw_verdict(analysis)),
         listings=list(listings(analysis)),
         text_columns=TEXT_COLUMNS,
         topics=topics,
@@ -44,11 +31,6 @@ def render(
         host=host,
         sources=sources,
     )
-
-
-def _breakable(name: str) -> Markup:
-    """Let a narrow column break a spec, which has no spaces, after its punctuation."""
-    return Markup("<wbr>").join(re.split("(?<=[:;=,])", name))
 
 
 def _typeset(text: str) -> str:
