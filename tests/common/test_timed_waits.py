@@ -29,4 +29,4 @@ def test_the_wait_for_a_session_keeps_its_deadline():
         "cryptoframe_engines.pkcs11.sessions.pool import Pool",
         "Pool(lambda: None).lend(0.05, list)",
     )
-    assert with_a_slow_signal_handler(imports, wait) == "NoneFree\n"
+    assert with_a_slow_signal_handler(imports, wait) == "EngineUnavailable\n"

@@ -154,7 +154,7 @@ def test_a_full_pool_times_out_and_a_collected_stream_frees_its_session(softhsm)
         key = engine.generate_key(cf.AES(128))
         cycle = [key.encryptor(CBC), key.encryptor(CBC)]
         cycle.append(cycle)
-        with pytest.raises(cf.EngineUnavailable, match="none of the token's 3 sessions"):
+        with pytest.raises(cf.EngineUnavailable, match="none of the token's sessions"):
             key.encrypt(b"")
         with pytest.raises(cf.InvalidInput, match="share one pool"):
             cf.open(softhsm.spec, max_sessions=9)

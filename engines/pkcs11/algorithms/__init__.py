@@ -1,4 +1,4 @@
-"""A module for each algorithm family. Adding a file here is all that it takes to add one."""
+"""The algorithm families. To add one, define a subclass of `TokenFamily` in a file here."""
 
 import importlib
 import pkgutil

@@ -11,9 +11,8 @@ from cryptoframe.provider import ProviderStream, Request
 from pkcs11 import KeyType, Mechanism
 
 from ..cryptoki import Attributes, CkMechanism
-from .family import CHALLENGE
+from .family import CHALLENGE, SecretFamily
 from .key_object import KeyObject, Meter
-from .shared import SecretFamily
 from .signing import SignatureScheme
 from .stream import Stream
 

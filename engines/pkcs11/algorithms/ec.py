@@ -2,24 +2,23 @@
 
 from typing import Any
 
-from asn1crypto.core import ObjectIdentifier
+from asn1crypto.core import ObjectIdentifier, OctetBitString, OctetString
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.utils import decode_dss_signature
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 import cryptoframe as cf
 from cryptoframe.provider import Request
-from pkcs11 import Attribute, KeyType, Mechanism
+from pkcs11 import KDF, Attribute, KeyType, Mechanism
 
 from ..._common.encodings import byte_length
 from ..._common.host_keys import CURVES
 from ..._common.host_mechanisms import HASHES
-from ..cryptoki import Attributes
+from ..cryptoki import Attributes, CkMechanism
 from ..quirks import Quirk, Quirks
 from ..sessions.client import Client
 from .family import TokenFamily, numbers
 from .key_object import KeyObject, Meter
-from .shared import bare, ecdh, point_attribute
 from .signing import SignatureScheme
 
 _PARAMETERS = {
@@ -110,3 +109,26 @@ class EcFamily(TokenFamily):
 
 def _point(key: ec.EllipticCurvePublicKey) -> bytes:
     return key.public_bytes(Encoding.X962, PublicFormat.UncompressedPoint)
+
+
+def point_attribute(point: bytes, quirks: Quirks) -> Attributes:
+    """Encode a point. A bare one is not the default: SoftHSM takes it, then verifies nothing."""
+    return {Attribute.EC_POINT: point if Quirk.BARE_POINTS in quirks else OctetString(point).dump()}
+
+
+def bare(value: bytes, size: int) -> bytes:
+    """Return a value without the OCTET STRING or BIT STRING that some tokens put around it."""
+    if len(value) == size:
+        return value
+    wrapper = OctetBitString if value[:1] == b"\x03" else OctetString
+    return bytes(wrapper.load(value, strict=True).native)
+
+
+def ecdh(point: bytes) -> CkMechanism:
+    return CkMechanism.of(
+        Mechanism.ECDH1_DERIVE,
+        "CK_ECDH1_DERIVE_PARAMS",
+        kdf=KDF.NULL,
+        pPublicData=point,
+        ulPublicDataLen=len(point),
+    )

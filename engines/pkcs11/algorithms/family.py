@@ -1,7 +1,6 @@
-"""The base class that describes one family of algorithms in PKCS#11's terms."""
+"""The base classes that describe a family of algorithms in PKCS#11's terms."""
 
-from __future__ import annotations
-
+import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any, ClassVar
@@ -149,6 +148,30 @@ class TokenFamily:
     def public_keys_with(self, spec: Any, fingerprint: bytes) -> list[Any]:
         """Return the public keys that have this fingerprint, if they follow from it."""
         return []
+
+
+class SecretFamily(TokenFamily):
+    """A family of secret keys."""
+
+    secret = True
+    shown = Attribute.VALUE_LEN, Attribute.CHECK_VALUE
+
+    def spec_from(self, attributes: Attributes) -> cf.KeySpec:
+        spec_type: Any = self.spec_type
+        spec: cf.KeySpec = spec_type(8 * attributes[Attribute.VALUE_LEN])
+        return spec
+
+    def domain(self, spec: Any, quirks: Quirks) -> Attributes:
+        return {Attribute.VALUE_LEN: spec.bits // 8}
+
+    def private_attributes(self, spec: Any, key: bytes, quirks: Quirks) -> Attributes:
+        return {Attribute.VALUE: key}
+
+    def private_key(self, spec: Any, attributes: Attributes) -> bytes:
+        return bytes(attributes[Attribute.VALUE])
+
+    def generate_on_host(self, spec: Any) -> bytes:
+        return os.urandom(spec.bits // 8)
 
 
 def big_integers(**numbers: int) -> Attributes:

@@ -11,9 +11,8 @@ from ..._common.host_mechanisms import HASHES
 from ..cryptoki import Attributes, CkMechanism
 from ..quirks import Quirk, Quirks
 from ..sessions.client import Client
-from .family import CHALLENGE
+from .family import CHALLENGE, SecretFamily
 from .key_object import KeyObject, Meter
-from .shared import SecretFamily
 from .signing import DIGESTS, SignatureScheme
 
 _MECHANISMS = {hash: Mechanism[f"{digest.name}_HMAC"] for hash, digest in DIGESTS.items()}

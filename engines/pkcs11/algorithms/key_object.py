@@ -104,8 +104,9 @@ class KeyObject:
         try:
             signature = self.perform("C_Sign", *scheme.input(data, prehashed), scheme.size)
         except cf.Unsupported:
-            if prehashed or not (hashing := scheme.hashing_on_token()):
+            if prehashed or not (scheme.of_digest and scheme.of_message):
                 raise
+            hashing = replace(scheme, of_digest=None)  # this key may not sign a digest
             signature = self.perform("C_Sign", *hashing.input(data, False), scheme.size)
             self._schemes[mechanism] = hashing
         return scheme.from_token(signature)

@@ -49,10 +49,6 @@ class SignatureScheme:
         )
         return replace(self, of_message=of_message, of_digest=of_digest)
 
-    def hashing_on_token(self) -> SignatureScheme | None:
-        """Return the scheme in which the token hashes, for a key that may not sign a digest."""
-        return replace(self, of_digest=None) if self.of_digest and self.of_message else None
-
     def input(self, data: bytes, prehashed: bool) -> tuple[CkMechanism, bytes]:
         if self.of_digest is not None:
             digest = data if prehashed else getattr(hashlib, self.hash)(data).digest()

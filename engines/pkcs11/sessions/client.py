@@ -1,7 +1,5 @@
 """One engine's calls to its token. `Pool.lend` borrows a session, and `Client.run` retries."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,7 +14,6 @@ from ..quirks import Quirk, quirks_of
 from ..uri import Address
 from .connection import Connection, Disconnected, Handle, Session
 from .login import Credentials, User
-from .pool import NoneFree
 from .token import CLOSE_TIMEOUT_SECONDS, Token
 
 T = TypeVar("T")
@@ -134,8 +131,6 @@ class Client:
             timeout = _LONG_WAIT_SECONDS if options.management else self._timeout
             try:
                 return pool.lend(timeout, self._attempt, connection, work, handles, options)
-            except NoneFree:
-                raise _no_free_session(connection) from None
             except (Disconnected, CryptokiError) as error:
                 failures += not isinstance(error, _SessionTaken)
                 uninterrupted(partial(self._recover, connection, error, failures, options))
@@ -245,20 +240,7 @@ class Client:
                 for reference in connection.streams.copy():
                     if (stream := reference()) and stream.client is self:
                         stream.close()
-                with suppress(Disconnected, NoneFree):
+                with suppress(Disconnected, cf.EngineUnavailable):
                     connection.management.lend(_LONG_WAIT_SECONDS, delete_session_keys, connection)
         finally:
             self.token.leave(self)
-
-
-def _no_free_session(connection: Connection) -> cf.EngineUnavailable:
-    problem = f"none of the token's {len(connection.sessions)} sessions came free in time"
-    if streams := len(connection.streams):
-        return cf.EngineUnavailable(
-            f"{problem}, and open streams hold {streams}",
-            hint="finish streams sooner, or raise max_sessions or timeout",
-        )
-    return cf.EngineUnavailable(
-        f"{problem}, as its calls have not returned",
-        hint="the token is slow or stuck; check it, or raise max_sessions or timeout",
-    )

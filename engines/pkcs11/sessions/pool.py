@@ -1,4 +1,4 @@
-"""A bounded, fair pool that loses nothing when a caller is interrupted."""
+"""Lending sessions fairly, and losing none when a caller is interrupted."""
 
 import time
 from collections import deque
@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Generic, TypeVar, TypeVarTuple
 
+import cryptoframe as cf
 from cryptoframe._concurrency import Wakeup
 
 T = TypeVar("T")
@@ -13,10 +14,6 @@ R = TypeVar("R")
 Arguments = TypeVarTuple("Arguments")
 
 _POLL_SECONDS = 0.05
-
-
-class NoneFree(Exception):
-    """No item came free in time."""
 
 
 class Pool(Generic[T]):
@@ -36,7 +33,7 @@ class Pool(Generic[T]):
     def lend(
         self, timeout: float, work: Callable[[list[T], *Arguments], R], *arguments: *Arguments
     ) -> R:
-        """Call `work` with a lease, or raise `NoneFree`. To keep the item, it empties the lease."""
+        """Call `work` with a lease. To keep the item, `work` empties the lease."""
         lease: list[T] = []
         try:
             if self._waiting or not self._take(lease):
@@ -73,7 +70,11 @@ class Pool(Generic[T]):
                     if self._take(lease):
                         return
                 if (left := deadline - time.monotonic()) <= 0:
-                    raise NoneFree
+                    raise cf.EngineUnavailable(
+                        "none of the token's sessions came free in time",
+                        hint="finish open streams sooner, check that the token answers,"
+                        " or raise max_sessions or timeout",
+                    )
                 wakeup.wait(min(left, _POLL_SECONDS))
         finally:
             self._waiting.remove(wakeup)

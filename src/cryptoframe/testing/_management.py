@@ -37,9 +37,6 @@ class ManagementContract(ContractBase):
         with self._allow_refusal("persistent", "usage"):
             key = self._found_again(self._new_key(persistent=True, usage=usage))
             assert (key.usage, key.wrappable, key.extractable) == (usage, False, False)
-        with self._allow_refusal("persistent", "wrap_private"):
-            key = self._found_again(self._new_key(persistent=True, wrappable=True))
-            assert (key.wrappable, key.extractable) == (True, False)
 
     @for_each("persistent", [False, True])
     def test_renames_a_key(self, persistent: bool) -> None:

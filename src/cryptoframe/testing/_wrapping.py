@@ -52,10 +52,12 @@ class WrappingContract(ContractBase):
     @for_each("spec", one_of_each_family(SPECS))
     def test_a_wrappable_key_can_leave_but_only_wrapped(self, spec: Any, persistent: bool) -> None:
         key = None
-        with self._allow_refusal(*([] if persistent else _features_for_wrapping(spec))):
+        features = _features_for_wrapping(spec)
+        with self._allow_refusal(*features, *(["persistent"] if features and persistent else [])):
             key = self._new_key(spec, persistent=persistent, wrappable=True)
         if key is None:
             return
+        key = self._found_again(key) if persistent else key
         assert (key.wrappable, key.extractable) == (True, False)
         with pytest.raises(cf.PermissionDenied):
             key.export()
