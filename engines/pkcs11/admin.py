@@ -243,9 +243,9 @@ def _set_pin(
             token.login.perform(session, user, pin, allow_final_try)
             try:
                 if whose is user:
-                    cryptoki.set_pin(session, pin, new)
+                    cryptoki.call("C_SetPIN", session, pin, new)
                 else:
-                    cryptoki.init_pin(session, new)
+                    cryptoki.call("C_InitPIN", session, new)
             except CryptokiError as error:
                 if error.code in (CKR.PIN_INVALID, CKR.PIN_LEN_RANGE):
                     raise cf.InvalidInput(f"the token does not take the new PIN: {error}") from None
@@ -253,7 +253,7 @@ def _set_pin(
             finally:
                 if user is _OFFICER:
                     with suppress(CryptokiError):
-                        cryptoki.logout(session)
+                        cryptoki.call("C_Logout", session)
         finally:
             cryptoki.close_session(session)
     token.login.note_changed(whose, new)

@@ -248,7 +248,7 @@ def test_a_changed_pin_is_tried_once_and_a_new_one_is_read_from_its_file(spy, so
         key = engine.generate_key(cf.AES(128), persistent=True)
         connection = connection_of(engine)
         session = connection.management_session
-        connection.cryptoki.set_pin(session, softhsm.pin.encode(), b"a new pin")
+        connection.cryptoki.call("C_SetPIN", session, softhsm.pin.encode(), b"a new pin")
         connection.cryptoki.close_session(session)
         spy.new_calls()
         for _ in range(5):

@@ -51,9 +51,8 @@ class AesFamily(SecretFamily):
 
     def encrypt_with_new_nonce(self, key: KeyObject, plaintext: bytes, aad: bytes) -> bytes:
         try:
-            nonce, ciphertext = _seal(
-                key, plaintext, cf.GCM(nonce=os.urandom(_NONCE_BYTES), aad=aad)
-            )
+            nonce = os.urandom(_NONCE_BYTES)
+            nonce, ciphertext = _seal(key, plaintext, cf.GCM(nonce=nonce, aad=aad))
         except cf.Unsupported as refusal:
             # Some tokens draw the nonce themselves, and want zeros in its place. If a token really
             # used the zeros, its ciphertext must not be returned.

@@ -22,6 +22,8 @@ class DsaFamily(TokenFamily):
     shown = Attribute.PRIME, Attribute.SUBPRIME, Attribute.BASE
     public_value = (Attribute.VALUE,)
     secret_attributes = *shown, Attribute.VALUE
+    challenge = cf.DSS("sha256")
+    always_there = False  # SoftHSM lists 512 to 1024 bits, but does 2048 and cannot generate 512
 
     def spec_from(self, attributes: Attributes) -> cf.DSA:
         return cf.DSA(numbers(attributes, "PRIME", "SUBPRIME")[0].bit_length())
@@ -45,12 +47,6 @@ class DsaFamily(TokenFamily):
     def private_key(self, spec: cf.DSA, attributes: Attributes) -> Any:
         return host_keys.dsa_private_key(*numbers(attributes, *_NUMBERS))
 
-    def is_always_there(self, spec: cf.DSA) -> bool:
-        return False  # SoftHSM lists 512 to 1024 bits, but does 2048 and cannot generate 512
-
     def signature(self, spec: cf.DSA, mechanism: cf.DSS, attributes: Attributes) -> SignatureScheme:
         order = attributes.get(Attribute.SUBPRIME, b"").lstrip(b"\0")
         return SignatureScheme.r_and_s(Mechanism.DSA, mechanism.hash, len(order))
-
-    def challenge_mechanism(self, spec: cf.DSA) -> cf.Mechanism:
-        return cf.DSS("sha256")

@@ -67,12 +67,10 @@ class Ed25519Family(_RawKeyFamily):
     oid, curve_name, key_bytes = "1.3.101.112", "edwards25519", 32
     private_class: ClassVar[Any] = ed25519.Ed25519PrivateKey
     public_class: ClassVar[Any] = ed25519.Ed25519PublicKey
+    challenge = cf.EdDSA()
 
     def signature(self, spec: Any, mechanism: Any, attributes: Attributes) -> SignatureScheme:
         return SignatureScheme(2 * self.key_bytes, CkMechanism(Mechanism.EDDSA))
-
-    def challenge_mechanism(self, spec: Any) -> cf.Mechanism:
-        return cf.EdDSA()
 
     def fingerprint(self, key: KeyObject, meter: Meter) -> bytes | None:
         return self.sign_challenge(key, meter)
@@ -82,9 +80,7 @@ class Ed448Family(Ed25519Family):
     spec_type = cf.Ed448
     oid, curve_name, key_bytes = "1.3.101.113", "edwards448", 57
     private_class, public_class = ed448.Ed448PrivateKey, ed448.Ed448PublicKey
-
-    def is_always_there(self, spec: Any) -> bool:
-        return False
+    always_there = False
 
     def signature(self, spec: Any, mechanism: Any, attributes: Attributes) -> SignatureScheme:
         """Ed448 must have CK_EDDSA_PARAMS: here no prehash, and an empty context."""
@@ -99,15 +95,13 @@ class X25519Family(_RawKeyFamily):
     usage = essential_usage = frozenset({"exchange"})
     oid, curve_name, key_bytes = "1.3.101.110", "curve25519", 32
     private_class, public_class = X25519PrivateKey, X25519PublicKey
+    always_there = False
 
     def key_type(self, spec: Any, client: Client, quirks: Quirks) -> tuple[int, int]:
         """A token without the standard's Montgomery keys may have them as Edwards keys."""
         if _MONTGOMERY_KEY_PAIR_GEN in client.offered:
             return _MONTGOMERY_KEY, _MONTGOMERY_KEY_PAIR_GEN
         return KeyType.EC_EDWARDS, Mechanism.EC_EDWARDS_KEY_PAIR_GEN
-
-    def is_always_there(self, spec: Any) -> bool:
-        return False
 
     def exchange(self, key: KeyObject, peer: X25519PublicKey) -> bytes:
         return key.derive(ecdh(peer.public_bytes_raw()), self.key_bytes)

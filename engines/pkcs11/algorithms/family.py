@@ -40,6 +40,9 @@ class TokenFamily:
     secret: ClassVar[bool] = False
     agreement: ClassVar[tuple[int, ...]] = ()
     """The mechanisms with which its keys agree on, or encapsulate, a secret."""
+    challenge: ClassVar[cf.Mechanism | None] = None
+    """The mechanism with which its keys sign `CHALLENGE`, if they sign."""
+    always_there: ClassVar[bool] = True
     wrapped_form_varies: ClassVar[bool] = False
     """Whether some tokens wrap its private keys in a form that is not PKCS#8's."""
 
@@ -99,7 +102,7 @@ class TokenFamily:
 
     def is_always_there(self, spec: Any) -> bool:
         """Return whether every token that lists the family's mechanisms has this spec."""
-        return True
+        return self.always_there
 
     def generate_on_host(self, spec: Any) -> Any:
         """Return key material for a trial."""
@@ -129,8 +132,7 @@ class TokenFamily:
             yield lambda public: self.public_fingerprint(public) == fingerprint
 
     def challenge_mechanism(self, spec: Any) -> cf.Mechanism | None:
-        """Return the mechanism with which its keys sign `CHALLENGE`, if they sign."""
-        return None
+        return self.challenge
 
     def sign_challenge(self, key: KeyObject, meter: Meter) -> bytes | None:
         mechanism = self.challenge_mechanism(key.spec)

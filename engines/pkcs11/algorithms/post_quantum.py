@@ -75,6 +75,7 @@ class MlDsaFamily(_LatticeFamily):
     key_types = (KeyType.ML_DSA,)
     generator = Mechanism.ML_DSA_KEY_PAIR_GEN
     usage = frozenset({"sign"})
+    challenge = cf.PureMLDSA()
 
     def signature(self, spec: Any, mechanism: Any, attributes: Attributes) -> SignatureScheme:
         context = mechanism.context
@@ -86,9 +87,6 @@ class MlDsaFamily(_LatticeFamily):
             ulContextLen=len(context),
         )
         return SignatureScheme(_PARAMETER_SETS[spec].output_bytes, pure)
-
-    def challenge_mechanism(self, spec: Any) -> cf.Mechanism:
-        return cf.PureMLDSA()
 
 
 class MlKemFamily(_LatticeFamily):

@@ -30,6 +30,7 @@ class RsaFamily(TokenFamily):
     essential_usage = frozenset({"sign", "decrypt"})
     shown = Attribute.MODULUS, Attribute.PUBLIC_EXPONENT
     secret_attributes = Attribute.PRIME_1, Attribute.PRIME_2, Attribute.PRIVATE_EXPONENT, *shown
+    challenge = cf.PKCS1v15("sha256")
 
     def spec_from(self, attributes: Attributes) -> cf.RSA:
         return cf.RSA(numbers(attributes, "MODULUS")[0].bit_length())
@@ -125,9 +126,6 @@ class RsaFamily(TokenFamily):
         if modulus := self.fingerprint(key, meter):
             yield lambda public: self.public_fingerprint(public) == modulus
         yield from super().challenges(key, meter)
-
-    def challenge_mechanism(self, spec: cf.RSA) -> cf.Mechanism:
-        return cf.PKCS1v15("sha256")
 
     def fingerprint(self, key: KeyObject, meter: Meter) -> bytes | None:
         return key.attributes.get(Attribute.MODULUS, b"").lstrip(b"\0") or None

@@ -5,8 +5,6 @@ it initialises a module without locking, one bad slot hides all the others from 
 the return code, and it makes each call twice to learn a length.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
@@ -44,7 +42,7 @@ class Cryptoki:
         self.library = Library(path)
         self._functions = self.library.functions
 
-    def _call(self, name: str, *arguments: object) -> None:
+    def call(self, name: str, *arguments: object) -> None:
         """Call a function. Bytes and templates each stand for two arguments: array and length."""
         expanded: list[object] = []
         for each in arguments:
@@ -66,40 +64,34 @@ class Cryptoki:
 
     def token(self, slot: int) -> TokenInfo:
         slot_info, token_info = ffi.new("CK_SLOT_INFO *"), ffi.new("CK_TOKEN_INFO *")
-        self._call("C_GetSlotInfo", slot, slot_info)
-        self._call("C_GetTokenInfo", slot, token_info)
+        self.call("C_GetSlotInfo", slot, slot_info)
+        self.call("C_GetTokenInfo", slot, token_info)
         return TokenInfo(slot, slot_info, token_info)
 
     def mechanisms(self, slot: int) -> dict[int, MechanismInfo]:
         offered, info = {}, ffi.new("CK_MECHANISM_INFO *")
         for mechanism in self._list("C_GetMechanismList", slot):
             with suppress(CryptokiError):
-                self._call("C_GetMechanismInfo", slot, mechanism, info)
+                self.call("C_GetMechanismInfo", slot, mechanism, info)
                 offered[mechanism] = MechanismInfo(info.ulMinKeySize, info.ulMaxKeySize, info.flags)
         return offered
 
     def _list(self, name: str, subject: int) -> list[int]:
         count = ffi.new("CK_ULONG *")
-        self._call(name, subject, NULL, count)
+        self.call(name, subject, NULL, count)
         numbers = ffi.new("CK_ULONG[]", count[0])
         if count[0]:
-            self._call(name, subject, numbers, count)
+            self.call(name, subject, numbers, count)
         return list(numbers)[: count[0]]
 
     def init_token(self, slot: int, so_pin: bytes, label: bytes) -> None:
-        self._call("C_InitToken", slot, so_pin, ffi.new(BYTES, label.ljust(32)))
-
-    def init_pin(self, session: SessionHandle, pin: bytes) -> None:
-        self._call("C_InitPIN", session, pin)
-
-    def set_pin(self, session: SessionHandle, old: bytes, new: bytes) -> None:
-        self._call("C_SetPIN", session, old, new)
+        self.call("C_InitToken", slot, so_pin, ffi.new(BYTES, label.ljust(32)))
 
     def open_session(self, session: SessionHandle, slot: int, writable: bool) -> None:
         flags = _SERIAL_SESSION | (_READ_WRITE_SESSION if writable else 0)
         session.slot, number = slot, ffi.new("CK_ULONG *")
         try:
-            self._call("C_OpenSession", slot, flags, NULL, NULL, number)
+            self.call("C_OpenSession", slot, flags, NULL, NULL, number)
         except CryptokiError:
             number[0] = 0
             raise
@@ -116,22 +108,19 @@ class Cryptoki:
 
     def is_logged_in(self, session: SessionHandle) -> bool:
         info = ffi.new("CK_SESSION_INFO *")
-        self._call("C_GetSessionInfo", session, info)
+        self.call("C_GetSessionInfo", session, info)
         return info.state in _USER_STATES
 
     def login(self, session: SessionHandle, user: int, pin: bytes | None) -> None:
-        self._call("C_Login", session, user, *((NULL, 0) if pin is None else (pin,)))
-
-    def logout(self, session: SessionHandle) -> None:
-        self._call("C_Logout", session)
+        self.call("C_Login", session, user, *((NULL, 0) if pin is None else (pin,)))
 
     def find(self, session: SessionHandle, wanted: Attributes) -> list[int]:
         batch, count = ffi.new("CK_ULONG[]", _SEARCH_BATCH), ffi.new("CK_ULONG *", 1)
         found: list[int] = []
-        self._call("C_FindObjectsInit", session, Template.of(wanted))
+        self.call("C_FindObjectsInit", session, Template.of(wanted))
         try:
             while count[0]:
-                self._call("C_FindObjects", session, batch, _SEARCH_BATCH, count)
+                self.call("C_FindObjects", session, batch, _SEARCH_BATCH, count)
                 found.extend(batch[0 : count[0]])
         finally:
             self._functions["C_FindObjectsFinal"](session.number)
@@ -142,7 +131,7 @@ class Cryptoki:
         template = Template(dict.fromkeys(names))
         try:
             try:
-                self._call("C_GetAttributeValue", session, handle, template)
+                self.call("C_GetAttributeValue", session, handle, template)
             except CryptokiError as error:
                 # Some tokens stop at the first attribute that they lack, and leave later sizes 0.
                 if (
@@ -153,7 +142,7 @@ class Cryptoki:
             sizes = template.sizes()
             template = Template({name: bytes(size) or None for name, size in sizes.items()})
             if any(sizes.values()):
-                self._call("C_GetAttributeValue", session, handle, template)
+                self.call("C_GetAttributeValue", session, handle, template)
             return template.unpacked()
         except CryptokiError as error:
             # Every object shows its class, so a failure to read that is the token's own.
@@ -166,17 +155,17 @@ class Cryptoki:
     def size_of(self, session: SessionHandle, handle: int, name: int) -> int:
         """Return the length of an attribute's value, without reading it."""
         template = Template({name: None})
-        self._call("C_GetAttributeValue", session, handle, template)
+        self.call("C_GetAttributeValue", session, handle, template)
         return template.sizes().get(name, 0)
 
     def write(self, session: SessionHandle, handle: int, attributes: Attributes) -> None:
-        self._call("C_SetAttributeValue", session, handle, Template.of(attributes))
+        self.call("C_SetAttributeValue", session, handle, Template.of(attributes))
 
     def create(self, session: SessionHandle, attributes: Attributes) -> int:
         return self._make("C_CreateObject", session, Template.of(attributes))
 
     def destroy(self, session: SessionHandle, handle: int) -> None:
-        self._call("C_DestroyObject", session, handle)
+        self.call("C_DestroyObject", session, handle)
 
     def generate(self, session: SessionHandle, mechanism: CkMechanism, secret: Attributes) -> int:
         return self._make("C_GenerateKey", session, session.load(mechanism), Template.of(secret))
@@ -224,13 +213,13 @@ class Cryptoki:
     def _make(self, name: str, *arguments: object) -> int:
         """Call a function whose last argument receives a handle, and return the handle."""
         handle = ffi.new("CK_ULONG *")
-        self._call(name, *arguments, handle)
+        self.call(name, *arguments, handle)
         return int(handle[0])
 
     def _output(self, name: str, size: int, *arguments: object) -> bytes:
         """Call a function whose last two arguments are an output buffer and its length."""
         output, length = ffi.new(BYTES, size), ffi.new("CK_ULONG *", size)
-        self._call(name, *arguments, output, length)
+        self.call(name, *arguments, output, length)
         return bytes(ffi.buffer(output)[: length[0]])
 
     def _secret(
@@ -248,7 +237,7 @@ class Cryptoki:
 
     def random(self, session: SessionHandle, size: int) -> bytes:
         output = ffi.new(BYTES, size)
-        self._call("C_GenerateRandom", session, output, size)
+        self.call("C_GenerateRandom", session, output, size)
         return bytes(ffi.buffer(output))
 
     def begin(self, session: SessionHandle, name: str, mechanism: CkMechanism, key: int) -> None:
