@@ -75,7 +75,8 @@ class SmartCardHsm:
     def __init__(self):
         self.serial = f"DETEST{secrets.randbelow(10**5):05}"
         device_key = {0x06: _ECDSA_OID, 0x86: _point(ec.generate_private_key(ec.SECP256R1()))}
-        self.files = {_DEVICE_CERTIFICATE: self._certificate(device_key)}
+        # Key 0 is the device's own. If it were free, OpenSC 0.26 would use it and never list it.
+        self.files = {_DEVICE_CERTIFICATE: self._certificate(device_key), _KEY_FILES: b""}
         self.keys = {}
         self.failing = set()
         self._selected, self._logged_in = None, False
