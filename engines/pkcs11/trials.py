@@ -142,7 +142,15 @@ def rfc_5649(make: Make, mechanism: int) -> bool:
 
 
 def exporting(make: Make, key: TokenKey) -> bool:
-    return key.export() is not None
+    """Take the steps of `export`, but so that the key's value never reaches the host."""
+    main, names = key.parts.main, family_of(key.spec).secret_attributes
+    size_of = main.client.cryptoki.size_of
+    with suppress(cf.PermissionDenied, cf.Unsupported):
+        if main.client.run(lambda *it: all(size_of(*it, name) for name in names), main.reference):
+            return True
+    with suppress(_NoKey):  # `export` would wrap it under an imported key
+        return bool(make(AES, os.urandom(16)) and make(AES).wrap_private(key))
+    return False
 
 
 def wrapping(make: Make, key: TokenKey, stored_only: bool) -> bool:

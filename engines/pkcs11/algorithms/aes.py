@@ -14,7 +14,7 @@ from ..cryptoki import Attributes, CkMechanism
 from .family import CHALLENGE, SecretFamily
 from .key_object import KeyObject, Meter
 from .signing import SignatureScheme
-from .stream import Stream
+from .stream import TokenStream
 
 _BLOCK_BYTES = _TAG_BYTES = 16
 _NONCE_BYTES = 12
@@ -22,7 +22,7 @@ _CBC = int(Mechanism.AES_CBC)
 _MODES = {cf.CBC: Mechanism.AES_CBC, cf.CTR: Mechanism.AES_CTR, cf.GCM: Mechanism.AES_GCM}
 
 
-class AesFamily(SecretFamily):
+class TokenAes(SecretFamily):
     spec_type = cf.AES
     key_types = (KeyType.AES,)
     generator = Mechanism.AES_KEY_GEN
@@ -72,8 +72,8 @@ class AesFamily(SecretFamily):
         if type(mechanism) is cf.GCM:
             return _GcmStream(key, mechanism)
 
-        def begin(mechanism: cf.CBC | cf.CTR) -> Stream:
-            return Stream(key, name, _parameters(mechanism), tag_bytes=0)
+        def begin(mechanism: cf.CBC | cf.CTR) -> TokenStream:
+            return TokenStream(key, name, _parameters(mechanism), tag_bytes=0)
 
         if type(mechanism) is cf.CTR and _room_before_wrap(mechanism) < 1 << 64:
             return _WrappingCounter(begin, mechanism)
@@ -152,7 +152,7 @@ def _unseal(key: KeyObject, ciphertext: bytes, mechanism: cf.GCM) -> bytes:
     return plaintext
 
 
-class _GcmStream(Stream):
+class _GcmStream(TokenStream):
     def __init__(self, key: KeyObject, mechanism: cf.GCM) -> None:
         self._nonce = mechanism.nonce
         super().__init__(key, "C_Encrypt", _parameters(mechanism), _TAG_BYTES)
@@ -172,7 +172,7 @@ class _GcmStream(Stream):
 class _WrappingCounter:
     """A CTR stream whose counter wraps to zero, as in OpenSSL. Tokens need a second Init for it."""
 
-    def __init__(self, begin: Callable[[cf.CTR], Stream], mechanism: cf.CTR) -> None:
+    def __init__(self, begin: Callable[[cf.CTR], TokenStream], mechanism: cf.CTR) -> None:
         self._begin = begin
         self._stream = begin(mechanism)
         self._room = _room_before_wrap(mechanism)

@@ -13,7 +13,7 @@ from .family import TokenFamily, big_integers, numbers
 from .key_object import KeyObject, Meter
 
 
-class DhFamily(TokenFamily):
+class TokenDh(TokenFamily):
     spec_type = cf.DH
     key_types = (KeyType.DH,)
     generator = Mechanism.DH_PKCS_KEY_PAIR_GEN

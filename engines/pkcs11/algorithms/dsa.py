@@ -14,7 +14,7 @@ from .signing import SignatureScheme
 _NUMBERS = "PRIME", "SUBPRIME", "BASE", "VALUE"
 
 
-class DsaFamily(TokenFamily):
+class TokenDsa(TokenFamily):
     spec_type = cf.DSA
     key_types = (KeyType.DSA,)
     generator = Mechanism.DSA_KEY_PAIR_GEN

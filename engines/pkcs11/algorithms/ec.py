@@ -29,7 +29,7 @@ _SPECS = {parameters: cf.EC(name) for name, parameters in _PARAMETERS.items()}
 _LACKING = {"P-521": Quirk.NO_P521, "secp256k1": Quirk.NO_SECP256K1}
 
 
-class EcFamily(TokenFamily):
+class TokenEc(TokenFamily):
     spec_type = cf.EC
     key_types = (KeyType.EC,)
     generator = Mechanism.EC_KEY_PAIR_GEN

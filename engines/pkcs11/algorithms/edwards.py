@@ -59,7 +59,7 @@ class _RawKeyFamily(TokenFamily):
         return self.private_class.generate()
 
 
-class Ed25519Family(_RawKeyFamily):
+class TokenEd25519(_RawKeyFamily):
     spec_type: ClassVar[type[cf.KeySpec]] = cf.Ed25519
     key_types = (KeyType.EC_EDWARDS,)
     generator = Mechanism.EC_EDWARDS_KEY_PAIR_GEN
@@ -76,7 +76,7 @@ class Ed25519Family(_RawKeyFamily):
         return self.sign_challenge(key, meter)
 
 
-class Ed448Family(Ed25519Family):
+class TokenEd448(TokenEd25519):
     spec_type = cf.Ed448
     oid, curve_name, key_bytes = "1.3.101.113", "edwards448", 57
     private_class, public_class = ed448.Ed448PrivateKey, ed448.Ed448PublicKey
@@ -88,7 +88,7 @@ class Ed448Family(Ed25519Family):
         return SignatureScheme(2 * self.key_bytes, pure)
 
 
-class X25519Family(_RawKeyFamily):
+class TokenX25519(_RawKeyFamily):
     spec_type = cf.X25519
     key_types = _MONTGOMERY_KEY, KeyType.EC_EDWARDS
     agreement = (Mechanism.ECDH1_DERIVE,)

@@ -20,7 +20,7 @@ _KEY_TYPES = {hash: KeyType[mechanism.name] for hash, mechanism in _MECHANISMS.i
 _SMALLEST_BLOCK_BYTES = 64
 
 
-class HmacFamily(SecretFamily):
+class TokenHmac(SecretFamily):
     spec_type = cf.HMACKey
     key_types = KeyType.GENERIC_SECRET, *_KEY_TYPES.values()
     generator = Mechanism.GENERIC_SECRET_KEY_GEN

@@ -1,12 +1,10 @@
 """A key object on the token, and the calls that use it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 
@@ -20,9 +18,6 @@ from ..quirks import Quirk
 from ..sessions.client import DEFAULT, CallOptions, Client, Reference
 from .bad_data import STANDARD_CODES, bad_data_recognised, code_of, may_be_bad_data
 from .signing import SignatureScheme
-
-if TYPE_CHECKING:
-    from .family import TokenFamily
 
 T = TypeVar("T")
 
@@ -41,13 +36,21 @@ USAGE_FLAGS: dict[str, int] = {
 Meter = Callable[[Request], AbstractContextManager[None]]
 
 
+class Encoding(Protocol):
+    """The part of a family that a key object needs."""
+
+    def public_key(self, spec: Any, attributes: Attributes) -> Any: ...
+
+    signature: Callable[[Any, Any, Attributes], SignatureScheme]
+
+
 @dataclass(eq=False)
 class KeyObject:
     """A private, public or secret key object, and all that can be read of it but its secret."""
 
     client: Client
     reference: Reference
-    family: TokenFamily
+    family: Encoding
     spec: Any
     attributes: Attributes
 

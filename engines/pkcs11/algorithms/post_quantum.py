@@ -70,7 +70,7 @@ class _LatticeFamily(TokenFamily):
         return _PARAMETER_SETS[spec].private_class.generate()
 
 
-class MlDsaFamily(_LatticeFamily):
+class TokenMlDsa(_LatticeFamily):
     spec_type = cf.MLDSA
     key_types = (KeyType.ML_DSA,)
     generator = Mechanism.ML_DSA_KEY_PAIR_GEN
@@ -89,7 +89,7 @@ class MlDsaFamily(_LatticeFamily):
         return SignatureScheme(_PARAMETER_SETS[spec].output_bytes, pure)
 
 
-class MlKemFamily(_LatticeFamily):
+class TokenMlKem(_LatticeFamily):
     spec_type = cf.MLKEM
     key_types = (KeyType.ML_KEM,)
     generator = Mechanism.ML_KEM_KEY_PAIR_GEN

@@ -22,7 +22,7 @@ from .signing import DIGESTS, SignatureScheme
 _DATA_SPECIFIED = 1
 
 
-class RsaFamily(TokenFamily):
+class TokenRsa(TokenFamily):
     spec_type = cf.RSA
     key_types = (KeyType.RSA,)
     generator = Mechanism.RSA_PKCS_KEY_PAIR_GEN

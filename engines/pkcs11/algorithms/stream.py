@@ -11,7 +11,7 @@ from ..sessions.connection import Session
 from .key_object import KeyObject
 
 
-class Stream:
+class TokenStream:
     """An encryption or decryption in pieces. `name` is C_Encrypt or C_Decrypt."""
 
     def __init__(self, key: KeyObject, name: str, mechanism: CkMechanism, tag_bytes: int) -> None:
