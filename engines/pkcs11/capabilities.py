@@ -113,6 +113,9 @@ class Capabilities:
             raise _does_not(operation, spec)
         if options and not options.persistent and Quirk.NO_SESSION_KEYS in quirks:
             raise no_session_keys()
+        # A TPM refuses this with the code that it also gives when it is full.
+        if options and options.usage == {"unwrap"} and Quirk.TIED_USAGE in quirks:
+            raise cf.Unsupported("the token has no keys that only unwrap", needs="usage")
         if options and family.is_always_there(spec):
             return  # the call itself is the trial
         if options and operation == "import" and self._has_keys_of(spec):

@@ -145,7 +145,7 @@ def exporting(make: Make, key: TokenKey) -> bool:
     """Take the steps of `export`, but so that the key's value never reaches the host."""
     main, names = key.parts.main, family_of(key.spec).secret_attributes
     size_of = main.client.cryptoki.size_of
-    with suppress(cf.PermissionDenied, cf.Unsupported):
+    with suppress(cf.PermissionDenied, cf.Unsupported):  # a withheld value has no length either
         if main.client.run(lambda *it: all(size_of(*it, name) for name in names), main.reference):
             return True
     with suppress(_NoKey):  # `export` would wrap it under an imported key

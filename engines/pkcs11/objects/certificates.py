@@ -253,7 +253,8 @@ def _replace_merged(store: Store, key: KeyParts, new: list[StoredCertificate]) -
     """Replace a chain on a token that keeps one object for a certificate, which keys share."""
     leaves, kept = own_leaves(store, key), {each.der for each in new}
     old = [each for each in leaves if each.der not in kept]
-    _replace(store, old, [each for each in new if not (each.is_issuer and _is_stored(store, each))])
+    missing = [each for each in new if not (each.is_issuer and _is_stored(store, each))]
+    _replace(store, old, [each for each in missing if each not in leaves])
     if new and not leaves:  # a key's first chain leaves no issuer unused
         return
     stored = search(store, {})
