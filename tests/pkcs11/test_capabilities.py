@@ -69,7 +69,8 @@ def test_a_token_that_repeats_the_flags_and_gives_nothing_out(
         kek = engine.import_secret(cf.AES(128), bytes(16), usage=usage)
         makers = [partial(engine.generate_key, spec), partial(kek.unwrap, blob, spec)]
         for make in makers:
-            with pytest.raises(cf.Unsupported):
+            # Such a token does not even let an unwrapped secret key's size be checked.
+            with pytest.raises((cf.Unsupported, cf.PermissionDenied)):
                 make(**options)
         with pytest.raises(cf.Unsupported, match="not kept"):
             source.copy_to(engine)

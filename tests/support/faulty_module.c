@@ -149,8 +149,6 @@ static CK_RV get_attributes(Session session, Object object, Template template, C
         !fault("gives-nothing-out"))
         return real->C_GetAttributeValue(session, object, template, count);
     real->C_GetAttributeValue(session, object, &(CK_ATTRIBUTE){CKA_CLASS, &class, sizeof class}, 1);
-    CK_BBOOL stored = CK_FALSE;
-    real->C_GetAttributeValue(session, object, &(CK_ATTRIBUTE){CKA_TOKEN, &stored, sizeof stored}, 1);
     for (CK_ATTRIBUTE *each = template; each < template + count; each++) {
         CK_RV rv = CKR_ATTRIBUTE_TYPE_INVALID;
         if (fault("no-modulus") && class == CKO_PRIVATE_KEY &&
@@ -158,8 +156,7 @@ static CK_RV get_attributes(Session session, Object object, Template template, C
             each->ulValueLen = -1;
         else if (fault("no-key-size") && each->type == CKA_VALUE_LEN)
             each->ulValueLen = -1;
-        else if (fault("gives-nothing-out") && class >= CKO_PRIVATE_KEY && each->type == CKA_VALUE &&
-                 (stored || each->pValue))
+        else if (fault("gives-nothing-out") && class >= CKO_PRIVATE_KEY && each->type == CKA_VALUE)
             each->ulValueLen = -1, rv = CKR_ATTRIBUTE_SENSITIVE;
         else
             rv = real->C_GetAttributeValue(session, object, each, 1);
