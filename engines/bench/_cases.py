@@ -17,6 +17,8 @@ _KEY_PAIR_OPERATIONS = ("keygen", "sign", "verify", "exchange", "encaps", "decap
 _METHODS = {"keygen": "generate", "encaps": "encapsulate", "decaps": "decapsulate"}
 # cmac is in the catalogue once for each size of key. Like openssl speed, this keeps the smallest.
 _CATALOGUE = {each.name: each for each in reversed(algorithms())}
+_OPAQUE, _OPAQUE_BYTES = "aes-256-opaque", 4096  # A key service encrypts only short messages.
+_CATALOGUE[_OPAQUE] = _CATALOGUE["aes-256-gcm"]
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Case:
             case cf.PSS() if not self.padding:
                 return cf.PKCS1v15("sha256")
             case cf.GCM():
-                return cf.GCM(nonce=bytes(12))
+                return cf.Opaque() if self.algorithm == _OPAQUE else cf.GCM(nonce=bytes(12))
             case cf.CBC():
                 return cf.CBC(bytes(16), padding=bool((self.bytes or 0) % 16))
         return default
@@ -69,6 +71,9 @@ def cases(
 ) -> list[Case]:
     if algorithm in _HASHES:
         return [Case(algorithm, "digest", bytes=size) for size in sizes]
+    if algorithm == _OPAQUE:
+        sizes = sorted({min(size, _OPAQUE_BYTES) for size in sizes})
+        return [Case(algorithm, "encrypt", INIT_PER_OP, size) for size in sizes]
     entry, found = _CATALOGUE[algorithm], []
     # As in openssl speed, key generation is timed for the post-quantum schemes.
     methods = {*entry.operations, *["generate"] * entry.group.startswith("ml-")}

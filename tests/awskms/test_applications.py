@@ -176,3 +176,10 @@ def test_the_benchmark_makes_no_keys_and_warns_before_it_times_one(kms, proxy):
     timed = run(*bench, "--label", "k", cwd=ROOT)
     assert "billed" in timed.stderr
     assert {"Sign"} <= set(proxy.actions()) <= {"DescribeKey", "GetPublicKey", "Sign"}
+
+
+def test_the_benchmark_times_a_secret_key_at_a_size_that_kms_takes(kms):
+    kms.generate_key(cf.AES(256), label="k", persistent=True)
+    options = "--engine", kms.name, "--label", "k", "--seconds", "0.01", "--csv", "-"
+    timed = run(sys.executable, "-m", "engines.bench", *options, cwd=ROOT)
+    assert ",aes-256-opaque,encrypt,init-per-op,4096,1,1,wall,ok," in timed.stdout
