@@ -3,6 +3,7 @@
 The command imports no private module of the library. These names may change in any release.
 """
 
+# ruff: noqa: F401 (the imports are what this module offers)
 from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
@@ -33,40 +34,6 @@ from ._integrations.file_signing import sign_file, verify_file
 from ._integrations.user_files import reading
 from ._util.files import output_path, require_writable
 from .provider import Provider
-
-__all__ = [
-    "DIGEST_BYTES",
-    "MAX_BACKUP_BYTES",
-    "MAX_FILE_BYTES",
-    "Arrival",
-    "Backup",
-    "BackupFile",
-    "CertificateRequest",
-    "Migration",
-    "Restore",
-    "call_provider",
-    "der_fields",
-    "family_of",
-    "hash_of",
-    "is_weak",
-    "keeps_keys",
-    "key_type",
-    "load_certificates",
-    "load_configuration",
-    "load_key",
-    "load_request",
-    "load_with_certificates",
-    "output_path",
-    "reading",
-    "require_writable",
-    "resolve",
-    "sign_file",
-    "spec_named",
-    "start_thread",
-    "verify_file",
-    "within_timeout",
-    "without_backup_route",
-]
 
 P = TypeVar("P", bound=Provider)
 R = TypeVar("R")

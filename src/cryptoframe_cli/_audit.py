@@ -17,7 +17,7 @@ from cryptoframe_engines.software import SoftwareProvider
 from . import _objects
 from ._certificates.facts import facts_of, may_issue
 from ._objects import StoredChain
-from ._options import Commands, command, whole_number, words
+from ._options import Commands, add_list, command, whole_number, words
 from ._output import counted, described, report, table, tracked
 
 _HAS_FINDINGS = 3
@@ -47,20 +47,9 @@ class Finding(NamedTuple):
 
 def add_commands(commands: Commands) -> None:
     parser = command(commands, "audit --days 60", _audit)
-    parser.add_argument(
-        "--days",
-        type=whole_number(0, 36500),
-        default=30,
-        help="report certificates that expire within this many days; default: %(default)s",
-    )
-    parser.add_argument(
-        "--ignore",
-        metavar="CHECK,...",
-        type=words(_ADVICE),
-        action="extend",
-        default=[],
-        help=f"leave out these checks, out of {', '.join(_ADVICE)}",
-    )
+    text = "report certificates that expire within this many days; default: %(default)s"
+    parser.add_argument("--days", type=whole_number(0, 36500), default=30, help=text)
+    add_list(parser, "--ignore", "CHECK", words(_ADVICE), f"out of {', '.join(_ADVICE)}")
 
 
 def _audit(options: Namespace) -> int:
@@ -79,7 +68,7 @@ def _audit(options: Namespace) -> int:
                 *_certificate_findings(chains, options.days),
             ]
             for each in findings:
-                if each.check not in options.ignore:
+                if each.check not in (options.ignore or ()):
                     more = {"id": each.id.hex(), "advice": _ADVICE[each.check]}
                     rows.append(each._asdict() | more | {"engine": engine.name})
     breakable = [key for key in keys if not isinstance(key.spec, _QUANTUM_SAFE)]

@@ -16,9 +16,9 @@ from cryptoframe_engines._common.terminal import open_engine
 from cryptoframe_engines.software._store import stored_secret
 
 from . import _files, _objects, _options, _prompts
-from ._catalogue import SPECS
 from ._options import Commands, command, key_spec
 from ._output import deliver, described, in_words, report_change, report_key, warn
+from ._uses import SPECS
 
 
 def add_commands(commands: Commands) -> None:
@@ -38,7 +38,7 @@ def add_commands(commands: Commands) -> None:
     export.add_argument("--force", action="store_true", help="overwrite FILE if it exists")
     export.add_argument("--plain", action="store_true", help="write the key unencrypted")
     for parser in (load, export):
-        _prompts.add_password_file(parser)
+        _prompts.add_secret_file(parser, "password", "the key file's password")
     public = command(commands, "public-key --label web --format ssh", _public_key)
     public.add_argument(
         "--format", choices=("pem", "der", "ssh", "jwk"), default="pem", help="default: pem"
@@ -65,13 +65,8 @@ def _generate(options: Namespace) -> None:
 def _import(options: Namespace) -> None:
     """Store the key in a file, with its certificates."""
     _options.require_name(options)
-    content = _files.read_key(options.file)
-    try:
-        spec, material, chain = _parse(options, content, None)
-    except cf.AuthenticationFailed:
-        what = f"the password of {options.file}"
-        password = _prompts.existing_secret(what, options.password_file, _prompts.PASSWORD_VARIABLE)
-        spec, material, chain = _parse(options, content, password)
+    parse = partial(_parse, options, _files.read_key(options.file))
+    spec, material, chain = _prompts.with_password(options, options.file, parse)
     with open_engine(options) as engine:
         store: Any = partial(engine.import_key, spec=spec)
         if isinstance(spec, cf.AES | cf.HMACKey):
@@ -125,8 +120,7 @@ def _export(options: Namespace) -> None:
         if isinstance(key, cf.SecretKey) and not options.plain:
             raise cf.InvalidInput("a secret key can only be written unencrypted; add --plain")
         if isinstance(key, cf.PrivateKey) and not options.plain:
-            what = f"a password for {options.file}"
-            password = _prompts.new_secret(what, options.password_file, _prompts.PASSWORD_VARIABLE)
+            password = _prompts.new_secret(options, "password", f"a password for {options.file}")
             content = key.export(password=password)
     with atomic_write(path, overwrite=options.force, private=True) as file:
         file.write(content)

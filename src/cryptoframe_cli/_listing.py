@@ -17,10 +17,10 @@ from cryptoframe_engines._common.terminal import add_call_timeout, open_engine
 from cryptoframe_engines.pkcs11 import admin
 
 from . import _objects
-from ._catalogue import DIGESTS, SPECS, uses_of
 from ._certificates.facts import facts_of
 from ._options import Commands, command, group
 from ._output import described, details, report, table, warn
+from ._uses import DIGESTS, SPECS, uses_of
 
 _NO_TOKEN = "No token was found. `cryptoframe token dev` makes one to develop against."
 

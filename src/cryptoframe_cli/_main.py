@@ -4,15 +4,18 @@ import io
 import os
 import sys
 import warnings
+from argparse import ArgumentParser, Namespace, _SubParsersAction
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
+
+import shtab
 
 import cryptoframe as cf
 from cryptoframe_engines._common.terminal import Parser
 
 from ._interrupts import INTERRUPTED, interruptible
-from ._options import completed_uri
+from ._options import command, completed_uri
 from ._output import complain, warn, write
 
 _FAILED, _USAGE = 1, 2
@@ -20,8 +23,7 @@ _FAILED, _USAGE = 1, 2
 # To add a command, write a module with an `add_commands` function, and name the module here.
 _COMMAND_MODULES = (
     "_listing",
-    "_doctor",
-    "_ping",
+    "_health",
     "_audit",
     "_tokens",
     "_keys",
@@ -29,10 +31,8 @@ _COMMAND_MODULES = (
     "_wrapping",
     "_backup",
     "_certificates.command",
-    "_signatures",
-    "_encryption",
+    "_file_commands",
     "serve.command",
-    "_completion",
 )
 
 
@@ -60,8 +60,25 @@ def _parser() -> Parser:
     for name in _COMMAND_MODULES:
         import_module(f"{__package__}.{name}").add_commands(commands)
     commands.add_parser("bench", help="Time engines and compare them.")
-    parser.set_defaults(main_parser=parser)
+    example = "completion bash > ~/.local/share/bash-completion/completions/cryptoframe"
+    completion = command(commands, example, _completion, engine=False, json=False)
+    completion.add_argument("shell", choices=shtab.SUPPORTED_SHELLS)
     return parser
+
+
+def _completion(options: Namespace) -> None:
+    """Print a shell's completion script."""
+    _mark_files(parser := _parser())
+    write(shtab.complete(parser, options.shell))
+
+
+def _mark_files(parser: ArgumentParser) -> None:
+    """Tell shtab which arguments are the names of files."""
+    for action in parser._actions:
+        if action.metavar in ("FILE", "FOLDER", "PATH", "REQUEST"):
+            vars(action)["complete"] = shtab.FILE
+        for subcommand in action.choices.values() if isinstance(action, _SubParsersAction) else ():
+            _mark_files(subcommand)
 
 
 def _run(parser: Parser, arguments: list[str]) -> int:

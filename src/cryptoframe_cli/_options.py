@@ -68,23 +68,19 @@ def add_key_name(parser: ArgumentParser, *, or_public_key: bool = False) -> None
     parser.add_argument("--label", help="the key's label")
     parser.add_argument("--id", type=hexadecimal, metavar="HEX", help="the key's id")
     if or_public_key:
-        parser.add_argument(
-            "--public-key",
-            metavar="FILE",
-            help="use this public key or certificate instead, in software unless --engine is given",
-        )
+        text = "use this public key or certificate instead, in software unless --engine is given"
+        parser.add_argument("--public-key", metavar="FILE", help=text)
+
+
+def add_list(parser: ArgumentParser, flag: str, item: str, parse: Any, help: str) -> None:
+    """Add a flag that takes items with commas between them, and may be repeated."""
+    parser.add_argument(flag, metavar=f"{item},...", type=parse, action="extend", help=help)
 
 
 def add_key_options(parser: ArgumentParser, *, extractable: bool = True) -> None:
     """Add the flags that say what a new key may do. `key_options` reads them."""
-    parser.add_argument(
-        "--usage",
-        metavar="USE,...",
-        type=words(_USAGE),
-        action="extend",
-        help=f"what the key may do, out of {', '.join(_USAGE)};"
-        " default: all that its type has, except wrap and unwrap",
-    )
+    text = f"what the key may do, out of {', '.join(_USAGE)}; default: all but wrap and unwrap"
+    add_list(parser, "--usage", "USE", words(_USAGE), text)
     parser.add_argument(
         "--wrappable", action="store_true", help="let the key be wrapped and copied, never read"
     )

@@ -5,20 +5,21 @@ import shlex
 import sys
 from argparse import Namespace
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import cryptoframe as cf
 from cryptoframe.tools import resolve, within_timeout
 from cryptoframe_engines._common import softhsm
-from cryptoframe_engines._common.terminal import PIN_VARIABLE, add_call_timeout
+from cryptoframe_engines._common.terminal import add_call_timeout
 from cryptoframe_engines.pkcs11 import admin
 
 from . import _options, _prompts
 from ._options import KEY_OPTIONS, PIN_OPTIONS, Commands, command
 from ._output import report, report_change, warn, write
+from ._prompts import add_secret_file, existing_secret, new_secret
 
-_SO_PIN_VARIABLE, _NEW_PIN_VARIABLE = "CRYPTOFRAME_SO_PIN", "CRYPTOFRAME_NEW_PIN"
 _TOKEN_OPTIONS = {"token", "serial", "slot_id", *KEY_OPTIONS, *PIN_OPTIONS}
 
 
@@ -35,20 +36,14 @@ def add_commands(commands: Commands) -> None:
     change.add_argument("--so", action="store_true", help="change the security officer's PIN")
     unlock = command(group, "unlock --new-pin-file new.pin", _unlock, engine=False)
     for parser in (init, change, unlock):
-        parser.add_argument(
-            "--engine",
-            metavar="SPEC",
-            help="a pkcs11 spec, or a configured name (default: CRYPTOFRAME_ENGINE)",
-        )
+        text = "a pkcs11 spec, or a configured name (default: CRYPTOFRAME_ENGINE)"
+        parser.add_argument("--engine", metavar="SPEC", help=text)
         add_call_timeout(parser)
-    for flag, what, variable, parsers in (
-        ("--pin-file", "user's PIN", f"the spec's, {PIN_VARIABLE}", (init, change)),
-        ("--so-pin-file", "security officer's PIN", _SO_PIN_VARIABLE, (init, change, unlock)),
-        ("--new-pin-file", "new PIN", _NEW_PIN_VARIABLE, (change, unlock)),
-    ):
-        for parser in parsers:
-            text = f"holds the {what} (default: {variable}, or ask)"
-            parser.add_argument(flag, metavar="FILE", help=text)
+        add_secret_file(parser, "so_pin", "the security officer's PIN")
+    for parser in (init, change):
+        add_secret_file(parser, "pin", "the user's PIN, in place of the spec's")
+    for parser in (change, unlock):
+        add_secret_file(parser, "new_pin", "the new PIN")
 
 
 def _dev(options: Namespace) -> None:
@@ -69,7 +64,7 @@ def _dev(options: Namespace) -> None:
 def _init(options: Namespace) -> None:
     """Initialise a free slot, or erase a token."""
     token = _token_options(options)
-    if not (label := options.label or token.get("token")):
+    if not (label := str(options.label or token.get("token", ""))):
         options.parser.error("give the new token a --label")
     # A default engine supplies only its module: a new label must not erase the token in daily use.
     if options.engine is None and token.get("token") != label:
@@ -79,21 +74,11 @@ def _init(options: Namespace) -> None:
     if erased := within_timeout(options.call_timeout, admin.token_to_erase, token, label):
         _prompts.require_confirmable(options, f"erasing {erased}")
         _prompts.confirm(options, f"Erase every key on {erased} for good?")
-    ask = _prompts.existing_secret if erased else _prompts.new_secret
-    what = f"the security officer's {'current' if erased else 'new'} PIN"
-    so_pin = ask(what, options.so_pin_file, _SO_PIN_VARIABLE)
-    pin = (options.pin_file is None and admin.pin_of(token)) or _prompts.new_secret(
-        "the user's new PIN", options.pin_file, PIN_VARIABLE
-    )
-    spec = within_timeout(
-        options.call_timeout,
-        admin.init_token,
-        token,
-        label=label,
-        so_pin=so_pin,
-        pin=pin,
-        erase=bool(erased),
-    )
+    ask, which = (existing_secret, "current") if erased else (new_secret, "new")
+    so_pin = ask(options, "so_pin", f"the security officer's {which} PIN")
+    pin = _pin_in_spec(options, token) or new_secret(options, "pin", "the user's new PIN")
+    init = partial(admin.init_token, label=label, so_pin=so_pin, pin=pin, erase=bool(erased))
+    spec = within_timeout(options.call_timeout, init, token)
     result = {"label": label, "spec": spec, "erased": erased}
     report_change(options, result, f"Initialised the token {label!r}. Its spec is:", spec)
 
@@ -102,20 +87,14 @@ def _change_pin(options: Namespace) -> None:
     """Change a token's PIN."""
     if options.so_pin_file is not None and not options.so:
         options.parser.error("--so-pin-file needs --so, which changes that PIN")
-    token, whose = _token_options(options), "security officer's" if options.so else "user's"
-    what = f"the {whose} current PIN"
-    if options.so:
-        old = _prompts.existing_secret(what, options.so_pin_file, _SO_PIN_VARIABLE)
-    else:
-        in_spec = admin.pin_of(token) if options.pin_file is None else None
-        old = in_spec or _prompts.existing_secret(what, options.pin_file, PIN_VARIABLE)
-    new = _prompts.new_secret(f"the {whose} new PIN", options.new_pin_file, _NEW_PIN_VARIABLE)
-    within_timeout(
-        options.call_timeout, admin.change_pin, token, old, new, security_officer=options.so
-    )
-    report_change(
-        options, {"changed": "so-pin" if options.so else "pin"}, f"Changed the {whose} PIN."
-    )
+    token = _token_options(options)
+    name, whose = ("so_pin", "security officer's") if options.so else ("pin", "user's")
+    old = None if options.so else _pin_in_spec(options, token)
+    old = old or existing_secret(options, name, f"the {whose} current PIN")
+    new = new_secret(options, "new_pin", f"the {whose} new PIN")
+    change = partial(admin.change_pin, security_officer=options.so)
+    within_timeout(options.call_timeout, change, token, old, new)
+    report_change(options, {"changed": name.replace("_", "-")}, f"Changed the {whose} PIN.")
     if not options.so:
         _warn_if_stale(token, new)
 
@@ -123,13 +102,15 @@ def _change_pin(options: Namespace) -> None:
 def _unlock(options: Namespace) -> None:
     """Replace a locked or forgotten PIN, as the security officer."""
     token = _token_options(options)
-    so_pin = _prompts.existing_secret(
-        "the security officer's PIN", options.so_pin_file, _SO_PIN_VARIABLE
-    )
-    new = _prompts.new_secret("the user's new PIN", options.new_pin_file, _NEW_PIN_VARIABLE)
+    so_pin = existing_secret(options, "so_pin", "the security officer's PIN")
+    new = new_secret(options, "new_pin", "the user's new PIN")
     within_timeout(options.call_timeout, admin.unlock, token, so_pin, new)
     report_change(options, {"changed": "pin"}, "Set the user's PIN and unlocked it.")
     _warn_if_stale(token, new)
+
+
+def _pin_in_spec(options: Namespace, token: dict[str, Any]) -> bytes | None:
+    return admin.pin_of(token) if options.pin_file is None else None
 
 
 def _warn_if_stale(token: dict[str, Any], pin: bytes) -> None:

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from argparse import Namespace
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -212,9 +213,11 @@ def serve(*arguments, env=None, program=CRYPTOFRAME):
                 process.kill()
 
 
-def token_of(engine, pin=None, **options):
-    contents = Contents(engine, password=lambda _: "password", needs_login=bool(pin), **options)
-    return ServedToken(engine, contents.read, "test", pin)
+def token_of(engine, pin=None, *, only=(), allow_decrypt=(), key_files=(), certificate_files=()):
+    options = Namespace(only=only, allow_decrypt=allow_decrypt, token_pin_file=pin)
+    options.key, options.cert = key_files, certificate_files
+    options.password_file, options.password = "already read", "password"
+    return ServedToken(engine, Contents(engine, options).read, "test", pin)
 
 
 def attributes_of(engine, **options):

@@ -1,6 +1,6 @@
 """`certificate`: request, self-sign, issue, import, export and delete."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,15 +11,15 @@ from cryptoframe import tools
 from cryptoframe.provider import Certificate, spec_of
 
 from .. import _files, _options, _prompts
-from .._options import Commands, command
+from .._file_commands import add_mechanism_options
+from .._options import Commands, command, whole_number
 from .._output import counted, deliver, described, in_words, report_change
-from .._signatures import add_mechanism_options
 from . import signing
 from .facts import extension, facts_of
 from .names import parse_alternative_names, parse_subject
 from .signing import CA_DAYS, LEAF_DAYS, PURPOSES
 
-_MAX_DAYS, _MAX_PATH_LENGTH = 36500, 100
+_MAX_DAYS = 36500
 
 
 def add_commands(commands: Commands) -> None:
@@ -40,50 +40,25 @@ def add_commands(commands: Commands) -> None:
     load.add_argument("files", metavar="FILE", nargs="+", help="PEM or DER, the leaf first")
     _prompts.add_yes(delete)
     for parser in (request, self_sign, issue):
-        _add_names(parser)
+        text = "such as 'CN=Example,O=Acme'; default: the request's, the first --san, or the label"
+        parser.add_argument("--subject", type=parse_subject, help=text)
+        text = "host names, IP addresses, email addresses or URIs; default: the request's, or none"
+        _options.add_list(parser, "--san", "NAME", parse_alternative_names, text)
         add_mechanism_options(parser, padding="pkcs1v15")
     for parser in (self_sign, issue):
-        _add_powers(parser)
+        text = f"how long the certificate is valid; default: {LEAF_DAYS}, or {CA_DAYS} for a CA"
+        parser.add_argument("--days", type=whole_number(1, _MAX_DAYS), help=text)
+        text = f"out of {', '.join(PURPOSES)}; default: server,client if it names a host"
+        _options.add_list(parser, "--purpose", "PURPOSE", _options.words(PURPOSES), text)
+        parser.add_argument("--ca", action="store_true", help="let the subject issue certificates")
+        text = "with --ca: how many more CAs may follow it; default: any number"
+        parser.add_argument("--path-length", metavar="N", type=whole_number(0, 100), help=text)
     self_sign.add_argument("--replace", action="store_true", help="replace a stored chain")
     self_sign.add_argument(
         "--no-store", action="store_true", help="write the certificate out without storing it"
     )
     for parser in (request, self_sign, issue, export):
         _options.add_output(parser, "standard output")
-
-
-def _add_names(parser: ArgumentParser) -> None:
-    text = "such as 'CN=Example,O=Acme'; default: the request's, the first --san, or the label"
-    parser.add_argument("--subject", type=parse_subject, help=text)
-    parser.add_argument(
-        "--san",
-        metavar="NAME,...",
-        type=parse_alternative_names,
-        action="extend",
-        help="host names, IP addresses, email addresses or URIs; default: the request's, or none",
-    )
-
-
-def _add_powers(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--days",
-        type=_options.whole_number(1, _MAX_DAYS),
-        help=f"how long the certificate is valid; default: {LEAF_DAYS}, or {CA_DAYS} for a CA",
-    )
-    parser.add_argument(
-        "--purpose",
-        metavar="PURPOSE,...",
-        type=_options.words(PURPOSES),
-        action="extend",
-        help=f"out of {', '.join(PURPOSES)}; default: server,client if it names a host",
-    )
-    parser.add_argument("--ca", action="store_true", help="let the subject issue certificates")
-    parser.add_argument(
-        "--path-length",
-        metavar="N",
-        type=_options.whole_number(0, _MAX_PATH_LENGTH),
-        help="with --ca: how many more CAs may follow it; default: any number",
-    )
 
 
 def _request(options: Namespace) -> None:

@@ -16,7 +16,7 @@ import cryptoframe as cf
 from cryptoframe.provider import Certificate
 from cryptoframe.tools import der_fields, hash_of
 
-from .._signatures import signature_mechanism
+from .._file_commands import signature_mechanism
 from .facts import extension, may_issue
 
 PURPOSES = {

@@ -1,8 +1,9 @@
 """What a token holds: the engine's keys and certificates as they are now, and those in files."""
 
 import time
+from argparse import Namespace
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -13,17 +14,10 @@ from cryptoframe.provider import Certificate
 from cryptoframe.tools import load_certificates, load_with_certificates
 from cryptoframe_engines._common.host_keys import to_spki
 
-from .. import _files
-from . import _limits
+from .. import _files, _prompts
+from . import _limits, _objects
 from ._log import warn
-from ._objects import (
-    FAMILIES,
-    FAMILY_NAMES,
-    ServedKey,
-    TokenObject,
-    certificate_object,
-    key_objects,
-)
+from ._objects import ServedKey, TokenObject, certificate_object, key_objects
 
 T = TypeVar("T")
 
@@ -31,21 +25,10 @@ T = TypeVar("T")
 class Contents:
     """Reads the objects to serve. A failure to read one object never holds back the others."""
 
-    def __init__(
-        self,
-        engine: cf.Engine,
-        *,
-        only: Sequence[str] = (),
-        allow_decrypt: Sequence[str] = (),
-        key_files: Sequence[Path] = (),
-        certificate_files: Sequence[Path] = (),
-        password: Callable[[Path], str],
-        needs_login: bool,
-    ) -> None:
-        self._engine, self._needs_login = engine, needs_login
-        self._allow_decrypt = allow_decrypt
-        self._serves_all = not only or "*" in only
-        stems = [path.stem for path in key_files]
+    def __init__(self, engine: cf.Engine, options: Namespace) -> None:
+        """Choose the objects by the flags of `serve`."""
+        self._engine, self._options, only = engine, options, options.only
+        stems = [path.stem for path in options.key]
         self._labels = [each for each in only if each not in stems and not each.endswith("*")]
         self._prefixes = tuple(each[:-1] for each in only or ["*"] if each.endswith("*"))
 
@@ -55,20 +38,20 @@ class Contents:
         labels = [key.label for key in engine.keys() if self._wanted(key)] if self._prefixes else []
         self._file_keys: list[ServedKey] = []
         self._file_certificates: list[Certificate] = []
-        for path in dict.fromkeys(key_files):
+        for path in dict.fromkeys(options.key):
             if path.stem in labels:
                 problem = f"{path}: another key is labelled {path.stem!r}"
                 raise cf.InvalidInput(problem, hint="rename the file")
             labels.append(path.stem)
-            self._load_key_file(path, password)
-        for path in certificate_files:
+            self._load_key_file(path)
+        for path in options.cert:
             self._file_certificates += _files.read_certificates(str(path))
         self._chains: dict[cf.Key, list[bytes]] = {}
         self._unchained: list[bytes] = []
         self._listed: object = None
         self._objects: list[TokenObject] = []
         if not any(each.key for each in self.read()):
-            problem = f"{engine.name} has no {FAMILY_NAMES} key to serve"
+            problem = f"{engine.name} has no {_objects.FAMILY_NAMES} key to serve"
             raise cf.KeyNotFound(problem, hint="give one with --key")
 
     def read(self) -> list[TokenObject]:
@@ -83,14 +66,11 @@ class Contents:
             self._listed = None if self._had_failure else listed
         return self._objects
 
-    def _load_key_file(self, path: Path, password: Callable[[Path], str]) -> None:
+    def _load_key_file(self, path: Path) -> None:
         content = _files.read_key(str(path))
         with _files.named_in_errors(path):
-            try:
-                key, chain = load_with_certificates(content, None)
-            except cf.AuthenticationFailed:
-                secret = password(path).encode(errors="surrogateescape")
-                key, chain = load_with_certificates(content, secret)
+            load = partial(load_with_certificates, content)
+            key, chain = _prompts.with_password(self._options, path, load)
             self._file_keys.append(ServedKey(self._engine.import_key(key), path.stem))
         with suppress(cf.Error):  # certificates for other keys are served too, if there are any
             self._file_certificates += chain or load_certificates(content)
@@ -133,8 +113,8 @@ class Contents:
     def _served_keys(self, listed: list[cf.Key]) -> list[ServedKey]:
         keys, chains, labels = [], {}, Counter(key.label for key in listed)
         for key in listed:
-            if type(key.spec) not in FAMILIES:
-                warn(f"leaving out {key.label!r}: it is {key.spec}, not {FAMILY_NAMES}")
+            if type(key.spec) not in _objects.FAMILIES:
+                warn(f"leaving out {key.label!r}: it is {key.spec}, not {_objects.FAMILY_NAMES}")
                 continue
             chain = self._read("a chain", key.certificates_der, self._chains.get(key, []))
             if chain is None:  # the key has been deleted, even if a damaged store could not say so
@@ -144,18 +124,15 @@ class Contents:
             if isinstance(key, cf.PrivateKey) and key.usage >= {"decrypt", "unwrap"}:
                 self._withhold_decryption(served)
             # The versions of a Vault key share a label, but a search by label must find just one.
-            if (
-                key.label
-                and labels[key.label] > 1
-                and self._find(label=key.label) not in (None, key)
-            ):
+            is_shared = key.label and labels[key.label] > 1
+            if is_shared and self._find(label=key.label) not in (None, key):
                 served.label += " (older)"
         self._chains = chains
         return keys + self._file_keys
 
     def _withhold_decryption(self, served: ServedKey) -> None:
         """Decrypting a key that was wrapped under this one would give a client its value."""
-        if served.label not in self._allow_decrypt:
+        if served.label not in self._options.allow_decrypt:
             served.usage -= {"decrypt"}
             warn(
                 f"clients cannot decrypt with {served.label!r}, because it also unwraps keys;"
@@ -177,9 +154,10 @@ class Contents:
         for each in _parsed(self._unchained):
             # A certificate that the key's chain has replaced is left out, or clients might pick it.
             owner = owner_of(each)
-            if (owner and not owner.certificates) or (not owner and self._serves_all):
+            if (owner and not owner.certificates) or (not owner and "" in self._prefixes):
                 certificates.append(each)
-        objects = [each for key in keys for each in key_objects(key, self._needs_login)]
+        needs_login = self._options.token_pin_file is not None
+        objects = [each for key in keys for each in key_objects(key, needs_login)]
         unique = dict.fromkeys(certificates)
         return objects + [certificate_object(each, owner_of(each)) for each in unique]
 

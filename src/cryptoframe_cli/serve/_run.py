@@ -8,16 +8,12 @@ import os
 import resource
 import signal
 import sys
-from collections.abc import Callable
-from functools import cache
-from pathlib import Path
 from urllib.parse import quote
 
 import cryptoframe as cf
 from cryptoframe.tools import within_timeout
-from cryptoframe_engines._common.terminal import open_engine, read_secret, secret
+from cryptoframe_engines._common.terminal import open_engine, read_secret
 
-from .._prompts import PASSWORD_VARIABLE
 from . import _limits
 from ._audit_log import AuditLog
 from ._contents import Contents
@@ -43,15 +39,7 @@ def run(options: argparse.Namespace) -> None:
     max_clients = _clients_within_descriptor_limit(options.max_clients)
     audit = AuditLog(options.audit_log) if options.audit_log else None
     with open_engine(options) as engine:
-        contents = Contents(
-            engine,
-            only=options.only,
-            allow_decrypt=options.allow_decrypt,
-            key_files=options.key,
-            certificate_files=options.cert,
-            password=_passwords(options.password_file),
-            needs_login=pin is not None,
-        )
+        contents = Contents(engine, options)
         log.info("serving %s, %s", engine.name, "behind a PIN" if pin else "with no PIN")
         server = Server(ServedToken(engine, contents.read, label, pin), max_clients, audit)
         for number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
@@ -91,9 +79,8 @@ def _clients_within_descriptor_limit(wanted: int) -> int:
 def _label(label: str) -> str:
     is_text = label.isprintable() and label == label.strip()
     if not (is_text and 0 < len(label.encode()) <= LABEL_BYTES):
-        raise cf.InvalidInput(
-            f"--token-label takes 1 to {LABEL_BYTES} bytes of text, with no space at either end"
-        )
+        problem = f"--token-label takes 1 to {LABEL_BYTES} bytes of text, with no space at its ends"
+        raise cf.InvalidInput(problem)
     return label
 
 
@@ -115,13 +102,6 @@ def _group(name: str | None) -> int | None:
         if name.isdecimal() and int(name) < (1 << 32) - 1:
             return int(name)
     raise cf.InvalidInput(f"--socket-group: there is no group {name!r}")
-
-
-def _passwords(file: str | None) -> Callable[[Path], str]:
-    if file is not None:
-        once = cache(read_secret)  # it may be a pipe
-        return lambda _: once(file)
-    return lambda key_file: secret(f"the password of {key_file}", None, PASSWORD_VARIABLE)
 
 
 def _protect_memory() -> None:

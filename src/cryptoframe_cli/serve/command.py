@@ -22,7 +22,7 @@ def add_commands(commands: Commands) -> None:
     add("--allow-decrypt", **labels, help="let clients decrypt with this key, though it unwraps")
     add("--key", **files, help="load a key into the engine, labelled with the file's stem")
     add("--cert", **files, help="serve the certificates in this file")
-    _prompts.add_password_file(serve)
+    _prompts.add_secret_file(serve, "password", "the key files' password")
     add("--audit-log", metavar="FILE", type=Path, help="append each login and use of a private key")
     add("--token-label", metavar="LABEL", default="cryptoframe", help="default: %(default)s")
     add("--token-pin-file", metavar="FILE", help="holds the PIN that clients must give")

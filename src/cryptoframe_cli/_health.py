@@ -1,4 +1,4 @@
-"""`doctor`: the checks that it makes, in order, and its report."""
+"""`ping` and `doctor`: the quick check of an engine, and the thorough one."""
 
 import platform
 from argparse import Namespace
@@ -17,9 +17,8 @@ from cryptoframe_engines._common.terminal import open_engine
 from cryptoframe_engines.pkcs11 import TokenProvider
 
 from . import _objects, _options
-from ._catalogue import DIGESTS, SPECS, Use, uses_of
-from ._output import in_words, message_of, report, show
-from ._trials import SCRATCH_PREFIX, Trials, WrongAnswer
+from ._output import described, in_words, message_of, report, show, warn
+from ._uses import DIGESTS, SCRATCH_PREFIX, SPECS, Trials, Use, WrongAnswer, uses_of
 
 Status = Literal["ok", "unsupported", "untried", "warning", "failed"]
 
@@ -38,6 +37,7 @@ _ADVICE: dict[type[cf.Error], str] = {
 
 
 def add_commands(commands: _options.Commands) -> None:
+    _options.add_key_name(_options.command(commands, "ping --label web --call-timeout 5", _ping))
     doctor = _options.command(commands, "doctor --label web", _doctor)
     doctor.add_argument("--label", help="also try the existing key with this label")
     doctor.add_argument("--id", type=_options.hexadecimal, metavar="HEX", help="or with this id")
@@ -46,6 +46,34 @@ def add_commands(commands: _options.Commands) -> None:
         action="store_true",
         help="if the engine has no temporary keys, store keys to try, and remove them",
     )
+
+
+def _ping(options: Namespace) -> int:
+    """Check that an engine answers, and that a key works if one is named."""
+    with open_engine(options) as engine:
+        members = _member_errors(engine)
+        lines = [f"{name}: {error or 'answers'}" for name, error in members.items()]
+        rows = [{"name": name, "up": not text, "message": text} for name, text in members.items()]
+        result: dict[str, object] = {"engine": engine.name, "up": True, "members": rows}
+        try:
+            engine.ping()
+            lines.append(f"{engine.name} answers.")
+            if _options.names_key(options):
+                key = engine.find_key(label=options.label, id=options.id)
+                use = (trials := Trials(engine)).possible_uses(key)[0]
+                trials.run(use, key, trials.checker(key))
+                lines.append(f"Used {in_words(key)} to {use.operation}.")
+                result["key"] = described(key)
+        except cf.Error as error:
+            warn(message_of(error))
+            result |= {"up": False, "error": type(error).__name__, "message": message_of(error)}
+    report(options, result, *lines)
+    return 0 if result["up"] else 1
+
+
+def _member_errors(engine: cf.Engine) -> dict[str, str | None]:
+    errors = engine.ping_members() if isinstance(engine, cf.Metaslot) else {}
+    return {name: message_of(error) if error else None for name, error in errors.items()}
 
 
 def _doctor(options: Namespace) -> int:
@@ -129,10 +157,9 @@ class Examination:
         where = "stay on it" if engine.holds_keys else "are in this process's memory"
         advice = _DEVELOPMENT_TOKEN if engine.name.startswith("software") else None
         self._note("ok", f"{engine.name}; private keys {where}", advice)
-        members = engine.ping_members() if isinstance(engine, cf.Metaslot) else {}
-        for name, error in members.items():
+        for name, error in _member_errors(engine).items():
             if error:
-                self._note("warning", message_of(error), check=f"member {name}")
+                self._note("warning", error, check=f"member {name}")
 
     def _try_everything(self) -> None:
         with self._step("stored keys"):
