@@ -3,8 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack
-from functools import partial
+from contextlib import nullcontext
 from typing import Any
 
 import cryptoframe as cf
@@ -58,8 +57,8 @@ def _backup(options: Namespace) -> int:
     with open_engine(options) as engine:
         wrapping = wrapping_key(engine, options)
         keys = [key for key in _stored_keys(engine) if not _is_same(key, wrapping)]
-        backup = tools.Backup(wrapping)
-        rows = _move_each(options, "Backing up", keys, backup.add)
+        backup = tools.Backup(wrapping, keys)
+        rows = _move_each(options, "Backing up", [*keys, *_unknown_keys(engine)], backup.add)
         has_left_keys = any(row["outcome"] == _LEFT for row in rows)
         if not any(row["outcome"] == _DONE for row in rows) or (has_left_keys and path.exists()):
             why = f"{path} is kept, since keys stay behind" if path.exists() else "no key is saved"
@@ -79,14 +78,13 @@ def _restore(options: Namespace) -> int:
     content = _files.read_small(options.file, "a backup", tools.MAX_BACKUP_BYTES)
     with _files.named_in_errors(options.file):
         file = tools.BackupFile.parse(content)
-    with open_engine(options) as engine, ExitStack() as stack:
-        restore = tools.Restore(file, wrapping_key(engine, options, to_unwrap=True))
-        step = partial(restore.store, dry_run=options.dry_run)
-        if options.to is not None:
-            source, engine = engine, stack.enter_context(_destination(options))
-            migration = stack.enter_context(tools.Migration(source, engine))
-            step = partial(restore.send, migration=migration, dry_run=options.dry_run)
-        rows = _move_each(options, "Restoring", restore.entries, step)
+    with (
+        open_engine(options) as source,
+        nullcontext(source) if options.to is None else _destination(options) as engine,
+    ):
+        unwrapping = wrapping_key(source, options, to_unwrap=True)
+        with tools.Restore(file, unwrapping, engine, options.dry_run) as job:
+            rows = _move_each(options, "Restoring", job.entries, job.restore)
     verb = "Would restore" if options.dry_run else "Restored"
     return _report(options, f"{verb} to {engine.name}", rows, engine=engine.name, backup=file.about)
 
@@ -101,34 +99,32 @@ def _copy(options: Namespace) -> int:
         return 0
     if options.label is not None or options.id is not None:
         options.parser.error("give --all, or --label and --id, not both")
-    with (
-        open_engine(options) as source,
-        _destination(options) as target,
-        tools.Migration(source, target) as migration,
-    ):
-        step = partial(migration.copy, dry_run=options.dry_run)
-        rows = _move_each(options, "Copying", _stored_keys(source), step)
+    with open_engine(options) as source, _destination(options) as target:
+        keys = _stored_keys(source)
+        with tools.Migration(source, target, keys, options.dry_run) as job:
+            rows = _move_each(options, "Copying", [*keys, *_unknown_keys(source)], job.copy)
     verb = "Would copy" if options.dry_run else "Copied"
     return _report(options, f"{verb} to {target.name}", rows, engine=target.name)
 
 
-def _destination(options: Namespace) -> AbstractContextManager[cf.Engine]:
+def _destination(options: Namespace) -> cf.Engine:
     return open_spec(options.to, options.to_pin_file, _TO_PIN_VARIABLE, options)
 
 
-def _stored_keys(engine: cf.Engine) -> list[Any]:
-    """Return the stored keys, with the objects that stand for keys of unknown types."""
-    others = _objects.other_objects(engine)
-    unknown = [each for each in others if each.type in ("private", "secret-key")]
-    keys: list[Any] = [*(key for key in engine.keys() if key.persistent), *unknown]
-    return sorted(keys, key=lambda key: key.label or "")
+def _stored_keys(engine: cf.Engine) -> list[cf.Key]:
+    return sorted((key for key in engine.keys() if key.persistent), key=lambda key: key.label or "")
 
 
-def _is_same(key: object, wrapping: cf.Key) -> bool:
+def _unknown_keys(engine: cf.Engine) -> list[Any]:
+    """Return a token's keys of the types that have no spec, which `Engine.keys` leaves out."""
+    return [each for each in _objects.other_objects(engine) if each.type in ("private", "secret-key")]
+
+
+def _is_same(key: cf.Key, wrapping: cf.Key) -> bool:
     """Say whether a key is the wrapping key or its private half, which a backup cannot hold."""
     if isinstance(key, cf.PrivateKey) and isinstance(wrapping, cf.PublicKey):
         return key.spec == wrapping.spec and key.public_key().der() == wrapping.der()
-    return isinstance(key, cf.Key) and described(key) == described(wrapping)
+    return described(key) == described(wrapping)
 
 
 def _move_each(
@@ -151,7 +147,7 @@ def _move_each(
                 raise cf.Unsupported("it is of a type, size or curve that has no spec here")
             if not taken.isdisjoint(names := {key.label, key.id} - {None, b""}):
                 raise cf.KeyExists("another key has its label or id, and an engine takes only one")
-            arrival = step(key) or tools.Arrival(was_there=False)
+            arrival = step(key) or tools.Arrival()
         except (cf.EngineUnavailable, cf.AuthenticationFailed):
             raise
         except cf.Error as error:

@@ -31,8 +31,8 @@ each_kind = pytest.mark.parametrize("kind", SAMPLES)
 def entries_of(tmp_path, kind):
     """Returns a function that opens a backup with the right key."""
     with cf.open("software", dir=tmp_path / "keys", plain=True) as engine:
-        key = add_wrapping_key(engine, kind)
-        yield lambda content: tools.Restore(tools.BackupFile.parse(content), key).entries
+        key, parse = add_wrapping_key(engine, kind), tools.BackupFile.parse
+        yield lambda content: tools.Restore(parse(content), key, engine, dry_run=True).entries
 
 
 @each_kind

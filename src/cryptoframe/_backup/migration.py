@@ -1,72 +1,139 @@
-"""Copying many keys to an engine, with the rules that restoring them shares."""
+"""Storing many keys on an engine, from another engine or from a backup."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
+from .._algorithms.hmac import HMAC
 from .._core.engine import Engine
 from .._core.key_state import KeyState
-from .._core.keys import Key, transfer
-from .._errors import InvalidInput, KeyExists, Unsupported
+from .._core.keys import Key, PrivateKey, SecretKey
+from .._core.keys.transfer.copying import Courier
+from .._core.keys.transfer.delivery import Delivery, template_like
+from .._core.keys.transfer.wrapping import destroyed_after, unwrap_new
+from .._errors import DecryptionFailed, Error, InvalidInput, InvalidSignature, KeyExists, Unsupported
 from ..provider import KeyOptions
+from .file import AES_KEY, MAC_KEY, METHODS, BackupFile, Entry, mechanism_for
+
+_NAME_TAKEN = "a key that differs in value, names, usage or protection has its label or id there"
 
 
 class Arrival(NamedTuple):
-    """What became of a key that an engine has accepted."""
-
-    was_there: bool
+    was_there: bool = False
     lacks: Sequence[str] = ()
-    """What the engine's key does not have of the original, such as "its certificates"."""
-
-    @staticmethod
-    def of(copy: Key, options: KeyOptions, chain: list[bytes]) -> Arrival:
-        return Arrival(copy._key.resumed, transfer.losses(options, chain, copy._backend, copy._key))
+    """What the stored key does not have of the original, such as "its certificates"."""
 
 
-class Migration(transfer.Courier):
-    """Stores copies of keys on an engine, for the length of a block."""
+class Migration(Courier):
+    """Copies keys for the length of a block. A key that is already there is left as it is."""
 
-    def __init__(self, source: Engine, target: Engine) -> None:
+    def __init__(self, source: Engine, target: Engine, keys: Sequence[Key], dry_run: bool) -> None:
         super().__init__(source._backend, target._backend)
-        self._engine = target
+        self._engine, self._chain_of, self._dry_run = target, chain_reader(keys), dry_run
 
-    def copy(self, key: Key, options: KeyOptions | None = None, *, dry_run: bool) -> Arrival:
-        """Copy a key, unless it is already there, or raise why it cannot go."""
-        options = options or replace(key._key.options, persistent=True)
-        if not (options.label or options.id):
+    def copy(self, key: Key) -> Arrival:
+        """Copy a key, or raise why it stays behind."""
+        if not (key.label or key.id):
             raise InvalidInput("it has neither a label nor an id, by which a copy could be found")
-        if not (answer := self._engine.explain(key.spec)):
-            raise Unsupported(f"{self._engine.name} has no use for it: {answer.fallback_reason}")
-        prepare = partial(self.prepare, key._key, options, public_only=key._is_public)
-        if dry_run:
-            return foresee(prepare())
-        copy = key._send(self._engine, lambda: finish(prepare()))
-        return Arrival.of(copy, options, key.certificates_der())
+        return self._copy(key, key._key.options, self._chain_of(key))
+
+    def store(self, delivery: Delivery) -> KeyState:
+        try:
+            return delivery.store(repeatable=True, must_confirm=True)
+        except KeyExists:
+            raise KeyExists(_NAME_TAKEN) from None
+
+    def _copy(self, key: Key, options: KeyOptions, chain: list[bytes]) -> Arrival:
+        if not self._engine.supports(key.spec):
+            raise Unsupported(f"it {self._engine.explain(key.spec)} on {self._engine.name}")
+        if self._dry_run:
+            return self._foresee(self.prepare(key._key, options, chain, key._is_public))
+        copy, lacks = key._send(self._engine, self, options, chain)
+        return Arrival(copy._key.resumed, lacks)
+
+    def _foresee(self, delivery: Delivery) -> Arrival:
+        options, earlier = delivery.template.options, None
+        is_taken = not self._taken.isdisjoint([options.label, not options.any_id and options.id])
+        if is_taken and not (earlier := delivery.stored_earlier()):
+            raise KeyExists(_NAME_TAKEN)
+        return Arrival(is_taken, delivery.losses(earlier))
+
+    @cached_property
+    def _taken(self) -> set[object]:
+        stored = (key for key in self._engine.keys() if key.persistent)
+        return {name for key in stored for name in (key.label, key.id) if name}
 
 
-def finish(delivery: transfer.Delivery) -> KeyState:
-    try:
-        return delivery.store(repeatable=True, must_confirm=True)
-    except KeyExists:
-        raise _name_taken(delivery) from None
+class Restore(Migration):
+    """An authentic backup, which is opened on the unwrapping key's engine.
+
+    Raises:
+        DecryptionFailed: The backup was made under another key, or has been altered.
+    """
+
+    def __init__(
+        self, file: BackupFile, unwrapping: PrivateKey | SecretKey, target: Engine, dry_run: bool
+    ) -> None:
+        root = _unwrap_root(file, unwrapping)
+        try:
+            self._transport = root.unwrap(file.transport_key, AES_KEY, usage={"unwrap"})
+            root.unwrap(file.mac_key, MAC_KEY).verify(file.mac, file.digest(), HMAC("sha256"))
+        except (DecryptionFailed, InvalidSignature):
+            raise DecryptionFailed("the backup has been damaged or altered") from None
+        self.entries = file.entries()
+        super().__init__(unwrapping.engine, target, (), dry_run)
+
+    def restore(self, entry: Entry) -> Arrival:
+        """Restore a key, or raise why it cannot be restored."""
+        delivery, engine = delivery_of(entry, self._transport), self._transport.engine
+        if engine is not self._engine:
+            options = replace(delivery.template.options, persistent=False)
+            made = delivery.make(replace(delivery.template, options=options, listed=False))
+            with destroyed_after(engine._backend, made):
+                return self._copy(engine._key_object(made), entry.options, entry.chain)
+        if self._dry_run:
+            with delivery.sample() as sample:
+                delivery.confirm(sample, required=True)
+            return self._foresee(delivery)
+        with engine._auditing("unwrap") as call:
+            call.key, call.audit = delivery.template, "from a backup"
+            engine._new_key(call, made := self.store(delivery))
+        return Arrival(made.resumed, delivery.losses(made))
 
 
-def foresee(delivery: transfer.Delivery) -> Arrival:
-    """Say what `finish` would find, and store nothing."""
-    options, find = delivery.template.options, delivery.backend.find
-    namesakes = find(options.label, None) if options.label else []
-    namesakes += [] if options.any_id else find(None, options.id)
-    is_taken = any(each.options.persistent for each in namesakes)
-    if is_taken and not delivery.stored_earlier():
-        raise _name_taken(delivery)
-    return Arrival(is_taken)
+def delivery_of(entry: Entry, transport: SecretKey) -> Delivery:
+    backend, blob = transport._backend, entry.wrapped
+    make = partial(backend.create, material=entry.public)
+    if blob:
+        make = partial(unwrap_new, backend, transport._key, blob, public=entry.public)
+        make = partial(make, mechanism=mechanism_for(entry.spec))
+    template = template_like(entry.spec, entry.options)
+    return Delivery(backend, template, make, entry.chain, public_only=not blob)
 
 
-def _name_taken(delivery: transfer.Delivery) -> KeyExists:
-    return KeyExists(
-        f"{delivery.backend.name} has a key with this label or id that differs in its value, names,"
-        " usage or protection; that key was left as it is"
+def chain_reader(keys: Sequence[Key]) -> Callable[[Key], list[bytes]]:
+    """Read the chains now, since a token must search for its certificates again after a change."""
+    chain_of = cache(Key.certificates_der)
+    with suppress(Error):  # It is raised again when that key's turn comes.
+        for key in keys:
+            chain_of(key)
+    return chain_of
+
+
+def _unwrap_root(file: BackupFile, key: PrivateKey | SecretKey) -> SecretKey:
+    wrong_key = DecryptionFailed(
+        f"{key._key} does not open the backup, or the backup is damaged",
+        hint=f"it says that it was made under {file.about.get('wrapping_key')!r:.300}",
     )
+    failure: Error = wrong_key
+    for method, oaep in METHODS.items():
+        if method in file.root_key and (oaep is None) == isinstance(key, SecretKey):
+            try:
+                return key.unwrap(file.root_key[method], AES_KEY, mechanism=oaep, usage={"unwrap"})
+            except DecryptionFailed:
+                raise wrong_key from None
+            except Unsupported as refusal:
+                failure = refusal
+    raise failure

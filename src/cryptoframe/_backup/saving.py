@@ -1,7 +1,7 @@
 """Making a backup."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -9,17 +9,21 @@ from datetime import UTC, datetime
 from .._algorithms import key_type
 from .._algorithms.hmac import HMAC
 from .._core.engine import Engine
-from .._core.keys import Key, PrivateKey, PublicKey, SecretKey, transfer
-from .._errors import InvalidInput, PermissionDenied, Unsupported
+from .._core.keys import Key, PrivateKey, PublicKey, SecretKey
+from .._core.keys.transfer.comparing import Comparison
+from .._core.keys.transfer.wrapping import temporary_key, wrap
+from .._errors import PermissionDenied, Unsupported
 from .file import AES_KEY, MAC_KEY, METHODS, BackupFile, Entry, mechanism_for
-from .restoring import delivery_of
+from .migration import chain_reader, delivery_of
+
+_WrappingKey = PrivateKey | PublicKey | SecretKey
 
 
 class Backup:
     """Collects the keys of the wrapping key's engine. Its temporary keys end with this object."""
 
-    def __init__(self, wrapping: PrivateKey | PublicKey | SecretKey) -> None:
-        engine = wrapping.engine
+    def __init__(self, wrapping: _WrappingKey, keys: Sequence[Key]) -> None:
+        engine, self._chain_of = wrapping.engine, chain_reader(keys)
         if "decrypt" in wrapping.usage and not isinstance(wrapping, PublicKey):
             raise PermissionDenied(
                 f"{wrapping._key} may decrypt, which would reveal the keys in the backup",
@@ -44,22 +48,20 @@ class Backup:
         # A key with no name at all gets an id now, so that a second restore can find it.
         id = key.id or (b"" if key.label else os.urandom(16))
         options = replace(state.options, id=id, usage=key.usage)
-        entry = Entry(key.spec, options, state.public, blob, key.certificates_der())
+        entry = Entry(key.spec, options, state.public, blob, self._chain_of(key))
         trial = delivery_of(entry, self._transport)
         with trial.sample() as sample:
             # Some tokens show no public half of the original, but can work out that of the sample.
-            original = transfer.Comparison(backend, state)
+            original = Comparison(backend, state)
             replace(trial, original=original).confirm(sample, required=True)
             self._file.keys.append(replace(entry, public=sample.public).fields())
 
     def content(self) -> bytes:
-        if not self._file.keys:
-            raise InvalidInput(f"no key of {self._mac_key.engine.name} could be backed up")
         self._file.mac = self._mac_key.sign(self._file.digest(), HMAC("sha256"))
         return self._file.dump()
 
 
-def _wrap_root(wrapping: PrivateKey | PublicKey | SecretKey, root: SecretKey) -> dict[str, bytes]:
+def _wrap_root(wrapping: _WrappingKey, root: SecretKey) -> dict[str, bytes]:
     """Wrap the root key in each way that the engine has, since another may have only one."""
     wrapping = wrapping.public_key() if isinstance(wrapping, PrivateKey) else wrapping
     blobs, refusals = {}, []
@@ -74,22 +76,14 @@ def _wrap_root(wrapping: PrivateKey | PublicKey | SecretKey, root: SecretKey) ->
     return blobs
 
 
-def without_backup_route(engine: Engine, keys: Iterable[Key]) -> list[Key]:
+def without_backup_route(engine: Engine, keys: Sequence[Key]) -> list[Key]:
     """Return the keys that can leave neither wrapped nor in clear. This stores nothing."""
-    keys, backend = list(keys), engine._backend
+    sealed, refused = [key for key in keys if not key.extractable], set()
     # A token may mark a key as wrappable and yet not wrap its type, so one of each type is tried.
-    examples = {key.spec: key._key for key in keys if key.wrappable and not key.extractable}
-    refused = set()
-    for spec, key in examples.items():
-        usage = frozenset({"wrap"})
-        with (
-            suppress(Unsupported),
-            transfer.temporary_key(backend, AES_KEY, beside=key, usage=usage) as wrapping,
-        ):
+    for spec, key in {key.spec: key._key for key in sealed if key.wrappable}.items():
+        with suppress(Unsupported), temporary_key(engine._backend, AES_KEY, beside=key) as aes:
             try:
-                transfer.wrap(backend, wrapping, key, mechanism_for(spec))
+                wrap(engine._backend, aes, key, mechanism_for(spec))
             except (Unsupported, PermissionDenied):
                 refused.add(spec)
-    return [
-        key for key in keys if not key.extractable and (key.spec in refused or not key.wrappable)
-    ]
+    return [key for key in sealed if key.spec in refused or not key.wrappable]

@@ -26,7 +26,7 @@ from .calls.statistics import StatsRow
 from .explain import answer, request_for
 from .key_state import KeyArguments, KeyState, KeyTemplate, Material
 from .keys import Key, PrivateKey, PublicKey, SecretKey
-from .keys.transfer import destroyed_on_error
+from .keys.transfer.wrapping import destroyed_on_error
 from .operations import as_provider_sees
 
 

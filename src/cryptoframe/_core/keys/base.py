@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar, TypeVarTuple
@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar, TypeVarTuple
 from ..._algorithms.base import KeySpec, Mechanism
 from ..._errors import InvalidInput
 from ..._util.arguments import Buffer, as_bytes, as_label, of_type
+from ...provider import KeyOptions
 from .. import operations as ops
 from ..aes_modes import MAX_CIPHERTEXT_BYTES
 from ..backends.routes import AnyRoute, BulkRoute, Route
 from ..calls.events import UNREPORTED, Call
 from ..key_state import KeyState
-from . import transfer
+from .transfer.copying import Courier
 
 if TYPE_CHECKING:
     from cryptography.x509 import Certificate
@@ -123,12 +124,10 @@ class Key:
         """
         if not hasattr(engine, "_key_object"):
             raise TypeError(f"engine must be Engine, not {type(engine).__name__}")
-        source, key, target = self._backend, self._key, engine._backend
-        with transfer.Courier(source, target) as courier:
-            prepare = partial(courier.prepare, key, key.options, public_only=self._is_public)
-            copy = self._send(engine, lambda: prepare().store(repeatable=target.holds_keys))
-        if lost := transfer.losses(key.options, source.chain(key), target, copy._key):
-            log.warning("%s keeps %s without %s", target.name, key, ", ".join(lost))
+        with Courier(self._backend, engine._backend) as courier:
+            copy, lost = self._send(engine, courier, self._key.options, self.certificates_der())
+        if lost:
+            log.warning("%s keeps %s without %s", engine.name, self._key, ", ".join(lost))
         return copy
 
     def rename(self, label: str) -> None:
@@ -216,19 +215,21 @@ class Key:
     def _auditing(self, operation: str) -> AbstractContextManager[Call]:
         return self._begin(operation).running(audited=True)
 
-    def _send(self, engine: Engine, deliver: Callable[[], KeyState]) -> Self:
-        """Return the copy that `deliver` makes, and report its departure and its arrival."""
+    def _send(
+        self, engine: Engine, courier: Courier, options: KeyOptions, chain: list[bytes]
+    ) -> tuple[Self, list[str]]:
+        """Return a copy and what it lacks, having reported its departure and its arrival."""
         with self._auditing("copy") as departure:
-            self._require_usable()
             departure.engine = self._backend.engine_of(self._key)
             departure.audit = f"to {engine.name}"
             with engine._auditing("import") as arrival:
                 arrival.key, arrival.audit = self._key, f"from {self._backend.name}"
-                arrival.engine = engine._backend.engine_of(made := deliver())
+                delivery = courier.prepare(self._key, options, chain, self._is_public)
+                arrival.engine = engine._backend.engine_of(made := courier.store(delivery))
                 arrival.algorithm = arrival.fallback_reason = None
                 copy: Self = engine._new_key(arrival, made)
             departure.undo = arrival.undo
-            return copy
+            return copy, delivery.losses(made)
 
     def _require_usable(self) -> None:
         self._backend.require_usable(self._key)

@@ -18,7 +18,8 @@ from .. import operations as ops
 from ..backends.streams import Stream
 from ..calls.events import Call
 from ..key_state import KeyArguments, KeyTemplate
-from . import transfer
+from .transfer.delivery import unwrap
+from .transfer.wrapping import temporary_key, wrap
 from .base import Key
 from .shared_methods import (
     DecryptingKey,
@@ -209,13 +210,13 @@ class PublicKey(VerifyingKey, EncryptingKey):
         with self._auditing("wrap") as call:
             _begin_wrapping(call, self, key)
             if key._engine is self._engine:
-                return transfer.wrap(self._backend, self._key, key._key, mechanism)
+                return wrap(self._backend, self._key, key._key, mechanism)
             ops.choose_mechanism("wrap", self.spec, mechanism)
             self._key.require_usage("wrap")
-            here = transfer.temporary_key(key._backend, self.spec, self._pyca(), beside=key._key)
+            here = temporary_key(key._backend, self.spec, self._pyca(), beside=key._key)
             # The engine that the key leaves reports the call too.
             with key._begin("wrap").running(), here as wrapping:
-                return transfer.wrap(key._backend, wrapping, key._key, mechanism)
+                return wrap(key._backend, wrapping, key._key, mechanism)
 
     def as_cryptography(self) -> Any:
         """Return pyca's own public key, which works on the host and outlives the engine."""
@@ -273,7 +274,7 @@ class SecretKey(SigningKey, VerifyingKey, EncryptingKey, DecryptingKey):
             _begin_wrapping(call, self, key)
             if key._engine is not self._engine:
                 raise InvalidInput(f"{key!r} belongs to another engine than the key that wraps it")
-            return transfer.wrap(self._backend, self._key, key._key, mechanism)
+            return wrap(self._backend, self._key, key._key, mechanism)
 
     def unwrap(
         self,
@@ -339,7 +340,7 @@ def _unwrap(
         call.audit = f"under {key._key}"
         public = None if public is None else _as_public_key(public, spec, "public_key")
         wrapped = ops.WrappedKey(as_bytes(blob, "blob"), template, public)
-        made = transfer.unwrap(key._backend, key._key, wrapped, mechanism)
+        made = unwrap(key._backend, key._key, wrapped, mechanism)
         return key._engine._new_key(call, made)
 
 

@@ -34,19 +34,23 @@ class Courier(ExitStack):
         super().__init__()
         self._source, self._target = source, target
 
-    def prepare(self, key: KeyState, options: KeyOptions, *, public_only: bool) -> Delivery:
+    def prepare(
+        self, key: KeyState, options: KeyOptions, chain: list[bytes], public_only: bool
+    ) -> Delivery:
         """Do the source's part of a copy, or raise why the key cannot go. Nothing is sent yet."""
-        source, target = self._source, self._target
-        template, chain = template_like(key.spec, options), source.chain(key)
+        target, template = self._target, template_like(key.spec, options)
         target.require_storage(template)
         target.require_allowed("import", key.spec)
-        if not public_only and self._service_key:
-            # A service chooses the id, keeps no certificates, and cannot mark a key as wrappable.
+        if to_service := bool(not public_only and self._service_key):
             options = replace(template.options, any_id=True, any_usage=True, wrappable=False)
-            template, chain = replace(template, options=options), []
+            template = replace(template, options=options)
             target.require(Request(operation="import", spec=key.spec, options=options))
         make = partial(target.create, material=key.public) if public_only else self._packed(key)
-        return Delivery(target, template, make, chain, Comparison(source, key), public_only)
+        original = Comparison(self._source, key)
+        return Delivery(target, template, make, chain, original, public_only, to_service)
+
+    def store(self, delivery: Delivery) -> KeyState:
+        return delivery.store(repeatable=self._target.holds_keys)
 
     def _packed(self, key: KeyState) -> _Make:
         source, target = self._source, self._target

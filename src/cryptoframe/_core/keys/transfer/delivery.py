@@ -28,6 +28,8 @@ class Delivery:
     original: Comparison | None = None
     """What the new key is compared with. Without this, `make` must check the key itself."""
     public_only: bool = False
+    to_service: bool = False
+    """A key service chooses a key's id, keeps no certificates, and has no wrappable keys."""
 
     def store(self, *, repeatable: bool, must_confirm: bool = False) -> KeyState:
         """Make the key and store its chain, or finish an earlier call that was cut short.
@@ -35,7 +37,7 @@ class Delivery:
         If the same key is already there and lacks nothing, that is `KeyExists` unless the step is
         `repeatable`. A step on a token must be, because it can be killed after the key is complete.
         """
-        backend, chain = self.backend, list(self.chain)
+        backend, chain = self.backend, [] if self.to_service else list(self.chain)
         try:
             key = self.make(self.template)
         except KeyExists:
@@ -45,7 +47,6 @@ class Delivery:
                 backend.set_chain(earlier, chain)
             elif not repeatable:
                 raise
-            earlier.resumed = True
             return earlier
         with destroyed_on_error(backend, key):
             if self.original or must_confirm:
@@ -58,7 +59,11 @@ class Delivery:
         """Return the stored key with these names and options, if it is provably this key."""
         asked = self.template.options
         found = self.backend.find(asked.label, None if asked.any_id else asked.id)
-        return next((key for key in found if self._is_as_asked(key) and self._is_this(key)), None)
+        for key in found:
+            if self._is_as_asked(key) and self._is_this(key):
+                key.resumed = True
+                return key
+        return None
 
     def confirm(self, key: KeyState, *, required: bool) -> None:
         """Raise if a key is not the delivered one or, where that is required, cannot be tested."""
@@ -67,6 +72,18 @@ class Delivery:
             raise Error(f"{self.backend.name} did not keep {key} as it was given")
         if verdict is None and required:
             raise Unsupported(f"{self.backend.name} cannot use {key}, and so cannot confirm it")
+
+    def losses(self, key: KeyState | None) -> list[str]:
+        """Say what the stored key lacks of the original or, given None, what a new one would."""
+        chain, usage = list(self.chain[:1]), self.template.options.usage
+        has_other = chain and key and key.resumed and self.backend.chain(key)[:1] != chain
+        lacks = {
+            "its id": self.to_service,
+            "its certificates": chain and (self.to_service or has_other),
+            "its permission to be wrapped": self.to_service and not self.template.options.extractable,
+        }
+        unusable = sorted((usage or key.family.full_usage) - key.usage) if key else []
+        return [*filter(lacks.get, lacks), *(f"its usage {use!r}" for use in unusable)]
 
     def sample(self) -> AbstractContextManager[KeyState]:
         """Make a temporary copy of the key, which can be compared with others."""
@@ -122,17 +139,3 @@ def template_like(spec: KeySpec, options: KeyOptions) -> KeyTemplate:
     """Return the template for a key's copy. A key that has no id gets one."""
     id = options.id or os.urandom(16)
     return KeyTemplate(spec, replace(options, id=id, any_id=not options.id, any_usage=False), True)
-
-
-def losses(
-    options: KeyOptions, chain: Sequence[bytes], backend: AnyBackend, copy: KeyState
-) -> list[str]:
-    """Say what a copy lacks of its original's options and certificates."""
-    usage = copy.family.full_usage if options.usage is None else options.usage
-    lacks = {
-        "its id": options.id and options.id != copy.options.id,
-        "its certificates": chain and backend.chain(copy)[:1] != [chain[0]],
-        "its permission to be wrapped": not (copy.public_only or copy.wrappable),
-        **{f"its usage {use!r}": True for use in sorted(usage - copy.usage)},
-    }
-    return [what for what in lacks if lacks[what]]
