@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -110,6 +110,9 @@ class SoftwareProvider(Provider):
         for stored in self._store.find(None, None) if self._store else ():
             with suppress(cf.KeyNotFound):
                 yield from stored.chain()
+
+    def storing_many(self) -> AbstractContextManager[None]:
+        return self._store.batch() if self._store else nullcontext()
 
     def ping(self) -> None:
         if self._store and not self._store.open():

@@ -117,7 +117,9 @@ def _stored_keys(engine: cf.Engine) -> list[cf.Key]:
 
 def _unknown_keys(engine: cf.Engine) -> list[Any]:
     """Return a token's keys of the types that have no spec, which `Engine.keys` leaves out."""
-    return [each for each in _objects.other_objects(engine) if each.type in ("private", "secret-key")]
+    return [
+        each for each in _objects.other_objects(engine) if each.type in ("private", "secret-key")
+    ]
 
 
 def _is_same(key: cf.Key, wrapping: cf.Key) -> bool:

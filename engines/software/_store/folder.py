@@ -10,8 +10,8 @@ import logging
 import os
 import re
 import stat
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
@@ -54,6 +54,8 @@ class KeyStore:
         self._password, self._ask, self._plain = password, ask, plain
         self._encryption: Encryption | None = None
         self._settings = b""
+        self._batch_names: set[object] | None = None
+        """During a batch, every label and id that a key has, or has had since it began."""
         self.open()
 
     def find(self, label: str | None, id: bytes | None) -> dict[StoredKey, KeyFile]:
@@ -90,7 +92,7 @@ class KeyStore:
             self.require_free(options.label, options.id)
             _write(stored.path, file.dump())
 
-        _exclusively(self.folder, write)
+        self.exclusively(write)
         # A caller that offers to ask for a password may assume that the key is encrypted.
         if self._ask and not (encryption.key or self._plain) and file.fields["kind"] != "public":
             log.warning("the key is not encrypted: %s was made without a password", self.folder)
@@ -100,11 +102,41 @@ class KeyStore:
         self, label: str | None, id: bytes | None, apart_from: StoredKey | None = None
     ) -> None:
         """Raise `KeyExists` if the label or id is taken. The caller holds the lock."""
+        if (seen := self._batch_names) is not None:
+            is_new = seen.isdisjoint(names := {label, id} - {None})
+            seen |= names
+            if is_new:
+                return
         others = [file for key, file in self.find(None, None).items() if key != apart_from]
         if label is not None and any(file.options.label == label for file in others):
             raise cf.KeyExists(f"a stored key already has the label {label!r}")
         if id is not None and any(file.options.id == id for file in others):
             raise cf.KeyExists(f"a stored key already has the id {id.hex()}")
+
+    @contextmanager
+    def batch(self) -> Iterator[None]:
+        """Hold the lock throughout, so that the keys' names need to be read only once."""
+        _ = self.open() or self._create()
+        with file_errors("write", self.folder), file_lock(self.folder, LOCK_TIMEOUT_SECONDS):
+            self._remove_abandoned_files()
+            stored = (file.options for file in self.find(None, None).values())
+            self._batch_names = {name for each in stored for name in (each.label, each.id)}
+            try:
+                yield
+            finally:
+                self._batch_names = None
+
+    def exclusively(self, work: Callable[[], T]) -> T:
+        """Run `work` while other writers, in any thread or process, are kept out."""
+        if self._batch_names is not None:
+            return work()
+        lock = file_lock(self.folder, LOCK_TIMEOUT_SECONDS)
+        try:
+            with file_errors("write", self.folder), lock:
+                self._remove_abandoned_files()
+                return work()
+        finally:
+            lock.gen.close()  # Ctrl-C can strike before `__exit__` has begun
 
     def open(self) -> Encryption | None:
         """Return the store's encryption, or None if no process has created the store yet."""
@@ -167,7 +199,7 @@ class KeyStore:
             self._settings, self._encryption = text, encryption
             return encryption
 
-        return _exclusively(self.folder, lambda: self.open() or write_settings())
+        return self.exclusively(lambda: self.open() or write_settings())
 
     def _ask_for_new_password(self) -> bytes:
         password = self._ask_for("a password for the new key store")
@@ -186,6 +218,10 @@ class KeyStore:
         if isinstance(answer, str):
             answer = answer.encode(errors="surrogateescape")
         return answer or None
+
+    def _remove_abandoned_files(self) -> None:
+        for left_by_a_killed_writer in self.folder.glob(_PARTIAL_FILES):
+            left_by_a_killed_writer.unlink()
 
     def _key_files(self) -> list[str]:
         try:
@@ -233,7 +269,7 @@ class StoredKey:
         self._rewrite(renamed)
 
     def remove(self) -> None:
-        _exclusively(self.path.parent, self._unlink)
+        self.store.exclusively(self._unlink)
         # Not every folder can be synced.
         with suppress(cf.Error), file_errors("sync", self.path.parent):
             folder = os.open(self.path.parent, os.O_RDONLY)
@@ -249,8 +285,8 @@ class StoredKey:
             raise cf.KeyNotFound(_DESTROYED) from None
 
     def _rewrite(self, change: Callable[[KeyFile], KeyFile]) -> None:
-        _exclusively(
-            self.path.parent, lambda: _write(self.path, change(self._read()).dump(), overwrite=True)
+        self.store.exclusively(
+            lambda: _write(self.path, change(self._read()).dump(), overwrite=True)
         )
 
     def _read(self) -> KeyFile:
@@ -271,20 +307,7 @@ def _read(path: Path) -> bytes:
 
 
 def _write(path: Path, content: bytes, *, overwrite: bool = False) -> None:
-    """Write a file while holding the lock, and remove what killed writers have left."""
     if len(content) > _MAX_FILE_BYTES:
         raise cf.InvalidInput(f"a key and its certificates can take {_MAX_FILE_BYTES:,} bytes")
-    for abandoned in path.parent.glob(_PARTIAL_FILES):
-        abandoned.unlink()
     with atomic_write(path, overwrite=overwrite, private=True) as file:
         file.write(content)
-
-
-def _exclusively(folder: Path, work: Callable[[], T]) -> T:
-    """Run `work` while other writers, in any thread or process, are kept out."""
-    lock = file_lock(folder, LOCK_TIMEOUT_SECONDS)
-    try:
-        with file_errors("write", folder), lock:
-            return work()
-    finally:
-        lock.gen.close()  # Ctrl-C can strike before `__exit__` has begun

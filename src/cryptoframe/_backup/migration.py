@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property, partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from .._algorithms.hmac import HMAC
 from .._core.engine import Engine
@@ -13,7 +13,14 @@ from .._core.keys import Key, PrivateKey, SecretKey
 from .._core.keys.transfer.copying import Courier
 from .._core.keys.transfer.delivery import Delivery, template_like
 from .._core.keys.transfer.wrapping import destroyed_after, unwrap_new
-from .._errors import DecryptionFailed, Error, InvalidInput, InvalidSignature, KeyExists, Unsupported
+from .._errors import (
+    DecryptionFailed,
+    Error,
+    InvalidInput,
+    InvalidSignature,
+    KeyExists,
+    Unsupported,
+)
 from ..provider import KeyOptions
 from .file import AES_KEY, MAC_KEY, METHODS, BackupFile, Entry, mechanism_for
 
@@ -32,6 +39,11 @@ class Migration(Courier):
     def __init__(self, source: Engine, target: Engine, keys: Sequence[Key], dry_run: bool) -> None:
         super().__init__(source._backend, target._backend)
         self._engine, self._chain_of, self._dry_run = target, chain_reader(keys), dry_run
+
+    def __enter__(self) -> Self:
+        if not self._dry_run and (provider := getattr(self._target, "provider", None)):
+            self.enter_context(provider.storing_many())
+        return self
 
     def copy(self, key: Key) -> Arrival:
         """Copy a key, or raise why it stays behind."""

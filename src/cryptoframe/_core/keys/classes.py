@@ -18,8 +18,6 @@ from .. import operations as ops
 from ..backends.streams import Stream
 from ..calls.events import Call
 from ..key_state import KeyArguments, KeyTemplate
-from .transfer.delivery import unwrap
-from .transfer.wrapping import temporary_key, wrap
 from .base import Key
 from .shared_methods import (
     DecryptingKey,
@@ -29,6 +27,8 @@ from .shared_methods import (
     as_message,
     as_signed_message,
 )
+from .transfer.delivery import unwrap
+from .transfer.wrapping import temporary_key, wrap
 
 
 class PrivateKey(SigningKey, DecryptingKey):

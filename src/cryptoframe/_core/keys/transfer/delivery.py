@@ -58,8 +58,8 @@ class Delivery:
     def stored_earlier(self) -> KeyState | None:
         """Return the stored key with these names and options, if it is provably this key."""
         asked = self.template.options
-        found = self.backend.find(asked.label, None if asked.any_id else asked.id)
-        for key in found:
+        key: KeyState
+        for key in self.backend.find(asked.label, None if asked.any_id else asked.id):
             if self._is_as_asked(key) and self._is_this(key):
                 key.resumed = True
                 return key
@@ -80,7 +80,8 @@ class Delivery:
         lacks = {
             "its id": self.to_service,
             "its certificates": chain and (self.to_service or has_other),
-            "its permission to be wrapped": self.to_service and not self.template.options.extractable,
+            "its permission to be wrapped": self.to_service
+            and not self.template.options.extractable,
         }
         unusable = sorted((usage or key.family.full_usage) - key.usage) if key else []
         return [*filter(lacks.get, lacks), *(f"its usage {use!r}" for use in unusable)]
