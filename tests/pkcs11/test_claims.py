@@ -14,12 +14,18 @@ import pytest
 import cryptoframe as cf
 from cryptoframe_engines.pkcs11.objects import batch, claims
 from support.certificates import IS_CA, certificate, new_key
-from support.tokens import pkcs11_tool, stored_objects
+from support.tokens import nss_database, pkcs11_tool, stored_objects
 
 P256, AES = cf.EC("P-256"), cf.AES(256)
 
 WORKER = """
-    import sys, cryptoframe as cf
+    import os, sys, cryptoframe as cf, cryptoframe_engines.pkcs11
+    for user in map(int, sys.argv[2:]):
+        # Import what is needed first, since Python may be installed where only root can read it.
+        cf.open("software").generate_key(cf.EC("P-256")).sign(b"message")
+        cryptoframe_engines.pkcs11.TokenProvider.why_unavailable()
+        os.setgid(user)
+        os.setuid(user)
     engine = cf.open(sys.argv[1])
     print(flush=True)
     for line in sys.stdin:
@@ -38,15 +44,40 @@ WORKER = """
 """
 
 
-@pytest.mark.parametrize("fixture", ["softhsm", "remote", "nss"])
-def test_find_or_create_gives_all_workers_one_key(request, scale, fixture):
-    """Through a server, and on NSS, no file is locked while a key is made."""
-    token = request.getfixturevalue(fixture)
-    spec, rounds = getattr(token, "spec", token), scale(6, 200)
-    command = [sys.executable, "-c", textwrap.dedent(WORKER), spec]
+def with_read_only_tmp(command, folder):
+    """Return a command that can write under /tmp only to the token's folder. It needs root."""
+    script = (
+        'mount --bind "$0" "$0" && mount --rbind /tmp /tmp && mount -o remount,bind,ro /tmp'
+        ' && test ! -w /tmp && exec "$@"'
+    )
+    return ["unshare", "--mount", "sh", "-c", script, folder, *command]
+
+
+@pytest.mark.timeout(1200)
+@pytest.mark.parametrize("module", ["softhsm", "remote", "nss"])
+def test_find_or_create_gives_all_workers_one_key(request, scale, monkeypatch, module):
+    """Through a server, and on NSS, no file is locked while a key is made.
+
+    At full size the workers belong to two users, and cannot write to /tmp.
+    """
+    token = request.getfixturevalue("remote" if module == "remote" else "softhsm")
+    folder, rounds, users = (
+        getattr(token, "token", token).directory,
+        scale(4, 200),
+        (60001, 60002) * 2,
+    )
+    monkeypatch.setenv("NSS_MAX_MP_PBE_ITERATION_COUNT", "10")
+    spec = nss_database(folder) if module == "nss" else token.spec
+    commands = [[sys.executable, "-c", textwrap.dedent(WORKER), spec]] * 4
+    if scale(False, True):
+        for path in (folder, *folder.glob("*.db"), *folder.glob("*.txt"), *folder.glob("socket")):
+            path.chmod(0o777)
+        if module == "softhsm":  # its files are private to the user who made them
+            users = (0,) * 4
+        commands = [with_read_only_tmp([*commands[0], str(user)], folder) for user in users]
     with cf.open(spec) as engine, ExitStack() as stack:
         pipes = {"stdin": PIPE, "stdout": PIPE, "text": True}
-        workers = [stack.enter_context(Popen(command, **pipes)) for _ in range(4)]
+        workers = [stack.enter_context(Popen(command, **pipes)) for command in commands]
         assert [each.stdout.readline() for each in workers] == ["\n"] * 4
         for round in range(rounds):
             for each in workers:

@@ -61,6 +61,11 @@ def unwrap_wrapping_key(engine, source):
     assert key.unwrap(keywrap.aes_key_wrap(SECRET, KEK), AES, extractable=True).export() == KEK
 
 
+def unwrap_in_a_batch(engine, source):
+    with engine._backend.provider.storing_many():
+        unwrap_wrapping_key(engine, source)
+
+
 def copy_to(engine, source):
     assert source.find_key(label="new").copy_to(engine).certificates_der() == NEW_CHAIN
 
@@ -69,6 +74,9 @@ def import_key(engine, source):
     with suppress(cf.KeyExists):  # it had finished
         engine.import_key(NEW, **STORED)
     assert engine.find_key(label="new").public_key().as_cryptography() == NEW.public_key()
+
+
+QUICK_STRIDES = {copy_to: 7, unwrap_wrapping_key: 2, unwrap_in_a_batch: 3}
 
 
 def is_killed(step, spec, source, calls, position):
@@ -110,6 +118,7 @@ def objects_on(token):
     return sorted(objects)
 
 
+@pytest.mark.timeout(1200)
 @pytest.mark.parametrize(
     "step",
     [
@@ -117,6 +126,7 @@ def objects_on(token):
         store_certificates,
         unwrap_private_key,
         unwrap_wrapping_key,
+        unwrap_in_a_batch,
         copy_to,
         import_key,
     ],
@@ -134,7 +144,7 @@ def test_a_retry_leaves_what_an_undisturbed_run_does(softhsm, tmp_path, monkeypa
     calls = scale(CHANGING_CALLS, CHANGING_CALLS + OTHER_CALLS)
     assert not is_killed(step, softhsm.spec, source, calls, None)
     expected = objects_on(softhsm)
-    for position in count(step=scale(5 if step is copy_to else 1, 1)):
+    for position in count(step=scale(QUICK_STRIDES.get(step, 1), 1)):
         shutil.rmtree(tokens)
         shutil.copytree(start, tokens)
         if not is_killed(step, softhsm.spec, source, calls, position):

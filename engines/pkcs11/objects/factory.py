@@ -111,7 +111,7 @@ class KeyFactory:
         try:
             yield Identity(copy, self._store.meter)
         finally:
-            self._store.destroy(copy.reference)
+            self._store.change(partial(self._store.destroy, copy.reference))
 
     def _make_or_complete(self, order: Order) -> KeyParts:
         """Make a pair, or add the public half if an earlier attempt stopped after the private one.
