@@ -17,7 +17,7 @@ from cryptoframe.provider import KeyOptions, ProviderKey, ProviderStream, load_k
 from pkcs11 import Attribute, Mechanism, ObjectClass
 
 from .algorithms import family_of
-from .algorithms.key_object import USAGE_FLAGS, KeyObject
+from .algorithms.key_object import USAGE_FLAGS, KeyObject, verifies
 from .cryptoki import Attributes, CkMechanism, SessionHandle
 from .objects import certificates
 from .objects.attributes import named
@@ -60,6 +60,8 @@ class TokenKey(ProviderKey):
         self._family = family_of(main.spec)
         self._private = parts.working_copy or main
         self._listed_at, self._destroying = listed_at, False
+        reused = Quirk.REUSES_KEY_PLACES in self._store.client.quirks
+        self._replaceable = reused and self.public is not None and not public_only
 
     @cached_property
     def _public(self) -> KeyObject:
@@ -92,11 +94,15 @@ class TokenKey(ProviderKey):
             return names.items() <= self.parts.main.attributes.items()
         return False
 
-    def sign(self, message: bytes, mechanism: Any) -> bytes:
-        return self._private.sign(message, mechanism)
+    def sign(self, message: bytes, mechanism: Any, prehashed: bool = False) -> bytes:
+        made = self._private.sign(message, mechanism, prehashed)
+        if self._replaceable and not verifies(self.public, made, message, mechanism, prehashed):
+            self._require_itself()
+            raise cf.EngineUnavailable("the token made a signature that does not verify")
+        return made
 
     def sign_digest(self, digest: bytes, mechanism: Any) -> bytes:
-        return self._private.sign(digest, mechanism, prehashed=True)
+        return self.sign(digest, mechanism, prehashed=True)
 
     def verify(self, signature: bytes, message: bytes, mechanism: Any) -> None:
         # NSS cannot verify a MAC, so the token is asked to only if the key may not make one.
@@ -115,7 +121,11 @@ class TokenKey(ProviderKey):
         return self._family.encrypt_with_new_nonce(self._private, plaintext, aad)
 
     def decrypt(self, ciphertext: bytes, mechanism: Any) -> bytes:
-        return self._family.decrypt(self._private, ciphertext, mechanism)
+        try:
+            return self._family.decrypt(self._private, ciphertext, mechanism)
+        except (cf.DecryptionFailed, cf.EngineUnavailable):
+            self._require_itself()
+            raise
 
     def encryptor(self, mechanism: Any) -> ProviderStream:
         return self._family.stream(self._private, "C_Encrypt", mechanism)
@@ -124,7 +134,9 @@ class TokenKey(ProviderKey):
         return self._family.stream(self._private, "C_Decrypt", mechanism)
 
     def exchange(self, peer: Any) -> bytes:
-        return self._family.exchange(self._private, peer)
+        secret = self._family.exchange(self._private, peer)
+        self._require_itself()
+        return secret
 
     def encapsulate(self) -> tuple[bytes, bytes]:
         return self._family.encapsulate(self._public)
@@ -233,10 +245,20 @@ class TokenKey(ProviderKey):
         """If the token is lost between the steps, calling this again finishes the job."""
         self._change(self._destroy)
 
+    def _require_itself(self) -> None:
+        """Use the key, on a card where another process may have put a new key in its place."""
+        if self._replaceable and not self._family.is_private_half(self._private, self.public):
+            raise cf.KeyNotFound(
+                "another program has put another key in this one's place on the card",
+                hint="close all engines on the card, and open one again",
+            )
+
     def _change(self, work: Callable[[], None], new_label: str | None = None) -> None:
         """Make sure that the key is still there, and do the work under a claim on its names."""
         with suppress(cf.KeyNotFound) if self._destroying else nullcontext():
             self._store.read(self.parts.main.reference, [Attribute.CLASS])
+        if not self._destroying:
+            self._require_itself()
         options = self.options
         names = names_of(options.label, options.id) | names_of(new_label, options.id)
         if Quirk.MERGES_CERTIFICATES in self._store.client.quirks:

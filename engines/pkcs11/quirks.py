@@ -24,6 +24,7 @@ class Quirk(StrEnum):
     DEVICE_ERROR_FOR_BAD_DATA = "device-error-for-bad-data"
     NO_CLAIMS = "no-claims"
     PUBLIC_KEY_IN_CERTIFICATE = "public-key-in-certificate"
+    REUSES_KEY_PLACES = "reuses-key-places"
     MERGES_CERTIFICATES = "merges-certificates"
     PUBLIC_VALUE_TO_UNWRAP = "public-value-to-unwrap"
     UNWRAP_IGNORES_USAGE = "unwrap-ignores-usage"
@@ -49,6 +50,12 @@ TEMPLATE_QUIRKS = (
 )
 """The other forms of a template, in the order in which they are tried."""
 
+_OPENSC = (
+    Quirk.NO_SESSION_KEYS,
+    Quirk.NO_CLAIMS,
+    Quirk.PUBLIC_KEY_IN_CERTIFICATE,
+    Quirk.REUSES_KEY_PLACES,
+)
 # Each name is looked for in the manufacturer and description of the module, and in the manufacturer
 # and model of the token. p11-kit's proxy passes on only the token's.
 _KNOWN = {
@@ -64,15 +71,8 @@ _KNOWN = {
         Quirk.GENERAL_ERROR_FOR_BAD_DATA,
     ),
     "SoftHSM": (Quirk.GENERAL_ERROR_FOR_BAD_DATA,),
-    "CardContact": (
-        Quirk.NO_SESSION_KEYS,
-        Quirk.NO_IMPORT,
-        Quirk.NO_PUBLIC_IMPORT,
-        Quirk.FIXED_PSS_SALT,
-        Quirk.NO_CLAIMS,
-        Quirk.PUBLIC_KEY_IN_CERTIFICATE,
-    ),
-    "OpenSC Project": (Quirk.NO_SESSION_KEYS, Quirk.NO_CLAIMS, Quirk.PUBLIC_KEY_IN_CERTIFICATE),
+    "CardContact": (*_OPENSC, Quirk.NO_IMPORT, Quirk.NO_PUBLIC_IMPORT, Quirk.FIXED_PSS_SALT),
+    "OpenSC Project": _OPENSC,
     "YubiHSM": (Quirk.NO_SESSION_KEYS, Quirk.TYPED_HMAC_KEYS),
     "Cloud KMS": (
         Quirk.NO_SESSION_KEYS,

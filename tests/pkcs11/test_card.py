@@ -4,8 +4,10 @@ import pytest
 
 import cryptoframe as cf
 from cryptoframe_engines._common.host_mechanisms import encryption_padding
-from support.programs import run
+from support.programs import python, run
 from support.tokens import pkcs11_tool, stored_objects
+
+P256, RSA = cf.EC("P-256"), cf.RSA(2048)
 
 
 def test_the_emulated_card_serves_opensc_s_own_tool(card, tmp_path):
@@ -74,3 +76,36 @@ def test_a_public_key_that_the_card_would_lose_is_refused(card, software):
     public = software.generate_key(cf.EC("P-256")).public_key().pem()
     with cf.open(card.spec) as engine, pytest.raises(cf.Unsupported, match="does not import"):
         engine.import_key(public, persistent=True)
+
+
+@pytest.mark.parametrize(
+    ("spec", "usage"),
+    [(P256, {"sign"}), (P256, {"exchange"}), (RSA, {"sign", "decrypt"}), (RSA, {"decrypt"})],
+    ids=["EC sign", "EC exchange", "RSA", "RSA decrypt"],
+)
+def test_a_key_that_another_process_replaces_is_not_taken_for_the_old_one(
+    card, software, spec, usage
+):
+    """OpenSC keeps its list of keys, and the card gives the old key's place to the new one."""
+    source = """
+        import sys, cryptoframe as cf
+        engine = cf.open(sys.argv[1])
+        old = engine.find_key(label="old")
+        old.destroy()
+        engine.generate_key(old.spec, label="new", persistent=True)
+    """
+    with cf.open(card.spec) as engine:
+        key = engine.generate_key(spec, label="old", usage=usage, persistent=True)
+        public = software.import_key(key.public_key().der())
+        uses = {
+            "sign": lambda: key.sign(b"message"),
+            "exchange": lambda: key.exchange(public),
+            "decrypt": lambda: key.decrypt(public.encrypt(b"secret")),
+        }
+        assert all(uses[each]() for each in usage)
+        python(source, card.spec)
+        for use in (*map(uses.get, usage), lambda: key.rename("mine"), key.destroy):
+            with pytest.raises(cf.KeyNotFound, match="another program"):
+                use()
+    with cf.open(card.spec) as engine:
+        assert [key.label for key in engine.keys()] == ["new"]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from functools import cache
 from typing import Any, ClassVar
 
@@ -130,6 +131,15 @@ class TokenFamily:
             yield lambda public: verifies(public, signature, CHALLENGE, mechanism)
         elif fingerprint := self.fingerprint(key, meter):
             yield lambda public: self.public_fingerprint(public) == fingerprint
+
+    def is_private_half(self, key: KeyObject, public: Any) -> bool:
+        """Return False if using the key shows that it is not the public key's other half."""
+        if (mechanism := self.challenge_mechanism(key.spec)) and key.permits("sign"):
+            return verifies(public, key.sign(CHALLENGE, mechanism), CHALLENGE, mechanism)
+        fingerprint = self.fingerprint(key, lambda _: nullcontext())
+        if fingerprint is None and key.probe_failure:
+            raise key.probe_failure
+        return fingerprint in (None, self.public_fingerprint(public))
 
     def challenge_mechanism(self, spec: Any) -> cf.Mechanism | None:
         return self.challenge

@@ -1,6 +1,7 @@
 """RSA signatures, encryption and key transport."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric import rsa
@@ -15,7 +16,7 @@ from ..._common.host_mechanisms import HASHES, encryption_padding
 from ..cryptoki import Attributes, CkMechanism
 from ..quirks import Quirk, Quirks
 from ..sessions.client import DEFAULT, CallOptions, Client
-from .family import TokenFamily, big_integers, numbers
+from .family import CHALLENGE, TokenFamily, big_integers, numbers
 from .key_object import KeyObject, Meter
 from .signing import DIGESTS, SignatureScheme
 
@@ -126,6 +127,14 @@ class TokenRsa(TokenFamily):
         if modulus := self.fingerprint(key, meter):
             yield lambda public: self.public_fingerprint(public) == modulus
         yield from super().challenges(key, meter)
+
+    def is_private_half(self, key: KeyObject, public: Any) -> bool:
+        if key.permits("sign") or not key.permits("decrypt"):
+            return super().is_private_half(key, public)
+        ciphertext = public.encrypt(CHALLENGE, encryption_padding(cf.PKCS1v15()))
+        with suppress(cf.DecryptionFailed):
+            return self.decrypt(key, ciphertext, cf.PKCS1v15()) == CHALLENGE
+        return False
 
     def fingerprint(self, key: KeyObject, meter: Meter) -> bytes | None:
         return key.attributes.get(Attribute.MODULUS, b"").lstrip(b"\0") or None

@@ -77,7 +77,7 @@ class LifecycleContract(ContractBase):
                 engine.find_key(label=label)
             assert engine.find_key(label=label, id=twin.id).id == twin.id
 
-    def test_a_destroyed_key_never_comes_to_mean_another(self) -> None:
+    def test_a_destroyed_key_is_gone_even_when_another_takes_its_names(self) -> None:
         if not self._makes(self.required[0][0]):
             refused(self._new_key)
         key = self._new_key(label=new_label())
