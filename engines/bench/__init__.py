@@ -1,7 +1,7 @@
 """`python -m engines.bench` times engines through the library's public API.
 
 The files in this folder are the driver; start at `_driver.py`. It turns cases into rows of results,
-and knows nothing of the folders that stand on it:
+and `pairing.py` turns two rows into a ratio. These folders stand on it:
 
 - `compare/` gets more rows from `openssl speed` and from saved files;
 - `report/` turns rows into tables, findings and files;

@@ -15,7 +15,7 @@ _HASHES = ("sha1", "sha224", "sha256", "sha384", "sha512")
 _SECRET_KEY_OPERATIONS = ("sign", "encrypt")
 _KEY_PAIR_OPERATIONS = ("keygen", "sign", "verify", "exchange", "encaps", "decaps")
 _METHODS = {"keygen": "generate", "encaps": "encapsulate", "decaps": "decapsulate"}
-# cmac is in the catalogue once for each size of key. Like openssl speed, this keeps the smallest.
+# cmac is in the catalogue once for each size of key. Like openssl speed, we keep the smallest.
 _CATALOGUE = {each.name: each for each in reversed(algorithms())}
 _OPAQUE, _OPAQUE_BYTES = "aes-256-opaque", 4096  # A key service encrypts only short messages.
 _CATALOGUE[_OPAQUE] = _CATALOGUE["aes-256-gcm"]
@@ -45,7 +45,7 @@ class Case:
 
     @property
     def mechanism(self) -> cf.Mechanism | None:
-        """The library's default, unless `openssl speed` does something else."""
+        """The mechanism that `openssl speed` times, or else the library's default."""
         entry = _CATALOGUE.get(self.algorithm)
         match default := entry.mechanisms(self.operation)[0] if entry else None:
             case cf.PSS() if not self.padding:
@@ -108,7 +108,7 @@ def _names() -> dict[str, list[str]]:
         if cases(name, [1]):
             names.setdefault(group, []).append(name)
             names[name] = [name]
-    return names | {"ecdhx25519": ["x25519"]}  # as openssl speed takes it
+    return names | {"ecdhx25519": ["x25519"]}  # That is openssl speed's name for it.
 
 
 NAMES = _names()

@@ -28,7 +28,7 @@ class OutputChecker(ExitStack):
         yield from (each for each in self._in_process if each.name not in measured)
         if self._softhsm:
             yield self._softhsm
-        yield self._in_process[0]  # as a last resort software checks itself, and a finding says so
+        yield self._in_process[0]  # Software checks itself at worst, and a finding says so.
 
     @cached_property
     def _in_process(self) -> list[cf.Engine]:
@@ -80,7 +80,7 @@ def _tail_is_correct(key: cf.SecretKey, mode: object, data: bytes, evidence: Evi
     first_block = max(0, (end - len(tail)) // _BLOCK - 1)
     start = first_block * _BLOCK
     plaintext = (data * (2 + (end - start) // len(data)))[start % len(data) :][: end - start]
-    if isinstance(mode, cf.CBC):  # each block of ciphertext is the next one's IV
+    if isinstance(mode, cf.CBC):  # Each block of ciphertext is the next one's IV.
         iv, rest = tail[:_BLOCK], tail[_BLOCK:]
         if len(tail) % _BLOCK:
             return False

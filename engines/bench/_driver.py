@@ -7,6 +7,7 @@ rows take turns in short slices. Another engine checks the outputs five times al
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from math import ceil
 from typing import NamedTuple
 
@@ -66,7 +67,7 @@ class Benchmark:
 
     @property
     def rows(self) -> list[Result]:
-        """What there is so far, so that an interrupt loses nothing. Measured rows come first."""
+        """The rows so far, so that an interrupt loses nothing. Measured rows come first."""
         measured = [
             self._models.annotate(case, pool.with_device_info(measurement.result()))
             for pool, case, measurement in self._jobs
@@ -121,8 +122,8 @@ class Benchmark:
         rates, knee = {}, 1
         for threads in _THREADS_TO_TRY:
             # A simulator's model knows its knee. Of two trials, the first may open sessions.
-            trials = (self._trial(pool, case, threads).rate for _ in range(2))
-            if not (rate := self._models.predict(pool, case, threads) or max(trials)):
+            trials = takewhile(bool, (self._trial(pool, case, threads).rate for _ in range(2)))
+            if not (rate := self._models.predict(pool, case, threads) or max(trials, default=0)):
                 break
             rates[threads] = rate
             knee = next(each for each in rates if rates[each] >= SATURATED * max(rates.values()))

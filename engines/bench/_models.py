@@ -11,7 +11,7 @@ from ._pool import WorkerPool
 from ._worker import Worker
 
 _KEPT_UP = 0.9
-_NOTABLE_SHARE = 0.1  # the policy "fastest" gives every member of a metaslot a few calls
+_NOTABLE_SHARE = 0.1  # The policy "fastest" gives every member of a metaslot a few calls.
 _DEVICE_EACH = "each process simulates a device of its own, where the model shares one among them"
 
 
@@ -23,7 +23,7 @@ class Models:
         """By number of threads, what each simulator that may serve a case does in one process."""
 
     def rows(self, *, errors_of_all: bool) -> list[Result]:
-        """Any engine may refuse a case, but only a simulator's refusal is a row."""
+        """Return the simulators' rows. If there are none, any engine's errors may stand in."""
         rows = [row for row in self._rows if row.engine in self._devices]
         return rows or [row for row in self._rows if errors_of_all and row.status == ERROR]
 
@@ -53,14 +53,13 @@ class Models:
         paces = self._paces.get((row.engine, single), {})
         models = paces.get(min(paces, default=1) if case.batch else row.threads, {})
         shares = {"": 1.0} if row.device else row.served_by or {}
-        for name, share in shares.items():  # the busiest comes first
+        for name, share in shares.items():  # The busiest comes first.
             if row.status == OK and share >= _NOTABLE_SHARE and (model := models.get(name)):
                 row = replace(row, device=model.device)
                 if case.batch or not model.paced or share <= 1 - _NOTABLE_SHARE:
                     return row
                 pace = min(row.processes * model.ops / model.seconds, row.offered_rate or math.inf)
-                row = replace(
-                    row, kept_up=row.rate >= _KEPT_UP * pace, extrapolated=model.extrapolated
-                )
+                kept_up = row.rate >= _KEPT_UP * pace
+                row = replace(row, kept_up=kept_up, extrapolated=model.extrapolated)
                 return replace(row, notes=[_DEVICE_EACH] * (row.processes > 1))
         return row

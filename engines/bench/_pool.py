@@ -96,7 +96,7 @@ class WorkerPool:
 
     def _call(self, pipes: list[Connection], method: Callable[..., T], *args: object) -> list[T]:
         for pipe in pipes:
-            with suppress(OSError):  # a dead worker shows when it does not reply
+            with suppress(OSError):  # A dead worker is noticed below, when it does not reply.
                 pipe.send((method, args))
         replies: list[Any] = []
         for pipe in pipes:

@@ -30,7 +30,7 @@ class Worker:
         try:
             self._stored = self._engine.find_key(label=self._label) if self._label else None
         except cf.KeyNotFound:
-            if self._engine.holds_keys:  # any other engine may serve as a baseline
+            if self._engine.holds_keys:  # Any other engine may serve as a baseline.
                 raise
         return self._engine.name, self._engine.billed
 
@@ -63,7 +63,7 @@ class Worker:
 
     def prepare(self, case: Case) -> None:
         if case.algorithm not in self._keys:
-            self._workloads, self._keys = {}, {}  # this releases the last algorithm's key
+            self._workloads, self._keys = {}, {}  # This releases the last algorithm's key.
             if self._stored and case.algorithm not in algorithms_of(self._stored):
                 raise cf.Unsupported(f"{self._stored!r} cannot do {case.algorithm}")
             key = stored_key(self._stored) if self._stored else make_key(self._engine, case.spec)
@@ -100,7 +100,7 @@ def serve(parent: Connection, worker: Worker) -> None:
             except Exception as error:
                 reply = _as_failure(error)
             parent.send(reply)
-    with suppress(cf.Error):  # the rows already say what is wrong with the engine
+    with suppress(cf.Error):  # The rows already say what is wrong with the engine.
         _OPEN_ENGINES.close()
 
 

@@ -16,7 +16,7 @@ from ._cases import INIT_ONCE, Case
 MESSAGE_BYTES = 32
 CHECKED_UPDATES = 2
 _CHECKED_IN_A_BATCH = 8
-_DISTINCT_IN_A_BATCH = 256  # to verify: signing millions first could take a token hours
+_DISTINCT_IN_A_BATCH = 256  # Signing millions, only to verify them, could take a token hours.
 
 
 class TimedKey(NamedTuple):

@@ -19,7 +19,7 @@ from ..report import Report
 from ._options import PROGRAM, parse
 from .shared import BILLED, FAILED, THROWAWAY_SPEC, distinct, publish, resolve, run, say
 
-_DEFAULT_RUN_SECONDS = 28.0
+_DEFAULT_RUN_SECONDS = 27.0
 _ONLY_SOFTHSM = Finding(
     "The throwaway pkcs11 token is SoftHSM, which runs on this host's CPU.",
     evidence="It shows what going through PKCS#11 costs, not what a hardware HSM does.",
@@ -51,10 +51,9 @@ def _measure(options: argparse.Namespace, rows: list[Result], resources: ExitSta
     """Run the benchmark, and add its rows to `rows` even if it is interrupted."""
     threads = options.threads or ([] if options.default_run else [1])
     openssl = OpenSSL([each * options.multi for each in threads]) if options.openssl else None
-    pools, baseline = _open(options.engine, options, resources), None
+    pools = _open(options.engine, options, resources)
     if options.default_run and all(pool.name != "software" for pool in pools):
-        [baseline] = _open(["software"], options, resources)
-        pools.append(baseline)
+        pools += _open(["software"], options, resources)
     if options.default_run:  # The ratios in the files are to the first engine.
         pools.sort(key=lambda pool: pool.name != "software")
     names = _stored_algorithms(pools, options) if options.label else options.algorithms or DEFAULT
@@ -70,7 +69,7 @@ def _measure(options: argparse.Namespace, rows: list[Result], resources: ExitSta
         budget=None if chosen else _DEFAULT_RUN_SECONDS,
         rates=options.rate,
         max_p99=options.goals.max_p99,
-        baseline=baseline,
+        baseline=pools[0] if options.default_run and pools[1:] else None,
         openssl=openssl.time if openssl else None,
     )
     benchmark = Benchmark(plan)

@@ -142,7 +142,7 @@ def _write(path: str, text: str, stream: TextIO | None = None) -> bool:
                 output.write(content)
         return True
     except BrokenPipeError:
-        pass  # the reader has seen enough
+        pass  # The reader has seen enough.
     except OSError as error:
         say(f"error: cannot write {'the output' if path == '-' else path}: {error.strerror}")
     except cf.Error as error:

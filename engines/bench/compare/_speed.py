@@ -15,9 +15,9 @@ from ._pasted_text import unfold, unpaste
 from ._speed_scanner import Count, Printed, Scanner, Timed, Transcript
 
 _MAX_CHARACTERS, _MAX_RUNS, _MAX_FIGURES = 2_000_000, 500, 2000
-_COUNT_LIMIT = 2**31 - 1  # at this count openssl's loop ends before the alarm
-_FEW_OPERATIONS = 20  # with fewer, the last one may end long after the alarm
-_TICK = 0.005  # times are printed to a hundredth of a second
+_COUNT_LIMIT = 2**31 - 1  # At this count, openssl's loop ends before its alarm.
+_FEW_OPERATIONS = 20  # With fewer, the last operation may end long after the alarm.
+_TICK = 0.005  # Times are printed to a hundredth of a second.
 _RECOMPUTED = "recomputed over elapsed time: openssl speed had divided by CPU time"
 _GCM_NOTE = "recent releases of openssl speed set GCM up again for each operation"
 
@@ -64,7 +64,7 @@ def _rows(run: Transcript, source: str) -> Iterator[Result]:
         if count := next((each for each in counts if _explains(each, timed, printed)), None):
             counts.remove(count)
         figures[timed] = printed, count
-    for count in counts:  # their table was cut off
+    for count in counts:  # The table that these belong to was cut off.
         figures.setdefault(count.timed, (None, count))
     for (algorithm, operation, size), (figure, count) in figures.items():
         cipher = bool(size) and operation == "encrypt"
@@ -106,7 +106,7 @@ def _from_count(row: Result, count: Count, elapsed: bool) -> Result:
     alarm = count.alarm_seconds if ops != _COUNT_LIMIT else None
     printed = ops / took if took else None
     row = replace(row, ops=ops, ops_per_second=printed)
-    too_short = bool(alarm and took < alarm / 1.05)  # it is CPU time, whatever the text says
+    too_short = bool(alarm and took < alarm / 1.05)  # Then it is CPU time, whatever is said.
     # A time that is much over the alarm may be the CPU time of many threads.
     if (elapsed and not too_short) or (alarm and alarm <= took <= alarm * 1.25):
         return replace(row, seconds=took, source_clock=WALL)

@@ -214,7 +214,7 @@ class Scanner:
     ) -> None:
         run = self._preamble()
         if match[0].startswith("+"):
-            repeatable = True  # they may be the children's
+            repeatable = True  # With -mr, each child of -multi prints the same lines.
         elif run.option("multi") and not run.children:
             run.command = ""  # -multi prints no such line, so this output is not that command's
         if not repeatable and any(each.timed == timed for each in run.counts):
@@ -287,7 +287,7 @@ class Scanner:
         in_thousands = [cell.endswith("k") for cell in cells]
         machine = match[0].startswith("+")
         if not (any(in_thousands) or machine or len(cells) == len(run.sizes) > 1):
-            return  # it is a word and a number in the prose
+            return  # This is only a word and a number in the prose.
         # Only a rate under 10,000 bytes goes without its k, and never after one of 100 times that.
         lost_k = not machine and re.search(r"\d{5}\.\d+$|\d{4}\.\d+k \d+\.\d+$", " ".join(cells))
         if len(cells) != len(sizes) or not all(sizes) or lost_k:

@@ -93,6 +93,6 @@ def nginx(
     )
     (folder / "nginx.conf").write_text(configuration)
     command = find("nginx"), "-p", folder, "-c", "nginx.conf", "-e", "stderr"
-    listening = (folder / "nginx.pid").exists  # it writes that once it has its port
+    listening = (folder / "nginx.pid").exists  # nginx writes this file once it has its port.
     with running(command, variables, folder / "nginx.log", listening) as process:
         yield Nginx(folder, port, process.pid)

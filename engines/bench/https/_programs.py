@@ -30,11 +30,8 @@ def find(name: str) -> Path | None:
     if name == CLIENT:
         return find_module("p11-kit-client")
     if name == LIBP11:
-        folders = [
-            each / engines
-            for each in module_directories()
-            for engines in ("engines-3", "engines-1.1")
-        ]
+        kinds = "engines-3", "engines-1.1"
+        folders = [each / kind for each in module_directories() for kind in kinds]
         chosen = os.environ.get("OPENSSL_ENGINES")
         return find_module("pkcs11", [Path(chosen)] if chosen else folders)
     # An ordinary user's PATH lacks sbin, where nginx is.

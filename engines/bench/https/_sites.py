@@ -84,7 +84,7 @@ def behind_serve(
 ) -> Iterator[Site]:
     socket, log, key = folder / "socket", folder / _SERVE_LOG, folder / _KEY_FILE
     command = *_CRYPTOFRAME, "serve", "--socket", socket, "--key", key, "--only", _LABEL
-    if spec is not None:  # it may hold a PIN, which must not show in ps
+    if spec is not None:  # A spec may hold a PIN, which must not show in ps.
         variables = {**variables, "CRYPTOFRAME_ENGINE": spec}
     with running(command, variables, log, lambda: b"P11_KIT_SERVER_ADDRESS" in log.read_bytes()):
         key.unlink()

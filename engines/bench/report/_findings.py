@@ -125,7 +125,7 @@ class _Subject:
     def _cpu_saved(self, baseline: Series) -> Iterator[Finding]:
         series, analysis, savings = self.series, self.analysis, []
         if series.clock != WALL or baseline.clock != WALL or series.device:
-            return  # it is the CPU of another machine, or of a simulation
+            return  # The CPU time is that of another machine, or of a simulation.
         for curves in (c for c in analysis.curves.values() if series in c and baseline in c):
             row = best(curves[series])
             ours, theirs = row.cpu_per_op, best(curves[baseline]).cpu_per_op
@@ -157,8 +157,10 @@ class _Subject:
         if knee(curve) is curve[0]:
             flat = all(SATURATED * ratio(row, curve[0]).high <= 1 for row in curve)
             return f"{'gains little' if flat else 'shows no clear gain'} from more callers"
-        more = " or more" if self.analysis.is_still_rising(curve) else ""
-        return f"needs {knee(curve).callers} callers{more} to saturate"
+        unsure = (
+            self.analysis.is_still_rising(curve) or knee(curve).rate < SATURATED * best(curve).rate
+        )
+        return f"needs {knee(curve).callers} callers{' or more' * unsure} to saturate"
 
     def idle(self) -> Iterator[Finding]:
         """One number of callers shows no knee, but idle hardware shows that it lies ahead."""
