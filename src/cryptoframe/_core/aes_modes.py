@@ -46,13 +46,13 @@ def decrypt(key: ProviderKey, data: bytes, mechanism: Mechanism | None) -> bytes
     return key.decrypt(data, mechanism)
 
 
-def encryptor(key: ProviderKey, mechanism: Mechanism | None) -> ProviderStream:
+def encryptor(key: ProviderKey, _: None, mechanism: Mechanism | None) -> ProviderStream:
     if type(mechanism) is CBC:
         return _CbcStream(key.encryptor(_without_padding(mechanism)), mechanism, decrypts=False)
     return _GcmEncryptor(key, mechanism) if type(mechanism) is GCM else key.encryptor(mechanism)
 
 
-def decryptor(key: ProviderKey, mechanism: Mechanism | None) -> ProviderStream:
+def decryptor(key: ProviderKey, _: None, mechanism: Mechanism | None) -> ProviderStream:
     if type(mechanism) is CBC:
         return _CbcStream(key.decryptor(_without_padding(mechanism)), mechanism, decrypts=True)
     return _GcmDecryptor(key, mechanism) if type(mechanism) is GCM else key.decryptor(mechanism)

@@ -40,7 +40,7 @@ class Engine:
     def __init__(self, backend: AnyBackend) -> None:
         self._backend = backend
         self._key_objects: weakref.WeakValueDictionary[int, Key] = weakref.WeakValueDictionary()
-        self._keyless_routes: dict[str, Route[bytes, *tuple[Any, ...]]] = {}
+        self._keyless_routes: dict[str, Route[Any, bytes]] = {}
 
     @property
     def name(self) -> str:
@@ -271,7 +271,7 @@ class Engine:
             self._backend.require_open()
             if not 0 <= of_type(n, int, "n") <= MAX_CALL_BYTES:
                 raise InvalidInput(f"random gives 0 to {MAX_CALL_BYTES:,} bytes, not {n:,}")
-            return self._keyless_route("random", "random").run(n)
+            return self._keyless_route("random", "random").run(n, None)
 
     def ping(self) -> None:
         """Make one cheap, real request, and return if the engine answers it.
@@ -311,7 +311,7 @@ class Engine:
     def __reduce__(self) -> NoReturn:
         raise TypeError("an engine cannot be pickled or copied; open it in each process")
 
-    def _keyless_route(self, operation: str, algorithm: str) -> Route[bytes, *tuple[Any, ...]]:
+    def _keyless_route(self, operation: str, algorithm: str) -> Route[Any, bytes]:
         if algorithm not in self._keyless_routes:
             self._keyless_routes[algorithm] = self._backend.keyless_route(operation, algorithm)
         return self._keyless_routes[algorithm]

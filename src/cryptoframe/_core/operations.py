@@ -4,45 +4,47 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from types import MethodType
-from typing import Any, Generic, TypeVar, TypeVarTuple
+from typing import Any, Generic, TypeVar
 
 from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
 
 from .._algorithms import family_of
 from .._algorithms.aes import GCM, GCM_NONCE_BYTES, KWP
-from .._algorithms.base import KeySpec, Mechanism
+from .._algorithms.base import KeySpec, Mechanism, SecretKeySpec
 from .._algorithms.rsa import OAEP
 from .._errors import DecryptionFailed, Unsupported
 from .._util.arguments import MAX_CALL_BYTES, of_type
-from ..provider import Request
+from ..provider import ProviderKey, Request
 from . import aes_modes
 from .key_state import KeyState, KeyTemplate, ProviderKeyState
 from .signatures import SignedMessage
 
+T = TypeVar("T")
 R = TypeVar("R")
-Args = TypeVarTuple("Args")
 
 CREATION = ("generate", "import")
 
 
 @dataclass(frozen=True, eq=False)
-class Operation(Generic[R, *Args]):
-    """A call that takes `Args` and returns `R`."""
+class Operation(Generic[T, R]):
+    """A call that takes an input `T` and a mechanism, and returns `R`. Either may be None."""
 
     name: str
     """As in `Request.operation` and `stats`."""
-    function: Callable[[ProviderKeyState], Callable[[*Args], R]]
-    """Returns the function that does it with a provider's key."""
+    function: Callable[[ProviderKey, T, Any], R] | str
+    """The function that does it with a provider's key, or the name of that key's own method."""
     prehashed: bool = False
     streamed: bool = False
     checked: bool = False
     """Whether the host checks the device's signatures and verdicts."""
-    each: Operation[Any, *tuple[Any, ...]] | None = None
+    each: Operation[Any, Any] | None = None
     """For a bulk operation: the operation on one item, which an engine without batches repeats."""
-    data_position: int = 0
-    """Which argument's size decides what a call costs."""
+
+    def bind(self, key: ProviderKey) -> Any:
+        """Return the function of an input and a mechanism that does it with this key."""
+        function = self.function
+        return getattr(key, function) if isinstance(function, str) else MethodType(function, key)
 
 
 @dataclass(frozen=True)
@@ -52,88 +54,67 @@ class WrappedKey:
     public: PublicKeyTypes | None
 
 
-def _encrypt(key: ProviderKeyState) -> Callable[[bytes, Mechanism | None], bytes]:
-    if key.family.secret:
-        return MethodType(aes_modes.encrypt, key.provider_key)
-    return key.provider_key.encrypt
+def _screened(key: ProviderKey, ciphertext: bytes) -> bytes:
+    """Return the ciphertext, unless it is too malformed to be given to a private key."""
+    if not family_of(key.spec).input_check(key.spec, key.public)(ciphertext):
+        raise DecryptionFailed
+    return ciphertext
 
 
-def _decrypt(key: ProviderKeyState) -> Callable[[bytes, Mechanism | None], bytes]:
-    if key.family.secret:
-        return MethodType(aes_modes.decrypt, key.provider_key)
-    return _screened(key, key.provider_key.decrypt)
+def _decrypt(key: ProviderKey, ciphertext: bytes, mechanism: Mechanism | None) -> bytes:
+    if isinstance(key.spec, SecretKeySpec):
+        return aes_modes.decrypt(key, ciphertext, mechanism)
+    return key.decrypt(_screened(key, ciphertext), mechanism)
 
 
-def _screened(key: ProviderKeyState, decrypt: Callable[..., R]) -> Callable[..., R]:
-    """Keep malformed ciphertexts from a function that uses the private key."""
-    is_well_formed = key.family.input_check(key.spec, key.public)
-
-    def screened(ciphertext: bytes, *arguments: object) -> R:
-        if not is_well_formed(ciphertext):
-            raise DecryptionFailed
-        return decrypt(ciphertext, *arguments)
-
-    return screened
-
-
-def _wrap(key: ProviderKeyState, other: KeyState, mechanism: Mechanism | None) -> bytes:
-    wrapping, wrapped = key.provider_key, of_type(other, ProviderKeyState, "key").provider_key
+def _wrap(key: ProviderKey, other: KeyState, mechanism: Mechanism | None) -> bytes:
+    wrapped = of_type(other, ProviderKeyState, "key").provider_key
     if isinstance(mechanism, OAEP):
-        return wrapping.wrap_oaep(wrapped, mechanism)
+        return key.wrap_oaep(wrapped, mechanism)
     if not other.family.secret:
-        return wrapping.wrap_private(wrapped)
-    return wrapping.wrap_padded(wrapped) if mechanism == KWP() else wrapping.wrap(wrapped)
+        return key.wrap_private(wrapped)
+    return key.wrap_padded(wrapped) if mechanism == KWP() else key.wrap(wrapped)
 
 
-def _unwrap(key: ProviderKeyState, wrapped: WrappedKey, mechanism: Mechanism | None) -> KeyState:
+def _unwrap(key: ProviderKey, wrapped: WrappedKey, mechanism: Mechanism | None) -> KeyState:
     blob, spec, options = wrapped.blob, wrapped.template.spec, wrapped.template.options
     if isinstance(mechanism, OAEP):
-        made = _screened(key, key.provider_key.unwrap_oaep)(blob, spec, options, mechanism)
+        made = key.unwrap_oaep(_screened(key, blob), spec, options, mechanism)
     elif not aes_modes.could_hold(blob, spec):
         raise DecryptionFailed
-    elif not family_of(spec).secret:
-        made = key.provider_key.unwrap_private(blob, spec, options, wrapped.public)
-    elif mechanism == KWP():
-        made = key.provider_key.unwrap_padded(blob, spec, options)
+    elif family_of(spec).secret:
+        made = (key.unwrap_padded if mechanism == KWP() else key.unwrap)(blob, spec, options)
     else:
-        made = key.provider_key.unwrap(blob, spec, options)
+        made = key.unwrap_private(blob, spec, options, wrapped.public)
     return ProviderKeyState.of(made)
 
 
-# The host does not check this signature, which tests whether two halves belong together.
-TRIAL_SIGN = Operation[bytes, bytes, Mechanism | None]("sign", lambda key: key.provider_key.sign)
-SIGN = replace(TRIAL_SIGN, checked=True)
-SIGN_DIGEST = replace(SIGN, function=lambda key: key.provider_key.sign_digest, prehashed=True)
-SIGN_MANY = Operation[list[bytes], list[bytes], Mechanism | None](
-    "sign", lambda key: key.provider_key.sign_batch, checked=True, each=SIGN
+AnyOperation = Operation[Any, Any]
+
+SIGN = Operation[bytes, bytes]("sign", "sign", checked=True)
+SIGN_DIGEST = replace(SIGN, function="sign_digest", prehashed=True)
+SIGN_MANY = AnyOperation("sign", "sign_batch", checked=True, each=SIGN)
+TRIAL_SIGN = replace(SIGN, checked=False)
+"""This tests whether two halves belong together, so a wrong signature is no fault of the device."""
+VERIFY = Operation[SignedMessage, None](
+    "verify", lambda key, pair, how: key.verify(pair[0], pair[1], how), checked=True
 )
-VERIFY = Operation[None, bytes, bytes, Mechanism | None](
-    "verify", lambda key: key.provider_key.verify, checked=True, data_position=1
+VERIFY_DIGEST = replace(
+    VERIFY, function=lambda key, pair, how: key.verify_digest(*pair, how), prehashed=True
 )
-VERIFY_DIGEST = replace(VERIFY, function=lambda key: key.provider_key.verify_digest, prehashed=True)
-VERIFY_MANY = Operation[list[bool], list[SignedMessage], Mechanism | None](
-    "verify", lambda key: key.provider_key.verify_batch, checked=True, each=VERIFY
-)
-ENCRYPT = Operation("encrypt", _encrypt)
+VERIFY_MANY = AnyOperation("verify", "verify_batch", checked=True, each=VERIFY)
+ENCRYPT = Operation("encrypt", aes_modes.encrypt)
 DECRYPT = Operation("decrypt", _decrypt)
 # A provider's cipher becomes a `Stream` on its way through the route.
-ENCRYPTOR = Operation[Any, Mechanism | None](
-    "encrypt", lambda key: MethodType(aes_modes.encryptor, key.provider_key), streamed=True
-)
-DECRYPTOR = Operation[Any, Mechanism | None](
-    "decrypt", lambda key: MethodType(aes_modes.decryptor, key.provider_key), streamed=True
-)
-EXCHANGE = Operation[bytes, PublicKeyTypes]("exchange", lambda key: key.provider_key.exchange)
-ENCAPSULATE = Operation[tuple[bytes, bytes]](
-    "encapsulate", lambda key: key.provider_key.encapsulate
-)
+ENCRYPTOR = AnyOperation("encrypt", aes_modes.encryptor, streamed=True)
+DECRYPTOR = AnyOperation("decrypt", aes_modes.decryptor, streamed=True)
+EXCHANGE = Operation[PublicKeyTypes, bytes]("exchange", lambda key, peer, _: key.exchange(peer))
+ENCAPSULATE = Operation[None, tuple[bytes, bytes]]("encapsulate", lambda key, *_: key.encapsulate())
 DECAPSULATE = Operation[bytes, bytes](
-    "decapsulate", lambda key: _screened(key, key.provider_key.decapsulate)
+    "decapsulate", lambda key, ciphertext, _: key.decapsulate(_screened(key, ciphertext))
 )
-WRAP = Operation[bytes, KeyState, Mechanism | None]("wrap", lambda key: partial(_wrap, key))
-UNWRAP = Operation[KeyState, WrappedKey, Any]("unwrap", lambda key: partial(_unwrap, key))
-
-AnyOperation = Operation[Any, *tuple[Any, ...]]
+WRAP = Operation("wrap", _wrap)
+UNWRAP = Operation("unwrap", _unwrap)
 
 _SINGLE = SIGN, VERIFY, ENCRYPT, DECRYPT, EXCHANGE, ENCAPSULATE, DECAPSULATE, WRAP, UNWRAP
 BY_METHOD: dict[str, AnyOperation] = {

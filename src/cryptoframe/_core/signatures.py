@@ -24,11 +24,7 @@ class HostCheck:
     """
 
     def __init__(
-        self,
-        provider: Provider,
-        key: KeyState,
-        request: Request,
-        count_error: Callable[[], None],
+        self, provider: Provider, key: KeyState, request: Request, count_error: Callable[[], None]
     ) -> None:
         self._key, self._prehashed, self._count_error = key, request.prehashed, count_error
         self._is_well_formed = key.family.input_check(key.spec, key.public)
@@ -53,29 +49,20 @@ class HostCheck:
             self._require_valid(signature, message, mechanism)
         return signatures
 
-    def verify(
-        self,
-        verify: Callable[[bytes, bytes, Any], None],
-        signature: bytes,
-        data: bytes,
-        mechanism: Any,
-    ) -> None:
-        if not self._is_well_formed(signature):
+    def verify(self, verify: Callable[..., None], pair: SignedMessage, mechanism: Any) -> None:
+        if not self._is_well_formed(pair[0]):
             raise InvalidSignature
         try:
-            verify(signature, data, mechanism)
+            verify(pair, mechanism)
         except InvalidSignature:
-            if not self._verdict(False, signature, data, mechanism):
+            if not self._verdict(False, *pair, mechanism):
                 raise
         else:
-            if self._is_due and not self._verdict(True, signature, data, mechanism):
+            if self._is_due and not self._verdict(True, *pair, mechanism):
                 raise InvalidSignature
 
     def verify_batch(
-        self,
-        verify: Callable[[list[SignedMessage], Any], list[bool]],
-        pairs: list[SignedMessage],
-        mechanism: Any,
+        self, verify: Callable[..., list[bool]], pairs: list[SignedMessage], mechanism: Any
     ) -> list[bool]:
         asked = [index for index, pair in enumerate(pairs) if self._is_well_formed(pair[0])]
         answers = verify([pairs[index] for index in asked], mechanism) if asked else []

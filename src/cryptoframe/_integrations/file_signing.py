@@ -29,7 +29,7 @@ def verify_file(
     mechanism = route.mechanism_for(mechanism)
     digest = key._key.family.digest(key._key.public, mechanism, pieces(read))
     with key._begin("verify").running():
-        route.run(signature, digest, mechanism)
+        route.run((signature, digest), mechanism)
     return None
 
 

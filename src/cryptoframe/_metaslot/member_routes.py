@@ -39,13 +39,13 @@ def observed(route: AnyRoute, member: Member, name: str, key: KeyState | None) -
         return route
     bulk = isinstance(route, BulkRoute)
 
-    def run(*arguments: Any) -> Any:
-        outer, subject = current_call.get(), arguments[0] if name == "wrap" else key
+    def run(data: Any, mechanism: Any) -> Any:
+        outer, subject = current_call.get(), data if name == "wrap" else key
         with member.observed(name, subject, report_success=False) as call:
             assert call
-            call.count = len(arguments[0]) if bulk else 1
+            call.count = len(data) if bulk else 1
             try:
-                result = route.run(*arguments)
+                result = route.run(data, mechanism)
             finally:
                 if outer:
                     outer.served_like(call)
@@ -73,15 +73,15 @@ def _public_route(
     if member in key.replicas or not member.holds_keys:
         return route
 
-    def run_with_copy(*arguments: Any) -> Any:
+    def run_with_copy(data: Any, mechanism: Any) -> Any:
         """A token loses our copy whenever it loses its sessions."""
         nonlocal route
         try:
-            return route.run(*arguments)
+            return route.run(data, mechanism)
         except KeyNotFound:
             key.forget_public_on(member)
         route = make()
-        return route.run(*arguments)
+        return route.run(data, mechanism)
 
     return replace(route, run=run_with_copy)
 

@@ -28,7 +28,8 @@ FAILOVER_ERRORS = Unsupported, EngineUnavailable, KeyNotFound
 _UNAVAILABLE, _LOST = "unavailable", "no longer has the key"
 _LOST_KEY_RETRY_SECONDS = 1.0
 
-Arguments = tuple[Any, ...]
+Arguments = tuple[Any, Any]
+"""A call's input and mechanism."""
 Attempt = Callable[[Member, Any, Arguments], Any]
 """Makes a call on a member, by its route."""
 Skipped = dict[Member, str]
@@ -119,16 +120,16 @@ class Router:
 
     # What a policy may override
 
-    def run(self, *arguments: Any) -> Any:
+    def run(self, data: Any, mechanism: Any) -> Any:
         """Make one call, on the first member that serves it."""
         first = self._first
         if first is None or first[0].outage or self._lost_until:
-            return self._try_in_turn(self._candidates, arguments)
+            return self._try_in_turn(self._candidates, (data, mechanism))
         try:
-            return first[1].run(*arguments)
+            return first[1].run(data, mechanism)
         except FAILOVER_ERRORS as error:
             skipped = self._after_failure({}, first[0], error)
-        return self._try_in_turn(self._candidates, arguments, skipped)
+        return self._try_in_turn(self._candidates, (data, mechanism), skipped)
 
     def _ranking(self) -> Sequence[Member]:
         return self._candidates

@@ -14,7 +14,8 @@ from ..signatures import SignedMessage
 from .interface import AnyBackend
 from .routes import Explanation, Hops
 
-Function = Callable[..., Any]
+Function = Callable[[Any, Any], Any]
+Discard = Callable[[Any], object]
 
 
 class Endpoint:
@@ -44,17 +45,17 @@ class Endpoint:
     def explain(self) -> Explanation:
         return Explanation(self._member, self._reason)
 
-    def single(self, function: Function, discard: Function | None = None) -> Function:
+    def single(self, function: Function, discard: Discard | None = None) -> Function:
         """Make one call of the function. `discard` gets a result that comes after the deadline."""
         backend, key, count = self.backend, self.key, self.counter.add
         function = self.supervised(function, discard)
 
-        def run(*arguments: object) -> Any:
+        def run(data: object, mechanism: object) -> Any:
             if backend.closed or (key is not None and key.destroyed):
                 backend.require_usable(key)
             start = perf_counter()
             try:
-                result = function(*arguments)
+                result = function(data, mechanism)
             except Exception as error:
                 failure = self._failed(error, perf_counter() - start)
             else:
@@ -94,15 +95,15 @@ class Endpoint:
 
         return run
 
-    def supervised(self, function: Function, discard: Function | None = None) -> Function:
+    def supervised(self, function: Function, discard: Discard | None = None) -> Function:
         """Apply the deadline, and tell the call's event which engine serves, if there is either."""
 
-        def run(*arguments: object) -> Any:
+        def run(data: object, mechanism: object) -> Any:
             if self._is_observed:
                 note_served(self._member, self._reason, self._algorithm)
             if self.deadline:
-                return self.deadline.call(partial(function, *arguments), discard)
-            return function(*arguments)
+                return self.deadline.call(partial(function, data, mechanism), discard)
+            return function(data, mechanism)
 
         return run if self.deadline or self._is_observed else function
 
@@ -122,7 +123,7 @@ def _fallback_reasons(hops: Hops) -> str | None:
 
 def _is_valid(verify: Function, pair: SignedMessage, mechanism: Mechanism | None) -> bool:
     try:
-        verify(*pair, mechanism)
+        verify(pair, mechanism)
     except InvalidSignature:
         return False
     return True

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Generic, TypeVar, TypeVarTuple
+from typing import Any, Generic, TypeVar
 
 from ..._algorithms import family_of
 from ..._algorithms.aes import Opaque
@@ -32,8 +32,8 @@ from .restrictions import Restrictions
 from .routes import AnyRoute, Explanation, Hops, Route
 
 K = TypeVar("K", bound=KeyState)
+T = TypeVar("T")
 R = TypeVar("R")
-Args = TypeVarTuple("Args")
 
 
 @dataclass(frozen=True)
@@ -71,8 +71,8 @@ class Backend(ABC, Generic[K]):
     # Operations
 
     def route(
-        self, operation: Operation[R, *Args], key: K, mechanism: Mechanism | None, hops: Hops = ()
-    ) -> Route[R, *Args]:
+        self, operation: Operation[T, R], key: K, mechanism: Mechanism | None, hops: Hops = ()
+    ) -> Route[T, R]:
         """Return the route for an operation, or raise why the key or the engine will not do it."""
         self.require_usable(key)
         is_opaque = key.opaque and mechanism is None and operation.name in ("encrypt", "decrypt")

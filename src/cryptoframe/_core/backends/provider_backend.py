@@ -76,7 +76,7 @@ class ProviderBackend(Backend[ProviderKeyState]):
         self, key: ProviderKeyState, request: Request, counter: Counter, operation: AnyOperation
     ) -> Function:
         """Return the provider's function, with the host's checks if it signs or verifies."""
-        function = operation.function(key)
+        function: Function = operation.bind(key.provider_key)
         if not operation.checked or key.family.secret:
             return function
         check = HostCheck(self.provider, key, request, partial(counter.add, 0, count=0, errors=1))
@@ -98,7 +98,9 @@ class ProviderBackend(Backend[ProviderKeyState]):
                 self.call(operation, self.provider.digest, b"", algorithm)
             return endpoint.explain()
 
-        return Route(endpoint.single(getattr(self.provider, operation)), explain)
+        provider = self.provider
+        run = provider.digest if operation == "digest" else lambda n, _: provider.random(n)
+        return Route(endpoint.single(run), explain)
 
     def explain(self, request: Request) -> Explanation:
         self.check(request)

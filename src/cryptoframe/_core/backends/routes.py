@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from time import perf_counter
-from typing import Any, Generic, NamedTuple, TypeVar, TypeVarTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from ..._algorithms.base import Mechanism
 from ..._concurrency import Task, ThreadPool
@@ -14,8 +14,8 @@ from ..._util.arguments import MAX_CALL_BYTES
 from ..calls.deadline import Deadline
 from ..calls.statistics import Statistics
 
+T = TypeVar("T")
 R = TypeVar("R")
-Args = TypeVarTuple("Args")
 
 # An engine without batches gets chunks that take about this long. That hides the cost of waking a
 # thread, and still lets all the threads finish at about the same time.
@@ -55,11 +55,11 @@ Hops = tuple[Hop, ...]
 
 
 @dataclass(eq=False)
-class Route(Generic[R, *Args]):
+class Route(Generic[T, R]):
     """The route of single calls. To add a step to one, `dataclasses.replace` its `run`."""
 
-    run: Callable[[*Args], R]
-    """Does the operation. The caller has checked the arguments."""
+    run: Callable[[T, Any], R]
+    """Does the operation on an input with a mechanism. The caller has checked both."""
     explain: Callable[[], Explanation]
     mechanism: Mechanism | None = None
     """The mechanism that the route was made for, with its defaults filled in."""
@@ -74,7 +74,7 @@ class Route(Generic[R, *Args]):
 
 
 @dataclass(eq=False, kw_only=True)
-class BulkRoute(Route[list[Any], list[Any], Mechanism | None]):
+class BulkRoute(Route[list[Any], list[Any]]):
     """The route that signs or verifies lists. It keeps the engine full for a single caller."""
 
     workers: ThreadPool
@@ -121,7 +121,7 @@ class BulkRoute(Route[list[Any], list[Any], Mechanism | None]):
         return results
 
 
-AnyRoute = Route[Any, *tuple[Any, ...]]
+AnyRoute = Route[Any, Any]
 
 
 def _take(items: Iterator[Any], count: int) -> list[Any]:

@@ -117,10 +117,10 @@ def stream_opener(endpoint: Endpoint, new_cipher: Function) -> Function:
     backend, deadline = endpoint.backend, endpoint.deadline
     new_cipher = endpoint.supervised(new_cipher, close_cipher)
 
-    def open_stream(mechanism: Mechanism | None) -> Stream:
+    def open_stream(_: None, mechanism: Mechanism | None) -> Stream:
         backend.require_usable(endpoint.key)
         try:
-            cipher = new_cipher(mechanism)
+            cipher = new_cipher(None, mechanism)
         except Exception as error:
             raise backend.translate(endpoint.operation, error) from error.__cause__
         return Stream(TimedCipher(cipher, deadline) if deadline else cipher, endpoint)

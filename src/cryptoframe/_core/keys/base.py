@@ -6,7 +6,7 @@ import logging
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar, TypeVarTuple
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
 from ..._algorithms.base import KeySpec, Mechanism
 from ..._errors import InvalidInput
@@ -27,8 +27,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("cryptoframe")
 
+T = TypeVar("T")
 R = TypeVar("R")
-Args = TypeVarTuple("Args")
 
 _DATA_NAMES = {"sign": "message", "encrypt": "plaintext", "decrypt": "ciphertext"}
 
@@ -250,8 +250,8 @@ class Key:
         self._backend.set_chain(self._key, [each.der for each in chain])
 
     def _route(
-        self, operation: ops.Operation[R, *Args], mechanism: Mechanism | None = None
-    ) -> Route[R, *Args]:
+        self, operation: ops.Operation[T, R], mechanism: Mechanism | None = None
+    ) -> Route[T, R]:
         """Return the route for an operation, which the engine is asked about only once."""
         if self._backend.closed or self._key.destroyed:
             self._require_usable()
@@ -265,7 +265,7 @@ class Key:
 
     def _run(
         self,
-        operation: ops.Operation[bytes, bytes, Mechanism | None],
+        operation: ops.Operation[bytes, bytes],
         data: Buffer,
         mechanism: Mechanism | None,
         is_reported: bool = False,
@@ -280,10 +280,7 @@ class Key:
         return route.run(data, route.mechanism if route.has_defaults else mechanism)
 
     async def _run_async(
-        self,
-        operation: ops.Operation[bytes, bytes, Mechanism | None],
-        data: Buffer,
-        mechanism: Mechanism | None,
+        self, operation: ops.Operation[bytes, bytes], data: Buffer, mechanism: Mechanism | None
     ) -> bytes:
         with self._reporting(operation.name):
             # It is copied now, since the caller may reuse its buffer while the call waits.

@@ -79,7 +79,7 @@ class PrivateKey(SigningKey, DecryptingKey):
             if type(peer) is not type(key.public) or peer is None or vars(key.spec):
                 peer = _as_public_key(peer, key.spec, "the peer's key")
             key.family.check_peer(key.spec, peer)
-            secret = route.run(peer)
+            secret = route.run(peer, None)
             if not any(secret):  # Some tokens omit this check of RFC 7748, section 6.1.
                 raise InvalidInput("the peer's key is a point of low order")
             return secret
@@ -92,7 +92,7 @@ class PrivateKey(SigningKey, DecryptingKey):
                 an unrelated secret, as FIPS 203 requires.
         """
         with self._reporting("decapsulate"):
-            return self._route(ops.DECAPSULATE).run(as_bytes(ciphertext, "ciphertext"))
+            return self._route(ops.DECAPSULATE).run(as_bytes(ciphertext, "ciphertext"), None)
 
     def unwrap(
         self,
@@ -169,7 +169,7 @@ class PublicKey(VerifyingKey, EncryptingKey):
             ops.require_digests(self.spec, "verify")
             route = self._route(ops.VERIFY_DIGEST, mechanism)
             signature = as_bytes(signature, "signature")
-            route.run(signature, _as_digest(digest, route.mechanism), route.mechanism)
+            route.run((signature, _as_digest(digest, route.mechanism)), route.mechanism)
 
     def verify_many(
         self, pairs: Iterable[tuple[Buffer, Buffer]], mechanism: Mechanism | None = None
@@ -195,7 +195,7 @@ class PublicKey(VerifyingKey, EncryptingKey):
     def encapsulate(self) -> tuple[bytes, bytes]:
         """Return a new shared secret, and the ciphertext that takes it to the private key."""
         with self._reporting("encapsulate"):
-            return self._route(ops.ENCAPSULATE).run()
+            return self._route(ops.ENCAPSULATE).run(None, None)
 
     def wrap(self, key: SecretKey, mechanism: Mechanism | None = None) -> bytes:
         """Return a secret key encrypted with RSA-OAEP. The secret key's own engine does the work.
@@ -300,13 +300,11 @@ class SecretKey(SigningKey, VerifyingKey, EncryptingKey, DecryptingKey):
         """
         return _unwrap(self, blob, spec, public_key, mechanism, options)
 
-    def _open_stream(
-        self, operation: ops.Operation[Any, Mechanism | None], mechanism: Mechanism | None
-    ) -> Stream:
+    def _open_stream(self, operation: ops.AnyOperation, mechanism: Mechanism | None) -> Stream:
         """A stream is one event, which it reports when it ends."""
         with self._begin(operation.name).running(report_success=False) as call:
             route = self._route(operation, mechanism)
-            stream: Stream = route.run(route.mechanism_for(mechanism))
+            stream: Stream = route.run(None, route.mechanism_for(mechanism))
             stream._belong_to(self._backend, self._key)
             stream._report_to(call)
             return stream

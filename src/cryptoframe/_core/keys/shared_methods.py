@@ -40,8 +40,8 @@ class VerifyingKey(Key):
         """
         with self._reporting("verify"):
             route = self._route(ops.VERIFY, mechanism)
-            signature, message = as_bytes(signature, "signature"), as_message(message)
-            route.run(signature, message, route.mechanism_for(mechanism))
+            pair = as_bytes(signature, "signature"), as_message(message)
+            route.run(pair, route.mechanism_for(mechanism))
 
     async def verify_async(
         self, signature: Buffer, message: Buffer, mechanism: Mechanism | None = None

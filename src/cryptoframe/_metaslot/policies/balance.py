@@ -17,10 +17,11 @@ class BalanceRouter(Router):
         super().__init__(metaslot, members, request)
         self._calls = count()
 
-    def run(self, *arguments: Any) -> Any:
+    def run(self, data: Any, mechanism: Any) -> Any:
         members = self._candidates
         start = next(self._calls) % (len(members) or 1)
-        return self._try_in_turn(sorted(members[start:] + members[:start], key=_load), arguments)
+        ranking = sorted(members[start:] + members[:start], key=_load)
+        return self._try_in_turn(ranking, (data, mechanism))
 
     def _ranking(self) -> Sequence[Member]:
         return sorted(self._candidates, key=_load)

@@ -52,24 +52,23 @@ class FastestRouter(Router):
         name = isinstance(self, _BulkRouter), request.name, request.algorithm
         self._table: dict[int, Costs] = members.measurements.setdefault(name, defaultdict(Costs))
         """The costs for each size class: the bit length of a message's size, or of their number."""
-        self._data_position = request.operation.data_position if request.operation else 0
         self._size_unit = _SYMMETRIC_SIZE_UNIT if request.is_symmetric else _PUBLIC_KEY_SIZE_UNIT
         self._winners: dict[int, _Winner] = {}
 
-    def run(self, *arguments: Any) -> Any:
-        size = length_hint(arguments[self._data_position]) if arguments else 0
+    def run(self, data: Any, mechanism: Any) -> Any:
+        size = length_hint(data[1] if type(data) is tuple else data)  # `verify` takes a pair.
         size_class = (size // self._size_unit).bit_length()
         winner = self._winners.get(size_class)
         if winner is None or winner.calls_left <= 0 or winner.member.outage:
-            return self._run_timed(size_class, arguments)
+            return self._run_timed(size_class, (data, mechanism))
         winner.calls_left -= 1
         try:
-            return winner.run(*arguments)
+            return winner.run(data, mechanism)
         except FAILOVER_ERRORS as error:
             skipped = self._after_failure({}, winner.member, error)
         winner.calls_left = 0
         ranking = self._table[size_class].ranking(self._candidates)
-        return self._try_in_turn(ranking, arguments, skipped)
+        return self._try_in_turn(ranking, (data, mechanism), skipped)
 
     def _ranking(self) -> Sequence[Member]:
         return self._table[max(self._table.copy(), default=0)].ranking(self._candidates)
@@ -105,8 +104,8 @@ class FastestRouter(Router):
 class _StreamRouter(FastestRouter):
     """A stream's size is not known when it begins, so it follows the largest single calls."""
 
-    def run(self, *arguments: Any) -> Any:
-        return self._try_in_turn(self._ranking(), arguments)
+    def run(self, data: Any, mechanism: Any) -> Any:
+        return self._try_in_turn(self._ranking(), (data, mechanism))
 
 
 class _BulkRouter(FastestRouter):
@@ -116,8 +115,8 @@ class _BulkRouter(FastestRouter):
         ours.batch_size = max(route.batch_size for route in routes)
         ours.window = max(_MIN_WINDOW_ITEMS, *(4 * _capacity(route) for route in routes))
 
-    def run(self, *arguments: Any) -> Any:
-        (items, mechanism), results = arguments, []
+    def run(self, data: Any, mechanism: Any) -> Any:
+        items, results = data, []
         costs = self._table[len(items).bit_length()]
         while items:
             ranking = costs.ranking(self._candidates)

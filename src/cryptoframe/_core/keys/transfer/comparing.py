@@ -68,14 +68,14 @@ def halves_match(backend: AnyBackend, key: KeyState) -> bool:
         if "sign" in key.usage:
             mechanism = mechanism_for(ops.SIGN, ops.VERIFY)
             signature = _run(ops.TRIAL_SIGN, mechanism, data, backend, key)
-            backend.route(ops.VERIFY, key, mechanism).run(signature, data, mechanism)
+            backend.route(ops.VERIFY, key, mechanism).run((signature, data), mechanism)
             return True
         if "exchange" in key.usage:
             secret, ephemeral = key.family.ephemeral_exchange(key.public)
-            return backend.route(ops.EXCHANGE, key, None).run(ephemeral) == secret
+            return backend.route(ops.EXCHANGE, key, None).run(ephemeral, None) == secret
         if "decapsulate" in key.usage:
-            secret, ciphertext = backend.route(ops.ENCAPSULATE, key, None).run()
-            return backend.route(ops.DECAPSULATE, key, None).run(ciphertext) == secret
+            secret, ciphertext = backend.route(ops.ENCAPSULATE, key, None).run(None, None)
+            return backend.route(ops.DECAPSULATE, key, None).run(ciphertext, None) == secret
         if "decrypt" in key.usage:
             oaep = mechanism_for(ops.DECRYPT, ops.ENCRYPT)
             ciphertext = _run(ops.ENCRYPT, oaep, data, backend, key)
@@ -94,7 +94,7 @@ def _output(use: _Use, backend: AnyBackend, key: KeyState) -> bytes | None:
 
 
 def _run(
-    operation: ops.Operation[bytes, bytes, Mechanism | None],
+    operation: ops.Operation[bytes, bytes],
     mechanism: Mechanism | None,
     data: bytes,
     backend: AnyBackend,
