@@ -1,6 +1,8 @@
 """AES keys, with their modes, key wrapping and CMAC, and HMAC keys."""
 
+import os
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from cryptography.exceptions import InvalidTag
@@ -26,15 +28,24 @@ from ._key import SoftwareKey
 
 Mode = cf.GCM | cf.CBC | cf.CTR
 
+_NONCE_BYTES = 12
+
 
 class SoftwareHmacKey(SoftwareKey):
+    def _prepare(self, material: bytes) -> None:
+        self._keyed_with = cache(lambda hash: HMAC(material, HASHES[hash]))
+
     def sign(self, message: bytes, mechanism: cf.HMAC) -> bytes:
-        mac = HMAC(self.export(), HASHES[mechanism.hash])
+        if self.stored:
+            self.stored.require_present()
+        mac = self._keyed_with(mechanism.hash).copy()  # This is faster than setting the key again.
         mac.update(message)
         return mac.finalize()
 
 
 class SoftwareAesKey(SoftwareKey):
+    takes_bare_gcm = True
+
     def _prepare(self, material: bytes) -> None:
         self._aes, self._gcm = algorithms.AES(material), AESGCM(material)
         self._cmac = CMAC(self._aes)
@@ -46,15 +57,22 @@ class SoftwareAesKey(SoftwareKey):
             return self._context(mechanism, Cipher.encryptor).update(plaintext)
         if self.stored:
             self.stored.require_present()
-        return self._gcm.encrypt(mechanism.nonce or b"", plaintext, mechanism.aad)
+        if mechanism.nonce:
+            return self._gcm.encrypt(mechanism.nonce, plaintext, mechanism.aad)
+        nonce = os.urandom(_NONCE_BYTES)
+        return nonce + self._gcm.encrypt(nonce, plaintext, mechanism.aad)
 
     def decrypt(self, ciphertext: bytes, mechanism: Mode) -> bytes:
         if not isinstance(mechanism, cf.GCM):
             return self._context(mechanism, Cipher.decryptor).update(ciphertext)
         if self.stored:
             self.stored.require_present()
+        if (nonce := mechanism.nonce) is None:
+            nonce, ciphertext = ciphertext[:_NONCE_BYTES], ciphertext[_NONCE_BYTES:]
+        if not ciphertext:  # The nonce may be cut short, which pyca reports differently.
+            raise cf.DecryptionFailed
         try:
-            return self._gcm.decrypt(mechanism.nonce or b"", ciphertext, mechanism.aad)
+            return self._gcm.decrypt(nonce, ciphertext, mechanism.aad)
         except InvalidTag:
             raise cf.DecryptionFailed from None
 

@@ -177,6 +177,9 @@ class ProviderKey:
     """Advice that is added to this key's `InvalidSignature`, such as that older versions exist."""
     opaque: bool = False
     """Whether this is an AES key whose default mechanism is `Opaque`."""
+    takes_bare_gcm: bool = False
+    """Whether `encrypt` and `decrypt` take a `GCM` without a nonce, and handle the leading nonce
+    themselves. That only makes small calls faster."""
     other_names: tuple[str | bytes, ...] = ()
     """Further labels (str) and ids (bytes) by which `find_key` finds this key, such as an ARN."""
 

@@ -183,3 +183,26 @@ def test_stats_are_per_process():
         print(engine.stats()[0]["count"])
     """
     assert python(source).stdout.split() == ["[]", "1"]
+
+
+@pytest.mark.parametrize("size", [0, 7, 12, 27])
+@pytest.mark.parametrize("spec", ["software", "mau:device=t2"])
+def test_gcm_data_that_is_too_short_for_its_nonce_and_tag_fails_to_decrypt(spec, size):
+    with cf.open(spec) as engine, pytest.raises(cf.DecryptionFailed):
+        engine.generate_key(cf.AES(128)).decrypt(bytes(size))
+
+
+@pytest.mark.parametrize("size", [0, 15, 16, 32, 33])
+@pytest.mark.parametrize("piece", [1, 16, 17])
+def test_a_padded_cbc_stream_agrees_with_a_single_call_however_it_is_cut(software, size, piece):
+    def streamed(stream, data):
+        pieces = [stream.update(data[at : at + piece]) for at in range(0, len(data), piece)]
+        return b"".join(pieces) + stream.finalize()
+
+    key, cbc, plaintext = software.generate_key(cf.AES(128)), cf.CBC(IV), bytes(range(size))
+    ciphertext = key.encrypt(plaintext, cbc)
+    assert streamed(key.encryptor(cbc), plaintext) == ciphertext
+    assert streamed(key.decryptor(cbc), ciphertext) == plaintext
+    for cut in (b"", ciphertext[:-1]):
+        with pytest.raises(cf.DecryptionFailed):
+            streamed(key.decryptor(cbc), cut)

@@ -71,16 +71,18 @@ class GCM(Mechanism):
         aad: Data that is authenticated but not encrypted. It must be given again to decrypt.
     """
 
-    nonce: bytes | None
-    aad: bytes
+    nonce: bytes | None = None
+    aad: bytes = b""
 
     def __init__(self, *, nonce: Buffer | None = None, aad: Buffer = b"") -> None:
-        given = None if nonce is None else as_bytes(nonce, "nonce")
-        if given is not None and not 8 <= len(given) <= 128:
-            raise InvalidInput(f"a GCM nonce has 8 to 128 bytes (12 is usual), not {len(given)}")
-        set_field(self, "nonce", given)
-        set_field(self, "aad", as_bytes(aad, "aad", MAX_CALL_BYTES))
-        set_field(self, "_variant", given and len(given))
+        if type(aad) is not bytes or len(aad) > MAX_CALL_BYTES:
+            aad = as_bytes(aad, "aad", MAX_CALL_BYTES)
+        set_field(self, "aad", aad)
+        if nonce is not None:
+            if not 8 <= (size := len(nonce := as_bytes(nonce, "nonce"))) <= 128:
+                raise InvalidInput(f"a GCM nonce has 8 to 128 bytes (12 is usual), not {size}")
+            set_field(self, "nonce", nonce)
+            set_field(self, "_variant", size)
 
 
 @dataclass(frozen=True, init=False)

@@ -41,9 +41,10 @@ class Operation(Generic[T, R]):
     each: Operation[Any, Any] | None = None
     """For a bulk operation: the operation on one item, which an engine without batches repeats."""
 
-    def bind(self, key: ProviderKey) -> Any:
+    def bind(self, key: ProviderKey, mechanism: Mechanism | None) -> Any:
         """Return the function of an input and a mechanism that does it with this key."""
-        function = self.function
+        is_bare_gcm = isinstance(mechanism, GCM) and mechanism.nonce is None and not self.streamed
+        function = self.name if is_bare_gcm and key.takes_bare_gcm else self.function
         return getattr(key, function) if isinstance(function, str) else MethodType(function, key)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from threading import get_ident
 from time import perf_counter
 from typing import Any
 
@@ -47,7 +48,7 @@ class Endpoint:
 
     def single(self, function: Function, discard: Discard | None = None) -> Function:
         """Make one call of the function. `discard` gets a result that comes after the deadline."""
-        backend, key, count = self.backend, self.key, self.counter.add
+        backend, key, by_thread = self.backend, self.key, self.counter.by_thread
         function = self.supervised(function, discard)
 
         def run(data: object, mechanism: object) -> Any:
@@ -59,7 +60,10 @@ class Endpoint:
             except Exception as error:
                 failure = self._failed(error, perf_counter() - start)
             else:
-                count(perf_counter() - start)
+                # This is `Counter.add`, whose own call would slow a small one by a tenth.
+                totals = by_thread[get_ident()]
+                totals.count += 1
+                totals.seconds += perf_counter() - start
                 return result
             raise failure  # Raised outside the handler, it does not reveal why a decryption failed.
 

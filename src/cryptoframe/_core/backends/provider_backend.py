@@ -76,7 +76,7 @@ class ProviderBackend(Backend[ProviderKeyState]):
         self, key: ProviderKeyState, request: Request, counter: Counter, operation: AnyOperation
     ) -> Function:
         """Return the provider's function, with the host's checks if it signs or verifies."""
-        function: Function = operation.bind(key.provider_key)
+        function: Function = operation.bind(key.provider_key, request.mechanism)
         if not operation.checked or key.family.secret:
             return function
         check = HostCheck(self.provider, key, request, partial(counter.add, 0, count=0, errors=1))

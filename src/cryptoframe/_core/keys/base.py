@@ -256,9 +256,9 @@ class Key:
         if self._backend.closed or self._key.destroyed:
             self._require_usable()
         name = operation, type(mechanism), getattr(mechanism, "_variant", None)
-        if name not in self._routes:
-            self._routes[name] = self._backend.route(operation, self._key, mechanism)
-        return self._routes[name]
+        if (route := self._routes.get(name)) is None:
+            route = self._routes[name] = self._backend.route(operation, self._key, mechanism)
+        return route
 
     def _bulk_route(self, operation: ops.AnyOperation, mechanism: Mechanism | None) -> BulkRoute:
         return of_type(self._route(operation, mechanism), BulkRoute, "the route")
@@ -274,7 +274,9 @@ class Key:
         if self._observer and not is_reported:
             with self._reporting(operation.name):
                 return self._run(operation, data, mechanism, is_reported=True)
-        route = self._route(operation, mechanism)
+        route = self._routes.get((operation, type(mechanism), getattr(mechanism, "_variant", None)))
+        if route is None or self._backend.closed or self._key.destroyed:
+            route = self._route(operation, mechanism)
         if type(data) is not bytes or len(data) > route.max_bytes:
             data = as_bytes(data, _DATA_NAMES[operation.name], route.max_bytes)
         return route.run(data, route.mechanism if route.has_defaults else mechanism)
