@@ -27,30 +27,27 @@ def find_module(name: str, directories: list[Path] | None = None) -> Path | None
     """Find a module by RFC 7512's `module-name`, which has any case and no `lib` or suffix."""
     pattern = re.compile(rf"(lib)?{re.escape(name)}\.(so|dylib)", re.IGNORECASE)
     for directory in directories or module_directories():
-        for path in _files(directory):
+        for path in sorted(directory.glob("*")):
             if pattern.fullmatch(path.name):
                 return path
     return None
 
 
-def any_module_installed() -> bool:
-    return find_module(SOFTHSM) is not None or bool(_in_dedicated_folders())
+def installed_modules() -> list[Path]:
+    """Return SoftHSM's module, and those in the folders that hold nothing but modules."""
+    folders = (each for each in module_directories() if each.name == "pkcs11")
+    found = [find_module(SOFTHSM), *(path for each in folders for path in sorted(each.glob("*")))]
+    # p11-kit's trust store holds no keys, and is installed nearly everywhere.
+    return [path for path in found if path and not path.name.startswith("p11-kit-trust")]
 
 
 def token_modules() -> list[Path]:
     """Return each installed module that can show tokens without further configuration."""
-    found = [find_module(SOFTHSM), *_in_dedicated_folders()]
     needs_setup = "pkcs11-spy|onepin-" + (
         "" if "P11_KIT_SERVER_ADDRESS" in os.environ else "|client"
     )
-    useful = (path for path in found if path and not re.search(needs_setup, path.name))
+    useful = (path for path in installed_modules() if not re.search(needs_setup, path.name))
     return list({path.resolve(): path for path in useful if path.is_file()}.values())
-
-
-def _in_dedicated_folders() -> list[Path]:
-    folders = (each for each in module_directories() if each.name == "pkcs11")
-    # p11-kit's trust store holds no keys, and is installed nearly everywhere.
-    return [p for each in folders for p in _files(each) if not p.name.startswith("p11-kit-trust")]
 
 
 def module_directories() -> list[Path]:
@@ -71,10 +68,3 @@ def how_to_install_softhsm() -> str:
         if system in _SOFTHSM_INSTALLERS:
             return f"install SoftHSM with `{_SOFTHSM_INSTALLERS[system]}`"
     return "install your system's SoftHSM 2 package"
-
-
-def _files(directory: Path) -> list[Path]:
-    try:
-        return sorted(directory.iterdir())
-    except OSError:
-        return []

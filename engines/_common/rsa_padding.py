@@ -17,7 +17,8 @@ def encode_signature(digest: bytes, mechanism: cf.PKCS1v15 | cf.PSS, bits: int) 
     if isinstance(mechanism, cf.PSS):
         seed = _pss_seed(digest, salt := os.urandom(mechanism.salt_length), mechanism.hash)
         data = (b"\1" + salt).rjust(byte_length(bits - 1) - len(seed) - 1, b"\0")
-        encoded = int.from_bytes(_mask(data, seed, mechanism.hash) + seed + b"\xbc")
+        masked = int.from_bytes(data) ^ _mgf1(seed, len(data), mechanism.hash)
+        encoded = int.from_bytes(masked.to_bytes(len(data)) + seed + b"\xbc")
         return (encoded & (1 << bits - 1) - 1).to_bytes(byte_length(bits))
     info = digest_info(mechanism.hash, digest)
     return b"\0\1" + b"\xff" * (byte_length(bits) - len(info) - 3) + b"\0" + info
@@ -48,10 +49,6 @@ def matcher(mechanism: cf.PKCS1v15 | cf.PSS, bits: int) -> Callable[[bytes, byte
 
 def _pss_seed(digest: bytes, salt: bytes, hash: str) -> bytes:
     return bytes(getattr(hashlib, hash)(bytes(8) + digest + salt).digest())
-
-
-def _mask(data: bytes, seed: bytes, hash: str) -> bytes:
-    return (int.from_bytes(data) ^ _mgf1(seed, len(data), hash)).to_bytes(len(data))
 
 
 def _mgf1(seed: bytes, length: int, hash: str) -> int:

@@ -2,11 +2,11 @@
 
 It is for testing and planning, not for production secrets. Each part uses only those above it:
 
-    _model/       a device's profile, the cost of each operation, and the queueing model
-    _device/      the running device, which injects faults and paces real calls
-    _key.py       the software engine's keys, with each of their calls run on the device
-    _provider.py  the engine
-    _command/     `python -m engines.mau`
+    _model/           a device's profile, the cost of each operation, and the queueing model
+    _faults, _pacing  injected faults, and holding real calls to the model's time
+    _device           the running device and its keys, whose results the software engine computes
+    _provider         the engine
+    _command/         `python -m engines.mau`
 """
 
 from ._provider import MauProvider

@@ -10,9 +10,8 @@ import cryptoframe as cf
 from cryptoframe.provider import KeyOptions, Prediction, Provider, ProviderKey, Request
 
 from ..software import SoftwareProvider
-from ._device import Device
-from ._device.faults import Faults
-from ._key import DeviceKey
+from ._device import Device, DeviceKey
+from ._faults import Faults
 from ._model.cost import SIZE_LIMITS, accepts, job
 from ._model.profile import CONSTANTS, Profile, as_text
 from ._model.profile_file import load
@@ -99,13 +98,9 @@ class MauProvider(Provider):
 
 def _abilities(profile: Profile) -> str:
     limits = {kind.__name__: getattr(profile, limit) for kind, limit in SIZE_LIMITS.items()}
-    offers = [f"{name} up to {bits}" for name, bits in limits.items() if bits]
-    if offers:
-        offers[0] += " bits"
+    offers = [f"{name} up to {bits} bits" for name, bits in limits.items() if bits]
     offers += [f"AES-{mode.upper()}" for mode in profile.aes_modes]
-    if not offers:
-        return "nothing: its profile names no algorithm"
-    return "only " + " and ".join(filter(None, [", ".join(offers[:-1]), offers[-1]]))
+    return f"only {', '.join(offers)}" if offers else "nothing: its profile names no algorithm"
 
 
 def callers_to_fill(profile: Profile) -> int:

@@ -103,7 +103,7 @@ class TokenProvider(Provider):
 
     @classmethod
     def why_unavailable(cls) -> str | None:
-        if modules.any_module_installed():
+        if modules.installed_modules():
             return None
         return (
             f"no PKCS#11 module was found; give module-path, or {modules.how_to_install_softhsm()}"

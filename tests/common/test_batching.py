@@ -12,8 +12,9 @@ from pathlib import Path
 import pytest
 
 import cryptoframe as cf
-from cryptoframe._concurrency import Batcher, ThreadPool, batching, wait_until
+from cryptoframe._concurrency import Batcher, ThreadPool, batching
 from support.programs import python
+from support.tokens import wait_until
 
 FOREVER = 3600
 

@@ -77,7 +77,8 @@ def test_pss_block_with_a_fault_under_its_mask(salt_length, separator, position,
     salt = bytes(range(1, salt_length + 1))
     data = altered((bytes([separator]) + salt).rjust(95, b"\0"), position, change)
     seed = hashlib.sha256(bytes(8) + DIGEST + salt).digest()
-    block = bytearray(rsa_padding._mask(data, seed, "sha256") + seed + b"\xbc")
+    masked = int.from_bytes(data) ^ rsa_padding._mgf1(seed, len(data), "sha256")
+    block = bytearray(masked.to_bytes(len(data)) + seed + b"\xbc")
     block[0] &= 0x7F
     for mechanism in (cf.PSS("sha256", salt_length), cf.PSS("sha256", salt_length + 1)):
         ours, openssls = signature_outcomes(block, mechanism)

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import cryptoframe as cf
-from cryptoframe._concurrency import SharedCalls, wait_until
+from cryptoframe._concurrency import SharedCalls
+from support.tokens import wait_until
 
 
 def outcome_of_a_waiter(first):

@@ -18,7 +18,7 @@ def mau():
 )
 def test_declines_what_the_t1_cannot_do(mau, spec):
     assert not mau.supports(spec)
-    with pytest.raises(cf.Unsupported, match="RSA up to 2048 bits and DSA up to 1024"):
+    with pytest.raises(cf.Unsupported, match="RSA up to 2048 bits, DSA up to 1024"):
         mau.generate_key(spec)
     assert mau.stats() == []
 
@@ -70,7 +70,7 @@ def test_the_t2_takes_the_default_mode(software):
 
 def test_a_device_without_gcm_says_what_it_has():
     key = cf.open("mau:device=t2;aes_modes=cbc,ctr").generate_key(cf.AES(128))
-    with pytest.raises(cf.Unsupported, match=r"EC up to 521, AES-CBC and AES-CTR\. .*: CBC, CTR"):
+    with pytest.raises(cf.Unsupported, match=r"EC up to 521 bits, AES-CBC, AES-CTR\. .*: CBC, CTR"):
         key.encrypt(b"secret")
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 import cryptoframe as cf
-from cryptoframe_engines.mau._device import faults
+from cryptoframe_engines.mau import _faults as faults
 
 CURVE = cf.EC("P-256")
 

@@ -11,8 +11,8 @@ from itertools import count
 import pytest
 
 import cryptoframe as cf
-from cryptoframe_engines.mau._device import pacing
-from cryptoframe_engines.mau._key import DeviceKey
+from cryptoframe_engines.mau import _pacing as pacing
+from cryptoframe_engines.mau._device import DeviceKey
 from cryptoframe_engines.mau._model.cost import Job
 from cryptoframe_engines.mau._model.profile import Profile
 from support.programs import python

@@ -11,8 +11,8 @@ from cryptoframe.provider import atomic_write
 from ..._common.terminal import Parser
 from .._model.profile_file import BUILT_IN, as_name, as_toml, built_in_file
 from .._model.work import Work
-from . import published, reports
-from .fit import caveats, fit_profile
+from . import published
+from .fit import caveats, fit_profile, predictions
 from .measurements import MAX_CALLERS, Measurements, Rate, from_benchmark
 
 _INTERRUPTED = 130
@@ -38,7 +38,7 @@ def _parser() -> Parser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     compare = commands.add_parser("published", help="compare the model with published figures")
-    compare.set_defaults(run=_compare)
+    compare.set_defaults(run=lambda options: 0 if published.report() else 1)
 
     show = commands.add_parser("show", help="print a built-in profile")
     show.add_argument("device", choices=BUILT_IN)
@@ -63,15 +63,6 @@ def _parser() -> Parser:
     return parser
 
 
-def _compare(options: argparse.Namespace) -> int:
-    rows, claims = list(published.comparisons()), list(published.claims())
-    print(reports.published(rows, claims))
-    print("Rates are per second. Left out: the error when the fit was made without that figure.")
-    held, unmodelled = sum(each.holds for each in rows), sum(each.unmodelled for each in rows)
-    print(f"Of {len(rows)} figures, {held} hold, and {unmodelled} are outside the model.")
-    return 0 if held + unmodelled == len(rows) and all(each.holds for each in claims) else 1
-
-
 def _show(options: argparse.Namespace) -> int:
     print(built_in_file(options.device).read_text(encoding="utf-8"), end="")
     return 0
@@ -81,7 +72,7 @@ def _fit(options: argparse.Namespace) -> int:
     measured = _measurements(options)
     profile = fit_profile(measured, as_name(options.name or measured.engine), options.units)
     notes = list(caveats(profile, measured))
-    report = reports.fitted(profile, measured, options.threads) + "\n" + "\n".join(notes)
+    report = "\n".join([*predictions(profile, measured, options.threads), "", *notes])
     text = "".join(f"# {note}\n" for note in notes) + as_toml(profile)
     if options.output == _STANDARD_OUTPUT:
         sys.stdout.write(text)

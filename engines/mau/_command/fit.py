@@ -6,8 +6,10 @@ from functools import partial
 from math import inf
 from typing import Any
 
+from ..._common.tables import table
 from .._model.cost import SIZE_LIMITS, job
 from .._model.profile import Profile
+from .._model.simulation import simulate
 from .._model.work import Work
 from .least_squares import fit
 from .measurements import MAX_CALLERS, Measurements
@@ -20,6 +22,7 @@ _MIN_IMPROVEMENT = 0.03
 _POOR_FIT = 0.2
 _MAX_GUESSES = 3
 _SHORT_CALL_SECONDS = 0.0002
+_HEADINGS = "callers", "measured/s", "modelled/s", "error", "mean ms", "queued ms", "units busy"
 
 
 def fit_profile(data: Measurements, name: str, units: int | None = None) -> Profile:
@@ -38,6 +41,20 @@ def fit_profile(data: Measurements, name: str, units: int | None = None) -> Prof
         if least_error <= _MIN_IMPROVEMENT:
             break
     return chosen
+
+
+def predictions(profile: Profile, data: Measurements, threads: list[int]) -> list[str]:
+    """Return the lines of a Markdown table of the model's rates, beside those measured."""
+    rows = []
+    for callers in sorted({*threads, *data.callers}):
+        model = simulate(profile, data.work, callers)
+        rate = model.ops / model.seconds
+        times = callers / rate, model.queue_wait
+        modelled = [*(f"{each * 1e3:,.3f}" for each in times), f"{model.unit_utilisation:.0%}"]
+        measured = [each.per_second for each in data.rates if each.callers == callers]
+        compared = [(f"{each:,.1f}", f"{rate / each - 1:+z.1%}") for each in measured] or [("", "")]
+        rows += [[callers, each, f"{rate:,.1f}", error, *modelled] for each, error in compared]
+    return table(_HEADINGS, rows, right=_HEADINGS, markdown=True)
 
 
 def caveats(profile: Profile, data: Measurements) -> Iterator[str]:

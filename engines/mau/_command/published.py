@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from math import log10
-from typing import Any, NamedTuple
+from typing import Any
 
 import cryptoframe as cf
 
 from ..._common.published import Figure, figures
+from ..._common.tables import table
 from .._model.cost import accepts
 from .._model.profile import Profile
 from .._model.profile_file import BUILT_IN, load
@@ -21,6 +22,7 @@ _INIT_ONCE = Work.named("aes-128-cbc", "encrypt", _AES_BYTES, init=False)
 _INIT_PER_OP = replace(_INIT_ONCE, init=True)
 _RSA_1024 = Work.named("rsa1024")
 _EXPECTED_OF_BCM5820 = 800
+_FIGURE_HEADINGS = "device|work|MHz|callers|published|modelled|error|allowed|left out"
 _TOLERANCES = {"t1": 0.1, "t2": 0.15, "bcm5820": 0.2, "sca4000": 0.1}
 
 
@@ -44,23 +46,40 @@ class Comparison:
         return rate(machine, self.work, self.callers, rough=True) / self.rate - 1
 
     @property
-    def tolerance(self) -> float:
-        return _TOLERANCES[self.figure.device]
-
-    @property
     def holds(self) -> bool:
-        return self.error is not None and abs(self.error) <= self.tolerance
+        return self.error is not None and abs(self.error) <= _TOLERANCES[self.figure.device]
 
     @property
     def unmodelled(self) -> bool:
         """Whether the figure is for RSA-4096, which the real drivers left to the host."""
         return self.error is None and self.work.spec == cf.RSA(4096)
 
+    def row(self) -> list[object]:
+        figure, error, left_out = self.figure, self.error, self.left_out_error
+        scale, form = (1e9, "{:.2f} GB/s") if figure.unit == "bytes/s" else (1, "{:,.1f}")
+        work, value = f"{figure.algorithm} {figure.operation}", figure.value / scale
+        row = [figure.device, work, figure.clock_mhz, self.callers, form.format(value)]
+        if error is None:
+            return [*row, "declined", "", "" if self.unmodelled else "MISSED", ""]
+        allowed = f"{_TOLERANCES[figure.device]:.0%}" + ("" if self.holds else " MISSED")
+        errors = f"{error:+z.1%}", allowed, "too few" if left_out is None else f"{left_out:+z.1%}"
+        return [*row, form.format(value * (1 + error)), *errors]
 
-class Claim(NamedTuple):
-    text: str
-    modelled: str
-    holds: bool
+
+def report() -> bool:
+    """Print the comparison as Markdown, and return whether every figure and claim holds."""
+    rows, verdicts = list(comparisons()), list(claims())
+    for headings, text_columns, cells in (
+        (_FIGURE_HEADINGS, 2, [each.row() for each in rows]),
+        ("claim|modelled|holds", 1, [[*claim, holds or "NO"] for *claim, holds in verdicts]),
+        ("bcm5820's units|CRT|callers|modelled RSA-1024 signs/s|of the gap to 800", 0, _card_gap()),
+    ):
+        names = headings.split("|")
+        print(*table(names, cells, right=names[text_columns:], markdown=True), "", sep="\n")
+    print("Rates are per second. Left out: the error when the fit was made without that figure.")
+    held, unmodelled = sum(each.holds for each in rows), sum(each.unmodelled for each in rows)
+    print(f"Of {len(rows)} figures, {held} hold, and {unmodelled} are outside the model.")
+    return held + unmodelled == len(rows) and all(holds for *_, holds in verdicts)
 
 
 def comparisons() -> Iterator[Comparison]:
@@ -86,44 +105,40 @@ def refit(profile: Profile, rows: list[Comparison]) -> Profile:
     return fit(replace(profile, **start), start, lambda trial: [c.error_of(trial) for c in rows])
 
 
-def claims() -> Iterator[Claim]:
-    """Check what the sources say in words, or with no figure for this exact machine."""
+def claims() -> Iterator[tuple[str, str, bool]]:
+    """Yield each thing that the sources say in words, the model's value, and whether it agrees."""
     t1, t2, bcm5820 = load("t1"), load("t2"), load("bcm5820")
     share = rate(t1, _RSA_1024, 8) / rate(t1, _RSA_1024, 32)
-    text = "t1, RSA-1024: 8 callers sign at most 70% as fast as 32"
-    yield Claim(text, f"{share:.0%}", share <= 0.7)
+    yield "t1, RSA-1024: 8 callers sign at most 70% as fast as 32", f"{share:.0%}", share <= 0.7
 
     lead = min(rate(t2, _INIT_ONCE, n) / rate(t2, _INIT_PER_OP, n) for n in (1, 8, 16, 32, 64))
-    text = "t2: Init-once beats Init-per-op, 1 to 64 callers"
-    yield Claim(text, f"{lead:.2f}x or more", lead > 1)
+    yield "t2: Init-once beats Init-per-op, 1 to 64 callers", f"{lead:.2f}x or more", lead > 1
     peak, eight = rate(t2, _INIT_ONCE, callers_to_fill(t2)), rate(t2, _INIT_ONCE, 8)
-    text = "t2: 8 floating callers get over half the peak"
-    yield Claim(text, f"{eight / peak:.0%}", eight > peak / 2)
+    yield "t2: 8 floating callers get over half the peak", f"{eight / peak:.0%}", eight > peak / 2
     cpu = simulate(t2, _INIT_ONCE, 8).cpu_utilisation
-    yield Claim("t2: they take at most 12.5% of the CPU", f"{cpu:.1%}", cpu <= 0.125)
-    others, flow = _published("", "cipher"), eight * _AES_BYTES
-    text = f"t2: they beat the {others / 1e9:g} GB/s of other machines"
-    yield Claim(text, f"{flow / 1e9:.2f} GB/s", flow > others)
+    yield "t2: they take at most 12.5% of the CPU", f"{cpu:.1%}", cpu <= 0.125
+    others, flow = _published("", "cipher") / 1e9, eight * _AES_BYTES / 1e9
+    yield f"t2: they beat the {others:g} GB/s of other machines", f"{flow:.2f} GB/s", flow > others
     worth = rate(replace(t2, placement="bound"), _INIT_ONCE, 8) / (peak / t2.units)
-    yield Claim("t2: 8 bound callers get one unit's worth", f"{worth:.2f}", abs(worth - 1) <= 0.1)
-    half, flow = _published("t2", "cipher") / 2, peak * _AES_BYTES
-    text = f"t2: the peak is within 15% of {half / 1e9:g} GB/s, half that of two sockets"
-    yield Claim(text, f"{flow / 1e9:.2f} GB/s", abs(flow / half - 1) <= 0.15)
+    yield "t2: 8 bound callers get one unit's worth", f"{worth:.2f}", abs(worth - 1) <= 0.1
+    half, flow = _published("t2", "cipher") / 2e9, peak * _AES_BYTES / 1e9
+    text = f"t2: the peak is within 15% of {half:g} GB/s, half that of two sockets"
+    yield text, f"{flow:.2f} GB/s", abs(flow / half - 1) <= 0.15
 
     host = _published("", "rsa2048", system="Pentium III")
     card = rate(bcm5820, Work.named("rsa2048"), 1)
-    yield Claim(f"bcm5820: under its host's {host:g} RSA-2048 signs/s", f"{card:.1f}", card < host)
+    yield f"bcm5820: under its host's {host:g} RSA-2048 signs/s", f"{card:.1f}", card < host
 
 
-def bcm5820_gap() -> Iterator[tuple[Profile, int, float, float]]:
-    """Yield each variant of the card, its callers, its rate, and the share of the gap closed."""
+def _card_gap() -> Iterator[list[object]]:
+    """Yield a row for each variant of the BCM5820, with the share of its shortfall made up."""
     card, measured = load("bcm5820"), _published("bcm5820", "rsa1024")
     many = callers_to_fill(card)
     for units, callers in (card.units, 1), (1, many), (card.units, many):
         for crt in False, True:
-            variant = replace(card, units=units, crt=crt)
-            signs = rate(variant, _RSA_1024, callers)
-            yield variant, callers, signs, (signs - measured) / (_EXPECTED_OF_BCM5820 - measured)
+            signs = rate(replace(card, units=units, crt=crt), _RSA_1024, callers)
+            share = (signs - measured) / (_EXPECTED_OF_BCM5820 - measured)
+            yield [units, "on" if crt else "off", callers, f"{signs:,.1f}", f"{share:.0%}"]
 
 
 def _load_of(profile: Profile, figure: Figure) -> Comparison:
@@ -141,11 +156,5 @@ def _load_of(profile: Profile, figure: Figure) -> Comparison:
 
 def _published(device: str, algorithm: str, system: str = "") -> float:
     """Return the published rate of signing, or of encrypting."""
-    [value] = [
-        each.value
-        for each in figures()
-        if (each.device, each.algorithm) == (device, algorithm)
-        and each.operation != "verify"
-        and system in ("", each.system)
-    ]
-    return value
+    of_work = (each for each in figures() if (each.device, each.algorithm) == (device, algorithm))
+    return next(f.value for f in of_work if f.operation != "verify" and system in ("", f.system))

@@ -24,7 +24,7 @@ own, so code must not sleep or use a socket while it holds one on the main threa
 
 from .batching import BatchedCall, Batcher
 from .fork import ForkLock, openssl_lock, reset_after_fork
-from .locks import LOCK_TIMEOUT_SECONDS, ReadWriteLock, wait_until
+from .locks import LOCK_TIMEOUT_SECONDS, ReadWriteLock
 from .native import Lock, RLock, Wakeup, has_native_threads
 from .sharing import SharedCalls
 from .threads import (
@@ -61,5 +61,4 @@ __all__ = [
     "reset_after_fork",
     "start_thread",
     "uninterrupted",
-    "wait_until",
 ]

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from .._errors import AuthenticationFailed, Closed, EngineUnavailable, KeyNotFound, Timeout
 from .fork import reset_after_fork
-from .locks import wait_until
+from .locks import timed_out
 from .native import Lock, Wakeup
 from .threads import Task, ThreadPool, current_task
 
@@ -127,8 +127,11 @@ class Batcher:
 
     def wait_for_running(self) -> None:
         """Wait until the batches that are running now have ended."""
-        running = self._running.copy()
-        wait_until(lambda: not running & self._running, STUCK_AFTER_SECONDS)
+        running, deadline = self._running.copy(), time.monotonic() + STUCK_AFTER_SECONDS
+        while running & self._running:
+            if time.monotonic() > deadline:
+                raise timed_out(STUCK_AFTER_SECONDS)
+            time.sleep(0.001)
 
     def close(self) -> None:
         """Start no more batches, wait for the running ones, and fail the calls that are left."""

@@ -12,7 +12,6 @@ from .native import RLock, local
 T = TypeVar("T")
 
 LOCK_TIMEOUT_SECONDS = 30.0
-_POLL_SECONDS = 0.001
 
 
 class ReadWriteLock:
@@ -64,7 +63,7 @@ class ReadWriteLock:
         releases = map(RLock.release, held)
         try:
             if not self.acquire_all(held, time.monotonic() + timeout):
-                raise _timed_out(timeout)
+                raise timed_out(timeout)
             return work()
         finally:
             list(releases)  # This loop runs in C, where no signal handler can stop it halfway.
@@ -85,16 +84,7 @@ def acquire(lock: RLock, held: list[RLock], deadline: float) -> bool:
     return len(held) > count
 
 
-def wait_until(condition: Callable[[], bool], timeout: float = LOCK_TIMEOUT_SECONDS) -> None:
-    """Poll until the condition holds, or raise `EngineUnavailable`."""
-    deadline = time.monotonic() + timeout
-    while not condition():
-        if time.monotonic() > deadline:
-            raise _timed_out(timeout)
-        time.sleep(_POLL_SECONDS)
-
-
-def _timed_out(seconds: float) -> EngineUnavailable:
+def timed_out(seconds: float) -> EngineUnavailable:
     return EngineUnavailable(
         f"another thread's call has not returned in {seconds:g} s", hint="try again later"
     )

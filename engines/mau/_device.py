@@ -1,15 +1,39 @@
-"""A key on the device. The software engine computes each result, and the device times it."""
+"""The running device, which adds faults and time to the calls of the software engine's keys."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+import cryptoframe as cf
 from cryptoframe.provider import ProviderKey, ProviderStream
 
-from ._device import Device
+from ._faults import Faults
+from ._model.cost import job
+from ._model.profile import Profile
 from ._model.work import Work
 
 T = TypeVar("T")
+
+
+class Device:
+    def __init__(self, profile: Profile, faults: Faults, pace: bool) -> None:
+        self._profile, self._faults, self._pacers = profile, faults, {}
+        if pace:
+            from ._pacing import Pacer  # SimPy is slow to import.
+
+            failures = {0, faults.failed_units} - {profile.units}
+            self._pacers = {failed: Pacer(profile, failed) for failed in failures}
+
+    def run(self, work: Work, compute: Callable[[], T]) -> T:
+        """Return the result of `compute` when the work would have ended on the real device."""
+        failed_units, corrupt = self._faults.next_call()
+        pacer = self._pacers.get(failed_units)
+        result = pacer.run(job(self._profile, work), compute) if pacer else compute()
+        if corrupt and work.operation in ("sign", "decrypt") and not work.mode:
+            raise cf.EngineUnavailable(
+                "the device computed a wrong result, which was withheld (an injected fault)"
+            )
+        return result
 
 
 class DeviceKey(ProviderKey):

@@ -15,9 +15,9 @@ import simpy
 import cryptoframe as cf
 from cryptoframe._concurrency import Lock, Wakeup, reset_after_fork
 
-from .._model.cost import Job
-from .._model.machine import QUEUE_FULL, Call, Machine
-from .._model.profile import Profile
+from ._model.cost import Job
+from ._model.machine import QUEUE_FULL, Call, Machine
+from ._model.profile import Profile
 
 T = TypeVar("T")
 
