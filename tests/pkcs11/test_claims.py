@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 import cryptoframe as cf
+from cryptoframe_engines.pkcs11.cryptoki import Cryptoki
 from cryptoframe_engines.pkcs11.objects import batch, claims
 from support.certificates import IS_CA, certificate, new_key
 from support.tokens import nss_database, pkcs11_tool, stored_objects
@@ -176,3 +177,20 @@ def test_a_batch_that_stalls_loses_its_claim_and_then_sees_what_others_stored(so
             with pytest.raises(cf.KeyExists):
                 ours.generate_key(AES, label="theirs", persistent=True)
         assert sorted(key.label for key in ours.keys()) == ["ours", "theirs"]
+
+
+def test_a_rival_that_withdraws_its_key_leaves_the_name_to_us(softhsm, token, monkeypatch):
+    """The rival holds no claim. It deletes its key just after our search has found that key."""
+    find, naming = Cryptoki.find, ("--label", "contested")
+    pkcs11_tool(softhsm, "--keygen", "--key-type", "AES:32", *naming)
+
+    def find_and_withdraw(cryptoki, session, wanted):
+        found = find(cryptoki, session, wanted)
+        if "contested" in wanted.values():
+            monkeypatch.setattr(Cryptoki, "find", find)
+            pkcs11_tool(softhsm, "--delete-object", "--type", "secrkey", *naming)
+        return found
+
+    monkeypatch.setattr(Cryptoki, "find", find_and_withdraw)
+    key = token.generate_key(P256, label="contested", persistent=True)
+    assert [each.id for each in token.keys()] == [key.id]

@@ -148,16 +148,18 @@ class KeyFactory:
             cf.EngineUnavailable if order.wrapped else vague, management=True, repeatable=False
         )
         used = order.wrapped.under if order.wrapped else order.private_half
-        work = partial(self._make_on_session, order)
-        names = names_of(options.label, options.id) if options.persistent else set()
-        for _ in range(_ATTEMPTS):
-            with bad_data_recognised(client.quirks) if order.wrapped else nullcontext():
-                call = partial(client.run, work, used.reference if used else None, calling)
-                if objects := store.change(call, names):
-                    break
-            time.sleep(random.SystemRandom().uniform(0, 0.2))  # the rival may have withdrawn too
-        else:
+        work, key = partial(self._make_on_session, order), used.reference if used else None
+
+        def make_alone() -> list[KeyObject]:
+            for _ in range(_ATTEMPTS):
+                if objects := client.run(work, key, calling):
+                    return objects
+                time.sleep(random.SystemRandom().uniform(0, 0.2))  # the rival may withdraw too
             raise cf.KeyExists("another program keeps storing a key under the same name")
+
+        names = names_of(options.label, options.id) if options.persistent else set()
+        with bad_data_recognised(client.quirks) if order.wrapped else nullcontext():
+            objects = store.change(make_alone, names)
         main, *halves = [order.private_half, *objects] if order.private_half else objects
         made = options_from(main.attributes, family_of(order.spec), options.label)
         made = replace(made, persistent=options.persistent)

@@ -78,13 +78,7 @@ class Store:
         def work(session: SessionHandle, _: int) -> list[Found]:
             found, connection = [], client.connection
             recorded_sizes = cache(partial(sizes.recorded, client.cryptoki, session))
-            for number in self._find(session, wanted):
-                try:
-                    attributes = self.describe(session, number, only)
-                except CryptokiError as error:
-                    if not error.is_about_a_handle:  # or another program has just deleted it
-                        raise
-                    continue
+            for number, attributes in self._describe_all(session, wanted, only):
                 id = attributes[Attribute.ID]
                 if sizes.is_missing(attributes):
                     recorded = recorded_sizes(id.hex() if wanted else None)
@@ -109,8 +103,7 @@ class Store:
         names = {f"the label {label!r}": named(label, None)} if label else {}
         names |= {f"the id {id.hex()}": named(None, id)} if id else {}
         for name, wanted in names.items():
-            for other in set(self._find(session, wanted)).difference(own):
-                shown = self.client.cryptoki.read(session, other, [Attribute.CLASS])
+            for _, shown in self._describe_all(session, wanted, [Attribute.TOKEN], own):
                 if shown.get(Attribute.CLASS) in KEY_CLASSES:
                     hint = "use find_key, or another name"
                     raise cf.KeyExists(f"a key has {name} already", hint=hint)
@@ -222,6 +215,22 @@ class Store:
             self._note(record)
             record |= {Attribute.PRIVATE: True, Attribute.VALUE: b"%d" % (spec.bits // 8)}
             cryptoki.create(session, record)
+
+    def _describe_all(
+        self,
+        session: SessionHandle,
+        wanted: Attributes,
+        only: Collection[int],
+        skip: Collection[int] = (),
+    ) -> Iterator[tuple[int, Attributes]]:
+        """Yield each object that matches, unless another program deletes it before it is read."""
+        for number in self._find(session, wanted):
+            try:
+                if number not in skip:
+                    yield number, self.describe(session, number, only)
+            except CryptokiError as error:
+                if not error.is_about_a_handle:
+                    raise
 
     def _note(self, attributes: Attributes) -> None:
         if batch := self._batch:
