@@ -33,7 +33,7 @@ seconds = defaultdict[str, float](float)
 
 
 def count_token_calls() -> None:
-    call = Cryptoki._call
+    call = Cryptoki.call
 
     def counted(self: Cryptoki, name: str, *arguments: object) -> None:
         start = time.thread_time()
@@ -43,7 +43,7 @@ def count_token_calls() -> None:
             calls[name] += 1
             seconds[name] += time.thread_time() - start
 
-    Cryptoki._call = counted  # type: ignore[method-assign]
+    Cryptoki.call = counted  # type: ignore[method-assign]
 
 
 @contextlib.contextmanager

@@ -114,7 +114,7 @@ class Capabilities:
         if options and not options.persistent and Quirk.NO_SESSION_KEYS in quirks:
             raise no_session_keys()
         # A TPM refuses this with the code that it also gives when it is full.
-        if options and options.usage == {"unwrap"} and Quirk.TIED_USAGE in quirks:
+        if options and options.usage == frozenset({"unwrap"}) and Quirk.TIED_USAGE in quirks:
             raise cf.Unsupported("the token has no keys that only unwrap", needs="usage")
         if options and family.is_always_there(spec):
             return  # the call itself is the trial

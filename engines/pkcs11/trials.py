@@ -17,7 +17,7 @@ from .._common.host_keys import to_pkcs8
 from .._common.host_mechanisms import encryption_padding
 from .algorithms import family_of
 from .algorithms.bad_data import is_outage
-from .cryptoki import CkMechanism
+from .cryptoki import CkMechanism, SessionHandle
 from .keys import TokenKey
 from .quirks import Quirks
 
@@ -144,9 +144,12 @@ def rfc_5649(make: Make, mechanism: int) -> bool:
 def exporting(make: Make, key: TokenKey) -> bool:
     """Take the steps of `export`, but so that the key's value never reaches the host."""
     main, names = key.parts.main, family_of(key.spec).secret_attributes
-    size_of = main.client.cryptoki.size_of
+
+    def has_lengths(session: SessionHandle, number: int) -> bool:
+        return all(main.client.cryptoki.size_of(session, number, name) for name in names)
+
     with suppress(cf.PermissionDenied, cf.Unsupported):  # a withheld value has no length either
-        if main.client.run(lambda *it: all(size_of(*it, name) for name in names), main.reference):
+        if main.client.run(has_lengths, main.reference):
             return True
     with suppress(_NoKey):  # `export` would wrap it under an imported key
         return bool(make(AES, os.urandom(16)) and make(AES).wrap_private(key))
