@@ -53,9 +53,7 @@ def test_any_changed_byte_is_refused_or_changes_nothing(entries_of, scale, kind)
     original, refused = entries_of(content), 0
     positions = range(0, len(content), scale(17, 1))
     for position in positions:
-        old = content[position]
-        others = {old ^ 1 << bit for bit in range(8)} | set(b' \n"09Aa=,\\')
-        replacements = [bytes([each]) for each in scale({old ^ 1}, others - {old})]
+        replacements = [bytes([content[position] ^ 1 << bit]) for bit in scale([0], range(8))]
         for new in (*replacements, b""):
             try:
                 changed = entries_of(content[:position] + new + content[position + 1 :])

@@ -3,6 +3,7 @@
 import pytest
 
 import cryptoframe as cf
+from cryptoframe_engines.software._store.key_file import KeyFile
 from support.backups import KEYS, contents
 from support.tokens import pkcs11_tool
 
@@ -57,3 +58,14 @@ def test_a_key_without_any_name_is_not_copied_again_at_each_run(cryptoframe, new
 @pytest.mark.parametrize("flags", [["--all", "--label", "a"], ["--label", "a", "--exclude", "b"]])
 def test_flags_that_contradict_each_other_are_refused(cryptoframe, flags):
     cryptoframe("copy", "--to", "software", *flags, status=2)
+
+
+def test_a_store_reads_each_key_file_a_fixed_number_of_times(cryptoframe, new_engine, monkeypatch):
+    source, target, reads = new_engine("store"), new_engine("store"), []
+    with cf.open(source) as engine:
+        for number in range(20):
+            engine.generate_key(cf.AES(128), label=str(number), persistent=True, extractable=True)
+    parse = KeyFile.parse
+    monkeypatch.setattr(KeyFile, "parse", lambda *given: reads.append(1) or parse(*given))
+    cryptoframe("copy", "--all", "--engine", source, "--to", target)
+    assert 20 <= len(reads) <= 4 * 20

@@ -43,6 +43,10 @@ log = logging.getLogger("cryptoframe.software")
 AskSecret = Callable[[str], str | bytes | None]
 T = TypeVar("T")
 
+# For each folder that is in a batch, every label and id that a key has had since the batch began.
+# It is not a store's own, because all the engines on a folder share its loaded keys.
+_batches: dict[Path, set[object]] = {}
+
 
 class KeyStore:
     """A folder of keys, which is created when the first one is stored."""
@@ -54,8 +58,6 @@ class KeyStore:
         self._password, self._ask, self._plain = password, ask, plain
         self._encryption: Encryption | None = None
         self._settings = b""
-        self._batch_names: set[object] | None = None
-        """During a batch, every label and id that a key has, or has had since it began."""
         self.open()
 
     def find(self, label: str | None, id: bytes | None) -> dict[StoredKey, KeyFile]:
@@ -102,7 +104,7 @@ class KeyStore:
         self, label: str | None, id: bytes | None, apart_from: StoredKey | None = None
     ) -> None:
         """Raise `KeyExists` if the label or id is taken. The caller holds the lock."""
-        if (seen := self._batch_names) is not None:
+        if (seen := _batches.get(self.folder)) is not None:
             is_new = seen.isdisjoint(names := {label, id} - {None})
             seen |= names
             if is_new:
@@ -120,15 +122,15 @@ class KeyStore:
         with file_errors("write", self.folder), file_lock(self.folder, LOCK_TIMEOUT_SECONDS):
             self._remove_abandoned_files()
             stored = (file.options for file in self.find(None, None).values())
-            self._batch_names = {name for each in stored for name in (each.label, each.id)}
+            _batches[self.folder] = {name for each in stored for name in (each.label, each.id)}
             try:
                 yield
             finally:
-                self._batch_names = None
+                del _batches[self.folder]
 
     def exclusively(self, work: Callable[[], T]) -> T:
         """Run `work` while other writers, in any thread or process, are kept out."""
-        if self._batch_names is not None:
+        if self.folder in _batches:
             return work()
         lock = file_lock(self.folder, LOCK_TIMEOUT_SECONDS)
         try:
