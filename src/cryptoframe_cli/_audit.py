@@ -34,7 +34,7 @@ _ADVICE = {
     "expired": "Renew the certificate, or delete it if it has been replaced.",
     "expiring": "Renew the certificate, and store the new one with `certificate import`.",
     "broken-chain": "Store the right certificates, the leaf first, with `certificate import`.",
-    "plain-store": "Move the keys to a store with a password, with `cryptoframe copy --all`.",
+    "plain-store": "Move the keys to a store with a password: `copy --all`, or import their files.",
 }
 
 

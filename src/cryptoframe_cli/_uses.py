@@ -55,6 +55,8 @@ class Use:
 SPECS = list(dict.fromkeys(each.spec for each in algorithms() if not each.weak))
 SPECS.insert(SPECS.index(cf.HMACKey(256)) + 1, cf.HMACKey(512))  # long enough for every hash
 DIGESTS = [Use("digest", hash) for hash in _COMMON_HASHES]
+OPAQUE = Use("encrypt", cf.AES(256), cf.Opaque())
+"""The only use of a cloud service's symmetric key. No other engine is expected to have it."""
 
 
 def uses_of(spec: cf.KeySpec) -> list[Use]:
@@ -93,8 +95,8 @@ class Trials:
     def possible_uses(self, key: cf.Key) -> list[Use]:
         """Return the uses that can be tried with an existing key, or raise if there are none."""
         usage = key.usage if key.usage == {"wrap", "unwrap"} else key.usage - {"wrap"}
-        uses = [use for use in uses_of(key.spec) if use.operation in usage]
-        uses = [use for use in uses if use.explain(self._engine, key)]
+        uses = uses_of(key.spec) + [OPAQUE] * (key.spec == OPAQUE.spec)
+        uses = [use for use in uses if use.operation in usage and use.explain(self._engine, key)]
         if isinstance(key, cf.PublicKey) or not uses:
             raise cf.Error(f"no operation can be tried with {in_words(key)}")
         return uses
