@@ -11,7 +11,7 @@ from typing import TypeVar
 from ._algorithms import family_of, key_type, spec_named
 from ._algorithms.base import DIGEST_BYTES, Mechanism, hash_of
 from ._backup.file import MAX_BACKUP_BYTES, BackupFile
-from ._backup.migration import Arrival, Migration, Restore
+from ._backup.migration import Migration, Restore
 from ._backup.saving import Backup, without_backup_route
 from ._concurrency import start_thread
 from ._config.file import load as load_configuration

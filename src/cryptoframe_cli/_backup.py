@@ -59,14 +59,13 @@ def _backup(options: Namespace) -> int:
         keys = [key for key in _stored_keys(engine) if not _is_same(key, wrapping)]
         backup = tools.Backup(wrapping, keys)
         rows = _move_each(options, "Backing up", [*keys, *_unknown_keys(engine)], backup.add)
-        has_left_keys = any(row["outcome"] == _LEFT for row in rows)
-        if not any(row["outcome"] == _DONE for row in rows) or (has_left_keys and path.exists()):
+        outcomes = {row["outcome"] for row in rows}
+        is_complete = _LEFT not in outcomes
+        if _DONE not in outcomes or (path.exists() and not is_complete):
             why = f"{path} is kept, since keys stay behind" if path.exists() else "no key is saved"
             _report(options, f"Wrote nothing: {why}", rows, engine=engine.name, output=None)
             return 1
-        with atomic_write(
-            path, overwrite=options.force and not has_left_keys, private=True
-        ) as file:
+        with atomic_write(path, overwrite=options.force and is_complete, private=True) as file:
             file.write(backup.content())
     if not wrapping.wrappable:
         warn(f"the backup opens only with {wrapping.label!r}, so keep a copy of that key elsewhere")
@@ -77,7 +76,7 @@ def _restore(options: Namespace) -> int:
     """Store the keys of a backup. No key is replaced, and running it again is harmless."""
     content = _files.read_small(options.file, "a backup", tools.MAX_BACKUP_BYTES)
     with _files.named_in_errors(options.file):
-        file = tools.BackupFile.parse(content)
+        file = tools.BackupFile(content)
     with (
         open_engine(options) as source,
         nullcontext(source) if options.to is None else _destination(options) as engine,
@@ -117,9 +116,8 @@ def _stored_keys(engine: cf.Engine) -> list[cf.Key]:
 
 def _unknown_keys(engine: cf.Engine) -> list[Any]:
     """Return a token's keys of the types that have no spec, which `Engine.keys` leaves out."""
-    return [
-        each for each in _objects.other_objects(engine) if each.type in ("private", "secret-key")
-    ]
+    others = _objects.other_objects(engine)
+    return [each for each in others if each.type in ("private", "secret-key")]
 
 
 def _is_same(key: cf.Key, wrapping: cf.Key) -> bool:
@@ -130,7 +128,7 @@ def _is_same(key: cf.Key, wrapping: cf.Key) -> bool:
 
 
 def _move_each(
-    options: Namespace, verb: str, keys: Sequence[Any], step: Callable[[Any], tools.Arrival | None]
+    options: Namespace, verb: str, keys: Sequence[Any], step: Callable[[Any], Any]
 ) -> list[Row]:
     """Take the step with each chosen key. Only an engine's own failure stops the others."""
     for pattern in options.only:
@@ -149,14 +147,14 @@ def _move_each(
                 raise cf.Unsupported("it is of a type, size or curve that has no spec here")
             if not taken.isdisjoint(names := {key.label, key.id} - {None, b""}):
                 raise cf.KeyExists("another key has its label or id, and an engine takes only one")
-            arrival = step(key) or tools.Arrival()
+            was_there, lacks = step(key) or (False, [])
         except (cf.EngineUnavailable, cf.AuthenticationFailed):
             raise
         except cf.Error as error:
             row |= {"outcome": _LEFT, "reason": message_of(error)}
         else:
             taken |= names
-            row |= {"outcome": _THERE if arrival.was_there else _DONE, "lacks": [*arrival.lacks]}
+            row |= {"outcome": _THERE if was_there else _DONE, "lacks": lacks}
     return rows
 
 
@@ -170,12 +168,8 @@ def _report(options: Namespace, headline: str, rows: list[Row], **more: object) 
     """Print what became of each key, and return the exit status."""
     counts = Counter(row["outcome"] for row in rows)
     totals = ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
-    noted = [
-        row
-        | {"note": row["reason"] or (row["lacks"] and f"without {', '.join(row['lacks'])}") or ""}
-        for row in rows
-    ]
-    lines = table(noted, "label", "id", "type", "outcome", "note")
+    shown = [row | {"lacks": ", ".join(row["lacks"])} for row in rows]
+    lines = table(shown, "label", "id", "type", "outcome", "reason", "lacks")
     result = {**more, "dry_run": getattr(options, "dry_run", False), "keys": rows}
     report_change(options, result, f"{headline}. {counted(len(rows), 'key')}: {totals}", *lines)
     return _INCOMPLETE if counts[_LEFT] else 0

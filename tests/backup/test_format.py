@@ -31,7 +31,7 @@ each_kind = pytest.mark.parametrize("kind", SAMPLES)
 def entries_of(tmp_path, kind):
     """Returns a function that opens a backup with the right key."""
     with cf.open("software", dir=tmp_path / "keys", plain=True) as engine:
-        key, parse = add_wrapping_key(engine, kind), tools.BackupFile.parse
+        key, parse = add_wrapping_key(engine, kind), tools.BackupFile
         yield lambda content: tools.Restore(parse(content), key, engine, dry_run=True).entries
 
 

@@ -1,10 +1,9 @@
 """The backup file. docs/guide/backup.md specifies the format, and gives the reasons for it."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from base64 import b64decode, b64encode
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,7 +24,7 @@ METHODS = {"aes-kw": None, "rsa-oaep-sha256": OAEP("sha256"), "rsa-oaep-sha1": O
 """The ways in which the root key may be wrapped, with their mechanisms."""
 
 _KIND, _FORMAT = "cryptoframe backup", 1
-_DAMAGE = ValueError, TypeError, KeyError, RecursionError
+_DAMAGE = ValueError, TypeError, KeyError, AttributeError, RecursionError
 
 
 @dataclass(frozen=True)
@@ -56,13 +55,13 @@ class Entry:
             "type": key_type(self.spec),
             "usage": sorted(usage),
             "protection": "extractable" if self.options.extractable else "wrappable",
-            "public_key": _encode(spki or b""),
-            "wrapped_key": _encode(self.wrapped),
-            "certificates": list(map(_encode, self.chain)),
+            "public_key": spki or b"",
+            "wrapped_key": self.wrapped,
+            "certificates": self.chain,
         }
 
     @staticmethod
-    def parse(fields: dict[str, Any]) -> Entry:
+    def parse(fields: dict[str, Any]) -> "Entry":
         public = load_key(spki) if (spki := _decode(fields["public_key"])) else None
         spec = spec_of(public) if public else spec_named(fields["type"])
         family, wrapped = family_of(spec), _decode(fields["wrapped_key"])
@@ -87,70 +86,46 @@ def mechanism_for(spec: KeySpec) -> Mechanism | None:
     return KWP() if is_odd else None
 
 
-@dataclass
 class BackupFile:
-    """What a backup holds. Until its MAC has been checked, anybody may have written it."""
+    """A backup that has been read. Until its MAC has been checked, anybody may have written it."""
 
-    about: dict[str, Any]
-    """When it was made, from which engine and under which key. This is only for people."""
-    root_key: dict[str, bytes]
-    transport_key: bytes
-    mac_key: bytes
-    keys: list[dict[str, Any]]
-    mac: bytes = b""
-
-    def digest(self) -> bytes:
-        """Return the SHA-256 of all but the MAC, in the canonical form of RFC 8785."""
-        text = json.dumps(self._fields(), sort_keys=True, separators=(",", ":"), ensure_ascii=False)
-        return hashlib.sha256(text.encode(errors="backslashreplace")).digest()
+    def __init__(self, content: bytes) -> None:
+        try:
+            fields = json.loads(content)
+            one_of(fields["kind"], (_KIND,), "kind")
+            if (found := of_type(fields["format"], int, "format")) != _FORMAT:
+                raise Unsupported(f"the backup is in format {found}; this release reads {_FORMAT}")
+            self.about = of_type(fields["about"], dict, "about")
+            self.root_key = {method: _decode(blob) for method, blob in fields["root_key"].items()}
+            self.transport_key = _decode(fields["transport_key"])
+            self.mac_key, self.mac = _decode(fields["mac_key"]), _decode(fields.pop("mac"))
+            self.digest, self._keys = _digest(fields), fields["keys"]
+        except _DAMAGE:
+            raise InvalidInput("the file is not a backup, or it is damaged or cut short") from None
 
     def entries(self) -> list[Entry]:
         try:
-            return list(map(Entry.parse, self.keys))
-        except (*_DAMAGE, AttributeError) as error:
+            return list(map(Entry.parse, self._keys))
+        except _DAMAGE as error:
             raise InvalidInput(f"the backup has a key that cannot be read: {error}") from None
 
-    def dump(self) -> bytes:
-        content = f"{json.dumps(self._fields() | {'mac': _encode(self.mac)}, indent=1)}\n".encode()
-        if len(content) > MAX_BACKUP_BYTES:
-            problem = f"the backup would be over the limit of {MAX_BACKUP_BYTES:,} bytes"
-            raise InvalidInput(problem, hint="divide the keys among several backups")
-        return content
 
-    @staticmethod
-    def parse(content: bytes) -> BackupFile:
-        try:
-            fields = json.loads(content)
-            if fields["kind"] != _KIND:
-                raise ValueError
-            if (version := of_type(fields["format"], int, "format")) != _FORMAT:
-                raise Unsupported(
-                    f"the backup is in format {version}; this release reads {_FORMAT}"
-                )
-            wrapped_roots = of_type(fields["root_key"], dict, "root_key").items()
-            file = BackupFile(
-                of_type(fields["about"], dict, "about"),
-                {method: _decode(blob) for method, blob in wrapped_roots},
-                _decode(fields["transport_key"]),
-                _decode(fields["mac_key"]),
-                of_type(fields["keys"], list, "keys"),
-                _decode(fields["mac"]),
-            )
-            file.digest()  # Python may parse JSON that is nested too deeply for it to write.
-        except _DAMAGE:
-            raise InvalidInput("the file is not a backup, or it is damaged or cut short") from None
-        return file
+def dump(fields: dict[str, Any], mac_of: Callable[[bytes], bytes]) -> bytes:
+    """Return the file that has these fields, its kind, its format and its MAC."""
+    fields = {"kind": _KIND, "format": _FORMAT, **fields}
+    text = json.dumps(fields | {"mac": mac_of(_digest(fields))}, indent=1, default=_encode)
+    if len(text) >= MAX_BACKUP_BYTES:
+        problem = f"the backup would be over the limit of {MAX_BACKUP_BYTES:,} bytes"
+        raise InvalidInput(problem, hint="divide the keys among several backups")
+    return f"{text}\n".encode()
 
-    def _fields(self) -> dict[str, Any]:
-        return {
-            "kind": _KIND,
-            "format": _FORMAT,
-            "about": self.about,
-            "root_key": {method: _encode(blob) for method, blob in self.root_key.items()},
-            "transport_key": _encode(self.transport_key),
-            "mac_key": _encode(self.mac_key),
-            "keys": self.keys,
-        }
+
+def _digest(fields: dict[str, Any]) -> bytes:
+    """Return the SHA-256 of the fields in the canonical form of RFC 8785."""
+    canonical = json.dumps(
+        fields, sort_keys=True, separators=(",", ":"), ensure_ascii=False, default=_encode
+    )
+    return hashlib.sha256(canonical.encode()).digest()
 
 
 def _encode(data: bytes) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property, partial
-from typing import NamedTuple, Self
+from typing import Self
 
 from .._algorithms.hmac import HMAC
 from .._core.engine import Engine
@@ -26,11 +26,8 @@ from .file import AES_KEY, MAC_KEY, METHODS, BackupFile, Entry, mechanism_for
 
 _NAME_TAKEN = "a key that differs in value, names, usage or protection has its label or id there"
 
-
-class Arrival(NamedTuple):
-    was_there: bool = False
-    lacks: Sequence[str] = ()
-    """What the stored key does not have of the original, such as "its certificates"."""
+Arrival = tuple[bool, list[str]]
+"""Whether a key was already there, and what it lacks of the original."""
 
 
 class Migration(Courier):
@@ -63,14 +60,14 @@ class Migration(Courier):
         if self._dry_run:
             return self._foresee(self.prepare(key._key, options, chain, key._is_public))
         copy, lacks = key._send(self._engine, self, options, chain)
-        return Arrival(copy._key.resumed, lacks)
+        return copy._key.resumed, lacks
 
     def _foresee(self, delivery: Delivery) -> Arrival:
         options, earlier = delivery.template.options, None
         is_taken = not self._taken.isdisjoint([options.label, not options.any_id and options.id])
         if is_taken and not (earlier := delivery.stored_earlier()):
             raise KeyExists(_NAME_TAKEN)
-        return Arrival(is_taken, delivery.losses(earlier))
+        return is_taken, delivery.losses(earlier)
 
     @cached_property
     def _taken(self) -> set[object]:
@@ -91,7 +88,7 @@ class Restore(Migration):
         root = _unwrap_root(file, unwrapping)
         try:
             self._transport = root.unwrap(file.transport_key, AES_KEY, usage={"unwrap"})
-            root.unwrap(file.mac_key, MAC_KEY).verify(file.mac, file.digest(), HMAC("sha256"))
+            root.unwrap(file.mac_key, MAC_KEY).verify(file.mac, file.digest, HMAC("sha256"))
         except (DecryptionFailed, InvalidSignature):
             raise DecryptionFailed("the backup has been damaged or altered") from None
         self.entries = file.entries()
@@ -112,7 +109,7 @@ class Restore(Migration):
         with engine._auditing("unwrap") as call:
             call.key, call.audit = delivery.template, "from a backup"
             engine._new_key(call, made := self.store(delivery))
-        return Arrival(made.resumed, delivery.losses(made))
+        return made.resumed, delivery.losses(made)
 
 
 def delivery_of(entry: Entry, transport: SecretKey) -> Delivery:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
+from typing import Any
 
 from .._algorithms import key_type
 from .._algorithms.hmac import HMAC
@@ -13,7 +15,7 @@ from .._core.keys import Key, PrivateKey, PublicKey, SecretKey
 from .._core.keys.transfer.comparing import Comparison
 from .._core.keys.transfer.wrapping import temporary_key, wrap
 from .._errors import PermissionDenied, Unsupported
-from .file import AES_KEY, MAC_KEY, METHODS, BackupFile, Entry, mechanism_for
+from .file import AES_KEY, MAC_KEY, METHODS, Entry, dump, mechanism_for
 from .migration import chain_reader, delivery_of
 
 _WrappingKey = PrivateKey | PublicKey | SecretKey
@@ -32,13 +34,17 @@ class Backup:
         root = engine.generate_key(AES_KEY, usage={"wrap"}, wrappable=True)
         self._transport = engine.generate_key(AES_KEY, usage={"wrap", "unwrap"}, wrappable=True)
         self._mac_key = engine.generate_key(MAC_KEY, wrappable=True)
-        about = {
-            "created": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
-            "engine": engine.name,
-            "wrapping_key": " ".join(filter(None, [key_type(wrapping.spec), wrapping.label])),
+        self._keys: list[dict[str, Any]] = []
+        self._header: dict[str, Any] = {
+            "about": {
+                "created": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+                "engine": engine.name,
+                "wrapping_key": f"{key_type(wrapping.spec)} {wrapping.label or ''}".strip(),
+            },
+            "root_key": _wrap_root(wrapping, root),
+            "transport_key": root.wrap(self._transport),
+            "mac_key": root.wrap(self._mac_key),
         }
-        children = root.wrap(self._transport), root.wrap(self._mac_key)
-        self._file = BackupFile(about, _wrap_root(wrapping, root), *children, keys=[])
 
     def add(self, key: Key) -> None:
         """Add a key, having restored it once on trial, or raise why it stays behind."""
@@ -54,11 +60,11 @@ class Backup:
             # Some tokens show no public half of the original, but can work out that of the sample.
             original = Comparison(backend, state)
             replace(trial, original=original).confirm(sample, required=True)
-            self._file.keys.append(replace(entry, public=sample.public).fields())
+            self._keys.append(replace(entry, public=sample.public).fields())
 
     def content(self) -> bytes:
-        self._file.mac = self._mac_key.sign(self._file.digest(), HMAC("sha256"))
-        return self._file.dump()
+        mac_of = partial(self._mac_key.sign, mechanism=HMAC("sha256"))
+        return dump(self._header | {"keys": self._keys}, mac_of)
 
 
 def _wrap_root(wrapping: _WrappingKey, root: SecretKey) -> dict[str, bytes]:

@@ -77,11 +77,11 @@ class Delivery:
         """Say what the stored key lacks of the original or, given None, what a new one would."""
         chain, usage = list(self.chain[:1]), self.template.options.usage
         has_other = chain and key and key.resumed and self.backend.chain(key)[:1] != chain
+        is_sealed = self.to_service and not self.template.options.extractable
         lacks = {
             "its id": self.to_service,
             "its certificates": chain and (self.to_service or has_other),
-            "its permission to be wrapped": self.to_service
-            and not self.template.options.extractable,
+            "its permission to be wrapped": is_sealed,
         }
         unusable = sorted((usage or key.family.full_usage) - key.usage) if key else []
         return [*filter(lacks.get, lacks), *(f"its usage {use!r}" for use in unusable)]
