@@ -8,7 +8,7 @@ The framework does what is the same on all engines. By the time that a method he
 
 - `check` has accepted the request, and weak requests have been refused unless allowed;
 - data is `bytes`, and a digest, signature or RSA block has the right length, form and range;
-- the mechanism is complete: it has its hash and, for GCM, its nonce;
+- the mechanism is complete: it has its hash and, for GCM, its nonce (but see `takes_bare_gcm`);
 - CBC needs no padding, and gets whole blocks only, in streams too.
 
 Methods are called from any thread, several at once. They raise `cryptoframe`'s errors; the

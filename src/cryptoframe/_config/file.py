@@ -64,7 +64,7 @@ def _locate() -> Path | None:
 
 
 def _may_exist(path: Path) -> bool:
-    """A file that we are not allowed to see must not turn an HSM into software."""
+    """Count a file that we may not see as there, so that it cannot turn an HSM into software."""
     try:
         path.lstat()
     except PermissionError:

@@ -51,7 +51,7 @@ class Spec:
     redacted: frozenset[str] = frozenset()
     """Option names that follow a PIN, and so may be the rest of one that has a separator in it."""
     ignorable: frozenset[str] = frozenset()
-    """A PKCS#11 URI's query attributes. One that we do not know is another program's."""
+    """A PKCS#11 URI's query attributes. An unknown one is meant for another program."""
     names_in_values: frozenset[str] = frozenset()
     """What looks like the name of an option, inside the value of another."""
     origin: str | None = None
@@ -139,7 +139,7 @@ def _require_ignorable(spec: Spec, key: str, known: Collection[str]) -> None:
 
 
 def _is_free_text(key: str, value: str) -> bool:
-    """NSS's parameter string has settings of its own, such as `passwordRequired=`."""
+    """Return whether this is NSS's parameter string, with settings like `passwordRequired=`."""
     return key == "init_args" and not re.search(rf"[,;?&\s]{SECRET}=", value, re.IGNORECASE)
 
 

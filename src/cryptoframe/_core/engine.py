@@ -21,10 +21,10 @@ from .._util.arguments import (
 from ..provider import Prediction
 from .backends.interface import AnyBackend
 from .backends.routes import Explanation, Route
-from .calls.events import UNREPORTED, Call
+from .calls.events import UNREPORTED, ReportedCall
 from .calls.statistics import StatsRow
 from .explain import answer, request_for
-from .key_state import KeyArguments, KeyState, KeyTemplate, Material
+from .key_state import KeyArguments, KeyState, KeyTemplate
 from .keys import Key, PrivateKey, PublicKey, SecretKey
 from .keys.transfer.wrapping import destroyed_on_error
 from .operations import as_provider_sees
@@ -317,19 +317,18 @@ class Engine:
         return self._keyless_routes[algorithm]
 
     def _reporting(self, operation: str) -> AbstractContextManager[object]:
-        observer = self._backend.observer
-        return Call(observer, self.name, operation, None).running() if observer else UNREPORTED
+        return self._backend.begin(operation).running() if self._backend.observer else UNREPORTED
 
-    def _auditing(self, operation: str) -> AbstractContextManager[Call]:
-        return Call(self._backend.observer, self.name, operation, None).running(audited=True)
+    def _auditing(self, operation: str) -> AbstractContextManager[ReportedCall]:
+        return self._backend.begin(operation).running(audited=True)
 
     def _create(
-        self, call: Call, spec: KeySpec, options: KeyArguments, material: Material | None = None
+        self, call: ReportedCall, spec: KeySpec, options: KeyArguments, material: Any = None
     ) -> Any:
         call.key = template = KeyTemplate.from_arguments(spec, options)
         return self._new_key(call, self._backend.create(template, material))
 
-    def _new_key(self, call: Call, state: KeyState) -> Any:
+    def _new_key(self, call: ReportedCall, state: KeyState) -> Any:
         """Return the object for a key that the call made, and let the call take the key back."""
         call.key = state
         call.undo = None if state.resumed else partial(self._backend.destroy, state)

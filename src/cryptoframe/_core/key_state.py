@@ -99,7 +99,7 @@ class KeyState(ABC):
 
     @abstractmethod
     def is_same_as(self, other: Any) -> bool:
-        """Say whether another state from the same engine is of the same key."""
+        """Return whether another state from the same engine stands for the same key."""
 
     @property
     def usage(self) -> frozenset[str]:
@@ -171,7 +171,7 @@ class ProviderKeyState(KeyState):
     def of(provider_key: ProviderKey) -> ProviderKeyState:
         """Return the one state of this object, which a provider may hand out more than once."""
         state = _states.setdefault(id(provider_key), ProviderKeyState(provider_key))
-        if provider_key.options.persistent:  # another process may have renamed it
+        if provider_key.options.persistent:  # Another process may have renamed the key.
             state.options, state.verify_hint = provider_key.options, provider_key.verify_hint
         return state
 

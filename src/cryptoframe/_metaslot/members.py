@@ -13,7 +13,7 @@ from .._algorithms.pyca_adapter import is_public_key
 from .._concurrency import SharedCalls, reset_after_fork, start_thread
 from .._core.backends.interface import AnyBackend
 from .._core.calls.deadline import Deadline, shortest
-from .._core.calls.events import Call, note_served
+from .._core.calls.events import ReportedCall, note_served
 from .._core.engine import Engine
 from .._core.key_state import KeyState, KeyTemplate, Material
 from .._errors import (
@@ -144,10 +144,11 @@ class Member:
 
     def observed(
         self, operation: str, key: KeyState | KeyTemplate | None, *, report_success: bool = True
-    ) -> AbstractContextManager[Call | None]:
+    ) -> AbstractContextManager[ReportedCall | None]:
         if not (observer := self.backend.observer):
             return nullcontext()
-        return Call(observer, self.name, operation, key).running(report_success=report_success)
+        call = ReportedCall(observer, self.name, operation, key)
+        return call.running(report_success=report_success)
 
     # Health
 
@@ -182,7 +183,7 @@ class Member:
         except EngineUnavailable:
             outage.backoff = min(2 * outage.backoff, _MAX_HUNG_BACKOFF_SECONDS)
             raise
-        except Error:  # a refusal is an answer too
+        except Error:  # A refusal is an answer too.
             self.outage = None
             raise
         finally:

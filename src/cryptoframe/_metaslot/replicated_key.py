@@ -98,7 +98,5 @@ class ReplicatedKey(KeyState):
 
 def replica_matcher(home: Member, key: KeyState) -> Callable[[Member, KeyState], bool]:
     """Return a test of whether a member's key is proved to have the same material as this one."""
-    if not key.family.secret:
-        return lambda _, other: key.public is not None and other.public == key.public
     comparison = home.ask(Comparison, home.backend, key)
     return lambda member, other: bool(member.ask(comparison.matches, member.backend, other))

@@ -12,14 +12,7 @@ from typing import Any, NamedTuple
 from .._core.backends.interface import AnyBackend
 from .._core.backends.routes import AnyRoute, BulkRoute, Explanation, Hop, Hops, Route
 from .._core.operations import AnyOperation
-from .._errors import (
-    EngineUnavailable,
-    Error,
-    KeyNotFound,
-    Timeout,
-    Unsupported,
-    reason_of,
-)
+from .._errors import EngineUnavailable, Error, KeyNotFound, Timeout, Unsupported, reason_of
 from .members import Member, Members
 from .replicated_key import NotOnMember
 
@@ -86,7 +79,7 @@ class Router:
         return cls
 
     def resolve(self, *, quietly: bool = False) -> AnyRoute:
-        """Ask the members. If only one is left, return its own route, which costs calls nothing."""
+        """Return the route. If only one member can serve, that is the member's own route."""
         route: AnyRoute = Route(self.run, self.explain)
         if self._request.operation and self._request.operation.each:
             route = bulk = BulkRoute(self.run, self.explain, workers=self._workers)
@@ -96,7 +89,7 @@ class Router:
         for member in self._candidates:
             is_first = member is self._candidates[0]
             if fallback and member.outage and len(self._candidates) > 1:
-                continue  # it is asked when it is probed
+                continue  # It will be asked when it is probed.
             try:
                 self._route(member, reason := self._reason(member, {}))
             except NotOnMember:
@@ -187,13 +180,13 @@ class Router:
         return _LOST if member in self._lost_until else None
 
     def _is_due(self, member: Member) -> bool:
-        """Say whether a member that is out should be tried again."""
+        """Return whether a member that is out should be tried again."""
         if member.outage:
             return member.is_due_for_probe()
         return monotonic() >= self._lost_until.get(member, 0)
 
     def _probes_now(self, member: Member, arguments: Arguments) -> bool:
-        """Say whether this caller is to try a member that is out."""
+        """Return whether this caller is to try a member that is out."""
         if not self._is_due(member):
             return False
         if (outage := member.outage) and outage.timed_out:
@@ -247,7 +240,7 @@ class Router:
     # Saying why
 
     def _reason(self, member: Member, skipped: Skipped, otherwise: str | None = None) -> str | None:
-        """Say why the members before this one do not serve."""
+        """Return why the members before this one do not serve."""
         if not (skipped or otherwise or self._refused):
             return None
         reasons = {

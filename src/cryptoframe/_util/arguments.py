@@ -17,7 +17,7 @@ MAX_NAME_BYTES = 255
 
 
 def as_bytes(value: Buffer, name: str, limit: int | None = None) -> bytes:
-    """`value` as immutable bytes, refused before any copy is made if it is over `limit`."""
+    """Return the value as immutable bytes. A value over `limit` is refused before it is copied."""
     if type(value) is bytes and (limit is None or len(value) <= limit):
         return value
     try:

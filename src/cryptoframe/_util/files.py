@@ -16,9 +16,10 @@ _CALLERS_FAULT = (errno.ENOENT, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG,
 
 @contextmanager
 def atomic_write(path: Path, *, overwrite: bool, private: bool = False) -> Iterator[BinaryIO]:
-    """The file gets its name, durably, only when the block ends without an error.
+    """Open a file for writing, which appears under its name only if the block ends without error.
 
-    Where Linux allows, it has no name at all until then, so that even SIGKILL leaves nothing.
+    Where Linux allows, the file has no name until then, so that even SIGKILL leaves nothing. It is
+    synced to the disk. A `private` file has the mode 0600.
     """
     require_writable(path, overwrite)
     target = Path(os.path.realpath(path))
@@ -26,7 +27,7 @@ def atomic_write(path: Path, *, overwrite: bool, private: bool = False) -> Itera
     with file_errors("write", path):
         mode = 0o600 if private else 0o666
         with suppress(FileNotFoundError):
-            mode &= target.stat().st_mode  # what it replaces may have been kept private
+            mode &= target.stat().st_mode  # The file that is replaced may have been private.
         try:
             descriptor, source = _create(partial, mode)
             with os.fdopen(descriptor, "wb") as file:
@@ -37,7 +38,7 @@ def atomic_write(path: Path, *, overwrite: bool, private: bool = False) -> Itera
         finally:
             with suppress(OSError):
                 partial.unlink()
-    with suppress(OSError):  # not every folder can be read or synced, and the file is there by now
+    with suppress(OSError):  # Not every folder can be synced, and the file is there by now.
         folder = os.open(target.parent, os.O_RDONLY)
         try:
             os.fsync(folder)
@@ -46,14 +47,14 @@ def atomic_write(path: Path, *, overwrite: bool, private: bool = False) -> Itera
 
 
 def output_path(name: str | os.PathLike[str]) -> Path:
-    """`Path` would drop a final slash, and so make a file where a folder was meant."""
+    """Refuse a name that ends in a slash, which `Path` would drop, and return the path."""
     if os.fspath(name).endswith("/"):
         raise InvalidInput(f"cannot write {name}: give the file's name, not a folder's")
     return Path(name)
 
 
 def require_writable(path: Path, overwrite: bool) -> None:
-    """To be asked before any work is done. The last word is `atomic_write`'s."""
+    """Raise now what `atomic_write` would raise later, so that no work is wasted."""
     with file_errors("write", path):
         if not os.path.lexists(path):
             path.parent.stat()
@@ -65,6 +66,7 @@ def require_writable(path: Path, overwrite: bool) -> None:
 
 @contextmanager
 def file_errors(verb: str, path: object) -> Iterator[None]:
+    """Turn an `OSError` in the block into an `Error` that says "cannot VERB PATH"."""
     if "\0" in str(path):
         raise InvalidInput(f"cannot {verb} a path that has a NUL in it")
     try:
@@ -82,7 +84,7 @@ def file_errors(verb: str, path: object) -> Iterator[None]:
 
 
 def _create(partial: Path, mode: int) -> tuple[int, Path]:
-    """An open file, and a path by which it can be linked."""
+    """Return a new file's descriptor, and a path by which the file can be linked."""
     if hasattr(os, "O_TMPFILE") and Path("/proc/self/fd").is_dir():
         with suppress(OSError):
             descriptor = os.open(partial.parent, os.O_TMPFILE | os.O_WRONLY, mode)
@@ -91,7 +93,7 @@ def _create(partial: Path, mode: int) -> tuple[int, Path]:
 
 
 def _publish(descriptor: int, source: Path, partial: Path, target: Path, overwrite: bool) -> None:
-    """Linking refuses a name that is taken, even one taken a moment ago; renaming replaces it."""
+    """Name the file: by linking, which refuses a taken name, or by renaming to overwrite."""
     try:
         # Absolute paths ignore src_dir_fd, but only with one does Python follow /proc's link.
         os.link(source, target, src_dir_fd=descriptor)

@@ -24,7 +24,7 @@ from ..._errors import (
 from ...provider import Provider, Request
 from ..calls.asynchronous import AsyncCalls
 from ..calls.deadline import Deadline
-from ..calls.events import Observer
+from ..calls.events import Observer, ReportedCall
 from ..calls.statistics import Statistics
 from ..key_state import KeyState, KeyTemplate, Material, ProviderKeyState
 from ..operations import AnyOperation, Operation, describe, key_request, max_bytes
@@ -177,6 +177,9 @@ class Backend(ABC, Generic[K]):
     @abstractmethod
     def _release(self) -> None:
         """Release the provider or the members. Several threads may call this, more than once."""
+
+    def begin(self, operation: str, key: KeyState | KeyTemplate | None = None) -> ReportedCall:
+        return ReportedCall(self.observer, self.name, operation, key)
 
     def require_open(self) -> None:
         if self.closed:

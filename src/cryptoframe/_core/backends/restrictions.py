@@ -21,7 +21,7 @@ class Restrictions:
     denied: tuple[Entry, ...] = ()
 
     def check(self, request: Request) -> None:
-        if request.key is None:  # a small key that is already on a token may be used
+        if request.key is None:  # A small key that is already on a token may be used.
             self.check_key_strength(request.spec)
         if request.mechanism:
             self._refuse_weakness(request.mechanism._weakness(request.operation))

@@ -10,7 +10,7 @@ from ..._util.arguments import MAX_CALL_BYTES, Buffer, as_bytes
 from ...provider import ProviderStream
 from ..aes_modes import close_cipher
 from ..calls.deadline import TimedCipher
-from ..calls.events import Call
+from ..calls.events import ReportedCall
 from ..key_state import KeyState
 from .endpoint import Endpoint, Function
 from .interface import AnyBackend
@@ -25,7 +25,7 @@ class Stream:
     """
 
     _cipher: ProviderStream | None = None
-    _calls: tuple[Call, ...] = ()
+    _calls: tuple[ReportedCall, ...] = ()
 
     def __init__(self, cipher: ProviderStream, endpoint: Endpoint) -> None:
         assert endpoint.key
@@ -73,7 +73,7 @@ class Stream:
         """Tie the stream to the application's engine and key, which may be a metaslot's."""
         self._backend, self._key = backend, key
 
-    def _report_to(self, call: Call) -> None:
+    def _report_to(self, call: ReportedCall) -> None:
         if call.observer:
             self._calls += (call,)
 

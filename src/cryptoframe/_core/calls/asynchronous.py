@@ -11,7 +11,7 @@ from ..._algorithms.base import Mechanism
 from ..._concurrency import BatchedCall, Batcher, ThreadPool
 from ..._errors import Error, Timeout
 from .deadline import Deadline
-from .events import Call, current_call
+from .events import ReportedCall, current_call
 
 if TYPE_CHECKING:
     from asyncio import Future
@@ -36,7 +36,7 @@ class AsyncCalls:
         """Give the item to a bulk route's `run`, in one batch with others that are waiting."""
         own_call = current_call.get()
 
-        def work(waiting: list[tuple[Item, Call | None]]) -> list[R]:
+        def work(waiting: list[tuple[Item, ReportedCall | None]]) -> list[R]:
             try:
                 return run([item for item, _ in waiting], mechanism)
             finally:  # The route has told only one call's event which engine served the batch.
@@ -46,15 +46,13 @@ class AsyncCalls:
 
         return await self._run((run, mechanism), (item, own_call), work, size)
 
-    async def _run(
-        self, kind: Any, item: Item, work: Callable[[list[Item]], list[R]], batch_size: int
-    ) -> R:
+    async def _run(self, kind: Any, item: Item, work: Callable[..., list[R]], size: int) -> R:
         import asyncio  # It is slow to import, and most programs never need it.
 
         loop = asyncio.get_running_loop()
         future: Future[R] = loop.create_future()
         context = copy_context()
-        call = _AwaitedCall(kind, [item], lambda items: context.run(work, items), batch_size)
+        call = _AwaitedCall(kind, [item], lambda items: context.run(work, items), size)
         call.future, timer = future, None
         try:
             self._batcher.submit(call)

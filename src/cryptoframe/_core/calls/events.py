@@ -1,13 +1,12 @@
 """Reporting calls to `on_event` and to the audit log."""
 
-from __future__ import annotations
-
 import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import Self
 
 from ..._algorithms import key_type
 from ..._errors import Error, raised_by_signal_handler
@@ -41,7 +40,7 @@ Observer = Callable[[Event], object]
 
 
 @dataclass
-class Call:
+class ReportedCall:
     """A call in progress, which becomes one event. Its route fills in which engine served it."""
 
     observer: Observer | None
@@ -59,7 +58,7 @@ class Call:
     _start: float = field(default_factory=time.perf_counter)
 
     @contextmanager
-    def running(self, *, audited: bool = False, report_success: bool = True) -> Iterator[Call]:
+    def running(self, *, audited: bool = False, report_success: bool = True) -> Iterator[Self]:
         """Make this the current call, and report it at the end of the block."""
         self.audit = "" if audited else None
         outer = current_call.get()
@@ -75,7 +74,7 @@ class Call:
         if report_success:
             self.report(None)
 
-    def served_like(self, other: Call) -> None:
+    def served_like(self, other: Self) -> None:
         self.engine, self.algorithm = other.engine, other.algorithm
         self.fallback_reason = other.fallback_reason
 
@@ -112,10 +111,10 @@ class Call:
                 raise Error(f"on_event failed after {self.operation}: {problem}") from failure
 
 
-current_call: ContextVar[Call | None] = ContextVar("call", default=None)
+current_call: ContextVar[ReportedCall | None] = ContextVar("call", default=None)
 
 UNREPORTED = nullcontext()
-"""Stands for `Call.running` on an engine that has no observer."""
+"""Stands for `ReportedCall.running` on an engine that has no observer."""
 
 
 def note_served(

@@ -15,7 +15,7 @@ from ...provider import KeyOptions
 from .. import operations as ops
 from ..aes_modes import MAX_CIPHERTEXT_BYTES
 from ..backends.routes import AnyRoute, BulkRoute, Route
-from ..calls.events import UNREPORTED, Call
+from ..calls.events import UNREPORTED, ReportedCall
 from ..key_state import KeyState
 from .transfer.copying import Courier
 
@@ -206,13 +206,13 @@ class Key:
     def _is_public(self) -> bool:
         return self._key.public_only or self._pair is not None
 
-    def _begin(self, operation: str) -> Call:
-        return Call(self._observer, self._backend.name, operation, self._key)
+    def _begin(self, operation: str) -> ReportedCall:
+        return self._backend.begin(operation, self._key)
 
-    def _reporting(self, operation: str) -> AbstractContextManager[Call | None]:
+    def _reporting(self, operation: str) -> AbstractContextManager[ReportedCall | None]:
         return self._begin(operation).running() if self._observer else UNREPORTED
 
-    def _auditing(self, operation: str) -> AbstractContextManager[Call]:
+    def _auditing(self, operation: str) -> AbstractContextManager[ReportedCall]:
         return self._begin(operation).running(audited=True)
 
     def _send(
@@ -270,7 +270,7 @@ class Key:
         mechanism: Mechanism | None,
         is_reported: bool = False,
     ) -> bytes:
-        """Sign, encrypt or decrypt. A small call is so quick that each further step would show."""
+        """Sign, encrypt or decrypt. Common cases are tested inline, to keep small calls fast."""
         if self._observer and not is_reported:
             with self._reporting(operation.name):
                 return self._run(operation, data, mechanism, is_reported=True)

@@ -1,4 +1,4 @@
-"""The keys that applications hold."""
+"""The three kinds of key: private, public and secret."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ..._formats import jwk
 from ..._util.arguments import Buffer, as_bytes, as_password, of_type
 from .. import operations as ops
 from ..backends.streams import Stream
-from ..calls.events import Call
+from ..calls.events import ReportedCall
 from ..key_state import KeyArguments, KeyTemplate
 from .base import Key
 from .shared_methods import (
@@ -310,7 +310,7 @@ class SecretKey(SigningKey, VerifyingKey, EncryptingKey, DecryptingKey):
             return stream
 
 
-def _counted(call: Call | None, items: Iterator[Any]) -> Iterator[Any]:
+def _counted(call: ReportedCall | None, items: Iterator[Any]) -> Iterator[Any]:
     """Count the items into the call's event, if there is to be one."""
     if call is None:
         return items
@@ -323,7 +323,7 @@ def _counted(call: Call | None, items: Iterator[Any]) -> Iterator[Any]:
     return count()
 
 
-def _begin_wrapping(call: Call, wrapping: Key, key: Key) -> None:
+def _begin_wrapping(call: ReportedCall, wrapping: Key, key: Key) -> None:
     wrapping._require_usable()
     call.key, call.audit = of_type(key, Key, "key")._key, f"under {wrapping._key}"
     if isinstance(key, PublicKey):
