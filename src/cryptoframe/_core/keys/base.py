@@ -125,7 +125,7 @@ class Key:
         if not hasattr(engine, "_key_object"):
             raise TypeError(f"engine must be Engine, not {type(engine).__name__}")
         with Courier(self._backend, engine._backend) as courier:
-            copy, lost = self._send(engine, courier, self._key.options, self.certificates_der())
+            copy, lost = self._send(engine, courier, self._key.options, None)
         if lost:
             log.warning("%s keeps %s without %s", engine.name, self._key, ", ".join(lost))
         return copy
@@ -216,10 +216,11 @@ class Key:
         return self._begin(operation).running(audited=True)
 
     def _send(
-        self, engine: Engine, courier: Courier, options: KeyOptions, chain: list[bytes]
+        self, engine: Engine, courier: Courier, options: KeyOptions, chain: list[bytes] | None
     ) -> tuple[Self, list[str]]:
         """Return a copy and what it lacks, having reported its departure and its arrival."""
         with self._auditing("copy") as departure:
+            chain = self.certificates_der() if chain is None else chain
             departure.engine = self._backend.engine_of(self._key)
             departure.audit = f"to {engine.name}"
             with engine._auditing("import") as arrival:
