@@ -68,7 +68,7 @@ def test_the_configuration_examples_open(softhsm, tmp_path, monkeypatch):
     with cf.open() as laptop, cf.open("production") as production:
         assert (laptop.holds_keys, production.holds_keys) == (False, True)
     file.write_text(*blocks(ROOT / "docs/guide/metaslot.md", "toml"))
-    assert _config.load().entries.keys() == {"east", "west", "pair"}
+    assert _config.file.load().entries.keys() == {"east", "west", "pair"}
 
 
 def test_the_toy_engine_is_found_by_entry_point_and_keeps_the_contract(tmp_path):
