@@ -27,6 +27,7 @@ from .uri import OBJECT_TYPES, Address, TokenIdentity, tokens_present
 Options = Mapping[str, object]
 
 _MAX_LABEL_BYTES = 32
+_TYPES = {object_class.value: name for name, object_class in OBJECT_TYPES.items()}
 _OFFICER = User.SECURITY_OFFICER
 
 
@@ -158,13 +159,9 @@ def other_objects(provider: TokenProvider) -> list[StoredObject]:
 def keys_without_login(provider: TokenProvider) -> set[str]:
     """Return the URIs of the private and secret keys that can be used without the PIN."""
     has_pin = has_login(provider.store.client)
-    return {
-        key.pkcs11_uri()
-        for key in provider.find_keys(None, None)
-        if not (
-            key.public_only or (has_pin and key.parts.main.attributes.get(Attribute.PRIVATE, True))
-        )
-    }
+    keys = [key for key in provider.find_keys(None, None) if not key.public_only]
+    guarded = {key for key in keys if key.parts.main.attributes.get(Attribute.PRIVATE, True)}
+    return {key.pkcs11_uri() for key in keys if not (has_pin and key in guarded)}
 
 
 def keys_without_public_object(provider: TokenProvider) -> set[str]:
@@ -181,9 +178,7 @@ def delete_object(provider: TokenProvider, stored: StoredObject) -> None:
 
 
 def _stored_object(store: Store, found: Found) -> StoredObject:
-    kind = next(
-        (name for name, each in OBJECT_TYPES.items() if each == found.object_class), "other"
-    )
+    kind = _TYPES.get(found.object_class, "other")
     uri = store.client.token.identity.object_uri(found.object_class, *found.name)
     shown = store.read(found.reference, [Attribute.VALUE]) if kind == "cert" else {}
     der = shown.get(Attribute.VALUE)

@@ -298,18 +298,26 @@ class TokenKey(ProviderKey):
         self.options = self.parts.options = replace(self.options, label=label)
 
     def _destroy(self) -> None:
-        main, objects, client = self.parts.main, self.parts.objects, self._store.client
-        # A private key that shows its public key is whole on its own, so it goes last.
-        if main.public and main.attributes.get(Attribute.DESTROYABLE):
+        """Remove the main object last, so that a second attempt finds the key, if that is safe.
+
+        It is not safe if the token may refuse that last step, and leave a key without its parts.
+        """
+        store, main, objects = self._store, self.parts.main, self.parts.objects
+        destroyable = main.attributes.get(Attribute.DESTROYABLE)
+        if destroyable and main.public:  # without its half, it still shows its public key
             objects.reverse()
-        self._destroying = True
-        for each in objects:
-            with suppress(cf.KeyNotFound):
-                self._store.destroy(each.reference)
+        steps = [partial(store.destroy, each.reference) for each in objects]
         if self.options.persistent and self._family.secret:
-            client.run(lambda it, _: self._store.record_size(it, main.id, None), None, MANAGEMENT)
+            forget_size = partial(store.record_size, id=main.id, spec=None)
+            steps.append(partial(store.client.run, lambda it, _: forget_size(it), None, MANAGEMENT))
         elif self.options.persistent and not (self.public_only or self.parts.had_certificate):
-            certificates.replace_stored(self._store, self.parts, [])
+            first = destroyable and Quirk.PUBLIC_KEY_IN_CERTIFICATE not in store.client.quirks
+            remove_chain = partial(certificates.replace_stored, store, self.parts, [])
+            steps.insert(0 if first else len(steps), remove_chain)
+        self._destroying = True
+        for step in steps:
+            with suppress(cf.KeyNotFound):
+                step()
         self._destroying = False
 
 

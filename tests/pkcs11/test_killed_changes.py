@@ -42,6 +42,12 @@ def rename(engine, source):
     assert isinstance(engine.find_key(label="renamed"), cf.PrivateKey)
 
 
+def destroy(engine, source):
+    with suppress(cf.KeyNotFound):
+        engine.find_key(label="web").destroy()
+    assert [key.label for key in engine.keys()] == ["kek"]
+
+
 def store_certificates(engine, source):
     key = engine.find_key(label="web")
     assert key.certificates_der()[0] in (OLD_CHAIN[0], RENEWED_CHAIN[0])
@@ -123,6 +129,7 @@ def objects_on(token):
     "step",
     [
         rename,
+        destroy,
         store_certificates,
         unwrap_private_key,
         unwrap_wrapping_key,

@@ -16,7 +16,7 @@ from ..algorithms import family_of
 from ..algorithms.key_object import KeyObject, Meter
 from ..sessions.connection import Handle
 from .attributes import named
-from .store import Store, spec_from
+from .store import Store
 
 
 @dataclass
@@ -29,9 +29,11 @@ class KeyParts:
     half: KeyObject | None = None
     """A pair's own public object, which is renamed and destroyed with it."""
     fingerprint: bytes | None = None
+    """What identifies a stored key that has no public key."""
     working_copy: KeyObject | None = None
+    """An equivalent key that the token uses in place of `main`, such as a padded HMAC key."""
     had_certificate: bool = False
-    """Whether one had its id before it was made. That one outlives it, as making may be undone."""
+    """Whether a certificate had the id before this key was made. `destroy` then spares it."""
 
     @property
     def objects(self) -> list[KeyObject]:
@@ -68,7 +70,7 @@ class Identity:
 
     @property
     def digest(self) -> bytes | None:
-        """The fingerprint in a form that may be kept, as a secret key's is one of its outputs."""
+        """A hash of the fingerprint. A secret key's fingerprint is its output, so is not kept."""
         return hashlib.sha256(self.fingerprint).digest() if self.fingerprint else None
 
     def recovered_public(self) -> Any:
@@ -93,7 +95,7 @@ def generated_together(private: KeyObject, public: KeyObject) -> bool:
 
 
 def make_lasting(store: Store, parts: KeyParts) -> KeyParts:
-    """Make a stored key's objects able to find, and confirm, themselves once their handles die."""
+    """Let a stored key's objects be found again, and identified, when their handles are lost."""
     spec, public, meter = parts.main.spec, parts.public, store.meter
     fingerprint = parts.fingerprint = Identity(parts.main, meter).digest if public is None else None
 
@@ -104,9 +106,7 @@ def make_lasting(store: Store, parts: KeyParts) -> KeyParts:
         if other.object_class == ObjectClass.PUBLIC_KEY or identity.can_prove:
             return identity.pairs_with(public)
         halves = [each for each in namesakes if each is not other]
-        return (
-            len(halves) == 1 and generated_together(other, halves[0]) and halves[0].public == public
-        )
+        return [each.public for each in halves] == [public] and generated_together(other, halves[0])
 
     def find_again(attributes: dict[int, Any]) -> Handle:
         name = attributes[Attribute.LABEL], attributes[Attribute.ID]
@@ -115,7 +115,7 @@ def make_lasting(store: Store, parts: KeyParts) -> KeyParts:
             for found in store.search(named(name[0] or None, name[1] or None))
             if found.name == name
             and found.attributes.get(Attribute.KEY_TYPE) == attributes[Attribute.KEY_TYPE]
-            and (key := store.key_object(found, spec_from(found.attributes) or spec))
+            and (key := store.key_object(found) or store.key_object(found, spec))
         ]
         others = [each for each in namesakes if each.object_class == attributes[Attribute.CLASS]]
         for other in others:
