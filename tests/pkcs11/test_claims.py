@@ -94,7 +94,7 @@ def claim_of_another_machine(softhsm, tmp_path):
     """Leave a claim on the label "busy", in the first format."""
     claim = {"names": ["label busy", "id 01"], "pid": 1, "host": "far", "nonce": "00"}
     (tmp_path / "claim").write_text(json.dumps(claim))
-    naming = "--label", "cryptoframe claim 1"
+    naming = "--label", "cryptoframe claim 1", "--application-label", "rival"
     pkcs11_tool(softhsm, "--write-object", tmp_path / "claim", "--type", "data", *naming)
 
 
@@ -194,3 +194,24 @@ def test_a_rival_that_withdraws_its_key_leaves_the_name_to_us(softhsm, token, mo
     monkeypatch.setattr(Cryptoki, "find", find_and_withdraw)
     key = token.generate_key(P256, label="contested", persistent=True)
     assert [each.id for each in token.keys()] == [key.id]
+
+
+def test_we_yield_to_a_rival_that_overlooked_our_claim(softhsm, token, monkeypatch, request):
+    """The rival's claim appears while our key is made, and its key appears while we wait."""
+    generate, sleep = Cryptoki.generate_pair, time.sleep
+
+    def claim_and_generate(*arguments):
+        made = generate(*arguments)
+        request.getfixturevalue("claim_of_another_machine")
+        monkeypatch.setattr(time, "sleep", store_and_withdraw)
+        return made
+
+    def store_and_withdraw(seconds):
+        monkeypatch.setattr(time, "sleep", sleep)
+        pkcs11_tool(softhsm, "--keygen", "--key-type", "AES:32", "--label", "busy")
+        pkcs11_tool(softhsm, "--delete-object", "--type", "data", "--application-label", "rival")
+
+    monkeypatch.setattr(Cryptoki, "generate_pair", claim_and_generate)
+    with pytest.raises(cf.KeyExists):
+        token.generate_key(P256, label="busy", persistent=True)
+    assert token.find_key(label="busy").spec == AES

@@ -188,3 +188,15 @@ def test_unwrapping_again_gives_the_stored_secret_key_only_if_it_is_the_same(tok
     with pytest.raises(cf.KeyExists):
         kek.unwrap(keywrap.aes_key_wrap(KEK, SECRET[::-1]), AES, **options)
     assert [key.label for key in token.keys() if key.persistent] == ["new"]
+
+
+def test_a_key_that_nss_unwrapped_with_every_usage_is_narrowed_by_the_retry(nss):
+    def unwrap(engine, source=None):
+        kek = engine.import_secret(AES, KEK, usage={"unwrap"})
+        blob = keywrap.aes_key_wrap_with_padding(KEK, PKCS8)
+        return kek.unwrap(blob, P256, NEW.public_key(), usage={"exchange"}, **STORED)
+
+    assert is_killed(unwrap, nss, None, ["write"], 1)  # the first write is to the session copy
+    with cf.open(nss) as engine:
+        assert "sign" in engine.find_key(label="new").usage
+        assert unwrap(engine).usage == engine.find_key(label="new").usage == {"exchange"}

@@ -57,14 +57,14 @@ class Claims:
                     return claim
             time.sleep(random.SystemRandom().uniform(0, 3) * (time.monotonic() - start))
 
-    def wait_for(self, names: Set[str]) -> None:
-        """Wait until the changes to these names that are now in progress have ended."""
-        awaited, deadline = self._live(names), time.monotonic() + EXPIRY_SECONDS
-        while awaited:
+    def wait_for(self, names: Set[str], own: bytes | None = None) -> bool:
+        """Wait for the changes to these names that are now in progress. Say if there were any."""
+        rivals, deadline = self._live(names) - {own}, time.monotonic() + EXPIRY_SECONDS
+        while awaited := rivals and rivals & self._live(names):
             time.sleep(_POLL_SECONDS)
             if time.monotonic() > deadline:
                 self._to_remove |= awaited
-            awaited &= self._live(names)
+        return bool(rivals)
 
     def store(self, names: Set[str]) -> bytes | None:
         """Store a new claim and return it, or return None if the token does not take it."""

@@ -22,7 +22,7 @@ from ..algorithms.bad_data import bad_data_recognised
 from ..algorithms.key_object import KeyObject
 from ..cryptoki import CKR, PUBLIC_KEY_INFO, Attributes, CkMechanism, CryptokiError, SessionHandle
 from ..quirks import TEMPLATE_QUIRKS, Quirk
-from ..sessions.client import CallOptions, Reference
+from ..sessions.client import MANAGEMENT, CallOptions, Reference
 from ..sessions.connection import Handle
 from . import sizes
 from .attributes import named, options_from
@@ -127,9 +127,16 @@ class KeyFactory:
             private = store.key_object(found[0]) if len(found) == 1 else None
             if not private or private.spec != spec:
                 raise
+            asked, forbidden = order.templates()[0], {}
+            if not store.handles({Attribute.CLASS: ObjectClass.PUBLIC_KEY, **names}):
+                forbidden = order.flags_to_clear(asked)  # it may have stopped before clearing them
             with suppress(cf.Unsupported):
-                require_as_asked(order, order.templates()[0], private.attributes)
+                require_as_asked(order, asked, private.attributes | forbidden)
                 if Identity(private, store.meter).pairs_with(order.public):
+                    if forbidden:
+                        clear = partial(self._client.cryptoki.write, attributes=forbidden)
+                        self._client.run(clear, private.reference, MANAGEMENT)
+                        private.attributes |= forbidden
                     options = replace(options, id=private.id, any_id=False)
                     half = Order(self._client, spec, options, public=order.public)
                     return self._make(replace(half, private_half=private))
@@ -159,13 +166,25 @@ class KeyFactory:
 
         names = names_of(options.label, options.id) if options.persistent else set()
         with bad_data_recognised(client.quirks) if order.wrapped else nullcontext():
-            objects = store.change(make_alone, names)
+            objects = store.change(make_alone, names, partial(self._yield_name, order))
         main, *halves = [order.private_half, *objects] if order.private_half else objects
         made = options_from(main.attributes, family_of(order.spec), options.label)
         made = replace(made, persistent=options.persistent)
         half = halves[0] if halves else None
         parts = KeyParts(made, main, objects[-1].public, half, had_certificate=had_certificate)
         return make_lasting(store, parts) if options.persistent else parts
+
+    def _yield_name(self, order: Order, objects: list[KeyObject]) -> None:
+        """Remove the new objects and raise `KeyExists`, if a rival's key has their name."""
+        handles = (each.reference.handle for each in (order.private_half, *objects) if each)
+        own = [handle.number for handle in handles if handle]
+        try:
+            check = partial(self._store.require_free, label=order.options.label, own=own)
+            self._client.run(lambda it, _: check(it, id=objects[0].id), None, MANAGEMENT)
+        except cf.KeyExists:
+            for each in objects:
+                self._store.destroy(each.reference)
+            raise
 
     def _make_on_session(self, order: Order, session: SessionHandle, key: int) -> list[KeyObject]:
         """Return the new objects, or none if a program without a claim took the name meanwhile."""

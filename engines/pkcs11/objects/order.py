@@ -85,9 +85,8 @@ class Order:
             main, *templates = templates
             made = cryptoki.unwrap(session, self.wrapped.mechanism, key, self.wrapped.blob, main)
             yield made
-            if Quirk.UNWRAP_IGNORES_USAGE in client.quirks and not family.secret:
-                flags = main.keys() & usage_flags(ObjectClass.PRIVATE_KEY, family).keys()
-                cryptoki.write(session, made, {flag: main[flag] for flag in flags})
+            if forbidden := self.flags_to_clear(main):
+                cryptoki.write(session, made, forbidden)
         if self.secret or self.wrapped or self.public:
             yield from (cryptoki.create(session, each) for each in templates)
             return
@@ -96,6 +95,14 @@ class Order:
             yield cryptoki.generate(session, generator, *templates)
         else:
             yield from cryptoki.generate_pair(session, generator, *templates)
+
+    def flags_to_clear(self, template: Attributes) -> Attributes:
+        """Return the usage flags that NSS sets on an unwrapped private key against its template."""
+        ignored = self.wrapped and Quirk.UNWRAP_IGNORES_USAGE in self.client.quirks
+        if not ignored or self.object_class != ObjectClass.PRIVATE_KEY:
+            return {}
+        flags = usage_flags(ObjectClass.PRIVATE_KEY, family_of(self.spec))
+        return {flag: False for flag in flags if template.get(flag) is False}
 
     def undo(self, session: SessionHandle, made: list[int]) -> None:
         while made:

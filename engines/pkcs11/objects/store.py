@@ -131,10 +131,18 @@ class Store:
             names |= set(_names(found).values())
         return [each for each in found if each.name in names]
 
-    def change(self, work: Callable[[], T], names: Set[str] = frozenset()) -> T:
+    def change(
+        self,
+        work: Callable[[], T],
+        names: Set[str] = frozenset(),
+        after_rival: Callable[[T], object] | None = None,
+    ) -> T:
         """Run the steps of one change to their end, holding a claim on the names if there are any.
 
         An object that is not stored needs no claim, since no other process sees it.
+
+        Behind a server, SoftHSM can hide a claim from a rival, so that both go ahead. The process
+        that does see the other's claim then waits for it to go, and calls `after_rival`.
         """
         token = self.client.token
 
@@ -144,7 +152,10 @@ class Store:
                     batch.renew(partial(self.search, {}, [Attribute.APPLICATION]))
                 claim = None if batch else self._claims.acquire(names)
                 try:
-                    return work()
+                    result = work()
+                    if claim and after_rival and self._claims.wait_for(names, claim):
+                        after_rival(result)
+                    return result
                 finally:
                     self._claims.withdraw(claim)
                     token.revision += 1
