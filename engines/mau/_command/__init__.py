@@ -77,7 +77,11 @@ def _fit(options: argparse.Namespace) -> int:
     if options.output == _STANDARD_OUTPUT:
         sys.stdout.write(text)
     elif options.output:
-        _save(Path(options.output), text, options.file)
+        path = Path(options.output)
+        if options.file and os.path.realpath(path) == os.path.realpath(options.file):
+            raise cf.InvalidInput(f"{path} holds the measurements; name another file for --output")
+        with atomic_write(path, overwrite=True) as file:
+            file.write(text.encode())
     print(report, file=sys.stderr if options.output == _STANDARD_OUTPUT else sys.stdout)
     return 0
 
@@ -90,13 +94,6 @@ def _measurements(options: argparse.Namespace) -> Measurements:
     size = _DEFAULT_BYTES if options.bytes is None else options.bytes
     work = Work.named(options.algorithm, options.operation, size, options.variant != "init-once")
     return Measurements(options.engine or "", work, options.rate)
-
-
-def _save(path: Path, text: str, source: Path | None) -> None:
-    if source and os.path.realpath(path) == os.path.realpath(source):
-        raise cf.InvalidInput(f"{path} holds the measurements; name another file for --output")
-    with atomic_write(path, overwrite=True) as file:
-        file.write(text.encode())
 
 
 def _rate(text: str) -> Rate:

@@ -22,6 +22,7 @@ for. `Wakeup` lets other greenlets run while it waits. `Lock` and `RLock` are al
 own, so code must not sleep or use a socket while it holds one on the main thread.
 """
 
+# ruff: noqa: F401 (the imports are what this package offers)
 from .batching import BatchedCall, Batcher
 from .fork import ForkLock, openssl_lock, reset_after_fork
 from .locks import LOCK_TIMEOUT_SECONDS, ReadWriteLock
@@ -38,27 +39,3 @@ from .threads import (
     start_thread,
     uninterrupted,
 )
-
-__all__ = [
-    "LOCK_TIMEOUT_SECONDS",
-    "BatchedCall",
-    "Batcher",
-    "ForkLock",
-    "Lock",
-    "RLock",
-    "ReadWriteLock",
-    "SharedCalls",
-    "Task",
-    "ThreadPool",
-    "TimedTask",
-    "Wakeup",
-    "call_abandoned",
-    "exiting",
-    "has_native_threads",
-    "host_cpus",
-    "in_background",
-    "openssl_lock",
-    "reset_after_fork",
-    "start_thread",
-    "uninterrupted",
-]
