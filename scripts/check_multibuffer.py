@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cryptoframe as cf
 from targets import HEADINGS, Comparison, compare
@@ -71,10 +71,10 @@ def comparisons(case: Case, options: argparse.Namespace) -> Iterator[Comparison]
         message = bytes(32)
         pair = theirs.sign(message, case.mechanism), message
 
-        def sign(key: cf.PrivateKey, count: int) -> None:
+        def sign(key: Any, count: int) -> None:
             key.sign_many([message] * count, case.mechanism)
 
-        def verify(key: cf.PrivateKey, count: int) -> None:
+        def verify(key: Any, count: int) -> None:
             key.public_key().verify_many([pair] * count, case.mechanism)
 
         signing, verifying = (
