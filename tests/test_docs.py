@@ -50,6 +50,7 @@ def test_shell_examples(page, tmp_path):
     (folder / "softhsm-config").symlink_to(ROOT / "softhsm-config")
     briefly = 'python() { [[ $1 == -m ]] && set -- "$@" --seconds 0.01; command python "$@"; }\n'
     path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    path["NSS_MAX_MP_PBE_ITERATION_COUNT"] = "10"  # The default makes each use of a key slow.
     script = "\n".join(blocks(page, "sh"))
     output = run("bash", "-ec", briefly + script, cwd=folder, env=path).stdout
     for command, expected in EXPECTED_OUTPUT.items():

@@ -53,6 +53,8 @@ def _add_destination(parser: ArgumentParser, help: str, *, required: bool) -> No
 
 def _backup(options: Namespace) -> int:
     """Write every key that can leave to one file, wrapped, with its names and certificates."""
+    if options.output == _files.STANDARD_STREAM:
+        options.parser.error("a backup goes to a file, so that it appears whole or not at all")
     tools.require_writable(path := tools.output_path(options.output), options.force)
     with open_engine(options) as engine:
         wrapping = wrapping_key(engine, options)
@@ -84,8 +86,8 @@ def _restore(options: Namespace) -> int:
         unwrapping = wrapping_key(source, options, to_unwrap=True)
         with tools.Restore(file, unwrapping, engine, options.dry_run) as job:
             rows = _move_each(options, "Restoring", job.entries, job.restore)
-    verb = "Would restore" if options.dry_run else "Restored"
-    return _report(options, f"{verb} to {engine.name}", rows, engine=engine.name, backup=file.about)
+    headline = f"Restore to {engine.name}"
+    return _report(options, headline, rows, engine=engine.name, backup=file.about)
 
 
 def _copy(options: Namespace) -> int:
@@ -102,8 +104,7 @@ def _copy(options: Namespace) -> int:
         keys = _stored_keys(source)
         with tools.Migration(source, target, keys, options.dry_run) as job:
             rows = _move_each(options, "Copying", [*keys, *_unknown_keys(source)], job.copy)
-    verb = "Would copy" if options.dry_run else "Copied"
-    return _report(options, f"{verb} to {target.name}", rows, engine=target.name)
+    return _report(options, f"Copy to {target.name}", rows, engine=target.name)
 
 
 def _destination(options: Namespace) -> cf.Engine:
@@ -170,6 +171,8 @@ def _report(options: Namespace, headline: str, rows: list[Row], **more: object) 
     totals = ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
     shown = [row | {"lacks": ", ".join(row["lacks"])} for row in rows]
     lines = table(shown, "label", "id", "type", "outcome", "reason", "lacks")
-    result = {**more, "dry_run": getattr(options, "dry_run", False), "keys": rows}
+    if dry_run := getattr(options, "dry_run", False):
+        headline += " (a dry run, which stored nothing)"
+    result = {**more, "dry_run": dry_run, "keys": rows}
     report_change(options, result, f"{headline}. {counted(len(rows), 'key')}: {totals}", *lines)
     return _INCOMPLETE if counts[_LEFT] else 0

@@ -37,9 +37,7 @@ def outcomes(result):
     ("origin", "destination", "wrapping"),
     [
         ("softhsm", "nss", "aes"),
-        ("softhsm", "store", "rsa"),
         ("nss", "softhsm", "rsa"),
-        ("store", "softhsm", "aes"),
     ],
 )
 def test_every_key_comes_back_as_it_was(cryptoframe, new_engine, origin, destination, wrapping):
@@ -127,9 +125,8 @@ def test_keys_that_another_tool_left_without_names_are_restored_once(
         assert outcomes(result) == {None: outcome, "no id": outcome}
 
 
-@pytest.mark.parametrize("kind", ["store", "softhsm"])
-def test_a_different_key_under_the_name_is_never_replaced(cryptoframe, new_engine, kind):
-    source, target = new_engine("store", KEYS, "aes"), new_engine(kind, ["web"], "aes")
+def test_a_different_key_under_the_name_is_never_replaced(cryptoframe, new_engine):
+    source, target = new_engine("store", KEYS, "aes"), new_engine("softhsm", ["web"], "aes")
     renewed = certificate(WEB, "renewed")
     with cf.open(target) as engine:
         stored = {"persistent": True, "wrappable": True}

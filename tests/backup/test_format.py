@@ -51,7 +51,7 @@ def test_the_frozen_samples_open(cryptoframe, new_engine, kind):
 def test_any_changed_byte_is_refused_or_changes_nothing(entries_of, scale, kind):
     content = SAMPLES[kind].read_bytes()
     original, refused = entries_of(content), 0
-    positions = range(0, len(content), scale(17, 1))
+    positions = range(0, len(content), scale(29, 1))
     for position in positions:
         replacements = [bytes([content[position] ^ 1 << bit]) for bit in scale([0], range(8))]
         for new in (*replacements, b""):

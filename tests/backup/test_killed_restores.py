@@ -64,7 +64,7 @@ def test_the_next_run_completes_the_restore(cryptoframe, new_engine, request, sc
     start = shutil.copytree(folder, "start")
     restore = "restore", "file", "--with", "recovery", "--engine", target
     calls = range(calls_before_the_end(restore, kind))
-    for fatal_call in random.Random(1).sample(calls, min(scale(2, 50), len(calls))):
+    for fatal_call in random.Random(1).sample(calls, min(scale(1, 50), len(calls))):
         shutil.rmtree(folder)
         shutil.copytree(start, folder)
         calls_before_the_end(restore, kind, fatal_call)

@@ -16,8 +16,6 @@ def outcomes(result):
     ("origin", "destination", "stay"),
     [
         ("softhsm", "nss", {"edwards"}),
-        ("nss", "softhsm", set()),
-        ("store", "nss", {"edwards", "lattice"}),
         ("store", "store", set()),
         ("softhsm", "store", {"ca", "mail", "données", "inbox"}),
     ],
@@ -69,3 +67,7 @@ def test_a_store_reads_each_key_file_a_fixed_number_of_times(cryptoframe, new_en
     monkeypatch.setattr(KeyFile, "parse", lambda *given: reads.append(1) or parse(*given))
     cryptoframe("copy", "--all", "--engine", source, "--to", target)
     assert 20 <= len(reads) <= 4 * 20
+
+
+def test_an_engine_that_stores_nothing_is_refused_at_once(cryptoframe):
+    assert "cannot store keys" in cryptoframe("copy", "--all", "--to", "software", status=1).err

@@ -38,6 +38,7 @@ class Migration(Courier):
         self._engine, self._chain_of, self._dry_run = target, chain_reader(keys), dry_run
 
     def __enter__(self) -> Self:
+        self._target.require_storage(template_like(AES_KEY, KeyOptions(persistent=True)))
         if not self._dry_run and (provider := getattr(self._target, "provider", None)):
             self.enter_context(provider.storing_many())
         return self
