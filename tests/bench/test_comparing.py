@@ -68,12 +68,13 @@ def test_the_first_releases_files_are_read_whole(rows, sample):
 
 
 @pytest.mark.parametrize("suffix", ["json", "csv"])
-def test_frozen_rows_of_every_kind_are_read_whole(suffix):
-    frozen = json.loads((SAMPLES / "format-1-every-kind.json").read_text())["results"]
-    found = read_file(str(SAMPLES / f"format-1-every-kind.{suffix}"), "f").results
-    changed = {"clock", "source", "source_clock"} | ({"repeats"} if suffix == "csv" else set())
+@pytest.mark.parametrize("name", ["format-1-every-kind", "format-1-ratios"])
+def test_frozen_rows_of_every_kind_are_read_whole(name, suffix):
+    frozen = json.loads((SAMPLES / f"{name}.json").read_text())["results"]
+    found = read_file(str(SAMPLES / f"{name}.{suffix}"), "f").results
+    changed = {"clock", "source", "source_clock", *["repeats", "slices"] * (suffix == "csv")}
     for row, then in zip(json.loads(json.dumps(list(map(asdict, found)))), frozen, strict=True):
-        assert {name for name in then if row[name] != then[name]} <= changed
+        assert {field for field in then if row[field] != then[field]} <= changed
         assert row["source_clock"] == (then["source_clock"] or then["clock"])
 
 
