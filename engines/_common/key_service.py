@@ -80,19 +80,14 @@ class ServiceProvider(Provider):
     def draw(self, size: int) -> bytes:
         """Return random bytes from one request."""
 
-    def refuse_given_id(self, options: KeyOptions) -> None:
-        if not options.any_id:
-            with suppress(cf.KeyNotFound):
-                if any(key.options.id == options.id for key in self.find_keys(None, options.id)):
-                    raise cf.KeyExists(f"a stored key already has the id {options.id.hex()}")
-            raise cf.Unsupported("the service chooses each key's id", hint="give a label alone")
-
 
 def check_options(spec: cf.KeySpec, options: KeyOptions, usage: frozenset[str]) -> None:
     """Refuse a new key's options unless the service can keep them. It gives the key `usage`."""
     if not options.persistent:
         hint = "pass persistent=True"
         raise cf.Unsupported("the service stores every key", hint=hint, needs="persistent")
+    if not options.any_id:
+        raise cf.Unsupported("the service chooses each key's id", hint="give a label alone")
     if options.wrappable:
         raise cf.Unsupported("the service cannot wrap its keys", hint="leave wrappable out")
     asked = options.usage or usage

@@ -39,10 +39,10 @@ def check(request: Request) -> None:
     if spec not in KEY_SPECS:
         raise cf.Unsupported(f"this engine has no {spec} keys")
     if operation == "generate":
-        options = request.options or KeyOptions(persistent=True)
-        if options.extractable:
-            raise cf.Unsupported("no key ever leaves KMS", hint="leave extractable out")
-        check_options(spec, options, usage_of(spec, key_usage(spec, options)))
+        if options := request.options:
+            check_options(spec, options, usage_of(spec, key_usage(spec, options)))
+            if options.extractable:
+                raise cf.Unsupported("no key ever leaves KMS", hint="leave extractable out")
     elif request.streamed or operation not in ("sign", "verify", "encrypt", "decrypt"):
         raise cf.Unsupported(f"this engine does not {'stream' if request.streamed else operation}")
     elif operation in ("encrypt", "decrypt"):

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 import cryptoframe as cf
-from cryptoframe.provider import KeyOptions, Request, load_key
+from cryptoframe.provider import KeyOptions, load_key
 
 from .._common.key_service import URL, Json, ServiceProvider
 from . import _algorithms, _names
@@ -29,6 +29,7 @@ class KmsProvider(ServiceProvider):
     extra, dependency = "awskms", "boto3"
     billed = public_on_host = True
     concurrency, max_random_bytes = 16, 1024
+    check = staticmethod(_algorithms.check)
 
     def __init__(
         self, *, region: str | None = None, profile: str | None = None, endpoint: str | None = None
@@ -44,11 +45,7 @@ class KmsProvider(ServiceProvider):
         given = ";".join(f"{name}={value}" for name, value in options.items() if value)
         self.name = f"awskms:{given}" if given else "awskms"
 
-    def check(self, request: Request) -> None:
-        _algorithms.check(request)
-
     def generate_key(self, spec: cf.KeySpec, options: KeyOptions) -> KmsKey:
-        self.refuse_given_id(options)
         alias = _names.new_alias(options.label) if options.label else None
         if alias and (holder := self._client.describe(alias)):  # so no key is made in vain
             state = _UNUSABLE_STATES.get(holder["KeyState"], "in use")

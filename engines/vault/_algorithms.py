@@ -1,5 +1,6 @@
 """What Transit can do, and its names for specs and mechanisms."""
 
+import secrets
 from typing import Any
 
 import cryptoframe as cf
@@ -17,6 +18,10 @@ KEY_TYPES: dict[cf.KeySpec, str] = {
 _SPECS = {key_type: spec for spec, key_type in KEY_TYPES.items()}
 _PUBLIC_OPERATIONS = {"verify": "sign", "encrypt": "decrypt"}
 _NONCE_BYTES = 12
+# A key's rotation period is the only free value that Transit stores. These periods are over 250
+# years, so they rotate nothing. Release 0.1.0 kept a key's usage in their leading digits.
+_PERIOD_STEP, _UNRESTRICTED = 10**8, 80
+_RESTRICTIONS = {81: "sign", 82: "encrypt", 83: "decrypt"}
 
 
 def spec_of(description: dict[str, Any]) -> cf.KeySpec:
@@ -28,8 +33,15 @@ def spec_of(description: dict[str, Any]) -> cf.KeySpec:
     return cf.HMACKey(8 * description["key_size"]) if key_type == "hmac" else _SPECS[key_type]
 
 
-def usage_of(spec: cf.KeySpec) -> frozenset[str]:
-    """Return all that Transit does with such a key."""
+def new_period() -> int:
+    """Return a random period, by which a caller can recognise a key that it has just made."""
+    return _UNRESTRICTED * _PERIOD_STEP + secrets.randbelow(_PERIOD_STEP)
+
+
+def usage_of(spec: cf.KeySpec, period: int = 0) -> frozenset[str]:
+    """Return all that Transit does with such a key, unless its period records a restriction."""
+    if only := _RESTRICTIONS.get(period // _PERIOD_STEP):
+        return frozenset({only})
     if isinstance(spec, cf.AES):
         return frozenset({"encrypt", "decrypt"})
     return frozenset({"sign", "decrypt"} if isinstance(spec, cf.RSA) else {"sign"})

@@ -22,35 +22,22 @@ _CONNECT_SECONDS = 3.0
 _PAUSES = (0.1, 0.5)  # the seconds between rounds of the addresses
 
 
-class _Busy(cf.EngineUnavailable):
-    """The server's answer had a Retry-After header."""
-
-    def __init__(self, problem: str, seconds: float) -> None:
-        super().__init__(f"{problem}, and asks for a wait of {seconds:.0f} s")
-        self.seconds = seconds
-
-
 class TransitClient:
     """Sends each request to the server that last answered, and to the others if that fails."""
 
     def __init__(self, settings: Settings, tokens: TokenSource) -> None:
         self._settings, self._tokens = settings, tokens
-        self._timeout = urllib3.Timeout(
-            connect=min(_CONNECT_SECONDS, settings.timeout), read=settings.timeout
-        )
         self.mount = settings.mount
         self._preferred = 0
         self._consistency: dict[str, str] = {}
-        self._pools: dict[str, urllib3.HTTPConnectionPool] = {}
-        self._inherited: list[urllib3.HTTPConnectionPool] = []
+        self._all_pools: list[object] = []  # freeing a parent's pools after fork could deadlock
         self.reset()
         reset_after_fork(self)
 
     def reset(self) -> None:
-        # A forked child must not free its parent's pools, whose locks may be held.
-        self._inherited += self._pools.values()
         settings = self._settings
         self._pools = {address: open_pool(address, settings) for address in settings.addresses}
+        self._all_pools.append(self._pools)
 
     def close(self) -> None:
         for pool in self._pools.values():
@@ -64,32 +51,28 @@ class TransitClient:
         addresses, failures = self._settings.addresses, dict[str, str]()
         deadline = time.monotonic() + self._settings.timeout
         for pause in (*_PAUSES, None):
-            first, retry_after = self._preferred, 0.0
+            first, waits = self._preferred, [0.0]
             for address in addresses[first:] + addresses[:first]:
                 if failures and call_abandoned():
                     raise cf.Timeout("the caller has stopped waiting")
                 try:
-                    return self._send(address, method, path, body)
+                    return self._send(address, method, path, body, waits)
                 except cf.EngineUnavailable as error:
                     failures[address] = str(error)
                     self._preferred = (addresses.index(address) + 1) % len(addresses)
-                    if isinstance(error, _Busy):
-                        retry_after = max(retry_after, error.seconds)
-            if pause is None or time.monotonic() + retry_after > deadline:
+            if pause is None or time.monotonic() + max(waits) > deadline:
                 break
-            time.sleep(max(pause, retry_after))
+            time.sleep(max(pause, *waits))
         raise cf.EngineUnavailable("; ".join(f"{at}: {why}" for at, why in failures.items()))
 
-    def _send(self, address: str, method: str, path: str, body: Json) -> Json:
+    def _send(self, address: str, method: str, path: str, body: Json, waits: list[float]) -> Json:
+        """Make one request. If it fails, add any wait that the server asks for to `waits`."""
         token, path = self._tokens.current(), f"{self.mount}/{path}"
         response = self._exchange(address, method, path, body, token)
         status, answer = response.status, _json(response)
         data: Json = answer.get("data") or {}
-        if (
-            method != "GET"
-            and "/keys/" in path
-            and (index := response.headers.get("X-Vault-Index"))
-        ):
+        index = response.headers.get("X-Vault-Index")
+        if index and method != "GET" and "/keys/" in path:
             # A standby that has not yet seen this change will now refuse to answer by itself.
             self._consistency["X-Vault-Index"] = index
             if "soft_deleted" in data:  # only OpenBao has that field, and always lets us forward
@@ -103,12 +86,11 @@ class TransitClient:
             raise cf.EngineUnavailable("the token was replaced during the request")
         reason = " ".join(" ".join(map(str, answer.get("errors") or [])).split())
         reason = (reason.replace(token, "(the token)") if token else reason)[:300]
-        error = http_error(status, reason, f"{method} {path}", has_token=bool(token))
         with suppress(urllib3.exceptions.InvalidHeader):
-            seconds = urllib3.Retry().get_retry_after(response)
-            if seconds and isinstance(error, cf.EngineUnavailable):
-                raise _Busy(str(error), seconds)
-        raise error
+            if status > 404 and (seconds := urllib3.Retry().get_retry_after(response)):
+                waits.append(seconds)
+                reason = f"it asks for a wait of {seconds:.0f} s: {reason}"
+        raise http_error(status, reason, f"{method} {path}", has_token=bool(token))
 
     def _exchange(
         self, address: str, method: str, path: str, body: Json, token: str
@@ -121,14 +103,14 @@ class TransitClient:
             **self._consistency,
         }
         prefix = "" if address.startswith(UNIX) else urlsplit(address).path
-        already_handled = sys.exception()
+        seconds, already_handled = self._settings.timeout, sys.exception()
         try:
             return self._pools[address].urlopen(
                 method,
                 f"{prefix}/v1/{path}",
                 json.dumps(body).encode() if body else None,
                 {name: value for name, value in headers.items() if value},
-                timeout=self._timeout,
+                timeout=urllib3.Timeout(connect=min(_CONNECT_SECONDS, seconds), read=seconds),
                 retries=False,
                 redirect=False,  # the token goes only to addresses that the user named
             )

@@ -5,11 +5,9 @@ So no result is returned until we have confirmed that our key produced it. A sig
 on the host, and any other result is followed by a request for the key's fingerprint.
 """
 
-from __future__ import annotations
-
 import hashlib
 from base64 import b64decode, b64encode
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -24,7 +22,6 @@ from .._common.key_service import Json, ServiceKey
 from ._algorithms import signing_parameters, spec_of, usage_of
 from ._errors import PUBLIC_ONLY, RETIRED, refusal
 from ._names import NAMING, UNKNOWN_FINGERPRINT, KeyId, fingerprint_of
-from ._period import restriction_in
 
 if TYPE_CHECKING:
     from ._client import TransitClient
@@ -46,26 +43,22 @@ def live_versions(description: Json) -> range:
     """Return the versions that Vault still uses of a key that it has described, newest first."""
     if not description or description.get("soft_deleted"):
         return range(0)
-    return range(
-        description["latest_version"], max(description["min_decryption_version"] - 1, 0), -1
-    )
+    oldest = max(description["min_decryption_version"], 1)
+    return range(description["latest_version"], oldest - 1, -1)
 
 
 class VaultKey(ServiceKey):
     def __init__(
-        self,
-        client: TransitClient,
-        description: Json,
-        version: int,
-        fingerprint: bytes = UNKNOWN_FINGERPRINT,
+        self, client: "TransitClient", description: Json, version: int, id: KeyId | None = None
     ) -> None:
-        """`fingerprint` is used only if Vault will not let us compute this version's own."""
+        """The fingerprint in `id` is used only if Vault will not let us compute this version's."""
         self._client, self._name, self.spec = client, description["name"], spec_of(description)
         self._version = version
         self._is_secret = isinstance(self.spec, cf.AES | cf.HMACKey)
         self._may_lack_private_half = not self._is_secret and description.get("imported_key")
         self._batcher = Batcher(ThreadPool(REQUESTS_IN_FLIGHT), BATCH_SIZE)
-        self._fingerprint = self._identify(description) or fingerprint
+        known = id.fingerprint if id else UNKNOWN_FINGERPRINT
+        self._fingerprint = self._identify(description) or known
         if version - 1 in live_versions(description):
             self.verify_hint = f"this is version {version}, and keys() lists its older versions"
         options = KeyOptions(
@@ -73,7 +66,7 @@ class VaultKey(ServiceKey):
             id=KeyId(self._name, self._version, self._fingerprint).encode(),
             persistent=True,
             extractable=description["exportable"],
-            usage=restriction_in(description["auto_rotate_period"]) or usage_of(self.spec),
+            usage=usage_of(self.spec, description["auto_rotate_period"]),
         )
         public = None if self._is_secret else _public_key(self._public_text(description))
         super().__init__(self.spec, options, public)
@@ -83,13 +76,13 @@ class VaultKey(ServiceKey):
 
     def sign_digest(self, digest: bytes, mechanism: cf.Mechanism) -> bytes:
         item = {"input": _encode(digest)}
-        return _signature(self._send_item(mechanism, item, partial(self._sign, mechanism)))
+        return _output(self._send_item(mechanism, item, partial(self._sign, mechanism)))
 
     def sign_batch(self, messages: list[bytes], mechanism: cf.Mechanism) -> list[bytes]:
         items = [{"input": _encode(_signed_data(each, mechanism))} for each in messages]
         if any(map(_is_large, items)):
             return super().sign_batch(messages, mechanism)
-        return list(map(_signature, self._sign(mechanism, items)))
+        return list(map(_output, self._sign(mechanism, items)))
 
     def verify(self, signature: bytes, message: bytes, mechanism: cf.Mechanism) -> None:
         if self._is_secret:
@@ -99,9 +92,8 @@ class VaultKey(ServiceKey):
 
     def verify_digest(self, signature: bytes, digest: bytes, mechanism: cf.Mechanism) -> None:
         item = {"input": _encode(digest), "signature": _versioned(self._version, signature)}
-        send = partial(self._request_and_confirm, "verify", **signing_parameters(mechanism))
-        result = self._send_item(("verify", mechanism), item, send)
-        if not _outcome(result)["valid"]:
+        send = partial(self._request, "verify", **signing_parameters(mechanism))
+        if not _outcome(self._send_item(("verify", mechanism), item, send))["valid"]:
             raise cf.InvalidSignature
 
     def encrypt(self, plaintext: bytes, mechanism: cf.OAEP) -> bytes:
@@ -110,9 +102,8 @@ class VaultKey(ServiceKey):
     def encrypt_with_new_nonce(self, plaintext: bytes, aad: bytes) -> bytes:
         item = {"plaintext": _encode(plaintext) + _PADDING, "associated_data": _encode(aad)}
         # Transit creates a missing key when asked to encrypt. An unknown type prevents that.
-        send = partial(self._request_and_confirm, "encrypt", type="none")
-        result = self._send_item("encrypt", item | {"key_version": self._version}, send)
-        return _decode(_outcome(result)["ciphertext"])
+        send = partial(self._request, "encrypt", type="none")
+        return _output(self._send_item("encrypt", item | {"key_version": self._version}, send))
 
     def decrypt(self, ciphertext: bytes, mechanism: cf.GCM | cf.OAEP) -> bytes:
         """Our ciphertexts do not name a version, so try this one and then each older one."""
@@ -123,16 +114,16 @@ class VaultKey(ServiceKey):
             return {"ciphertext": text, "associated_data": _encode(aad)}
 
         self._require_private_half()
-        send, item = partial(self._request_and_confirm, "decrypt"), item_for(self._version)
+        send, item = partial(self._request, "decrypt"), item_for(self._version)
         with suppress(cf.DecryptionFailed):
-            return _plaintext(self._send_item("decrypt", item, send))
+            return _output(self._send_item("decrypt", item, send))
         live = live_versions(self._describe()) if self._version > 1 else ()
         older = [version for version in live if version < self._version]
         step = 1 if _is_large(item) else BATCH_SIZE
         for start in range(0, len(older), step):
             for result in send([item_for(version) for version in older[start : start + step]]):
                 with suppress(cf.DecryptionFailed):
-                    return _plaintext(result)
+                    return _output(result)
         raise cf.DecryptionFailed
 
     def export(self) -> Any:
@@ -170,37 +161,21 @@ class VaultKey(ServiceKey):
                 configure(deletion_allowed=description["deletion_allowed"])
             raise
 
-    def _send_item(
-        self, kind: Hashable, item: Json, send: Callable[[list[Json]], list[Json]]
-    ) -> Json:
+    def _send_item(self, kind: object, item: Json, send: Callable[..., list[Json]]) -> Json:
         return send([item])[0] if _is_large(item) else self._batcher.run_one(kind, item, send)
 
     def _sign(self, mechanism: cf.Mechanism, items: list[Json]) -> list[Json]:
         parameters = signing_parameters(mechanism) | {"key_version": self._version}
         if self._is_secret:
-            return self._request_and_confirm("hmac", items, **parameters)
-        results = self._request("sign", items, **parameters)
-        # One key signs a whole batch, so one signature shows which key that was.
-        if not self._verifies(items[0], results[0], mechanism):
+            return self._request("hmac", items, **parameters)
+        results, public = self._request("sign", items, **parameters), self.on_host
+        verify = public.verify if isinstance(mechanism, cf.EdDSA) else public.verify_digest
+        try:  # One key signs a whole batch, so one signature shows which key that was.
+            verify(_decode(results[0].get("signature", "")), _decode(items[0]["input"]), mechanism)
+        except cf.InvalidSignature:
             self._confirm()
             if "signature" in results[0]:
-                raise cf.Error("Vault returned a signature that does not verify")
-        return results
-
-    def _verifies(self, item: Json, result: Json, mechanism: cf.Mechanism) -> bool:
-        on_host = self.on_host
-        verify = on_host.verify if isinstance(mechanism, cf.EdDSA) else on_host.verify_digest
-        try:
-            verify(_decode(result.get("signature", "")), _decode(item["input"]), mechanism)
-        except cf.InvalidSignature:
-            return False
-        return True
-
-    def _request_and_confirm(
-        self, operation: str, items: list[Json], **parameters: object
-    ) -> list[Json]:
-        results = self._request(operation, items, **parameters)
-        self._confirm()
+                raise cf.Error("Vault returned a signature that does not verify") from None
         return results
 
     def _request(self, operation: str, items: list[Json], **parameters: object) -> list[Json]:
@@ -216,6 +191,8 @@ class VaultKey(ServiceKey):
         results: list[Json] = data["batch_results"]
         if len(results) != len(items):
             raise cf.Error(f"Vault answered {len(results)} of {len(items)} items")
+        if operation != "sign":
+            self._confirm()
         return results
 
     def _confirm(self) -> None:
@@ -233,13 +210,12 @@ class VaultKey(ServiceKey):
         # Every version of every key has an HMAC key of its own.
         body = {"input": _encode(_FINGERPRINT_MESSAGE), "key_version": self._version}
         try:
-            return fingerprint_of(
-                self._client.request("POST", f"hmac/{self._name}", **body)["hmac"]
-            )
+            answer = self._client.request("POST", f"hmac/{self._name}", **body)
         except cf.PermissionDenied:
             if self._version >= (description or self._describe())["min_encryption_version"]:
                 raise
-        return None
+            return None
+        return fingerprint_of(answer["hmac"])
 
     def _require_private_half(self) -> None:
         """Vault drops the connection if it is asked to decrypt with a public key alone.
@@ -291,12 +267,9 @@ def _outcome(result: Json) -> Json:
     return result
 
 
-def _plaintext(result: Json) -> bytes:
-    return _decode(_outcome(result)["plaintext"])
-
-
-def _signature(result: Json) -> bytes:
-    return _decode(_outcome(result).get("signature") or result["hmac"])
+def _output(result: Json) -> bytes:
+    [field] = _outcome(result).keys() & {"signature", "hmac", "ciphertext", "plaintext"}
+    return _decode(result[field])
 
 
 def _is_large(item: Json) -> bool:

@@ -5,20 +5,20 @@ import os
 from base64 import b64decode, b64encode
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from cryptography.hazmat.primitives.keywrap import aes_key_wrap_with_padding
 
 import cryptoframe as cf
-from cryptoframe.provider import KeyOptions, ProviderKey, Request, load_key, spec_of
+from cryptoframe.provider import KeyOptions, ProviderKey, load_key, spec_of
 
 from .._common.host_keys import to_pkcs8
 from .._common.host_mechanisms import encryption_padding
 from .._common.key_service import Json, ServiceProvider
 from . import _algorithms, _settings
 from ._key import BATCH_SIZE, REQUESTS_IN_FLIGHT, VaultKey, live_versions
-from ._names import NAMING, UNKNOWN_FINGERPRINT, KeyId, new_name
-from ._period import new_period
+from ._names import NAMING, KeyId, new_name
 
 log = logging.getLogger("cryptoframe.vault")
 
@@ -27,6 +27,7 @@ class VaultProvider(ServiceProvider):
     extra, dependency, max_random_bytes = "vault", "requests", 1 << 17
     path_options = ("token_source", "ca_cert", "client_cert", "client_key")
     batch_size, concurrency = BATCH_SIZE, REQUESTS_IN_FLIGHT
+    check = staticmethod(_algorithms.check)
 
     def __init__(
         self,
@@ -48,9 +49,6 @@ class VaultProvider(ServiceProvider):
         settings = _settings.Settings(address, mount, namespace, timeout, tls)
         self._client = TransitClient(settings, _settings.TokenSource(token_source))
         self.name = settings.engine_name
-
-    def check(self, request: Request) -> None:
-        _algorithms.check(request)
 
     def generate_key(self, spec: cf.KeySpec, options: KeyOptions) -> ProviderKey:
         size = spec.bits // 8 if isinstance(spec, cf.HMACKey) else 0
@@ -79,24 +77,15 @@ class VaultProvider(ServiceProvider):
         """An id finds its own version, a label the newest, and a listing every live version."""
         if id is not None:
             if wanted := KeyId.decode(id):
-                description = self._client.request("GET", f"keys/{wanted.name}")
-                if wanted.version in live_versions(description):
-                    yield from self._found(description, wanted.version, wanted.fingerprint)
+                yield from self._versions(wanted.name, wanted)
         elif label is not None:
-            description = self._client.request("GET", f"keys/{NAMING.name_of(label)}")
-            for version in live_versions(description)[:1]:
-                yield from self._found(description, version)
+            yield from islice(self._versions(NAMING.name_of(label)), 1)
         else:
             for name in self._client.request("GET", "keys?list=true").get("keys", ()):
                 try:
-                    description = self._client.request("GET", f"keys/{name}")
-                    for version in live_versions(description):
-                        yield from self._found(description, version)
+                    yield from self._versions(name)
                 except (cf.Unsupported, cf.PermissionDenied) as error:
                     log.info("%s is left out: %s", name, error)
-
-    def device_info(self) -> dict[str, str]:
-        return {"model": "the Transit secrets engine of Vault or OpenBao"}
 
     def draw(self, size: int) -> bytes:
         return b64decode(self._client.request("POST", "random", bytes=size)["random_bytes"])
@@ -104,16 +93,16 @@ class VaultProvider(ServiceProvider):
     def close(self) -> None:
         self._client.close()
 
-    def _found(
-        self, description: Json, version: int, fingerprint: bytes = UNKNOWN_FINGERPRINT
-    ) -> Iterator[VaultKey]:
+    def _versions(self, name: str, only: KeyId | None = None) -> Iterator[VaultKey]:
+        description = self._client.request("GET", f"keys/{name}")
         with suppress(cf.KeyNotFound):  # it has just been deleted
-            yield VaultKey(self._client, description, version, fingerprint)
+            for version in live_versions(description):
+                if not only or version == only.version:
+                    yield VaultKey(self._client, description, version, only)
 
     def _create(
         self, spec: cf.KeySpec, options: KeyOptions, endpoint: str, **fields: object
     ) -> VaultKey:
-        self.refuse_given_id(options)
         name = new_name(options.label, options.id)
         if isinstance(spec, cf.AES | cf.HMACKey):
             # A secret key's id needs an HMAC. Fail now if the policy denies that, so that no
@@ -122,7 +111,7 @@ class VaultProvider(ServiceProvider):
                 self._client.request("POST", f"hmac/{name}", input="")
         # Vault's answer does not say whether this caller made the key. A rotation period that no
         # other caller would choose does, and so makes the request safe to repeat.
-        path, period = f"keys/{name}", new_period()
+        path, period = f"keys/{name}", _algorithms.new_period()
         fields["auto_rotate_period"] = period
         fields |= {"type": _algorithms.KEY_TYPES[spec], "exportable": options.extractable}
         answer: Json = {}

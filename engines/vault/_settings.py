@@ -50,11 +50,8 @@ class Settings:
         self.namespace = _path(namespace, "namespace") if namespace.strip("/ ") else ""
         self.mount, self.timeout, self.tls = _path(mount, "mount"), timeout, tls
         self.proxy = _variable("PROXY_ADDR") or _variable("HTTP_PROXY")
-
-    @property
-    def engine_name(self) -> str:
-        namespace = f";namespace={self.namespace}" if self.namespace else ""
-        return f"vault:address={','.join(self.addresses)};mount={self.mount}{namespace}"
+        within = f";namespace={self.namespace}" if self.namespace else ""
+        self.engine_name = f"vault:address={','.join(self.addresses)};mount={self.mount}{within}"
 
 
 class TokenSource:
@@ -72,9 +69,8 @@ class TokenSource:
 
     def current(self) -> str:
         """Return the token. While an agent is rewriting the file, return the previous token."""
-        if self._file:
-            with suppress(cf.Error):
-                self._read()
+        with suppress(cf.Error):
+            self._read()
         return self._value
 
     def _read(self) -> None:

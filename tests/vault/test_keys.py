@@ -285,8 +285,8 @@ def test_of_callers_that_race_for_a_label_one_wins(vault):
 def test_lost_answers_neither_duplicate_nor_disown_a_key(vault, monkeypatch):
     send, seen = TransitClient._send, set()
 
-    def losing_each_first_answer(self, server, method, path, body):
-        answer = send(self, server, method, path, body)
+    def losing_each_first_answer(self, server, method, path, *rest):
+        answer = send(self, server, method, path, *rest)
         if (method, path) not in seen:
             seen.add((method, path))
             raise cf.EngineUnavailable("the connection was reset")
