@@ -13,7 +13,7 @@ from .._algorithms import family_of
 from .._algorithms.aes import GCM, GCM_NONCE_BYTES, KWP
 from .._algorithms.base import KeySpec, Mechanism, SecretKeySpec
 from .._algorithms.rsa import OAEP
-from .._errors import DecryptionFailed, Unsupported
+from .._errors import DecryptionFailed, InvalidInput, Unsupported
 from .._util.arguments import MAX_CALL_BYTES, of_type
 from ..provider import ProviderKey, Request
 from . import aes_modes
@@ -34,6 +34,7 @@ class Operation(Generic[T, R]):
     """As in `Request.operation` and `stats`."""
     function: Callable[[ProviderKey, T, Any], R] | str
     """The function that does it with a provider's key, or the name of that key's own method."""
+    input_name: str = "message"
     prehashed: bool = False
     streamed: bool = False
     checked: bool = False
@@ -66,6 +67,12 @@ def _decrypt(key: ProviderKey, ciphertext: bytes, mechanism: Mechanism | None) -
     if isinstance(key.spec, SecretKeySpec):
         return aes_modes.decrypt(key, ciphertext, mechanism)
     return key.decrypt(_screened(key, ciphertext), mechanism)
+
+
+def _exchange(key: ProviderKey, peer: PublicKeyTypes, _: None) -> bytes:
+    if not any(secret := key.exchange(peer)):  # Some tokens omit this check of RFC 7748.
+        raise InvalidInput("the peer's key is a point of low order")
+    return secret
 
 
 def _wrap(key: ProviderKey, other: KeyState, mechanism: Mechanism | None) -> bytes:
@@ -104,15 +111,15 @@ VERIFY_DIGEST = replace(
     VERIFY, function=lambda key, pair, how: key.verify_digest(*pair, how), prehashed=True
 )
 VERIFY_MANY = AnyOperation("verify", "verify_batch", checked=True, each=VERIFY)
-ENCRYPT = Operation("encrypt", aes_modes.encrypt)
-DECRYPT = Operation("decrypt", _decrypt)
+ENCRYPT = Operation("encrypt", aes_modes.encrypt, "plaintext")
+DECRYPT = Operation("decrypt", _decrypt, "ciphertext")
 # A provider's cipher becomes a `Stream` on its way through the route.
 ENCRYPTOR = AnyOperation("encrypt", aes_modes.encryptor, streamed=True)
 DECRYPTOR = AnyOperation("decrypt", aes_modes.decryptor, streamed=True)
-EXCHANGE = Operation[PublicKeyTypes, bytes]("exchange", lambda key, peer, _: key.exchange(peer))
+EXCHANGE = Operation("exchange", _exchange)
 ENCAPSULATE = Operation[None, tuple[bytes, bytes]]("encapsulate", lambda key, *_: key.encapsulate())
 DECAPSULATE = Operation[bytes, bytes](
-    "decapsulate", lambda key, ciphertext, _: key.decapsulate(_screened(key, ciphertext))
+    "decapsulate", lambda key, data, _: key.decapsulate(_screened(key, data)), "ciphertext"
 )
 WRAP = Operation("wrap", _wrap)
 UNWRAP = Operation("unwrap", _unwrap)

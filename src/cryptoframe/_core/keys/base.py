@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
@@ -29,8 +29,6 @@ log = logging.getLogger("cryptoframe")
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-_DATA_NAMES = {"sign": "message", "encrypt": "plaintext", "decrypt": "ciphertext"}
 
 
 class Key:
@@ -266,20 +264,26 @@ class Key:
 
     def _run(
         self,
-        operation: ops.Operation[bytes, bytes],
-        data: Buffer,
+        operation: ops.Operation[Any, R],
+        data: Any,
         mechanism: Mechanism | None,
+        check: Callable[[Any], Any] | None = None,
         is_reported: bool = False,
-    ) -> bytes:
-        """Sign, encrypt or decrypt. Common cases are tested inline, to keep small calls fast."""
+    ) -> R:
+        """Make one call. `check` returns the input for `data`, which otherwise must be bytes.
+
+        The common cases are tested inline, to keep small calls fast.
+        """
         if self._observer and not is_reported:
             with self._reporting(operation.name):
-                return self._run(operation, data, mechanism, is_reported=True)
+                return self._run(operation, data, mechanism, check, is_reported=True)
         route = self._routes.get((operation, type(mechanism), getattr(mechanism, "_variant", None)))
         if route is None or self._backend.closed or self._key.destroyed:
             route = self._route(operation, mechanism)
-        if type(data) is not bytes or len(data) > route.max_bytes:
-            data = as_bytes(data, _DATA_NAMES[operation.name], route.max_bytes)
+        if check:
+            data = check(data)
+        elif type(data) is not bytes or len(data) > route.max_bytes:
+            data = as_bytes(data, operation.input_name, route.max_bytes)
         return route.run(data, route.mechanism if route.has_defaults else mechanism)
 
     async def _run_async(
@@ -287,7 +291,7 @@ class Key:
     ) -> bytes:
         with self._reporting(operation.name):
             # It is copied now, since the caller may reuse its buffer while the call waits.
-            data = as_bytes(data, _DATA_NAMES[operation.name], MAX_CIPHERTEXT_BYTES)
+            data = as_bytes(data, operation.input_name, MAX_CIPHERTEXT_BYTES)
             run = partial(self._run, operation, data, mechanism, is_reported=True)
             return await self._backend.async_calls.call(run)
 

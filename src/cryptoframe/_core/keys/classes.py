@@ -72,17 +72,7 @@ class PrivateKey(SigningKey, DecryptingKey):
         Raises:
             InvalidInput: The peer's key has another spec, or is unsafe to use.
         """
-        with self._reporting("exchange"):
-            route, key = self._route(ops.EXCHANGE), self._key
-            peer: Any = peer_public_key
-            # For a spec without parameters, pyca's type says all that there is to check.
-            if type(peer) is not type(key.public) or peer is None or vars(key.spec):
-                peer = _as_public_key(peer, key.spec, "the peer's key")
-            key.family.check_peer(key.spec, peer)
-            secret = route.run(peer, None)
-            if not any(secret):  # Some tokens omit this check of RFC 7748, section 6.1.
-                raise InvalidInput("the peer's key is a point of low order")
-            return secret
+        return self._run(ops.EXCHANGE, peer_public_key, None, self._as_peer)
 
     def decapsulate(self, ciphertext: Buffer) -> bytes:
         """Return the secret in a ciphertext from `PublicKey.encapsulate`.
@@ -91,8 +81,7 @@ class PrivateKey(SigningKey, DecryptingKey):
             DecryptionFailed: The ciphertext has the wrong length. Any other wrong ciphertext gives
                 an unrelated secret, as FIPS 203 requires.
         """
-        with self._reporting("decapsulate"):
-            return self._route(ops.DECAPSULATE).run(as_bytes(ciphertext, "ciphertext"), None)
+        return self._run(ops.DECAPSULATE, ciphertext, None)
 
     def unwrap(
         self,
@@ -156,6 +145,14 @@ class PrivateKey(SigningKey, DecryptingKey):
             self._require_usable()
             key: Any = self._backend.export(self._key)
             return keys.dump(key, secret)
+
+    def _as_peer(self, peer: Any) -> Any:
+        key = self._key
+        # For a spec without parameters, pyca's type says all that there is to check.
+        if type(peer) is not type(key.public) or peer is None or vars(key.spec):
+            peer = _as_public_key(peer, key.spec, "the peer's key")
+        key.family.check_peer(key.spec, peer)
+        return peer
 
 
 class PublicKey(VerifyingKey, EncryptingKey):

@@ -38,10 +38,7 @@ class VerifyingKey(Key):
         Raises:
             InvalidSignature: The signature does not match the key, message and mechanism.
         """
-        with self._reporting("verify"):
-            route = self._route(ops.VERIFY, mechanism)
-            pair = as_bytes(signature, "signature"), as_message(message)
-            route.run(pair, route.mechanism_for(mechanism))
+        self._run(ops.VERIFY, (signature, message), mechanism, as_signed_message)
 
     async def verify_async(
         self, signature: Buffer, message: Buffer, mechanism: Mechanism | None = None
@@ -101,4 +98,4 @@ def as_message(message: Buffer) -> bytes:
 def as_signed_message(pair: tuple[Buffer, Buffer]) -> SignedMessage:
     if not isinstance(pair, (tuple, list)) or len(pair) != 2:
         raise TypeError("pairs must hold (signature, message) pairs")
-    return as_bytes(pair[0], "signature"), as_message(pair[1])
+    return as_bytes(pair[0], "signature"), as_bytes(pair[1], "message", MAX_CALL_BYTES)
