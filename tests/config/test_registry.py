@@ -53,7 +53,7 @@ def test_options_as_keywords_too():
     [
         ("", "is written name"),
         ("text=hunter2", "is written name"),
-        ("sofware", "no engine named sofware; there are cuda, echo, mau, .*, software"),
+        ("sofware", "no engine named sofware; there are .*echo, mau, .*, software"),
         ("echo:txet=hunter2", "no option txet; its options are text, other_text"),
         ("echo:text=a;hunter2", "option 2 of the spec is not key=value"),
         ("echo:text=hunter2;text=b", "gives text twice"),

@@ -277,6 +277,7 @@ class Key:
         if self._observer and not is_reported:
             with self._reporting(operation.name):
                 return self._run(operation, data, mechanism, check, is_reported=True)
+        route: Route[Any, R] | None
         route = self._routes.get((operation, type(mechanism), getattr(mechanism, "_variant", None)))
         if route is None or self._backend.closed or self._key.destroyed:
             route = self._route(operation, mechanism)
