@@ -231,9 +231,14 @@ class TestMetaslot(EngineContract):
     required = TestSoftware.required
 
     @pytest.fixture
-    def engine_spec(self, tmp_path):
-        cf.open("software", dir=tmp_path, plain=True).close()
-        return f"metaslot:engines=mau:pace=false,software:dir={tmp_path};policy=fastest"
+    def engine_spec(self, monkeypatch, tmp_path):
+        (tmp_path / "config.toml").write_text(
+            f'engines.disk = "software:dir={tmp_path / "store"};plain=true"\n'
+            'engines.unit = "mau:pace=false"\n'
+            'metaslots.both = {engines = ["unit", "disk"], policy = "fastest"}'
+        )
+        monkeypatch.setenv("CRYPTOFRAME_CONFIG", str(tmp_path / "config.toml"))
+        return "both"
 
 
 class TestMetaslotOverAToken(EngineContract):
