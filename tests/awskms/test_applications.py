@@ -18,6 +18,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.serialization import Encoding
 
 import cryptoframe as cf
+import cryptoframe_cli
 from support.programs import ROOT, openssl, run
 from test_docs import blocks
 
@@ -183,3 +184,11 @@ def test_the_benchmark_times_a_secret_key_at_a_size_that_kms_takes(kms):
     options = "--engine", kms.name, "--label", "k", "--seconds", "0.01", "--csv", "-"
     timed = run(sys.executable, "-m", "engines.bench", *options, cwd=ROOT)
     assert ",aes-256-opaque,encrypt,init-per-op,4096,1,1,wall,ok," in timed.stdout
+
+
+def test_the_command_takes_a_key_id_as_aws_prints_it(kms, account, capsys):
+    pem = kms.generate_key(cf.EC("P-256"), persistent=True).public_key().pem().decode()
+    [key] = account.list_keys()["Keys"]
+    for name in (["--id", key["KeyId"]], ["--label", key["KeyArn"]]):
+        assert not cryptoframe_cli.main(["public-key", "--engine", "awskms", *name])
+        assert capsys.readouterr().out == pem

@@ -1,7 +1,9 @@
 """The contract suite, on MiniStack or on the real service that CRYPTOFRAME_REAL_KMS names."""
 
 import os
+from functools import cache
 
+import boto3
 import pytest
 
 import cryptoframe as cf
@@ -17,6 +19,7 @@ SIGNERS = [
     *((cf.HMACKey(bits), cf.HMAC(f"sha{bits}")) for bits in (224, 256, 384, 512)),
 ]
 CIPHERS = [(RSA, cf.OAEP("sha1")), (RSA, cf.OAEP("sha256")), (cf.AES(256), cf.Opaque())]
+_one_session = cache(boto3.Session)  # making one costs more than most cases do
 
 if REAL_SPEC:
 
@@ -34,9 +37,11 @@ class TestAwsKms(EngineContract):
     message_sizes = range(1, 4097)
 
     @pytest.fixture
-    def engine_spec(self, request):
+    def engine_spec(self, request, monkeypatch):
         if REAL_SPEC:
             return REAL_SPEC
+        if "fork" not in request.node.name:
+            monkeypatch.setattr(boto3, "Session", _one_session)
         if not any(word in request.node.name for word in ("tampered", "async_encryption")):
             request.getfixturevalue("empty_account")
             return "awskms"
