@@ -82,11 +82,8 @@ class Member:
 
     @property
     def backend(self) -> AnyBackend:
-        return self.open()._backend
-
-    def open(self) -> Engine:
-        """Return the engine. One that was away when the metaslot was opened is opened now."""
-        return self.engine or self._opening.share("open", self._open)
+        """The engine's backend. An engine that has been away until now is opened first."""
+        return (self.engine or self._opening.share("open", self._open))._backend
 
     def close(self) -> None:
         """Close the engine if the metaslot opened it."""
@@ -262,7 +259,7 @@ class Members:
         away: dict[Member, EngineUnavailable] = {}
         for member in self.all:
             try:
-                member.open()
+                _ = member.backend
             except EngineUnavailable as error:
                 if not (self.fallback and member.holds_keys):
                     raise

@@ -172,7 +172,7 @@ class Backend(ABC, Generic[K]):
         finally:
             self.workers.release_idle_threads()
             if self.deadline:
-                self.deadline.close()
+                self.deadline.pool.release_idle_threads()
 
     @abstractmethod
     def _release(self) -> None:

@@ -28,7 +28,7 @@ class Deadline:
 
     def __init__(self, seconds: float, cooperative: bool = False) -> None:
         self.seconds, self.cooperative = seconds, cooperative
-        self._pool = ThreadPool(_MAX_CALLERS, native=not cooperative)
+        self.pool = ThreadPool(_MAX_CALLERS, native=not cooperative)
         self._prompt_ended = -math.inf
         self.reset()
         reset_after_fork(self)
@@ -55,7 +55,7 @@ class Deadline:
     def _call(self, function: Callable[[], R], discard: Callable[[R], object] | None) -> R:
         task, wait = TimedTask(function, discard), self.seconds
         try:
-            self._pool.start(task)
+            self.pool.start(task)
             while not task.wait(wait):
                 wait = min(self.seconds, self._prompt_ended + self.seconds - time.monotonic())
                 if wait <= 0:
@@ -65,10 +65,6 @@ class Deadline:
             self._abandoned.add(task)
             raise
         return task.result()
-
-    def start(self, function: Callable[[], object]) -> None:
-        """Run the function without waiting for it."""
-        self._pool.submit(function)
 
     def stuck_calls(self) -> int:
         """Return how many calls have timed out and are still running."""
@@ -89,9 +85,6 @@ class Deadline:
                 self._prompt_ended = time.monotonic()
 
         return ask
-
-    def close(self) -> None:
-        self._pool.release_idle_threads()
 
 
 def deadline_of(call_timeout: object, cooperative: bool = False) -> Deadline | None:
@@ -135,7 +128,7 @@ class TimedCipher:
 
     def close(self) -> None:
         """Close the stream in the background, once any abandoned call has returned."""
-        self._deadline.start(partial(self._alone, close_cipher, self._cipher))
+        self._deadline.pool.submit(partial(self._alone, close_cipher, self._cipher))
 
     def _alone(self, function: Callable[..., R], *arguments: object) -> R:
         with self._in_use:
