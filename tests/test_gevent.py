@@ -8,12 +8,14 @@ from support.programs import python
 
 PATCH = "from gevent import monkey; monkey.patch_all()\n"
 IMPORT = "import os, sys, time, gevent, cryptoframe as cf\n"
+GIL_WARNING = "ignore:The global interpreter lock"  # gevent turns it on in free-threaded Python.
 
 
 @pytest.fixture(params=[PATCH + IMPORT, IMPORT + PATCH], ids=["patched first", "imported first"])
 def patched(request):
     def run(source, *arguments):
-        result = python(request.param + textwrap.dedent(source), *arguments, timeout=60)
+        program = request.param + textwrap.dedent(source)
+        result = python(program, *arguments, timeout=60, env={"PYTHONWARNINGS": GIL_WARNING})
         assert not result.stderr
         return result.stdout.splitlines()
 

@@ -38,20 +38,25 @@ def test_interrupts_leave_no_lock_held_and_split_no_uninterrupted_work():
     source = """
         import random, signal
         from concurrent.futures import ThreadPoolExecutor
-        from cryptoframe._concurrency import ReadWriteLock, uninterrupted
-        lock, steps, kept = ReadWriteLock(), [], []
+        from cryptoframe._concurrency import Lock, ReadWriteLock, uninterrupted
+        lock, plain, steps, kept = ReadWriteLock(), Lock(), [], []
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         random.seed(1)
+
+        def work(round):
+            signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 3e-4))
+            while True:
+                with lock.shared(), plain:
+                    lock.exclusive(list)
+                if round % 4 == 0:
+                    uninterrupted(lambda: [steps.append(step) for step in (1, -1)])
+
         for round in range(1000):
             try:
-                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 3e-4))
-                while True:
-                    with lock.shared():
-                        lock.exclusive(list)
-                    if round % 4 == 0:
-                        uninterrupted(lambda: [steps.append(step) for step in (1, -1)])
+                work(round)
             except KeyboardInterrupt as interrupt:
                 kept.append(interrupt)
+            assert not plain.locked()
         print(ThreadPoolExecutor().submit(lock.exclusive, lambda: sum(steps), 5).result())
     """
     assert python(source).stdout == "0\n"

@@ -8,7 +8,8 @@ from _thread import RLock as RLock
 from collections.abc import Callable
 from importlib import import_module
 from inspect import isbuiltin
-from typing import Any
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
 
 # A signal that arrives just before a wait begins is not handled until that wait ends.
 _SIGNAL_CHECK_SECONDS = 0.5
@@ -27,7 +28,24 @@ sleep = _unpatched("time", "sleep")
 start_new_thread = _unpatched("_thread", "start_new_thread")
 
 has_native_threads = isbuiltin(start_new_thread)
-"""False if a library other than gevent, such as eventlet, had replaced threads before this import."""
+"""False if a library other than gevent, such as eventlet, had already replaced threads."""
+
+if not TYPE_CHECKING and sys.version_info[:2] == (3, 14):
+    # This version can run a signal handler between a C `__enter__` and the `with` block, which then
+    # never releases the lock (CPython's issue 148874). It runs none when Python code returns.
+    def _enter(lock):
+        for _ in iter(lock.acquire, None):  # A handler could run after a direct call.
+            break
+
+    class RLock(RLock):
+        __enter__ = _enter
+
+    class Lock:
+        __enter__, __exit__ = _enter, property(attrgetter("_lock.__exit__"))
+
+        def __init__(self, allocate=Lock):
+            self._lock = lock = allocate()
+            self.acquire, self.release, self.locked = lock.acquire, lock.release, lock.locked
 
 
 def on_main_thread() -> bool:
