@@ -17,7 +17,6 @@ SIZES = 2048, 3072, 4096
 V15 = cf.PKCS1v15()
 
 
-@pytest.mark.usefixtures("device")
 class TestCuda(EngineContract):
     required = (
         *(
@@ -40,7 +39,7 @@ class TestCuda(EngineContract):
     )
 
     @pytest.fixture
-    def engine_spec(self):
+    def engine_spec(self, device):
         return "cuda"
 
 

@@ -25,7 +25,6 @@ HASHES = "sha224", "sha256", "sha384", "sha512"
 NIST_CURVES = {spec.curve: host_keys.CURVES[spec.curve] for spec in CURVES}
 
 
-@pytest.mark.usefixtures("library")
 class TestMultibuffer(EngineContract):
     required = (
         *(
@@ -40,7 +39,7 @@ class TestMultibuffer(EngineContract):
     )
 
     @pytest.fixture
-    def engine_spec(self):
+    def engine_spec(self, library):
         return "multibuffer"
 
 
