@@ -5,10 +5,9 @@ next callback is entered, before its first line. ctypes would then return an und
 returns the one that it was given for errors, and hands the exception to `_on_error`.
 """
 
-import sys
 import threading
-import traceback
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 import cffi
@@ -21,8 +20,8 @@ T = TypeVar("T")
 _python_ffi = cffi.FFI()
 _python_ffi.cdef("""
     void Py_IncRef(uintptr_t object);
-    int PyObject_IsTrue(uintptr_t object);
-    int Py_AddPendingCall(int (*function)(uintptr_t), uintptr_t argument);
+    int PyObject_IsTrue(void *object);
+    int Py_AddPendingCall(int (*function)(void *), void *argument);
 """)
 _python = _python_ffi.dlopen(None)
 
@@ -55,18 +54,13 @@ class _Interrupts:
     def __init__(self) -> None:
         self._waiting: list[BaseException] = []
 
-    def raise_later(self, exception: BaseException) -> None:
+    def raise_later(self, exception: BaseException) -> object:
+        """Return an object that schedules the call when it is freed, without running Python."""
         self._waiting.append(exception)
-        self._schedule()
-
-    def _schedule(self) -> None:
-        _python.Py_AddPendingCall(_python.PyObject_IsTrue, id(self))
+        schedule = partial(_python.Py_AddPendingCall, _python.PyObject_IsTrue)
+        return _python_ffi.gc(_python_ffi.cast("void *", id(self)), schedule)
 
     def __bool__(self) -> bool:
-        frames = traceback.walk_stack(sys._getframe())
-        if any(frame.f_code is _on_error.__code__ for frame, _ in frames):
-            self._schedule()  # too early: cffi would print it and drop it
-            return False
         raise self._waiting.pop(0)
 
 
@@ -75,6 +69,7 @@ _interrupts = immortal(_Interrupts())
 
 def _on_error(kind: type[BaseException], exception: BaseException, where: object) -> None:
     if threading.current_thread() is threading.main_thread():
-        _interrupts.raise_later(exception)
+        # It is freed on return. Any earlier, cffi would print the exception and drop it.
+        _trigger = _interrupts.raise_later(exception)
     else:
         log.error("A TLS handshake failed unexpectedly", exc_info=exception)
