@@ -58,8 +58,8 @@ class Delivery:
     def stored_earlier(self) -> KeyState | None:
         """Return the stored key with these names and options, if it is provably this key."""
         asked = self.template.options
-        key: KeyState
-        for key in self.backend.find(asked.label, None if asked.any_id else asked.id):
+        found: list[KeyState] = self.backend.find(asked.label, None if asked.any_id else asked.id)
+        for key in found:
             if self._is_as_asked(key) and self._is_this(key):
                 key.resumed = True
                 return key
