@@ -10,14 +10,14 @@ from typing import NamedTuple
 import cryptoframe as cf
 from cryptoframe import tools
 from cryptoframe.provider import Certificate, CertificateIndex
-from cryptoframe_engines._common.terminal import open_engine
+from cryptoframe_engines._common.terminal import whole_number
 from cryptoframe_engines.pkcs11 import admin
 from cryptoframe_engines.software import SoftwareProvider
 
 from . import _objects
 from ._certificates.facts import facts_of, may_issue
 from ._objects import StoredChain
-from ._options import Commands, add_list, command, whole_number, words
+from ._options import Commands, add_list, command, open_engine, words
 from ._output import counted, described, report, table, tracked
 
 _HAS_FINDINGS = 3

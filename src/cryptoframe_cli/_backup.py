@@ -9,14 +9,12 @@ from typing import Any
 import cryptoframe as cf
 from cryptoframe import tools
 from cryptoframe.provider import atomic_write
-from cryptoframe_engines._common.terminal import open_engine, open_spec
 
-from . import _files, _objects, _options
-from ._options import Commands, command
+from . import _files, _objects, _options, _prompts
+from ._options import Commands, command, open_engine
 from ._output import counted, described, message_of, report_change, report_key, table, tracked, warn
 from ._wrapping import add_wrapping_key, wrapping_key
 
-_TO_PIN_VARIABLE = "CRYPTOFRAME_TO_PIN"
 _INCOMPLETE = 3
 _DONE, _THERE, _EXCLUDED, _LEFT = "done", "already there", "excluded", "left behind"
 
@@ -47,7 +45,7 @@ def add_commands(commands: Commands) -> None:
 def _add_destination(parser: ArgumentParser, help: str, *, required: bool) -> None:
     add = parser.add_argument
     add("--to", metavar="SPEC", required=required, help=help)
-    add("--to-pin-file", metavar="FILE", help=f"its PIN (default: {_TO_PIN_VARIABLE}, or ask)")
+    _prompts.add_secret_file(parser, "to_pin", "its PIN")
     add("--dry-run", action="store_true", help="say what would happen, and store nothing")
 
 
@@ -81,7 +79,9 @@ def _restore(options: Namespace) -> int:
         file = tools.BackupFile(content)
     with (
         open_engine(options) as source,
-        nullcontext(source) if options.to is None else _destination(options) as engine,
+        nullcontext(source)
+        if options.to is None
+        else open_engine(options, "to", "to_pin") as engine,
     ):
         unwrapping = wrapping_key(source, options, to_unwrap=True)
         with tools.Restore(file, unwrapping, engine, options.dry_run) as job:
@@ -95,20 +95,16 @@ def _copy(options: Namespace) -> int:
     if not options.all:
         if options.dry_run or options.only or options.exclude:
             options.parser.error("--dry-run, --only and --exclude need --all")
-        with _options.opened_key(options) as key, _destination(options) as target:
+        with _options.opened_key(options) as key, open_engine(options, "to", "to_pin") as target:
             report_key(options, "Made a copy:", key.copy_to(target))
         return 0
     if options.label is not None or options.id is not None:
         options.parser.error("give --all, or --label and --id, not both")
-    with open_engine(options) as source, _destination(options) as target:
+    with open_engine(options) as source, open_engine(options, "to", "to_pin") as target:
         keys = _stored_keys(source)
         with tools.Migration(source, target, keys, options.dry_run) as job:
             rows = _move_each(options, "Copying", [*keys, *_unknown_keys(source)], job.copy)
     return _report(options, f"Copy to {target.name}", rows, engine=target.name)
-
-
-def _destination(options: Namespace) -> cf.Engine:
-    return open_spec(options.to, options.to_pin_file, _TO_PIN_VARIABLE, options)
 
 
 def _stored_keys(engine: cf.Engine) -> list[cf.Key]:

@@ -12,11 +12,10 @@ from typing import Any
 import cryptoframe as cf
 from cryptoframe import tools
 from cryptoframe.tools import DIGEST_BYTES, family_of, hash_of, key_type, reading
-from cryptoframe_engines._common.terminal import open_engine
 
 from . import _files, _options
 from ._files import STANDARD_STREAM, source
-from ._options import Commands, command
+from ._options import Commands, command, open_engine
 from ._output import deliver, described, progress, report
 
 _MAX_SIGNATURE_BYTES = 1 << 16

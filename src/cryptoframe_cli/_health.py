@@ -13,7 +13,6 @@ from cryptography.hazmat.backends.openssl import backend
 
 import cryptoframe as cf
 from cryptoframe.tools import key_type, load_configuration
-from cryptoframe_engines._common.terminal import open_engine
 from cryptoframe_engines.pkcs11 import TokenProvider
 
 from . import _objects, _options
@@ -50,7 +49,7 @@ def add_commands(commands: _options.Commands) -> None:
 
 def _ping(options: Namespace) -> int:
     """Check that an engine answers, and that a key works if one is named."""
-    with open_engine(options) as engine:
+    with _options.open_engine(options) as engine:
         members = _member_errors(engine)
         lines = [f"{name}: {error or 'answers'}" for name, error in members.items()]
         rows = [{"name": name, "up": not text, "message": text} for name, text in members.items()]
@@ -104,7 +103,7 @@ class Examination:
         try:
             self._note("ok", str(load_configuration().path or "there is no file"))
             self._check = "open and log in"
-            with open_engine(self._options) as self._engine:
+            with _options.open_engine(self._options) as self._engine:
                 self._trials = Trials(self._engine, may_store=self._options.scratch_keys)
                 self._describe()
                 self._try_everything()

@@ -12,11 +12,10 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 import cryptoframe as cf
 from cryptoframe import tools
 from cryptoframe.provider import Certificate, atomic_write
-from cryptoframe_engines._common.terminal import open_engine
 from cryptoframe_engines.software._store import stored_secret
 
 from . import _files, _objects, _options, _prompts
-from ._options import Commands, command, key_spec
+from ._options import Commands, command, key_spec, open_engine
 from ._output import deliver, described, in_words, report_change, report_key, warn
 from ._uses import SPECS
 

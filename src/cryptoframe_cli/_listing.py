@@ -13,12 +13,11 @@ from typing import Any
 import cryptoframe as cf
 from cryptoframe import tools
 from cryptoframe_engines._common import modules
-from cryptoframe_engines._common.terminal import add_call_timeout, open_engine
 from cryptoframe_engines.pkcs11 import admin
 
 from . import _objects
 from ._certificates.facts import facts_of
-from ._options import Commands, command, group
+from ._options import Commands, add_call_timeout, command, group, open_engine
 from ._output import described, details, report, table, warn
 from ._uses import DIGESTS, OPAQUE, SPECS, uses_of
 

@@ -7,24 +7,27 @@ from argparse import (
     ArgumentTypeError,
     Namespace,
     RawDescriptionHelpFormatter,
+    _ActionsContainer,
     _SubParsersAction,
 )
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeAlias
 from urllib.parse import quote
 
 import cryptoframe as cf
 from cryptoframe import tools
 from cryptoframe.provider import algorithms
-from cryptoframe_engines._common.terminal import ENGINE_FLAGS, add_engine_options, open_engine
+from cryptoframe_engines._common.terminal import positive_number
 
-from . import _files
+from . import _files, _prompts
 
 Commands: TypeAlias = "_SubParsersAction[Any]"
 
 KEY_OPTIONS = {"object", "id", "type"}
 PIN_OPTIONS = {"pin", "pin_value", "pin_source"}
+_ENGINE_FLAGS = ("allow_weak", "call_timeout")
 _MODULE_OPTIONS = {"module", "module_path", "module_name", "server_address"}
 _USAGE = sorted({word for each in algorithms() for word in tools.family_of(each.spec).full_usage})
 
@@ -44,7 +47,13 @@ def command(
     parser = _add_parser(commands, example, run.__doc__)
     parser.set_defaults(run=run, parser=parser, public_key=None)
     if engine:
-        add_engine_options(parser)
+        flags = parser.add_argument_group("engine")
+        text = "a spec, or a name from the configuration file (default: CRYPTOFRAME_ENGINE)"
+        flags.add_argument("--engine", metavar="SPEC", help=text)
+        _prompts.add_secret_file(flags, "pin", "the token's PIN or the store's password")
+        text = "permit short keys and SHA-1 signatures"
+        flags.add_argument("--allow-weak", action="store_true", help=text)
+        add_call_timeout(flags)
     if json:
         parser.add_argument("--json", action="store_true", help="print the result as JSON")
     return parser
@@ -62,6 +71,11 @@ def _add_parser(commands: Commands, example: str, summary: str | None) -> Argume
     )
     parser.epilog = f"example:\n  {parser.prog} {arguments}".rstrip()
     return parser
+
+
+def add_call_timeout(parser: _ActionsContainer) -> None:
+    text = "give up on any call to the engine that takes longer (default: wait)"
+    parser.add_argument("--call-timeout", metavar="SECONDS", type=positive_number, help=text)
 
 
 def add_key_name(parser: ArgumentParser, *, or_public_key: bool = False) -> None:
@@ -127,15 +141,6 @@ def words(choices: Collection[str]) -> Callable[[str], list[str]]:
     return parse
 
 
-def whole_number(least: int, most: int) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        if not (text.isdecimal() and least <= int(text) <= most):
-            raise ArgumentTypeError(f"{text!r} is not a whole number from {least} to {most}")
-        return int(text)
-
-    return parse
-
-
 def names_key(options: Namespace) -> bool:
     """Return whether a flag, or the engine's URI, names a key."""
     if options.label is not None or options.id is not None:
@@ -147,6 +152,20 @@ def require_name(options: Namespace, *, or_uri: bool = False) -> None:
     """Require --label or --id. Call this before opening the engine, so no PIN is typed in vain."""
     if options.label is None and options.id is None and not (or_uri and names_key(options)):
         options.parser.error("name the key with --label or --id")
+
+
+def open_engine(options: Namespace, flag: str = "engine", pin: str = "pin") -> cf.Engine:
+    """Open the engine that a flag names. If its spec lacks a PIN, get the secret named `pin`."""
+    ask = partial(_prompts.secret, options, pin)
+    if getattr(options, f"{pin}_file") is not None:
+        ask("")  # a bad file is an error even if no PIN is needed
+    given = {name: value for name in _ENGINE_FLAGS if (value := getattr(options, name))}
+    try:
+        return cf.open(getattr(options, flag), ask_secret=ask, **given)
+    except cf.AuthenticationFailed as error:
+        if error.needs not in ("pin", "password"):
+            raise
+        raise _prompts.missing_secret(pin, error.problem) from None
 
 
 @contextmanager
@@ -183,7 +202,7 @@ def completed_uri(options: Namespace) -> str:
     skipped = {*uri.options, *KEY_OPTIONS}
     if not PIN_OPTIONS.isdisjoint(uri.options) or getattr(options, "pin_file", None):
         skipped |= PIN_OPTIONS
-    skipped |= {flag for flag in ENGINE_FLAGS if getattr(options, flag, None)}
+    skipped |= {flag for flag in _ENGINE_FLAGS if getattr(options, flag, None)}
     added = (
         f"{name}={quote(os.fsencode(','.join(value) if isinstance(value, list) else str(value)))}"
         for name, value in default.options.items()

@@ -1,18 +1,21 @@
-"""Asking the user to confirm, or to choose a secret."""
+"""Asking the user to confirm, and getting secrets without showing them in `ps`."""
 
+import getpass
+import os
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, Namespace, _ActionsContainer
 from collections.abc import Callable
+from pathlib import Path
 from typing import TypeVar
 
 import cryptoframe as cf
+from cryptoframe.provider import read_secret
 from cryptoframe_engines._common.tables import printable
-from cryptoframe_engines._common.terminal import secret
 
 T = TypeVar("T")
 
 
-def add_secret_file(parser: ArgumentParser, name: str, what: str) -> None:
+def add_secret_file(parser: _ActionsContainer, name: str, what: str) -> None:
     """Add the flag for a secret. One named so_pin is in --so-pin-file or CRYPTOFRAME_SO_PIN."""
     text = f"holds {what} (default: CRYPTOFRAME_{name.upper()}, or ask)"
     parser.add_argument(f"--{name.replace('_', '-')}-file", metavar="FILE", help=text)
@@ -35,12 +38,31 @@ def confirm(options: Namespace, question: str) -> None:
             raise cf.Error("nothing was deleted")
 
 
+def secret(options: Namespace, name: str, what: str) -> bytes | None:
+    """Get a secret from its file, else its variable, else the terminal if there is one."""
+    if (file := getattr(options, f"{name}_file")) is not None:
+        if name not in options:  # a pipe can be read only once, and a metaslot may ask again
+            setattr(options, name, read_secret(Path(file), "the secret's file"))
+        return bytes(getattr(options, name))
+    if (answer := os.environ.get(variable := f"CRYPTOFRAME_{name.upper()}")) == "":
+        raise cf.InvalidInput(f"{variable} is set but empty; give it a value, or unset it")
+    if answer is None and any(stream and stream.isatty() for stream in (sys.stdin, sys.stderr)):
+        try:
+            answer = getpass.getpass(f"Enter {printable(what)}: ")
+        except EOFError:
+            raise cf.AuthenticationFailed(f"{what} was not entered") from None
+    return None if answer is None else answer.encode(errors="surrogateescape")
+
+
+def missing_secret(name: str, problem: str) -> cf.AuthenticationFailed:
+    ways = f"give --{name.replace('_', '-')}-file FILE, set CRYPTOFRAME_{name.upper()}"
+    return cf.AuthenticationFailed(problem, hint=f"{ways}, or run this in a terminal")
+
+
 def existing_secret(options: Namespace, name: str, what: str) -> bytes:
-    """Get a secret from its file, its variable or the terminal. A file is read only once."""
-    file = getattr(options, f"{name}_file")
-    if file is None or name not in options:
-        setattr(options, name, secret(what, file, f"CRYPTOFRAME_{name.upper()}"))
-    return str(getattr(options, name)).encode(errors="surrogateescape")
+    if (answer := secret(options, name, what)) is None:
+        raise missing_secret(name, f"{what} is needed")
+    return answer
 
 
 def new_secret(options: Namespace, name: str, what: str) -> bytes:

@@ -4,10 +4,10 @@ import json
 from argparse import Namespace
 
 import cryptoframe as cf
-from cryptoframe_engines._common.terminal import open_engine
+from cryptoframe_engines._common.terminal import whole_number
 
 from . import _options, _prompts
-from ._options import Commands, command, key_spec
+from ._options import Commands, command, key_spec, open_engine
 from ._output import deliver, described, report_change, table
 
 
@@ -23,7 +23,7 @@ def add_commands(commands: Commands) -> None:
     create.add_argument("type", type=key_spec, metavar="TYPE", help="such as aes256 or p256")
     _options.add_key_options(create, extractable=False)
     rotate.add_argument("--type", type=key_spec, help="the new version's type, if it is to change")
-    retire.add_argument("version", type=_options.whole_number(1, 10**9), metavar="VERSION")
+    retire.add_argument("version", type=whole_number(1, 10**9), metavar="VERSION")
     _prompts.add_yes(retire)
     _options.add_output(jwks, "standard output")
 

@@ -12,7 +12,6 @@ from typing import Any
 import cryptoframe as cf
 from cryptoframe.tools import resolve, within_timeout
 from cryptoframe_engines._common import softhsm
-from cryptoframe_engines._common.terminal import add_call_timeout
 from cryptoframe_engines.pkcs11 import admin
 
 from . import _options, _prompts
@@ -38,7 +37,7 @@ def add_commands(commands: Commands) -> None:
     for parser in (init, change, unlock):
         text = "a pkcs11 spec, or a configured name (default: CRYPTOFRAME_ENGINE)"
         parser.add_argument("--engine", metavar="SPEC", help=text)
-        add_call_timeout(parser)
+        _options.add_call_timeout(parser)
         add_secret_file(parser, "so_pin", "the security officer's PIN")
     for parser in (init, change):
         add_secret_file(parser, "pin", "the user's PIN, in place of the spec's")

@@ -7,12 +7,11 @@ from typing import Any
 import cryptoframe as cf
 from cryptoframe.provider import Certificate, spec_of
 from cryptoframe.tools import DIGEST_BYTES, key_type, load_with_certificates
-from cryptoframe_engines._common.terminal import open_engine
 
 from . import _files, _options
 from ._files import STANDARD_STREAM
 from ._keys import store_with_chain
-from ._options import Commands, command
+from ._options import Commands, command, open_engine
 from ._output import deliver, described, in_words, report_key, warn
 
 _MAX_BLOB_BYTES = 1 << 16

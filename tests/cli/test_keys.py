@@ -123,7 +123,7 @@ def test_engines_and_mechanisms_by_their_configured_names(cryptoframe, monkeypat
         ("generate p256 --label k --engine software", 1, "--engine software:dir=PATH"),
         ("generate p256 --label k --usage sing", 2, "not one of"),
         ("generate p256 --label k --usage decrypt", 1, "decrypt"),
-        ("list keys --call-timeout 0", 2, "seconds over 0"),
+        ("list keys --call-timeout 0", 2, "not a positive number"),
         ("token change-pin", 1, "not a PKCS#11 token"),
         ("unwrap blob --with a --label b", 2, "--type"),
         ("unwrap blob --with a --label b --type p256", 2, "--public-key"),

@@ -9,10 +9,11 @@ from cryptography import x509
 import cryptoframe as cf
 from cryptoframe import tools
 from cryptoframe.provider import Certificate, spec_of
+from cryptoframe_engines._common.terminal import whole_number
 
 from .. import _files, _options, _prompts
 from .._file_commands import add_mechanism_options
-from .._options import Commands, command, whole_number
+from .._options import Commands, command
 from .._output import counted, deliver, described, in_words, report_change
 from . import signing
 from .facts import extension, facts_of

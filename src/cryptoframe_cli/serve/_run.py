@@ -12,8 +12,9 @@ from urllib.parse import quote
 
 import cryptoframe as cf
 from cryptoframe.tools import within_timeout
-from cryptoframe_engines._common.terminal import open_engine, read_secret
 
+from .._options import open_engine
+from .._prompts import existing_secret
 from . import _limits
 from ._audit_log import AuditLog
 from ._contents import Contents
@@ -29,7 +30,8 @@ def run(options: argparse.Namespace) -> None:
     logging.basicConfig(format="cryptoframe serve: %(message)s")
     log.setLevel(logging.INFO)
     _protect_memory()
-    label, pin = _label(options.token_label), _pin(options.token_pin_file)
+    label = _label(options.token_label)
+    pin = None if options.token_pin_file is None else _pin(options)
     group, path = _group(options.socket_group), options.socket.absolute()
     if group is not None and not options.only:
         raise cf.InvalidInput(
@@ -84,12 +86,9 @@ def _label(label: str) -> str:
     return label
 
 
-def _pin(file: str | None) -> Pin | None:
-    if file is None:
-        return None
-    pin = read_secret(file).encode(errors="surrogateescape")
-    if len(pin) > MAX_PIN_BYTES:
-        raise cf.InvalidInput(f"the PIN in {file} is over {MAX_PIN_BYTES} bytes")
+def _pin(options: argparse.Namespace) -> Pin:
+    if len(pin := existing_secret(options, "token_pin", "the token's PIN")) > MAX_PIN_BYTES:
+        raise cf.InvalidInput(f"the PIN in {options.token_pin_file} is over {MAX_PIN_BYTES} bytes")
     return Pin(pin)
 
 

@@ -5,8 +5,10 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from cryptoframe_engines._common.terminal import whole_number
+
 from .. import _prompts
-from .._options import Commands, command, whole_number
+from .._options import Commands, command
 from .._output import write
 from ._limits import CLIENTS
 
