@@ -1,7 +1,5 @@
 """Wrapping a 32-byte data key under an engine's key, by the methods of docs/guide/files.md."""
 
-from __future__ import annotations
-
 import hashlib
 from contextlib import suppress
 
@@ -9,13 +7,19 @@ from cryptography.hazmat.primitives import hashes, keywrap
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
+from ._algorithms import FAMILIES
 from ._algorithms.aes import AES, GCM, Opaque
 from ._algorithms.rsa import OAEP, RSA
 from ._core import operations as ops
 from ._core.keys import Key, PrivateKey, PublicKey, SecretKey
 from ._errors import InvalidInput, Unsupported, decryption_failed, raised_by_signal_handler
-from ._formats.encrypted_file import AES_GCM_METHOD, MAGIC, OAEP_METHODS, OPAQUE_METHOD
 from ._util.arguments import of_type
+
+MAGIC = b"cryptoframe-file"
+AES_GCM_METHOD, OPAQUE_METHOD = 1, 10
+OAEP_METHODS = {3: "sha1", 4: "sha224", 5: "sha256", 6: "sha384", 7: "sha512"}
+METHODS = {AES_GCM_METHOD, OPAQUE_METHOD, *OAEP_METHODS}
+METHODS |= {each.file_method for each in FAMILIES.values() if each.file_method}
 
 _DATA_KEY_BYTES = 32
 _WRAPPED_KEY_BYTES = _DATA_KEY_BYTES + 8

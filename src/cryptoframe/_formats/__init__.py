@@ -1,1 +1,1 @@
-"""Stored formats: key files, certificates and the header of an encrypted file."""
+"""Stored formats: key files and certificates."""

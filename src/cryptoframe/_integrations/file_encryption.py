@@ -1,7 +1,8 @@
 """Encrypting files of any size, in constant memory."""
 
 from contextlib import suppress
-from typing import BinaryIO
+from dataclasses import dataclass
+from typing import BinaryIO, Self
 
 from cryptography.cobblestone import Cobblestone256Decryptor, Cobblestone256Encryptor
 from cryptography.exceptions import InvalidTag
@@ -13,16 +14,54 @@ from .._core.keys import Key, PublicKey
 from .._errors import (
     DecryptionFailed,
     Error,
+    InvalidInput,
     KeyNotFound,
     PermissionDenied,
     Unsupported,
     decryption_failed,
 )
-from .._formats.encrypted_file import Header
 from .._key_ring.ring import KeyRing
 from .._util.arguments import MAX_NAME_BYTES, of_type
 from .._util.files import atomic_write, output_path, require_writable
 from .user_files import PIECE_BYTES, Location, Progress, Reader, Write, name_of, reading, writing
+
+_FORMAT = 1
+_LENGTH_BYTES = (1, 1, 1, 2)
+
+
+@dataclass(frozen=True)
+class Header:
+    """The start of an encrypted file, as docs/guide/files.md specifies it."""
+
+    method: int
+    key_id: bytes
+    key_label: bytes
+    fingerprint: bytes
+    """The SHA-256 of the public key, if there is one."""
+    wrapped: bytes
+
+    def __bytes__(self) -> bytes:
+        fields = self.key_id, self.key_label, self.fingerprint, self.wrapped
+        sized = zip(fields, _LENGTH_BYTES, strict=True)
+        encoded = (len(field).to_bytes(width) + field for field, width in sized)
+        return b"".join([_data_keys.MAGIC, bytes([_FORMAT, self.method]), *encoded])
+
+    @classmethod
+    def read(cls, read: Reader, name: object) -> Self:
+        def exactly(size: int) -> bytes:
+            if len(data := read(size)) < size:
+                raise decryption_failed()
+            return data
+
+        if read(len(_data_keys.MAGIC)) != _data_keys.MAGIC:
+            raise InvalidInput(f"{name} is not a file that cryptoframe encrypted")
+        version, method = exactly(2)
+        if version != _FORMAT:
+            raise Unsupported(f"{name} is in format {version}; this release reads format {_FORMAT}")
+        if method not in _data_keys.METHODS:
+            problem = f"{name} is damaged, or needs a later release: its method is {method}"
+            raise Unsupported(problem)
+        return cls(method, *(exactly(int.from_bytes(exactly(width))) for width in _LENGTH_BYTES))
 
 
 def encrypt_file(

@@ -1,7 +1,5 @@
 """Reading and writing the files that callers give, as paths or as open binary files."""
 
-from __future__ import annotations
-
 import io
 import os
 from collections.abc import Callable, Iterator
