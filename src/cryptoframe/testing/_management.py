@@ -1,6 +1,6 @@
 """What a key may do, its label and its certificates."""
 
-import datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import pytest
@@ -84,19 +84,11 @@ class ManagementContract(ContractBase):
 
 def _chain_for(public: cf.PublicKey) -> list[x509.Certificate]:
     """Return a certificate for the key, and that of a new root which issued it."""
-    root_key, root_name = ec.generate_private_key(ec.SECP256R1()), f"CN={new_label()}"
-    now = datetime.datetime.now(datetime.UTC)
-    return [
-        x509.CertificateBuilder()
-        .subject_name(x509.Name.from_rfc4514_string(subject))
-        .issuer_name(x509.Name.from_rfc4514_string(root_name))
-        .public_key(key)
-        .serial_number(x509.random_serial_number())
-        .not_valid_before(now)
-        .not_valid_after(now + datetime.timedelta(days=1))
-        .sign(root_key, hashes.SHA256())
-        for subject, key in (
-            ("CN=leaf", public.as_cryptography()),
-            (root_name, root_key.public_key()),
-        )
-    ]
+    root_key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    leaf, root = map(x509.Name.from_rfc4514_string, ("CN=leaf", f"CN={new_label()}"))
+    end = now + timedelta(days=1)
+    drafts = (
+        x509.CertificateBuilder(root, name, key, x509.random_serial_number(), now, end)
+        for name, key in ((leaf, public.as_cryptography()), (root, root_key.public_key()))
+    )
+    return [draft.sign(root_key, hashes.SHA256()) for draft in drafts]

@@ -55,13 +55,9 @@ def private_counterpart(key: Any) -> Any:
 
 def supported_uses(engine: cf.Engine, spec: cf.KeySpec) -> dict[str, Any]:
     """Return the operations that `exercise` has and the engine supports, each with a mechanism."""
-    left_out = {
-        "verify",
-        "encapsulate",
-        "wrap",
-        "unwrap",
-        *([] if is_secret(spec) else ["encrypt"]),
-    }
+    left_out = {"verify", "encapsulate", "wrap", "unwrap"}
+    if not is_secret(spec):
+        left_out.add("encrypt")
     uses: dict[str, Any] = {}
     for operation, mechanisms in operations(spec).items():
         for mechanism in () if operation in left_out else [*mechanisms, None]:

@@ -3,6 +3,7 @@
 import hashlib
 import secrets
 from collections.abc import Iterable
+from itertools import groupby
 from typing import Any
 
 import pytest
@@ -25,10 +26,7 @@ PAIR_SPECS = [spec for spec in SPECS if spec not in SECRET_SPECS]
 
 
 def one_of_each_family(specs: Iterable[cf.KeySpec]) -> list[cf.KeySpec]:
-    first: dict[type, cf.KeySpec] = {}
-    for spec in specs:
-        first.setdefault(type(spec), spec)
-    return list(first.values())
+    return [next(of_family) for _, of_family in groupby(specs, type)]
 
 
 def operations(spec: cf.KeySpec) -> dict[str, list[Any]]:

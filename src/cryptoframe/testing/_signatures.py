@@ -1,7 +1,7 @@
 """Signatures and MACs."""
 
 import hashlib
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import pytest
@@ -82,10 +82,8 @@ class SignatureContract(ContractBase):
         """Return messages and their signatures. A size outside `message_sizes` may be refused."""
         signed = []
         for message in map(pattern, sizes):
-            refusals = (
-                () if len(message) in self.message_sizes else (cf.InvalidInput, cf.Unsupported)
-            )
-            with suppress(*refusals):
+            must_sign = len(message) in self.message_sizes
+            with nullcontext() if must_sign else suppress(cf.InvalidInput, cf.Unsupported):
                 signed.append((message, key.sign(message, mechanism)))
         return signed
 
