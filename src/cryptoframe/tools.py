@@ -18,8 +18,8 @@ from ._config.file import load as load_configuration
 from ._config.resolution import resolve
 from ._core.calls.deadline import deadline_of
 from ._core.engine import Engine
+from ._formats import der
 from ._formats.certificates import load_certificates, load_request
-from ._formats.der import fields as der_fields
 from ._formats.keys import load as load_key
 from ._formats.keys import load_with_certificates
 from ._formats.limits import MAX_FILE_BYTES

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import cryptoframe as cf
 from cryptoframe import tools
 from cryptoframe.provider import Certificate, CertificateIndex
+from cryptoframe_engines._common.tables import counted
 from cryptoframe_engines._common.terminal import whole_number
 from cryptoframe_engines.pkcs11 import admin
 from cryptoframe_engines.software import SoftwareProvider
@@ -18,7 +19,7 @@ from . import _objects
 from ._certificates.facts import facts_of, may_issue
 from ._objects import StoredChain
 from ._options import Commands, add_list, command, open_engine, words
-from ._output import counted, described, report, table, tracked
+from ._output import described, report, table, tracked
 
 _HAS_FINDINGS = 3
 _OBSOLETE_CIPHERS = ("DES", "DES2", "DES3", "RC2", "RC4")

@@ -9,10 +9,11 @@ from typing import Any
 import cryptoframe as cf
 from cryptoframe import tools
 from cryptoframe.provider import atomic_write
+from cryptoframe_engines._common.tables import counted
 
 from . import _files, _objects, _options, _prompts
 from ._options import Commands, command, open_engine
-from ._output import counted, described, message_of, report_change, report_key, table, tracked, warn
+from ._output import described, message_of, report_change, report_key, table, tracked, warn
 from ._wrapping import add_wrapping_key, wrapping_key
 
 _INCOMPLETE = 3

@@ -6,6 +6,7 @@ import sys
 import warnings
 from argparse import ArgumentParser, Namespace, _SubParsersAction
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from importlib.metadata import version
 
@@ -16,7 +17,7 @@ from cryptoframe_engines._common.terminal import Parser
 
 from ._interrupts import INTERRUPTED, interruptible
 from ._options import command, completed_uri
-from ._output import complain, warn, write
+from ._output import message_of, report, warn, write
 
 _FAILED, _USAGE = 1, 2
 
@@ -93,7 +94,10 @@ def _run(parser: Parser, arguments: list[str]) -> int:
             status: int = options.run(options) or 0
         write("")
     except (cf.Error, OSError) as error:
-        complain(options, error)
+        warn(message := message_of(error))
+        if getattr(options, "json", False):
+            with suppress(cf.Error):
+                report(options, {"error": type(error).__name__, "message": message})
         return _FAILED
     except KeyboardInterrupt:
         warn("interrupted")

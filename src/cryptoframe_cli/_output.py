@@ -73,7 +73,7 @@ def report_change(options: Namespace, result: Mapping[str, object], *lines: str)
 def report_key(options: Namespace, verb: str, key: cf.Key) -> None:
     count = 0 if isinstance(key, cf.SecretKey) else len(key.certificates_der())
     result = {"engine": key.engine.name, "key": described(key), **details(key, count)}
-    chain = f", with {counted(count, 'certificate')}" if count else ""
+    chain = f", with {tables.counted(count, 'certificate')}" if count else ""
     report_change(options, result, f"{verb} {in_words(key)}{chain}")
 
 
@@ -95,13 +95,6 @@ def deliver(
 def warn(message: str) -> None:
     with suppress(OSError):
         print(f"cryptoframe: {tables.printable(message)}", file=sys.stderr)
-
-
-def complain(options: Namespace, error: Exception) -> None:
-    warn(message_of(error))
-    if getattr(options, "json", False):
-        with suppress(cf.Error):
-            report(options, {"error": type(error).__name__, "message": message_of(error)})
 
 
 def message_of(error: Exception) -> str:
@@ -138,10 +131,6 @@ def in_words(key: cf.Key) -> str:
     return f"the {facts['type']} {facts['kind']} key{label} (id {facts['id']}) on {key.engine.name}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
-
-
 @contextmanager
 def progress(verb: str, work: int | Path | BinaryIO) -> Iterator[Callable[[int], None]]:
     """Show a bar on a terminal, and yield a function that takes how much of the work is done.
@@ -156,7 +145,9 @@ def progress(verb: str, work: int | Path | BinaryIO) -> Iterator[Callable[[int],
 
     total, count = None, bars.MofNCompleteColumn if isinstance(work, int) else bars.DownloadColumn
     with suppress(OSError):
-        total = work if isinstance(work, int) else _size_of(work)
+        if not isinstance(work, int):
+            work = (work.stat() if isinstance(work, Path) else os.fstat(work.fileno())).st_size
+        total = work
     columns = verb, bars.BarColumn(), count(), bars.TimeRemainingColumn()
     stderr = console.Console(stderr=True)
     with bars.Progress(*columns, console=stderr, transient=True, redirect_stdout=False) as bar:
@@ -170,7 +161,3 @@ def tracked(verb: str, items: Sequence[T]) -> Iterator[T]:
         for done, item in enumerate(items):
             tell(done)
             yield item
-
-
-def _size_of(file: Path | BinaryIO) -> int:
-    return (file.stat() if isinstance(file, Path) else os.fstat(file.fileno())).st_size

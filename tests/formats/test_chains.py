@@ -74,13 +74,12 @@ def test_a_revocation_list_is_not_taken_for_a_certificate():
         load_certificates(builder.sign(CA, hashes.SHA256()).public_bytes(Encoding.DER))
 
 
-def test_a_keys_certificate_is_the_preferred_one_and_else_the_valid_one():
+def test_a_keys_certificate_is_the_valid_one_and_else_the_newest():
     expired, valid, future = (issued(KEY, days=days) for days in [(-9, -2), (-3, 3), (2, 9)])
     for order in permutations([expired, valid, future, issued(CA)]):
         index = CertificateIndex(order)
-        assert index.chain_for(KEY.public_key()) == [valid]
-        assert index.chain_for(KEY.public_key(), preferred=[expired]) == [expired]
-    assert index.chain_for(new_key().public_key()) == []
+        assert index.for_key(KEY.public_key()) == [valid, future, expired]
+    assert index.for_key(new_key().public_key()) == []
 
 
 def test_issuers_are_followed_by_their_signatures():
@@ -124,5 +123,5 @@ def test_many_cas_of_one_name_cost_one_verification_for_each_certificate(monkeyp
     verified, verify = [], Certificate.is_signed_by
     monkeypatch.setattr(Certificate, "is_signed_by", lambda *a: verified.append(a) or verify(*a))
     index = CertificateIndex(each for chain in chains for each in chain)
-    assert [index.chain_for(leaf.public) for leaf, _ in chains] == chains
+    assert [index.chain_from(leaf) for leaf, _ in chains] == chains
     assert len(verified) == 40

@@ -1,10 +1,10 @@
 """Choosing a key's certificate among many, and following its issuers."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from itertools import chain
 
 from asn1crypto import x509
@@ -25,18 +25,11 @@ class CertificateIndex:
 
     def __init__(self, certificates: Iterable[Certificate]) -> None:
         self._all = dict.fromkeys(certificates)
-        self._issuers: dict[Certificate, Certificate | None] = {}
+        self._issuer_of = cache(self._find_issuer)
 
     def for_key(self, key: PublicKeyTypes) -> list[Certificate]:
         """Return every certificate of this public key, the best first."""
         return _best_first(self._by_key.get(_encoded(key), ()))
-
-    def chain_for(
-        self, key: PublicKeyTypes, preferred: Container[Certificate] = ()
-    ) -> list[Certificate]:
-        """Return the key's best certificate, of the `preferred` if any is, and then its issuers."""
-        own = sorted(self.for_key(key), key=lambda each: each not in preferred)
-        return self.chain_from(own[0]) if own else []
 
     def chain_from(self, leaf: Certificate) -> list[Certificate]:
         """Return `leaf`, which need not be in the index, and the issuers that signed in turn."""
@@ -44,11 +37,6 @@ class CertificateIndex:
         while (issuer := self._issuer_of(leaf)) and issuer not in found:
             found[leaf := issuer] = None
         return list(found)
-
-    def _issuer_of(self, certificate: Certificate) -> Certificate | None:
-        if certificate not in self._issuers:
-            self._issuers[certificate] = self._find_issuer(certificate)
-        return self._issuers[certificate]
 
     def _find_issuer(self, certificate: Certificate) -> Certificate | None:
         name, key = _comparable(certificate.issuer), certificate.public

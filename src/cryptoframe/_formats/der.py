@@ -81,7 +81,8 @@ def private_key(der: bytes) -> PrivateKeyTypes:
         return serialization.load_der_private_key(_ec_private_key(parts, None), None)
     if form == "DSA private":
         _require_size(DSA, number(parts[1]))
-        return serialization.load_der_private_key(_sequence(*map(_integer, parts)), None)
+        strict = (core.Integer(number(part)).dump() for part in parts)
+        return serialization.load_der_private_key(sequence(*strict), None)
     if form != "PKCS#8":
         raise ValueError
     _, algorithm, value, *_ = parts  # the rest is attributes, or RFC 5958's public key
@@ -102,7 +103,7 @@ def public_key(der: bytes) -> PublicKeyTypes:
     if form_of(der) == "public":
         algorithm, bits = parts
         if oid_of(algorithm) not in _RSA:
-            spki = _sequence(_checked(algorithm), parser.emit(0, 0, 3, contents(bits)))
+            spki = sequence(_checked(algorithm), parser.emit(0, 0, 3, contents(bits)))
             return serialization.load_der_public_key(spki)
         parts = fields(contents(bits)[1:])
     n, e = map(number, parts)
@@ -115,7 +116,7 @@ def validated(key: Any) -> PrivateKeyTypes:
 
 
 def _pkcs8_key(algorithm: bytes, key: bytes) -> PrivateKeyTypes:
-    pkcs8 = _sequence(core.Integer(0).dump(), _checked(algorithm), core.OctetString(key).dump())
+    pkcs8 = sequence(core.Integer(0).dump(), _checked(algorithm), core.OctetString(key).dump())
     return serialization.load_der_private_key(pkcs8, None)
 
 
@@ -144,7 +145,7 @@ def _ec_private_key(parts: list[bytes], curve: bytes | None) -> bytes:
     with ignoring(ValueError):  # pyca's error will name a curve that is unknown
         size = keys.ECDomainParameters.load(curve).key_size
     padded = core.OctetString(number(scalar).to_bytes(size))
-    return _sequence(version, padded.dump(), *optional)
+    return sequence(version, padded.dump(), *optional)
 
 
 def _post_quantum_key(algorithm: bytes, key: bytes) -> PrivateKeyTypes:
@@ -178,7 +179,7 @@ def _checked(algorithm: bytes) -> bytes:
             raise Unsupported(f"the key's DH group is not one of {names}")
     elif oid != _EC:
         parts = [part for part in parts if part != core.Null().dump()]  # as Java 11 adds to X25519
-    return _sequence(*parts)
+    return sequence(*parts)
 
 
 def _require_size(spec: type[RSA | DSA], modulus: int) -> None:
@@ -197,13 +198,9 @@ def number(der: bytes) -> int:
     return int.from_bytes(contents(der))
 
 
-def _integer(der: bytes) -> bytes:
-    return bytes(core.Integer(number(der)).dump())
-
-
 def oid_of(algorithm: bytes) -> str:
     return str(core.ObjectIdentifier.load(fields(algorithm)[0]).dotted)
 
 
-def _sequence(*parts: bytes) -> bytes:
+def sequence(*parts: bytes) -> bytes:
     return bytes(parser.emit(0, 1, 16, b"".join(parts)))

@@ -60,7 +60,7 @@ def pkcs8_key(encrypted: bytes, password: bytes | None) -> PrivateKeyTypes:
     if can_decrypt(scheme):
         return der.private_key(with_password(lambda each: decrypt(scheme, data, each), password))
     if not password:
-        raise password_error(password) if password is None else _unknown_cipher()
+        raise password_error(password) if password is None else unknown_cipher()
     try:
         key = serialization.load_der_private_key(
             encrypted, password, unsafe_skip_rsa_key_validation=True
@@ -68,14 +68,14 @@ def pkcs8_key(encrypted: bytes, password: bytes | None) -> PrivateKeyTypes:
     except ValueError as error:
         if raised_by_signal_handler(error):
             raise
-        raise _unknown_cipher() if "Unknown" in str(error) else password_error(password) from None
+        raise unknown_cipher() if "Unknown" in str(error) else password_error(password) from None
     return der.validated(key)
 
 
 def traditional_key(dek_info: str, ciphertext: bytes, password: bytes | None) -> PrivateKeyTypes:
     name, _, hexadecimal = dek_info.upper().partition(",")
     if name not in _PEM_KEY_BYTES:
-        raise _unknown_cipher()
+        raise unknown_cipher()
     iv = bytes.fromhex(hexadecimal)
 
     def attempt(guess: bytes) -> bytes | None:
@@ -90,7 +90,7 @@ def iterations(scheme: algos.EncryptionAlgorithm) -> int:
     """Return a scheme's cost in iterations. scrypt's highest cost counts as `MAX_ITERATIONS`."""
     is_known = scheme["algorithm"].native.startswith(("pbes", "pkcs12"))
     if not (is_known and scheme.kdf in ("pbkdf1", "pbkdf2", "pkcs12_kdf", _SCRYPT)):
-        raise _unknown_cipher()
+        raise unknown_cipher()
     if scrypt := _scrypt_parameters(scheme):
         cost = math.prod(scrypt[1:])
         require_within(cost, MAX_SCRYPT_COST, "as its scrypt cost, N × r × p")
@@ -120,7 +120,7 @@ def decrypt(scheme: algos.EncryptionAlgorithm, ciphertext: bytes, password: byte
         salt, count = scheme.kdf_salt, scheme.kdf_iterations
         key = hashlib.pbkdf2_hmac(scheme.kdf_hmac, password, salt, count, size)
     else:
-        raise _unknown_cipher()
+        raise unknown_cipher()
     return _decrypt_cbc("aes" in name, key, scheme.encryption_iv, ciphertext)
 
 
@@ -150,8 +150,6 @@ def _decrypt_cbc(is_aes: bool, key: bytes, iv: bytes, ciphertext: bytes) -> byte
     return None
 
 
-def _unknown_cipher() -> Unsupported:
-    return Unsupported(
-        "the key's cipher is not one that can be read",
-        hint="encrypt it again with `openssl pkcs8 -topk8 -v2 aes-256-cbc`",
-    )
+def unknown_cipher(command: str = "openssl pkcs8 -topk8 -v2 aes-256-cbc") -> Unsupported:
+    hint = f"encrypt it again with `{command}`"
+    return Unsupported("the key's cipher is not one that can be read", hint=hint)

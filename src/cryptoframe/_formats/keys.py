@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from asn1crypto.pem import armor
@@ -93,17 +94,18 @@ def _certified(chain: list[Certificate]) -> tuple[PublicKeyTypes, ReadChain]:
 
 
 def _from_pem(blocks: list[pem.Block], password: bytes | None) -> tuple[AnyKey, ReadChain]:
+    read_chain = partial(certificates.in_blocks, blocks)
     for kind in ("private", "public"):
         found = [block for block in blocks if _kind_of(block) == kind]
         if len(found) > 1:
             raise InvalidInput(f"the file has {len(found)} {kind} keys", hint="pass one at a time")
         if found:
             with parsing(found[0].damaged()):
-                return _from_block(found[0], password), lambda: certificates.in_blocks(blocks)
+                return _from_der(found[0].der(), password, found[0].cipher), read_chain
     # In a chain, the subject's own certificate comes first.
     for block in blocks:
         if first := certificates.in_blocks([block]):
-            return first[0].public_key(), lambda: certificates.in_blocks(blocks)
+            return first[0].public_key(), read_chain
     labels = ", ".join(dict.fromkeys(block.label for block in blocks))
     raise InvalidInput(f"the file has no key or certificate, only {labels}")
 
@@ -118,16 +120,11 @@ def _kind_of(block: pem.Block) -> str | None:
     return "private"
 
 
-def _from_block(block: pem.Block, password: bytes | None) -> AnyKey:
-    encoded = block.der()
-    if block.cipher:
-        return encrypted_keys.traditional_key(block.cipher, encoded, password)
+def _from_der(encoded: bytes, password: bytes | None, cipher: str | None = None) -> AnyKey:
+    if cipher:
+        return encrypted_keys.traditional_key(cipher, encoded, password)
     if encoded.startswith(openssh.MAGIC):
         return openssh.private_key(encoded, password)
-    return _from_der(encoded, password)
-
-
-def _from_der(encoded: bytes, password: bytes | None) -> AnyKey:
     form = der.form_of(encoded)
     if form == "encrypted":
         return encrypted_keys.pkcs8_key(encoded, password)

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 from .._errors import InvalidInput, Unsupported
 from .._util.text import decode_text
 from . import der
-from .encrypted_keys import password_error
+from .encrypted_keys import password_error, unknown_cipher
 from .limits import MAX_BCRYPT_ROUNDS, MAX_KEY_BYTES, ignoring, parsing, require_within
 
 MAGIC = b"openssh-key-v1\0"
@@ -27,10 +27,7 @@ def private_key(blob: bytes, password: bytes | None) -> PrivateKeyTypes:
     require_within(len(blob), MAX_KEY_BYTES, "bytes in one key")
     cipher, rest = _string(blob.removeprefix(MAGIC))
     if rest and cipher not in _CIPHERS:
-        raise Unsupported(
-            "the key's cipher is not one that can be read",
-            hint="encrypt it again with `ssh-keygen -p -Z aes256-ctr`",
-        )
+        raise unknown_cipher("ssh-keygen -p -Z aes256-ctr")
     _, rest = _string(rest)  # the KDF
     _, rounds = _string(_string(rest)[0])  # its options are a salt and the rounds
     require_within(int.from_bytes(rounds[:4]), MAX_BCRYPT_ROUNDS, "rounds of bcrypt")

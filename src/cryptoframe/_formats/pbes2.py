@@ -4,11 +4,9 @@ pyca writes this with 2,048 rounds, too few for a password that a person chose, 
 put together here.
 """
 
-from __future__ import annotations
-
 import hashlib
 import os
-from typing import Any
+from typing import Any, Self
 
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.padding import PKCS7
@@ -27,11 +25,11 @@ class PasswordKey:
         self.salt, self.rounds = salt or os.urandom(16), rounds
         self.value = hashlib.pbkdf2_hmac("sha256", password, self.salt, rounds)
 
-    @staticmethod
-    def for_envelope(password: bytes, der: bytes) -> PasswordKey:
+    @classmethod
+    def for_envelope(cls, password: bytes, der: bytes) -> Self:
         """Derive the key with the salt and the rounds of an EncryptedPrivateKeyInfo."""
         algorithm = _envelope_type().load(der)["encryption_algorithm"]
-        return PasswordKey(password, algorithm.kdf_salt, algorithm.kdf_iterations)
+        return cls(password, algorithm.kdf_salt, algorithm.kdf_iterations)
 
     def encrypt(self, plaintext: bytes) -> bytes:
         iv, padder = os.urandom(16), _PKCS7.padder()

@@ -4,11 +4,9 @@ pyca reads a whole file in one step, however much work the file asks for, and gi
 several keys. So the file is opened here, and pyca gets only the parts whose cipher we lack.
 """
 
-from __future__ import annotations
-
 import hashlib
 import hmac
-from typing import Any
+from typing import Any, Self
 
 from asn1crypto import algos, core, parser
 from asn1crypto.pkcs12 import AuthenticatedSafe, Pfx, SafeContents
@@ -35,13 +33,6 @@ def begins(content: bytes) -> bool:
     return content[:1] == b"\x30" and b"\x02\x01\x03\x30" in content[:9]
 
 
-def load(content: bytes, password: bytes | None) -> Bundle:
-    """Check the file's MAC, and read its key if it has one."""
-    with limits.parsing(InvalidInput("the PKCS#12 file is damaged or cut short")):
-        pfx = Pfx.load(require_simple(content))
-        return encrypted_keys.with_password(lambda each: Bundle(pfx, each).open(), password)
-
-
 class Bundle:
     """A file under one password. The costs of all visible parts are added up before any is paid."""
 
@@ -54,7 +45,7 @@ class Bundle:
         self._certificates: list[bytes] = []
         self._foreign_parts: list[Any] = []
 
-    def open(self) -> Bundle | None:
+    def open(self) -> Self | None:
         """Return the bundle, or None if the password is wrong."""
         require_simple(self._pfx["auth_safe"]["content"].native)
         require_within(len(self._pfx.authenticated_safe), limits.MAX_ITEMS, "parts")
@@ -169,6 +160,13 @@ class Bundle:
     def _count(self, iterations: int) -> None:
         self._iterations += abs(iterations)
         require_within(self._iterations, limits.MAX_ITERATIONS, "iterations of its password")
+
+
+def load(content: bytes, password: bytes | None) -> Bundle:
+    """Check the file's MAC, and read its key if it has one."""
+    with limits.parsing(InvalidInput("the PKCS#12 file is damaged or cut short")):
+        pfx = Pfx.load(require_simple(content))
+        return encrypted_keys.with_password(lambda each: Bundle(pfx, each).open(), password)
 
 
 def _scheme_and_ciphertext(part: Any) -> tuple[algos.EncryptionAlgorithm, bytes]:

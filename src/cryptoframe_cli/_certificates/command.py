@@ -9,12 +9,13 @@ from cryptography import x509
 import cryptoframe as cf
 from cryptoframe import tools
 from cryptoframe.provider import Certificate, spec_of
+from cryptoframe_engines._common.tables import counted
 from cryptoframe_engines._common.terminal import whole_number
 
 from .. import _files, _options, _prompts
 from .._file_commands import add_mechanism_options
 from .._options import Commands, command
-from .._output import counted, deliver, described, in_words, report_change
+from .._output import deliver, described, in_words, report_change
 from . import signing
 from .facts import extension, facts_of
 from .names import parse_alternative_names, parse_subject

@@ -5,7 +5,6 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from asn1crypto.core import OctetBitString
-from asn1crypto.parser import emit
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding
@@ -14,7 +13,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID
 
 import cryptoframe as cf
 from cryptoframe.provider import Certificate
-from cryptoframe.tools import der_fields, hash_of
+from cryptoframe.tools import der, hash_of
 
 from .._file_commands import signature_mechanism
 from .facts import extension, may_issue
@@ -56,17 +55,13 @@ def issue(
         builder = builder.add_extension(authority, critical=False)
     signed = _signed(builder, key, options).public_bytes(Encoding.DER)
     # pyca rewrites a loosely encoded name, but many verifiers compare names byte for byte.
-    body, algorithm, _ = der_fields(signed)
-    fields = der_fields(body)
+    body, algorithm, _ = der.fields(signed)
+    fields = der.fields(body)
     fields[_ISSUER], fields[_SUBJECT] = ca.subject, subject
-    if (exact := _sequence(*fields)) != body:
+    if (exact := der.sequence(*fields)) != body:
         signature = key.sign(exact, signature_mechanism(key.spec, options))
-        signed = _sequence(exact, algorithm, OctetBitString(signature).dump())
+        signed = der.sequence(exact, algorithm, OctetBitString(signature).dump())
     return Certificate(signed)
-
-
-def _sequence(*fields: bytes) -> bytes:
-    return bytes(emit(0, 1, 16, b"".join(fields)))
 
 
 def _end(options: Namespace) -> datetime:

@@ -11,7 +11,7 @@ from asn1crypto import core, x509
 
 import cryptoframe as cf
 from cryptoframe.provider import Certificate
-from cryptoframe.tools import der_fields
+from cryptoframe.tools import der
 from cryptoframe_engines.pkcs11.algorithms import family_of
 from cryptoframe_engines.pkcs11.objects.store import spec_from
 from pkcs11 import Attribute, CertificateType, KeyType, ObjectClass
@@ -143,7 +143,7 @@ def certificate_object(certificate: Certificate, owner: ServedKey | None) -> Tok
 
 def _key_identifier(key_info: bytes) -> bytes:
     """Return RFC 5280's key identifier, which a key and its certificate share."""
-    _algorithm, key = der_fields(key_info)  # asn1crypto does not know every algorithm
+    _algorithm, key = der.fields(key_info)  # asn1crypto does not know every algorithm
     return hashlib.sha1(core.OctetBitString.load(key).native).digest()
 
 
