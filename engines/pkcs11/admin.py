@@ -3,8 +3,6 @@
 `options` are those of a pkcs11 spec. A function that needs PINs takes them as arguments.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace

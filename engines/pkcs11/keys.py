@@ -1,7 +1,5 @@
 """A key on a token, as the framework sees it."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
@@ -42,7 +40,7 @@ class Services:
     """Returns the token's mechanism for RFC 5649, or raises `Unsupported`."""
     require_pkcs8: Callable[[str, cf.KeySpec], None]
     """Raises `Unsupported` if a trial shows that private keys of a spec do not wrap, or unwrap."""
-    require_way_out: Callable[[TokenKey], None] = lambda key: None
+    require_way_out: "Callable[[TokenKey], None]" = lambda key: None
     """Destroys a new key and raises `Unsupported`, if the key is meant to leave and cannot."""
 
     @cached_property
@@ -200,7 +198,7 @@ class TokenKey(ProviderKey):
     ) -> ProviderKey:
         return self._unwrap(self._family.wrapping(mechanism), blob, spec, options)
 
-    def _unwrap(self, *arguments: Any) -> TokenKey:
+    def _unwrap(self, *arguments: Any) -> "TokenKey":
         key = TokenKey(self._services, self._services.factory.unwrap(self._private, *arguments))
         self._services.require_way_out(key)
         return key

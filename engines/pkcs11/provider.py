@@ -1,7 +1,5 @@
 """The engine: its options, finding keys, and the operations that need no key."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Iterable

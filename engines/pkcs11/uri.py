@@ -1,7 +1,5 @@
 """Which module, token and key an RFC 7512 URI means."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Mapping
@@ -66,7 +64,7 @@ class Address:
     wanted: dict[str, str]
 
     @staticmethod
-    def of(options: Mapping[str, object]) -> Address:
+    def of(options: Mapping[str, object]) -> "Address":
         """Parse the engine's options. Errors quote no value, since one might contain a PIN."""
         given = {name.replace("_", "-"): each for name, each in options.items()}
         names = *_TOKEN_ATTRIBUTES, *_MODULE_OPTIONS

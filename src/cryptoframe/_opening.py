@@ -1,7 +1,5 @@
 """Opening engines. `open` and `Metaslot` share a file, because each can open the other."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager

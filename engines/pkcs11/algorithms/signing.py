@@ -1,7 +1,5 @@
 """How a kind of signature is asked of a token."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Container
 from dataclasses import dataclass, replace
@@ -38,11 +36,11 @@ class SignatureScheme:
     is_rsa: bool = False
 
     @staticmethod
-    def r_and_s(raw: Mechanism, hash: str, order_bytes: int) -> SignatureScheme:
+    def r_and_s(raw: Mechanism, hash: str, order_bytes: int) -> "SignatureScheme":
         hashing = CkMechanism(Mechanism[f"{raw.name}_{hash.upper()}"])
         return SignatureScheme(2 * order_bytes, hashing, CkMechanism(raw), hash, is_r_and_s=True)
 
-    def restricted_to(self, offered: Container[int]) -> SignatureScheme:
+    def restricted_to(self, offered: Container[int]) -> "SignatureScheme":
         of_message, of_digest = (
             each if each is not None and each.type in offered else None
             for each in (self.of_message, self.of_digest)

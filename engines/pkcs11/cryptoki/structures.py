@@ -4,8 +4,6 @@ A module is given `bytes` only as input to a function. Anything that it might wr
 includes a mechanism's parameters and a template's values, is memory that cffi allocated.
 """
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Mapping
 from contextlib import suppress
@@ -53,7 +51,7 @@ class CkMechanism:
         self.type, self.parameters = type, parameters
 
     @classmethod
-    def of(cls, type: int, structure: str, **fields: int | bytes) -> CkMechanism:
+    def of(cls, type: int, structure: str, **fields: int | bytes) -> "CkMechanism":
         """Make a mechanism whose parameter is a structure, such as CK_GCM_PARAMS.
 
         A pointer field takes bytes, which are copied. A field that is empty or left out is zero.
@@ -103,7 +101,7 @@ class Template:
             entry.type, entry.pValue, entry.ulValueLen = name, buffer, len(values[name] or b"")
 
     @classmethod
-    def of(cls, attributes: Attributes) -> Template:
+    def of(cls, attributes: Attributes) -> "Template":
         return cls({name: _MAPPER.pack_attribute(name, attributes[name]) for name in attributes})
 
     def sizes(self) -> dict[int, int]:

@@ -4,8 +4,6 @@ The leaf has its key's label and id. Those tools find its issuers by subject, so
 label, and their ids tie them to the leaf and give their order.
 """
 
-from __future__ import annotations
-
 import hashlib
 import time
 from collections.abc import Iterable

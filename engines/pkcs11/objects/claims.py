@@ -5,8 +5,6 @@ claim: an object that lists the labels and ids concerned. It goes ahead only if 
 other claim on them. Of two rivals at least one sees the other, and that one withdraws and waits.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import random

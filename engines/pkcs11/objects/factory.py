@@ -1,7 +1,5 @@
 """Generating, importing and unwrapping keys. A key is made whole and as asked, or not at all."""
 
-from __future__ import annotations
-
 import os
 import random
 import time

@@ -1,7 +1,5 @@
 """Telling which key an object really is. Labels and ids are hints that anybody can set."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass

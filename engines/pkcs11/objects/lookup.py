@@ -1,7 +1,5 @@
 """Finding stored keys, and pairing their halves, whichever tool made them."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from contextlib import suppress
 from functools import cached_property
@@ -132,12 +130,12 @@ class _Search:
         return own[0].label if own else None
 
     @cached_property
-    def _all_publics(self) -> _Index[KeyObject]:
+    def _all_publics(self) -> "_Index[KeyObject]":
         found = self._store.search({Attribute.CLASS: _PUBLIC})
         return _Index(_key_objects(self._store, found, _PUBLIC))
 
     @cached_property
-    def _certificates(self) -> _Index[StoredCertificate]:
+    def _certificates(self) -> "_Index[StoredCertificate]":
         return _Index(certificates.search(self._store, {}) + certificates.backups_of(self._store))
 
 

@@ -1,7 +1,5 @@
 """What a token is asked for a new key: the templates, and the calls that take them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass

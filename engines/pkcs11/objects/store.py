@@ -1,7 +1,5 @@
 """Reading and changing the token's objects, on the management session."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Set
 from contextlib import contextmanager, suppress

@@ -4,8 +4,6 @@ A module gives out the same numbers again after a restart, so a handle from a de
 now be another key's. Each handle is therefore tied to its connection, and checked before every use.
 """
 
-from __future__ import annotations
-
 import weakref
 from contextlib import suppress
 from typing import Any
@@ -36,7 +34,7 @@ class Session(SessionHandle):
 class Handle:
     """An object's number on one connection. `connection` is None once the number is void."""
 
-    def __init__(self, connection: Connection, number: int, id: bytes) -> None:
+    def __init__(self, connection: "Connection", number: int, id: bytes) -> None:
         self.connection: Connection | None = connection
         self.number = number
         self.id = id

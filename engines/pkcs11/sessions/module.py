@@ -1,7 +1,5 @@
 """Starting and restarting a PKCS#11 module, which all of a process's engines share."""
 
-from __future__ import annotations
-
 import atexit
 import logging
 import os
@@ -64,7 +62,7 @@ class Module:
         reset_after_fork(self)
 
     @staticmethod
-    def at(path: Path, server: str | None) -> Module:
+    def at(path: Path, server: str | None) -> "Module":
         name = load_library(path), server
         return _modules.get(name) or _modules.setdefault(name, Module(path, server))
 

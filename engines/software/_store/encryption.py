@@ -3,8 +3,6 @@
 A store's keys share their salt, so that opening it costs one derivation.
 """
 
-from __future__ import annotations
-
 import hmac
 from typing import Any
 
@@ -26,7 +24,7 @@ class Encryption:
         self._mac_key = kdf.derive(key.value) if key else b""
 
     @staticmethod
-    def from_settings(settings: dict[str, Any], password: bytes) -> Encryption:
+    def from_settings(settings: dict[str, Any], password: bytes) -> "Encryption":
         if settings["kdf"] != _KDF:
             raise cf.Unsupported("the store's password needs a later release of cryptoframe")
         key = PasswordKey(password, bytes.fromhex(settings["salt"]), settings["rounds"])

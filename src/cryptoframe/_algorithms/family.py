@@ -1,7 +1,5 @@
 """What the framework needs to know about a family of keys."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
@@ -22,7 +20,7 @@ PRIVATE_COUNTERPART = {
 }
 """The operations of a public key, each with the operation of the private key that it goes with."""
 
-FAMILIES: dict[type[KeySpec], Family[Any]] = {}
+FAMILIES: "dict[type[KeySpec], Family[Any]]" = {}
 
 
 class PycaTypes(NamedTuple):

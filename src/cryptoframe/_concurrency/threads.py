@@ -1,7 +1,5 @@
 """Starting a thread, running a task on it, and a pool of threads."""
 
-from __future__ import annotations
-
 import atexit
 import logging
 import os
@@ -37,8 +35,8 @@ _INTERRUPT_GRACE_SECONDS = 2.0
 exiting = threading.Event()
 """Set once Python is exiting, and other threads may no longer be able to do any work."""
 
-current_task: ContextVar[Task[Any] | None] = ContextVar("task", default=None)
-_running: dict[Task[Any], int] = {}
+current_task: "ContextVar[Task[Any] | None]" = ContextVar("task", default=None)
+_running: "dict[Task[Any], int]" = {}
 
 
 def start_thread(function: Callable[[], object], *, native: bool = False) -> bool:

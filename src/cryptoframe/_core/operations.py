@@ -1,7 +1,5 @@
 """The operations of a key: their arguments and results, and how each reaches a provider."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from types import MethodType
@@ -39,7 +37,7 @@ class Operation(Generic[T, R]):
     streamed: bool = False
     checked: bool = False
     """Whether the host checks the device's signatures and verdicts."""
-    each: Operation[Any, Any] | None = None
+    each: "Operation[Any, Any] | None" = None
     """For a bulk operation: the operation on one item, which an engine without batches repeats."""
 
     def bind(self, key: ProviderKey, mechanism: Mechanism | None) -> Any:

@@ -1,7 +1,5 @@
 """One key on several members."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 
 from .._core.key_state import KeyState, KeyTemplate, Material
@@ -32,7 +30,7 @@ class ReplicatedKey(KeyState):
         # Made now, because when a member comes back the first replica may be the one that is away.
         self._is_replica = replica_matcher(self.home, self.first) if self._unasked else None
 
-    def is_same_as(self, other: ReplicatedKey) -> bool:
+    def is_same_as(self, other: "ReplicatedKey") -> bool:
         return self.options.id == other.options.id and any(
             member in other.replicas and key.is_same_as(other.replicas[member])
             for member, key in self.replicas.items()

@@ -1,7 +1,5 @@
 """Wrapping and unwrapping one key, and the temporary keys that this needs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
