@@ -13,7 +13,16 @@ from cryptoframe_engines._common.tables import counted
 
 from . import _files, _objects, _options, _prompts
 from ._options import Commands, command, open_engine
-from ._output import described, message_of, report_change, report_key, table, tracked, warn
+from ._output import (
+    described,
+    in_words,
+    message_of,
+    report_change,
+    report_key,
+    table,
+    tracked,
+    warn,
+)
 from ._wrapping import add_wrapping_key, wrapping_key
 
 _INCOMPLETE = 3
@@ -56,10 +65,13 @@ def _backup(options: Namespace) -> int:
         options.parser.error("a backup goes to a file, so that it appears whole or not at all")
     tools.require_writable(path := tools.output_path(options.output), options.force)
     with open_engine(options) as engine:
-        wrapping = wrapping_key(engine, options)
-        keys = [key for key in _stored_keys(engine) if not _is_same(key, wrapping)]
-        backup = tools.Backup(wrapping, keys)
+        wrapping, keys = wrapping_key(engine, options), _stored_keys(engine)
+        own = [key for key in keys if _is_same(key, wrapping)]
+        secret = next((key for key in own if not isinstance(key, cf.PublicKey)), None)
+        keys = [key for key in keys if key not in own]
+        backup = tools.Backup(secret or wrapping, keys)
         rows = _move_each(options, "Backing up", [*keys, *_unknown_keys(engine)], backup.add)
+        rows += [_row(key) | {"reason": "it is the wrapping key"} for key in own]
         outcomes = {row["outcome"] for row in rows}
         is_complete = _LEFT not in outcomes
         if _DONE not in outcomes or (path.exists() and not is_complete):
@@ -68,8 +80,8 @@ def _backup(options: Namespace) -> int:
             return 1
         with atomic_write(path, overwrite=options.force and is_complete, private=True) as file:
             file.write(backup.content())
-    if not wrapping.wrappable:
-        warn(f"the backup opens only with {wrapping.label!r}, so keep a copy of that key elsewhere")
+    if secret:
+        warn(f"the backup opens only with {in_words(secret)}, so keep a copy of it elsewhere")
     return _report(options, f"Wrote {path}", rows, engine=engine.name, output=options.output)
 
 
@@ -102,13 +114,16 @@ def _copy(options: Namespace) -> int:
     if options.label is not None or options.id is not None:
         options.parser.error("give --all, or --label and --id, not both")
     with open_engine(options) as source, open_engine(options, "to", "to_pin") as target:
-        keys = _stored_keys(source)
+        keys, unknown = _stored_keys(source), _unknown_keys(source)
+        if not (keys or unknown):
+            raise cf.KeyNotFound(f"{source.name} stores no keys")
         with tools.Migration(source, target, keys, options.dry_run) as job:
-            rows = _move_each(options, "Copying", [*keys, *_unknown_keys(source)], job.copy)
+            rows = _move_each(options, "Copying", [*keys, *unknown], job.copy)
     return _report(options, f"Copy to {target.name}", rows, engine=target.name)
 
 
-def _stored_keys(engine: cf.Engine) -> list[cf.Key]:
+def _stored_keys(engine: cf.Engine) -> list[Any]:
+    engine.ping()  # A key store whose path is mistyped would look empty.
     return sorted((key for key in engine.keys() if key.persistent), key=lambda key: key.label or "")
 
 
@@ -135,9 +150,7 @@ def _move_each(
     rows: list[Row] = []
     taken: set[object] = set()
     for key in tracked(verb, keys):
-        type = tools.key_type(key.spec) if hasattr(key, "spec") else key.description
-        rows.append(row := {"label": key.label or None, "id": key.id.hex(), "type": type})
-        row |= {"outcome": _EXCLUDED, "reason": None, "lacks": []}
+        rows.append(row := _row(key))
         if _matches(key, options.exclude) or not _matches(key, options.only or ["*"]):
             continue
         try:
@@ -154,6 +167,12 @@ def _move_each(
             taken |= names
             row |= {"outcome": _THERE if was_there else _DONE, "lacks": lacks}
     return rows
+
+
+def _row(key: Any) -> Row:
+    type = tools.key_type(key.spec) if hasattr(key, "spec") else key.description
+    names = {"label": key.label or None, "id": key.id.hex(), "type": type}
+    return {**names, "outcome": _EXCLUDED, "reason": None, "lacks": []}
 
 
 def _matches(key: Any, patterns: list[str]) -> bool:

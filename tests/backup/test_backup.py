@@ -14,6 +14,7 @@ from support.backups import (
     CA,
     CHAINS,
     KEYS,
+    RECOVERY,
     WEB,
     add_wrapping_key,
     contents,
@@ -30,7 +31,7 @@ RESTORE = "restore", "file", "--with", "recovery", "--engine"
 
 
 def outcomes(result):
-    return {key["label"]: key["outcome"] for key in result["keys"]}
+    return {key["label"]: key["outcome"] for key in result["keys"] if key["label"] != "recovery"}
 
 
 @pytest.mark.parametrize(
@@ -92,6 +93,7 @@ def test_keys_that_stay_behind_are_listed_and_spoil_no_earlier_backup(cryptofram
     reasons = {key["label"]: key["reason"] for key in result["keys"] if key["reason"]}
     assert "--wrappable" in reasons.pop("fixed")
     assert "does not wrap" in reasons.pop("edwards")
+    assert reasons.pop("recovery") == "it is the wrapping key"
     assert "no spec" in reasons.pop("odd")
     assert "another key has its label" in reasons.pop("ca")
     assert list(open_independently(Path("file").read_bytes())) == ["ca"]
@@ -181,12 +183,30 @@ def test_no_value_is_on_the_host_during_a_backup_or_a_restore(cryptoframe, new_e
     assert [secret for secret in secrets if secret in seen] == []
 
 
-def test_a_key_that_would_reveal_the_backup_is_refused(cryptoframe):
+def test_a_key_that_would_reveal_or_lose_the_backup_is_refused(cryptoframe):
     cryptoframe("generate", "aes256", "--label", "all", "--usage", "wrap,unwrap,decrypt")
     assert "may decrypt" in cryptoframe("backup", "--with", "all", "-o", "file", status=1).err
+    cryptoframe("generate", "aes256", "--label", "one way", "--usage", "wrap")
+    assert (
+        "may not unwrap" in cryptoframe("backup", "--with", "one way", "-o", "file", status=1).err
+    )
     cryptoframe("generate", "p256", "--label", "curve")
     assert "cannot wrap" in cryptoframe("backup", "--with", "curve", "-o", "file", status=1).err
     assert not Path("file").exists()
+
+
+def test_a_public_keys_stored_private_half_is_treated_as_the_wrapping_key(cryptoframe, new_engine):
+    source = new_engine("store", ["ca"])
+    backup = "backup", *UNDER["rsa"], "-o", "file", "--engine", source
+    stored = {"label": "own", "persistent": True, "wrappable": True}
+    with cf.open(source) as engine:
+        key = engine.import_key(RECOVERY, **stored)
+        assert "may decrypt" in cryptoframe(*backup, status=1).err
+        key.destroy()
+        engine.import_key(RECOVERY, usage={"unwrap"}, **stored)
+    shown = cryptoframe(*backup)
+    assert "it is the wrapping key" in shown.out
+    assert "keep a copy" in shown.err
 
 
 def test_a_key_that_the_engine_wraps_wrongly_is_not_called_backed_up(

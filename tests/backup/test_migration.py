@@ -69,5 +69,18 @@ def test_a_store_reads_each_key_file_a_fixed_number_of_times(cryptoframe, new_en
     assert 20 <= len(reads) <= 4 * 20
 
 
-def test_an_engine_that_stores_nothing_is_refused_at_once(cryptoframe):
-    assert "cannot store keys" in cryptoframe("copy", "--all", "--to", "software", status=1).err
+def test_an_engine_without_keys_or_storage_is_refused(cryptoframe, new_engine):
+    def error(source, target="software:dir=new;plain=true"):
+        return cryptoframe("copy", "--all", "--engine", source, "--to", target, status=1).err
+
+    assert "no key store" in error("software:dir=typo")
+    assert "stores no keys" in error(new_engine("softhsm"))
+    assert "cannot store keys" in error(new_engine("store", ["ca"]), "software")
+
+
+def test_a_dry_run_foresees_that_a_destination_takes_no_keys(cryptoframe, new_engine, card):
+    copy = "copy", "--all", "--engine", new_engine("store", ["ca", "web"]), "--to", card.spec
+    wrappable, extractable = foretold = cryptoframe(*copy, "--json", "--dry-run", status=3)["keys"]
+    assert "does not take wrapped keys" in wrappable["reason"]
+    assert "does not import" in extractable["reason"]
+    assert cryptoframe(*copy, "--json", status=3)["keys"] == foretold

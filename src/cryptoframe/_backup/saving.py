@@ -31,6 +31,8 @@ class Backup:
                 f"{wrapping._key} may decrypt, which would reveal the keys in the backup",
                 hint="use a key that may only wrap and unwrap",
             )
+        if isinstance(wrapping, SecretKey):  # Its copies have the same usage.
+            wrapping._key.require_usage("unwrap")
         root = engine.generate_key(AES_KEY, usage={"wrap"}, wrappable=True)
         self._transport = engine.generate_key(AES_KEY, usage={"wrap", "unwrap"}, wrappable=True)
         self._mac_key = engine.generate_key(MAC_KEY, wrappable=True)

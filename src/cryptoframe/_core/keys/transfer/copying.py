@@ -9,7 +9,7 @@ from typing import Any
 from ...._algorithms import spec_of
 from ...._algorithms.aes import AES, KWP
 from ...._algorithms.rsa import RSA
-from ...._errors import PermissionDenied
+from ...._errors import PermissionDenied, Unsupported
 from ....provider import KeyOptions, Request
 from ... import operations as ops
 from ...backends.interface import AnyBackend
@@ -44,30 +44,32 @@ class Courier(ExitStack):
         if to_service := bool(not public_only and self._service_key):
             options = replace(template.options, any_id=True, any_usage=True, wrappable=False)
             template = replace(template, options=options)
-            target.require(Request(operation="import", spec=key.spec, options=options))
-        make = partial(target.create, material=key.public) if public_only else self._packed(key)
+        in_clear = options.extractable and not (self._source.holds_keys and target.holds_keys)
+        if public_only or in_clear or to_service:  # A token that does not import may still unwrap.
+            target.require(Request(operation="import", spec=key.spec, options=template.options))
+
+        def create(template: KeyTemplate) -> KeyState:
+            material = key.public if public_only else self._source.export(key)
+            made: KeyState = target.create(template, material)
+            return made
+
+        make = create if public_only or in_clear else self._wrapped(key)
         original = Comparison(self._source, key)
         return Delivery(target, template, make, chain, original, public_only, to_service)
 
     def store(self, delivery: Delivery) -> KeyState:
         return delivery.store(repeatable=self._target.holds_keys)
 
-    def _packed(self, key: KeyState) -> _Make:
-        source, target = self._source, self._target
+    def _wrapped(self, key: KeyState) -> _Make:
+        """Wrap the key, and return a function that unwraps it on the target."""
+        source, target, service = self._source, self._target, self._service_key
         key.require_wrappable()
-        if key.options.extractable and not (source.holds_keys and target.holds_keys):
-            return lambda template: target.create(template, source.export(key))
         if source.holds_keys and not target.holds_keys:
             raise PermissionDenied(
                 f"{key} would be in clear on {target.name}",
                 hint="only a key that was made with extractable=True can be copied off a token",
                 needs="extractable",
             )
-        return self._wrapped(key)
-
-    def _wrapped(self, key: KeyState) -> _Make:
-        """Wrap the key, and return a function that unwraps it on the target."""
-        source, target, service = self._source, self._target, self._service_key
         public: Any = service or self._receiver.public
         on_source = partial(temporary_key, source, beside=key)
         with on_source(spec_of(public), public, usage=_UNWRAP) as rsa:
@@ -96,4 +98,10 @@ class Courier(ExitStack):
 
     @cached_property
     def _receiver(self) -> KeyState:
-        return self.enter_context(temporary_key(self._target, _TRANSPORT_PAIR, usage=_UNWRAP))
+        try:
+            return self.enter_context(temporary_key(self._target, _TRANSPORT_PAIR, usage=_UNWRAP))
+        except Unsupported as refusal:
+            problem = f"{self._target.name} does not take wrapped keys"
+            raise Unsupported(
+                f"{problem}, which needs a temporary key: {refusal.problem}"
+            ) from None
