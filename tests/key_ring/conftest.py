@@ -46,7 +46,7 @@ class Device:
 
             def _key(self, *arguments):
                 key = super()._key(*arguments)
-                for name in ("sign", "encrypt_with_new_nonce", "decrypt", "exchange"):
+                for name in ("sign", "encrypt", "decrypt", "exchange"):
                     setattr(key, name, device.noting(name, getattr(key, name)))
                 return key
 
@@ -61,7 +61,7 @@ class Device:
 
     def noting(self, name, method):
         def noted(*arguments):
-            self.note(name.partition("_")[0])
+            self.note(name)
             return method(*arguments)
 
         return noted

@@ -1,6 +1,7 @@
 """A ring's messages, and the data keys that a process keeps."""
 
 import asyncio
+import io
 import json
 import os
 import time
@@ -95,13 +96,31 @@ def test_a_data_key_ends_with_its_time_its_count_or_a_rotation(ring, device, clo
 def test_cached_data_keys_outlast_an_outage_only_for_their_time(ring, device, clock):
     blob = ring.encrypt(b"field")
     device.away, clock.now = True, clock.now + 299
-    assert ring.decrypt(blob) == ring.decrypt(ring.encrypt(b"field")) == b"field"
+    assert ring.decrypt(blob) == b"field"
     clock.now += 1
     for call in (lambda: ring.decrypt(blob), lambda: ring.encrypt(b""), lambda: ring.current):
         with pytest.raises(cf.EngineUnavailable):
             call()
     device.away = False
     assert ring.decrypt(blob) == b"field"
+
+
+def test_a_process_that_cannot_see_rotations_stops_encrypting(ring, device, clock):
+    blob = ring.encrypt(b"field")
+    device.away, clock.now = True, clock.now + 9
+    assert ring.version_of(ring.encrypt(b"field")) == 1
+    clock.now += 1
+    assert ring.decrypt(blob) == b"field"
+    with pytest.raises(cf.EngineUnavailable):  # By now, version 1 may have been retired.
+        ring.encrypt(b"field")
+
+
+def test_a_ring_ends_with_its_engine(ring):
+    blob = ring.encrypt(b"field")
+    ring.engine.close()
+    for call in (ring.encrypt, ring.decrypt):
+        with pytest.raises(cf.Closed):
+            call(blob)
 
 
 def test_without_a_cache_the_engine_sees_every_use(ring, device):
@@ -158,11 +177,14 @@ def test_a_forked_child_has_its_own_data_key(softhsm):
     assert python(program, softhsm.spec).stdout.split() == ["True", "b'field'", "True"]
 
 
-def test_an_rsa_ring_is_not_downgraded_to_suit_a_token(token):
+def test_an_rsa_ring_is_not_downgraded_to_suit_a_token(token, tmp_path):
     with pytest.raises(cf.Unsupported, match="sha1"):
         cf.KeyRing.create(token, "r", cf.RSA(2048)).encrypt(b"field")
-    blob = cf.KeyRing(token, "r", mechanism=cf.OAEP("sha1")).encrypt(b"field")
-    assert cf.KeyRing(token, "r").decrypt(blob) == b"field"
+    ring = cf.KeyRing(token, "r", mechanism=cf.OAEP("sha1"))
+    assert cf.KeyRing(token, "r").decrypt(ring.encrypt(b"field")) == b"field"
+    cf.encrypt_file(ring, io.BytesIO(b"file"), tmp_path / "sealed")
+    cf.decrypt_file(ring, tmp_path / "sealed", tmp_path / "plain")
+    assert (tmp_path / "plain").read_bytes() == b"file"
 
 
 def test_files_are_encrypted_under_the_current_version(ring, tmp_path):

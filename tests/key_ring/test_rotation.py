@@ -51,9 +51,19 @@ def test_a_ring_is_created_once_even_after_its_first_versions_are_gone(store):
 
 def test_a_killed_create_is_finished_but_another_key_is_not_adopted(store):
     first = store.generate_key(P256, label="r-v1", persistent=True)
-    for spec, wrappable in (cf.AES(256), False), (P256, True):
-        with pytest.raises(cf.KeyExists, match="different key"):
-            cf.KeyRing.create(store, "r", spec, wrappable=wrappable)
+    store.generate_key(P256, label="clear-v1", persistent=True, extractable=True)
+    store.generate_key(cf.AES(256), label="wraps-v1", persistent=True, usage={"wrap", "encrypt"})
+    store.import_key(first.public_key().der(), label="public-v1", persistent=True)
+    for name, spec, options in [
+        ("r", cf.AES(256), {}),
+        ("r", P256, {"wrappable": True}),
+        ("r", P256, {"usage": {"sign"}}),
+        ("clear", P256, {"wrappable": True}),
+        ("wraps", cf.AES(256), {}),
+        ("public", P256, {}),
+    ]:
+        with pytest.raises(cf.KeyExists, match=f"{name}-v1"):
+            cf.KeyRing.create(store, name, spec, **options)
     assert cf.KeyRing.create(store, "r", P256).current == first
 
 
@@ -98,6 +108,24 @@ def test_another_process_follows_in_time_or_when_it_meets_a_newer_version(store,
     assert waiting.current.label == "r-v3"
 
 
+def test_a_stale_process_verifies_across_a_retired_version(store, clock):
+    ring, stale = ring_of(store, 2), cf.KeyRing(store, "r")
+    for _ in range(4):
+        ring.rotate()
+    ring.retire(3)
+    stale.verify(ring.sign(b"message"), b"message")
+    assert list(stale.versions) == [1, 2, 4, 5, 6]
+
+
+def test_rotating_names_what_is_in_its_way(store):
+    ring = ring_of(store, 2)
+    with pytest.raises(TypeError, match="spec must be"):
+        ring.rotate(spec="p256")
+    store.import_key(ring.current.public_key().der(), label="r-v3", persistent=True)
+    with pytest.raises(cf.KeyExists, match="r-v3"):
+        ring.rotate()
+
+
 def test_from_ecdsa_to_ml_dsa(store):
     ring = cf.KeyRing.create(store, "r", P256, usage={"sign"})
     old = ring.sign(b"message", cf.ECDSA("sha384"))
@@ -118,6 +146,8 @@ def test_a_new_algorithm_keeps_the_jobs_of_the_old(store):
     assert [ring.versions[n].usage for n in (3, 4)] == [{"exchange"}, {"decapsulate"}]
     with pytest.raises(cf.InvalidInput, match="usage"):
         ring.rotate(spec=cf.Ed25519())
+    ring.rotate(spec=cf.RSA(2048), usage={"sign", "decrypt"})
+    assert ring.versions[5].usage == {"sign", "decrypt"}
 
 
 def test_a_ring_of_mac_keys_signs_and_publishes_nothing(store):
@@ -230,10 +260,29 @@ def test_a_ring_on_replicas_outlives_either(new_device, clock):
             lost.away, clock.now = True, clock.now + 1000
             for each in (ring, cf.KeyRing(slot, "r")):
                 assert each.decrypt(blob) == b"field"
-                ring.verify(each.sign(b"message"), b"message")
+                ring.verify(signature := each.sign(b"message"), b"message")
+                with pytest.raises(cf.InvalidSignature):
+                    each.verify(signature, b"another")
             with pytest.raises(cf.EngineUnavailable):
                 ring.rotate()
             lost.away = False
+
+
+def test_a_ring_is_replicated_between_key_stores_but_never_from_a_token_to_one(token, tmp_path):
+    stores = [f"software:dir={tmp_path / name};plain=true" for name in ("east", "west")]
+    with cf.Metaslot(stores) as slot:
+        cf.KeyRing.create(slot, "r", P256, wrappable=True)
+        assert [labels(member) for member in slot.engines] == [["r-v1", "r-v2"]] * 2
+    with cf.Metaslot([token, stores[0]]) as slot:
+        cf.KeyRing.create(slot, "hsm", P256, wrappable=True)
+        assert labels(slot.engines[1]) == ["r-v1", "r-v2"]
+
+
+def test_a_temporary_key_is_not_a_version(token):
+    ring = ring_of(token, 2)
+    temporary = token.generate_key(P256, label="r-v3")
+    assert temporary not in cf.KeyRing(token, "r").versions.values()
+    assert ring.current.label == "r-v1"
 
 
 def test_a_ring_is_replicated_between_tokens(softhsm):

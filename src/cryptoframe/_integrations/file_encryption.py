@@ -8,7 +8,7 @@ from cryptography.cobblestone import Cobblestone256Decryptor, Cobblestone256Encr
 from cryptography.exceptions import InvalidTag
 
 from .. import _data_keys
-from .._algorithms.rsa import OAEP
+from .._algorithms.rsa import OAEP, RSA
 from .._core.engine import Engine
 from .._core.keys import Key, PublicKey
 from .._errors import (
@@ -21,6 +21,7 @@ from .._errors import (
     decryption_failed,
 )
 from .._key_ring.ring import KeyRing
+from .._key_ring.search import version_in
 from .._util.arguments import MAX_NAME_BYTES, of_type
 from .._util.files import atomic_write, output_path, require_writable
 from .user_files import PIECE_BYTES, Location, Progress, Reader, Write, name_of, reading, writing
@@ -90,7 +91,8 @@ def encrypt_file(
     """
     of_type(overwrite, bool, "overwrite")
     if isinstance(key, KeyRing):
-        key = key.current
+        ring, key = key, key.current
+        mechanism = mechanism or (ring._mechanism if isinstance(key.spec, RSA) else None)
     with writing(destination, overwrite) as write, reading(source, progress) as read:
         data_key = Cobblestone256Encryptor.generate_key()
         header = bytes(_header_for(of_type(key, Key, "key"), data_key, mechanism))
@@ -126,7 +128,7 @@ def decrypt_file(
         if isinstance(key, Engine):
             data_key = _unwrap_on(key, header)
         elif isinstance(key, KeyRing):
-            data_key = _unwrap(key._labelled(header.key_label.decode(errors="replace")), header)
+            data_key = _unwrap(_version_for(key, header), header)
         else:
             data_key = _unwrap(of_type(key, Key, "key"), header)
         cipher = Cobblestone256Decryptor(data_key, bytes(header))
@@ -156,6 +158,13 @@ def _header_for(key: Key, data_key: bytes, mechanism: OAEP | None) -> Header:
 
 def _unwrap(key: Key, header: Header) -> bytes:
     return _data_keys.unwrap(key, header.method, header.wrapped, header.fingerprint)
+
+
+def _version_for(ring: KeyRing, header: Header) -> Key:
+    label = header.key_label.decode(errors="replace")
+    if not (version := version_in(label, ring.name)):
+        raise KeyNotFound(f"the key {label!r} is not a version of the key ring {ring.name!r}")
+    return ring._view.key(version, b"")
 
 
 def _unwrap_on(engine: Engine, header: Header) -> bytes:

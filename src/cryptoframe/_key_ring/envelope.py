@@ -5,7 +5,7 @@ import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 from time import monotonic
-from typing import TypeVar
+from typing import Any
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -16,8 +16,6 @@ from .._concurrency import Lock, SharedCalls, reset_after_fork
 from .._errors import InvalidInput, Unsupported, decryption_failed
 from .._util.arguments import MAX_CALL_BYTES, Buffer, as_bytes
 from .view import View
-
-Name = TypeVar("Name", int, bytes)
 
 _MAGIC, _FORMAT = b"cfr", 1
 _FIELDS = struct.Struct(">3sBIBH")  # the magic, format, version, method and wrapped key's length
@@ -55,10 +53,10 @@ class Envelope:
         """Encrypt up to 1 GiB. The `context` is authenticated, and `decrypt` needs the same."""
         plaintext = as_bytes(plaintext, "plaintext", MAX_CALL_BYTES)
         context = as_bytes(context, "context", MAX_CALL_BYTES)
-        ring, now = self._view.snapshot, monotonic()
+        ring, now = (view := self._view).snapshot, monotonic()
         key = self._cache.keys.get(ring.current)
-        if not key or now >= key.expires or now >= ring.refresh_at:
-            key = self._obtain(self._view.fresh().current, self._generate)
+        if not key or now >= key.expires or now >= ring.refresh_at or view.backend.closed:
+            key = self._obtain(view.fresh().current, self._generate)
         key.messages += 1
         if key.messages >= _MAX_MESSAGES:
             key.expires = 0
@@ -74,11 +72,12 @@ class Envelope:
         """
         blob = as_bytes(blob, "blob", _MAX_BLOB_BYTES)
         context = as_bytes(context, "context", MAX_CALL_BYTES)
-        ring, now = self._view.snapshot, monotonic()
+        ring, now = (view := self._view).snapshot, monotonic()
         end = _FIELDS.size + int.from_bytes(blob[_WRAPPED_LENGTH])
         key, body = self._cache.keys.get(header := blob[:end]), end + _NONCE_BYTES
-        if not key or now >= key.expires or now >= ring.refresh_at or key.version not in ring.keys:
-            self._view.key(self.version_of(header), header)  # This refuses a retired version.
+        stale = now >= ring.refresh_at or view.backend.closed
+        if not key or now >= key.expires or stale or key.version not in ring.keys:
+            view.key(self.version_of(header), header)  # This refuses a retired version.
             key = self._obtain(header, self._unwrap)
         try:
             return key.cipher.decrypt(blob[end:body], blob[body:], header + context)
@@ -106,7 +105,7 @@ class Envelope:
         key = self._view.key(version, header)
         return header, data_keys.unwrap(key, method, header[_FIELDS.size :])
 
-    def _obtain(self, name: Name, make: Callable[[Name], tuple[bytes, bytes]]) -> _DataKey:
+    def _obtain(self, name: int | bytes, make: Callable[[Any], tuple[bytes, bytes]]) -> _DataKey:
         """Get a header and its data key from `make`, once for all the threads that need it."""
 
         def find_or_make() -> _DataKey:

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 from functools import partial
 from typing import Self
 
@@ -58,16 +57,18 @@ class KeyRing(Envelope):
         usage: Collection[str] | None = None,
         wrappable: bool = False,
     ) -> Self:
-        """Make versions 1 and 2 with these options and return the ring, or raise `KeyExists`."""
+        """Make versions 1 and 2, as `generate_key` would. Return the ring, or raise `KeyExists`."""
         of_type(engine, Engine, "engine")
         if search.find_all(engine, of_type(name, str, "name")).keys() - {1}:
             raise KeyExists(f"{engine.name} already has a key ring named {name!r}")
         generate = partial(engine.generate_key, persistent=True, usage=usage, wrappable=wrappable)
-        with suppress(KeyExists):  # Version 1 alone is left by a call that was killed or is racing.
-            generate(spec, label=f"{name}-v1")
-        first = engine.find_key(label=f"{name}-v1")
-        if first.spec != spec or first.wrappable < wrappable:
-            raise KeyExists(f"{engine.name} already has a different key labelled {first.label!r}")
+        try:
+            first = generate(spec, label=f"{name}-v1")
+        except KeyExists:  # Version 1 alone is left by a call that was killed or is racing.
+            first = engine.find_key(label=f"{name}-v1")
+            alike = first.usage == set(usage or first.usage & family_of(spec).default_usage)
+            if not alike or first.extractable or (first.spec, first.wrappable) != (spec, wrappable):
+                raise
         _replicate(engine, [first, generate(spec, label=f"{name}-v2")])
         return cls(engine, name)
 
@@ -80,26 +81,27 @@ class KeyRing(Envelope):
     @property
     def versions(self) -> dict[int, RingKey]:
         """Every live version by its number, oldest first."""
-        return dict(self._view.fresh().keys)
+        return dict(self._view.recent().keys)
 
-    def rotate(self, *, spec: KeySpec | None = None) -> None:
-        """Add a version like the newest, or of another `spec`. The one that was newest is current.
+    def rotate(self, *, spec: KeySpec | None = None, usage: Collection[str] | None = None) -> None:
+        """Add a version after the newest, which thereby becomes the current version.
 
-        Processes that rotate from the same version make one new key between them. If the key that
-        another made is not of the `spec` asked for, this raises `KeyExists`.
+        The new key is like the newest, unless you give a `spec` or a `usage`. Processes that rotate
+        from the same version add only one key. One that wanted another `spec` gets `KeyExists`.
         """
         number = max(self._view.fresh().keys) + 1
         if max(keys := self._view.refresh().keys) == number - 1:
             newest = keys[number - 1]
+            new_spec = of_type(spec or newest.spec, KeySpec, "spec")
             _replicate(self.engine, keys.values())  # An earlier rotation may have been killed.
-            with suppress(KeyExists):
+            label, usage = f"{self.name}-v{number}", usage or _usage_like(newest, new_spec)
+            try:
                 self.engine.generate_key(
-                    spec or newest.spec,
-                    label=f"{self.name}-v{number}",
-                    persistent=True,
-                    usage=_usage_like(newest, spec or newest.spec),
-                    wrappable=newest.wrappable,
+                    new_spec, label=label, persistent=True, usage=usage, wrappable=newest.wrappable
                 )
+            except KeyExists:
+                if number not in self._view.refresh().keys:  # so it was not a rotation
+                    raise
             keys = self._view.refresh().keys
         if max(keys) < number or spec not in (None, keys[max(keys)].spec):
             raise KeyExists(f"the key ring {self.name!r} has just been changed by another process")
@@ -149,11 +151,6 @@ class KeyRing(Envelope):
             raise Unsupported(f"the key ring {self.name!r} has secret keys, and none to publish")
         return {"keys": [pair.public_key().jwk() for pair in pairs]}
 
-    def _labelled(self, label: str) -> RingKey:
-        if not (version := search.version_in(label, self.name)):
-            raise KeyNotFound(f"the key {label!r} is not a version of the key ring {self.name!r}")
-        return self._view.key(version, b"")
-
 
 def _usage_like(key: RingKey, spec: KeySpec) -> frozenset[str] | None:
     """Return the usage that lets a key of this spec do the same jobs. None is the default."""
@@ -163,11 +160,9 @@ def _usage_like(key: RingKey, spec: KeySpec) -> frozenset[str] | None:
 
 
 def _replicate(engine: Engine, keys: Iterable[RingKey]) -> None:
-    """On a metaslot, copy wrappable keys to each member that holds keys and lacks them."""
-    members = [member for member in getattr(engine, "engines", ()) if member.holds_keys]
+    """Copy wrappable keys to the devices of a metaslot or, if it has none, to its key stores."""
+    stores = [member for member in getattr(engine, "engines", ()) if member._backend.stores_keys]
+    members = [member for member in stores if member.holds_keys] or stores
     for key, member in itertools.product(keys, members):
-        try:
-            member.find_key(label=key.label)
-        except KeyNotFound:
-            if key.wrappable:
-                key.copy_to(member)
+        if not search.find(member, key.label) and key.wrappable:
+            key.copy_to(member)

@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Callable, Collection
-from typing import TypeVar
 
 from .._core.engine import Engine
 from .._core.keys import PrivateKey, SecretKey
 from .._errors import EngineUnavailable, KeyNotFound
 
-K = TypeVar("K")
 RingKey = PrivateKey | SecretKey
+LookUp = Callable[[int], RingKey | None]
 
 KEPT = 3  # The newest three cannot be retired, so trying every third number finds one of them.
 _GAP = 18  # Retired versions in a row that are crossed, after three that could be the newest.
@@ -22,35 +21,40 @@ def version_in(label: str | None, name: str) -> int | None:
     return int(match[1]) if match else None
 
 
-def find(engine: Engine, name: str, version: int) -> RingKey | None:
+def find(engine: Engine, label: str | None) -> RingKey | None:
     try:
-        key = engine.find_key(label=f"{name}-v{version}")
+        key = engine.find_key(label=label)
     except KeyNotFound:
         return None
-    return key if isinstance(key, RingKey) else None
+    return key if isinstance(key, RingKey) and key.persistent else None
+
+
+def finder(engine: Engine, name: str) -> LookUp:
+    members = list(getattr(engine, "engines", ()))
+
+    def look_up(version: int) -> RingKey | None:
+        label = f"{name}-v{version}"
+        # A metaslot cannot say that a key is missing while a replica is away, but its members can.
+        for member in members.copy():
+            try:
+                if find(member, label):
+                    return find(engine, label)
+            except EngineUnavailable:
+                members.remove(member)
+        return None if members else find(engine, label)
+
+    return look_up
 
 
 def find_all(engine: Engine, name: str, known: Collection[int] = ()) -> dict[int, RingKey]:
     """Return those of the known versions that are left, and all newer ones, oldest first."""
-    members = list(getattr(engine, "engines", ()))
-
-    def look_up(version: int) -> RingKey | None:
-        # A metaslot cannot say that a key is missing while a replica is away, but its members can.
-        for member in members.copy():
-            try:
-                if find(member, name, version):
-                    return find(engine, name, version)
-            except EngineUnavailable:
-                members.remove(member)
-        return None if members else find(engine, name, version)
-
-    if ends_like_a_ring(found := scan(look_up, known)):
+    if ends_like_a_ring(found := scan(look_up := finder(engine, name), known)):
         return found
     listed = {number for key in engine.keys() if (number := version_in(key.label, name))}
     return {number: key for number in sorted(listed) if (key := look_up(number))}
 
 
-def scan(look_up: Callable[[int], K | None], known: Collection[int] = ()) -> dict[int, K]:
+def scan(look_up: LookUp, known: Collection[int] = ()) -> dict[int, RingKey]:
     """Look up the known numbers and then higher ones, until a gap is too wide to cross."""
     found = {number: key for number in sorted(known) if (key := look_up(number))}
     last = max(known, default=0)

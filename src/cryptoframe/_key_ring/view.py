@@ -1,9 +1,8 @@
 """What this process knows of a ring's versions, and when it asks the engine again."""
 
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass, replace
 from time import monotonic
+from typing import NamedTuple
 
 from .._concurrency import SharedCalls
 from .._core.engine import Engine
@@ -13,8 +12,7 @@ from . import search
 _MISSES_PER_SECOND, _RATIONS = 3, 5
 
 
-@dataclass(frozen=True)
-class Snapshot:
+class Snapshot(NamedTuple):
     keys: dict[int, search.RingKey]
     current: int
     taken: float
@@ -22,24 +20,29 @@ class Snapshot:
 
 
 class View:
-    """While the engine is away, the last snapshot serves until it is `grace` seconds old."""
-
     def __init__(self, engine: Engine, name: str, refresh_seconds: float, grace: float) -> None:
         self._engine, self._name, self._period, self._grace = engine, name, refresh_seconds, grace
-        self._calls, self.snapshot = SharedCalls(), Snapshot({}, 0, 0, 0)
+        self.backend, self.snapshot = engine._backend, Snapshot({}, 0, 0, 0)
+        self._calls, self._retry_at = SharedCalls(), 0.0
         self._misses: list[tuple[float, int, bytes]] = []
         self.refresh()
 
     def fresh(self) -> Snapshot:
         """Return the snapshot, after a search if one is due."""
+        self.backend.require_open()
         if monotonic() >= (old := self.snapshot).refresh_at:
+            self._calls.share("refresh", lambda: self.snapshot is old and self.refresh())
+        return self.snapshot
+
+    def recent(self) -> Snapshot:
+        """Do as `fresh` does, but bear an outage until the snapshot is `grace` seconds old."""
+        if monotonic() >= min(self._retry_at, limit := self.snapshot.taken + self._grace):
             try:
-                self._calls.share("refresh", lambda: self.snapshot is old and self.refresh())
+                self.fresh()
             except EngineUnavailable:
-                if monotonic() >= (limit := old.taken + self._grace):
+                if monotonic() >= limit:
                     raise
-                if self.snapshot is old:
-                    self.snapshot = replace(old, refresh_at=min(monotonic() + self._period, limit))
+                self._retry_at = monotonic() + self._period
         return self.snapshot
 
     def refresh(self, *new_versions: int) -> Snapshot:
@@ -52,7 +55,7 @@ class View:
 
     def key(self, version: int, named_by: bytes) -> search.RingKey:
         """Return a version. If the snapshot lacks it, look for it at once."""
-        if version not in self.fresh().keys:
+        if version not in self.recent().keys:
             self._calls.share(version, lambda: self._look_for(version, named_by))
         if version not in (keys := self.snapshot.keys):
             cause = "it was retired" if version < max(keys) else f"the newest is {max(keys)}"
@@ -61,20 +64,19 @@ class View:
 
     def likely_signers(self, signature: bytes) -> Iterator[search.RingKey]:
         """Yield the versions from the current one outwards, and then any that are new."""
-        old = self.fresh()
+        old = self.recent()
         yield from (old.keys[n] for n in sorted(old.keys, key=lambda n: abs(n - old.current)))
-        with suppress(KeyNotFound):
-            self.key(max(old.keys) + 1, signature)
+        self._calls.share("signer", lambda: self._look_for(max(old.keys) + 1, signature, True))
         yield from (key for number, key in self.snapshot.keys.items() if number not in old.keys)
 
-    def _look_for(self, version: int, named_by: bytes) -> None:
+    def _look_for(self, version: int, named_by: bytes, or_newer: bool = False) -> None:
         # Anyone can put any number in a message, so fruitless searches are rationed. Each of the
         # next few versions has its own ration, so that wild numbers cannot hide a real rotation.
         ration = min(max(version - max(self.snapshot.keys), 0), _RATIONS - 1)
         self._misses = [miss for miss in self._misses if monotonic() < miss[0] + 1]
         tried = [data for _, used, data in self._misses if used == ration]
         if named_by not in tried and len(tried) < _MISSES_PER_SECOND:
-            if search.find(self._engine, self._name, version):
+            if (or_newer and not tried) or search.finder(self._engine, self._name)(version):
                 self.refresh(version)
-            else:
+            if version not in self.snapshot.keys:
                 self._misses.append((monotonic(), ration, named_by))
