@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from itertools import compress
 from typing import Any
 
 from .._algorithms.pyca_signatures import is_valid_signature, is_valid_with_any_salt
@@ -64,9 +65,11 @@ class HostCheck:
     def verify_batch(
         self, verify: Callable[..., list[bool]], pairs: list[SignedMessage], mechanism: Any
     ) -> list[bool]:
-        asked = [index for index, pair in enumerate(pairs) if self._is_well_formed(pair[0])]
-        answers = verify([pairs[index] for index in asked], mechanism) if asked else []
-        verdicts = [False] * len(pairs)
+        verdicts = [self._is_well_formed(signature) for signature, _ in pairs]
+        answers = verify(list(compress(pairs, verdicts)), mechanism) if any(verdicts) else []
+        if len(answers) == sum(verdicts) and all(answers) and not self._is_due:
+            return verdicts
+        asked = list(compress(range(len(pairs)), verdicts))
         for index, accepted in zip(asked, answers, strict=True):
             is_settled = accepted and not self._is_due
             verdicts[index] = is_settled or self._verdict(accepted, *pairs[index], mechanism)
