@@ -1,9 +1,10 @@
 """`backup`, `restore` and `copy`: moving many keys, and saying which of them stay behind."""
 
+import logging
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from typing import Any
 
 import cryptoframe as cf
@@ -65,12 +66,12 @@ def _backup(options: Namespace) -> int:
         options.parser.error("a backup goes to a file, so that it appears whole or not at all")
     tools.require_writable(path := tools.output_path(options.output), options.force)
     with open_engine(options) as engine:
-        wrapping, keys = wrapping_key(engine, options), _stored_keys(engine)
+        wrapping, (keys, unknown) = wrapping_key(engine, options), _stored_keys(engine)
         own = [key for key in keys if _is_same(key, wrapping)]
         secret = next((key for key in own if not isinstance(key, cf.PublicKey)), None)
         keys = [key for key in keys if key not in own]
         backup = tools.Backup(secret or wrapping, keys)
-        rows = _move_each(options, "Backing up", [*keys, *_unknown_keys(engine)], backup.add)
+        rows = _move_each(options, "Backing up", [*keys, *unknown], backup.add)
         rows += [_row(key) | {"reason": "it is the wrapping key"} for key in own]
         outcomes = {row["outcome"] for row in rows}
         is_complete = _LEFT not in outcomes
@@ -114,7 +115,7 @@ def _copy(options: Namespace) -> int:
     if options.label is not None or options.id is not None:
         options.parser.error("give --all, or --label and --id, not both")
     with open_engine(options) as source, open_engine(options, "to", "to_pin") as target:
-        keys, unknown = _stored_keys(source), _unknown_keys(source)
+        keys, unknown = _stored_keys(source)
         if not (keys or unknown):
             raise cf.KeyNotFound(f"{source.name} stores no keys")
         with tools.Migration(source, target, keys, options.dry_run) as job:
@@ -122,15 +123,32 @@ def _copy(options: Namespace) -> int:
     return _report(options, f"Copy to {target.name}", rows, engine=target.name)
 
 
-def _stored_keys(engine: cf.Engine) -> list[Any]:
+class _LeftOut(logging.Handler):
+    """Collects the keys that an engine cannot use, which it logs as it lists the others."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.keys: list[Any] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        match record.msg, record.args:
+            case "%s is left out: %s", (name, why):
+                self.keys.append(Namespace(label=str(name), id=b"", description=None, why=why))
+
+
+def _stored_keys(engine: cf.Engine) -> tuple[list[Any], list[Any]]:
+    """Return the stored keys, and objects that stand for those that `Engine.keys` leaves out."""
     engine.ping()  # A key store whose path is mistyped would look empty.
-    return sorted((key for key in engine.keys() if key.persistent), key=lambda key: key.label or "")
-
-
-def _unknown_keys(engine: cf.Engine) -> list[Any]:
-    """Return a token's keys of the types that have no spec, which `Engine.keys` leaves out."""
+    log, left_out = logging.getLogger("cryptoframe"), _LeftOut()
+    with ExitStack() as undo:
+        undo.callback(log.setLevel, log.level)
+        undo.callback(log.removeHandler, left_out)
+        log.setLevel(logging.INFO)
+        log.addHandler(left_out)
+        keys = [key for key in engine.keys() if key.persistent]
     others = _objects.other_objects(engine)
-    return [each for each in others if each.type in ("private", "secret-key")]
+    unknown = [each for each in others if each.type in ("private", "secret-key")]
+    return sorted(keys, key=lambda key: key.label or ""), unknown + left_out.keys
 
 
 def _is_same(key: cf.Key, wrapping: cf.Key) -> bool:
@@ -155,7 +173,9 @@ def _move_each(
             continue
         try:
             if not hasattr(key, "spec"):
-                raise cf.Unsupported("it is of a type, size or curve that has no spec here")
+                raise cf.Unsupported(
+                    getattr(key, "why", "its type, size or curve has no spec here")
+                )
             if not taken.isdisjoint(names := {key.label, key.id} - {None, b""}):
                 raise cf.KeyExists("another key has its label or id, and an engine takes only one")
             was_there, lacks = step(key) or (False, [])
@@ -177,8 +197,8 @@ def _row(key: Any) -> Row:
 
 def _matches(key: Any, patterns: list[str]) -> bool:
     prefixes = tuple(each[:-1] for each in patterns if each.endswith("*"))
-    names = {key.label, key.id.hex()} - {""}
-    return not names.isdisjoint(patterns) or (key.label or "").startswith(prefixes)
+    has_id = bool(key.id) and key.id.hex() in map(str.lower, patterns)
+    return has_id or key.label in patterns or (key.label or "").startswith(prefixes)
 
 
 def _report(options: Namespace, headline: str, rows: list[Row], **more: object) -> int:

@@ -107,9 +107,11 @@ def test_keys_that_stay_behind_are_listed_and_spoil_no_earlier_backup(cryptofram
     cryptoframe(*BACKUP, spec, "--force", *excluded)
 
 
-def test_a_pattern_never_matches_the_start_of_an_id(cryptoframe, new_engine):
+def test_an_id_is_matched_whole_and_in_either_case(cryptoframe, new_engine):
     source = new_engine("store", ["ca"], "aes")
     assert outcomes(cryptoframe(*BACKUP, source, "--exclude", "0*", "--json")) == {"ca": "done"}
+    cryptoframe("generate", "p256", "--label", "fixed", "--id", "ab", "--engine", source)
+    cryptoframe(*BACKUP, source, "--force", "--exclude", "AB")
     assert "no key matches" in cryptoframe(*RESTORE, source, "--only", "cb", status=1).err
 
 

@@ -68,7 +68,9 @@ class Migration(Courier):
         is_taken = not self._taken.isdisjoint([options.label, not options.any_id and options.id])
         if is_taken and not (earlier := delivery.stored_earlier()):
             raise KeyExists(_NAME_TAKEN)
-        return is_taken, delivery.losses(earlier)
+        supports = partial(self._engine.supports, delivery.template.spec)
+        keeps = (lambda use: supports(operation=use)) if delivery.to_service else bool
+        return is_taken, delivery.losses(earlier, keeps)
 
     @cached_property
     def _taken(self) -> set[object]:

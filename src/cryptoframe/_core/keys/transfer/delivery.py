@@ -73,9 +73,13 @@ class Delivery:
         if verdict is None and required:
             raise Unsupported(f"{self.backend.name} cannot use {key}, and so cannot confirm it")
 
-    def losses(self, key: KeyState | None) -> list[str]:
-        """Say what the stored key lacks of the original or, given None, what a new one would."""
-        chain, usage = list(self.chain[:1]), self.template.options.usage
+    def losses(self, key: KeyState | None, keeps: Callable[[str], bool] = bool) -> list[str]:
+        """Say what the stored key lacks of the original.
+
+        Given None, say what a new key would lack, on an engine that `keeps` only some uses.
+        """
+        chain, spec = list(self.chain[:1]), self.template.spec
+        usage = self.template.options.usage or family_of(spec).full_usage
         has_other = chain and key and key.resumed and self.backend.chain(key)[:1] != chain
         is_sealed = self.to_service and not self.template.options.extractable
         lacks = {
@@ -83,7 +87,7 @@ class Delivery:
             "its certificates": chain and (self.to_service or has_other),
             "its permission to be wrapped": is_sealed,
         }
-        unusable = sorted((usage or key.family.full_usage) - key.usage) if key else []
+        unusable = sorted(usage - (key.usage if key else set(filter(keeps, usage))))
         return [*filter(lacks.get, lacks), *(f"its usage {use!r}" for use in unusable)]
 
     def sample(self) -> AbstractContextManager[KeyState]:
