@@ -338,5 +338,5 @@ def test_a_subclass_is_refused_only_if_it_keeps_its_keys_elsewhere(key):
 
     cf.load_cert_chain(plain := Plain(ssl.PROTOCOL_TLS_SERVER), key, chain_of(key))
     assert peer_name(handshake(new_context("client"), plain).client) == "leaf"
-    with pytest.raises(cf.Unsupported, match="Wrapper loads keys in a way of its own"):
+    with pytest.raises(cf.Unsupported, match="Wrapper has its own load_cert_chain"):
         cf.load_cert_chain(Wrapper(ssl.PROTOCOL_TLS_SERVER), key, chain_of(key))
