@@ -101,7 +101,7 @@ class KmsProvider(ServiceProvider):
         self._client.expect(alias)
 
     def _list(self) -> Iterator[KmsKey]:
-        aliases = defaultdict[str, list[Any]](list)
+        aliases, left_out = defaultdict[str, list[Any]](list), {}
         for each in self._client.pages("ListAliases", "Aliases"):
             aliases[each.get("TargetKeyId", "")].append(each["AliasName"])
         for each in self._client.pages("ListKeys", "Keys"):
@@ -110,8 +110,11 @@ class KmsProvider(ServiceProvider):
                 if metadata.get("KeyManager") == "CUSTOMER":
                     for alias in aliases[each["KeyId"]] or [None]:
                         yield self._key(metadata, alias)
-            except (cf.KeyNotFound, cf.PermissionDenied, cf.Unsupported) as error:
-                log.info("%s is left out: %s", each["KeyId"], error)
+            except cf.KeyNotFound:  # it is disabled or awaits deletion
+                continue
+            except (cf.PermissionDenied, cf.Unsupported) as error:
+                left_out[each["KeyId"]] = str(error)
+        self.left_out = left_out
 
     def _alias_of(self, metadata: Json) -> str | None:
         with suppress(cf.PermissionDenied, cf.KeyNotFound):  # as for a key of another account

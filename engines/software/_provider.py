@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -25,7 +24,6 @@ from ._secret_keys import SoftwareAesKey, SoftwareHmacKey
 if TYPE_CHECKING:
     from ._store import AskSecret, KeyStore
 
-log = logging.getLogger("cryptoframe.software")
 
 Location = str | os.PathLike[str]
 
@@ -94,17 +92,20 @@ class SoftwareProvider(Provider):
         return self._create(spec, raw, options)
 
     def find_keys(self, label: str | None, id: bytes | None) -> Iterator[ProviderKey]:
+        is_listing, left_out = label is None and id is None, {}
         for stored, file in self._store.find(label, id).items() if self._store else ():
             try:
                 key = loaded_keys.get(stored) or self._key(*file.key(), file.options).bind(stored)
             except cf.Unsupported as error:
-                if label is not None or id is not None:
+                if not is_listing:
                     raise
-                log.warning("%s is left out: %s", stored.path, error)
+                left_out[file.options.label or stored.path.name] = str(error)
                 continue
             if key.options.label != file.options.label:  # another process has renamed it
                 key.options = replace(key.options, label=file.options.label)
             yield key
+        if is_listing:
+            self.left_out = left_out
 
     def stored_certificates(self) -> Iterator[bytes]:
         for stored in self._store.find(None, None) if self._store else ():

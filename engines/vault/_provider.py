@@ -1,6 +1,5 @@
 """The engine: its options, and making and finding keys."""
 
-import logging
 import os
 from base64 import b64decode, b64encode
 from collections.abc import Iterator
@@ -19,8 +18,6 @@ from .._common.key_service import Json, ServiceProvider
 from . import _algorithms, _settings
 from ._key import BATCH_SIZE, REQUESTS_IN_FLIGHT, VaultKey, live_versions
 from ._names import NAMING, KeyId, new_name
-
-log = logging.getLogger("cryptoframe.vault")
 
 
 class VaultProvider(ServiceProvider):
@@ -81,11 +78,13 @@ class VaultProvider(ServiceProvider):
         elif label is not None:
             yield from islice(self._versions(NAMING.name_of(label)), 1)
         else:
+            left_out = {}
             for name in self._client.request("GET", "keys?list=true").get("keys", ()):
                 try:
                     yield from self._versions(name)
                 except (cf.Unsupported, cf.PermissionDenied) as error:
-                    log.info("%s is left out: %s", name, error)
+                    left_out[NAMING.label_of(name) or name] = str(error)
+            self.left_out = left_out
 
     def draw(self, size: int) -> bytes:
         return b64decode(self._client.request("POST", "random", bytes=size)["random_bytes"])

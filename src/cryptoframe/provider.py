@@ -369,6 +369,8 @@ class Provider(ABC):
     """Whether public-key operations run on the host, so that `stats` credits them to `software`."""
     billed: bool = False
     """Whether keys and requests cost money, so that the benchmark must make no keys."""
+    left_out: Mapping[str, str] = {}
+    """The names of the keys that the last listing could not read, each with the reason."""
     path_options: tuple[str, ...] = ()
     """The options that name files. In a configuration file they are relative to its folder."""
     concurrency: int = 0

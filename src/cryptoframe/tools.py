@@ -44,6 +44,13 @@ def call_provider(
     return engine._backend.call(action, function, provider) if isinstance(provider, kind) else None
 
 
+def left_out(engine: Engine) -> dict[str, str]:
+    """Return the names of the keys that the last `keys()` could not read, each with the reason."""
+    members = getattr(engine, "engines", ())
+    own = call_provider(engine, Provider, "look for keys", lambda provider: provider.left_out)
+    return dict(own or {}) | dict(pair for each in members for pair in left_out(each).items())
+
+
 def keeps_keys(engine: Engine) -> bool:
     """Return whether the engine can have keys that outlast this process."""
     return engine.holds_keys or engine._backend.stores_keys

@@ -26,7 +26,7 @@ _OBSOLETE_CIPHERS = ("DES", "DES2", "DES3", "RC2", "RC4")
 _QUANTUM_SAFE = cf.AES, cf.HMACKey, cf.MLDSA, cf.MLKEM
 _ADVICE = {
     "weak-key": "Replace the key with a stronger one, and then delete it.",
-    "unknown-key": "Check the key with the token's own tools, or delete it.",
+    "unknown-key": "Allow access to the key, check it with the engine's own tools, or delete it.",
     "readable-key": "Replace the key with one that is not extractable; --wrappable allows backups.",
     "no-login": "Set a PIN on the token, and replace any key whose CKA_PRIVATE is false.",
     "unwrap-and-decrypt": "Use one key for wrapping and another for data.",
@@ -126,6 +126,8 @@ def _engine_findings(
         yield Finding("plain-store", "the store has no password, so its keys are not encrypted")
     for label, count in _objects.ambiguous_labels(keys).items():
         yield Finding("duplicate-label", f"{count} keys have this label", label)
+    for name, reason in tools.left_out(engine).items():
+        yield Finding("unknown-key", f"the key cannot be examined: {reason}", name)
     for key in (each for each in others if each.type in ("private", "secret-key")):
         check, problem = "unknown-key", "is of a kind or size that cannot be examined"
         if key.description.split()[0] in _OBSOLETE_CIPHERS:

@@ -105,10 +105,13 @@ def _keys(options: Namespace) -> None:
         chains = _chains(engine, others := _objects.other_objects(engine))
         keys = [(each.key, len(each.ders)) for each in chains if each.key]
         rows = [{**described(key), **details(key, count)} for key, count in keys]
+        left_out = tools.left_out(engine)
     chained = {der for each in chains if each.key for der in each.ders}
     rows += [_objects.described(each) for each in others if each.certificate not in chained]
     result = {"engine": engine.name, "keys": [described(key) for key, _ in keys], "objects": rows}
-    report(options, result, *(_key_table(rows) if rows else [f"{engine.name} has no keys."]))
+    lines = _key_table(rows) if rows else []
+    lines += [f"The key {name!r} cannot be read: {reason}" for name, reason in left_out.items()]
+    report(options, result | {"left_out": left_out}, *lines or [f"{engine.name} has no keys."])
 
 
 def _key_table(rows: list[dict[str, Any]]) -> list[str]:

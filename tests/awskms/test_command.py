@@ -1,22 +1,45 @@
-"""The command's checks of health, on a key that can only be used opaquely."""
+"""What the command says of an account, with a key that can only be used opaquely."""
 
 import json
 import signal
+
+import pytest
 
 import cryptoframe as cf
 import cryptoframe_cli as cli
 
 
-def test_ping_doctor_and_audit_accept_a_healthy_account(kms, proxy, capsys, monkeypatch):
-    def cryptoframe(*arguments):
-        status = cli.main([*arguments, "--json", "--engine", f"awskms:endpoint={proxy.endpoint}"])
+@pytest.fixture
+def cryptoframe(kms, capsys, monkeypatch):
+    """Runs a command in this process, and returns its JSON."""
+
+    def run(*arguments, status=0):
+        exited = cli.main([*arguments, "--json", "--engine", kms.name])
         report = json.loads(capsys.readouterr().out)
-        assert status == 0, report
+        assert exited == status, report
         return report
 
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     kms.generate_key(cf.AES(256), label="data", persistent=True)
+    return run
+
+
+def test_ping_doctor_and_audit_accept_a_healthy_account(cryptoframe, kms):
+    kms.generate_key(cf.AES(256), label="destroyed", persistent=True).destroy()
     assert cryptoframe("ping", "--label", "data")["up"]
     assert cryptoframe("doctor", "--label", "data")["tried"] == 1
     assert [key["label"] for key in cryptoframe("audit")["no_backup_route"]] == ["data"]
     assert len(kms.keys()) == 1
+
+
+def test_an_account_whose_keys_may_not_be_described_does_not_look_empty(
+    cryptoframe, proxy, account, kms, capsys
+):
+    [key_id] = (each["KeyId"] for each in account.list_keys()["Keys"])
+    proxy.fail("DescribeKey", "AccessDeniedException")
+    [finding] = cryptoframe("audit", status=3)["findings"]
+    assert (finding["check"], finding["label"]) == ("unknown-key", key_id)
+    assert "kms:DescribeKey" in finding["problem"]
+    assert list(cryptoframe("list", "keys")["left_out"]) == [key_id]
+    cli.main(["list", "keys", "--engine", kms.name])
+    assert capsys.readouterr().out.startswith(f"The key '{key_id}' cannot be read")

@@ -85,7 +85,7 @@ def test_a_key_that_cannot_be_removed_either_is_named_in_a_warning(kms, proxy, a
     assert account.list_keys()["Keys"][0]["KeyId"] in caplog.text
 
 
-def test_listing_reads_every_page_and_leaves_out_what_may_not_be_described(kms, proxy):
+def test_listing_reads_every_page_and_leaves_out_what_may_not_be_described(kms, proxy, caplog):
     def in_pages(field):
         def rule(request, pass_on):
             items, start = pass_on()[1][field], int(request.get("Marker", 0))
@@ -99,7 +99,10 @@ def test_listing_reads_every_page_and_leaves_out_what_may_not_be_described(kms, 
     proxy.rules["DescribeKey"] = lambda request, pass_on: (
         error("AccessDeniedException") if request["KeyId"].endswith(hidden) else pass_on()
     )
-    assert [key.label for key in kms.keys()] == list("abde")
+    assert [key.label for key in kms.keys() + kms.keys()] == list("abde") * 2
+    [warning] = caplog.messages
+    assert "cannot list 1 of its keys" in warning
+    assert warning.endswith(f"{hidden}: the policies do not allow kms:DescribeKey")
 
 
 def test_a_new_key_is_waited_for_and_a_missing_one_is_not(kms, proxy):

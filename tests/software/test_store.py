@@ -201,7 +201,7 @@ def test_lost_or_newer_settings_and_a_lost_folder(folder):
             call()
 
 
-def test_a_key_from_a_later_release_is_not_used_and_hides_no_other(folder):
+def test_a_key_from_a_later_release_is_not_used_and_hides_no_other(folder, caplog):
     add(store(folder), "later")
     [file] = folder.glob("*.pem")
     parsed = KeyFile.parse(file.read_bytes(), Encryption())
@@ -209,6 +209,7 @@ def test_a_key_from_a_later_release_is_not_used_and_hides_no_other(folder):
     file.write_bytes(parsed.dump())
     add(store(folder), "k")
     assert labels(folder) == ["k"]
+    assert "cannot list 1 of its keys, such as later" in caplog.text
     with pytest.raises(cf.Unsupported, match="later release"):
         store(folder).find_key(label="later")
 

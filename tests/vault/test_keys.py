@@ -100,11 +100,12 @@ def test_a_public_key_alone_verifies_and_says_that_it_can_do_no_more(vault, tran
             private_use()
 
 
-def test_a_key_of_another_kind_hides_no_other(vault, transit):
+def test_a_key_of_another_kind_hides_no_other(vault, transit, caplog):
     transit("POST", "keys/chacha", type="chacha20-poly1305")
     transit("POST", "keys/derived", type="ed25519", derived=True)
     transit("POST", "keys/plain", type="ed25519")
     assert [key.label for key in vault.keys()] == ["plain"]
+    assert "cannot list 2 of its keys, such as chacha" in caplog.text
     for label in ("chacha", "derived"):
         with pytest.raises(cf.Unsupported, match=label):
             vault.find_key(label=label)

@@ -142,7 +142,11 @@ class ProviderBackend(Backend[ProviderKeyState]):
         return self._keep(ProviderKeyState.of(made), template)
 
     def find(self, label: str | None, id: bytes | None) -> list[ProviderKeyState]:
+        reported = self.provider.left_out
         stored = self.call("look for keys", lambda: list(self.provider.find_keys(label, id)))
+        if (left_out := self.provider.left_out) and left_out != reported:
+            text = "%s cannot list %d of its keys, such as %s: %s"
+            log.warning(text, self.name, len(left_out), *min(left_out.items()))
         return [
             key
             for key in (*map(ProviderKeyState.of, stored), *self._temporary_keys())
