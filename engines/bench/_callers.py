@@ -7,18 +7,18 @@ at a steady rate, and one that finds no free thread waits, which counts towards 
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
 from threading import Barrier
 from time import perf_counter, process_time, sleep
 from typing import NamedTuple
 
 from ._measurement import Sample
 
-MOST_THREADS = 1024
-
 _LATENCIES_A_SECOND = 20_000
 _WAKE_SECONDS = 0.05  # The time that the threads take to wake is not an open loop's latency.
 _OVERRUN = 2  # An open loop that is behind gives up after this many times its seconds.
-_THREADS = ThreadPoolExecutor(MOST_THREADS)  # They are kept, so that each slice finds them warm.
+# Each number of callers keeps a pool of exactly that many threads, so a slice finds them warm.
+_pool_of = cache(ThreadPoolExecutor)
 
 
 class Schedule(NamedTuple):
@@ -56,7 +56,7 @@ def time_calls(
         due = map(lambda n: start + n * schedule.interval, schedule.calls)  # noqa: C417
     everyone_ready = Barrier(len(calls), start_clocks)
     try:
-        wait(threads := [_THREADS.submit(caller, call) for call in calls])
+        wait(threads := [_pool_of(len(calls)).submit(caller, call) for call in calls])
     finally:
         everyone_ready.abort()  # If a thread could not start, the others must not wait for it.
     cpu_seconds = process_time() - cpu_start

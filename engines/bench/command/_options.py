@@ -8,7 +8,6 @@ from contextlib import suppress
 
 from ..._common.results import MODEL, WALL
 from ..._common.terminal import Parser
-from .._callers import MOST_THREADS
 from .._cases import DEFAULT, NAMES, cases
 from ..report import Goals
 from .shared import add_output_options, count, list_of, read_sources
@@ -68,7 +67,7 @@ def _parser(prog: str) -> argparse.ArgumentParser:
     help = "a spec or a configured name; repeat to compare; plain pkcs11 is a throwaway token"
     add("--engine", "-engine", action="append", metavar="SPEC", help=help)
     help = "callers in each process, a row for each number (default 1, or a search)"
-    add("--threads", type=list_of(count(MOST_THREADS)), metavar="N,...", help=help)
+    add("--threads", type=list_of(count(1024)), metavar="N,...", help=help)
     add("--multi", "-multi", type=count(256), default=1, metavar="N", help="processes (default 1)")
     add("--seconds", "-seconds", type=_positive, metavar="S", help="timed for each row (default 1)")
     help = "of one AES, MAC or digest operation (default 8192)"
