@@ -132,7 +132,7 @@ def test_fields_of_a_later_release_are_passed_over(tmp_path):
     ("text", "message"),
     [
         ("\n", "it is empty"),
-        ("Dear all,\nit is slow.", "neither the benchmark's JSON or CSV nor output of openssl"),
+        ("Dear all,\nit is slow.", "not the benchmark's JSON or CSV, or output of openssl"),
         ('{"format": 2, "results": []}', "in format 2, and this release reads up to 1; upgrade"),
         ('{"name": "package"}', 'no "format" number'),
         (report()[:-9], "not valid JSON"),

@@ -42,9 +42,7 @@ def read_speed(name: str, text: str) -> Source:
             hint="copy all of its output, and run it with -elapsed",
         )
     if not results:
-        raise cf.InvalidInput(
-            "it is neither the benchmark's JSON or CSV nor output of openssl speed"
-        )
+        raise cf.InvalidInput("it is not the benchmark's JSON or CSV, or output of openssl speed")
     findings = [*_warnings(name, runs, results), *left_out(name, unread)]
     return Source(name, "output of openssl speed", results, findings)
 
