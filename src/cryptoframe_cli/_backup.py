@@ -1,10 +1,9 @@
 """`backup`, `restore` and `copy`: moving many keys, and saying which of them stay behind."""
 
-import logging
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, nullcontext
+from contextlib import nullcontext
 from typing import Any
 
 import cryptoframe as cf
@@ -123,32 +122,15 @@ def _copy(options: Namespace) -> int:
     return _report(options, f"Copy to {target.name}", rows, engine=target.name)
 
 
-class _LeftOut(logging.Handler):
-    """Collects the keys that an engine cannot use, which it logs as it lists the others."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.keys: list[Any] = []
-
-    def emit(self, record: logging.LogRecord) -> None:
-        match record.msg, record.args:
-            case "%s is left out: %s", (name, why):
-                self.keys.append(Namespace(label=str(name), id=b"", description=None, why=why))
-
-
 def _stored_keys(engine: cf.Engine) -> tuple[list[Any], list[Any]]:
     """Return the stored keys, and objects that stand for those that `Engine.keys` leaves out."""
     engine.ping()  # A key store whose path is mistyped would look empty.
-    log, left_out = logging.getLogger("cryptoframe"), _LeftOut()
-    with ExitStack() as undo:
-        undo.callback(log.setLevel, log.level)
-        undo.callback(log.removeHandler, left_out)
-        log.setLevel(logging.INFO)
-        log.addHandler(left_out)
-        keys = [key for key in engine.keys() if key.persistent]
+    keys = [key for key in engine.keys() if key.persistent]
     others = _objects.other_objects(engine)
-    unknown = [each for each in others if each.type in ("private", "secret-key")]
-    return sorted(keys, key=lambda key: key.label or ""), unknown + left_out.keys
+    unknown: list[Any] = [each for each in others if each.type in ("private", "secret-key")]
+    for name, why in tools.left_out(engine).items():
+        unknown.append(Namespace(label=name, id=b"", description=None, why=why))
+    return sorted(keys, key=lambda key: key.label or ""), unknown
 
 
 def _is_same(key: cf.Key, wrapping: cf.Key) -> bool:
