@@ -11,10 +11,12 @@ from typing import Any
 import cryptoframe as cf
 from pkcs11 import Attribute, KeyType, ObjectClass, TokenFlag
 
+from .algorithms import spec_from
+from .algorithms.key_object import CkObject
 from .cryptoki import CKR, Cryptoki, CryptokiError, SessionHandle, TokenInfo
 from .objects import sizes
 from .objects.order import has_login
-from .objects.store import Found, Store, spec_from
+from .objects.store import Store
 from .provider import TokenProvider
 from .sessions.client import Reference
 from .sessions.login import Credentials, User
@@ -175,7 +177,7 @@ def delete_object(provider: TokenProvider, stored: StoredObject) -> None:
     provider.store.change(lambda: provider.store.destroy(stored.reference))
 
 
-def _stored_object(store: Store, found: Found) -> StoredObject:
+def _stored_object(store: Store, found: CkObject) -> StoredObject:
     kind = _TYPES.get(found.object_class, "other")
     uri = store.client.token.identity.object_uri(found.object_class, *found.name)
     shown = store.read(found.reference, [Attribute.VALUE]) if kind == "cert" else {}
@@ -183,7 +185,7 @@ def _stored_object(store: Store, found: Found) -> StoredObject:
     return StoredObject(kind, _description(found), *found.name, uri, der, found.reference)
 
 
-def _description(found: Found) -> str:
+def _description(found: CkObject) -> str:
     if (key_type := found.attributes.get(Attribute.KEY_TYPE)) is not None:
         names = {each.value: each.name.lstrip("_") for each in KeyType}
         return f"{names.get(key_type, hex(key_type))} key"

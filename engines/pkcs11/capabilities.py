@@ -7,37 +7,29 @@ from cryptoframe.provider import KeyOptions, Request, algorithms
 from pkcs11 import Attribute, Mechanism, MechanismFlag, TokenFlag
 
 from . import trials
-from .algorithms import family_of
+from .algorithms import family_of, spec_from
+from .algorithms.key_object import USAGE_FLAGS
 from .algorithms.signing import DIGESTS
 from .cryptoki import CkMechanism, CryptokiError
 from .keys import Services, TokenKey
-from .objects.checks import no_session_keys
+from .objects.certificates import ChainReader
 from .objects.factory import KeyFactory
-from .objects.store import Store, spec_from
+from .objects.order import no_session_keys
+from .objects.store import Store
 from .quirks import Quirk
 
-_FLAGS = {
-    "generate": MechanismFlag.GENERATE | MechanismFlag.GENERATE_KEY_PAIR,
-    "sign": MechanismFlag.SIGN,
-    "verify": MechanismFlag.VERIFY,
-    "encrypt": MechanismFlag.ENCRYPT,
-    "decrypt": MechanismFlag.DECRYPT,
-    "wrap": MechanismFlag.WRAP,
-    "unwrap": MechanismFlag.UNWRAP,
-    "exchange": MechanismFlag.DERIVE,
-    "encapsulate": MechanismFlag.ENCAPSULATE,
-    "decapsulate": MechanismFlag.DECAPSULATE,
-}
+# An operation's flag on a mechanism has the same name as its flag on a key.
+_FLAGS = {name: MechanismFlag[Attribute(flag).name] for name, flag in USAGE_FLAGS.items()}
+_FLAGS["generate"] = MechanismFlag.GENERATE | MechanismFlag.GENERATE_KEY_PAIR
 
 
 class Capabilities:
     """Answers `supports`, which stores nothing, and makes keys, which it learns from."""
 
-    def __init__(self, store: Store, factory: KeyFactory) -> None:
-        self._client, self._factory = store.client, factory
-        self.services = Services(
-            store, factory, self._padded_key_wrap, self._require_pkcs8, self._require_way_out
-        )
+    def __init__(self, store: Store) -> None:
+        self._client, self._factory = store.client, KeyFactory(store)
+        checks = self._padded_key_wrap, self._require_pkcs8, self._require_way_out
+        self.services = Services(store, self._factory, ChainReader(store), *checks)
         self._trials = trials.Trials(self._make, store.client.quirks)
         self._history: dict[tuple[str, cf.KeySpec], bool] = {}
         """Whether the token made, or refused, the keys that callers have asked for."""
@@ -202,7 +194,7 @@ class Capabilities:
         """Destroy and refuse a new key that is meant to leave the token, but cannot."""
         try:
             if (key.options.extractable or key.options.wrappable) and self._can_leave(key) is False:
-                raise _no_way_out("export" if key.options.extractable else "wrap", key.spec)
+                raise _cannot_leave(key)
         except cf.Error:
             key.destroy()
             raise
@@ -227,9 +219,9 @@ class Capabilities:
         return TokenKey(self.services, self._factory.import_key(spec, material, options))
 
 
-def _no_way_out(way: str, spec: cf.KeySpec) -> cf.Unsupported:
-    option = "extractable" if way == "export" else "wrappable"
-    hint = f"do not make the key {option}, or use an engine that can {way} it"
+def _cannot_leave(key: TokenKey) -> cf.Unsupported:
+    way, option = ("export", "extractable") if key.options.extractable else ("wrap", "wrappable")
+    spec, hint = key.spec, f"do not make the key {option}, or use an engine that can {way} it"
     if way == "wrap" and family_of(spec).wrapped_form_varies:
         hint = "choose an RSA or EC key, or make this one extractable and back it up with export"
     return cf.Unsupported(f"the token cannot {way} {spec} keys, so the key was not kept", hint=hint)

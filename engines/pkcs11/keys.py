@@ -11,11 +11,18 @@ from asn1crypto.parser import peek
 from cryptography.hazmat.primitives.keywrap import InvalidUnwrap, aes_key_unwrap_with_padding
 
 import cryptoframe as cf
-from cryptoframe.provider import KeyOptions, ProviderKey, ProviderStream, load_key
+from cryptoframe.provider import (
+    KeyOptions,
+    ProviderKey,
+    ProviderStream,
+    is_valid_signature,
+    load_key,
+)
 from pkcs11 import Attribute, Mechanism, ObjectClass
 
 from .algorithms import family_of
-from .algorithms.key_object import USAGE_FLAGS, KeyObject, verifies
+from .algorithms.key_object import USAGE_FLAGS, KeyObject
+from .algorithms.rsa import rsa_padding
 from .cryptoki import Attributes, CkMechanism, SessionHandle
 from .objects import certificates
 from .objects.attributes import named
@@ -36,16 +43,13 @@ class Services:
 
     store: Store
     factory: KeyFactory
+    chains: certificates.ChainReader
     padded_key_wrap: Callable[[], CkMechanism]
     """Returns the token's mechanism for RFC 5649, or raises `Unsupported`."""
     require_pkcs8: Callable[[str, cf.KeySpec], None]
     """Raises `Unsupported` if a trial shows that private keys of a spec do not wrap, or unwrap."""
-    require_way_out: "Callable[[TokenKey], None]" = lambda key: None
+    require_way_out: "Callable[[TokenKey], None]"
     """Destroys a new key and raises `Unsupported`, if the key is meant to leave and cannot."""
-
-    @cached_property
-    def chains(self) -> certificates.ChainReader:
-        return certificates.ChainReader(self.store)
 
 
 class TokenKey(ProviderKey):
@@ -59,7 +63,8 @@ class TokenKey(ProviderKey):
         self._private = parts.working_copy or main
         self._listed_at, self._destroying = listed_at, False
         reused = Quirk.REUSES_KEY_PLACES in self._store.client.quirks
-        self._replaceable = reused and self.public is not None and not public_only
+        self._checked_against = self.public if reused and not public_only else None
+        """The public key that checks each use, on a card that may hold another key by now."""
 
     @cached_property
     def _public(self) -> KeyObject:
@@ -93,8 +98,8 @@ class TokenKey(ProviderKey):
         return False
 
     def sign(self, message: bytes, mechanism: Any, prehashed: bool = False) -> bytes:
-        made = self._private.sign(message, mechanism, prehashed)
-        if self._replaceable and not verifies(self.public, made, message, mechanism, prehashed):
+        made, public = self._private.sign(message, mechanism, prehashed), self._checked_against
+        if public and not is_valid_signature(public, made, message, mechanism, prehashed):
             self._require_itself()
             raise cf.EngineUnavailable("the token made a signature that does not verify")
         return made
@@ -143,7 +148,7 @@ class TokenKey(ProviderKey):
         return self._family.decapsulate(self._private, ciphertext)
 
     def wrap(self, key: ProviderKey) -> bytes:
-        return self.wrap_with(self._family.wrapping(None), key)
+        return self.wrap_with(CkMechanism(Mechanism.AES_KEY_WRAP), key)
 
     def wrap_padded(self, key: ProviderKey) -> bytes:
         assert isinstance(key.spec, cf.AES | cf.HMACKey)
@@ -160,7 +165,7 @@ class TokenKey(ProviderKey):
         return blob
 
     def wrap_oaep(self, key: ProviderKey, mechanism: cf.OAEP) -> bytes:
-        return self.wrap_with(self._family.wrapping(mechanism), key)
+        return self.wrap_with(rsa_padding(mechanism), key)
 
     def wrap_with(self, mechanism: CkMechanism, key: ProviderKey) -> bytes:
         assert isinstance(key, TokenKey)
@@ -177,7 +182,7 @@ class TokenKey(ProviderKey):
         return blob
 
     def unwrap(self, blob: bytes, spec: cf.KeySpec, options: KeyOptions) -> ProviderKey:
-        return self._unwrap(self._family.wrapping(None), blob, spec, options)
+        return self._unwrap(CkMechanism(Mechanism.AES_KEY_WRAP), blob, spec, options)
 
     def unwrap_padded(
         self, blob: bytes, spec: cf.KeySpec, options: KeyOptions, public: Any = None
@@ -196,7 +201,7 @@ class TokenKey(ProviderKey):
     def unwrap_oaep(
         self, blob: bytes, spec: cf.KeySpec, options: KeyOptions, mechanism: cf.OAEP
     ) -> ProviderKey:
-        return self._unwrap(self._family.wrapping(mechanism), blob, spec, options)
+        return self._unwrap(rsa_padding(mechanism), blob, spec, options)
 
     def _unwrap(self, *arguments: Any) -> "TokenKey":
         key = TokenKey(self._services, self._services.factory.unwrap(self._private, *arguments))
@@ -226,7 +231,7 @@ class TokenKey(ProviderKey):
 
     def pkcs11_uri(self) -> str:
         main = self.parts.main
-        return self._store.client.token.identity.object_uri(main.object_class, main.label, main.id)
+        return self._store.client.token.identity.object_uri(main.object_class, *main.name)
 
     def certificate_chain(self) -> list[bytes]:
         listed_at, self._listed_at = self._listed_at, None  # a second reading may come much later
@@ -245,7 +250,7 @@ class TokenKey(ProviderKey):
 
     def _require_itself(self) -> None:
         """Use the key, on a card where another process may have put a new key in its place."""
-        if self._replaceable and not self._family.is_private_half(self._private, self.public):
+        if self._checked_against and not self._family.is_private_half(self._private, self.public):
             raise cf.KeyNotFound(
                 "another program has put another key in this one's place on the card",
                 hint="close all engines on the card, and open one again",
@@ -267,7 +272,7 @@ class TokenKey(ProviderKey):
         """Rename the main object last, so that its old label finds it until all else is done."""
         store, main, objects = self._store, self.parts.main, self.parts.objects
         private: Attributes = {Attribute.CLASS: ObjectClass.PRIVATE_KEY}
-        if self.public_only and store.handles(private | named(main.label, main.id)):
+        if self.public_only and store.handles(private | named(*main.name)):
             raise cf.InvalidInput("this is half of a pair", hint="rename the private key")
         for each in objects[1:]:
             store.read(each.reference, [Attribute.CLASS])  # this renews a handle that was lost

@@ -19,14 +19,13 @@ from .cryptoki import Attributes, CkMechanism
 from .keys import TokenKey
 from .objects import certificates
 from .objects.attributes import named
-from .objects.factory import KeyFactory
 from .objects.lookup import find_keys, find_public_keys
 from .objects.store import Store
 from .quirks import parse_overrides
 from .sessions.client import Client
 from .sessions.login import Ask, Credentials, Pin
 from .sessions.module import locate
-from .uri import Location, object_class_named, token_attributes
+from .uri import Location, object_class_named
 
 # Every token takes a request for random bytes within these limits.
 _FEWEST_RANDOM_BYTES, _MOST_RANDOM_BYTES = 8, 1024
@@ -92,8 +91,7 @@ class TokenProvider(Provider):
         self.concurrency = 1 if serial_calls else min(_CALLS_IN_FLIGHT, client.token.max_sessions)
         # The framework replaces `metered` only once this constructor has run.
         self.store = Store(client, lambda request: self.metered(request))
-        self._factory = KeyFactory(self.store)
-        self._capabilities = Capabilities(self.store, self._factory)
+        self._capabilities = Capabilities(self.store)
         self._services = self._capabilities.services
         if self._class_in_uri == ObjectClass.CERTIFICATE:
             self._services.chains.named_in_uri = self._names_in_uri
@@ -110,30 +108,31 @@ class TokenProvider(Provider):
     def describe(self) -> dict[str, Any]:
         """Return what a bug report needs to know of the module and the token. It has no secret."""
         client, info = self._client, self._client.token.info
-        facts = token_attributes(client.cryptoki, info)
+        library = client.cryptoki.library
         names = {each.value: f"CKM_{each.name.lstrip('_')}" for each in Mechanism}
         return {
             "library": {
                 "path": str(client.module.path),
-                **{
-                    name: facts[f"library-{name}"]
-                    for name in ("manufacturer", "description", "version")
-                },
-                "cryptoki_version": "{}.{}".format(*client.cryptoki.library.cryptoki_version),
+                "manufacturer": library.manufacturer,
+                "description": library.description,
+                "version": library.version,
+                "cryptoki_version": library.cryptoki_version,
             },
             "token": {name: getattr(info, name) for name in _TOKEN_FACTS},
             "flags": [flag.name for flag in info.flags],
             "mechanisms": [names.get(each, hex(each)) for each in sorted(client.offered)],
-            "quirks": sorted(map(str, client.quirks.union(*self._factory.learned.values()))),
+            "quirks": sorted(
+                map(str, client.quirks.union(*self._services.factory.learned.values()))
+            ),
         }
 
     def device_info(self) -> dict[str, str]:
-        facts = token_attributes(self._client.cryptoki, self._client.token.info)
+        library, info = self._client.cryptoki.library, self._client.token.info
         return {
-            "maker": facts["manufacturer"],
-            "model": facts["model"],
-            "firmware": self._client.token.info.firmware_version,
-            "module": f"{facts['library-description']} {facts['library-version']}",
+            "maker": info.manufacturer,
+            "model": info.model,
+            "firmware": info.firmware_version,
+            "module": f"{library.description} {library.version}",
         }
 
     def check(self, request: Request) -> None:

@@ -95,7 +95,7 @@ def making(make: Make, operation: str, spec: cf.KeySpec) -> bool:
         raise
     if family.secret or family.is_always_there(spec):
         return True
-    test = next(family.challenges(key.parts.main, lambda _: nullcontext()), None)
+    test = family.pairing_test(key.parts.main, lambda _: nullcontext())
     return bool(test and test(key.public))
 
 

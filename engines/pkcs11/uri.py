@@ -147,9 +147,7 @@ def token_attributes(cryptoki: Cryptoki, info: TokenInfo) -> dict[str, str]:
     values = (
         *(info.label, info.serial, info.model, info.manufacturer),
         *(str(info.slot), info.slot_description, info.slot_manufacturer),
-        library.description,
-        library.manufacturer,
-        "{}.{}".format(*library.version),
+        *(library.description, library.manufacturer, library.version),
     )
     return dict(zip(_TOKEN_ATTRIBUTES, values, strict=True))
 

@@ -11,8 +11,7 @@ from pkcs11.util.ec import encode_named_curve_parameters
 import cryptoframe as cf
 import pkcs11
 from cryptoframe_engines.pkcs11 import admin
-from cryptoframe_engines.pkcs11.algorithms import family_of
-from cryptoframe_engines.pkcs11.objects.store import spec_from
+from cryptoframe_engines.pkcs11.algorithms import family_of, spec_from
 from pkcs11 import Attribute, KeyType, MechanismFlag, ObjectClass
 from support.programs import openssl, run
 from support.tokens import pkcs11_tool, stored_objects

@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+from contextlib import suppress
 
 import cryptoframe as cf
 from pkcs11 import Attribute
@@ -27,3 +28,11 @@ def families_for(attributes: Attributes) -> list[TokenFamily]:
     """Return the families to which an object of this key type may belong."""
     key_type = attributes.get(Attribute.KEY_TYPE)
     return [family for family in FAMILIES.values() if key_type in family.key_types]
+
+
+def spec_from(attributes: Attributes) -> cf.KeySpec | None:
+    for family in families_for(attributes):
+        with suppress(KeyError, cf.InvalidInput):
+            if spec := family.spec_from(attributes):
+                return spec
+    return None

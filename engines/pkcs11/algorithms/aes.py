@@ -79,9 +79,6 @@ class TokenAes(SecretFamily):
             return _WrappingCounter(begin, mechanism)
         return begin(mechanism)
 
-    def wrapping(self, mechanism: Any) -> CkMechanism:
-        return CkMechanism(Mechanism.AES_KEY_WRAP)
-
     def fingerprint(self, key: KeyObject, meter: Meter) -> bytes | None:
         cbc, block = cf.CBC(bytes(_BLOCK_BYTES), padding=False), CHALLENGE[:_BLOCK_BYTES]
         return (

@@ -68,9 +68,10 @@ class TokenEd25519(_RawKeyFamily):
     private_class: ClassVar[Any] = ed25519.Ed25519PrivateKey
     public_class: ClassVar[Any] = ed25519.Ed25519PublicKey
     challenge = cf.EdDSA()
+    eddsa = CkMechanism(Mechanism.EDDSA)
 
     def signature(self, spec: Any, mechanism: Any, attributes: Attributes) -> SignatureScheme:
-        return SignatureScheme(2 * self.key_bytes, CkMechanism(Mechanism.EDDSA))
+        return SignatureScheme(2 * self.key_bytes, self.eddsa)
 
     def fingerprint(self, key: KeyObject, meter: Meter) -> bytes | None:
         return self.sign_challenge(key, meter)
@@ -81,11 +82,8 @@ class TokenEd448(TokenEd25519):
     oid, curve_name, key_bytes = "1.3.101.113", "edwards448", 57
     private_class, public_class = ed448.Ed448PrivateKey, ed448.Ed448PublicKey
     always_there = False
-
-    def signature(self, spec: Any, mechanism: Any, attributes: Attributes) -> SignatureScheme:
-        """Ed448 must have CK_EDDSA_PARAMS: here no prehash, and an empty context."""
-        pure = CkMechanism.of(Mechanism.EDDSA, "CK_EDDSA_PARAMS")
-        return SignatureScheme(2 * self.key_bytes, pure)
+    # Ed448 must have these parameters. Their zeros mean no prehash, and an empty context.
+    eddsa = CkMechanism.of(Mechanism.EDDSA, "CK_EDDSA_PARAMS")
 
 
 class TokenX25519(_RawKeyFamily):

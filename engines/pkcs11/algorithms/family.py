@@ -1,21 +1,21 @@
 """The base classes that describe a family of algorithms in PKCS#11's terms."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from functools import cache
 from typing import Any, ClassVar
 
 import cryptoframe as cf
-from cryptoframe.provider import ProviderStream, Request
+from cryptoframe.provider import ProviderStream, Request, is_valid_signature
 from pkcs11 import Attribute
 
 from ..._common import host_keys
 from ..._common.encodings import byte_length
-from ..cryptoki import Attributes, CkMechanism
+from ..cryptoki import Attributes
 from ..quirks import Quirks
 from ..sessions.client import Client
-from .key_object import KeyObject, Meter, verifies
+from .key_object import KeyObject, Meter
 from .signing import SignatureScheme
 
 CHALLENGE = b"cryptoframe asks: which key is this?"
@@ -116,26 +116,25 @@ class TokenFamily:
     encrypt_with_new_nonce: Callable[[KeyObject, bytes, bytes], bytes]
     decrypt: Callable[[KeyObject, bytes, Any], bytes]
     stream: Callable[[KeyObject, str, Any], ProviderStream]
-    wrapping: Callable[[Any], CkMechanism]
-    """Returns the mechanism with which its keys wrap secret keys."""
     exchange: Callable[[KeyObject, Any], bytes]
     encapsulate: Callable[[KeyObject], tuple[bytes, bytes]]
     decapsulate: Callable[[KeyObject, bytes], bytes]
 
     # Identifying a key object by using it.
 
-    def challenges(self, key: KeyObject, meter: Meter) -> Iterator[Callable[[Any], bool]]:
-        """Yield tests of whether a public key is this private key's. Only the first is taken."""
+    def pairing_test(self, key: KeyObject, meter: Meter) -> Callable[[Any], bool] | None:
+        """Return a test of whether a public key is this private key's, if one can be made."""
         mechanism = self.challenge_mechanism(key.spec)
         if mechanism and (signature := self.sign_challenge(key, meter)):
-            yield lambda public: verifies(public, signature, CHALLENGE, mechanism)
-        elif fingerprint := self.fingerprint(key, meter):
-            yield lambda public: self.public_fingerprint(public) == fingerprint
+            return lambda public: is_valid_signature(public, signature, CHALLENGE, mechanism)
+        if fingerprint := self.fingerprint(key, meter):
+            return lambda public: self.public_fingerprint(public) == fingerprint
+        return None
 
     def is_private_half(self, key: KeyObject, public: Any) -> bool:
         """Return False if using the key shows that it is not the public key's other half."""
         if (mechanism := self.challenge_mechanism(key.spec)) and key.permits("sign"):
-            return verifies(public, key.sign(CHALLENGE, mechanism), CHALLENGE, mechanism)
+            return is_valid_signature(public, key.sign(CHALLENGE, mechanism), CHALLENGE, mechanism)
         fingerprint = self.fingerprint(key, lambda _: nullcontext())
         if fingerprint is None and key.probe_failure:
             raise key.probe_failure

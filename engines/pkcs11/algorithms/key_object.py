@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Protocol, TypeVar
 
-from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.exceptions import UnsupportedAlgorithm
 
 import cryptoframe as cf
-from cryptoframe.provider import Request, signing_arguments, spec_of
+from cryptoframe.provider import Request, is_valid_signature, spec_of
 from pkcs11 import Attribute, KeyType, ObjectClass
 
 from ..._common import host_keys
@@ -36,8 +36,8 @@ USAGE_FLAGS: dict[str, int] = {
 Meter = Callable[[Request], AbstractContextManager[None]]
 
 
-class Encoding(Protocol):
-    """The part of a family that a key object needs."""
+class KeyFamily(Protocol):
+    """The part of `TokenFamily` that a key object needs."""
 
     def public_key(self, spec: Any, attributes: Attributes) -> Any: ...
 
@@ -45,20 +45,11 @@ class Encoding(Protocol):
 
 
 @dataclass(eq=False)
-class KeyObject:
-    """A private, public or secret key object, and all that can be read of it but its secret."""
+class CkObject:
+    """An object of any class on the token, with the attributes that were read from it."""
 
-    client: Client
     reference: Reference
-    family: Encoding
-    spec: Any
     attributes: Attributes
-
-    def __post_init__(self) -> None:
-        self.probe_failure: cf.EngineUnavailable | None = None
-        """Set if the token failed in `probe`, so that a failure is not taken for another key."""
-        self._schemes: dict[cf.Mechanism, SignatureScheme] = {}
-        self._wants_pin = bool(self.attributes.get(Attribute.ALWAYS_AUTHENTICATE))
 
     @property
     def label(self) -> str:
@@ -69,8 +60,27 @@ class KeyObject:
         return bytes(self.attributes.get(Attribute.ID, b""))
 
     @property
-    def object_class(self) -> ObjectClass:
-        return ObjectClass(self.attributes[Attribute.CLASS])
+    def name(self) -> tuple[str, bytes]:
+        return self.label, self.id
+
+    @property
+    def object_class(self) -> int:
+        return int(self.attributes.get(Attribute.CLASS, -1))
+
+
+@dataclass(eq=False)
+class KeyObject(CkObject):
+    """A private, public or secret key object. Its attributes never include its secret."""
+
+    client: Client
+    family: KeyFamily
+    spec: Any
+
+    def __post_init__(self) -> None:
+        self.probe_failure: cf.EngineUnavailable | None = None
+        """Set if the token failed in `probe`, so that a failure is not taken for another key."""
+        self._schemes: dict[cf.Mechanism, SignatureScheme] = {}
+        self._wants_pin = bool(self.attributes.get(Attribute.ALWAYS_AUTHENTICATE))
 
     @cached_property
     def public(self) -> Any:
@@ -129,7 +139,8 @@ class KeyObject:
             valid = self.client.run(work, self.reference)
         except (cf.EngineUnavailable, cf.InvalidInput):
             # Some tokens answer a bad signature as they answer a failure. The host can tell which.
-            if self.public is None or verifies(self.public, signature, data, mechanism, prehashed):
+            public = self.public
+            if public is None or is_valid_signature(public, signature, data, mechanism, prehashed):
                 raise
             valid = False
         if not valid:
@@ -219,17 +230,6 @@ class KeyObject:
             scheme = replace(scheme, of_digest=None)
         self._schemes[mechanism] = scheme
         return scheme
-
-
-def verifies(
-    public: Any, signature: bytes, data: bytes, mechanism: Any, prehashed: bool = False
-) -> bool:
-    """Return whether the host accepts the signature."""
-    try:
-        public.verify(signature, data, *signing_arguments(mechanism, prehashed))
-    except InvalidSignature:
-        return False
-    return True
 
 
 def checked_secret(secret: bytes, size: int) -> bytes:

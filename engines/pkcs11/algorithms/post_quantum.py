@@ -1,6 +1,6 @@
 """ML-DSA signatures and ML-KEM key encapsulation, which came with PKCS#11 3.2."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -112,14 +112,13 @@ class TokenMlKem(_LatticeFamily):
         work = partial(key.client.cryptoki.decapsulate, ciphertext)
         return checked_secret(key.with_secret_template(work, _SECRET_BYTES), _SECRET_BYTES)
 
-    def challenges(self, key: KeyObject, meter: Meter) -> Iterator[Callable[[Any], bool]]:
+    def pairing_test(self, key: KeyObject, meter: Meter) -> Callable[[Any], bool] | None:
         def opens(public: Any) -> bool:
             secret, ciphertext = public.encapsulate()
             use = partial(self.decapsulate, key, ciphertext)
             return bool(key.probe(meter, "decapsulate", None, use) == secret)
 
-        if self.fingerprint(key, meter):
-            yield opens
+        return opens if self.fingerprint(key, meter) else None
 
     def fingerprint(self, key: KeyObject, meter: Meter) -> bytes | None:
         """Decapsulate zeros. A wrong ciphertext gives a secret that is fixed for each key."""

@@ -1,6 +1,6 @@
 """RSA signatures, encryption and key transport."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -64,7 +64,7 @@ class TokenRsa(TokenFamily):
 
     def mechanisms(self, request: Request) -> Iterable[int]:
         if request.operation in ("encrypt", "decrypt", "wrap", "unwrap"):
-            return [self.wrapping(request.mechanism).type]
+            return [rsa_padding(request.mechanism).type]
         return super().mechanisms(request)
 
     def check(self, request: Request, client: Client, key: KeyObject | None) -> None:
@@ -94,13 +94,13 @@ class TokenRsa(TokenFamily):
         size = byte_length(key.spec.bits)
         # Some tokens refuse an empty plaintext.
         options = DEFAULT if plaintext else CallOptions(if_vague=cf.Unsupported)
-        ciphertext = key.perform("C_Encrypt", self.wrapping(mechanism), plaintext, size, options)
+        ciphertext = key.perform("C_Encrypt", rsa_padding(mechanism), plaintext, size, options)
         if not size - 8 < len(ciphertext) <= size:
             raise cf.Error(f"the token's ciphertext has {len(ciphertext)} bytes, not {size}")
         return ciphertext.rjust(size, b"\0")
 
     def decrypt(self, key: KeyObject, ciphertext: bytes, mechanism: Any) -> bytes:
-        size, ck_mechanism = byte_length(key.spec.bits), self.wrapping(mechanism)
+        size, ck_mechanism = byte_length(key.spec.bits), rsa_padding(mechanism)
 
         def self_test() -> None:
             if key.public:
@@ -109,24 +109,10 @@ class TokenRsa(TokenFamily):
 
         return key.decrypt(ck_mechanism, ciphertext, size, self_test)
 
-    def wrapping(self, mechanism: Any) -> CkMechanism:
-        if isinstance(mechanism, cf.PKCS1v15):
-            return CkMechanism(Mechanism.RSA_PKCS)
-        hash, label = mechanism.hash, mechanism.label
-        return CkMechanism.of(
-            Mechanism.RSA_PKCS_OAEP,
-            "CK_RSA_PKCS_OAEP_PARAMS",
-            hashAlg=DIGESTS[hash],
-            mgf=MGF[hash.upper()],
-            source=_DATA_SPECIFIED,
-            pSourceData=label,
-            ulSourceDataLen=len(label),
-        )
-
-    def challenges(self, key: KeyObject, meter: Meter) -> Iterator[Callable[[Any], bool]]:
+    def pairing_test(self, key: KeyObject, meter: Meter) -> Callable[[Any], bool] | None:
         if modulus := self.fingerprint(key, meter):
-            yield lambda public: self.public_fingerprint(public) == modulus
-        yield from super().challenges(key, meter)
+            return lambda public: self.public_fingerprint(public) == modulus
+        return super().pairing_test(key, meter)
 
     def is_private_half(self, key: KeyObject, public: Any) -> bool:
         if key.permits("sign") or not key.permits("decrypt"):
@@ -141,3 +127,18 @@ class TokenRsa(TokenFamily):
 
     def public_fingerprint(self, public: rsa.RSAPublicKey) -> bytes:
         return public.public_numbers().n.to_bytes(byte_length(public.key_size))
+
+
+def rsa_padding(mechanism: Any) -> CkMechanism:
+    if isinstance(mechanism, cf.PKCS1v15):
+        return CkMechanism(Mechanism.RSA_PKCS)
+    hash, label = mechanism.hash, mechanism.label
+    return CkMechanism.of(
+        Mechanism.RSA_PKCS_OAEP,
+        "CK_RSA_PKCS_OAEP_PARAMS",
+        hashAlg=DIGESTS[hash],
+        mgf=MGF[hash.upper()],
+        source=_DATA_SPECIFIED,
+        pSourceData=label,
+        ulSourceDataLen=len(label),
+    )

@@ -106,7 +106,6 @@ class CryptokiError(Exception):
     """A function of the module returned an error. It never leaves the engine as it is."""
 
     def __init__(self, function: str, number: int) -> None:
-        self.function = function
         self.code = _KNOWN.get(number)
         self._meaning = self.code.meaning if self.code else None
         name = f"CKR_{self.code.name}" if self.code else hex(number)

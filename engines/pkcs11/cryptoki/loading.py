@@ -90,8 +90,8 @@ class Library:
         self.check("C_GetInfo", self.functions["C_GetInfo"](info))
         self.manufacturer = text(info.manufacturerID)
         self.description = text(info.libraryDescription)
-        self.version = info.libraryVersion.major, info.libraryVersion.minor
-        self.cryptoki_version = info.cryptokiVersion.major, info.cryptokiVersion.minor
+        self.version = f"{info.libraryVersion.major}.{info.libraryVersion.minor}"
+        self.cryptoki_version = f"{info.cryptokiVersion.major}.{info.cryptokiVersion.minor}"
         # p11-kit's client would return the functions of a new instance, which has no sessions.
         get_interface = _unsupported if self.is_remote else self._symbol("C_GetInterface")
         if get_interface(b"PKCS 11", ffi.new("CK_VERSION *", (3, 2)), interface, 0) == 0:

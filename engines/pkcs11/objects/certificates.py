@@ -125,7 +125,7 @@ class _Snapshot:
         self.handles = {each.reference.handle.number for each in found if each.reference.handle}
         stored = [each for each in found + backups_of(store) if each.parsed]
         keys = store.search({Attribute.CLASS: ObjectClass.PRIVATE_KEY}, [Attribute.TOKEN])
-        self._key_ids = {each.name[1] for each in keys} - {b""}
+        self._key_ids = {each.id for each in keys} - {b""}
         self._named = search(store, named_in_uri) if named_in_uri else []
         self._merged = Quirk.MERGES_CERTIFICATES in store.client.quirks
         self._by_id = {each.id: each for each in stored}
@@ -294,7 +294,7 @@ def backups_of(store: Store) -> list[StoredCertificate]:
     with suppress(cf.Unsupported):  # the token cannot search for data objects
         for each in store.search(_BACKUP, [Attribute.VALUE]):
             with suppress(KeyError, ValueError):
-                der, id = each.attributes[Attribute.VALUE], bytes.fromhex(each.name[0])
+                der, id = each.attributes[Attribute.VALUE], bytes.fromhex(each.label)
                 backups.append(StoredCertificate(der, "", id, True, each.reference))
     return backups
 

@@ -24,10 +24,9 @@ from ..sessions.client import MANAGEMENT, CallOptions, Reference
 from ..sessions.connection import Handle
 from . import sizes
 from .attributes import named, options_from
-from .checks import no_session_keys, require_as_asked, require_unreadable
 from .claims import names_of
 from .identity import Identity, KeyParts, make_lasting
-from .order import Order, Quirks, Wrapped
+from .order import Order, Wrapped, no_session_keys, require_unreadable
 from .store import Store
 
 _ATTEMPTS = 5
@@ -39,7 +38,7 @@ _AFTER_A_VAGUE_REFUSAL = {Quirk.SHORT_TEMPLATES, Quirk.TIED_USAGE}
 class KeyFactory:
     def __init__(self, store: Store) -> None:
         self._store, self._client = store, store.client
-        self.learned: dict[tuple[type, int], Quirks] = {}
+        self.learned: dict[tuple[type, int], frozenset[Quirk]] = {}
         """The quirks under which the token took a template, by spec type and object class."""
         self._hides_sizes = False
 
@@ -98,7 +97,7 @@ class KeyFactory:
             return handle
 
         [attributes] = order.templates()
-        return KeyObject(self._client, Reference(None, make), family_of(spec), spec, attributes)
+        return KeyObject(Reference(None, make), attributes, self._client, family_of(spec), spec)
 
     @contextmanager
     def _session_copy(self, order: Order) -> Iterator[Identity]:
@@ -129,7 +128,7 @@ class KeyFactory:
             if not store.handles({Attribute.CLASS: ObjectClass.PUBLIC_KEY, **names}):
                 forbidden = order.flags_to_clear(asked)  # it may have stopped before clearing them
             with suppress(cf.Unsupported):
-                require_as_asked(order, asked, private.attributes | forbidden)
+                order.require_as_asked(asked, private.attributes | forbidden)
                 if Identity(private, store.meter).pairs_with(order.public):
                     if forbidden:
                         clear = partial(self._client.cryptoki.write, attributes=forbidden)
@@ -255,13 +254,13 @@ class KeyFactory:
         client, family, objects = self._client, family_of(order.spec), []
         for number, asked in zip(made, order.templates(), strict=True):
             got = self._store.describe(session, number)
-            require_as_asked(order, asked, got)
-            objects.append(KeyObject(client, Reference(None), family, order.spec, got))
+            order.require_as_asked(asked, got)
+            objects.append(KeyObject(Reference(None), got, client, family, order.spec))
             if asked[Attribute.CLASS] == ObjectClass.PUBLIC_KEY:
                 if not objects[-1].public:
                     raise cf.Unsupported("the token does not show the new key's public half")
             elif not order.options.extractable:
-                require_unreadable(client.cryptoki, session, number, got)
+                require_unreadable(objects[-1], session, number)
         main, public = objects[0], objects[-1].public
         # A private key that shows its public key need not be used in order to be paired.
         wants_info = order.options.persistent and public and not (main.public or order.wrapped)
@@ -271,7 +270,7 @@ class KeyFactory:
                 main.attributes[PUBLIC_KEY_INFO] = to_spki(public)
         return objects
 
-    def _quirks(self, order: Order) -> Quirks:
+    def _quirks(self, order: Order) -> frozenset[Quirk]:
         learned = self.learned.get((type(order.spec), order.object_class), frozenset())
         return learned | self._client.quirks
 
@@ -280,7 +279,7 @@ def _not_stored(problem: str) -> cf.Error:
     return cf.Error(problem, hint="check that the token has room, and can write to its storage")
 
 
-def _forms(order: Order, known: Quirks) -> Iterator[Quirks]:
+def _forms(order: Order, known: frozenset[Quirk]) -> Iterator[frozenset[Quirk]]:
     """Yield the known quirks, and then those with each set of others that changes a template."""
     yield known
     usual = order.templates(known)

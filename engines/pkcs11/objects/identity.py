@@ -52,11 +52,11 @@ class Identity:
             return False
         if self._key.public is not None:
             return bool(self._key.public == public)
-        return bool(self._challenge and self._challenge(public))
+        return bool(self._pairing_test and self._pairing_test(public))
 
     @property
     def can_prove(self) -> bool:
-        return self._key.public is not None or self._challenge is not None
+        return self._key.public is not None or self._pairing_test is not None
 
     @cached_property
     def fingerprint(self) -> bytes | None:
@@ -81,14 +81,14 @@ class Identity:
         return matching[0] if len(matching) == 1 else None
 
     @cached_property
-    def _challenge(self) -> Callable[[Any], bool] | None:
-        return next(self._family.challenges(self._key, self._meter), None)
+    def _pairing_test(self) -> Callable[[Any], bool] | None:
+        return self._family.pairing_test(self._key, self._meter)
 
 
 def generated_together(private: KeyObject, public: KeyObject) -> bool:
     """Say whether the token made both, under the same label and id, which must not be empty."""
     local = private.attributes.get(Attribute.LOCAL) and public.attributes.get(Attribute.LOCAL)
-    alike = (private.spec, private.label, private.id) == (public.spec, public.label, public.id)
+    alike = (private.spec, private.name) == (public.spec, public.name)
     return bool(local and alike and private.id)
 
 

@@ -10,13 +10,13 @@ from cryptoframe.provider import spec_of
 from pkcs11 import Attribute, ObjectClass
 
 from ..algorithms import families_for, family_of
-from ..algorithms.key_object import KeyObject
+from ..algorithms.key_object import CkObject, KeyObject
 from ..cryptoki import Attributes
 from . import certificates
 from .attributes import KEY_CLASSES, named, options_from
 from .certificates import StoredCertificate
 from .identity import Identity, KeyParts, generated_together, make_lasting
-from .store import Found, Store, Vanished, group
+from .store import Store, Vanished, group
 
 Holder = TypeVar("Holder", KeyObject, StoredCertificate)
 
@@ -57,20 +57,18 @@ class _Search:
         ]
         paired = {each.half.reference.handle for each in keys if each.half}
         # A stray public object must not put a private key of the very same name out of reach.
-        shadowed = {(each.main.label, each.main.id) for each in keys} if self._wanted else set()
+        shadowed = {each.main.name for each in keys} if self._wanted else set()
         keys += map(_alone, _key_objects(self._store, self._matches, ObjectClass.SECRET_KEY))
         keys += [
             _alone(each)
             for each in self._publics.items
-            if each.reference.handle not in paired
-            and (each.label, each.id) not in shadowed
-            and each.public
+            if each.reference.handle not in paired and each.name not in shadowed and each.public
         ]
         if self._wanted and self._matches and not keys:
             raise cf.Unsupported("the key is of a type, size or curve that has no spec here")
         return keys
 
-    def _spec_by_name(self, private: Found) -> cf.KeySpec | None:
+    def _spec_by_name(self, private: CkObject) -> cf.KeySpec | None:
         """Return the spec of a namesake, for a private key that shows no modulus or curve."""
         families = families_for(private.attributes)
         if not families or any(private.attributes.get(each.shown[0]) for each in families):
@@ -98,29 +96,26 @@ class _Search:
         return KeyParts(options, private, public, own_half)
 
     def _half_by_name(self, private: KeyObject) -> KeyObject | None:
-        name = private.label, private.id
-        publics = self._publics.by_name.get(name, [])
-        if len(publics) == len(self._privates_by_name[name]) == 1 and publics[0].public:
+        publics = self._publics.by_name.get(private.name, [])
+        if len(publics) == len(self._privates_by_name[private.name]) == 1 and publics[0].public:
             return publics[0] if generated_together(private, publics[0]) else None
         return None
 
     def _belongs(self, public: KeyObject, private: KeyObject) -> bool:
         """Say whether the object is the key's to destroy. A key may be stored more than once."""
-        if (public.label, public.id) == (private.label, private.id):
+        if public.name == private.name:
             return True
         if public.label != private.label and public.id and private.id and public.id != private.id:
             return False
         if not self._wanted:
-            return (public.label, public.id) not in self._privates_by_name
-        return not self._store.handles(
-            {Attribute.CLASS: _PRIVATE, **named(public.label, public.id)}
-        )
+            return public.name not in self._privates_by_name
+        return not self._store.handles({Attribute.CLASS: _PRIVATE, **named(*public.name)})
 
-    def _named_by_certificate(self) -> list[Found]:
+    def _named_by_certificate(self) -> list[CkObject]:
         """certutil leaves a key without a label, and gives its nickname to the certificate."""
         ids = {each.id for each in certificates.search(self._store, self._wanted)}
         found = [each for id in ids if id for each in self._store.search(named(None, id))]
-        return [each for each in _of_class(found, *KEY_CLASSES) if not each.name[0]]
+        return [each for each in _of_class(found, *KEY_CLASSES) if not each.label]
 
     def _certificate_label(self, id: bytes) -> str | None:
         if id and self._wanted:
@@ -158,7 +153,7 @@ class _Index(Generic[Holder]):
 
     def match(self, private: KeyObject, identity: Identity) -> Holder | None:
         """Return one that holds the private key's public key, of a like name if there is one."""
-        for each in self.named(private.label, private.id):
+        for each in self.named(*private.name):
             if identity.pairs_with(each.public):
                 return each
         alike = self._by_spec.get(private.spec, [])
@@ -180,11 +175,11 @@ def _fingerprint(public: Any) -> bytes | None:
     return family_of(spec_of(public)).public_fingerprint(public)
 
 
-def _of_class(found: list[Found], *classes: int) -> list[Found]:
+def _of_class(found: list[CkObject], *classes: int) -> list[CkObject]:
     return [each for each in found if each.object_class in classes]
 
 
-def _key_objects(store: Store, found: list[Found], object_class: int) -> list[KeyObject]:
+def _key_objects(store: Store, found: list[CkObject], object_class: int) -> list[KeyObject]:
     return [key for each in _of_class(found, object_class) if (key := store.key_object(each))]
 
 

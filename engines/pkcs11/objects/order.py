@@ -1,4 +1,4 @@
-"""What a token is asked for a new key: the templates, and the calls that take them."""
+"""A new key's templates, the calls that take them, and the checks that the token obeyed them."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,7 +10,7 @@ from cryptoframe.provider import KeyOptions
 from pkcs11 import Attribute, ObjectClass, TokenFlag
 
 from ..._common.host_keys import to_spki
-from ..algorithms import family_of
+from ..algorithms import family_of, spec_from
 from ..algorithms.key_object import KeyObject
 from ..cryptoki import (
     NSS_DB,
@@ -22,9 +22,7 @@ from ..cryptoki import (
 )
 from ..quirks import Quirk
 from ..sessions.client import Client
-from .attributes import usage_flags
-
-Quirks = frozenset[Quirk]
+from .attributes import options_from, usage_flags
 
 _PUBLIC = ObjectClass.PUBLIC_KEY
 
@@ -57,7 +55,7 @@ class Order:
         is_public = self.public and not (self.secret or self.wrapped)
         return ObjectClass.PUBLIC_KEY if is_public else ObjectClass.PRIVATE_KEY
 
-    def templates(self, quirks: Quirks = frozenset()) -> list[Attributes]:
+    def templates(self, quirks: frozenset[Quirk] = frozenset()) -> list[Attributes]:
         """Return the new objects' attributes under some quirks, a pair's private half first."""
         spec, public, family = self.spec, self.public, family_of(self.spec)
         main, half = (self._template(each, quirks) for each in (self.object_class, _PUBLIC))
@@ -102,12 +100,41 @@ class Order:
         flags = usage_flags(ObjectClass.PRIVATE_KEY, family_of(self.spec))
         return {flag: False for flag in flags if template.get(flag) is False}
 
+    def require_as_asked(self, asked: Attributes, got: Attributes) -> None:
+        """Raise unless an object matches its template, as some tokens ignore parts of one.
+
+        An attribute that the token does not show is assumed to be as asked.
+        """
+        options, family = self.options, family_of(self.spec)
+        if got.get(Attribute.TOKEN) and not options.persistent:
+            self.client.quirks.add(Quirk.NO_SESSION_KEYS)
+            raise no_session_keys()
+        flags = [Attribute.TOKEN, Attribute.EXTRACTABLE]
+        # OpenSC 0.23 shows a new key as not sensitive until the next connection. For a key that
+        # may not leave at all, `require_unreadable` tries to read the value instead.
+        flags += [Attribute.SENSITIVE] if got.get(Attribute.EXTRACTABLE, True) else []
+        flags += [Attribute.PRIVATE] if asked[Attribute.PRIVATE] else []
+        for flag in flags:
+            if flag in asked and got.get(flag, asked[flag]) != asked[flag]:
+                raise _removed(f"made the key with CKA_{flag.name} {str(got[flag]).lower()}")
+        if options.usage and asked[Attribute.CLASS] != ObjectClass.PUBLIC_KEY:
+            shown = options_from(asked | got, family, None).usage
+            usage = family.usage if shown is None else shown
+            if not (usage <= options.usage if options.any_usage else usage == options.usage):
+                raise _removed(f"gave the key the usage {', '.join(sorted(usage))}")
+        if got.get(family.shown[0]) and spec_from(got) != self.spec:
+            raise (
+                cf.DecryptionFailed
+                if self.wrapped
+                else _removed("made a key of another size or kind")
+            )
+
     def undo(self, session: SessionHandle, made: list[int]) -> None:
         while made:
             with suppress(CryptokiError):
                 self.client.cryptoki.destroy(session, made.pop())
 
-    def _template(self, object_class: int, quirks: Quirks) -> Attributes:
+    def _template(self, object_class: int, quirks: frozenset[Quirk]) -> Attributes:
         """Return an object's attributes, less its numbers.
 
         No quirk changes what protects the key, or widens its usage.
@@ -151,3 +178,23 @@ def has_login(client: Client) -> bool:
     """Return whether the token has a user's PIN, without which it has no private objects."""
     token, flags = client.token, TokenFlag.LOGIN_REQUIRED | TokenFlag.USER_PIN_INITIALIZED
     return bool(token.info.flags & flags or (token.connection and token.connection.logged_in))
+
+
+def require_unreadable(key: KeyObject, session: SessionHandle, number: int) -> None:
+    """Raise if the token gives out the secret of a private or secret key."""
+    secret = Attribute.PRIVATE_EXPONENT if isinstance(key.spec, cf.RSA) else Attribute.VALUE
+    with suppress(CryptokiError):
+        if any(key.client.cryptoki.read(session, number, [secret]).get(secret, b"")):
+            raise _removed("lets anyone with the PIN read the new key")
+
+
+def no_session_keys() -> cf.Unsupported:
+    return cf.Unsupported(
+        "the token keeps only stored keys", hint="use persistent=True", needs="persistent"
+    )
+
+
+def _removed(what: str) -> cf.Unsupported:
+    return cf.Unsupported(
+        f"the token {what}, which is not what was asked for, so the key was removed"
+    )

@@ -2,8 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Set
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import contextmanager
 from functools import cache, partial
 from typing import TypeVar
 
@@ -11,8 +10,8 @@ import cryptoframe as cf
 from cryptoframe._concurrency import uninterrupted
 from pkcs11 import Attribute, ObjectClass
 
-from ..algorithms import families_for, family_of
-from ..algorithms.key_object import KeyObject, Meter
+from ..algorithms import families_for, family_of, spec_from
+from ..algorithms.key_object import CkObject, KeyObject, Meter
 from ..cryptoki import PUBLIC_KEY_INFO, Attributes, CryptokiError, SessionHandle
 from ..sessions.client import MANAGEMENT, CallOptions, Client, Reference
 from ..sessions.connection import Disconnected, Handle
@@ -48,32 +47,16 @@ def _vanished() -> Handle:
     raise Vanished("the object is no longer on the token")
 
 
-@dataclass
-class Found:
-    """An object of any class, and what was read of it."""
-
-    reference: Reference
-    attributes: Attributes
-
-    @property
-    def name(self) -> tuple[str, bytes]:
-        return self.attributes[Attribute.LABEL], self.attributes[Attribute.ID]
-
-    @property
-    def object_class(self) -> int:
-        return int(self.attributes.get(Attribute.CLASS, -1))
-
-
 class Store:
     def __init__(self, client: Client, meter: Meter) -> None:
         self.client, self.meter, self._claims = client, meter, Claims(client)
         self._batch: Batch | None = None
 
-    def search(self, wanted: Attributes, only: Collection[int] = ()) -> list[Found]:
+    def search(self, wanted: Attributes, only: Collection[int] = ()) -> list[CkObject]:
         """Return the stored objects that match, with what `describe` reads of each."""
         client = self.client
 
-        def work(session: SessionHandle, _: int) -> list[Found]:
+        def work(session: SessionHandle, _: int) -> list[CkObject]:
             found, connection = [], client.connection
             recorded_sizes = cache(partial(sizes.recorded, client.cryptoki, session))
             for number, attributes in self._describe_all(session, wanted, only):
@@ -82,7 +65,7 @@ class Store:
                     recorded = recorded_sizes(id.hex() if wanted else None)
                     attributes[Attribute.VALUE_LEN] = recorded.get(id.hex(), 0)
                 handle = connection.stored_handle(number, id)
-                found.append(Found(Reference(handle, _vanished), attributes))
+                found.append(CkObject(Reference(handle, _vanished), attributes))
             # Without its login, a token hides the private objects and reports no error.
             if not connection.is_sound(connection.management_session):
                 raise Disconnected("the login was lost")
@@ -106,14 +89,14 @@ class Store:
                     hint = "use find_key, or another name"
                     raise cf.KeyExists(f"a key has {name} already", hint=hint)
 
-    def search_settled(self, wanted: Attributes) -> list[Found]:
+    def search_settled(self, wanted: Attributes) -> list[CkObject]:
         """Search for keys, leaving out those that another process has not finished making.
 
         A first search shows which names to wait for. Any change that had begun on those has ended
         before the second search, and objects that appear under other names are too new to count.
         """
 
-        def search(only: Collection[int] = ()) -> list[Found]:
+        def search(only: Collection[int] = ()) -> list[CkObject]:
             with self.client.token.objects_lock(shared=True):
                 return self.search(wanted, only)
 
@@ -187,10 +170,10 @@ class Store:
             attributes |= read(session, number, names)
         return attributes
 
-    def key_object(self, found: Found, spec: cf.KeySpec | None = None) -> KeyObject | None:
+    def key_object(self, found: CkObject, spec: cf.KeySpec | None = None) -> KeyObject | None:
         """Return None for an object that is no key of a kind and size that has a spec."""
         if spec := spec or spec_from(found.attributes):
-            return KeyObject(self.client, found.reference, family_of(spec), spec, found.attributes)
+            return KeyObject(found.reference, found.attributes, self.client, family_of(spec), spec)
         return None
 
     def read(self, reference: Reference, names: list[int]) -> Attributes:
@@ -258,18 +241,10 @@ def group(items: Iterable[T], name: Callable[[T], Hashable]) -> dict[Hashable, l
     return dict(index)
 
 
-def _names(found: list[Found]) -> dict[Handle | None, tuple[str, bytes]]:
+def _names(found: list[CkObject]) -> dict[Handle | None, tuple[str, bytes]]:
     """Return the label and id of each object that is part of a key."""
     return {
         each.reference.handle: each.name
         for each in found
-        if each.object_class in KEY_CLASSES and each.name[0] != CLAIM_LABEL
+        if each.object_class in KEY_CLASSES and each.label != CLAIM_LABEL
     }
-
-
-def spec_from(attributes: Attributes) -> cf.KeySpec | None:
-    for family in families_for(attributes):
-        with suppress(KeyError, cf.InvalidInput):
-            if spec := family.spec_from(attributes):
-                return spec
-    return None

@@ -1,7 +1,6 @@
 """AES: its modes of encryption, key wrapping and CMAC."""
 
 from dataclasses import dataclass
-from typing import Self
 
 from .._errors import InvalidInput
 from .._util.arguments import MAX_CALL_BYTES, Buffer, as_bytes, of_type
@@ -32,14 +31,11 @@ class CBC(Mechanism):
 
     iv: bytes
     padding: bool
+    _examples = ((bytes(BLOCK_BYTES),),)
 
     def __init__(self, iv: Buffer, padding: bool = True) -> None:
         set_field(self, "iv", _as_block(iv, "iv"))
         set_field(self, "padding", of_type(padding, bool, "padding"))
-
-    @classmethod
-    def _examples(cls) -> tuple[Self, ...]:
-        return (cls(bytes(BLOCK_BYTES)),)
 
 
 @dataclass(frozen=True, init=False)
@@ -52,13 +48,10 @@ class CTR(Mechanism):
     """
 
     counter_block: bytes
+    _examples = ((bytes(BLOCK_BYTES),),)
 
     def __init__(self, counter_block: Buffer) -> None:
         set_field(self, "counter_block", _as_block(counter_block, "counter_block"))
-
-    @classmethod
-    def _examples(cls) -> tuple[Self, ...]:
-        return (cls(bytes(BLOCK_BYTES)),)
 
 
 @dataclass(frozen=True, init=False)

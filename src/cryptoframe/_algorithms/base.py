@@ -2,7 +2,7 @@
 
 from collections.abc import Container
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Any, ClassVar
 
 from .._errors import InvalidInput
 from .._util.arguments import of_type, one_of
@@ -61,15 +61,11 @@ class Mechanism:
 
     _variant: ClassVar[object] = None
     """The parameters that decide whether an engine supports the mechanism, so no IV or AAD."""
+    _examples: ClassVar[tuple[tuple[Any, ...], ...]] = ((),)
+    """The constructor's arguments for one example of each variant."""
 
     def __init_subclass__(cls) -> None:
         _refuse_outside_subclass(cls, "mechanisms")
-
-    @classmethod
-    def _examples(cls) -> tuple[Self, ...]:
-        """Return one value for each variant of the mechanism."""
-        variants = [[hash] for hash in HASHES] if "hash" in cls.__dataclass_fields__ else [[]]
-        return tuple(cls(*arguments) for arguments in variants)
 
     def _describe(self) -> str:
         """Name the mechanism for a message, without the caller's IV, label or AAD."""
@@ -84,6 +80,7 @@ class Mechanism:
 @dataclass(frozen=True, init=False)
 class HashedMechanism(Mechanism):
     hash: str
+    _examples = tuple((name,) for name in HASHES)
 
     def __init__(self, hash: str | None = None) -> None:
         set_field(self, "hash", DEFAULT_HASH if hash is None else one_of(hash, HASHES, "hash"))

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from .._errors import Unsupported
 from .._util.arguments import Buffer, of_type, one_of
-from .base import HASHES, KeyPairSpec, Mechanism, set_field
+from .base import HASHES, HashedMechanism, KeyPairSpec, Mechanism, set_field
 from .dsa import is_well_formed
 from .family import Family
 from .pyca_adapter import Adapter, hash_name
@@ -44,11 +44,32 @@ class ECDSA(Mechanism):
     """ECDSA signatures in DER. The default `hash` is the one that matches the key's curve."""
 
     hash: str | None = None
+    _examples = HashedMechanism._examples
 
     def __post_init__(self) -> None:
         if self.hash is not None:
             one_of(self.hash, HASHES, "hash")
         set_field(self, "_variant", self.hash)
+
+
+class _ECPrivateKey(Adapter, ec.EllipticCurvePrivateKey):
+    @property
+    def curve(self) -> ec.EllipticCurve:
+        return _CURVES[of_type(self._key.spec, EC, "spec").curve]
+
+    @property
+    def key_size(self) -> int:
+        return self.curve.key_size
+
+    def sign(self, data: Buffer, signature_algorithm: Any) -> bytes:
+        ecdsa = of_type(signature_algorithm, ec.ECDSA, "signature_algorithm")
+        if ecdsa.deterministic_signing:
+            raise Unsupported("deterministic ECDSA is not something that every engine can do")
+        return self._sign(data, ecdsa.algorithm, ECDSA(hash_name(ecdsa.algorithm)))
+
+    def exchange(self, algorithm: Any, peer_public_key: Any) -> bytes:
+        of_type(algorithm, ec.ECDH, "algorithm")
+        return self._key.exchange(peer_public_key)
 
 
 class ECFamily(Family[EC]):
@@ -58,6 +79,7 @@ class ECFamily(Family[EC]):
     operations = {"sign": (ECDSA,), "verify": (ECDSA,), "exchange": ()}
     signs_digests = True
     file_method = 2
+    adapter = _ECPrivateKey
 
     def key_type(self, spec: EC) -> str:
         return spec.curve.lower().replace("-", "")
@@ -90,9 +112,6 @@ class ECFamily(Family[EC]):
         x, y = point.x.to_bytes(size), point.y.to_bytes(size)
         return {"kty": "EC", "crv": spec.curve, "x": x, "y": y}
 
-    def adapter_type(self, spec: EC) -> type[Adapter]:
-        return _ECPrivateKey
-
     def ephemeral_exchange(
         self, peer: ec.EllipticCurvePublicKey
     ) -> tuple[bytes, ec.EllipticCurvePublicKey]:
@@ -104,23 +123,3 @@ class ECFamily(Family[EC]):
 
     def decode_ephemeral(self, spec: EC, encoded: bytes) -> ec.EllipticCurvePublicKey:
         return ec.EllipticCurvePublicKey.from_encoded_point(_CURVES[spec.curve], encoded)
-
-
-class _ECPrivateKey(Adapter, ec.EllipticCurvePrivateKey):
-    @property
-    def curve(self) -> ec.EllipticCurve:
-        return _CURVES[of_type(self._key.spec, EC, "spec").curve]
-
-    @property
-    def key_size(self) -> int:
-        return self.curve.key_size
-
-    def sign(self, data: Buffer, signature_algorithm: Any) -> bytes:
-        ecdsa = of_type(signature_algorithm, ec.ECDSA, "signature_algorithm")
-        if ecdsa.deterministic_signing:
-            raise Unsupported("deterministic ECDSA is not something that every engine can do")
-        return self._sign(data, ecdsa.algorithm, ECDSA(hash_name(ecdsa.algorithm)))
-
-    def exchange(self, algorithm: Any, peer_public_key: Any) -> bytes:
-        of_type(algorithm, ec.ECDH, "algorithm")
-        return self._key.exchange(peer_public_key)

@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cryptography.hazmat.primitives.asymmetric import ed448, ed25519
+from cryptography.hazmat.primitives.asymmetric.ed448 import Ed448PrivateKey, Ed448PublicKey
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from .._util.arguments import Buffer
 from .base import KeyPairSpec, Mechanism
-from .family import Family, PycaTypes
+from .family import Family
 from .pyca_adapter import Adapter
 
 # These are the bytes of each half of a signature, and the order of the curve's group.
@@ -38,22 +39,13 @@ class _EdwardsAdapter(Adapter):
         return self._key.sign(data)
 
 
-class _Key25519(_EdwardsAdapter, ed25519.Ed25519PrivateKey):
-    pass
-
-
-class _Key448(_EdwardsAdapter, ed448.Ed448PrivateKey):
-    pass
-
-
 class Ed25519Family(Family[Any]):
     name = "ed25519"
     spec_type: type[KeyPairSpec] = Ed25519
     usual_specs: Sequence[KeyPairSpec] = (Ed25519(),)
     operations = {"sign": (EdDSA,), "verify": (EdDSA,)}
-    pyca_types: Mapping[KeyPairSpec, PycaTypes] = {
-        Ed25519(): PycaTypes(ed25519.Ed25519PublicKey, _Key25519, _Key25519.from_private_bytes)
-    }
+    pyca_types: Mapping[Any, Any] = {Ed25519(): (Ed25519PrivateKey, Ed25519PublicKey)}
+    adapter = _EdwardsAdapter
     group_name = "eddsa"
 
     def input_check(self, spec: KeyPairSpec, public: Any) -> Callable[[bytes], bool]:
@@ -69,4 +61,4 @@ class Ed448Family(Ed25519Family):
     name = "ed448"
     spec_type = Ed448
     usual_specs = (Ed448(),)
-    pyca_types = {Ed448(): PycaTypes(ed448.Ed448PublicKey, _Key448, _Key448.from_private_bytes)}
+    pyca_types = {Ed448(): (Ed448PrivateKey, Ed448PublicKey)}

@@ -2,13 +2,13 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
-from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
+from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
 
 from .._errors import Unsupported
 from .base import KeySpec, Mechanism, SecretKeySpec, hash_of
-from .pyca_adapter import Adapter
+from .pyca_adapter import Adapter, adapter_as
 
 S = TypeVar("S", bound=KeySpec)
 
@@ -23,14 +23,6 @@ PRIVATE_COUNTERPART = {
 FAMILIES: "dict[type[KeySpec], Family[Any]]" = {}
 
 
-class PycaTypes(NamedTuple):
-    """pyca's side of one spec."""
-
-    public_key: type
-    adapter: type[Adapter]
-    from_seed: Callable[[bytes], PrivateKeyTypes]
-
-
 class Family(Generic[S]):
     """Subclass this to add a family. The first four attributes are required."""
 
@@ -43,8 +35,10 @@ class Family(Generic[S]):
     """Each operation with its mechanisms, the default first."""
     optional_mechanisms: ClassVar[Mapping[str, tuple[type[Mechanism], ...]]] = {}
     """Further mechanisms that an operation may be given, which the catalogue does not list."""
-    pyca_types: Mapping[S, PycaTypes] = {}
-    """This is for a family in which pyca has a class for each spec."""
+    pyca_types: Mapping[S, tuple[Any, Any]] = {}
+    """pyca's private and public key classes, in a family that has a pair of them for each spec."""
+    adapter: ClassVar[type[Adapter] | None] = None
+    """The class that gives a private key pyca's methods, if the family has one."""
     key_type_format: ClassVar[str] = ""
     """The command's name for a spec, such as "rsa{0.bits}". The default is `name`."""
     group_name: ClassVar[str] = ""
@@ -110,13 +104,14 @@ class Family(Generic[S]):
     def spec_of(self, public: object) -> S | None:
         """Return the spec of pyca's public key, or None if it is of another family."""
         types = self.pyca_types.items()
-        return next((spec for spec, each in types if isinstance(public, each.public_key)), None)
+        return next((spec for spec, (_, kind) in types if isinstance(public, kind)), None)
 
     def adapter_type(self, spec: S) -> type[Adapter]:
         """Return the class that `PrivateKey.as_cryptography` instantiates."""
-        if spec not in self.pyca_types:
+        if self.adapter is None:
             raise Unsupported(f"as_cryptography() is not available for {spec} keys")
-        return self.pyca_types[spec].adapter
+        types = self.pyca_types.get(spec)
+        return adapter_as(self.adapter, types[0]) if types else self.adapter
 
     def jwk_members(self, spec: S, public: Any) -> dict[str, str | bytes]:
         """Return the members that a JSON Web Key of this family must have, not yet in base64."""
@@ -168,7 +163,7 @@ class Family(Generic[S]):
         """Return an example of each variant of the operation's mechanisms, the default first."""
         if not (choices := self.operations.get(operation)):
             return (None,)
-        examples = (example for choice in choices for example in choice._examples())
+        examples = (choice(*arguments) for choice in choices for arguments in choice._examples)
         return tuple(dict.fromkeys([self.complete(spec, choices[0]()), *examples]))
 
 

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.asymmetric import mldsa
 from .._errors import Unsupported
 from .._util.arguments import Buffer, as_bytes
 from .base import KeyPairSpec, Mechanism, check_size, set_field
-from .family import Family, PycaTypes
+from .family import Family
 from .pyca_adapter import Adapter
 
 _MAX_CONTEXT_BYTES = 255
@@ -48,28 +48,17 @@ class _MLDSAAdapter(Adapter):
         raise Unsupported(f"{self!r} signs whole messages", hint="use sign()")
 
 
-class _Key44(_MLDSAAdapter, mldsa.MLDSA44PrivateKey):
-    pass
-
-
-class _Key65(_MLDSAAdapter, mldsa.MLDSA65PrivateKey):
-    pass
-
-
-class _Key87(_MLDSAAdapter, mldsa.MLDSA87PrivateKey):
-    pass
-
-
 class MLDSAFamily(Family[MLDSA]):
     name = "ml-dsa"
     spec_type = MLDSA
     usual_specs = tuple(map(MLDSA, (44, 65, 87)))
     operations = {"sign": (PureMLDSA,), "verify": (PureMLDSA,)}
     pyca_types = {
-        MLDSA(44): PycaTypes(mldsa.MLDSA44PublicKey, _Key44, _Key44.from_seed_bytes),
-        MLDSA(65): PycaTypes(mldsa.MLDSA65PublicKey, _Key65, _Key65.from_seed_bytes),
-        MLDSA(87): PycaTypes(mldsa.MLDSA87PublicKey, _Key87, _Key87.from_seed_bytes),
+        MLDSA(44): (mldsa.MLDSA44PrivateKey, mldsa.MLDSA44PublicKey),
+        MLDSA(65): (mldsa.MLDSA65PrivateKey, mldsa.MLDSA65PublicKey),
+        MLDSA(87): (mldsa.MLDSA87PrivateKey, mldsa.MLDSA87PublicKey),
     }
+    adapter = _MLDSAAdapter
     signs_external_mu = True
     key_type_format = "ml-dsa-{0.parameter_set}"
 

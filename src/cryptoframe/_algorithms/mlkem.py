@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives.asymmetric import mlkem
 
 from .._util.arguments import Buffer
 from .base import KeyPairSpec, check_size
-from .family import Family, PycaTypes
+from .family import Family
 from .pyca_adapter import Adapter
 
 _CIPHERTEXT_BYTES = {768: 1088, 1024: 1568}
@@ -28,23 +28,16 @@ class _MLKEMAdapter(Adapter):
         return self._key.decapsulate(ciphertext)
 
 
-class _Key768(_MLKEMAdapter, mlkem.MLKEM768PrivateKey):
-    pass
-
-
-class _Key1024(_MLKEMAdapter, mlkem.MLKEM1024PrivateKey):
-    pass
-
-
 class MLKEMFamily(Family[MLKEM]):
     name = "ml-kem"
     spec_type = MLKEM
     usual_specs = tuple(map(MLKEM, _CIPHERTEXT_BYTES))
     operations = {"decapsulate": (), "encapsulate": ()}
     pyca_types = {
-        MLKEM(768): PycaTypes(mlkem.MLKEM768PublicKey, _Key768, _Key768.from_seed_bytes),
-        MLKEM(1024): PycaTypes(mlkem.MLKEM1024PublicKey, _Key1024, _Key1024.from_seed_bytes),
+        MLKEM(768): (mlkem.MLKEM768PrivateKey, mlkem.MLKEM768PublicKey),
+        MLKEM(1024): (mlkem.MLKEM1024PrivateKey, mlkem.MLKEM1024PublicKey),
     }
+    adapter = _MLKEMAdapter
     file_method = 9
     key_type_format = "ml-kem-{0.parameter_set}"
 

@@ -1,6 +1,7 @@
 """The base of the classes that present our private keys as pyca's, for other libraries."""
 
 import abc
+from functools import cache
 from typing import Any, NoReturn, Protocol, Self
 
 from cryptography.hazmat.primitives import hashes
@@ -63,6 +64,12 @@ class Adapter(abc.ABC):  # noqa: B024
 
     def _unknown_method(self, *arguments: object, **options: object) -> NoReturn:
         raise Unsupported(f"{self!r} does not have this method of pyca's")
+
+
+@cache
+def adapter_as(adapter: type[Adapter], private_key: type) -> type[Adapter]:
+    """Return the adapter as a subclass of pyca's private key, for libraries that test the type."""
+    return type(private_key.__name__, (adapter, private_key), {})
 
 
 def hash_name(algorithm: object) -> str:

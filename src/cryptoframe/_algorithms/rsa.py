@@ -80,6 +80,26 @@ class OAEP(HashedMechanism):
         return f"OAEP({self.hash!r}, label)" if self.label else super()._describe()
 
 
+class _ValueDecryptionFailed(DecryptionFailed, ValueError):
+    """Callers of pyca's `decrypt` expect a `ValueError`."""
+
+
+class _RSAPrivateKey(Adapter, rsa.RSAPrivateKey):
+    @property
+    def key_size(self) -> int:
+        return of_type(self._key.spec, RSA, "spec").bits
+
+    def sign(self, data: Buffer, padding: Any, algorithm: Any) -> bytes:
+        mechanism = _signing_mechanism(RSA(self.key_size), padding, hash_name(algorithm))
+        return self._sign(data, algorithm, mechanism)
+
+    def decrypt(self, ciphertext: Buffer, padding: Any) -> bytes:
+        try:
+            return self._key.decrypt(ciphertext, _encryption_mechanism(padding))
+        except DecryptionFailed as error:
+            raise _ValueDecryptionFailed(str(error)) from None
+
+
 class RSAFamily(Family[RSA]):
     name = "rsa"
     spec_type = RSA
@@ -95,6 +115,7 @@ class RSAFamily(Family[RSA]):
     }
     min_strong_bits = 2048
     signs_digests = True
+    adapter = _RSAPrivateKey
 
     def check(self, spec: RSA, operation: str, mechanism: Mechanism | None) -> None:
         if operation == "generate" and spec.bits % 64:
@@ -119,9 +140,6 @@ class RSAFamily(Family[RSA]):
         n, e = (each.to_bytes((each.bit_length() + 7) // 8) for each in (numbers.n, numbers.e))
         return {"kty": "RSA", "n": n, "e": e}
 
-    def adapter_type(self, spec: RSA) -> type[Adapter]:
-        return _RSAPrivateKey
-
 
 def _spare_bytes(spec: RSA, operation: str, mechanism: Mechanism | None) -> int:
     """Return the bytes of a block that the mechanism leaves over (RFC 8017, sections 7 and 9)."""
@@ -133,26 +151,6 @@ def _spare_bytes(spec: RSA, operation: str, mechanism: Mechanism | None) -> int:
     if isinstance(mechanism, PKCS1v15) and operation in ("sign", "verify"):
         return block - _PKCS1_PADDING_BYTES - _DIGEST_INFO_BYTES[mechanism.hash]
     return block - _PKCS1_PADDING_BYTES
-
-
-class _ValueDecryptionFailed(DecryptionFailed, ValueError):
-    """Callers of pyca's `decrypt` expect a `ValueError`."""
-
-
-class _RSAPrivateKey(Adapter, rsa.RSAPrivateKey):
-    @property
-    def key_size(self) -> int:
-        return of_type(self._key.spec, RSA, "spec").bits
-
-    def sign(self, data: Buffer, padding: Any, algorithm: Any) -> bytes:
-        mechanism = _signing_mechanism(RSA(self.key_size), padding, hash_name(algorithm))
-        return self._sign(data, algorithm, mechanism)
-
-    def decrypt(self, ciphertext: Buffer, padding: Any) -> bytes:
-        try:
-            return self._key.decrypt(ciphertext, _encryption_mechanism(padding))
-        except DecryptionFailed as error:
-            raise _ValueDecryptionFailed(str(error)) from None
 
 
 # pyca's paddings keep their salt length, label and hashes in attributes that are not public.

@@ -6,7 +6,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 
 from .._errors import InvalidInput
 from .base import KeyPairSpec
-from .family import Family, PycaTypes
+from .family import Family
 from .pyca_adapter import Adapter
 
 
@@ -15,7 +15,7 @@ class X25519(KeyPairSpec):
     """An X25519 key."""
 
 
-class _X25519Adapter(Adapter, X25519PrivateKey):
+class _X25519Adapter(Adapter):
     def exchange(self, peer_public_key: X25519PublicKey) -> bytes:
         return self._key.exchange(peer_public_key)
 
@@ -25,9 +25,8 @@ class X25519Family(Family[X25519]):
     spec_type = X25519
     usual_specs = (X25519(),)
     operations = {"exchange": ()}
-    pyca_types = {
-        X25519(): PycaTypes(X25519PublicKey, _X25519Adapter, _X25519Adapter.from_private_bytes)
-    }
+    pyca_types = {X25519(): (X25519PrivateKey, X25519PublicKey)}
+    adapter = _X25519Adapter
     file_method = 8
     group_name = "ecdh"
 

@@ -145,10 +145,11 @@ class _ConfigReader:
     def _option(self, key: str, name: str, value: object) -> object:
         """Check an option, and return it as a spec would give it."""
         if name in _LISTS:
+            entries = value if isinstance(value, str) else self._typed(key, value, list)
             try:
-                parse_list(name, value if isinstance(value, str) else self._typed(key, value, list))
+                parse_list(name, entries)
             except (InvalidInput, TypeError) as error:
-                self._fail(key, str(error).removeprefix(f"{self._path}: {key}: "))
+                self._fail(key, str(error))
             return value
         if name == "allow_weak":
             return self._typed(key, value, bool)

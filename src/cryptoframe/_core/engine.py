@@ -345,6 +345,6 @@ def _from_seed(spec: KeySpec, seed: Any) -> object:
     if not (types := family_of(spec).pyca_types.get(spec)):
         raise Unsupported(f"{spec} keys are not made from a seed")
     try:
-        return types.from_seed(data)
+        return (getattr(types[0], "from_seed_bytes", None) or types[0].from_private_bytes)(data)
     except ValueError:
         raise InvalidInput(f"{len(data)} bytes are not the seed of a {spec} key") from None

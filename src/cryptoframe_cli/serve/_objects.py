@@ -12,8 +12,7 @@ from asn1crypto import core, x509
 import cryptoframe as cf
 from cryptoframe.provider import Certificate
 from cryptoframe.tools import der
-from cryptoframe_engines.pkcs11.algorithms import family_of
-from cryptoframe_engines.pkcs11.objects.store import spec_from
+from cryptoframe_engines.pkcs11.algorithms import family_of, spec_from
 from pkcs11 import Attribute, CertificateType, KeyType, ObjectClass
 
 from ._protocol import CKR, PUBLIC_KEY_INFO, Attributes, CallError

@@ -302,12 +302,8 @@ class Key:
         """Sign or verify one item, in a batch with those of other coroutines."""
         calls, find = self._backend.async_calls, partial(self._bulk_route, operation, mechanism)
         # Making a route asks the engine, which must not block the loop.
-        is_known = (
-            operation,
-            type(mechanism),
-            getattr(mechanism, "_variant", None),
-        ) in self._routes
-        route = find() if is_known else await calls.call(find)
+        name = operation, type(mechanism), getattr(mechanism, "_variant", None)
+        route = find() if name in self._routes else await calls.call(find)
         return await calls.batched(
             route.run, item, route.mechanism_for(mechanism), route.batch_size
         )

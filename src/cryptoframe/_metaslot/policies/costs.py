@@ -1,6 +1,6 @@
 """What operations have lately taken on each member."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from math import inf
 from statistics import median_low
@@ -28,15 +28,15 @@ class Costs:
     """The times of one operation, algorithm and size. A race between threads can lose a sample."""
 
     def __init__(self) -> None:
-        self._records: dict[Member, _Record] = {}
+        self._records = defaultdict[Member, _Record](_Record)
         self._worked = 0.0
 
     def of(self, member: Member) -> float:
-        return self._record(member).seconds
+        return self._records[member].seconds
 
     def least(self, member: Member) -> float:
         """Return the member's quickest recent call, which did not wait for other callers."""
-        return self._record(member).best
+        return self._records[member].best
 
     def ranking(self, members: Sequence[Member]) -> list[Member]:
         return sorted(members, key=lambda member: (self._overloads_host(member), self.of(member)))
@@ -47,7 +47,7 @@ class Costs:
             if self.of(member) == inf:
                 return member
         for member in ranking[1:]:
-            if (record := self._record(member)).next_sample <= self._worked:
+            if (record := self._records[member]).next_sample <= self._worked:
                 record.next_sample = self._worked + record.last_call / _SAMPLING_SHARE
                 return member
         return None
@@ -56,7 +56,7 @@ class Costs:
         self._worked += seconds
 
     def add(self, member: Member, seconds: float, cpu_seconds: float, operations: int = 1) -> None:
-        record, each = self._record(member), max(seconds, 1e-9) / operations
+        record, each = self._records[member], max(seconds, 1e-9) / operations
         promising = all(each < other.seconds for other in self._records.copy().values())
         record.samples.append((each, cpu_seconds / operations))
         record.best, record.last_call = min(each, record.best * _BEST_TIME_DRIFT), seconds
@@ -72,7 +72,4 @@ class Costs:
         Such a member may answer one call sooner, but would be slower with all the callers on it.
         """
         others = (r.best for each, r in self._records.copy().items() if each is not member)
-        return self._record(member).cpu_seconds > min(others, default=inf)
-
-    def _record(self, member: Member) -> _Record:
-        return self._records.get(member) or self._records.setdefault(member, _Record())
+        return self._records[member].cpu_seconds > min(others, default=inf)
