@@ -18,7 +18,7 @@ from cryptoframe.provider import reset_after_fork
 
 from .._common.key_service import Json
 
-_POLL_SECONDS = 0.25
+_POLL_SECONDS, _WAIT_SECONDS = 0.25, 15
 
 _REJECTED = cf.AuthenticationFailed, "AWS does not accept the credentials, or they have expired"
 _MEANINGS: dict[str, tuple[type[cf.Error], str]] = {
@@ -44,7 +44,7 @@ class KmsClient:
     def __init__(self, region: str | None, profile: str | None, endpoint: str | None) -> None:
         self._region, self._profile, self._endpoint = region, profile, endpoint
         self._clients: list[Any] = []  # a forked child must not free its parent's
-        self._expected: dict[str, float] = {}
+        self._expected: dict[str | None, tuple[float, str]] = {}
         self.reset()
         reset_after_fork(self)
 
@@ -56,9 +56,9 @@ class KmsClient:
         if self._client:
             self._client.close()
 
-    def expect(self, name: str, seconds: float = 15) -> None:
-        """Note for how long to wait for a new key id or alias, which KMS may not show yet."""
-        self._expected[name] = time.monotonic() + seconds
+    def expect(self, key_id: str, alias: str | None) -> None:
+        """Note a new key's names. KMS may not show them yet, so calls will wait for them."""
+        self._expected |= dict.fromkeys([key_id, alias], (time.monotonic() + _WAIT_SECONDS, key_id))
 
     def call(self, action: str, **parameters: Any) -> Json:
         """Return the answer to a request, and wait for its key to appear if the key is new."""
@@ -69,8 +69,8 @@ class KmsClient:
             except exceptions.BotoCoreError as error:
                 raise _failure(error) from None
             except exceptions.ClientError as error:
-                is_new = time.monotonic() < self._expected.get(name.rpartition(":key/")[2], 0)
-                if not (is_new and error.response["Error"].get("Code") == "NotFoundException"):
+                is_missing = error.response["Error"].get("Code") == "NotFoundException"
+                if not (is_missing and self._may_yet_appear(name.rpartition(":key/")[2])):
                     raise _refusal(error, action) from None
             time.sleep(_POLL_SECONDS)
 
@@ -105,6 +105,12 @@ class KmsClient:
                 )
                 self._clients.append(self._client)
             return self._client
+
+    def _may_yet_appear(self, name: str) -> bool:
+        """Return whether a missing name is new, and not an alias whose key has been destroyed."""
+        deadline, key_id = self._expected.get(name, (0, name))
+        is_new = time.monotonic() < deadline
+        return is_new and (name == key_id or self.describe(key_id).get("KeyState") == "Enabled")
 
 
 def _refusal(error: exceptions.ClientError, action: str) -> cf.Error:

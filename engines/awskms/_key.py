@@ -2,6 +2,7 @@
 
 import hashlib
 from contextlib import suppress
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import cryptoframe as cf
@@ -67,10 +68,10 @@ class KmsKey(ServiceKey):
             self._call("ScheduleKeyDeletion", PendingWindowInDays=30)
         listed = self._client.pages("ListAliases", "Aliases", KeyId=self._arn)
         # A listing may lack a new alias, or still have one that has moved to another key.
-        for alias in filter(None, {self._alias, *(each["AliasName"] for each in listed)}):
+        for alias in filter(None, chain([self._alias], (each["AliasName"] for each in listed))):
             if self._client.describe(alias).get("Arn") == self._arn:
-                self._client.expect(alias, seconds=0)
-                self._client.call("DeleteAlias", AliasName=alias)
+                with suppress(cf.KeyNotFound):
+                    self._client.call("DeleteAlias", AliasName=alias)
 
     def _call(self, action: str, **parameters: object) -> Json:
         return self._client.call(action, KeyId=self._arn, **parameters)

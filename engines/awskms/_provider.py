@@ -17,7 +17,8 @@ from ._key import KmsKey
 log = logging.getLogger("cryptoframe.awskms")
 
 _AWS_ENDPOINT = re.compile(r"https://[\w.-]+\.(amazonaws\.com(\.cn)?|api\.aws)/?")
-_UNUSABLE_STATES = {
+_DESCRIPTION = "Made by cryptoframe"
+_UNUSABLE = {
     "Disabled": "disabled",
     "PendingDeletion": "awaiting deletion",
     "PendingReplicaDeletion": "awaiting deletion",
@@ -48,19 +49,22 @@ class KmsProvider(ServiceProvider):
     def generate_key(self, spec: cf.KeySpec, options: KeyOptions) -> KmsKey:
         alias = _names.new_alias(options.label) if options.label else None
         if alias and (holder := self._client.describe(alias)):  # so no key is made in vain
-            state = _UNUSABLE_STATES.get(holder["KeyState"], "in use")
-            raise cf.KeyExists(f"a key that is {state} already has {alias}")
+            state = _UNUSABLE.get(holder["KeyState"], "in use")
+            if (holder["KeyState"], holder.get("Description")) != ("PendingDeletion", _DESCRIPTION):
+                raise cf.KeyExists(f"a key that is {state} already has {alias}")
+            with suppress(cf.KeyNotFound):  # finish a `destroy` that was interrupted
+                self._client.call("DeleteAlias", AliasName=alias)
         metadata = self._client.call(
             "CreateKey",
             KeySpec=_algorithms.KEY_SPECS[spec],
             KeyUsage=_algorithms.key_usage(spec, options),
-            Description="Made by cryptoframe",
+            Description=_DESCRIPTION,
         )["KeyMetadata"]
-        self._client.expect(metadata["KeyId"])
+        self._client.expect(metadata["KeyId"], alias)
         try:
             key = self._key(metadata, alias)
             if alias:
-                self._attach(alias, metadata["Arn"])
+                self._attach(alias, metadata["KeyId"])
         except BaseException:
             try:
                 KmsKey(self._client, metadata, None, None).destroy()
@@ -91,14 +95,12 @@ class KmsProvider(ServiceProvider):
     def close(self) -> None:
         self._client.close()
 
-    def _attach(self, alias: str, arn: str) -> None:
+    def _attach(self, alias: str, key_id: str) -> None:
         try:
-            self._client.call("CreateAlias", AliasName=alias, TargetKeyId=arn)
+            self._client.call("CreateAlias", AliasName=alias, TargetKeyId=key_id)
         except cf.KeyExists:
-            self._client.expect(alias)
-            if self._client.describe(alias).get("Arn") != arn:  # boto3 may have asked twice
+            if self._client.describe(alias).get("KeyId") != key_id:  # boto3 may have asked twice
                 raise
-        self._client.expect(alias)
 
     def _list(self) -> Iterator[KmsKey]:
         aliases, left_out = defaultdict[str, list[Any]](list), {}
@@ -106,13 +108,11 @@ class KmsProvider(ServiceProvider):
             aliases[each.get("TargetKeyId", "")].append(each["AliasName"])
         for each in self._client.pages("ListKeys", "Keys"):
             try:
-                metadata = self._client.describe(each["KeyArn"])
-                if metadata.get("KeyManager") == "CUSTOMER":
+                found = self._client.describe(each["KeyArn"])
+                if found.get("KeyManager") == "CUSTOMER" and found["KeyState"] not in _UNUSABLE:
                     for alias in aliases[each["KeyId"]] or [None]:
-                        yield self._key(metadata, alias)
-            except cf.KeyNotFound:  # it is disabled or awaits deletion
-                continue
-            except (cf.PermissionDenied, cf.Unsupported) as error:
+                        yield self._key(found, alias)
+            except (cf.KeyNotFound, cf.PermissionDenied, cf.Unsupported) as error:
                 left_out[each["KeyId"]] = str(error)
         self.left_out = left_out
 
@@ -123,7 +123,7 @@ class KmsProvider(ServiceProvider):
         return None
 
     def _key(self, metadata: Json, alias: str | None) -> KmsKey:
-        if state := _UNUSABLE_STATES.get(metadata["KeyState"]):
+        if state := _UNUSABLE.get(metadata["KeyState"]):
             raise cf.KeyNotFound(f"the key {alias or metadata['KeyId']} is {state}")
         name, usage, arn = metadata["KeySpec"], metadata["KeyUsage"], metadata["Arn"]
         if not (spec := _algorithms.SPECS.get(name)) or usage == "KEY_AGREEMENT":

@@ -147,10 +147,30 @@ def test_an_interrupted_destruction_is_finished_by_calling_it_again(kms, proxy, 
     proxy.fail("DeleteAlias", "AccessDeniedException", times=1)
     with pytest.raises(cf.PermissionDenied, match="kms:DeleteAlias"):
         key.destroy()
-    with pytest.raises(cf.KeyExists, match="awaiting deletion"):
-        make(kms)
     key.destroy()
     assert account.list_aliases()["Aliases"] == []
+
+
+@pytest.mark.parametrize(("action", "aliases_left"), [("ListAliases", 0), ("DeleteAlias", 1)])
+def test_an_interrupted_destruction_leaves_the_label_free(
+    kms, proxy, account, action, aliases_left
+):
+    key = make(kms)
+    proxy.fail(action, "AccessDeniedException", times=1)
+    with pytest.raises(cf.PermissionDenied, match=f"kms:{action}"):
+        key.destroy()
+    assert len(account.list_aliases()["Aliases"]) == aliases_left
+    assert make(kms) == kms.find_key(label="k") != key
+    assert states(account) == ["Enabled", "PendingDeletion"]
+
+
+def test_another_programs_key_keeps_its_alias_while_it_awaits_deletion(kms, account):
+    arn = account.create_key()["KeyMetadata"]["Arn"]
+    account.create_alias(AliasName="alias/k", TargetKeyId=arn)
+    account.schedule_key_deletion(KeyId=arn)
+    with pytest.raises(cf.KeyExists, match="awaiting deletion"):
+        make(kms)
+    assert described(account)["Arn"] == arn
 
 
 def test_a_disabled_key_says_so_and_hides_no_other_members_key(kms, account, software):
@@ -243,4 +263,4 @@ def test_the_requests_that_each_call_makes_are_those_in_the_manual(kms, proxy):
     assert requests(lambda: key.sign(bytes(100_000)))[1] == "Sign"
     assert requests(kms.ping)[1] == "DescribeKey"
     assert requests(lambda: kms.random(1025))[1] == "GenerateRandom GenerateRandom"
-    assert requests(key.destroy)[1] == "ScheduleKeyDeletion ListAliases DescribeKey DeleteAlias"
+    assert requests(key.destroy)[1] == "ScheduleKeyDeletion DescribeKey DeleteAlias ListAliases"

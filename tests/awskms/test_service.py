@@ -119,8 +119,22 @@ def test_a_new_key_is_waited_for_and_a_missing_one_is_not(kms, proxy):
     assert proxy.actions() == ["DescribeKey"]
 
 
+def test_a_new_alias_is_waited_for_only_while_its_key_lives(kms, proxy):
+    key, late = make(kms), iter(range(3, 0, -1))
+    proxy.rules["DescribeKey"] = lambda request, pass_on: (
+        error("NotFoundException") if request["KeyId"] == "alias/k" and next(late, 0) else pass_on()
+    )
+    assert kms.find_key(label="k") == key
+    with cf.open(kms.name) as other:
+        other.find_key(label="k").destroy()
+    proxy.actions()
+    with pytest.raises(cf.KeyNotFound):
+        kms.find_key(label="k")
+    assert proxy.actions() == ["DescribeKey"] * 2
+
+
 def test_the_wait_for_a_new_key_ends(kms, proxy, monkeypatch):
-    monkeypatch.setattr(_client.KmsClient.expect, "__defaults__", (0.2,))
+    monkeypatch.setattr(_client, "_WAIT_SECONDS", 0.2)
     key = make(kms)
     proxy.fail("Sign", "NotFoundException")
     with pytest.raises(cf.KeyNotFound):
