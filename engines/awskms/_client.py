@@ -25,6 +25,7 @@ _MEANINGS: dict[str, tuple[type[cf.Error], str]] = {
     "NotFoundException": (cf.KeyNotFound, "the key does not exist"),
     "InvalidArnException": (cf.KeyNotFound, "the key does not exist in this region"),
     "AlreadyExistsException": (cf.KeyExists, "the alias already exists"),
+    "AccessDeniedException": (cf.PermissionDenied, "the policies do not allow kms:{action}"),
     "DisabledException": (cf.PermissionDenied, "the key is disabled"),
     "InvalidCiphertextException": (cf.DecryptionFailed, "the ciphertext is damaged"),
     "IncorrectKeyException": (cf.DecryptionFailed, "the ciphertext is another key's"),
@@ -118,14 +119,11 @@ def _refusal(error: exceptions.ClientError, action: str) -> cf.Error:
     code, text = details.get("Code") or f"HTTP {status}", details.get("Message", "").lower()
     if error.operation_name != action:  # it was a request for credentials, such as AssumeRole
         return cf.AuthenticationFailed(f"{error.operation_name} failed ({code})")
-    if code == "AccessDeniedException":
-        return cf.PermissionDenied(f"the policies do not allow kms:{action}")
     if code == "KMSInvalidStateException" and "deletion" in text:
         return cf.KeyNotFound("the key is awaiting deletion")
-    if code in _MEANINGS:
-        kind, problem = _MEANINGS[code]
-        return kind(f"{problem} ({code})")
-    return (cf.Error if status == 400 else cf.EngineUnavailable)(f"kms:{action} failed ({code})")
+    otherwise = cf.Error if status == 400 else cf.EngineUnavailable, "kms:{action} failed"
+    kind, problem = _MEANINGS.get(code, otherwise)
+    return kind(f"{problem.format(action=action)} ({code})")
 
 
 def _failure(error: exceptions.BotoCoreError) -> cf.Error:

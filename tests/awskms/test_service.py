@@ -102,7 +102,7 @@ def test_listing_reads_every_page_and_leaves_out_what_may_not_be_described(kms, 
     assert [key.label for key in kms.keys() + kms.keys()] == list("abde") * 2
     [warning] = caplog.messages
     assert "cannot list 1 of its keys" in warning
-    assert warning.endswith(f"{hidden}: the policies do not allow kms:DescribeKey")
+    assert f"{hidden}: the policies do not allow kms:DescribeKey" in warning
 
 
 def test_a_new_key_is_waited_for_and_a_missing_one_is_not(kms, proxy):
