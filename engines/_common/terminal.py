@@ -5,7 +5,9 @@ import re
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
+
+T = TypeVar("T")
 
 _SECRET_FLAG = re.compile(r"--(?:[a-z]+-)*(?:pin|password)(?==|$)")
 
@@ -56,8 +58,12 @@ def whole_number(least: int, most: int) -> Callable[[str], int]:
     return parse
 
 
-def positive_number(text: str) -> float:
+def positive(text: str) -> float:
     with suppress(ValueError):
         if 1e-9 <= float(text) <= 1e9:
             return float(text)
     raise argparse.ArgumentTypeError(f"{text!r} is not a positive number up to 1e9, such as 0.5")
+
+
+def list_of(item: Callable[[str], T]) -> Callable[[str], list[T]]:
+    return lambda text: list(dict.fromkeys(map(item, text.strip().rstrip(",").split(","))))

@@ -81,7 +81,7 @@ class Measurement:
             cpu_seconds=None if self.row.cpu_seconds is None else self.cpu_seconds,
             latency=percentiles(self.latencies),
             repeats=repeats,
-            spread=spread(repeats),
+            spread=(max(repeats) - min(repeats)) / median(repeats) if repeats[1:] else None,
             slices=[_rate([each]) for each in self.slices],
             served_by={name: n / engines.total() for name, n in engines.most_common()} or None,
             fallback_reason="; ".join(filter(None, reasons)) or None,
@@ -109,8 +109,3 @@ def percentiles(latencies: Sequence[float]) -> dict[str, float] | None:
     if not (ordered := sorted(latencies)):
         return None
     return {name: ordered[ceil(len(ordered) * int(name[1:]) / 100) - 1] for name in PERCENTILES}
-
-
-def spread(rates: Sequence[float]) -> float | None:
-    """Return the range of the rates over their median."""
-    return (max(rates) - min(rates)) / median(rates) if len(rates) > 1 else None

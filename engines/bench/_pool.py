@@ -52,9 +52,8 @@ class WorkerPool:
     def open(self) -> None:
         """Open the engine in one worker at a time, so that a wrong PIN is tried only once."""
         for pipe in self._workers:
-            [(name, self.billed)] = self._call([pipe], Worker.open)
+            [(name, self.billed, self._devices)] = self._call([pipe], Worker.open)
             self.name = self.name or name
-        self._devices = self.call(Worker.devices)[0]
 
     def prepare(self, case: Case) -> Failure | None:
         """Have each worker make its key and try the case. Return the reason if one cannot."""

@@ -24,23 +24,19 @@ class Worker:
         self._keys: dict[str, TimedKey] = {}
         self._workloads: dict[Case, Workload] = {}
 
-    def open(self) -> tuple[str, bool]:
-        """Open the engine. Return its name, and whether it is billed."""
+    def open(self) -> tuple[str, bool, dict[str, dict[str, str]]]:
+        """Open the engine. Return its name, whether it is billed, and each member's device."""
         self._engine = _OPEN_ENGINES.enter_context(cf.open(self._spec, allow_weak=True))
         try:
             self._stored = self._engine.find_key(label=self._label) if self._label else None
         except cf.KeyNotFound:
             if self._engine.holds_keys:  # Any other engine may serve as a baseline.
                 raise
-        return self._engine.name, self._engine.billed
-
-    def devices(self) -> dict[str, dict[str, str]]:
-        """Return what the engine, or each member of a metaslot, says of its device."""
-        found = {}
+        devices = {}
         for engine in _members(self._engine):
             with suppress(cf.Error):  # The rows will say what is wrong with a device that is away.
-                found[engine.name] = engine.device_info()
-        return found
+                devices[engine.name] = engine.device_info()
+        return self._engine.name, self._engine.billed, devices
 
     def stored_algorithms(self) -> list[str] | None:
         """Return what the key with the label can do, or None if there is no such key."""

@@ -19,7 +19,7 @@ from urllib.parse import quote
 import cryptoframe as cf
 from cryptoframe import tools
 from cryptoframe.provider import algorithms
-from cryptoframe_engines._common.terminal import positive_number
+from cryptoframe_engines._common.terminal import positive
 
 from . import _files, _prompts
 
@@ -75,7 +75,7 @@ def _add_parser(commands: Commands, example: str, summary: str | None) -> Argume
 
 def add_call_timeout(parser: _ActionsContainer) -> None:
     text = "give up on any call to the engine that takes longer (default: wait)"
-    parser.add_argument("--call-timeout", metavar="SECONDS", type=positive_number, help=text)
+    parser.add_argument("--call-timeout", metavar="SECONDS", type=positive, help=text)
 
 
 def add_key_name(parser: ArgumentParser, *, or_public_key: bool = False) -> None:

@@ -227,7 +227,7 @@ def test_rows_that_cannot_be_fitted(command, changes, message):
         ("--rate 1=5 --algorithm dsa1024 --operation decrypt", "is sign or verify"),
         ("--rate 1=5 --algorithm aes-128-cbc --bytes 0", "an AES operation is of 1 to"),
         ("--rate 1=5 --algorithm rsa2048 --units 0", "units must be"),
-        ("--rate 1=5 --algorithm rsa2048 --threads 0", "numbers from 1"),
+        ("--rate 1=5 --algorithm rsa2048 --threads 0", "number from 1"),
         ("run.json", "choose one with --engine: it has 'a', 'b'"),
         ("run.json --engine c", "no measured row has the engine 'c'"),
         ("run.json --engine a --output ./run.json", "holds the measurements"),

@@ -4,13 +4,13 @@ import argparse
 import difflib
 import textwrap
 from collections.abc import Sequence
-from contextlib import suppress
+from functools import partial
 
 from ..._common.results import MODEL, WALL
-from ..._common.terminal import Parser
+from ..._common.terminal import Parser, list_of, positive, whole_number
 from .._cases import DEFAULT, NAMES, cases
 from ..report import Goals
-from .shared import add_output_options, count, list_of, read_sources
+from .shared import add_output_options, read_sources
 
 PROGRAM = "python -m engines.bench"
 
@@ -61,7 +61,7 @@ def _parser(prog: str) -> argparse.ArgumentParser:
         + f"\n\nexample:\n  {prog} rsa2048 --engine software --engine pkcs11",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    add = parser.add_argument
+    add, count = parser.add_argument, partial(whole_number, 1)
     help = "as openssl speed spells it; with none, a verdict on today's algorithms in 30 s"
     add("algorithms", nargs="*", type=_algorithm, metavar="ALGORITHM", help=help)
     help = "a spec or a configured name; repeat to compare; plain pkcs11 is a throwaway token"
@@ -69,18 +69,18 @@ def _parser(prog: str) -> argparse.ArgumentParser:
     help = "callers in each process, a row for each number (default 1, or a search)"
     add("--threads", type=list_of(count(1024)), metavar="N,...", help=help)
     add("--multi", "-multi", type=count(256), default=1, metavar="N", help="processes (default 1)")
-    add("--seconds", "-seconds", type=_positive, metavar="S", help="timed for each row (default 1)")
+    add("--seconds", "-seconds", type=positive, metavar="S", help="timed for each row (default 1)")
     help = "of one AES, MAC or digest operation (default 8192)"
     sizes = list_of(count(1 << 26))
     add("--bytes", "-bytes", type=sizes, default=[8192], metavar="N,...", help=help)
     help = "also time sign_many and verify_many, with a row for each size of batch"
     add("--batch", type=list_of(count(1 << 22)), default=[], metavar="N,...", help=help)
     help = "offer this many calls a second in all, in an open loop, with a row for each rate"
-    add("--rate", type=list_of(_positive), default=[], metavar="R,...", help=help)
+    add("--rate", type=list_of(positive), default=[], metavar="R,...", help=help)
     help = "a goal for latency; with no --rate, search for the highest rate that meets it"
-    add("--max-p99", type=_positive, metavar="MS", help=help)
+    add("--max-p99", type=positive, metavar="MS", help=help)
     help = "a goal: at least this many times the rates in the files to compare, within the noise"
-    add("--min-ratio", type=_positive, metavar="X", help=help)
+    add("--min-ratio", type=positive, metavar="X", help=help)
     add("--label", help="time the existing key with this label, in place of a new one")
     add("--padding", type=str.lower, choices=("pkcs1v15", "pss"), help="for RSA (default pkcs1v15)")
     help = "only measure, or only ask simulated devices' models (default: both)"
@@ -99,10 +99,3 @@ def _algorithm(text: str) -> str:
     close = difflib.get_close_matches(text.lower(), NAMES)
     advice = f"did you mean {' or '.join(close)}?" if close else "--help lists them"
     raise argparse.ArgumentTypeError(f"there is no algorithm {text!r}; {advice}")
-
-
-def _positive(text: str) -> float:
-    with suppress(ValueError):
-        if 1e-9 <= float(text) <= 1e9:
-            return float(text)
-    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number up to 1e9, such as 0.5")

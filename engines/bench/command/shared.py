@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
-from typing import TextIO, TypeVar
+from typing import TextIO
 
 from rich.console import Console
 
@@ -24,25 +24,10 @@ from ..._common.softhsm import throwaway_token
 from ..compare import read_file
 from ..report import Report
 
-T = TypeVar("T")
-
 FAILED, GOAL_MISSED, INTERRUPTED = 1, 3, 130
 THROWAWAY_SPEC = re.compile(r"pkcs11(?::\??(call[-_]timeout=[^;&]*)?)?")
 BILLED = "is billed for each key, so the benchmark creates none there"
 _FORMATS = {"json": "JSON", "csv": "CSV", "html": "a report with charts"}
-
-
-def count(most: int) -> Callable[[str], int]:
-    def convert(text: str) -> int:
-        if text.strip().isdecimal() and 1 <= int(text) <= most:
-            return int(text)
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to {most}")
-
-    return convert
-
-
-def list_of(item: Callable[[str], T]) -> Callable[[str], list[T]]:
-    return lambda text: list(dict.fromkeys(map(item, text.strip().rstrip(",").split(","))))
 
 
 def add_output_options(parser: argparse.ArgumentParser) -> None:

@@ -7,13 +7,13 @@ from dataclasses import replace
 from functools import partial
 
 import cryptoframe as cf
+from cryptoframe._concurrency import host_cpus
 
 from ..._common.results import Failure
 from ..._common.softhsm import environment
-from ..._common.terminal import Parser
+from ..._common.terminal import Parser, list_of, whole_number
 from ..command import shared
-from ..command.shared import count, list_of
-from ..report import Report, usable_cores
+from ..report import Report
 from . import _sites
 from ._benchmark import ALGORITHMS, HandshakeBenchmark, Target
 from ._programs import CLIENT, LIBP11, require
@@ -66,7 +66,7 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
         prog="python -m engines.bench.https",
         description="Time nginx's TLS handshakes with its key on an engine, and prove who signed.",
     )
-    add = parser.add_argument
+    add, count = parser.add_argument, partial(whole_number, 1)
     help = f"the key: {', '.join(ALGORITHMS)} (default rsa2048)"
     add("algorithms", nargs="*", type=str.lower, metavar="ALGORITHM", help=help)
     help = "repeat to compare engines; plain pkcs11 is a throwaway SoftHSM token"
@@ -78,7 +78,7 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     help = "timed for each row, each on a new connection (default 4000)"
     add("--requests", type=count(1_000_000), default=4000, metavar="N", help=help)
     help = "of nginx; each waits for one signature at a time (default: one a core)"
-    add("--workers", type=count(256), default=min(usable_cores(), 256), metavar="N", help=help)
+    add("--workers", type=count(256), default=min(host_cpus(), 256), metavar="N", help=help)
     shared.add_output_options(parser)
     options = parser.parse_intermixed_args(arguments)
     options.sources = shared.read_sources(parser, options)

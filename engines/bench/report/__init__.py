@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import os
 import platform
 import re
 from collections.abc import Sequence
@@ -16,6 +15,8 @@ from pathlib import Path
 from cryptography.hazmat.backends.openssl import backend
 from rich.console import Console
 
+from cryptoframe._concurrency import host_cpus
+
 from ..._common.results import ERROR, FORMAT, PERCENTILES, Finding, Result, Source
 from . import _terminal, html
 from ._analysis import Analysis, Goals, ratio
@@ -23,7 +24,7 @@ from ._findings import draw_findings
 from ._goals import latency_verdicts, ratio_verdicts
 from ._listings import ratio_bases
 
-__all__ = ["Goals", "Report", "usable_cores"]
+__all__ = ["Goals", "Report"]
 
 _PACKAGES = ("cryptoframe", "cryptography", "python-pkcs11", "gmpy2")
 
@@ -42,7 +43,7 @@ class Report:
     ) -> None:
         self._sources, self._interrupted, self._host = sources, interrupted, _describe_host()
         imported = [row for source in sources for row in source.results]
-        self._analysis = Analysis([*rows, *imported], usable_cores(), baseline, goals)
+        self._analysis = Analysis([*rows, *imported], host_cpus(), baseline, goals)
         bases = ratio_bases(self._analysis)
         self._rows = [*(_with_ratio(row, bases.get(id(row))) for row in rows), *imported]
         given = [*findings, *(each for source in sources for each in source.findings)]
@@ -96,10 +97,6 @@ def _with_ratio(row: Result, base: Result | None) -> Result:
     return replace(row, ratio=value, ratio_low=low, ratio_high=high, ratio_to=base.engine)
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def _describe_host() -> dict[str, object]:
     model = None
     with suppress(OSError):
@@ -107,7 +104,7 @@ def _describe_host() -> dict[str, object]:
     return {
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
         "cpu": model[1].strip() if model else platform.processor() or platform.machine(),
-        "cores": usable_cores(),
+        "cores": host_cpus(),
         "platform": platform.platform(),
         "python": platform.python_version(),
         "openssl": backend.openssl_version_text(),

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from ..._common.results import ERROR, IMPORTED, MODEL, UNSUPPORTED, WALL, Finding, Result
+from ..._common.tables import counted
 from .._cases import INIT_ONCE, INIT_PER_OP
 from .._measurement import SATURATED
 from . import _words
@@ -22,7 +23,7 @@ from ._analysis import (
     ratio,
     verdict,
 )
-from ._words import count, duration, figure, listed, load, times
+from ._words import duration, figure, listed, load, times
 
 Topics = dict[str, list[Finding]]
 
@@ -150,7 +151,7 @@ class _Subject:
                 evidence += f" With {bend.callers}, its units are {bend.unit_utilisation:.0%} busy"
                 evidence += f" and its CPU {bend.cpu_utilisation:.0%}."
             elif self.analysis.fills_host(bend):
-                evidence += f" That fills this host's {count(self.analysis.cores, 'core')}."
+                evidence += f" That fills this host's {counted(self.analysis.cores, 'core')}."
             yield self._about([each[0] for each in group], claim, evidence)
 
     def _callers_needed(self, curve: Curve) -> str:
@@ -226,7 +227,7 @@ class _Subject:
             advice = "They may be wrong many times over. Fit the profile to a measurement of these."
             yield self.finding(claim, advice, warning=True)
         if rows := [row for row in own if row.kept_up is False and row.clock == WALL]:
-            text = f"This host could not keep up with {self.name} in {count(len(rows), 'row')}."
+            text = f"This host could not keep up with {self.name} in {counted(len(rows), 'row')}."
             advice = "For the device's own rates, quote its model's, as --clock model gives them."
             yield Finding(text, WALL, True, advice)
 
@@ -235,7 +236,7 @@ def _noise(analysis: Analysis) -> Iterator[Finding]:
     repeated = (row for row in analysis.rows if row.spread is not None)
     for source, rows in grouped(repeated, lambda row: row.source).items():
         if noisy := [row.spread for row in rows if row.spread and row.spread > _NOISY_SPREAD]:
-            among = count(len(rows), "measured row") + (f" in {source}" if source else "")
+            among = counted(len(rows), "measured row") + (f" in {source}" if source else "")
             yield Finding(
                 f"The timing is noisy in {len(noisy)} of {among}.",
                 rows[0].clock,

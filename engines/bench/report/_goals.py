@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from ..._common.results import IMPORTED, UNSUPPORTED, WALL, Finding, Result, engine_kind
+from ..._common.tables import counted
 from ._analysis import Analysis, Series, Task, grouped, ratio
-from ._words import count, duration, figure, listed, load, rate, times
+from ._words import duration, figure, listed, load, rate, times
 
 
 def latency_verdicts(analysis: Analysis) -> Iterator[Finding]:
@@ -34,7 +35,7 @@ def latency_verdicts(analysis: Analysis) -> Iterator[Finding]:
 
 def _outcome(row: Result) -> str:
     p99 = duration((row.latency or {})["p99"])
-    text = f"At {rate(row.offered_rate or 0)}, p99 is {p99} over {count(row.ops or 0, 'call')}"
+    text = f"At {rate(row.offered_rate or 0)}, p99 is {p99} over {counted(row.ops or 0, 'call')}"
     if row.fell_behind:
         text += f", and the queue keeps growing: only {figure(row, in_bytes=False)} is served"
     return f"{text}."

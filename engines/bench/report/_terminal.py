@@ -7,12 +7,12 @@ from rich.console import Console
 from rich.text import Text
 
 from ..._common.results import IMPORTED, MODEL, WALL, Finding
-from ..._common.tables import printable, table
+from ..._common.tables import counted, printable, table
 from .._measurement import SATURATED
 from ._analysis import Analysis, Curve, best, knee, matched, ratio
 from ._findings import CAVEATS, Topics, draw_verdict
 from ._listings import TEXT_COLUMNS, Line, listings, without_empty_columns
-from ._words import algorithm, caveats, count, duration, factor, figure, interval, rate
+from ._words import algorithm, caveats, duration, factor, figure, interval, rate
 
 _PAGE_WIDTH = 100
 _DROPPED_FIRST = ("p95", "MB/s", "p50", "spread", "wait")
@@ -55,7 +55,7 @@ def show_summary(
         *dict.fromkeys(f"!: {each}" for row in analysis.rows for each in caveats(row).values()),
         "",
         *analysis.identities(analysis.rows),
-        f"host: {host['cpu']}, {count(analysis.cores, 'core')}, Python {host['python']}",
+        f"host: {host['cpu']}, {counted(analysis.cores, 'core')}, Python {host['python']}",
     ]
     console.print(*(Text(_wrapped(console, each)) for each in notes), sep="\n")
     _print_findings(console, topics.get(CAVEATS, ()))
@@ -69,7 +69,7 @@ def _summary_line(analysis: Analysis, curve: Curve, rival: str, theirs: Curve | 
         "algorithm": algorithm(first.algorithm),
         "operation": " ".join(filter(None, [first.variant or first.operation, first.padding])),
         "bytes": str(first.bytes or ""),
-        count(first.callers, "caller"): rate(first.rate, first.bytes),
+        counted(first.callers, "caller"): rate(first.rate, first.bytes),
         "callers": f"{filled.callers}{doubt}",
         "p99": duration(filled.latency["p99"]) if filled.latency else "",
         "best": "!" * any(map(caveats, curve)) + rate(top.rate, top.bytes),

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from ..._common.results import IMPORTED, Result, engine_kind
+from ..._common.tables import counted
 from ..pairing import Ratio
 
 OPERATIONS = {
@@ -94,10 +95,6 @@ def size(count: int) -> str:
     return f"{count:,} B"
 
 
-def count(value: int, noun: str) -> str:
-    return f"{value:,} {noun}{'' if value == 1 else 's'}"
-
-
 def listed(items: Iterable[str], most: int = 6) -> str:
     names = list(dict.fromkeys(items))
     if len(names) > most + 1:
@@ -106,7 +103,7 @@ def listed(items: Iterable[str], most: int = 6) -> str:
 
 
 def load(row: Result) -> str:
-    return f"batches of {row.batch:,}" if row.batch else count(row.callers, "caller")
+    return f"batches of {row.batch:,}" if row.batch else counted(row.callers, "caller")
 
 
 def cause(row: Result) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 import cryptoframe as cf
 from cryptoframe.provider import atomic_write
 
-from ..._common.terminal import Parser
+from ..._common.terminal import Parser, list_of, whole_number
 from .._model.profile_file import BUILT_IN, as_name, as_toml, built_in_file
 from .._model.work import Work
 from . import published
@@ -57,7 +57,8 @@ def _parser() -> Parser:
     fit.add_argument("--units", type=int, metavar="N", help="how many the device has, if known")
     fit.add_argument("--name", help="of the device")
     meaning = "the numbers of callers to predict for (default: %(default)s)"
-    fit.add_argument("--threads", type=_counts, default=_THREADS, metavar="N,...", help=meaning)
+    counts = list_of(whole_number(1, MAX_CALLERS))
+    fit.add_argument("--threads", type=counts, default=_THREADS, metavar="N,...", help=meaning)
     fit.add_argument("--output", metavar="FILE", help="save the profile; - is standard output")
     fit.set_defaults(run=_fit)
     return parser
@@ -105,10 +106,3 @@ def _rate(text: str) -> Rate:
     except ValueError:
         problem = f"{text!r} is not CALLERS=RATE, such as 8=1033.2, with no commas"
         raise argparse.ArgumentTypeError(problem) from None
-
-
-def _counts(text: str) -> list[int]:
-    parts = text.replace(",", " ").split()
-    if not parts or not all(each.isdecimal() and 1 <= int(each) <= MAX_CALLERS for each in parts):
-        raise argparse.ArgumentTypeError(f"give numbers from 1 to {MAX_CALLERS}, such as 1,8,32")
-    return list(map(int, parts))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from ...._common.published import Figure, figures
 from ...._common.results import IMPORTED, MODEL, PERCENTILES, WALL, Result
+from ...._common.tables import counted
 from ..._cases import BATCH, INIT_ONCE, INIT_PER_OP
 from .. import _words
 from .._analysis import Analysis, Series, Task, best, grouped, is_swept, knee, overtaking, ratio
@@ -189,7 +190,7 @@ def _by_algorithm(
 def _published_bar(figure: Figure) -> Bar:
     facts = [
         figure.clock_mhz and f"{figure.clock_mhz:,} MHz",
-        figure.threads and _words.count(figure.threads, "caller"),
+        figure.threads and counted(figure.threads, "caller"),
         figure.kind != "measured" and figure.kind,
         figure.algorithm == "cipher" and "cipher not stated",
     ]
