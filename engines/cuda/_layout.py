@@ -1,10 +1,8 @@
 """Keys and requests as the kernels read them: the structures of kernels/layout.h."""
 
-import hashlib
 import os
 import struct
 from dataclasses import dataclass
-from functools import cache
 from itertools import accumulate
 
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateNumbers, RSAPublicNumbers
@@ -112,13 +110,13 @@ def request(
     messages: list[bytes], tag: int, mechanism: cf.PKCS1v15 | cf.PSS, prehashed: bool
 ) -> bytes:
     """Pack a batch of messages. The host's speed limits the GPU, so this avoids Python loops."""
-    digest_bytes, prefix = _digest_info(mechanism.hash)
+    prefix = digest_info(mechanism.hash, b"")
     salt_bytes = mechanism.salt_length if isinstance(mechanism, cf.PSS) else 0
     header = _REQUEST.pack(
         len(messages),
         tag,
         HASHES.index(mechanism.hash),
-        digest_bytes,
+        prefix[-1],  # The prefix ends with the digest's length.
         prehashed,
         isinstance(mechanism, cf.PSS),
         salt_bytes,
@@ -132,12 +130,6 @@ def request(
 def salts(size: int) -> bytes:
     """Draw PSS's salts. The known-answer tests replace this function."""
     return os.urandom(size)
-
-
-@cache
-def _digest_info(hash: str) -> tuple[int, bytes]:
-    size = hashlib.new(hash).digest_size
-    return size, digest_info(hash, bytes(size))[:-size]
 
 
 def _inverse(odd: int, bits: int) -> int:
