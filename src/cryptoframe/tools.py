@@ -46,9 +46,9 @@ def call_provider(
 
 def left_out(engine: Engine) -> dict[str, str]:
     """Return the names of the keys that the last `keys()` could not read, each with the reason."""
-    members = getattr(engine, "engines", ())
-    own = call_provider(engine, Provider, "look for keys", lambda provider: provider.left_out)
-    return dict(own or {}) | dict(pair for each in members for pair in left_out(each).items())
+    if provider := getattr(engine._backend, "provider", None):
+        return dict(provider.left_out)
+    return dict(pair for each in getattr(engine, "engines", ()) for pair in left_out(each).items())
 
 
 def keeps_keys(engine: Engine) -> bool:

@@ -17,7 +17,7 @@ from cryptoframe_engines.pkcs11 import TokenProvider
 
 from . import _objects, _options
 from ._output import described, in_words, message_of, report, show, warn
-from ._uses import DIGESTS, SCRATCH_PREFIX, SPECS, Trials, Use, WrongAnswer, uses_of
+from ._uses import DIGESTS, OPAQUE, SCRATCH_PREFIX, SPECS, Trials, Use, WrongAnswer, uses_of
 
 Status = Literal["ok", "unsupported", "untried", "warning", "failed"]
 
@@ -208,7 +208,7 @@ class Examination:
             self._absent.append(key_type(spec))
             return
         # What the first size of a family lacks is not reported again for the other sizes.
-        lacking = [use for use in answers if not answers[use]]
+        lacking = [use for use in answers if not answers[use] and use != OPAQUE]
         first = self._lacking_in_family.setdefault(type(spec), lacking)
         for use in lacking:
             if first is lacking or use not in (replace(each, spec=spec) for each in first):

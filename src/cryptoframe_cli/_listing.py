@@ -19,7 +19,7 @@ from . import _objects
 from ._certificates.facts import facts_of
 from ._options import Commands, add_call_timeout, command, group, open_engine
 from ._output import described, details, report, table, warn
-from ._uses import DIGESTS, OPAQUE, SPECS, uses_of
+from ._uses import DIGESTS, SPECS, uses_of
 
 _NO_TOKEN = "No token was found. `cryptoframe token dev` makes one to develop against."
 
@@ -90,7 +90,7 @@ def _mechanisms(options: Namespace) -> None:
     """List what an engine does, and where a metaslot does it."""
     rows = []
     with open_engine(options) as engine:
-        for use in [*chain(*map(uses_of, SPECS)), OPAQUE, *DIGESTS]:
+        for use in [*chain(*map(uses_of, SPECS)), *DIGESTS]:
             where = use.explain(engine)
             found = {"supported": bool(where), "engine": where.engine}
             rows.append({**use.described(), **found, "note": where.fallback_reason})

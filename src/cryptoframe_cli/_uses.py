@@ -68,7 +68,7 @@ def uses_of(spec: cf.KeySpec) -> list[Use]:
         if operation in family.operations
         for mechanism in family.mechanisms(spec, operation)
         if mechanism is None or _is_common(spec, mechanism, operation)
-    ]
+    ] + ([OPAQUE] if spec == OPAQUE.spec else [])
 
 
 def _is_common(spec: cf.KeySpec, mechanism: cf.Mechanism, operation: str) -> bool:
@@ -95,8 +95,8 @@ class Trials:
     def possible_uses(self, key: cf.Key) -> list[Use]:
         """Return the uses that can be tried with an existing key, or raise if there are none."""
         usage = key.usage if key.usage == {"wrap", "unwrap"} else key.usage - {"wrap"}
-        uses = uses_of(key.spec) + [OPAQUE] * (key.spec == OPAQUE.spec)
-        uses = [use for use in uses if use.operation in usage and use.explain(self._engine, key)]
+        allowed = (use for use in uses_of(key.spec) if use.operation in usage)
+        uses = [use for use in allowed if use.explain(self._engine, key)]
         if isinstance(key, cf.PublicKey) or not uses:
             raise cf.Error(f"no operation can be tried with {in_words(key)}")
         return uses

@@ -13,8 +13,8 @@ import cryptoframe_cli as cli
 def cryptoframe(kms, capsys, monkeypatch):
     """Runs a command in this process, and returns its JSON."""
 
-    def run(*arguments, status=0):
-        exited = cli.main([*arguments, "--json", "--engine", kms.name])
+    def run(*arguments, status=0, engine=kms.name):
+        exited = cli.main([*arguments, "--json", "--engine", engine])
         report = json.loads(capsys.readouterr().out)
         assert exited == status, report
         return report
@@ -26,9 +26,19 @@ def cryptoframe(kms, capsys, monkeypatch):
 
 def test_ping_doctor_and_audit_accept_a_healthy_account(cryptoframe, kms):
     kms.generate_key(cf.AES(256), label="destroyed", persistent=True).destroy()
+    assert cryptoframe("ping")["up"]
     assert cryptoframe("ping", "--label", "data")["up"]
     assert cryptoframe("doctor", "--label", "data")["tried"] == 1
     assert [key["label"] for key in cryptoframe("audit")["no_backup_route"]] == ["data"]
+    assert len(kms.keys()) == 1
+
+
+def test_doctor_knows_that_there_are_aes256_keys_and_tries_one(cryptoframe, kms):
+    spec = f"{kms.name};allow_mechanisms=opaque"
+    report = cryptoframe("doctor", "--scratch-keys", engine=spec)
+    passed = [each["check"] for each in report["findings"] if each["status"] == "ok"]
+    assert "aes256 encrypt Opaque" in passed
+    assert {"aes128", "aes256"} & set(report["unsupported_key_types"]) == {"aes128"}
     assert len(kms.keys()) == 1
 
 
