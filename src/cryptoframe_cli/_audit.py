@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import cryptoframe as cf
 from cryptoframe import tools
-from cryptoframe.provider import Certificate, CertificateIndex
+from cryptoframe.provider import Certificate, CertificateIndex, spec_of
 from cryptoframe_engines._common.tables import counted
 from cryptoframe_engines._common.terminal import whole_number
 from cryptoframe_engines.pkcs11 import admin
@@ -144,25 +144,38 @@ def _certificate_findings(chains: list[StoredChain], days: int) -> Iterator[Find
     index, subjects = CertificateIndex(parsed.values()), {each.subject for each in parsed.values()}
     owners = {each.ders[0]: each for each in reversed(chains) if each.ders}
     for der, stored in ({der: each for each in chains for der in each.ders} | owners).items():
-        if der in parsed and (untimely := _untimely(parsed[der], days)):
-            yield Finding(*untimely, stored.label, stored.id)
+        has_key = bool(stored.key) and der in owners
+        for check, problem in _problems(parsed[der], days, has_key) if der in parsed else ():
+            yield Finding(check, f"{_name(parsed[der])} {problem}", stored.label, stored.id)
+    # Other programs pair a certificate with the key that has its id or, if it has none, its label.
+    pairs = (each for each in chains if isinstance(each.key, cf.PrivateKey | cf.PublicKey))
+    leaves = {name: each.ders[:1] for each in pairs if (name := each.id or each.label)}
     for stored in tracked("checking chains", chains):
         chain = [parsed[der] for der in stored.ders if der in parsed]
+        leaf = None if stored.key else leaves.get(stored.id or stored.label or "")
         if stored.error or len(chain) < len(stored.ders):
-            yield Finding("broken-chain", "a certificate is damaged", stored.label, stored.id)
-        elif chain and (fault := _fault(chain[:-1] + index.chain_from(chain[-1]), subjects)):
+            fault: str | None = "a certificate is damaged"
+        elif leaf is not None and chain[0].public not in [parsed[der].public for der in leaf]:
+            fault = f"{_name(chain[0])} is stored as this key's certificate, but is for another key"
+        else:
+            fault = _fault(chain[:-1] + index.chain_from(chain[-1]), subjects) if chain else None
+        if fault:
             yield Finding("broken-chain", fault, stored.label, stored.id)
 
 
-def _untimely(certificate: Certificate, days: int) -> tuple[str, str] | None:
+def _problems(certificate: Certificate, days: int, has_key: bool) -> Iterator[tuple[str, str]]:
+    """Check a certificate's dates, and its key unless that is stored and so checked already."""
     (start, end), now = certificate.validity, datetime.now(UTC)
     if start > now:
-        return "broken-chain", f"{_name(certificate)} is not valid until {start:%F}"
-    if end < now:
-        return "expired", f"{_name(certificate)} expired on {end:%F}"
-    if end < now + timedelta(days):
-        return "expiring", f"{_name(certificate)} expires on {end:%F}"
-    return None
+        yield "broken-chain", f"is not valid until {start:%F}"
+    elif end < now:
+        yield "expired", f"expired on {end:%F}"
+    elif end < now + timedelta(days):
+        yield "expiring", f"expires on {end:%F}"
+    with suppress(cf.InvalidInput, cf.Unsupported):
+        spec = spec_of(certificate.public_key())
+        if not has_key and tools.family_of(spec).weakness(spec):
+            yield "weak-key", f"has a key that is too short, {tools.key_type(spec)}"
 
 
 def _fault(chain: list[Certificate], subjects: set[bytes]) -> str | None:

@@ -79,6 +79,31 @@ def test_each_finding_on_a_token_that_pkcs11_tool_filled(cryptoframe, softhsm, m
     assert sorted(pkcs11_tool(softhsm, "--list-objects").stdout) == sorted(before)
 
 
+def test_a_certificate_under_another_keys_names(cryptoframe, softhsm, monkeypatch):
+    monkeypatch.setenv("CRYPTOFRAME_ENGINE", softhsm.spec)
+
+    def store(der, label, id):
+        Path("der").write_bytes(der)
+        pkcs11_tool(softhsm, *f"--write-object der --type cert --label {label} --id {id}".split())
+
+    values = {"renewed": new_key(), "bare": new_key(), "certified": new_key()}
+    with cf.open() as engine:
+        for number, (label, value) in enumerate(values.items()):
+            engine.import_key(value, label=label, id=bytes([number]), persistent=True)
+    for label, id in ("renewed", "00"), ("renewed", "00"), ("certified", "02"):
+        store(certificate(values[label], label, days=LONG), label, id)
+    assert findings(cryptoframe) == []
+    weak = "req -x509 -newkey rsa:1024 -nodes -keyout key -subj /CN=weak -days 99 -outform der"
+    store(openssl(*weak.split()), "bare", "01")
+    store(certificate(new_key(), "other", days=LONG), "certified", "02")
+    assert findings(cryptoframe) == [
+        ("broken-chain", "bare"),
+        ("broken-chain", "certified"),
+        ("weak-key", "bare"),
+    ]
+    assert "but is for another key" in cryptoframe("audit", status=3).out
+
+
 def test_the_counts_are_information_only(cryptoframe):
     store = "--engine", "software:dir=locked;password=secret"
     for kind, *flags in ["p256"], ["ml-dsa-44", "--wrappable"], ["aes256"]:
