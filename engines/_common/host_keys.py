@@ -7,7 +7,8 @@ from typing import Any
 
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric import dh, dsa, ec, ed25519, rsa
+from cryptography.hazmat.primitives.asymmetric import dh, dsa, ec, ed448, ed25519, mldsa, mlkem, rsa
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.utils import CryptographyDeprecationWarning
 
 import cryptoframe as cf
@@ -18,13 +19,24 @@ CURVES: dict[str, ec.EllipticCurve] = {
     "P-521": ec.SECP521R1(),
     "secp256k1": ec.SECP256K1(),
 }
+KEY_CLASSES: dict[cf.KeySpec, tuple[Any, Any]] = {
+    cf.Ed25519(): (ed25519.Ed25519PrivateKey, ed25519.Ed25519PublicKey),
+    cf.Ed448(): (ed448.Ed448PrivateKey, ed448.Ed448PublicKey),
+    cf.X25519(): (X25519PrivateKey, X25519PublicKey),
+    cf.MLDSA(44): (mldsa.MLDSA44PrivateKey, mldsa.MLDSA44PublicKey),
+    cf.MLDSA(65): (mldsa.MLDSA65PrivateKey, mldsa.MLDSA65PublicKey),
+    cf.MLDSA(87): (mldsa.MLDSA87PrivateKey, mldsa.MLDSA87PublicKey),
+    cf.MLKEM(768): (mlkem.MLKEM768PrivateKey, mlkem.MLKEM768PublicKey),
+    cf.MLKEM(1024): (mlkem.MLKEM1024PrivateKey, mlkem.MLKEM1024PublicKey),
+}
+"""pyca's private and public key classes, for each spec that has its own."""
 RSA_EXPONENT = 65537
 _SMALLEST_PYCA_BITS = 1024
 _SMALL_DSA_ORDER_BITS = 160
 
 
 def generate(spec: cf.KeySpec) -> Any:
-    """Generate a private key of a family that several engines make on the host."""
+    """Return a new private key as pyca's object, or a new secret key's value."""
     match spec:
         case cf.RSA(bits) if bits >= _SMALLEST_PYCA_BITS:
             return rsa.generate_private_key(RSA_EXPONENT, bits)
@@ -41,8 +53,10 @@ def generate(spec: cf.KeySpec) -> Any:
         case cf.DH():
             ignore_deprecation()
             return dh.DHParameterNumbers(spec.prime, 2).parameters().generate_private_key()
-        case cf.Ed25519():
-            return ed25519.Ed25519PrivateKey.generate()
+        case cf.AES(bits) | cf.HMACKey(bits):
+            return secrets.token_bytes(bits // 8)
+        case _ if spec in KEY_CLASSES:
+            return KEY_CLASSES[spec][0].generate()
     raise cf.Unsupported(f"{spec} keys are not generated on the host")
 
 

@@ -6,6 +6,7 @@ A trial is a function that takes `make`, and returns whether the token did what 
 import os
 from collections.abc import Callable, Hashable
 from contextlib import ExitStack, nullcontext, suppress
+from functools import cache
 from typing import Any
 
 from cryptography.hazmat.primitives.keywrap import aes_key_wrap_with_padding
@@ -13,7 +14,7 @@ from cryptography.hazmat.primitives.keywrap import aes_key_wrap_with_padding
 import cryptoframe as cf
 from cryptoframe.provider import KeyOptions
 
-from .._common.host_keys import to_pkcs8
+from .._common.host_keys import generate, to_pkcs8
 from .._common.host_mechanisms import encryption_padding
 from .algorithms import family_of
 from .algorithms.bad_data import is_outage
@@ -22,6 +23,7 @@ from .keys import TokenKey
 from .quirks import Quirks
 
 AES, RSA = cf.AES(128), cf.RSA(2048)
+_host_key = cache(generate)  # These keys protect nothing, so trials may share them.
 
 Make = Callable[..., TokenKey]
 """`make(spec, material=None, **options)` generates or imports a key that lasts for one trial."""
@@ -83,7 +85,7 @@ def making(make: Make, operation: str, spec: cf.KeySpec) -> bool:
     """Generate or import a key, and use it, as some tokens take any curve and fail only then."""
     family = family_of(spec)
     try:
-        key = make(spec, family.generate_on_host(spec) if operation == "import" else None)
+        key = make(spec, _host_key(spec) if operation == "import" else None)
     except _NoKey as error:
         if error.args[0].needs != "persistent":
             return False
@@ -110,7 +112,7 @@ def writing(make: Make) -> bool:
 
 def oaep(make: Make, mechanism: cf.OAEP) -> bool:
     """Encrypt on the token and decrypt on the host, since SoftHSM silently ignores a label."""
-    private = family_of(RSA).generate_on_host(RSA)
+    private = _host_key(RSA)
     ciphertext = make(RSA, private.public_key()).encrypt(b"trial", mechanism)
     with suppress(ValueError):
         return bool(private.decrypt(ciphertext, encryption_padding(mechanism)) == b"trial")
@@ -164,13 +166,13 @@ def wrapping(make: Make, key: TokenKey, stored_only: bool) -> bool:
 
 
 def wrapping_as_pkcs8(make: Make, spec: cf.KeySpec) -> bool:
-    private = family_of(spec).generate_on_host(spec)
+    private = _host_key(spec)
     exported = make(spec, private, extractable=True).export_by_wrapping()
     return bool(exported.public_key() == private.public_key())
 
 
 def unwrapping_pkcs8(make: Make, spec: cf.KeySpec) -> bool:
-    value, private = os.urandom(16), family_of(spec).generate_on_host(spec)
+    value, private = os.urandom(16), _host_key(spec)
     blob = aes_key_wrap_with_padding(value, to_pkcs8(private))
     options = KeyOptions(id=os.urandom(16))
     make(AES, value).unwrap_padded(blob, spec, options, private.public_key()).destroy()

@@ -29,7 +29,7 @@ def test_what_it_does_not_know_is_refused(monkeypatch):
         lambda: provider.check(Request(operation="generate", spec=cf.X25519())),
         lambda: provider.check(Request(operation="derive", spec=cf.AES(128))),
         lambda: provider.check(Request(operation="sign", spec=cf.AES(128), mechanism=cf.HMAC())),
-        lambda: host_keys.generate(cf.X25519()),
+        lambda: host_keys.generate(object()),
     ):
         with pytest.raises(cf.Unsupported):
             attempt()

@@ -3,12 +3,12 @@
 from typing import Any, ClassVar
 
 from asn1crypto.core import ObjectIdentifier, PrintableString
-from cryptography.hazmat.primitives.asymmetric import ed448, ed25519
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PublicKey
 
 import cryptoframe as cf
 from pkcs11 import Attribute, KeyType, Mechanism
 
+from ..._common.host_keys import KEY_CLASSES
 from ..cryptoki import Attributes, CkMechanism
 from ..quirks import Quirk, Quirks
 from ..sessions.client import Client
@@ -29,8 +29,6 @@ class _RawKeyFamily(TokenFamily):
     oid: ClassVar[str]
     curve_name: ClassVar[str]
     key_bytes: ClassVar[int]
-    private_class: ClassVar[Any]
-    public_class: ClassVar[Any]
 
     def spec_from(self, attributes: Attributes) -> cf.KeySpec | None:
         forms = ObjectIdentifier(self.oid).dump(), PrintableString(self.curve_name).dump()
@@ -43,7 +41,7 @@ class _RawKeyFamily(TokenFamily):
 
     def public_key(self, spec: Any, attributes: Attributes) -> Any:
         point = bare(attributes[Attribute.EC_POINT], self.key_bytes)
-        return self.public_class.from_public_bytes(point)
+        return KEY_CLASSES[spec][1].from_public_bytes(point)
 
     def public_attributes(self, spec: Any, key: Any, quirks: Quirks) -> Attributes:
         return self.domain(spec, quirks) | point_attribute(key.public_bytes_raw(), quirks)
@@ -53,10 +51,7 @@ class _RawKeyFamily(TokenFamily):
 
     def private_key(self, spec: Any, attributes: Attributes) -> Any:
         value = bare(attributes[Attribute.VALUE], self.key_bytes)
-        return self.private_class.from_private_bytes(value)
-
-    def generate_on_host(self, spec: Any) -> Any:
-        return self.private_class.generate()
+        return KEY_CLASSES[spec][0].from_private_bytes(value)
 
 
 class TokenEd25519(_RawKeyFamily):
@@ -65,8 +60,6 @@ class TokenEd25519(_RawKeyFamily):
     generator = Mechanism.EC_EDWARDS_KEY_PAIR_GEN
     usage = frozenset({"sign"})
     oid, curve_name, key_bytes = "1.3.101.112", "edwards25519", 32
-    private_class: ClassVar[Any] = ed25519.Ed25519PrivateKey
-    public_class: ClassVar[Any] = ed25519.Ed25519PublicKey
     challenge = cf.EdDSA()
     eddsa = CkMechanism(Mechanism.EDDSA)
 
@@ -80,7 +73,6 @@ class TokenEd25519(_RawKeyFamily):
 class TokenEd448(TokenEd25519):
     spec_type = cf.Ed448
     oid, curve_name, key_bytes = "1.3.101.113", "edwards448", 57
-    private_class, public_class = ed448.Ed448PrivateKey, ed448.Ed448PublicKey
     always_there = False
     # Ed448 must have these parameters. Their zeros mean no prehash, and an empty context.
     eddsa = CkMechanism.of(Mechanism.EDDSA, "CK_EDDSA_PARAMS")
@@ -92,7 +84,6 @@ class TokenX25519(_RawKeyFamily):
     agreement = (Mechanism.ECDH1_DERIVE,)
     usage = essential_usage = frozenset({"exchange"})
     oid, curve_name, key_bytes = "1.3.101.110", "curve25519", 32
-    private_class, public_class = X25519PrivateKey, X25519PublicKey
     always_there = False
 
     def key_type(self, spec: Any, client: Client, quirks: Quirks) -> tuple[int, int]:

@@ -1,16 +1,13 @@
 """The base classes that describe a family of algorithms in PKCS#11's terms."""
 
-import os
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
-from functools import cache
 from typing import Any, ClassVar
 
 import cryptoframe as cf
 from cryptoframe.provider import ProviderStream, Request, is_valid_signature
 from pkcs11 import Attribute
 
-from ..._common import host_keys
 from ..._common.encodings import byte_length
 from ..cryptoki import Attributes
 from ..quirks import Quirks
@@ -20,8 +17,6 @@ from .signing import SignatureScheme
 
 CHALLENGE = b"cryptoframe asks: which key is this?"
 """What a key signs to be identified. Its signature is of no use to anyone else."""
-
-_trial_key = cache(host_keys.generate)
 
 
 class TokenFamily:
@@ -105,10 +100,6 @@ class TokenFamily:
         """Return whether every token that lists the family's mechanisms has this spec."""
         return self.always_there
 
-    def generate_on_host(self, spec: Any) -> Any:
-        """Return key material for a trial."""
-        return _trial_key(spec)
-
     # Operations. A family defines those that its keys have, and the framework calls no others.
 
     signature: Callable[[Any, Any, Attributes], SignatureScheme]
@@ -180,9 +171,6 @@ class SecretFamily(TokenFamily):
 
     def private_key(self, spec: Any, attributes: Attributes) -> bytes:
         return bytes(attributes[Attribute.VALUE])
-
-    def generate_on_host(self, spec: Any) -> bytes:
-        return os.urandom(spec.bits // 8)
 
 
 def big_integers(**numbers: int) -> Attributes:

@@ -4,12 +4,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from cryptography.hazmat.primitives.asymmetric import mldsa, mlkem
-
 import cryptoframe as cf
 from cryptoframe.provider import Request
 from pkcs11 import Attribute, KeyType, Mechanism
 
+from ..._common.host_keys import KEY_CLASSES
 from ..cryptoki import Attributes, CkMechanism
 from ..quirks import Quirks
 from ..sessions.client import Client
@@ -24,18 +23,16 @@ _SECRET_BYTES = 32
 class ParameterSet(NamedTuple):
     number: int
     """The value of CKA_PARAMETER_SET."""
-    private_class: Any
-    public_class: Any
     output_bytes: int
     """The size of a signature or a ciphertext."""
 
 
 _PARAMETER_SETS: dict[cf.KeySpec, ParameterSet] = {
-    cf.MLDSA(44): ParameterSet(1, mldsa.MLDSA44PrivateKey, mldsa.MLDSA44PublicKey, 2420),
-    cf.MLDSA(65): ParameterSet(2, mldsa.MLDSA65PrivateKey, mldsa.MLDSA65PublicKey, 3309),
-    cf.MLDSA(87): ParameterSet(3, mldsa.MLDSA87PrivateKey, mldsa.MLDSA87PublicKey, 4627),
-    cf.MLKEM(768): ParameterSet(2, mlkem.MLKEM768PrivateKey, mlkem.MLKEM768PublicKey, 1088),
-    cf.MLKEM(1024): ParameterSet(3, mlkem.MLKEM1024PrivateKey, mlkem.MLKEM1024PublicKey, 1568),
+    cf.MLDSA(44): ParameterSet(1, 2420),
+    cf.MLDSA(65): ParameterSet(2, 3309),
+    cf.MLDSA(87): ParameterSet(3, 4627),
+    cf.MLKEM(768): ParameterSet(2, 1088),
+    cf.MLKEM(1024): ParameterSet(3, 1568),
 }
 
 
@@ -55,7 +52,7 @@ class _LatticeFamily(TokenFamily):
         return {Attribute.PARAMETER_SET: _PARAMETER_SETS[spec].number}
 
     def public_key(self, spec: Any, attributes: Attributes) -> Any:
-        return _PARAMETER_SETS[spec].public_class.from_public_bytes(attributes[Attribute.VALUE])
+        return KEY_CLASSES[spec][1].from_public_bytes(attributes[Attribute.VALUE])
 
     def public_attributes(self, spec: Any, key: Any, quirks: Quirks) -> Attributes:
         return self.domain(spec, quirks) | {Attribute.VALUE: key.public_bytes_raw()}
@@ -64,10 +61,7 @@ class _LatticeFamily(TokenFamily):
         return self.domain(spec, quirks) | {Attribute.SEED: key.private_bytes_raw()}
 
     def private_key(self, spec: Any, attributes: Attributes) -> Any:
-        return _PARAMETER_SETS[spec].private_class.from_seed_bytes(attributes[Attribute.SEED])
-
-    def generate_on_host(self, spec: Any) -> Any:
-        return _PARAMETER_SETS[spec].private_class.generate()
+        return KEY_CLASSES[spec][0].from_seed_bytes(attributes[Attribute.SEED])
 
 
 class TokenMlDsa(_LatticeFamily):
