@@ -45,6 +45,9 @@ def test_no_pin_is_sent_unless_there_is_exactly_one(spy, tmp_path):
     ]:
         with pytest.raises((cf.AuthenticationFailed, cf.InvalidInput), match=message):
             unlock(spy.token, **options)
+    for callback in ("pin", "ask_secret"):
+        with pytest.raises(TypeError, match="returned int"):
+            unlock(spy.token, **{callback: lambda *_: 1234})
     assert not spy.new_calls()["C_Login"]
 
 

@@ -57,12 +57,12 @@ class Credentials:
                 raise cf.AuthenticationFailed(
                     f"the PIN callback raised {type(error).__name__}"
                 ) from error
-            if not isinstance(pin, str | bytes | bytearray):
-                raise TypeError(f"the PIN callback returned {type(pin).__name__}, not str or bytes")
+            pin = _as_text_or_bytes(pin)
         if pin is None and flags & TokenFlag.PROTECTED_AUTHENTICATION_PATH:
             return None
         if pin is None and self._ask:  # it is kept, since a reconnection may be unattended
-            pin = self._pin = self._ask(f"the PIN of the token {token_label!r}")
+            answer = self._ask(f"the PIN of the token {token_label!r}")
+            pin = self._pin = None if answer is None else _as_text_or_bytes(answer)
         if not pin:
             raise cf.AuthenticationFailed(
                 f"the token needs a PIN, and {'none was given' if pin is None else 'it is empty'}",
@@ -154,6 +154,13 @@ class Login:
 
     def _entry(self, user: User, pin: bytes) -> tuple[Hashable, bool, bytes]:
         return self._token, user is User.SECURITY_OFFICER, _fingerprint(pin)
+
+
+def _as_text_or_bytes(pin: str | bytes) -> str | bytes:
+    """Check a callback's result. `bytes(1234)` would be 1,234 zeros, and would waste a try."""
+    if not isinstance(pin, str | bytes | bytearray):
+        raise TypeError(f"the PIN callback returned {type(pin).__name__}, not str or bytes")
+    return pin
 
 
 def _fingerprint(pin: bytes) -> bytes:
