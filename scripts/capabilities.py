@@ -32,7 +32,8 @@ with cf.open("software") as engine:
 
 "yes" covers every hash that fits the key. Where hashes are listed, only those work. Verifying,
 encrypting, wrapping and encapsulating have no rows of their own. [`cuda`](../engines/cuda.md) has
-its own page.
+its own page. An "encryptor" row is about encrypting as a stream. The `mau` column is its default
+device, `t1`.
 
 `python scripts/capabilities.py` writes this page by calling `supports()` with `allow_weak=True`,
 and the contract suite checks those answers. `multibuffer` is asked on the tests' stand-in for

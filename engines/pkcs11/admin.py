@@ -1,4 +1,4 @@
-"""Administering tokens, for the command: initialising them, PINs, and objects that are no keys.
+"""Administering tokens, for the command: initialising them, PINs, and objects that are not keys.
 
 `options` are those of a pkcs11 spec. A function that needs PINs takes them as arguments.
 """

@@ -24,11 +24,11 @@ _FLAGS["generate"] = MechanismFlag.GENERATE | MechanismFlag.GENERATE_KEY_PAIR
 
 
 class Capabilities:
-    """Answers `supports`, which stores nothing, and makes keys, which it learns from."""
+    """Answers `supports`. It also makes keys, to learn which kinds the token accepts."""
 
     def __init__(self, store: Store) -> None:
         self._client, self._factory = store.client, KeyFactory(store)
-        checks = self._padded_key_wrap, self._require_pkcs8, self._require_way_out
+        checks = self._padded_key_wrap, self._require_pkcs8, self._require_can_leave
         self.services = Services(store, self._factory, ChainReader(store), *checks)
         self._trials = trials.Trials(self._make, store.client.quirks)
         self._history: dict[tuple[str, cf.KeySpec], bool] = {}
@@ -47,7 +47,7 @@ class Capabilities:
             raise
         if not key.public_only:
             self._history[request] = True
-        self._require_way_out(key)
+        self._require_can_leave(key)
         return key
 
     def check(self, request: Request) -> None:
@@ -59,7 +59,7 @@ class Capabilities:
         family.check(request, self._client, key)
         if request.operation in ("generate", "import"):
             self._check_making(request)
-        elif not (key or family.is_always_there(request.spec) or self._has_keys_of(request.spec)):
+        elif not (key or family.is_commonplace(request.spec) or self._has_keys_of(request.spec)):
             raise cf.Unsupported(f"the token does not take {request.spec} keys")
         if isinstance(mechanism, cf.OAEP):
             self._check_oaep(mechanism)
@@ -108,7 +108,7 @@ class Capabilities:
         # A TPM refuses this with the code that it also gives when it is full.
         if options and options.usage == frozenset({"unwrap"}) and Quirk.TIED_USAGE in quirks:
             raise cf.Unsupported("the token has no keys that only unwrap", needs="usage")
-        if options and family.is_always_there(spec):
+        if options and family.is_commonplace(spec):
             return  # the call itself is the trial
         if options and operation == "import" and self._has_keys_of(spec):
             return
@@ -132,7 +132,7 @@ class Capabilities:
             return False
         if (outcome := self._trial_of(operation, spec)) is not None:
             return outcome
-        likely = generates or family_of(spec).is_always_there(spec)
+        likely = generates or family_of(spec).is_commonplace(spec)
         return self._history.get((operation, spec), likely)
 
     def _trial_of(self, operation: str, spec: cf.KeySpec) -> bool | None:
@@ -190,7 +190,7 @@ class Capabilities:
         if self._trials.run(trial, trials.quick(spec)) is False:
             raise cf.Unsupported(f"the token does not {operation} {spec} keys as PKCS#8")
 
-    def _require_way_out(self, key: TokenKey) -> None:
+    def _require_can_leave(self, key: TokenKey) -> None:
         """Destroy and refuse a new key that is meant to leave the token, but cannot."""
         try:
             if (key.options.extractable or key.options.wrappable) and self._can_leave(key) is False:

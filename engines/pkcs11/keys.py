@@ -48,7 +48,7 @@ class Services:
     """Returns the token's mechanism for RFC 5649, or raises `Unsupported`."""
     require_pkcs8: Callable[[str, cf.KeySpec], None]
     """Raises `Unsupported` if a trial shows that private keys of a spec do not wrap, or unwrap."""
-    require_way_out: "Callable[[TokenKey], None]"
+    require_can_leave: "Callable[[TokenKey], None]"
     """Destroys a new key and raises `Unsupported`, if the key is meant to leave and cannot."""
 
 
@@ -100,7 +100,7 @@ class TokenKey(ProviderKey):
     def sign(self, message: bytes, mechanism: Any, prehashed: bool = False) -> bytes:
         made, public = self._private.sign(message, mechanism, prehashed), self._checked_against
         if public and not is_valid_signature(public, made, message, mechanism, prehashed):
-            self._require_itself()
+            self._require_same_key()
             raise cf.EngineUnavailable("the token made a signature that does not verify")
         return made
 
@@ -127,7 +127,7 @@ class TokenKey(ProviderKey):
         try:
             return self._family.decrypt(self._private, ciphertext, mechanism)
         except (cf.DecryptionFailed, cf.EngineUnavailable):
-            self._require_itself()
+            self._require_same_key()
             raise
 
     def encryptor(self, mechanism: Any) -> ProviderStream:
@@ -138,7 +138,7 @@ class TokenKey(ProviderKey):
 
     def exchange(self, peer: Any) -> bytes:
         secret = self._family.exchange(self._private, peer)
-        self._require_itself()
+        self._require_same_key()
         return secret
 
     def encapsulate(self) -> tuple[bytes, bytes]:
@@ -205,7 +205,7 @@ class TokenKey(ProviderKey):
 
     def _unwrap(self, *arguments: Any) -> "TokenKey":
         key = TokenKey(self._services, self._services.factory.unwrap(self._private, *arguments))
-        self._services.require_way_out(key)
+        self._services.require_can_leave(key)
         return key
 
     def export(self) -> Any:
@@ -248,8 +248,8 @@ class TokenKey(ProviderKey):
         """If the token is lost between the steps, calling this again finishes the job."""
         self._change(self._destroy)
 
-    def _require_itself(self) -> None:
-        """Use the key, on a card where another process may have put a new key in its place."""
+    def _require_same_key(self) -> None:
+        """Raise if another process has replaced the key, on a card that reuses a key's place."""
         if self._checked_against and not self._family.is_private_half(self._private, self.public):
             raise cf.KeyNotFound(
                 "another program has put another key in this one's place on the card",
@@ -261,7 +261,7 @@ class TokenKey(ProviderKey):
         with suppress(cf.KeyNotFound) if self._destroying else nullcontext():
             self._store.read(self.parts.main.reference, [Attribute.CLASS])
         if not self._destroying:
-            self._require_itself()
+            self._require_same_key()
         options = self.options
         names = names_of(options.label, options.id) | names_of(new_label, options.id)
         if Quirk.MERGES_CERTIFICATES in self._store.client.quirks:

@@ -1,4 +1,4 @@
-"""Trials, which find out what a token's mechanism list cannot say by using keys made for that.
+"""Trials, which use temporary keys to find out what a token's mechanism list does not say.
 
 A trial is a function that takes `make`, and returns whether the token did what was tried.
 """
@@ -95,7 +95,7 @@ def making(make: Make, operation: str, spec: cf.KeySpec) -> bool:
                 make(common)
                 return False
         raise
-    if family.secret or family.is_always_there(spec):
+    if family.secret or family.is_commonplace(spec):
         return True
     test = family.pairing_test(key.parts.main, lambda _: nullcontext())
     return bool(test and test(key.public))

@@ -126,8 +126,11 @@ class Prediction:
     """What a simulated device would do under a steady load. None of it is measured."""
 
     device: str
+    """The name of the simulated device."""
     ops: int
+    """How many operations it completes in `seconds`."""
     seconds: float
+    """The length of the simulation, in the device's time."""
     cpu_seconds: float
     """The CPU time of the modelled host's threads."""
     latency: dict[str, float]
@@ -213,7 +216,7 @@ class ProviderKey:
     def sign_batch(self, messages: list[bytes], mechanism: Any) -> list[bytes]:
         """Return the signatures, in order, of at most `Provider.batch_size` messages.
 
-        If that size is 1, an engine may still override this to get about 10 ms of work at once.
+        If that size is 1 and this is overridden, it gets lists that take about 10 ms to sign.
         """
         return [self.sign(message, mechanism) for message in messages]
 
@@ -385,7 +388,7 @@ class Provider(ABC):
 
     @staticmethod
     def metered(request: Request) -> AbstractContextManager[None]:
-        """Enclose a use of a key that no caller asked for, such as one that pairs two halves.
+        """Return a context for a use of a key that no caller asked for, as in pairing halves.
 
         The framework replaces this with a function that raises `Unsupported` if the allow and deny
         lists forbid the request, and otherwise counts it in `stats`.
@@ -445,7 +448,7 @@ class Provider(ABC):
         return ()
 
     def storing_many(self) -> AbstractContextManager[None]:
-        """Enclose the storing of many keys in turn, so that an engine can share work among them."""
+        """Return a context in which many keys are stored in turn, so that they can share work."""
         return nullcontext()
 
     def ping(self) -> None:

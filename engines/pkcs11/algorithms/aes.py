@@ -11,7 +11,7 @@ from cryptoframe.provider import ProviderStream, Request
 from pkcs11 import KeyType, Mechanism
 
 from ..cryptoki import Attributes, CkMechanism
-from .family import CHALLENGE, SecretFamily
+from .family import CHALLENGE, SecretKeyFamily
 from .key_object import KeyObject, Meter
 from .signing import SignatureScheme
 from .stream import TokenStream
@@ -22,7 +22,7 @@ _CBC = int(Mechanism.AES_CBC)
 _MODES = {cf.CBC: Mechanism.AES_CBC, cf.CTR: Mechanism.AES_CTR, cf.GCM: Mechanism.AES_GCM}
 
 
-class TokenAes(SecretFamily):
+class TokenAes(SecretKeyFamily):
     spec_type = cf.AES
     key_types = (KeyType.AES,)
     generator = Mechanism.AES_KEY_GEN

@@ -23,7 +23,7 @@ class TokenDsa(TokenFamily):
     public_value = (Attribute.VALUE,)
     secret_attributes = *shown, Attribute.VALUE
     challenge = cf.DSS("sha256")
-    always_there = False  # SoftHSM lists 512 to 1024 bits, but does 2048 and cannot generate 512
+    commonplace = False  # SoftHSM lists 512 to 1024 bits, but does 2048 and cannot generate 512
 
     def spec_from(self, attributes: Attributes) -> cf.DSA:
         return cf.DSA(numbers(attributes, "PRIME", "SUBPRIME")[0].bit_length())

@@ -63,7 +63,7 @@ class TokenEc(TokenFamily):
             raise cf.Unsupported(f"the token cannot use {request.spec.curve} keys")
         self.require_listed_size(request, client, Mechanism.ECDSA)
 
-    def is_always_there(self, spec: cf.EC) -> bool:
+    def is_commonplace(self, spec: cf.EC) -> bool:
         return spec.curve.startswith("P-")
 
     def signature(self, spec: cf.EC, mechanism: Any, attributes: Attributes) -> SignatureScheme:

@@ -73,7 +73,7 @@ class TokenEd25519(_RawKeyFamily):
 class TokenEd448(TokenEd25519):
     spec_type = cf.Ed448
     oid, curve_name, key_bytes = "1.3.101.113", "edwards448", 57
-    always_there = False
+    commonplace = False
     # Ed448 must have these parameters. Their zeros mean no prehash, and an empty context.
     eddsa = CkMechanism.of(Mechanism.EDDSA, "CK_EDDSA_PARAMS")
 
@@ -84,7 +84,7 @@ class TokenX25519(_RawKeyFamily):
     agreement = (Mechanism.ECDH1_DERIVE,)
     usage = essential_usage = frozenset({"exchange"})
     oid, curve_name, key_bytes = "1.3.101.110", "curve25519", 32
-    always_there = False
+    commonplace = False
 
     def key_type(self, spec: Any, client: Client, quirks: Quirks) -> tuple[int, int]:
         """A token without the standard's Montgomery keys may have them as Edwards keys."""

@@ -26,7 +26,7 @@ class TokenFamily:
     key_types: ClassVar[tuple[int, ...]]
     generator: ClassVar[int]
     usage: ClassVar[frozenset[str]]
-    """Everything that its keys can do, in the words of `Key.usage`."""
+    """Everything that its keys can do, named as in `Key.usage`."""
     essential_usage: ClassVar[frozenset[str]] = frozenset({"sign"})
     """The part of `usage` that every token allows a single key to have."""
     shown: ClassVar[tuple[int, ...]]
@@ -38,7 +38,8 @@ class TokenFamily:
     """The mechanisms with which its keys agree on, or encapsulate, a secret."""
     challenge: ClassVar[cf.Mechanism | None] = None
     """The mechanism with which its keys sign `CHALLENGE`, if they sign."""
-    always_there: ClassVar[bool] = True
+    commonplace: ClassVar[bool] = True
+    """Whether every token that lists its mechanisms has all its specs, so none needs a trial."""
     wrapped_form_varies: ClassVar[bool] = False
     """Whether some tokens wrap its private keys in a form that is not PKCS#8's."""
 
@@ -96,9 +97,9 @@ class TokenFamily:
         if info and not info.min_key_size <= bits <= (info.max_key_size or bits):
             raise cf.Unsupported(f"the token takes {info.min_key_size} to {info.max_key_size} bits")
 
-    def is_always_there(self, spec: Any) -> bool:
+    def is_commonplace(self, spec: Any) -> bool:
         """Return whether every token that lists the family's mechanisms has this spec."""
-        return self.always_there
+        return self.commonplace
 
     # Operations. A family defines those that its keys have, and the framework calls no others.
 
@@ -152,7 +153,7 @@ class TokenFamily:
         return []
 
 
-class SecretFamily(TokenFamily):
+class SecretKeyFamily(TokenFamily):
     """A family of secret keys."""
 
     secret = True

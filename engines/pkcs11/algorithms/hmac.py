@@ -11,7 +11,7 @@ from ..._common.host_mechanisms import HASHES
 from ..cryptoki import Attributes, CkMechanism
 from ..quirks import Quirk, Quirks
 from ..sessions.client import Client
-from .family import CHALLENGE, SecretFamily
+from .family import CHALLENGE, SecretKeyFamily
 from .key_object import KeyObject, Meter
 from .signing import DIGESTS, SignatureScheme
 
@@ -20,7 +20,7 @@ _KEY_TYPES = {hash: KeyType[mechanism.name] for hash, mechanism in _MECHANISMS.i
 _SMALLEST_BLOCK_BYTES = 64
 
 
-class TokenHmac(SecretFamily):
+class TokenHmac(SecretKeyFamily):
     spec_type = cf.HMACKey
     key_types = KeyType.GENERIC_SECRET, *_KEY_TYPES.values()
     generator = Mechanism.GENERIC_SECRET_KEY_GEN

@@ -23,7 +23,7 @@ DIGESTS = {
 class SignatureScheme:
     """The token's mechanisms for one kind of signature, over a message and over a digest.
 
-    The digest's is preferred, because the host hashes faster and a card takes little data a call.
+    Signing a digest is preferred, because the host hashes faster and a card takes little data.
     """
 
     size: int

@@ -71,7 +71,7 @@ class Library:
         """
         if ffi.errno in (errno.EMFILE, errno.ENFILE):
             ffi.errno, self._lacked_descriptors = 0, True
-        if self._lacked_descriptors and code != CKR.PIN_INCORRECT:  # it must not be sent again
+        if self._lacked_descriptors and code != CKR.PIN_INCORRECT:  # a wrong PIN must be noted
             raise OutOfDescriptors(function)
         if code:
             raise CryptokiError(function, code)

@@ -16,7 +16,9 @@ from .claims import ALL_NAMES, EXPIRY_SECONDS, Claims
 _NAMES = Attribute.LABEL, Attribute.ID, Attribute.APPLICATION
 
 
-class Batch:
+class BatchClaim:
+    """One claim on all names, with the names that are in use while it is held."""
+
     def __init__(self, claims: Claims) -> None:
         self._claims, self._renewed = claims, -math.inf
         self._in_use: set[tuple[int | None, int, object]] = set()

@@ -2,7 +2,7 @@
 
 PKCS#11 can neither reserve a label nor change several objects at once. So a change first stores a
 claim: an object that lists the labels and ids concerned. It goes ahead only if it then finds no
-other claim on them. Of two rivals at least one sees the other, and that one withdraws and waits.
+other claim on them. At least one of two rivals sees the other's claim, and withdraws and waits.
 """
 
 import json
@@ -56,7 +56,7 @@ class Claims:
             time.sleep(random.SystemRandom().uniform(0, 3) * (time.monotonic() - start))
 
     def wait_for(self, names: Set[str], own: bytes | None = None) -> bool:
-        """Wait for the changes to these names that are now in progress. Say if there were any."""
+        """Wait for the changes to these names that are in progress. Return whether any were."""
         rivals, deadline = self._live(names) - {own}, time.monotonic() + EXPIRY_SECONDS
         while awaited := rivals and rivals & self._live(names):
             time.sleep(_POLL_SECONDS)

@@ -25,8 +25,8 @@ from ..sessions.connection import Handle
 from . import sizes
 from .attributes import named, options_from
 from .claims import names_of
-from .identity import Identity, KeyParts, make_lasting
-from .order import Order, Wrapped, no_session_keys, require_unreadable
+from .identity import Identity, KeyParts, make_findable
+from .order import KeyOrder, Wrapped, no_session_keys, require_unreadable
 from .store import Store
 
 _ATTEMPTS = 5
@@ -44,16 +44,16 @@ class KeyFactory:
 
     def generate(self, spec: cf.KeySpec, options: KeyOptions) -> KeyParts:
         family_of(spec).domain(spec, ())  # finding DSA's parameters is slow, and needs no session
-        return self._make(Order(self._client, spec, options))
+        return self._make(KeyOrder(self._client, spec, options))
 
     def import_key(self, spec: cf.KeySpec, key: Any, options: KeyOptions) -> KeyParts:
         """Import pyca's private or public key, or a secret key's value."""
-        family, order = family_of(spec), partial(Order, self._client, spec, options)
+        family, order = family_of(spec), partial(KeyOrder, self._client, spec, options)
         if hasattr(key, "private_bytes"):
             parts = self._make_or_complete(order(secret=key, public=key.public_key()))
         else:
             parts = self._make(order(secret=key) if family.secret else order(public=key))
-        # Not for a stored key: the copy would be gone, and the key would fail, in the next process.
+        # A stored key gets no working copy, since the next process would not have that copy.
         if not options.persistent and (copy := family.working_copy(key, self._client)):
             sealed = KeyOptions(id=options.id, usage=options.usage)
             parts.working_copy = self.import_key(*copy, sealed).main
@@ -69,7 +69,7 @@ class KeyFactory:
         public: Any = None,
     ) -> KeyParts:
         """Unwrap a key, having first tried the blob on a session copy where the token allows."""
-        order = Order(self._client, spec, options, wrapped=Wrapped(blob, mechanism, key))
+        order = KeyOrder(self._client, spec, options, wrapped=Wrapped(blob, mechanism, key))
         secret, unwraps, confirmed = family_of(spec).secret, False, False
         if options.persistent or not secret:
             with suppress(cf.Unsupported), self._session_copy(order) as copy:
@@ -89,7 +89,7 @@ class KeyFactory:
 
     def public_stand_in(self, spec: cf.KeySpec, public: Any) -> KeyObject:
         """Return a session object for a key with no public object, made when it is first needed."""
-        order = Order(self._client, spec, KeyOptions(id=os.urandom(16)), public=public)
+        order = KeyOrder(self._client, spec, KeyOptions(id=os.urandom(16)), public=public)
 
         def make() -> Handle:
             handle = self._make(order).main.reference.handle
@@ -100,7 +100,7 @@ class KeyFactory:
         return KeyObject(Reference(None, make), attributes, self._client, family_of(spec), spec)
 
     @contextmanager
-    def _session_copy(self, order: Order) -> Iterator[Identity]:
+    def _session_copy(self, order: KeyOrder) -> Iterator[Identity]:
         """Make a copy that may do whatever identifies a private key, and destroy it afterwards."""
         usage = order.options.usage if family_of(order.spec).secret else None
         options = KeyOptions(id=os.urandom(16), usage=usage, any_usage=True)
@@ -110,7 +110,7 @@ class KeyFactory:
         finally:
             self._store.change(partial(self._store.destroy, copy.reference))
 
-    def _make_or_complete(self, order: Order) -> KeyParts:
+    def _make_or_complete(self, order: KeyOrder) -> KeyParts:
         """Make a pair, or add the public half if an earlier attempt stopped after the private one.
 
         The stored key must prove that it is the other half of `public`, and be as the order asks.
@@ -135,11 +135,11 @@ class KeyFactory:
                         self._client.run(clear, private.reference, MANAGEMENT)
                         private.attributes |= forbidden
                     options = replace(options, id=private.id, any_id=False)
-                    half = Order(self._client, spec, options, public=order.public)
+                    half = KeyOrder(self._client, spec, options, public=order.public)
                     return self._make(replace(half, private_half=private))
             raise
 
-    def _make(self, order: Order) -> KeyParts:
+    def _make(self, order: KeyOrder) -> KeyParts:
         options, client, store = order.options, self._client, self._store
         if not options.persistent and Quirk.NO_SESSION_KEYS in client.quirks:
             raise no_session_keys()
@@ -169,9 +169,9 @@ class KeyFactory:
         made = replace(made, persistent=options.persistent)
         half = halves[0] if halves else None
         parts = KeyParts(made, main, objects[-1].public, half, had_certificate=had_certificate)
-        return make_lasting(store, parts) if options.persistent else parts
+        return make_findable(store, parts) if options.persistent else parts
 
-    def _yield_name(self, order: Order, objects: list[KeyObject]) -> None:
+    def _yield_name(self, order: KeyOrder, objects: list[KeyObject]) -> None:
         """Remove the new objects and raise `KeyExists`, if a rival's key has their name."""
         handles = (each.reference.handle for each in (order.private_half, *objects) if each)
         own = [handle.number for handle in handles if handle]
@@ -183,7 +183,9 @@ class KeyFactory:
                 self._store.destroy(each.reference)
             raise
 
-    def _make_on_session(self, order: Order, session: SessionHandle, key: int) -> list[KeyObject]:
+    def _make_on_session(
+        self, order: KeyOrder, session: SessionHandle, key: int
+    ) -> list[KeyObject]:
         """Return the new objects, or none if a program without a claim took the name meanwhile."""
         options, store, connection = order.options, self._store, self._client.connection
         label, id = options.label, None if options.any_id else options.id
@@ -221,7 +223,7 @@ class KeyFactory:
         return objects
 
     def _try_each_form(
-        self, order: Order, session: SessionHandle, key: int, made: list[int]
+        self, order: KeyOrder, session: SessionHandle, key: int, made: list[int]
     ) -> None:
         """Try the usual templates, and then those under more and more quirks."""
         known, refusals = self._quirks(order), list[CryptokiError]()
@@ -249,7 +251,7 @@ class KeyFactory:
             needs="persistent",
         )
 
-    def _checked(self, order: Order, session: SessionHandle, made: list[int]) -> list[KeyObject]:
+    def _checked(self, order: KeyOrder, session: SessionHandle, made: list[int]) -> list[KeyObject]:
         """Read the new objects back, and raise unless they are what was asked for."""
         client, family, objects = self._client, family_of(order.spec), []
         for number, asked in zip(made, order.templates(), strict=True):
@@ -270,7 +272,7 @@ class KeyFactory:
                 main.attributes[PUBLIC_KEY_INFO] = to_spki(public)
         return objects
 
-    def _quirks(self, order: Order) -> frozenset[Quirk]:
+    def _quirks(self, order: KeyOrder) -> frozenset[Quirk]:
         learned = self.learned.get((type(order.spec), order.object_class), frozenset())
         return learned | self._client.quirks
 
@@ -279,7 +281,7 @@ def _not_stored(problem: str) -> cf.Error:
     return cf.Error(problem, hint="check that the token has room, and can write to its storage")
 
 
-def _forms(order: Order, known: frozenset[Quirk]) -> Iterator[frozenset[Quirk]]:
+def _forms(order: KeyOrder, known: frozenset[Quirk]) -> Iterator[frozenset[Quirk]]:
     """Yield the known quirks, and then those with each set of others that changes a template."""
     yield known
     usual = order.templates(known)

@@ -68,7 +68,7 @@ class Identity:
 
     @property
     def digest(self) -> bytes | None:
-        """A hash of the fingerprint. A secret key's fingerprint is its output, so is not kept."""
+        """A hash to keep in place of the fingerprint, which may be a secret key's own output."""
         return hashlib.sha256(self.fingerprint).digest() if self.fingerprint else None
 
     def recovered_public(self) -> Any:
@@ -86,13 +86,13 @@ class Identity:
 
 
 def generated_together(private: KeyObject, public: KeyObject) -> bool:
-    """Say whether the token made both, under the same label and id, which must not be empty."""
+    """Return whether the token generated both, with one label and one id that is not empty."""
     local = private.attributes.get(Attribute.LOCAL) and public.attributes.get(Attribute.LOCAL)
     alike = (private.spec, private.name) == (public.spec, public.name)
     return bool(local and alike and private.id)
 
 
-def make_lasting(store: Store, parts: KeyParts) -> KeyParts:
+def make_findable(store: Store, parts: KeyParts) -> KeyParts:
     """Let a stored key's objects be found again, and identified, when their handles are lost."""
     spec, public, meter = parts.main.spec, parts.public, store.meter
     fingerprint = parts.fingerprint = Identity(parts.main, meter).digest if public is None else None

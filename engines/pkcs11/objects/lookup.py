@@ -15,7 +15,7 @@ from ..cryptoki import Attributes
 from . import certificates
 from .attributes import KEY_CLASSES, named, options_from
 from .certificates import StoredCertificate
-from .identity import Identity, KeyParts, generated_together, make_lasting
+from .identity import Identity, KeyParts, generated_together, make_findable
 from .store import Store, Vanished, group
 
 Holder = TypeVar("Holder", KeyObject, StoredCertificate)
@@ -28,14 +28,14 @@ _PRIVATE, _PUBLIC = ObjectClass.PRIVATE_KEY, ObjectClass.PUBLIC_KEY
 def find_keys(store: Store, wanted: Attributes) -> list[KeyParts]:
     for _ in range(_SEARCHES):
         with suppress(Vanished):
-            return [make_lasting(store, key) for key in _Search(store, wanted).run()]
+            return [make_findable(store, key) for key in _Search(store, wanted).run()]
     raise cf.EngineUnavailable("the token's objects keep changing during the search")
 
 
 def find_public_keys(store: Store, wanted: Attributes) -> list[KeyParts]:
     """Return public objects as keys of their own, whether or not they are halves of pairs."""
     keys = _key_objects(store, store.search_settled({Attribute.CLASS: _PUBLIC, **wanted}), _PUBLIC)
-    return [make_lasting(store, _alone(key)) for key in keys if key.public]
+    return [make_findable(store, _alone(key)) for key in keys if key.public]
 
 
 class _Search:
@@ -80,7 +80,7 @@ class _Search:
 
     def _pair(self, private: KeyObject) -> KeyParts:
         identity, half = Identity(private, self._store.meter), self._half_by_name(private)
-        # A listing takes the token's word for it. A key that is asked for by name is to be used.
+        # A listing pairs halves by their names. A key that is sought by name must prove its half.
         if not half or private.public or (self._wanted and identity.can_prove):
             half = self._publics.match(private, identity)
             if not half and self._wanted:
@@ -102,7 +102,7 @@ class _Search:
         return None
 
     def _belongs(self, public: KeyObject, private: KeyObject) -> bool:
-        """Say whether the object is the key's to destroy. A key may be stored more than once."""
+        """Return whether the public object is this key's, and not that of another stored copy."""
         if public.name == private.name:
             return True
         if public.label != private.label and public.id and private.id and public.id != private.id:
@@ -152,7 +152,7 @@ class _Index(Generic[Holder]):
         return both[:_FEW] + by_id[:_FEW] + by_label[:_FEW]
 
     def match(self, private: KeyObject, identity: Identity) -> Holder | None:
-        """Return one that holds the private key's public key, of a like name if there is one."""
+        """Return an item that holds the key's public key, preferring one with its label or id."""
         for each in self.named(*private.name):
             if identity.pairs_with(each.public):
                 return each

@@ -34,7 +34,7 @@ class Wrapped(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Order:
+class KeyOrder:
     """A key to make. If it has no `secret`, `wrapped` or `public`, the token generates it."""
 
     client: Client
@@ -135,7 +135,7 @@ class Order:
                 self.client.cryptoki.destroy(session, made.pop())
 
     def _template(self, object_class: int, quirks: frozenset[Quirk]) -> Attributes:
-        """Return an object's attributes, less its numbers.
+        """Return an object's attributes, apart from its key material and size.
 
         No quirk changes what protects the key, or widens its usage.
         """

@@ -11,7 +11,7 @@ from pkcs11 import Attribute, KeyType, Mechanism, ObjectClass
 
 from ..cryptoki import Attributes, CkMechanism, Cryptoki, CryptokiError, SessionHandle
 from .attributes import named
-from .order import Order
+from .order import KeyOrder
 
 RECORD: Attributes = {
     Attribute.CLASS: ObjectClass.DATA,
@@ -30,7 +30,7 @@ def is_missing(attributes: Attributes) -> bool:
     return is_secret and not attributes.get(Attribute.VALUE_LEN)
 
 
-def confirm(order: Order, session: SessionHandle, key: int) -> int:
+def confirm(order: KeyOrder, session: SessionHandle, key: int) -> int:
     """Return the size in bytes that was ordered, having checked that an unwrapped key has it."""
     assert isinstance(order.spec, cf.AES | cf.HMACKey)
     size = order.spec.bits // 8
@@ -42,7 +42,7 @@ def confirm(order: Order, session: SessionHandle, key: int) -> int:
     return size
 
 
-def _measure(order: Order, session: SessionHandle, key: int, in_blocks: bool) -> int:
+def _measure(order: KeyOrder, session: SessionHandle, key: int, in_blocks: bool) -> int:
     """Return the size in bytes of a session copy, by the length of its wrapped form if possible.
 
     That is rounded up to 8 bytes, so an AES key must also work, which only the three sizes do.

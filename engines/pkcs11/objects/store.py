@@ -17,7 +17,7 @@ from ..sessions.client import MANAGEMENT, CallOptions, Client, Reference
 from ..sessions.connection import Disconnected, Handle
 from . import sizes
 from .attributes import KEY_CLASSES, named, usage_flags
-from .batch import Batch
+from .batch import BatchClaim
 from .claims import CLAIM_LABEL, Claims, names_of
 
 T = TypeVar("T")
@@ -50,7 +50,7 @@ def _vanished() -> Handle:
 class Store:
     def __init__(self, client: Client, meter: Meter) -> None:
         self.client, self.meter, self._claims = client, meter, Claims(client)
-        self._batch: Batch | None = None
+        self._batch: BatchClaim | None = None
 
     def search(self, wanted: Attributes, only: Collection[int] = ()) -> list[CkObject]:
         """Return the stored objects that match, with what `describe` reads of each."""
@@ -146,7 +146,7 @@ class Store:
     @contextmanager
     def batch(self) -> Iterator[None]:
         """Make the changes in the block under one claim. They must come one after another."""
-        self._batch = batch = Batch(self._claims)
+        self._batch = batch = BatchClaim(self._claims)
         try:
             yield
         finally:
@@ -156,7 +156,7 @@ class Store:
     def describe(
         self, session: SessionHandle, number: int, only: Collection[int] = ()
     ) -> Attributes:
-        """Read an object's names, and `only` these attributes or else all but a key's secret."""
+        """Read an object's names. Also read the attributes in `only`, or else a key's others."""
         read = self.client.cryptoki.read
         attributes: Attributes = {Attribute.LABEL: "", Attribute.ID: b""}
         attributes |= read(session, number, (*_NAMES, *(only or [Attribute.KEY_TYPE])))

@@ -1,4 +1,4 @@
-"""Reaching a token. Each of these stands on the next:
+"""Reaching a token. Each of these classes uses the next:
 
 - A `Client` is one engine's access. It runs a call on a borrowed session, and retries it.
 - A `Token` is shared by the process's engines. It logs in, and reconnects after a loss.

@@ -69,7 +69,7 @@ class Connection:
         self.pool = self.management if self.limit == 1 else Pool(self._replenish)
 
     def is_sound(self, session: Session) -> bool:
-        """Return whether the session is still open, and still logged in if it ever was."""
+        """Return whether the session is still open and, after a login, still logged in."""
         try:
             if session is self.management_session:
                 self.cryptoki.token(self.info.slot)  # SoftHSM's sessions outlive a lost token

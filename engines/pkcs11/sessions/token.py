@@ -61,7 +61,7 @@ class Token:
         def join(module: Module) -> Token:
             token = Token.of(module, *module.look(address.choose))
             if not token.engines:
-                token.disconnect()  # engines that were dropped without being closed leave it open
+                token.disconnect()  # an engine that was never closed may have left it connected
                 token.max_sessions, token._had_login = max_sessions or DEFAULT_MAX_SESSIONS, False
             elif max_sessions not in (None, token.max_sessions):
                 raise cf.InvalidInput(

@@ -60,7 +60,7 @@ class Mechanism:
     """
 
     _variant: ClassVar[object] = None
-    """The parameters that decide whether an engine supports the mechanism, so no IV or AAD."""
+    """The parameters that decide whether an engine supports the mechanism. An IV never does."""
     _examples: ClassVar[tuple[tuple[Any, ...], ...]] = ((),)
     """The constructor's arguments for one example of each variant."""
 

@@ -46,7 +46,7 @@ class Family(Generic[S]):
     min_strong_bits: ClassVar[int] = 0
     signs_digests: ClassVar[bool] = False
     signs_external_mu: ClassVar[bool] = False
-    """Whether an engine may sign a hash that depends on the key, which only `digest` can make."""
+    """Whether an engine may sign ML-DSA's mu, a hash of the message and the public key."""
     streams: ClassVar[bool] = False
     file_method: ClassVar[int | None] = None
     """For key agreement and encapsulation: the method's number in an encrypted file's header."""
@@ -143,7 +143,7 @@ class Family(Generic[S]):
         return not self.secret and operation in PRIVATE_COUNTERPART
 
     def usage_for(self, operation: str) -> str:
-        """Return the word of `Key.usage` that permits the operation."""
+        """Return the entry of `Key.usage` that permits the operation."""
         paired = self.is_public(operation) or operation == "verify"
         return PRIVATE_COUNTERPART[operation] if paired else operation
 

@@ -53,7 +53,7 @@ def load() -> Config:
 
 
 def _locate() -> Path | None:
-    """The working directory is never searched, because the file names native code to load."""
+    """Find the file. The working directory is never searched, as the file names code to load."""
     if (named := os.environ.get(VARIABLE)) is not None:
         if not named.strip():
             raise InvalidInput(f"{VARIABLE} is set but empty; name a file, or unset it")
@@ -64,7 +64,7 @@ def _locate() -> Path | None:
 
 
 def _may_exist(path: Path) -> bool:
-    """Count a file that we may not see as there, so that it cannot turn an HSM into software."""
+    """Assume that an unreadable file exists, since ignoring it would swap an HSM for software."""
     try:
         path.lstat()
     except PermissionError:

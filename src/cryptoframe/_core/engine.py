@@ -136,7 +136,7 @@ class Engine:
         """Generate a key, and return it: a `SecretKey` for AES and HMAC, or else a `PrivateKey`.
 
         A key that is not persistent lasts until it is destroyed or the engine is closed. If it was
-        given neither a label nor an id, it also goes with the last reference to it.
+        given neither a label nor an id, it is also destroyed when it is garbage collected.
 
         Args:
             spec: The algorithm and size, such as `EC("P-256")`.
@@ -259,7 +259,11 @@ class Engine:
         return list(dict.fromkeys(self._backend.certificates()))
 
     def digest(self, data: Buffer, hash: str) -> bytes:
-        """Return the digest of `data` under a hash such as "sha256", as the engine computes it."""
+        """Return the digest of `data` under a hash such as "sha256", as the engine computes it.
+
+        Raises:
+            InvalidInput: The hash is unknown, or the data is over 1 GiB.
+        """
         with self._reporting("digest"):
             self._backend.require_open()
             route = self._keyless_route("digest", one_of(hash, HASHES, "hash"))

@@ -45,6 +45,7 @@ class KeyTemplate:
     named: bool = False
     """Whether the caller gave a label or an id, and so may look for the key again."""
     listed: bool = True
+    """Whether a search may find the key."""
     beside: KeyState | None = None
     """A key of the same engine that this one must be able to wrap, or be wrapped by."""
 

@@ -101,7 +101,7 @@ SIGN = Operation[bytes, bytes]("sign", "sign", checked=True)
 SIGN_DIGEST = replace(SIGN, function="sign_digest", prehashed=True)
 SIGN_MANY = AnyOperation("sign", "sign_batch", checked=True, each=SIGN)
 TRIAL_SIGN = replace(SIGN, checked=False)
-"""This tests whether two halves belong together, so a wrong signature is no fault of the device."""
+"""This tests whether two halves belong together, so a wrong signature is not a device fault."""
 VERIFY = Operation[SignedMessage, None](
     "verify", lambda key, pair, how: key.verify(pair[0], pair[1], how), checked=True
 )
@@ -136,7 +136,7 @@ BY_METHOD: dict[str, AnyOperation] = {
     "decrypt_async": DECRYPT,
     "decryptor": DECRYPTOR,
 }
-"""The names by which `Engine.supports` and `Engine.explain` know them."""
+"""Each method of a key, as `Engine.supports` and `Engine.explain` name it, with its operation."""
 
 
 def choose_mechanism(name: str, spec: KeySpec, given: Mechanism | None) -> Mechanism | None:

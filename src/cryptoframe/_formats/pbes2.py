@@ -32,6 +32,7 @@ class PasswordKey:
         return cls(password, algorithm.kdf_salt, algorithm.kdf_iterations)
 
     def encrypt(self, plaintext: bytes) -> bytes:
+        """Return the plaintext as an EncryptedPrivateKeyInfo, in DER."""
         iv, padder = os.urandom(16), _PKCS7.padder()
         encryptor = Cipher(algorithms.AES(self.value), modes.CBC(iv)).encryptor()
         pbkdf2 = {
@@ -50,6 +51,7 @@ class PasswordKey:
         return bytes(_envelope_type()(envelope).dump())
 
     def decrypt(self, der: bytes) -> bytes:
+        """Return the content of an EncryptedPrivateKeyInfo, or raise `ValueError`."""
         envelope, unpadder = _envelope_type().load(der), _PKCS7.unpadder()
         mode = modes.CBC(envelope["encryption_algorithm"].encryption_iv)
         decryptor = Cipher(algorithms.AES(self.value), mode).decryptor()

@@ -50,7 +50,7 @@ class Signed(Generic[Pyca]):
     public_key_info: bytes
 
     def __init__(self, encoded: bytes) -> None:
-        """Drop any padding after the end. Raise `InvalidInput` if the structure is wrong."""
+        """Parse DER, ignoring any bytes after its end. Raise `InvalidInput` if it is damaged."""
         with parsing(InvalidInput(f"the data is not a {self._kind}, or is damaged")):
             self.der = require_simple(encoded)
             self._body, self._algorithm, self._signature = der.fields(self.der)

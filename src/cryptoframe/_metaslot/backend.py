@@ -43,7 +43,7 @@ class MetaslotBackend(Backend[ReplicatedKey]):
         self.billed = any(each.engine and each.backend.billed for each in members.all)
         self._policy, self._replicates = POLICIES[policy], policy == "balance"
         self._temporary: weakref.WeakKeyDictionary[KeyState, Member] = weakref.WeakKeyDictionary()
-        # What is weak, and how long a call may take, is decided for each member.
+        # Each member applies its own allow_weak and its own deadline.
         restrictions = replace(settings.restrictions, allow_weak=True)
         super().__init__(
             "metaslot:" + ",".join(member.name for member in members.all),

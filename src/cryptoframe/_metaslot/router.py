@@ -58,7 +58,7 @@ class Router:
 
     uses_every_member = False
     skip_reason: str | None = None
-    """Why a member that is willing, and earlier in the list, does not serve."""
+    """The fallback reason when the policy passes over an earlier member that could serve."""
 
     def __init__(self, metaslot: AnyBackend, members: Members, request: RoutingRequest) -> None:
         self._workers = metaslot.workers
@@ -180,13 +180,13 @@ class Router:
         return _LOST if member in self._lost_until else None
 
     def _is_due(self, member: Member) -> bool:
-        """Return whether a member that is out should be tried again."""
+        """Return whether a member that is away, or lost the key, should be tried again."""
         if member.outage:
             return member.is_due_for_probe()
         return monotonic() >= self._lost_until.get(member, 0)
 
     def _probes_now(self, member: Member, arguments: Arguments) -> bool:
-        """Return whether this caller is to try a member that is out."""
+        """Return whether this caller should be the one to try an unusable member again."""
         if not self._is_due(member):
             return False
         if (outage := member.outage) and outage.timed_out:

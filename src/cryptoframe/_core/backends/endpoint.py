@@ -34,7 +34,7 @@ class Endpoint:
         self.backend, self.key, self.operation, self._algorithm = backend, key, operation, algorithm
         self.deadline = shortest(backend.deadline, *(hop.deadline for hop in hops))
         self._is_observed = backend.observer is not None or any(hop.observed for hop in hops)
-        # A metaslot has its own name for a member that has a namesake.
+        # A metaslot numbers members that have the same name, so its name for this one is used.
         self._member = hops[-1].member if hops and engine == backend.name else engine
         self._reason = _fallback_reasons(hops)
         shared = [

@@ -102,7 +102,7 @@ class Backend(ABC, Generic[K]):
         """Say where the request would run with any key of its spec, or raise why it would not."""
 
     def ask_provider(self, action: str, function: Callable[[Provider], R]) -> R | None:
-        """Do what `call` does with the provider. A metaslot has none, and returns None."""
+        """Run `function` on the provider, as `call` does. A metaslot has none, and returns None."""
         return None
 
     @abstractmethod
@@ -213,7 +213,7 @@ class Backend(ABC, Generic[K]):
         self.restrictions.check(request)
 
     def require(self, request: Request, operation: AnyOperation | None = None) -> None:
-        """As `check`, but the error names the mechanisms that would work for the operation."""
+        """Do what `check` does, and name in the error the mechanisms that would work."""
         try:
             self.check(request)
         except Unsupported as refusal:

@@ -24,12 +24,17 @@ class Event:
     engine: str
     """The engine's name or, through a metaslot, the name of the member that served."""
     operation: str
+    """What was done, such as "sign", "generate" or "destroy"."""
     algorithm: str | None
+    """The algorithm as `stats` names it, or else the key's type."""
     label: str | None
+    """The key's label, if there is a key and it has one."""
     id: bytes | None
+    """The key's id, if there is a key."""
     count: int
     """How many messages the call had."""
     seconds: float
+    """How long the call took."""
     error: str | None
     """The name of the exception's class, if the call failed."""
     fallback_reason: str | None

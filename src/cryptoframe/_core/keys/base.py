@@ -129,11 +129,11 @@ class Key:
         return copy
 
     def rename(self, label: str) -> None:
-        """Change the key's label, on both halves of a pair. The id stays the same.
+        """Change the key's label. A private key's public half is renamed too. The id is kept.
 
         Raises:
             KeyExists: The key is persistent, and another stored key has this label.
-            InvalidInput: This object is the public half of a pair.
+            InvalidInput: This is the public half of a pair. Call the method on the private key.
         """
         with self._auditing("rename") as call:
             self._require_not_public_half("rename")
@@ -143,10 +143,10 @@ class Key:
                 self._backend.rename(self._key, label)
 
     def destroy(self) -> None:
-        """Remove the key for good, with its public half and its certificates.
+        """Remove the key and its certificates for good. A private key's public half goes too.
 
         Raises:
-            InvalidInput: This object is the public half of a pair.
+            InvalidInput: This is the public half of a pair. Call the method on the private key.
         """
         with self._auditing("destroy"):
             self._require_not_public_half("destroy")

@@ -161,7 +161,12 @@ class PublicKey(VerifyingKey, EncryptingKey):
     def verify_digest(
         self, signature: Buffer, digest: Buffer, mechanism: Mechanism | None = None
     ) -> None:
-        """Do what `verify` does, for a message that the caller hashed with the mechanism's hash."""
+        """Do what `verify` does, for a message that the caller hashed with the mechanism's hash.
+
+        Raises:
+            InvalidSignature: The signature does not match the key, digest and mechanism.
+            InvalidInput: The digest has the wrong length for the hash.
+        """
         with self._reporting("verify"):
             ops.require_digests(self.spec, "verify")
             route = self._route(ops.VERIFY_DIGEST, mechanism)

@@ -14,7 +14,7 @@ class SigningKey(Key):
 
         Args:
             message: At most 1 GiB.
-            mechanism: How to sign, such as `PSS("sha384")`. Each kind of key has a safe default.
+            mechanism: Such as `ECDSA("sha384")` or `HMAC("sha512")`. Each key has a safe default.
         """
         return self._run(ops.SIGN, message, mechanism)
 
@@ -53,12 +53,12 @@ class VerifyingKey(Key):
 
 class EncryptingKey(Key):
     def encrypt(self, plaintext: Buffer, mechanism: Mechanism | None = None) -> bytes:
-        """Return the ciphertext. By default, AES gives a new nonce, GCM's ciphertext and its tag.
+        """Encrypt with an RSA public key or an AES key, and return the ciphertext.
 
         Args:
             plaintext: At most 1 GiB for AES. RSA takes less than one block, such as a key.
             mechanism: The default is `OAEP()` for RSA. For AES it is `GCM()`, or `Opaque()` in a
-                service that has nothing else.
+                service that has nothing else. `GCM()` gives a new nonce, the ciphertext and a tag.
 
         Raises:
             InvalidInput: The plaintext is too long, or is not whole blocks for unpadded CBC.
