@@ -13,7 +13,7 @@ import pytest
 
 import cryptoframe as cf
 from cryptoframe_engines.pkcs11.cryptoki import Cryptoki
-from cryptoframe_engines.pkcs11.objects import batch, claims
+from cryptoframe_engines.pkcs11.objects import claims
 from support.certificates import IS_CA, certificate, new_key
 from support.tokens import nss_database, pkcs11_tool, stored_objects
 
@@ -135,7 +135,7 @@ def test_a_token_that_takes_no_claims_still_gives_a_name_once(softhsm):
 
 
 def test_a_batch_makes_no_search_for_a_new_name_and_still_gives_a_name_once(spy, monkeypatch):
-    monkeypatch.setattr(batch, "EXPIRY_SECONDS", 600)  # renewing the claim takes a search
+    monkeypatch.setattr(claims, "EXPIRY_SECONDS", 600)  # renewing the claim takes a search
     with cf.open(spy.token.spec) as engine:
         kek = engine.generate_key(AES, usage={"wrap", "unwrap"})
         engine.generate_key(AES, label="old", id=b"old", persistent=True)
@@ -168,8 +168,7 @@ def test_a_batch_makes_no_search_for_a_new_name_and_still_gives_a_name_once(spy,
 
 
 def test_a_batch_that_stalls_loses_its_claim_and_then_sees_what_others_stored(softhsm, monkeypatch):
-    for module in (claims, batch):
-        monkeypatch.setattr(module, "EXPIRY_SECONDS", 0.5)
+    monkeypatch.setattr(claims, "EXPIRY_SECONDS", 0.5)
     with cf.open(softhsm.spec) as ours, cf.open(softhsm.spec) as theirs:
         with ours._backend.provider.storing_many():
             ours.generate_key(AES, label="ours", persistent=True)

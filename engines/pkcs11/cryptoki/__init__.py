@@ -1,5 +1,7 @@
 """The binding to PKCS#11: the only code in the engine that calls C."""
 
+# mypy: implicit-reexport
+# ruff: noqa: F401 (the imports are what this package offers)
 from .calls import Cryptoki
 from .codes import CKR, CryptokiError, OutOfDescriptors
 from .loading import load_library, skip_native_destructors
@@ -12,19 +14,3 @@ from .structures import (
     SessionHandle,
     TokenInfo,
 )
-
-__all__ = [
-    "CKR",
-    "NSS_DB",
-    "PUBLIC_KEY_INFO",
-    "Attributes",
-    "CkMechanism",
-    "Cryptoki",
-    "CryptokiError",
-    "MechanismInfo",
-    "OutOfDescriptors",
-    "SessionHandle",
-    "TokenInfo",
-    "load_library",
-    "skip_native_destructors",
-]

@@ -17,8 +17,7 @@ from ..sessions.client import MANAGEMENT, CallOptions, Client, Reference
 from ..sessions.connection import Disconnected, Handle
 from . import sizes
 from .attributes import KEY_CLASSES, named, usage_flags
-from .batch import BatchClaim
-from .claims import CLAIM_LABEL, Claims, names_of
+from .claims import CLAIM_LABEL, BatchClaim, Claims, names_of
 
 T = TypeVar("T")
 
