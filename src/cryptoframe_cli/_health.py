@@ -38,13 +38,9 @@ _ADVICE: dict[type[cf.Error], str] = {
 def add_commands(commands: _options.Commands) -> None:
     _options.add_key_name(_options.command(commands, "ping --label web --call-timeout 5", _ping))
     doctor = _options.command(commands, "doctor --label web", _doctor)
-    doctor.add_argument("--label", help="also try the existing key with this label")
-    doctor.add_argument("--id", type=_options.hexadecimal, metavar="HEX", help="or with this id")
-    doctor.add_argument(
-        "--scratch-keys",
-        action="store_true",
-        help="if the engine has no temporary keys, store keys to try, and remove them",
-    )
+    _options.add_key_name(doctor)
+    text = "if the engine has no temporary keys, store keys to try, and remove them"
+    doctor.add_argument("--scratch-keys", action="store_true", help=text)
 
 
 def _ping(options: Namespace) -> int:
@@ -60,7 +56,7 @@ def _ping(options: Namespace) -> int:
             if _options.names_key(options):
                 key = engine.find_key(label=options.label, id=options.id)
                 use = (trials := Trials(engine)).possible_uses(key)[0]
-                trials.run(use, key, trials.checker(key))
+                trials.run(use, key)
                 lines.append(f"Used {in_words(key)} to {use.operation}.")
                 result["key"] = described(key)
         except cf.Error as error:
@@ -76,7 +72,7 @@ def _member_errors(engine: cf.Engine) -> dict[str, str | None]:
 
 
 def _doctor(options: Namespace) -> int:
-    """Open an engine, try each mechanism, and say what to fix."""
+    """Try each mechanism, and a key if one is named, and say what to fix."""
     examination = Examination(options)
     examination.run()
     counts = Counter(finding["status"] for finding in examination.findings)
@@ -96,7 +92,7 @@ class Examination:
         self.findings: list[dict[str, str | None]] = []
         self.facts: dict[str, Any] = {"engine": None, "pkcs11": None, "tried": 0}
         self._absent = self.facts["unsupported_key_types"] = list[str]()
-        self._options, self._check = options, "configuration"
+        self._options, self._check, self._advised = options, "configuration", set[str | None]()
         self._lacking_in_family: dict[type, list[Use]] = {}
 
     def run(self) -> None:
@@ -120,12 +116,10 @@ class Examination:
         check = check or self._check
         if not self._options.json:
             show(f"{status:12}{check}{f': {detail}' if detail else ''}")
-            if mend and not self._has_advised(mend):
+            if mend and mend not in self._advised:
                 show(f"{'':12}{mend}")
         self.findings.append({"status": status, "check": check, "detail": detail, "mend": mend})
-
-    def _has_advised(self, mend: str) -> bool:
-        return any(each["mend"] == mend for each in self.findings)
+        self._advised.add(mend)
 
     def _note_error(self, error: cf.Error) -> None:
         if error.needs == "persistent":
@@ -168,7 +162,7 @@ class Examination:
                 key = self._engine.find_key(label=self._options.label, id=self._options.id)
                 uses = self._trials.possible_uses(key)
                 self._note("ok", in_words(key))
-                self._try(uses, key, self._trials.checker(key), prefix="existing ")
+                self._try(uses, key, prefix="existing ")
         for spec in SPECS:
             with self._step(key_type(spec)):
                 self._key_type(spec)
@@ -183,7 +177,7 @@ class Examination:
             self._note("ok", f"the engine does not offer {absent}", check="key types")
         if not self.facts["tried"]:
             # An engine that has only stored keys is not at fault when doctor may not store any.
-            status: Status = "warning" if self._has_advised(_USE_STORED_KEYS) else "failed"
+            status: Status = "warning" if _USE_STORED_KEYS in self._advised else "failed"
             self._note(status, "no key could be tried", _USE_STORED_KEYS, check="overall")
 
     def _stored_keys(self) -> None:
@@ -217,16 +211,17 @@ class Examination:
         others = [use for use in answers if answers[use] and use not in wrapping]
         for uses, usage in (others, None), (wrapping, {"wrap", "unwrap"}):
             if uses:
-                with self._trials.new_key(spec, usage) as (key, checker):
-                    self._try(uses, key, checker)
+                with self._trials.new_key(spec, usage) as (key, twin):
+                    self._try(uses, key, twin)
 
-    def _try(self, uses: list[Use], key: cf.Key, checker: cf.Key, prefix: str = "") -> None:
+    def _try(self, uses: list[Use], key: cf.Key, twin: Any = None, prefix: str = "") -> None:
+        is_checked = twin or not isinstance(key, cf.SecretKey)
         for use in uses:
             with self._step(f"{prefix}{use}"):
-                self._trials.run(use, key, checker)
+                self._trials.run(use, key, twin)
                 self.facts["tried"] += 1
                 unchecked = "a round trip only, as the key's value is unknown"
-                self._note("ok", unchecked if checker is key else self._member(use, key))
+                self._note("ok", self._member(use, key) if is_checked else unchecked)
 
     def _member(self, use: Use, key: cf.Key | None = None) -> str | None:
         is_metaslot = isinstance(self._engine, cf.Metaslot)

@@ -101,32 +101,24 @@ class Trials:
             raise cf.Error(f"no operation can be tried with {in_words(key)}")
         return uses
 
-    def checker(self, key: Any) -> Any:
-        """Return the key that checks this one's work: its public half, or a secret key itself."""
-        if isinstance(key, cf.SecretKey):
-            return key
-        return self._reference.import_key(key.public_key())
-
     @contextmanager
     def new_key(self, spec: Any, usage: set[str] | None = None) -> Iterator[tuple[Any, Any]]:
-        """Yield a key on the engine and the key that checks its work, then destroy the first."""
+        """Yield a key and, if it is an imported secret, its twin in software. Then destroy it."""
         engine, is_secret = self._engine, family_of(spec).secret
         known = partial(self._reference.generate_key, spec, extractable=True, usage=usage)
+        make: Callable[..., Any] = partial(engine.generate_key, spec, usage=usage)
+        if twin := known() if is_secret and engine.supports(spec, operation="import") else None:
+            make = partial(engine.import_secret, spec, twin.export(), usage=usage)
+        elif not (is_secret or engine.supports(spec, operation="generate")):
+            make = partial(engine.import_key, known().export())
         with ExitStack() as cleanup:
-            if is_secret and engine.supports(spec, operation="import"):
-                twin = known()
-                make = partial(engine.import_secret, spec, twin.export(), usage=usage)
-                yield self._make(make, cleanup), twin
-                return
-            if is_secret or engine.supports(spec, operation="generate"):
-                key = self._make(partial(engine.generate_key, spec, usage=usage), cleanup)
-            else:
-                key = self._make(partial(engine.import_key, known().export()), cleanup)
-            yield key, self.checker(key)
+            yield self._make(make, cleanup), twin
 
-    def run(self, use: Use, key: Any, checker: Any) -> None:
-        """Return, or raise `WrongAnswer` or whatever the engine raised."""
-        mechanism = use.mechanism
+    def run(self, use: Use, key: Any, twin: Any = None) -> None:
+        """Check the use against the key's twin or public half, or else against the key itself."""
+        mechanism, checker = use.mechanism, twin or key
+        if isinstance(key, cf.PrivateKey):
+            checker = self._reference.import_key(key.public_key())
         try:
             match use.operation:
                 case "sign":
