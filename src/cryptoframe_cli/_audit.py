@@ -63,12 +63,8 @@ def _audit(options: Namespace) -> int:
             chains = _objects.stored_chains(engine, others := _objects.other_objects(engine))
             keys += (own := [each.key for each in chains if each.key])
             stranded += tools.without_backup_route(engine, own)
-            findings = [
-                *_key_findings(engine, chains),
-                *_engine_findings(engine, own, others),
-                *_certificate_findings(chains, options.days),
-            ]
-            for each in findings:
+            about_keys = *_key_findings(engine, chains), *_engine_findings(engine, own, others)
+            for each in *about_keys, *_certificate_findings(chains, options.days):
                 if each.check not in (options.ignore or ()):
                     more = {"id": each.id.hex(), "advice": _ADVICE[each.check]}
                     rows.append(each._asdict() | more | {"engine": engine.name})
@@ -136,7 +132,7 @@ def _engine_findings(
 
 
 def _certificate_findings(chains: list[StoredChain], days: int) -> Iterator[Finding]:
-    """Check each chain. An issuer that is in many chains has its dates checked only once."""
+    """Check each chain. An issuer that is in many chains is itself checked only once."""
     parsed = {}
     for der in {der for each in chains for der in each.ders}:
         with suppress(cf.InvalidInput):
@@ -154,13 +150,12 @@ def _certificate_findings(chains: list[StoredChain], days: int) -> Iterator[Find
         chain = [parsed[der] for der in stored.ders if der in parsed]
         leaf = None if stored.key else leaves.get(stored.id or stored.label or "")
         if stored.error or len(chain) < len(stored.ders):
-            fault: str | None = "a certificate is damaged"
+            yield Finding("broken-chain", "a certificate is damaged", stored.label, stored.id)
         elif leaf is not None and chain[0].public not in [parsed[der].public for der in leaf]:
             fault = f"{_name(chain[0])} is stored as this key's certificate, but is for another key"
-        else:
-            fault = _fault(chain[:-1] + index.chain_from(chain[-1]), subjects) if chain else None
-        if fault:
             yield Finding("broken-chain", fault, stored.label, stored.id)
+        elif chain and (why := _fault(chain[:-1] + index.chain_from(chain[-1]), subjects)):
+            yield Finding("broken-chain", why, stored.label, stored.id)
 
 
 def _problems(certificate: Certificate, days: int, has_key: bool) -> Iterator[tuple[str, str]]:
