@@ -141,6 +141,15 @@ def test_a_ring_outlives_a_disabled_version_and_refreshes_as_the_manual_says(kms
         opened.decrypt(old)
 
 
+def test_a_ring_needs_the_right_to_list_keys_only_when_the_manual_says(kms, proxy):
+    cf.KeyRing.create(kms, "r", AES)
+    proxy.fail("ListKeys", "AccessDeniedException")
+    cf.KeyRing(kms, "r").rotate()
+    for call in (lambda: cf.KeyRing.create(kms, "new", AES), lambda: cf.KeyRing(kms, "missing")):
+        with pytest.raises(cf.PermissionDenied, match="kms:ListKeys"):
+            call()
+
+
 @pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])
 @pytest.mark.parametrize("spec", [cf.EC("P-256"), cf.EC("P-384"), cf.RSA(2048)], ids=str)
 def test_a_tls_server_signs_in_kms(kms, proxy, spec, version):

@@ -43,7 +43,7 @@ def test_doctor_knows_that_there_are_aes256_keys_and_tries_one(cryptoframe, kms)
 
 
 def test_an_account_whose_keys_may_not_be_described_does_not_look_empty(
-    cryptoframe, proxy, account, kms, capsys
+    cryptoframe, proxy, account, kms, capsys, tmp_path
 ):
     [key_id] = (each["KeyId"] for each in account.list_keys()["Keys"])
     proxy.fail("DescribeKey", "AccessDeniedException")
@@ -51,5 +51,6 @@ def test_an_account_whose_keys_may_not_be_described_does_not_look_empty(
     assert (finding["check"], finding["label"]) == ("unknown-key", key_id)
     assert "kms:DescribeKey" in finding["problem"]
     assert list(cryptoframe("list", "keys")["left_out"]) == [key_id]
+    cryptoframe("copy", "--all", "--to", f"software:dir={tmp_path};plain=true", status=3)
     cli.main(["list", "keys", "--engine", kms.name])
     assert capsys.readouterr().out.startswith(f"The key '{key_id}' cannot be read")
