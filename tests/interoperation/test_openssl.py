@@ -117,7 +117,7 @@ def test_hmac_and_key_wrap(engines, name, tmp_path):
     option = f"hexkey:{mac.export().hex()}"
     command = "dgst", "-sha256", "-binary", "-mac", "HMAC", "-macopt", option
     assert mac.sign(MESSAGE) == openssl(*command, input=MESSAGE)
-    wrapping = engines[name].generate_key(cf.AES(128), extractable=True)
+    wrapping = engines[name].generate_key(cf.AES(128), usage={"wrap"}, extractable=True)
     command = "enc", "-id-aes128-wrap", "-K", wrapping.export().hex(), "-iv", "a6" * 8
     (file := tmp_path / "key").write_bytes(mac.export())  # OpenSSL 3.5 does not wrap a pipe
     assert wrapping.wrap(mac) == openssl(*command, "-in", file)

@@ -13,9 +13,9 @@ on_engines = on("software", "softhsm", "nss")
 every_size = pytest.mark.parametrize("bits", [128, 192, 256])
 
 
-def aes(engine, record, field):
+def aes(engine, record, field, **options):
     [raw] = octets(record, field)
-    return engine.import_secret(cf.AES(8 * len(raw)), raw)
+    return engine.import_secret(cf.AES(8 * len(raw)), raw, **options)
 
 
 def streamed(stream, data):
@@ -74,7 +74,8 @@ def test_key_wrap(engine, bits):
         size, [blob] = int(record["PLAINTEXT LENGTH"]), octets(record, "C")
         if size > 320:
             continue
-        key, spec = aes(engine, record, "K"), cf.AES(size) if size <= 256 else cf.HMACKey(size)
+        key = aes(engine, record, "K", usage={"wrap", "unwrap"})
+        spec = cf.AES(size) if size <= 256 else cf.HMACKey(size)
         if "FAIL" in record:
             with pytest.raises(cf.DecryptionFailed):
                 key.unwrap(blob, spec)

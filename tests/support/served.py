@@ -216,7 +216,7 @@ def serve(*arguments, env=None, program=CRYPTOFRAME):
 def token_of(engine, pin=None, *, only=(), allow_decrypt=(), key_files=(), certificate_files=()):
     options = Namespace(only=only, allow_decrypt=allow_decrypt, token_pin_file=pin)
     options.key, options.cert = key_files, certificate_files
-    options.password_file, options.password = "already read", "password"
+    options.password_file, options.password = "already read", b"password"
     return ServedToken(engine, Contents(engine, options).read, "test", pin)
 
 
