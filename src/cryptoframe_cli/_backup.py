@@ -11,18 +11,8 @@ from cryptoframe import tools
 from cryptoframe.provider import atomic_write
 from cryptoframe_engines._common.tables import counted
 
-from . import _files, _objects, _options, _prompts
+from . import _files, _objects, _options, _output, _prompts
 from ._options import Commands, command, open_engine
-from ._output import (
-    described,
-    in_words,
-    message_of,
-    report_change,
-    report_key,
-    table,
-    tracked,
-    warn,
-)
 from ._wrapping import add_wrapping_key, wrapping_key
 
 _INCOMPLETE = 3
@@ -81,7 +71,9 @@ def _backup(options: Namespace) -> int:
         with atomic_write(path, overwrite=options.force and is_complete, private=True) as file:
             file.write(backup.content())
     if secret:
-        warn(f"the backup opens only with {in_words(secret)}, so keep a copy of it elsewhere")
+        _output.warn(
+            f"the backup opens only with {_output.in_words(secret)}, so keep a copy of it elsewhere"
+        )
     return _report(options, f"Wrote {path}", rows, engine=engine.name, output=options.output)
 
 
@@ -109,7 +101,7 @@ def _copy(options: Namespace) -> int:
         if options.dry_run or options.only or options.exclude:
             options.parser.error("--dry-run, --only and --exclude need --all")
         with _options.opened_key(options) as key, open_engine(options, "to", "to_pin") as target:
-            report_key(options, "Made a copy:", key.copy_to(target))
+            _output.report_key(options, "Made a copy:", key.copy_to(target))
         return 0
     if options.label is not None or options.id is not None:
         options.parser.error("give --all, or --label and --id, not both")
@@ -137,7 +129,7 @@ def _is_same(key: cf.Key, wrapping: cf.Key) -> bool:
     """Say whether a key is the wrapping key or its private half, which a backup cannot hold."""
     if isinstance(key, cf.PrivateKey) and isinstance(wrapping, cf.PublicKey):
         return key.spec == wrapping.spec and key.public_key().der() == wrapping.der()
-    return described(key) == described(wrapping)
+    return _output.described(key) == _output.described(wrapping)
 
 
 def _move_each(
@@ -149,7 +141,7 @@ def _move_each(
             raise cf.KeyNotFound(f"no key matches --only {pattern!r}")
     rows: list[Row] = []
     taken: set[object] = set()
-    for key in tracked(verb, keys):
+    for key in _output.tracked(verb, keys):
         rows.append(row := _row(key))
         if _matches(key, options.exclude) or not _matches(key, options.only or ["*"]):
             continue
@@ -164,7 +156,7 @@ def _move_each(
         except (cf.EngineUnavailable, cf.AuthenticationFailed):
             raise
         except cf.Error as error:
-            row |= {"outcome": _LEFT, "reason": message_of(error)}
+            row |= {"outcome": _LEFT, "reason": _output.message_of(error)}
         else:
             taken |= names
             row |= {"outcome": _THERE if was_there else _DONE, "lacks": lacks}
@@ -188,9 +180,11 @@ def _report(options: Namespace, headline: str, rows: list[Row], **more: object) 
     counts = Counter(row["outcome"] for row in rows)
     totals = ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
     shown = [row | {"lacks": ", ".join(row["lacks"])} for row in rows]
-    lines = table(shown, "label", "id", "type", "outcome", "reason", "lacks")
+    lines = _output.table(shown, "label", "id", "type", "outcome", "reason", "lacks")
     if dry_run := getattr(options, "dry_run", False):
         headline += " (a dry run, which stored nothing)"
     result = {**more, "dry_run": dry_run, "keys": rows}
-    report_change(options, result, f"{headline}. {counted(len(rows), 'key')}: {totals}", *lines)
+    _output.report_change(
+        options, result, f"{headline}. {counted(len(rows), 'key')}: {totals}", *lines
+    )
     return _INCOMPLETE if counts[_LEFT] else 0

@@ -16,14 +16,7 @@ from .._algorithms.dh import DH
 from .._algorithms.dsa import DSA
 from .._algorithms.rsa import RSA
 from .._errors import InvalidInput, Unsupported
-from .limits import (
-    MAX_KEY_BYTES,
-    MAX_RSA_PRIME_BITS,
-    ignoring,
-    parsing,
-    require_simple,
-    require_within,
-)
+from . import limits
 
 _INTEGER, _BITS, _OCTETS, _OID, _SEQUENCE = 2, 3, 4, 6, 16
 # Each form is known by the tags of its first fields. The first match counts.
@@ -65,15 +58,15 @@ def form_of(der: bytes) -> str | None:
     if der[:1] != b"\x30":
         return None
     tags: tuple[int, ...] = ()
-    with ignoring(ValueError):
-        tags = tuple(parser.parse(field)[2] for field in fields(require_simple(der)))
+    with limits.ignoring(ValueError):
+        tags = tuple(parser.parse(field)[2] for field in fields(limits.require_simple(der)))
     if tags == (_INTEGER, _INTEGER):  # a longer run of integers may be domain parameters
         return "RSA public"
     return next((form for start, form in _FORMS.items() if tags[: len(start)] == start), None)
 
 
 def private_key(der: bytes) -> PrivateKeyTypes:
-    require_within(len(require_simple(der)), MAX_KEY_BYTES, "bytes in one key")
+    limits.require_within(len(limits.require_simple(der)), limits.MAX_KEY_BYTES, "bytes in one key")
     form, parts = form_of(der), fields(der)
     if form == "RSA private":
         return _rsa_private_key(parts)
@@ -98,7 +91,7 @@ def private_key(der: bytes) -> PrivateKeyTypes:
 
 def public_key(der: bytes) -> PublicKeyTypes:
     """Read a SubjectPublicKeyInfo, or PKCS#1's public key."""
-    require_within(len(require_simple(der)), MAX_KEY_BYTES, "bytes in one key")
+    limits.require_within(len(limits.require_simple(der)), limits.MAX_KEY_BYTES, "bytes in one key")
     parts = fields(der)
     if form_of(der) == "public":
         algorithm, bits = parts
@@ -130,8 +123,10 @@ def _rsa_private_key(parts: list[bytes]) -> rsa.RSAPrivateKey:
 
 def _validated_rsa(numbers: rsa.RSAPrivateNumbers) -> rsa.RSAPrivateKey:
     _require_size(RSA, numbers.public_numbers.n)
-    require_within(max(numbers.p, numbers.q).bit_length(), MAX_RSA_PRIME_BITS, "bits in a prime")
-    with parsing(InvalidInput("the RSA key is damaged: its numbers do not fit together")):
+    limits.require_within(
+        max(numbers.p, numbers.q).bit_length(), limits.MAX_RSA_PRIME_BITS, "bits in a prime"
+    )
+    with limits.parsing(InvalidInput("the RSA key is damaged: its numbers do not fit together")):
         return numbers.private_key()
 
 
@@ -142,7 +137,7 @@ def _ec_private_key(parts: list[bytes], curve: bytes | None) -> bytes:
     if not curve:
         raise InvalidInput("the EC key does not name its curve")
     size = len(contents(scalar))
-    with ignoring(ValueError):  # pyca's error will name a curve that is unknown
+    with limits.ignoring(ValueError):  # pyca's error will name a curve that is unknown
         size = keys.ECDomainParameters.load(curve).key_size
     padded = core.OctetString(number(scalar).to_bytes(size))
     return sequence(version, padded.dump(), *optional)

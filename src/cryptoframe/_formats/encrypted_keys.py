@@ -18,15 +18,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 
 from .._errors import AuthenticationFailed, Unsupported, raised_by_signal_handler
-from . import der, pkcs12_kdf
-from .limits import (
-    MAX_ITERATIONS,
-    MAX_KEY_BYTES,
-    MAX_SCRYPT_COST,
-    ignoring,
-    require_simple,
-    require_within,
-)
+from . import der, limits, pkcs12_kdf
 
 T = TypeVar("T")
 
@@ -52,11 +44,11 @@ def password_error(password: bytes | None) -> AuthenticationFailed:
 
 
 def pkcs8_key(encrypted: bytes, password: bytes | None) -> PrivateKeyTypes:
-    encrypted = require_simple(encrypted)
-    require_within(len(encrypted), MAX_KEY_BYTES, "bytes in one key")
+    encrypted = limits.require_simple(encrypted)
+    limits.require_within(len(encrypted), limits.MAX_KEY_BYTES, "bytes in one key")
     envelope = keys.EncryptedPrivateKeyInfo.load(encrypted)
     scheme, data = envelope["encryption_algorithm"], envelope["encrypted_data"].native
-    require_within(iterations(scheme), MAX_ITERATIONS, "iterations of its password")
+    limits.require_within(iterations(scheme), limits.MAX_ITERATIONS, "iterations of its password")
     if can_decrypt(scheme):
         return der.private_key(with_password(lambda each: decrypt(scheme, data, each), password))
     if not password:
@@ -93,8 +85,8 @@ def iterations(scheme: algos.EncryptionAlgorithm) -> int:
         raise unknown_cipher()
     if scrypt := _scrypt_parameters(scheme):
         cost = math.prod(scrypt[1:])
-        require_within(cost, MAX_SCRYPT_COST, "as its scrypt cost, N × r × p")
-        return cost * MAX_ITERATIONS // MAX_SCRYPT_COST
+        limits.require_within(cost, limits.MAX_SCRYPT_COST, "as its scrypt cost, N × r × p")
+        return cost * limits.MAX_ITERATIONS // limits.MAX_SCRYPT_COST
     return abs(int(scheme.kdf_iterations))
 
 
@@ -141,11 +133,11 @@ def _decrypt_cbc(is_aes: bool, key: bytes, iv: bytes, ciphertext: bytes) -> byte
     algorithm = algorithms.AES(key) if is_aes else TripleDES(key)
     decryptor = Cipher(algorithm, modes.CBC(iv)).decryptor()
     padded = decryptor.update(ciphertext) + decryptor.finalize()
-    with ignoring(ValueError):
+    with limits.ignoring(ValueError):
         unpadder = padding.PKCS7(algorithm.block_size).unpadder()
         plaintext = unpadder.update(padded) + unpadder.finalize()
         # One wrong password in 256 gives valid padding.
-        if plaintext[:1] == b"\x30" and require_simple(plaintext) == plaintext:
+        if plaintext[:1] == b"\x30" and limits.require_simple(plaintext) == plaintext:
             return plaintext
     return None
 
