@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from os import PathLike
 from typing import BinaryIO, Self
 
 from cryptography.cobblestone import Cobblestone256Decryptor, Cobblestone256Encryptor
@@ -9,6 +11,7 @@ from cryptography.exceptions import InvalidTag
 
 from .. import _data_keys
 from .._algorithms.rsa import OAEP, RSA
+from .._concurrency import Task, ThreadPool
 from .._core.engine import Engine
 from .._core.keys import Key, PublicKey
 from .._errors import (
@@ -25,6 +28,8 @@ from .._key_ring.search import version_in
 from .._util.arguments import MAX_NAME_BYTES, of_type
 from .._util.files import atomic_write, output_path, require_writable
 from .user_files import PIECE_BYTES, Location, Progress, Reader, Write, name_of, reading, writing
+
+_Cipher = Cobblestone256Encryptor | Cobblestone256Decryptor
 
 _FORMAT = 1
 _LENGTH_BYTES = (1, 1, 1, 2)
@@ -97,7 +102,8 @@ def encrypt_file(
         data_key = Cobblestone256Encryptor.generate_key()
         header = bytes(_header_for(of_type(key, Key, "key"), data_key, mechanism))
         write(header)
-        _pass_through(Cobblestone256Encryptor(data_key, header), read, write)
+        cipher = Cobblestone256Encryptor(data_key, header)
+        _pass_through(cipher, read, write, own_file=isinstance(destination, str | PathLike))
 
 
 def decrypt_file(
@@ -133,19 +139,35 @@ def decrypt_file(
             data_key = _unwrap(of_type(key, Key, "key"), header)
         cipher = Cobblestone256Decryptor(data_key, bytes(header))
         with suppress(InvalidTag), atomic_write(output, overwrite=overwrite, private=True) as file:
-            _pass_through(cipher, read, file.write)
+            _pass_through(cipher, read, file.write, own_file=True)
             return
     raise decryption_failed()
 
 
-def _pass_through(
-    cipher: Cobblestone256Encryptor | Cobblestone256Decryptor, read: Reader, write: Write
-) -> None:
+def _pass_through(cipher: _Cipher, read: Reader, write: Write, *, own_file: bool) -> None:
+    """Write the cipher's output. Our own file is written on a thread, while the next piece is made.
+
+    A caller's file object stays on the caller's thread, as it may work on no other.
+    """
     # The output of a piece can include tags, and a chunk that the cipher held back.
-    output = memoryview(bytearray(2 * PIECE_BYTES))
-    for piece in read.views():
-        write(output[: cipher.update_into(piece, output)])
+    outputs = [memoryview(bytearray(2 * PIECE_BYTES)) for _ in range(2)]
+    writer, writing = ThreadPool(1), None
+    for number, piece in enumerate(read.views()):
+        output = outputs[number % 2]
+        output = output[: cipher.update_into(piece, output)]
+        _finish(writing)
+        if own_file and number:  # A small file is not worth a thread.
+            writing = writer.submit(partial(write, output))
+        else:
+            write(output)
+    _finish(writing)
     write(cipher.finalize())
+
+
+def _finish(writing: Task[object] | None) -> None:
+    if writing:
+        writing.wait()
+        writing.result()
 
 
 def _header_for(key: Key, data_key: bytes, mechanism: OAEP | None) -> Header:

@@ -16,7 +16,7 @@ Read = Callable[[int], bytes]
 Write = Callable[[bytes | memoryview], object]
 T = TypeVar("T")
 
-PIECE_BYTES = 1 << 18
+PIECE_BYTES = 1 << 20
 
 
 class Reader:
