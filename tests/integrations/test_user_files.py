@@ -6,8 +6,9 @@ import pytest
 
 import cryptoframe as cf
 from cryptoframe._integrations import file_signing
+from support.programs import python
 
-CONTENT = bytes(range(256)) * 2400
+CONTENT = bytes(range(256)) * 18_000  # over four pieces
 
 
 class Raw(io.RawIOBase):
@@ -39,7 +40,28 @@ def test_buffered_files_of_several_pieces(key, tmp_path):
     cf.encrypt_file(key, tmp_path / "plain", tmp_path / "sealed", progress=(told := []).append)
     cf.decrypt_file(key, tmp_path / "sealed", tmp_path / "out")
     assert (tmp_path / "out").read_bytes() == CONTENT
-    assert told == [1 << 18, 1 << 19, len(CONTENT)]
+    assert told == [1 << 20, 2 << 20, 3 << 20, 4 << 20, len(CONTENT)]
+
+
+@pytest.mark.parametrize("room", [1000, 2_500_000, len(CONTENT) - 1000])
+def test_a_write_that_fails_in_any_piece_is_reported_and_leaves_no_file(tmp_path, room):
+    (tmp_path / "plain").write_bytes(CONTENT)
+    program = """
+        import resource, sys
+        import cryptoframe as cf
+
+        key = cf.open().generate_key(cf.AES(256))
+        cf.encrypt_file(key, "plain", "sealed")
+        resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[1]),) * 2)
+        for work, source in (cf.encrypt_file, "plain"), (cf.decrypt_file, "sealed"):
+            try:
+                work(key, source, "out")
+            except cf.Error as error:
+                print(error)
+    """
+    output = python(program, str(room), cwd=tmp_path).stdout
+    assert output.splitlines() == ["cannot write out: File too large"] * 2
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["plain", "sealed"]
 
 
 def test_a_writer_that_gives_no_count_is_taken_to_write_everything(key, tmp_path):
