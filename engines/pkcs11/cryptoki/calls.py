@@ -288,7 +288,8 @@ class Cryptoki:
         if last:
             session.operation = None
         written = length[0]
-        result: bytes = ffi.buffer(output, written if written < size else size)[:]
+        buffer = session.output_bytes if output is session.output else ffi.buffer(output)
+        result: bytes = buffer[: written if written < size else size]
         return result
 
     def _finish_cipher(self, session: SessionHandle, name: str | None) -> None:

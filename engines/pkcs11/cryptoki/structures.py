@@ -77,17 +77,17 @@ class SessionHandle:
         self.operation: str | None = None
         """The function, such as C_Sign, whose operation may have been left unfinished."""
         self.output, self.length = ffi.new(BYTES, LONGEST_OUTPUT_BYTES), ffi.new("CK_ULONG *")
+        self.output_bytes = ffi.buffer(self.output)
         self._mechanism = ffi.new("CK_MECHANISM *")
         self._parameter = ffi.new(BYTES, _LONGEST_PARAMETER_BYTES)
         self._parameter_bytes = ffi.buffer(self._parameter)
 
     def load(self, mechanism: CkMechanism) -> Any:
         """Copy a mechanism into the session's CK_MECHANISM, and return a pointer to that."""
-        loaded, size = self._mechanism, len(mechanism.parameters)
-        loaded.mechanism, loaded.ulParameterLen = mechanism.type, size
-        loaded.pParameter = self._parameter if size else NULL
-        self._parameter_bytes[:size] = mechanism.parameters
-        return loaded
+        if size := len(mechanism.parameters):
+            self._parameter_bytes[:size] = mechanism.parameters
+        self._mechanism[0] = mechanism.type, self._parameter if size else NULL, size
+        return self._mechanism
 
 
 class Template:

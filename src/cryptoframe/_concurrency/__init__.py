@@ -33,6 +33,7 @@ from .threads import (
     ThreadPool,
     TimedTask,
     call_abandoned,
+    current_task,
     exiting,
     host_cpus,
     in_background,
