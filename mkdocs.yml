@@ -21,7 +21,7 @@ plugins:
           options:
             docstring_section_style: list
             filters: ["!^_"]
-            inherited_members: true
+            heading_level: 3
             members_order: source
             merge_init_into_class: true
             separate_signature: true

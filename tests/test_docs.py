@@ -92,6 +92,11 @@ def test_the_toy_engine_is_found_by_entry_point_and_keeps_the_contract(tmp_path)
     assert " failed" in run(*command, "-x", cwd=tmp_path, check=False).stdout
 
 
+def test_the_api_reference_lists_every_public_name():
+    page = (ROOT / "docs/reference/api.md").read_text()
+    assert sorted(re.findall(r"^::: cryptoframe\.(\w+)", page, re.MULTILINE)) == sorted(cf.__all__)
+
+
 def capabilities(page, columns):
     """Map each key type and operation to the answers in these columns."""
     headings, _, *rows = (
