@@ -39,6 +39,7 @@ nav:
       - guide/configuration.md
       - guide/applications.md
       - guide/key-lifecycle.md
+      - guide/intermediate-ca.md
       - guide/managing-keys.md
       - guide/backup.md
       - guide/disaster-drill.md
@@ -50,6 +51,7 @@ nav:
       - guide/recipes.md
       - guide/reliability.md
       - guide/metaslot.md
+      - guide/restrictions.md
       - guide/monitoring.md
   - Engines:
       - engines/software.md
