@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 FORMAT = 1
-WALL, MODEL, IMPORTED = "wall", "model", "imported"
-OK, UNSUPPORTED, ERROR = "ok", "unsupported", "error"
+CLOCKS = WALL, MODEL, IMPORTED = "wall", "model", "imported"
+STATUSES = OK, UNSUPPORTED, ERROR = "ok", "unsupported", "error"
 PERCENTILES = ("p50", "p95", "p99")
 
 

@@ -11,25 +11,12 @@ from typing import Any, get_args, get_origin, get_type_hints
 
 import cryptoframe as cf
 
-from .results import (
-    ERROR,
-    FORMAT,
-    IMPORTED,
-    MODEL,
-    OK,
-    PERCENTILES,
-    UNSUPPORTED,
-    WALL,
-    Finding,
-    Result,
-    Source,
-)
+from .results import CLOCKS, FORMAT, IMPORTED, OK, PERCENTILES, STATUSES, Finding, Result, Source
 from .tables import printable
 
 _REQUIRED = ("engine", "algorithm", "operation")
 _ROUNDING_ERROR, _MAX_NUMBER = 1e-15, 1e18
-_CLOCKS = (WALL, MODEL, IMPORTED)
-_CHOICES = {"clock": _CLOCKS, "source_clock": _CLOCKS, "status": (OK, UNSUPPORTED, ERROR)}
+_CHOICES = {"clock": CLOCKS, "source_clock": CLOCKS, "status": STATUSES}
 _TYPES = {
     field: get_args(kind)[0] if isinstance(kind, UnionType) else kind
     for field, kind in get_type_hints(Result).items()

@@ -1,15 +1,9 @@
 """The arguments that several commands have, and the engine and key that they name."""
 
+import argparse
 import os
 import re
-from argparse import (
-    ArgumentParser,
-    ArgumentTypeError,
-    Namespace,
-    RawDescriptionHelpFormatter,
-    _ActionsContainer,
-    _SubParsersAction,
-)
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -23,7 +17,7 @@ from cryptoframe_engines._common.terminal import positive
 
 from . import _files, _prompts
 
-Commands: TypeAlias = "_SubParsersAction[Any]"
+Commands: TypeAlias = "argparse._SubParsersAction[Any]"
 
 KEY_OPTIONS = {"object", "id", "type"}
 PIN_OPTIONS = {"pin", "pin_value", "pin_source"}
@@ -67,13 +61,16 @@ def group(commands: Commands, example: str, summary: str) -> Commands:
 def _add_parser(commands: Commands, example: str, summary: str | None) -> ArgumentParser:
     name, _, arguments = example.partition(" ")
     parser: ArgumentParser = commands.add_parser(
-        name, help=summary, description=summary, formatter_class=RawDescriptionHelpFormatter
+        name,
+        help=summary,
+        description=summary,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.epilog = f"example:\n  {parser.prog} {arguments}".rstrip()
     return parser
 
 
-def add_call_timeout(parser: _ActionsContainer) -> None:
+def add_call_timeout(parser: argparse._ActionsContainer) -> None:
     text = "give up on any call to the engine that takes longer (default: wait)"
     parser.add_argument("--call-timeout", metavar="SECONDS", type=positive, help=text)
 

@@ -128,6 +128,7 @@ def test_nothing_is_overwritten_unasked_and_the_input_never(cryptoframe, file):
 
 @pytest.mark.parametrize("death", [signal.SIGTERM, signal.SIGKILL])
 def test_a_decryption_that_is_stopped_leaves_nothing(cryptoframe, file, death):
+    file.write_bytes(bytes(3 << 20))  # so that some pieces are written before the input stalls
     cryptoframe("generate", "aes256", "--label", "k")
     cryptoframe("encrypt", file, "--label", "k")
     before, command = set(Path().iterdir()), [*COMMAND, "decrypt", "-", "-o", "out"]

@@ -7,22 +7,8 @@ from ..._common.results import ERROR, IMPORTED, MODEL, UNSUPPORTED, WALL, Findin
 from ..._common.tables import counted
 from .._cases import INIT_ONCE, INIT_PER_OP
 from .._measurement import SATURATED
-from . import _words
-from ._analysis import (
-    Analysis,
-    Curve,
-    Series,
-    Task,
-    best,
-    grouped,
-    is_swept,
-    knee,
-    matched,
-    outcome,
-    overtaking,
-    ratio,
-    verdict,
-)
+from . import _analysis, _words
+from ._analysis import Analysis, Curve, Series, Task, best, grouped, knee, matched, ratio, verdict
 from ._words import duration, figure, listed, load, times
 
 Topics = dict[str, list[Finding]]
@@ -95,14 +81,14 @@ class _Subject:
         ours, theirs = self.curves, self.analysis.curves_of(baseline)
         pairs = {task: matched(ours[task], theirs[task]) for task in ours if task in theirs}
         here = " here" if baseline.clock == WALL != self.series.clock else ""
-        for words, group in grouped(pairs.values(), lambda pair: outcome(*pair)).items():
+        for words, group in grouped(pairs.values(), lambda pair: _analysis.outcome(*pair)).items():
             rows, (one, other) = [row for row, _ in group], group[0]
             evidence = (
                 f"{_example(rows)}{figure(one) if one.callers == other.callers else _loaded(one)} "
                 f"against {_loaded(other)}{here}, {times(ratio(one, other))}."
             )
             curve, others = ours[Task.of(one)], theirs[Task.of(one)]
-            ahead = verdict(one, other) > 0 and overtaking(curve, others)
+            ahead = verdict(one, other) > 0 and _analysis.overtaking(curve, others)
             if ahead and curve[0].callers == others[0].callers < ahead.callers:
                 evidence += f" It is ahead only from {load(ahead)}."
             claim = f"is {words} {self.analysis.name(baseline)} for {_tasks(rows, pairs)}"
@@ -117,7 +103,7 @@ class _Subject:
                 continue
             rival = f"{self.analysis.name(baseline)} for {task._replace(variant=None)}"
             claim = f"does not overtake {rival} in batches of up to {pairs[-1][0].batch:,}"
-            if ahead := overtaking(ours, theirs):
+            if ahead := _analysis.overtaking(ours, theirs):
                 claim = f"overtakes {rival} from {load(ahead)}"
             one, other = max(pairs, key=lambda pair: pair[0].rate)
             rates = f"{figure(one)} against {figure(other)}, {times(ratio(one, other))}"
@@ -142,7 +128,8 @@ class _Subject:
         return self.finding(f"{claim} for {_tasks(rows, self.curves)}", _example(rows) + evidence)
 
     def knees(self) -> Iterator[Finding]:
-        for claim, group in grouped(filter(is_swept, self.shapes), self._callers_needed).items():
+        swept = filter(_analysis.is_swept, self.shapes)
+        for claim, group in grouped(swept, self._callers_needed).items():
             curve = group[0]
             first, bend = curve[0], knee(curve)
             more = curve[-1] if bend is first else bend
@@ -165,7 +152,7 @@ class _Subject:
 
     def idle(self) -> Iterator[Finding]:
         """One number of callers shows no knee, but idle hardware shows that it lies ahead."""
-        unswept = [curve[0] for curve in self.shapes if not is_swept(curve)]
+        unswept = [curve[0] for curve in self.shapes if not _analysis.is_swept(curve)]
         if rows := [row for row in unswept if self._idleness(row)]:
             evidence = f"{self._idleness(rows[0])} with {load(rows[0])}."
             advice = "Try several numbers of threads to find its best."
@@ -197,7 +184,7 @@ class _Subject:
         ]
         if pairs:
             once, each = min(pairs, key=lambda pair: pair[0].bytes or 0)
-            claim = f"{INIT_ONCE} is {outcome(once, each)} {INIT_PER_OP}"
+            claim = f"{INIT_ONCE} is {_analysis.outcome(once, each)} {INIT_PER_OP}"
             text = f"On {self.name}, {claim} for {Task.of(once)._replace(variant=None)}."
             evidence = f"{figure(once)} against {figure(each)}, {times(ratio(once, each))}."
             yield Finding(text, self.clock(), evidence=evidence)

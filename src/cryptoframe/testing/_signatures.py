@@ -10,21 +10,14 @@ from cryptography.hazmat.primitives.asymmetric import utils
 
 import cryptoframe as cf
 
+from . import _samples
 from ._base import ContractBase
 from ._reference import counterpart, private_counterpart
-from ._samples import (
-    HASHES,
-    MESSAGE,
-    PAIR_SPECS,
-    SECRET_SPECS,
-    flipped,
-    for_each,
-    operations,
-    pattern,
-    specs_that,
-)
+from ._samples import HASHES, MESSAGE, PAIR_SPECS, SECRET_SPECS, flipped, for_each, specs_that
 
-_DEFAULTS = [(spec, operations(spec)["sign"][0]) for spec in specs_that("sign", PAIR_SPECS)]
+_DEFAULTS = [
+    (spec, _samples.operations(spec)["sign"][0]) for spec in specs_that("sign", PAIR_SPECS)
+]
 _CURVES = [cf.EC("P-256"), cf.EC("P-384"), cf.EC("P-521")]
 _VARIANTS: list[tuple[cf.KeySpec, Any]] = [
     *((cf.RSA(2048), scheme(hash)) for scheme in (cf.PKCS1v15, cf.PSS) for hash in HASHES),
@@ -34,7 +27,7 @@ _VARIANTS: list[tuple[cf.KeySpec, Any]] = [
     *((cf.DSA(bits), cf.DSS(hash)) for bits in (512, 1024, 2048) for hash in ("sha1", "sha256")),
     (cf.DSA(2048), cf.DSS("sha512")),
     *((curve, cf.ECDSA(hash)) for curve in _CURVES for hash in ("sha1", "sha256", "sha512")),
-    (cf.MLDSA(44), cf.PureMLDSA(pattern(255))),
+    (cf.MLDSA(44), cf.PureMLDSA(_samples.pattern(255))),
     (cf.MLDSA(65), cf.PureMLDSA(b"context")),
 ]
 _MACS = [
@@ -81,7 +74,7 @@ class SignatureContract(ContractBase):
     def _signed(self, key: Any, mechanism: Any, *sizes: int) -> list[tuple[bytes, bytes]]:
         """Return messages and their signatures. A size outside `message_sizes` may be refused."""
         signed = []
-        for message in map(pattern, sizes):
+        for message in map(_samples.pattern, sizes):
             must_sign = len(message) in self.message_sizes
             with nullcontext() if must_sign else suppress(cf.InvalidInput, cf.Unsupported):
                 signed.append((message, key.sign(message, mechanism)))
