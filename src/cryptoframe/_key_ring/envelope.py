@@ -50,7 +50,7 @@ class Envelope:
         reset_after_fork(self._cache)
 
     def encrypt(self, plaintext: Buffer, context: Buffer = b"") -> bytes:
-        """Encrypt up to 1 GiB. The `context` is authenticated, and `decrypt` needs the same."""
+        """Return a message that holds up to 1 GiB. `decrypt` needs the same `context` again."""
         plaintext = as_bytes(plaintext, "plaintext", MAX_CALL_BYTES)
         context = as_bytes(context, "context", MAX_CALL_BYTES)
         ring, now = (view := self._view).snapshot, monotonic()
@@ -86,7 +86,7 @@ class Envelope:
 
     @staticmethod
     def version_of(blob: Buffer) -> int:
-        """Return the version that a message from `encrypt` needs, without using the engine."""
+        """Return the version that a message needs, or raise `InvalidInput`. No engine is asked."""
         if len(blob := as_bytes(blob, "blob")) < _FIELDS.size or not blob.startswith(_MAGIC):
             raise InvalidInput("the data is not a message that a key ring encrypted")
         _, format, version, _, _ = _FIELDS.unpack_from(blob)

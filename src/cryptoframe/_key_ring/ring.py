@@ -21,9 +21,9 @@ _ENCRYPTING = frozenset({"encrypt", "decrypt", "exchange", "decapsulate"})
 
 
 class KeyRing(Envelope):
-    """Opens the keys `NAME-v1`, `NAME-v2` and so on as one ring, or raises `KeyNotFound`.
+    """Opens the keys of `engine` labelled `name-v1`, `name-v2` and so on, or raises `KeyNotFound`.
 
-    The newest version is published but not yet used. The one before it is current, and signs and
+    The newest version is listed but not yet used. The one before it is current, and signs and
     encrypts. Older versions only verify and decrypt. A ring is safe to share between threads.
 
     Args:
@@ -80,14 +80,14 @@ class KeyRing(Envelope):
 
     @property
     def versions(self) -> dict[int, RingKey]:
-        """Every live version by its number, oldest first."""
+        """Every version that has not been retired, by its number, oldest first."""
         return dict(self._view.recent().keys)
 
     def rotate(self, *, spec: KeySpec | None = None, usage: Collection[str] | None = None) -> None:
         """Add a version after the newest, which thereby becomes the current version.
 
         The new key is like the newest, unless you give a `spec` or a `usage`. Processes that rotate
-        from the same version add only one key. One that wanted another `spec` gets `KeyExists`.
+        from the same version add only one key. `KeyExists` means that another chose the `spec`.
         """
         number = max(self._view.fresh().keys) + 1
         if max(keys := self._view.refresh().keys) == number - 1:
@@ -127,13 +127,13 @@ class KeyRing(Envelope):
         self._view.refresh()
 
     def sign(self, message: Buffer, mechanism: Mechanism | None = None) -> bytes:
-        """Return the current version's plain signature or MAC, as `PrivateKey.sign` does."""
+        """Sign with the current version. The arguments and errors are those of the key's `sign`."""
         return self.current.sign(message, mechanism)
 
     def verify(
         self, signature: Buffer, message: Buffer, mechanism: Mechanism | None = None
     ) -> None:
-        """Return None if any live version made the signature, or raise `InvalidSignature`."""
+        """Do as a key's `verify` does, and raise `InvalidSignature` unless some version agrees."""
         signature, refusals = as_bytes(signature, "signature"), []
         for key in self._view.likely_signers(signature[:64]):
             try:
@@ -146,7 +146,7 @@ class KeyRing(Envelope):
         raise InvalidSignature(f"no version of the key ring {self.name!r} made this signature")
 
     def jwks(self) -> dict[str, list[dict[str, str]]]:
-        """Return the public keys of all live versions as a JSON Web Key Set (RFC 7517)."""
+        """Return the public keys as a JSON Web Key Set, or raise `Unsupported` if it has none."""
         if not (pairs := [key for key in self.versions.values() if isinstance(key, PrivateKey)]):
             raise Unsupported(f"the key ring {self.name!r} has secret keys, and none to publish")
         return {"keys": [pair.public_key().jwk() for pair in pairs]}
