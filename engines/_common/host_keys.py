@@ -7,11 +7,11 @@ from typing import Any
 
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric import dh, dsa, ec, ed448, ed25519, mldsa, mlkem, rsa
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from cryptography.hazmat.primitives.asymmetric import dh, dsa, ec, rsa
 from cryptography.utils import CryptographyDeprecationWarning
 
 import cryptoframe as cf
+from cryptoframe.provider import pyca_classes
 
 CURVES: dict[str, ec.EllipticCurve] = {
     "P-256": ec.SECP256R1(),
@@ -19,17 +19,6 @@ CURVES: dict[str, ec.EllipticCurve] = {
     "P-521": ec.SECP521R1(),
     "secp256k1": ec.SECP256K1(),
 }
-KEY_CLASSES: dict[cf.KeySpec, tuple[Any, Any]] = {
-    cf.Ed25519(): (ed25519.Ed25519PrivateKey, ed25519.Ed25519PublicKey),
-    cf.Ed448(): (ed448.Ed448PrivateKey, ed448.Ed448PublicKey),
-    cf.X25519(): (X25519PrivateKey, X25519PublicKey),
-    cf.MLDSA(44): (mldsa.MLDSA44PrivateKey, mldsa.MLDSA44PublicKey),
-    cf.MLDSA(65): (mldsa.MLDSA65PrivateKey, mldsa.MLDSA65PublicKey),
-    cf.MLDSA(87): (mldsa.MLDSA87PrivateKey, mldsa.MLDSA87PublicKey),
-    cf.MLKEM(768): (mlkem.MLKEM768PrivateKey, mlkem.MLKEM768PublicKey),
-    cf.MLKEM(1024): (mlkem.MLKEM1024PrivateKey, mlkem.MLKEM1024PublicKey),
-}
-"""pyca's private and public key classes, for each spec that has its own."""
 RSA_EXPONENT = 65537
 _SMALLEST_PYCA_BITS = 1024
 _SMALL_DSA_ORDER_BITS = 160
@@ -55,9 +44,7 @@ def generate(spec: cf.KeySpec) -> Any:
             return dh.DHParameterNumbers(spec.prime, 2).parameters().generate_private_key()
         case cf.AES(bits) | cf.HMACKey(bits):
             return secrets.token_bytes(bits // 8)
-        case _ if spec in KEY_CLASSES:
-            return KEY_CLASSES[spec][0].generate()
-    raise cf.Unsupported(f"{spec} keys are not generated on the host")
+    return pyca_classes(spec)[0].generate()
 
 
 def to_pkcs8(key: Any) -> bytes:

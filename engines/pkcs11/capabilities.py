@@ -214,9 +214,7 @@ class Capabilities:
         return self._trials.run(trials.wrapping, key, stored_only, about=kind)
 
     def _make(self, spec: cf.KeySpec, options: KeyOptions, material: Any) -> TokenKey:
-        if material is None:
-            return TokenKey(self.services, self._factory.generate(spec, options))
-        return TokenKey(self.services, self._factory.import_key(spec, material, options))
+        return TokenKey(self.services, self._factory.create(spec, options, material))
 
 
 def _cannot_leave(key: TokenKey) -> cf.Unsupported:

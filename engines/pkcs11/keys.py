@@ -218,7 +218,7 @@ class TokenKey(ProviderKey):
 
     def export_by_wrapping(self) -> Any:
         value, mechanism = os.urandom(32), self._services.padded_key_wrap()
-        parts = self._services.factory.import_key(cf.AES(256), value, KeyOptions(id=os.urandom(16)))
+        parts = self._services.factory.create(cf.AES(256), KeyOptions(id=os.urandom(16)), value)
         wrapping_key = TokenKey(self._services, parts)
         try:
             plain = aes_key_unwrap_with_padding(value, wrapping_key.wrap_with(mechanism, self))

@@ -1,12 +1,11 @@
 """Key pairs and public keys. pyca gives the keys of every family the same methods."""
 
 import hashlib
-from collections.abc import Callable
 from itertools import repeat
 from typing import Any
 
 from cryptography.exceptions import InvalidSignature
-from cryptography.hazmat.primitives.asymmetric import ec, ed448, mldsa, mlkem, x25519
+from cryptography.hazmat.primitives.asymmetric import ec
 
 import cryptoframe as cf
 from cryptoframe._concurrency import openssl_lock
@@ -18,24 +17,8 @@ from cryptoframe.provider import (
     signing_arguments,
 )
 
-from .._common import host_keys
 from .._common.host_mechanisms import encryption_padding
 from ._key import SoftwareKey
-
-_GENERATORS: dict[cf.KeySpec, Callable[[], Any]] = {
-    cf.Ed448(): ed448.Ed448PrivateKey.generate,
-    cf.X25519(): x25519.X25519PrivateKey.generate,
-    cf.MLDSA(44): mldsa.MLDSA44PrivateKey.generate,
-    cf.MLDSA(65): mldsa.MLDSA65PrivateKey.generate,
-    cf.MLDSA(87): mldsa.MLDSA87PrivateKey.generate,
-    cf.MLKEM(768): mlkem.MLKEM768PrivateKey.generate,
-    cf.MLKEM(1024): mlkem.MLKEM1024PrivateKey.generate,
-}
-
-
-def generate(spec: cf.KeySpec) -> Any:
-    with openssl_lock.shared():
-        return _GENERATORS[spec]() if spec in _GENERATORS else host_keys.generate(spec)
 
 
 class SoftwareKeyPair(SoftwareKey):

@@ -14,11 +14,21 @@ import cryptography
 from cryptography.hazmat.primitives.hashes import Hash
 
 import cryptoframe as cf
-from cryptoframe.provider import KeyOptions, Provider, ProviderKey, Request, read_secret, spec_of
+from cryptoframe._concurrency import openssl_lock
+from cryptoframe.provider import (
+    KeyOptions,
+    Provider,
+    ProviderKey,
+    Request,
+    as_password,
+    read_secret,
+    spec_of,
+)
 
+from .._common import host_keys
 from .._common.host_mechanisms import HASHES
 from ._key import SoftwareKey, loaded_keys
-from ._key_pairs import SoftwareEcKey, SoftwareKeyPair, generate
+from ._key_pairs import SoftwareEcKey, SoftwareKeyPair
 from ._secret_keys import SoftwareAesKey, SoftwareHmacKey
 
 if TYPE_CHECKING:
@@ -81,9 +91,9 @@ class SoftwareProvider(Provider):
             raise cf.Unsupported(f"this engine has no {type(request.mechanism).__name__}")
 
     def generate_key(self, spec: cf.KeySpec, options: KeyOptions) -> ProviderKey:
-        if isinstance(spec, cf.AES | cf.HMACKey):
-            return self._create(spec, os.urandom(spec.bits // 8), options)
-        return self._create(spec, generate(spec), options)
+        with openssl_lock.shared():
+            material = host_keys.generate(spec)
+        return self._create(spec, material, options)
 
     def import_key(self, key: Any, options: KeyOptions) -> ProviderKey:
         return self._create(spec_of(key), key, options)
@@ -163,13 +173,6 @@ def _password(password: str | bytes | None, source: Location | None) -> bytes | 
         if password is not None:
             raise cf.InvalidInput("give only one of password and password-source")
         return read_secret(_path(source, "password-source"), "password-source")
-    if password is None:
-        return None
-    if not isinstance(password, str | bytes):
-        raise TypeError(f"password must be str or bytes, not {type(password).__name__}")
-    if not password:
+    if (secret := as_password(password)) == b"":
         raise cf.InvalidInput("the password is empty; for a store without one, give plain=true")
-    try:
-        return password.encode(errors="surrogateescape") if isinstance(password, str) else password
-    except UnicodeEncodeError:
-        raise cf.InvalidInput("the password is not valid Unicode text") from None
+    return secret

@@ -13,14 +13,7 @@ from cryptography.hazmat.primitives.cmac import CMAC
 from cryptography.hazmat.primitives.hmac import HMAC
 
 import cryptoframe as cf
-from cryptoframe.provider import (
-    KeyOptions,
-    ProviderKey,
-    ProviderStream,
-    load_key,
-    raised_by_signal_handler,
-    spec_of,
-)
+from cryptoframe.provider import KeyOptions, ProviderKey, ProviderStream, load_key, spec_of
 
 from .._common import host_keys
 from .._common.host_mechanisms import HASHES
@@ -116,9 +109,7 @@ class SoftwareAesKey(SoftwareKey):
             private = load_key(pkcs8)
             if spec_of(private) != spec or not hasattr(private, "public_key"):
                 raise cf.DecryptionFailed
-        except (ValueError, cf.Error) as error:
-            if raised_by_signal_handler(error):
-                raise
+        except cf.Error:
             raise cf.DecryptionFailed from None
         # The framework would find this too, but only after the key had been stored.
         if public is not None and public != private.public_key():
@@ -155,10 +146,7 @@ class _TaggedEncryptor:
 
     def __init__(self, context: AEADEncryptionContext, aad: bytes) -> None:
         context.authenticate_additional_data(aad)
-        self._context = context
-
-    def update(self, data: bytes) -> bytes:
-        return self._context.update(data)
+        self._context, self.update = context, context.update
 
     def finalize(self) -> bytes:
         return self._context.finalize() + self._context.tag

@@ -31,12 +31,13 @@ from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, Pub
 
 from ._algorithms.aes import GCM, GCM_NONCE_BYTES
 from ._algorithms.base import KeySpec, Mechanism
-from ._algorithms.catalogue import Algorithm, algorithms, spec_of
+from ._algorithms.catalogue import Algorithm, algorithms, pyca_classes, spec_of
 from ._algorithms.pyca_signatures import is_valid_signature, signing_arguments
 from ._algorithms.rsa import OAEP
 from ._concurrency import call_abandoned, reset_after_fork
 from ._errors import InvalidSignature, Unsupported, raised_by_signal_handler
 from ._formats.pbes2 import PasswordKey
+from ._util.arguments import as_password
 from ._util.files import atomic_write, file_errors
 from ._util.text import read_bytes, read_secret, read_text
 
@@ -56,11 +57,13 @@ __all__ = [
     "ProviderStream",
     "Request",
     "algorithms",
+    "as_password",
     "atomic_write",
     "call_abandoned",
     "file_errors",
     "is_valid_signature",
     "load_key",
+    "pyca_classes",
     "raised_by_signal_handler",
     "read_bytes",
     "read_secret",

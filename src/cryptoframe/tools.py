@@ -40,13 +40,13 @@ def call_provider(
 
     The engine's `call_timeout` applies, and an error says that it cannot do `action`.
     """
-    provider = getattr(engine._backend, "provider", None)
+    provider = engine._backend.provider
     return engine._backend.call(action, function, provider) if isinstance(provider, kind) else None
 
 
 def left_out(engine: Engine) -> dict[str, str]:
     """Return the names of the keys that the last `keys()` could not read, each with the reason."""
-    if provider := getattr(engine._backend, "provider", None):
+    if provider := engine._backend.provider:
         return dict(provider.left_out)
     return dict(pair for each in getattr(engine, "engines", ()) for pair in left_out(each).items())
 

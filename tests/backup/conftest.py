@@ -5,7 +5,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 import cryptoframe as cf
 from cli.conftest import cryptoframe  # noqa: F401
-from cryptoframe._core.keys.transfer import copying
+from cryptoframe._core.keys import transfer
 from support.backups import RECOVERY, add_wrapping_key, fill
 from support.tokens import add_token
 
@@ -13,7 +13,7 @@ from support.tokens import add_token
 @pytest.fixture
 def new_engine(request, cryptoframe, monkeypatch):  # noqa: F811
     """Returns the spec of a new store, SoftHSM token or NSS database, with these keys on it."""
-    monkeypatch.setattr(copying, "_TRANSPORT_PAIR", cf.RSA(2048))
+    monkeypatch.setattr(transfer, "_TRANSPORT_PAIR", cf.RSA(2048))
     public = RECOVERY.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
     Path("recovery.pem").write_bytes(public)
     names = (f"engine-{number}" for number in range(1000))

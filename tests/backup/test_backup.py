@@ -9,7 +9,7 @@ import pytest
 import cryptoframe as cf
 from cli.test_wrapping import recoverable
 from cryptoframe import tools
-from cryptoframe._core.keys.transfer import delivery
+from cryptoframe._core.keys import transfer
 from support.backups import (
     CA,
     CHAINS,
@@ -228,7 +228,7 @@ def test_a_key_that_the_engine_wraps_wrongly_is_not_called_backed_up(
 def test_a_restored_key_that_does_not_work_is_not_kept(cryptoframe, new_engine, monkeypatch):
     source, target = new_engine("store", ["ca"], "aes"), new_engine("store", (), "aes")
     cryptoframe(*BACKUP, source)
-    monkeypatch.setattr(delivery, "halves_match", lambda *_: False)
+    monkeypatch.setattr(transfer, "halves_match", lambda *_: False)
     assert "did not keep" in cryptoframe(*RESTORE, target, status=3).out
     assert contents(target) == {}
 
@@ -238,6 +238,6 @@ def test_an_outage_ends_a_backup_without_a_file(cryptoframe, new_engine, monkeyp
         raise cf.EngineUnavailable("the token is away")
 
     source = new_engine("store", ["ca", "données"], "aes")
-    monkeypatch.setattr(delivery, "halves_match", fail)
+    monkeypatch.setattr(transfer, "halves_match", fail)
     assert "the token is away" in cryptoframe(*BACKUP, source, status=1).err
     assert not Path("file").exists()

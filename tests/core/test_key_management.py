@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, pkcs12
 import cryptoframe as cf
 from cryptoframe._algorithms import family_of
 from cryptoframe._config import registry
-from cryptoframe._core.keys.transfer import copying
+from cryptoframe._core.keys import transfer
 from cryptoframe.provider import Provider, ProviderKey, algorithms
 from support.samples import rsa_key
 
@@ -115,7 +115,7 @@ USAGES = [
 
 @pytest.fixture
 def quick_transport(monkeypatch):
-    monkeypatch.setattr(copying, "_TRANSPORT_PAIR", cf.RSA(1024))
+    monkeypatch.setattr(transfer, "_TRANSPORT_PAIR", cf.RSA(1024))
 
 
 @pytest.mark.parametrize(("spec", "usage"), USAGES, ids=str)

@@ -11,7 +11,7 @@ import pytest
 from cryptography.hazmat.primitives import keywrap, serialization
 
 import cryptoframe as cf
-from cryptoframe._core.keys.transfer import copying
+from cryptoframe._core.keys import transfer
 from cryptoframe_engines.pkcs11.cryptoki import Cryptoki
 from support.certificates import IS_CA, certificate, new_key
 from support.tokens import pkcs11_tool
@@ -139,7 +139,7 @@ def objects_on(token):
     ],
 )
 def test_a_retry_leaves_what_an_undisturbed_run_does(softhsm, tmp_path, monkeypatch, scale, step):
-    monkeypatch.setattr(copying, "_TRANSPORT_PAIR", cf.RSA(1024))
+    monkeypatch.setattr(transfer, "_TRANSPORT_PAIR", cf.RSA(1024))
     source = cf.open("software", dir=tmp_path / "source", plain=True, allow_weak=True)
     source.import_key(NEW, wrappable=True, **STORED).store_certificates(NEW_CHAIN)
     with cf.open(softhsm.spec) as engine:

@@ -6,9 +6,9 @@ from asn1crypto.core import ObjectIdentifier, PrintableString
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PublicKey
 
 import cryptoframe as cf
+from cryptoframe.provider import pyca_classes
 from pkcs11 import Attribute, KeyType, Mechanism
 
-from ..._common.host_keys import KEY_CLASSES
 from ..cryptoki import Attributes, CkMechanism
 from ..quirks import Quirk, Quirks
 from ..sessions.client import Client
@@ -41,7 +41,7 @@ class _RawKeyFamily(TokenFamily):
 
     def public_key(self, spec: Any, attributes: Attributes) -> Any:
         point = bare(attributes[Attribute.EC_POINT], self.key_bytes)
-        return KEY_CLASSES[spec][1].from_public_bytes(point)
+        return pyca_classes(spec)[1].from_public_bytes(point)
 
     def public_attributes(self, spec: Any, key: Any, quirks: Quirks) -> Attributes:
         return self.domain(spec, quirks) | point_attribute(key.public_bytes_raw(), quirks)
@@ -51,7 +51,7 @@ class _RawKeyFamily(TokenFamily):
 
     def private_key(self, spec: Any, attributes: Attributes) -> Any:
         value = bare(attributes[Attribute.VALUE], self.key_bytes)
-        return KEY_CLASSES[spec][0].from_private_bytes(value)
+        return pyca_classes(spec)[0].from_private_bytes(value)
 
 
 class TokenEd25519(_RawKeyFamily):

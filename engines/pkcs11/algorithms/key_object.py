@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from cryptography.exceptions import UnsupportedAlgorithm
 
@@ -36,14 +36,6 @@ USAGE_FLAGS: dict[str, int] = {
 Meter = Callable[[Request], AbstractContextManager[None]]
 
 
-class KeyFamily(Protocol):
-    """The part of `TokenFamily` that a key object needs."""
-
-    def public_key(self, spec: Any, attributes: Attributes) -> Any: ...
-
-    signature: Callable[[Any, Any, Attributes], SignatureScheme]
-
-
 @dataclass(eq=False)
 class CkObject:
     """An object of any class on the token, with the attributes that were read from it."""
@@ -73,7 +65,8 @@ class KeyObject(CkObject):
     """A private, public or secret key object. Its attributes never include its secret."""
 
     client: Client
-    family: KeyFamily
+    family: Any
+    """The key's `TokenFamily`, whose module imports this one."""
     spec: Any
 
     def __post_init__(self) -> None:
@@ -223,7 +216,7 @@ class KeyObject(CkObject):
             return known
         if len(self._schemes) > 64:  # each ML-DSA context is another mechanism
             self._schemes.clear()
-        scheme = self.family.signature(self.spec, mechanism, self.attributes)
+        scheme: SignatureScheme = self.family.signature(self.spec, mechanism, self.attributes)
         scheme = scheme.restricted_to(self.client.offered)
         # A TPM does raw RSA as a decryption, which a key that only signs may not do.
         if scheme.is_rsa and Quirk.TIED_USAGE in self.client.quirks and not self.permits("decrypt"):

@@ -5,10 +5,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import cryptoframe as cf
-from cryptoframe.provider import Request
+from cryptoframe.provider import Request, pyca_classes
 from pkcs11 import Attribute, KeyType, Mechanism
 
-from ..._common.host_keys import KEY_CLASSES
 from ..cryptoki import Attributes, CkMechanism
 from ..quirks import Quirks
 from ..sessions.client import Client
@@ -52,7 +51,7 @@ class _LatticeFamily(TokenFamily):
         return {Attribute.PARAMETER_SET: _PARAMETER_SETS[spec].number}
 
     def public_key(self, spec: Any, attributes: Attributes) -> Any:
-        return KEY_CLASSES[spec][1].from_public_bytes(attributes[Attribute.VALUE])
+        return pyca_classes(spec)[1].from_public_bytes(attributes[Attribute.VALUE])
 
     def public_attributes(self, spec: Any, key: Any, quirks: Quirks) -> Attributes:
         return self.domain(spec, quirks) | {Attribute.VALUE: key.public_bytes_raw()}
@@ -61,7 +60,7 @@ class _LatticeFamily(TokenFamily):
         return self.domain(spec, quirks) | {Attribute.SEED: key.private_bytes_raw()}
 
     def private_key(self, spec: Any, attributes: Attributes) -> Any:
-        return KEY_CLASSES[spec][0].from_seed_bytes(attributes[Attribute.SEED])
+        return pyca_classes(spec)[0].from_seed_bytes(attributes[Attribute.SEED])
 
 
 class TokenMlDsa(_LatticeFamily):

@@ -42,13 +42,12 @@ class KeyFactory:
         """The quirks under which the token took a template, by spec type and object class."""
         self._hides_sizes = False
 
-    def generate(self, spec: cf.KeySpec, options: KeyOptions) -> KeyParts:
-        family_of(spec).domain(spec, ())  # finding DSA's parameters is slow, and needs no session
-        return self._make(KeyOrder(self._client, spec, options))
-
-    def import_key(self, spec: cf.KeySpec, key: Any, options: KeyOptions) -> KeyParts:
-        """Import pyca's private or public key, or a secret key's value."""
+    def create(self, spec: cf.KeySpec, options: KeyOptions, key: Any = None) -> KeyParts:
+        """Generate a key, or import `key`: pyca's private or public key, or a secret's value."""
         family, order = family_of(spec), partial(KeyOrder, self._client, spec, options)
+        if key is None:
+            family.domain(spec, ())  # finding DSA's parameters is slow, and needs no session
+            return self._make(order())
         if hasattr(key, "private_bytes"):
             parts = self._make_or_complete(order(secret=key, public=key.public_key()))
         else:
@@ -56,7 +55,7 @@ class KeyFactory:
         # A stored key gets no working copy, since the next process would not have that copy.
         if not options.persistent and (copy := family.working_copy(key, self._client)):
             sealed = KeyOptions(id=options.id, usage=options.usage)
-            parts.working_copy = self.import_key(*copy, sealed).main
+            parts.working_copy = self.create(copy[0], sealed, copy[1]).main
         return parts
 
     def unwrap(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import cryptoframe as cf
 from cryptoframe._concurrency import Lock, reset_after_fork
-from cryptoframe.provider import read_secret
+from cryptoframe.provider import as_password, read_secret
 from pkcs11 import TokenFlag
 
 from ..cryptoki import CKR, CryptokiError, SessionHandle
@@ -57,22 +57,17 @@ class Credentials:
                 raise cf.AuthenticationFailed(
                     f"the PIN callback raised {type(error).__name__}"
                 ) from error
-            pin = _as_text_or_bytes(pin)
         if pin is None and flags & TokenFlag.PROTECTED_AUTHENTICATION_PATH:
             return None
         if pin is None and self._ask:  # it is kept, since a reconnection may be unattended
-            answer = self._ask(f"the PIN of the token {token_label!r}")
-            pin = self._pin = None if answer is None else _as_text_or_bytes(answer)
-        if not pin:
+            pin = self._pin = as_password(self._ask(f"the PIN of the token {token_label!r}"), "PIN")
+        if not (pin := as_password(pin, "PIN")):
             raise cf.AuthenticationFailed(
                 f"the token needs a PIN, and {'none was given' if pin is None else 'it is empty'}",
                 hint="give pin-source=FILE in the URI, or pin=",
                 needs="pin",
             )
-        try:
-            return pin.encode(errors="surrogateescape") if isinstance(pin, str) else bytes(pin)
-        except UnicodeEncodeError:
-            raise cf.InvalidInput("the PIN is not valid Unicode text") from None
+        return pin
 
 
 class Login:
@@ -154,13 +149,6 @@ class Login:
 
     def _entry(self, user: User, pin: bytes) -> tuple[Hashable, bool, bytes]:
         return self._token, user is User.SECURITY_OFFICER, _fingerprint(pin)
-
-
-def _as_text_or_bytes(pin: str | bytes) -> str | bytes:
-    """Check a callback's result. `bytes(1234)` would be 1,234 zeros, and would waste a try."""
-    if not isinstance(pin, str | bytes | bytearray):
-        raise TypeError(f"the PIN callback returned {type(pin).__name__}, not str or bytes")
-    return pin
 
 
 def _fingerprint(pin: bytes) -> bytes:

@@ -21,6 +21,7 @@ from cryptoframe._concurrency import LOCK_TIMEOUT_SECONDS
 from cryptoframe.provider import (
     KeyOptions,
     PasswordKey,
+    as_password,
     atomic_write,
     file_errors,
     raised_by_signal_handler,
@@ -216,10 +217,7 @@ class KeyStore:
         return password
 
     def _ask_for(self, what: str) -> bytes | None:
-        answer = self._ask(what) if self._ask else None
-        if isinstance(answer, str):
-            answer = answer.encode(errors="surrogateescape")
-        return answer or None
+        return as_password(self._ask(what)) if self._ask else None
 
     def _remove_abandoned_files(self) -> None:
         for left_by_a_killed_writer in self.folder.glob(_PARTIAL_FILES):

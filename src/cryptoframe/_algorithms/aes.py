@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from .._errors import InvalidInput
 from .._util.arguments import MAX_CALL_BYTES, Buffer, as_bytes, of_type
-from .base import Mechanism, SecretKeySpec, check_size, set_field
+from .base import KeySpec, Mechanism, SecretKeySpec, check_size, set_field
 from .family import Family
 
 BLOCK_BYTES = 16
@@ -133,6 +133,12 @@ class AESFamily(Family[AES]):
 
     def group(self, spec: AES, operation: str) -> str:
         return "cmac" if operation in ("sign", "verify") else "aes"
+
+
+def wrap_mechanism(spec: KeySpec) -> KWP | None:
+    """Return how to wrap such a key. More tokens have RFC 3394, which takes only whole blocks."""
+    is_odd = isinstance(spec, SecretKeySpec) and (spec.bits < 128 or spec.bits % 64)
+    return KWP() if is_odd else None
 
 
 def _as_block(value: Buffer, name: str) -> bytes:

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
 
@@ -89,6 +90,13 @@ def spec_of(key: PrivateKeyTypes | PublicKeyTypes) -> KeySpec:
     kind = type(public).__name__.removesuffix("PublicKey")
     known = (family.spec_type.__name__ for family in FAMILIES.values() if not family.secret)
     raise Unsupported(f"{kind} keys are not supported; these are: {', '.join(known)}")
+
+
+def pyca_classes(spec: KeySpec) -> tuple[Any, Any]:
+    """Return pyca's private and public key classes, or raise `Unsupported` if specs share them."""
+    if classes := family_of(spec).pyca_types.get(spec):
+        return classes
+    raise Unsupported(f"{spec} keys are not made from a seed")
 
 
 def _algorithm(spec: KeySpec, name: str, operations: tuple[str, ...]) -> Algorithm:

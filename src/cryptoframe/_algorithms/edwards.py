@@ -1,6 +1,6 @@
 """Ed25519 and Ed448 signatures (RFC 8032)."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,7 +42,6 @@ class _EdwardsAdapter(Adapter):
 class Ed25519Family(Family[Any]):
     name = "ed25519"
     spec_type: type[KeyPairSpec] = Ed25519
-    usual_specs: Sequence[KeyPairSpec] = (Ed25519(),)
     operations = {"sign": (EdDSA,), "verify": (EdDSA,)}
     pyca_types: Mapping[Any, Any] = {Ed25519(): (Ed25519PrivateKey, Ed25519PublicKey)}
     adapter = _EdwardsAdapter
@@ -60,5 +59,4 @@ class Ed25519Family(Family[Any]):
 class Ed448Family(Ed25519Family):
     name = "ed448"
     spec_type = Ed448
-    usual_specs = (Ed448(),)
     pyca_types = {Ed448(): (Ed448PrivateKey, Ed448PublicKey)}

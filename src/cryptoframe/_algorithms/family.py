@@ -24,13 +24,13 @@ FAMILIES: "dict[type[KeySpec], Family[Any]]" = {}
 
 
 class Family(Generic[S]):
-    """Subclass this to add a family. The first four attributes are required."""
+    """Subclass this to add a family. It needs `name`, `spec_type` and `operations`."""
 
     name: ClassVar[str]
     """The family's word in allow and deny lists."""
     spec_type: type[S]
-    usual_specs: Sequence[S]
-    """The specs that the catalogue lists."""
+    usual_specs: Sequence[S] = ()
+    """The specs that the catalogue lists. The default is those of `pyca_types`."""
     operations: ClassVar[Mapping[str, tuple[type[Mechanism], ...]]]
     """Each operation with its mechanisms, the default first."""
     optional_mechanisms: ClassVar[Mapping[str, tuple[type[Mechanism], ...]]] = {}
@@ -53,6 +53,7 @@ class Family(Generic[S]):
 
     def __init__(self) -> None:
         self.secret = issubclass(self.spec_type, SecretKeySpec)
+        self.usual_specs = self.usual_specs or tuple(self.pyca_types)
 
     def __init_subclass__(cls) -> None:
         family = cls()

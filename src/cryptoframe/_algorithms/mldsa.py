@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric import mldsa
 
-from .._errors import Unsupported
 from .._util.arguments import Buffer, as_bytes
 from .base import KeyPairSpec, Mechanism, check_size, set_field
 from .family import Family
@@ -44,14 +43,10 @@ class _MLDSAAdapter(Adapter):
     def sign(self, data: Buffer, context: Buffer | None = None) -> bytes:
         return self._key.sign(data, PureMLDSA(context or b""))
 
-    def sign_mu(self, mu: Buffer) -> NoReturn:
-        raise Unsupported(f"{self!r} signs whole messages", hint="use sign()")
-
 
 class MLDSAFamily(Family[MLDSA]):
     name = "ml-dsa"
     spec_type = MLDSA
-    usual_specs = tuple(map(MLDSA, (44, 65, 87)))
     operations = {"sign": (PureMLDSA,), "verify": (PureMLDSA,)}
     pyca_types = {
         MLDSA(44): (mldsa.MLDSA44PrivateKey, mldsa.MLDSA44PublicKey),

@@ -31,7 +31,6 @@ class _MLKEMAdapter(Adapter):
 class MLKEMFamily(Family[MLKEM]):
     name = "ml-kem"
     spec_type = MLKEM
-    usual_specs = tuple(map(MLKEM, _CIPHERTEXT_BYTES))
     operations = {"decapsulate": (), "encapsulate": ()}
     pyca_types = {
         MLKEM(768): (mlkem.MLKEM768PrivateKey, mlkem.MLKEM768PublicKey),

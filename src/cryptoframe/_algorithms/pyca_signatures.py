@@ -8,6 +8,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, padding
 from cryptography.hazmat.primitives.asymmetric.utils import Prehashed
 
+from .base import set_field
 from .ec import ECDSA
 from .edwards import EdDSA
 from .mldsa import PureMLDSA
@@ -44,13 +45,7 @@ def is_valid_signature(
     return True
 
 
-def is_valid_with_any_salt(
-    public: Any, signature: bytes, data: bytes, mechanism: PSS, prehashed: bool
-) -> bool:
-    """Verify a PSS signature with pyca, whatever the length of its salt."""
-    scheme, algorithm = signing_arguments(mechanism, prehashed)
-    try:
-        public.verify(signature, data, padding.PSS(scheme.mgf, padding.PSS.AUTO), algorithm)
-    except InvalidSignature:
-        return False
-    return True
+def with_any_salt(mechanism: PSS) -> PSS:
+    """Return a mechanism for `is_valid_signature` alone, which accepts a salt of any length."""
+    set_field(lenient := PSS(mechanism.hash), "salt_length", padding.PSS.AUTO)
+    return lenient

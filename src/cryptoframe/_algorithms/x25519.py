@@ -23,7 +23,6 @@ class _X25519Adapter(Adapter):
 class X25519Family(Family[X25519]):
     name = "x25519"
     spec_type = X25519
-    usual_specs = (X25519(),)
     operations = {"exchange": ()}
     pyca_types = {X25519(): (X25519PrivateKey, X25519PublicKey)}
     adapter = _X25519Adapter

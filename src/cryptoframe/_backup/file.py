@@ -10,8 +10,8 @@ from typing import Any
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from .._algorithms import family_of, key_type, spec_named, spec_of
-from .._algorithms.aes import AES, KWP
-from .._algorithms.base import KeySpec, Mechanism, SecretKeySpec
+from .._algorithms.aes import AES
+from .._algorithms.base import KeySpec
 from .._algorithms.hmac import HMACKey
 from .._algorithms.rsa import OAEP
 from .._errors import InvalidInput, Unsupported
@@ -78,12 +78,6 @@ class Entry:
             usage=usage,
         )
         return Entry(spec, options, public, wrapped, list(map(_decode, fields["certificates"])))
-
-
-def mechanism_for(spec: KeySpec) -> Mechanism | None:
-    """Return how a key is wrapped. More tokens have RFC 3394, which takes only whole blocks."""
-    is_odd = isinstance(spec, SecretKeySpec) and (spec.bits < 128 or spec.bits % 64)
-    return KWP() if is_odd else None
 
 
 class BackupFile:

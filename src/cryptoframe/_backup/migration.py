@@ -6,13 +6,12 @@ from dataclasses import replace
 from functools import cache, cached_property, partial
 from typing import Self
 
+from .._algorithms.aes import wrap_mechanism
 from .._algorithms.hmac import HMAC
 from .._core.engine import Engine
 from .._core.key_state import KeyState
 from .._core.keys import Key, PrivateKey, SecretKey
-from .._core.keys.transfer.copying import Courier
-from .._core.keys.transfer.delivery import Delivery, template_like
-from .._core.keys.transfer.wrapping import destroyed_after, unwrap_new
+from .._core.keys.transfer import Courier, Delivery, destroyed_after, template_like, unwrap_new
 from .._errors import (
     DecryptionFailed,
     Error,
@@ -22,7 +21,7 @@ from .._errors import (
     Unsupported,
 )
 from ..provider import KeyOptions
-from .file import AES_KEY, MAC_KEY, METHODS, BackupFile, Entry, mechanism_for
+from .file import AES_KEY, MAC_KEY, METHODS, BackupFile, Entry
 
 _NAME_TAKEN = "a key that differs in value, names, usage or protection has its label or id there"
 
@@ -39,7 +38,7 @@ class Migration(Courier):
 
     def __enter__(self) -> Self:
         self._target.require_storage(template_like(AES_KEY, KeyOptions(persistent=True)))
-        if not self._dry_run and (provider := getattr(self._target, "provider", None)):
+        if not self._dry_run and (provider := self._target.provider):
             self.enter_context(provider.storing_many())
         return self
 
@@ -120,7 +119,7 @@ def delivery_of(entry: Entry, transport: SecretKey) -> Delivery:
     make = partial(backend.create, material=entry.public)
     if blob:
         make = partial(unwrap_new, backend, transport._key, blob, public=entry.public)
-        make = partial(make, mechanism=mechanism_for(entry.spec))
+        make = partial(make, mechanism=wrap_mechanism(entry.spec))
     template = template_like(entry.spec, entry.options)
     return Delivery(backend, template, make, entry.chain, public_only=not blob)
 

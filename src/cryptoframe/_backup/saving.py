@@ -9,13 +9,13 @@ from functools import partial
 from typing import Any
 
 from .._algorithms import key_type
+from .._algorithms.aes import wrap_mechanism
 from .._algorithms.hmac import HMAC
 from .._core.engine import Engine
 from .._core.keys import Key, PrivateKey, PublicKey, SecretKey
-from .._core.keys.transfer.comparing import Comparison
-from .._core.keys.transfer.wrapping import temporary_key, wrap
+from .._core.keys.transfer import Comparison, temporary_key, wrap
 from .._errors import PermissionDenied, Unsupported
-from .file import AES_KEY, MAC_KEY, METHODS, Entry, dump, mechanism_for
+from .file import AES_KEY, MAC_KEY, METHODS, Entry, dump
 from .migration import chain_reader, delivery_of
 
 _WrappingKey = PrivateKey | PublicKey | SecretKey
@@ -52,7 +52,7 @@ class Backup:
         """Add a key, having restored it once on trial, or raise why it stays behind."""
         backend, state, blob = key._backend, key._key, b""
         if isinstance(key, PrivateKey | SecretKey):
-            blob = self._transport.wrap(key, mechanism_for(key.spec))
+            blob = self._transport.wrap(key, wrap_mechanism(key.spec))
         # A key with no name at all gets an id now, so that a second restore can find it.
         id = key.id or (b"" if key.label else os.urandom(16))
         options = replace(state.options, id=id, usage=key.usage)
@@ -91,7 +91,7 @@ def without_backup_route(engine: Engine, keys: Sequence[Key]) -> list[Key]:
     for spec, key in {key.spec: key._key for key in sealed if key.wrappable}.items():
         with suppress(Unsupported), temporary_key(engine._backend, AES_KEY, beside=key) as aes:
             try:
-                wrap(engine._backend, aes, key, mechanism_for(spec))
+                wrap(engine._backend, aes, key, wrap_mechanism(spec))
             except (Unsupported, PermissionDenied):
                 refused.add(spec)
     return [key for key in sealed if key.spec in refused or not key.wrappable]

@@ -58,13 +58,6 @@ def decryptor(key: ProviderKey, _: None, mechanism: Mechanism | None) -> Provide
     return _GcmDecryptor(key, mechanism) if type(mechanism) is GCM else key.decryptor(mechanism)
 
 
-def require_key_wrap_size(spec: KeySpec) -> None:
-    # Tokens would pad any other size with zeros, and so hand back a different key.
-    if isinstance(spec, SecretKeySpec) and (spec.bits < 128 or spec.bits % 64):
-        problem = f"RFC 3394 wraps keys of 128 bits or more in steps of 64, not {spec}"
-        raise InvalidInput(problem, hint="use the mechanism KWP()")
-
-
 def could_hold(blob: bytes, spec: KeySpec) -> bool:
     """Return whether a wrapped key of the spec can have the blob's length."""
     if isinstance(spec, SecretKeySpec):

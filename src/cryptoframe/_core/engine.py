@@ -1,13 +1,14 @@
 """The engine that applications hold."""
 
 import weakref
+from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import partial
+from functools import cache, partial
 from typing import Any, NoReturn, Self, Unpack, overload
 
-from .._algorithms import family_of, spec_of
+from .._algorithms import spec_of
 from .._algorithms.base import HASHES, KeyPairSpec, KeySpec, Mechanism, SecretKeySpec
-from .._errors import AmbiguousKey, Closed, Error, InvalidInput, KeyNotFound, Unsupported, reason_of
+from .._errors import AmbiguousKey, Closed, Error, InvalidInput, KeyNotFound, reason_of
 from .._util.arguments import (
     MAX_CALL_BYTES,
     MAX_NAME_BYTES,
@@ -18,7 +19,7 @@ from .._util.arguments import (
     of_type,
     one_of,
 )
-from ..provider import Prediction
+from ..provider import Prediction, pyca_classes
 from .backends.interface import AnyBackend
 from .backends.routes import Explanation, Route
 from .calls.events import UNREPORTED, ReportedCall
@@ -26,7 +27,7 @@ from .calls.statistics import StatsRow
 from .explain import answer, request_for
 from .key_state import KeyArguments, KeyState, KeyTemplate
 from .keys import Key, PrivateKey, PublicKey, SecretKey
-from .keys.transfer.wrapping import destroyed_on_error
+from .keys.transfer import destroyed_on_error
 from .operations import as_provider_sees
 
 
@@ -40,7 +41,7 @@ class Engine:
     def __init__(self, backend: AnyBackend) -> None:
         self._backend = backend
         self._key_objects: weakref.WeakValueDictionary[int, Key] = weakref.WeakValueDictionary()
-        self._keyless_routes: dict[str, Route[Any, bytes]] = {}
+        self._keyless_route: Callable[[str, str], Route[Any, bytes]] = cache(backend.keyless_route)
 
     @property
     def name(self) -> str:
@@ -315,11 +316,6 @@ class Engine:
     def __reduce__(self) -> NoReturn:
         raise TypeError("an engine cannot be pickled or copied; open it in each process")
 
-    def _keyless_route(self, operation: str, algorithm: str) -> Route[Any, bytes]:
-        if algorithm not in self._keyless_routes:
-            self._keyless_routes[algorithm] = self._backend.keyless_route(operation, algorithm)
-        return self._keyless_routes[algorithm]
-
     def _reporting(self, operation: str) -> AbstractContextManager[object]:
         return self._backend.begin(operation).running() if self._backend.observer else UNREPORTED
 
@@ -345,10 +341,8 @@ class Engine:
 
 
 def _from_seed(spec: KeySpec, seed: Any) -> object:
-    data = as_bytes(seed, "a seed")
-    if not (types := family_of(spec).pyca_types.get(spec)):
-        raise Unsupported(f"{spec} keys are not made from a seed")
+    data, (private, _) = as_bytes(seed, "a seed"), pyca_classes(spec)
     try:
-        return (getattr(types[0], "from_seed_bytes", None) or types[0].from_private_bytes)(data)
+        return (getattr(private, "from_seed_bytes", None) or private.from_private_bytes)(data)
     except ValueError:
         raise InvalidInput(f"{len(data)} bytes are not the seed of a {spec} key") from None

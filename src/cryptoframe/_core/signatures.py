@@ -5,7 +5,7 @@ from collections.abc import Callable
 from itertools import compress
 from typing import Any
 
-from .._algorithms.pyca_signatures import is_valid_signature, is_valid_with_any_salt
+from .._algorithms.pyca_signatures import is_valid_signature, with_any_salt
 from .._algorithms.rsa import PSS
 from .._errors import EngineUnavailable, InvalidSignature, Unsupported
 from ..provider import Provider, Request
@@ -79,8 +79,8 @@ class HostCheck:
         if self._host_agrees(True, signature, data, mechanism):
             return
         # Some cards choose the salt's length themselves, whatever they were asked for.
-        if isinstance(mechanism, PSS) and is_valid_with_any_salt(
-            self._key.public, signature, data, mechanism, self._prehashed
+        if isinstance(mechanism, PSS) and is_valid_signature(
+            self._key.public, signature, data, with_any_salt(mechanism), self._prehashed
         ):
             raise Unsupported(f"it does not sign with a salt of {mechanism.salt_length} bytes")
         raise EngineUnavailable(f"it made a wrong signature with {self._key}, which was withheld")

@@ -25,6 +25,7 @@ from .._errors import (
     Timeout,
     reason_of,
 )
+from ..provider import Provider
 
 R = TypeVar("R")
 
@@ -70,7 +71,7 @@ class Member:
         """The metaslot's deadline, or None if the member's own is at least as short."""
         self._unopened = None if isinstance(source, Engine) else source
         self._opening = SharedCalls()
-        self._closed = self._warned = False
+        self._closed = self._must_warn = False
         self.reset()
         reset_after_fork(self)
         if isinstance(source, Engine):
@@ -130,8 +131,8 @@ class Member:
             if call:
                 call.undo = partial(backend.destroy, key)
         is_private = material is not None and not is_public_key(material)
-        if is_private and not (backend.declares_holds_keys or self._warned):
-            self._warned = True
+        if is_private and self._must_warn:
+            self._must_warn = False
             log.warning(
                 "%s was given a private or secret key, and is taken to keep it in this process"
                 " because its provider does not set holds_keys",
@@ -218,6 +219,7 @@ class Member:
         backend = engine._backend
         self.name, self.concurrency = backend.name, backend.workers.limit
         self.holds_keys, self.stores_keys = backend.holds_keys, backend.stores_keys
+        self._must_warn = backend.provider is not None and _omits_holds_keys(backend.provider)
         ours = Deadline(self._call_timeout, backend.cooperative) if self._call_timeout else None
         self.deadline = ours if shortest(backend.deadline, ours) is ours else None
         self.engine = engine
@@ -276,3 +278,8 @@ class Members:
         for member in self.all:
             if earlier := names[: member.position].count(member.name):
                 member.name += f"#{earlier + 1}"
+
+
+def _omits_holds_keys(provider: Provider) -> bool:
+    owners = (provider, *(kind for kind in type(provider).__mro__ if kind is not Provider))
+    return not any("holds_keys" in getattr(owner, "__dict__", ()) for owner in owners)

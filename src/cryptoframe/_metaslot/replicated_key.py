@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from .._core.key_state import KeyState, KeyTemplate, Material
-from .._core.keys.transfer.comparing import Comparison
+from .._core.keys.transfer import Comparison
 from .._errors import PermissionDenied, Unsupported, reason_of
 from .members import Member
 

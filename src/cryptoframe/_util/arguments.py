@@ -57,10 +57,11 @@ def as_label(label: str | None) -> str | None:
     return label
 
 
-def as_password(password: Buffer | str | None) -> bytes | None:
+def as_password(password: Buffer | str | None, name: str = "password") -> bytes | None:
+    """Return a password or PIN as bytes, encoding text as UTF-8. Errors call it `name`."""
     if isinstance(password, str):
         try:
             return password.encode(errors="surrogateescape")
         except UnicodeEncodeError:
-            raise InvalidInput("the password is not valid Unicode text") from None
-    return None if password is None else as_bytes(password, "password")
+            raise InvalidInput(f"the {name} is not valid Unicode text") from None
+    return None if password is None else as_bytes(password, name)

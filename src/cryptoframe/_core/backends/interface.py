@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from ..._algorithms import family_of
 from ..._algorithms.aes import Opaque
-from ..._algorithms.base import KeySpec, Mechanism
+from ..._algorithms.base import Mechanism
 from ..._concurrency import ThreadPool
 from ..._errors import (
     Closed,
@@ -55,8 +55,7 @@ class Backend(ABC, Generic[K]):
     stores_keys: bool
     cooperative: bool
     billed: bool
-    declares_holds_keys = True
-    """False for a provider that left `holds_keys` at its default."""
+    provider: Provider | None = None
 
     def __init__(self, name: str, settings: EngineSettings, concurrency: int) -> None:
         self.name = name
@@ -103,7 +102,7 @@ class Backend(ABC, Generic[K]):
 
     def ask_provider(self, action: str, function: Callable[[Provider], R]) -> R | None:
         """Run `function` on the provider, as `call` does. A metaslot has none, and returns None."""
-        return None
+        return self.call(action, function, self.provider) if self.provider else None
 
     @abstractmethod
     def ping(self) -> None: ...
@@ -113,10 +112,6 @@ class Backend(ABC, Generic[K]):
     @abstractmethod
     def create(self, template: KeyTemplate, material: Material | None = None) -> K:
         """Import the material or, if there is none, generate a key."""
-
-    def wrapping_key(self) -> Material | None:
-        """Return the public key for `import_wrapped`, if the engine has one."""
-        return self.ask_provider("read the wrapping key", lambda provider: provider.wrapping_key())
 
     def import_wrapped(self, template: KeyTemplate, blob: bytes, oaep: Mechanism | None) -> K:
         raise Unsupported(f"{self.name} does not import wrapped keys")
@@ -198,11 +193,6 @@ class Backend(ABC, Generic[K]):
                 hint="use a token, software:dir=PATH or persistent=False",
                 needs="store",
             )
-
-    def require_allowed(self, operation: str, spec: KeySpec) -> None:
-        """Apply the restrictions on making such a key, without asking the provider."""
-        request = Request(operation=operation, spec=spec)
-        self.call(describe(request), self.restrictions.check, request)
 
     def check(self, request: Request) -> None:
         """Raise `Unsupported` unless the request is accepted."""

@@ -1,4 +1,4 @@
-"""The backend of an engine that has one provider. No other code calls a provider."""
+"""The backend of an engine that has one provider."""
 
 import logging
 import sys
@@ -19,7 +19,7 @@ from ..key_state import KeyState, KeyTemplate, Material, ProviderKeyState
 from ..operations import SIGN_MANY, UNWRAP, AnyOperation, WrappedKey, algorithm_of, as_provider_sees
 from ..signatures import HostCheck
 from .endpoint import Endpoint, Function
-from .interface import Backend, EngineSettings, R
+from .interface import Backend, EngineSettings
 from .routes import AnyRoute, BulkRoute, Explanation, Hops, Route
 from .streams import stream_opener
 
@@ -27,12 +27,13 @@ log = logging.getLogger("cryptoframe")
 
 
 class ProviderBackend(Backend[ProviderKeyState]):
+    provider: Provider
+
     def __init__(self, provider: Provider, name: str, settings: EngineSettings) -> None:
         super().__init__(name, settings, provider.concurrency or host_cpus())
         self.provider = provider
         self.holds_keys, self.stores_keys = provider.holds_keys, provider.stores_keys
         self.cooperative, self.billed = provider.cooperative, provider.billed
-        self.declares_holds_keys = _declares_holds_keys(provider)
         self._batch_size = provider.batch_size
         provider.metered = self._metered  # type: ignore[method-assign]
         # The keys that are not persistent. Those with a name last until they are destroyed.
@@ -85,7 +86,6 @@ class ProviderBackend(Backend[ProviderKeyState]):
         return partial(check.verify_batch if operation.each else check.verify, function)
 
     def _unwrap(self, unwrap: Function, wrapped: WrappedKey, mechanism: Mechanism) -> KeyState:
-        self.require_storage(wrapped.template)
         self.call("unwrap", self.restrictions.check_key_strength, wrapped.template.spec)
         return self._keep(unwrap(wrapped, mechanism), wrapped.template)
 
@@ -110,9 +110,6 @@ class ProviderBackend(Backend[ProviderKeyState]):
         """Return the name of the engine that does the work."""
         is_public = family_of(request.spec).is_public(request.operation)
         return "software" if is_public and self.provider.public_on_host else self.name
-
-    def ask_provider(self, action: str, function: Callable[[Provider], R]) -> R:
-        return self.call(action, function, self.provider)
 
     def ping(self) -> None:
         self.call("get an answer", self.provider.ping)
@@ -237,8 +234,3 @@ class ProviderBackend(Backend[ProviderKeyState]):
         finally:
             row = self.name, request.operation, algorithm_of(request), None
             self.statistics.counter(row).add(perf_counter() - start, errors=errors)
-
-
-def _declares_holds_keys(provider: Provider) -> bool:
-    owners = (provider, *(kind for kind in type(provider).__mro__ if kind is not Provider))
-    return any("holds_keys" in getattr(owner, "__dict__", ()) for owner in owners)

@@ -17,7 +17,7 @@ from ..aes_modes import MAX_CIPHERTEXT_BYTES
 from ..backends.routes import AnyRoute, BulkRoute, Route
 from ..calls.events import UNREPORTED, ReportedCall
 from ..key_state import KeyState
-from .transfer.copying import Courier
+from .transfer import Courier
 
 if TYPE_CHECKING:
     from cryptography.x509 import Certificate

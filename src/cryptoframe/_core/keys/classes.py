@@ -27,8 +27,7 @@ from .shared_methods import (
     as_message,
     as_signed_message,
 )
-from .transfer.delivery import unwrap
-from .transfer.wrapping import temporary_key, wrap
+from .transfer import temporary_key, unwrap, wrap
 
 
 class PrivateKey(SigningKey, DecryptingKey):

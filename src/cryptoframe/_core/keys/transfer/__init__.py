@@ -1,1 +1,0 @@
-"""Moving keys without showing their values, and confirming that the right key arrived."""
