@@ -14,6 +14,8 @@ import cryptoframe as cf
 from cryptoframe._concurrency import ThreadPool
 from cryptoframe._config import registry
 from cryptoframe._core.calls.deadline import MAX_STUCK_CALLS
+from cryptoframe._core.key_state import KeyTemplate
+from cryptoframe.tools import Migration
 from support.programs import ROOT, python
 from support.stalling import Device
 from support.tokens import wait_until
@@ -33,6 +35,11 @@ def device(monkeypatch):
 @pytest.fixture
 def engine(device):
     return cf.open(f"slow:call-timeout={BRIEF}")
+
+
+def import_wrapped(like):
+    """Take the last step of `copy_to` a key service."""
+    like._backend.import_wrapped(KeyTemplate.unlisted(like.spec), b"blob", cf.OAEP())
 
 
 def our_threads():
@@ -82,6 +89,7 @@ def test_a_timeout_counts_once_as_an_error(device, engine):
         ("open", lambda aes: cf.open("slow", call_timeout=BRIEF), "close"),
         ("import", lambda aes: aes.engine.import_secret(aes.spec, SECRET, label="late"), "destroy"),
         ("unwrap", lambda aes: aes.unwrap(bytes(40), aes.spec, label="late"), "destroy"),
+        ("import wrapped", import_wrapped, "destroy"),
         ("encryptor", lambda aes: aes.encryptor(CTR), "close stream"),
         ("update", lambda aes: aes.encryptor(CTR).update(b"m"), "close stream"),
     ],
@@ -95,6 +103,13 @@ def test_what_a_late_call_made_is_released_after_it(device, engine, hanging, cal
     device.resume()
     wait_until(lambda: device.finished[-2:] == [hanging, cleanup])
     assert engine.keys() == [aes]
+
+
+def test_the_end_of_a_migration_times_out(device, engine):
+    engine._backend.stores_keys = True
+    device.hanging.add("end batch")
+    with pytest.raises(cf.Timeout), Migration(engine, engine, [], dry_run=False):
+        pass
 
 
 def test_stuck_threads_are_bounded_and_end_when_the_engine_answers(device):

@@ -2,6 +2,7 @@
 
 import hmac
 import threading
+from contextlib import contextmanager
 
 import cryptoframe as cf
 from cryptoframe.provider import Provider, ProviderKey
@@ -57,6 +58,14 @@ class Device:
 
             def generate_key(self, spec, options):
                 return self.import_secret(spec, b"", options)
+
+            def import_wrapped(self, spec, blob, oaep, options):
+                return device.call("import wrapped", Key(spec, options))
+
+            @contextmanager
+            def storing_many(self):
+                yield
+                device.call("end batch")
 
             def find_keys(self, label, id):
                 return device.call("find", [])

@@ -1,7 +1,7 @@
 """Storing many keys on an engine, from another engine or from a backup."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from typing import Self
@@ -39,7 +39,8 @@ class Migration(Courier):
     def __enter__(self) -> Self:
         self._target.require_storage(template_like(AES_KEY, KeyOptions(persistent=True)))
         if not self._dry_run and (provider := self._target.provider):
-            self.enter_context(provider.storing_many())
+            (batch := ExitStack()).enter_context(provider.storing_many())
+            self.callback(self._target.call, "finish storing keys", batch.close)
         return self
 
     def copy(self, key: Key) -> Arrival:

@@ -134,8 +134,8 @@ class ProviderBackend(Backend[ProviderKeyState]):
     def import_wrapped(
         self, template: KeyTemplate, blob: bytes, oaep: Mechanism | None
     ) -> ProviderKeyState:
-        spec, options = template.spec, template.options
-        made = self.call(f"import {spec}", self.provider.import_wrapped, spec, blob, oaep, options)
+        make = partial(self.provider.import_wrapped, template.spec, blob, oaep, template.options)
+        made = self.call(f"import {template.spec}", make, discard=lambda late: late.destroy())
         return self._keep(ProviderKeyState.of(made), template)
 
     def find(self, label: str | None, id: bytes | None) -> list[ProviderKeyState]:
