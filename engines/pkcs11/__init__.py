@@ -6,7 +6,7 @@ sessions/       the module, the login, the pool of sessions, and recovery
 algorithms/     a file for each family: its attributes and its mechanisms
 objects/        making, finding and pairing keys; certificates
 keys            a key as the framework sees it
-capabilities    what the token can really do
+capabilities    what the token can really do, which `trials` finds out
 provider        the engine
 admin           initialising tokens, PINs, and objects that are not keys, for the command
 """

@@ -85,8 +85,8 @@ class TokenKey(ProviderKey):
         return key
 
     def is_same_as(self, other: ProviderKey) -> bool:
-        if self.parts.fingerprint and isinstance(other, TokenKey):
-            same_value = self.parts.fingerprint == other.parts.fingerprint
+        if self.parts.digest and isinstance(other, TokenKey):
+            same_value = self.parts.digest == other.parts.digest
             return same_value and self.options == other.options
         return super().is_same_as(other)
 
@@ -307,7 +307,7 @@ class TokenKey(ProviderKey):
         """
         store, main, objects = self._store, self.parts.main, self.parts.objects
         destroyable = main.attributes.get(Attribute.DESTROYABLE)
-        if destroyable and main.public:  # without its half, it still shows its public key
+        if destroyable and main.public:  # the private object shows the public key by itself
             objects.reverse()
         steps = [partial(store.destroy, each.reference) for each in objects]
         if self.options.persistent and self._family.secret:

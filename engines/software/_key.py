@@ -13,7 +13,7 @@ from cryptoframe.provider import KeyOptions, ProviderKey
 if TYPE_CHECKING:
     from ._store import StoredKey
 
-KeyFactory = Callable[[cf.KeySpec, Any, KeyOptions], ProviderKey]
+CreateKey = Callable[[cf.KeySpec, Any, KeyOptions], ProviderKey]
 
 # A process has one object for each stored key, so that destroying it reaches all who use it.
 loaded_keys: weakref.WeakValueDictionary[StoredKey, SoftwareKey] = weakref.WeakValueDictionary()
@@ -22,7 +22,7 @@ loaded_keys: weakref.WeakValueDictionary[StoredKey, SoftwareKey] = weakref.WeakV
 class SoftwareKey(ProviderKey):
     """A key in this process's memory. Its `material` is pyca's key, or a secret key's value."""
 
-    def __init__(self, spec: cf.KeySpec, material: Any, options: KeyOptions, create: KeyFactory):
+    def __init__(self, spec: cf.KeySpec, material: Any, options: KeyOptions, create: CreateKey):
         super().__init__(spec, options)
         self.stored: StoredKey | None = None
         self._material = material

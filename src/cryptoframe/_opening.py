@@ -9,7 +9,7 @@ from typing import Any
 
 from ._config import registry, specs
 from ._config.resolution import resolve
-from ._config.specs import METASLOT, Spec, as_flag
+from ._config.specs import METASLOT, EngineSpec, as_flag
 from ._core.backends.interface import EngineSettings
 from ._core.backends.provider_backend import ProviderBackend
 from ._core.backends.restrictions import Restrictions, parse_list
@@ -96,7 +96,7 @@ class Metaslot(Engine):
         return {member.name: member.ping() for member in self._backend.members.all}
 
 
-def _open(spec: Spec) -> Engine:
+def _open(spec: EngineSpec) -> Engine:
     options = dict(spec.options)
     ask = _take_callback(options, "ask_secret")
     if spec.kind == METASLOT:
@@ -125,7 +125,7 @@ def _construct(name: str, factory: Callable[[], Provider], deadline: Deadline | 
     raise failure
 
 
-def _open_metaslot(spec: Spec, options: dict[str, Any], ask: object) -> Metaslot:
+def _open_metaslot(spec: EngineSpec, options: dict[str, Any], ask: object) -> Metaslot:
     with _naming_origin(spec):
         settings = _take_settings(options)
         weak = {"allow_weak": True} if settings.restrictions.allow_weak else {}
@@ -133,7 +133,7 @@ def _open_metaslot(spec: Spec, options: dict[str, Any], ask: object) -> Metaslot
         arguments = specs.factory_arguments(spec, make_backend, options)
     if isinstance(arguments["engines"], str):
         arguments["engines"] = arguments["engines"].strip().rstrip(",").split(",")
-    # The constructor is passed over, since a spec may give more options, such as the allow list.
+    # Skip `Metaslot.__init__`, which lacks options that a spec may give, such as the allow list.
     metaslot = Metaslot.__new__(Metaslot)
     Engine.__init__(metaslot, make_backend(**arguments))
     return metaslot
@@ -170,7 +170,7 @@ def _metaslot_backend(
 
 
 @contextmanager
-def _naming_origin(spec: Spec) -> Iterator[None]:
+def _naming_origin(spec: EngineSpec) -> Iterator[None]:
     """Begin the message of a mistake with its place in the configuration file, if it has one."""
     try:
         yield

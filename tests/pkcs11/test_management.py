@@ -16,7 +16,7 @@ import cryptoframe as cf
 import pkcs11
 from cryptoframe_engines._common.softhsm import development_token
 from cryptoframe_engines.pkcs11 import admin, tokens_of
-from cryptoframe_engines.pkcs11.objects.identity import Identity
+from cryptoframe_engines.pkcs11.objects.identity import KeyIdentity
 from cryptoframe_engines.pkcs11.sessions.client import MANAGEMENT
 from pkcs11 import Attribute
 from support.programs import run
@@ -198,8 +198,8 @@ def test_a_use_that_pairs_a_key_is_counted_and_can_be_denied(softhsm, token):
 
 
 def test_halves_with_no_names_at_all_are_not_tried_each_against_each(softhsm, monkeypatch):
-    tried, pairs_with = [], Identity.pairs_with
-    monkeypatch.setattr(Identity, "pairs_with", lambda *it: tried.append(it) or pairs_with(*it))
+    tried, pairs_with = [], KeyIdentity.pairs_with
+    monkeypatch.setattr(KeyIdentity, "pairs_with", lambda *it: tried.append(it) or pairs_with(*it))
     with cf.open(softhsm.spec, quirks="short-templates") as engine:
         for _ in range(10):
             parts = engine.generate_key(P256, persistent=True)._key.provider_key.parts

@@ -45,7 +45,7 @@ class Claims:
         """The claim of this engine's batch, for which the engine itself does not wait."""
 
     def acquire(self, names: Set[str]) -> bytes | None:
-        """Return a stored claim, as `store` does, once no other process has one on the names."""
+        """Wait until no other process claims the names, and return the result of `store`."""
         while True:
             # If SoftHSM stores before it searches, it overlooks what others stored meanwhile.
             self.wait_for(names)

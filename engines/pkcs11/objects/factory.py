@@ -25,12 +25,12 @@ from ..sessions.connection import Handle
 from . import sizes
 from .attributes import named, options_from
 from .claims import names_of
-from .identity import Identity, KeyParts, make_findable
+from .identity import KeyIdentity, KeyParts, make_findable
 from .order import KeyOrder, Wrapped, no_session_keys, require_unreadable
 from .store import Store
 
 _ATTEMPTS = 5
-# These codes may mean a template or a failure, so only the forms that leave flags out are tried.
+# These codes may blame the template or the token, so only forms that omit flags are tried next.
 _VAGUE_REFUSALS = CKR.GENERAL_ERROR, CKR.ARGUMENTS_BAD
 _AFTER_A_VAGUE_REFUSAL = {Quirk.SHORT_TEMPLATES, Quirk.TIED_USAGE}
 
@@ -99,13 +99,13 @@ class KeyFactory:
         return KeyObject(Reference(None, make), attributes, self._client, family_of(spec), spec)
 
     @contextmanager
-    def _session_copy(self, order: KeyOrder) -> Iterator[Identity]:
+    def _session_copy(self, order: KeyOrder) -> Iterator[KeyIdentity]:
         """Make a copy that may do whatever identifies a private key, and destroy it afterwards."""
         usage = order.options.usage if family_of(order.spec).secret else None
         options = KeyOptions(id=os.urandom(16), usage=usage, any_usage=True)
         copy = self._make(replace(order, options=options)).main
         try:
-            yield Identity(copy, self._store.meter)
+            yield KeyIdentity(copy, self._store.meter)
         finally:
             self._store.change(partial(self._store.destroy, copy.reference))
 
@@ -128,7 +128,7 @@ class KeyFactory:
                 forbidden = order.flags_to_clear(asked)  # it may have stopped before clearing them
             with suppress(cf.Unsupported):
                 order.require_as_asked(asked, private.attributes | forbidden)
-                if Identity(private, store.meter).pairs_with(order.public):
+                if KeyIdentity(private, store.meter).pairs_with(order.public):
                     if forbidden:
                         clear = partial(self._client.cryptoki.write, attributes=forbidden)
                         self._client.run(clear, private.reference, MANAGEMENT)
@@ -162,7 +162,7 @@ class KeyFactory:
 
         names = names_of(options.label, options.id) if options.persistent else set()
         with bad_data_recognised(client.quirks) if order.wrapped else nullcontext():
-            objects = store.change(make_alone, names, partial(self._yield_name, order))
+            objects = store.change(make_alone, names, partial(self._give_way_to_rival, order))
         main, *halves = [order.private_half, *objects] if order.private_half else objects
         made = options_from(main.attributes, family_of(order.spec), options.label)
         made = replace(made, persistent=options.persistent)
@@ -170,7 +170,7 @@ class KeyFactory:
         parts = KeyParts(made, main, objects[-1].public, half, had_certificate=had_certificate)
         return make_findable(store, parts) if options.persistent else parts
 
-    def _yield_name(self, order: KeyOrder, objects: list[KeyObject]) -> None:
+    def _give_way_to_rival(self, order: KeyOrder, objects: list[KeyObject]) -> None:
         """Remove the new objects and raise `KeyExists`, if a rival's key has their name."""
         handles = (each.reference.handle for each in (order.private_half, *objects) if each)
         own = [handle.number for handle in handles if handle]
@@ -224,7 +224,7 @@ class KeyFactory:
     def _try_each_form(
         self, order: KeyOrder, session: SessionHandle, key: int, made: list[int]
     ) -> None:
-        """Try the usual templates, and then those under more and more quirks."""
+        """Try the usual templates, and then those of each combination of quirks."""
         known, refusals = self._quirks(order), list[CryptokiError]()
         for quirks in _forms(order, known):
             if refusals and refusals[0].is_vague and not quirks - known <= _AFTER_A_VAGUE_REFUSAL:

@@ -26,8 +26,8 @@ class KeyParts:
     public: Any = None
     half: KeyObject | None = None
     """A pair's own public object, which is renamed and destroyed with it."""
-    fingerprint: bytes | None = None
-    """What identifies a stored key that has no public key."""
+    digest: bytes | None = None
+    """The `KeyIdentity.digest` of a stored key that has no public key."""
     working_copy: KeyObject | None = None
     """An equivalent key that the token uses in place of `main`, such as a padded HMAC key."""
     had_certificate: bool = False
@@ -38,7 +38,7 @@ class KeyParts:
         return [each for each in (self.main, self.half, self.working_copy) if each]
 
 
-class Identity:
+class KeyIdentity:
     """The evidence of which key an object is. The key is used only if public data cannot say."""
 
     def __init__(self, key: KeyObject, meter: Meter) -> None:
@@ -95,12 +95,12 @@ def generated_together(private: KeyObject, public: KeyObject) -> bool:
 def make_findable(store: Store, parts: KeyParts) -> KeyParts:
     """Let a stored key's objects be found again, and identified, when their handles are lost."""
     spec, public, meter = parts.main.spec, parts.public, store.meter
-    fingerprint = parts.fingerprint = Identity(parts.main, meter).digest if public is None else None
+    digest = parts.digest = KeyIdentity(parts.main, meter).digest if public is None else None
 
     def is_the_same(other: KeyObject, namesakes: list[KeyObject]) -> bool:
-        identity = Identity(other, meter)
+        identity = KeyIdentity(other, meter)
         if public is None:
-            return fingerprint is not None and identity.digest == fingerprint
+            return digest is not None and identity.digest == digest
         if other.object_class == ObjectClass.PUBLIC_KEY or identity.can_prove:
             return identity.pairs_with(public)
         halves = [each for each in namesakes if each is not other]
@@ -124,7 +124,7 @@ def make_findable(store: Store, parts: KeyParts) -> KeyParts:
             raise failure
         if not others:
             raise cf.KeyNotFound("the key is no longer on the token")
-        if public is None and fingerprint is None:
+        if public is None and digest is None:
             raise cf.KeyNotFound(
                 "the token was reconnected, and nothing shows that the key under this name is"
                 " still the same one",

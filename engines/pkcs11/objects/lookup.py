@@ -15,7 +15,7 @@ from ..cryptoki import Attributes
 from . import certificates
 from .attributes import KEY_CLASSES, named, options_from
 from .certificates import StoredCertificate
-from .identity import Identity, KeyParts, generated_together, make_findable
+from .identity import KeyIdentity, KeyParts, generated_together, make_findable
 from .store import Store, Vanished, group
 
 Holder = TypeVar("Holder", KeyObject, StoredCertificate)
@@ -79,7 +79,7 @@ class _Search:
         return next((spec for spec in specs if family_of(spec) in families), None)
 
     def _pair(self, private: KeyObject) -> KeyParts:
-        identity, half = Identity(private, self._store.meter), self._half_by_name(private)
+        identity, half = KeyIdentity(private, self._store.meter), self._half_by_name(private)
         # A listing pairs halves by their names. A key that is sought by name must prove its half.
         if not half or private.public or (self._wanted and identity.can_prove):
             half = self._publics.match(private, identity)
@@ -151,7 +151,7 @@ class _Index(Generic[Holder]):
         by_id, by_label = self._by_id.get(id or None, []), self._by_label.get(label or None, [])
         return both[:_FEW] + by_id[:_FEW] + by_label[:_FEW]
 
-    def match(self, private: KeyObject, identity: Identity) -> Holder | None:
+    def match(self, private: KeyObject, identity: KeyIdentity) -> Holder | None:
         """Return an item that holds the key's public key, preferring one with its label or id."""
         for each in self.named(*private.name):
             if identity.pairs_with(each.public):

@@ -181,7 +181,7 @@ def has_login(client: Client) -> bool:
 
 
 def require_unreadable(key: KeyObject, session: SessionHandle, number: int) -> None:
-    """Raise if the token gives out the secret of a private or secret key."""
+    """Try to read a key's secret, and raise if the token gives it out against the template."""
     secret = Attribute.PRIVATE_EXPONENT if isinstance(key.spec, cf.RSA) else Attribute.VALUE
     with suppress(CryptokiError):
         if any(key.client.cryptoki.read(session, number, [secret]).get(secret, b"")):

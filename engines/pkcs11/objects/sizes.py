@@ -62,7 +62,7 @@ def _measure(order: KeyOrder, session: SessionHandle, key: int, in_blocks: bool)
                     ecb, block = CkMechanism(Mechanism.AES_ECB), bytes(16)
                     cryptoki.single_part("C_Encrypt", ecb, block, 16, None, session, made[1])
                 return len(cryptoki.wrap(session, CkMechanism(Mechanism.AES_KEY_WRAP), *made)) - 8
-        # A copy that is not sensitive shows its exact length. Its value is never read.
+        # Only a copy that is not sensitive shows its length. The host never asks for its value.
         made += order.place(session, key, [copy | {Attribute.SENSITIVE: False}])
         return cryptoki.size_of(session, made[-1], Attribute.VALUE)
     finally:

@@ -112,7 +112,7 @@ class Connection:
         return handle
 
     def still_holds(self, session: Session) -> bool:
-        """Ask the token whether the call's handles are good, and void the first that is not."""
+        """Return whether the call's handles still name their objects. Void the first that fails."""
         for handle in session.handles:
             try:
                 found = self.cryptoki.read(session, handle.number, [Attribute.ID])

@@ -123,7 +123,7 @@ class Module:
         self.connections.append(weakref.ref(connection, self.connections.remove))
 
     def reset(self) -> None:
-        """Forget the parent's sessions in a forked child, which must not use or close them."""
+        """Forget the parent's sessions in a forked child. Its next call restarts and logs in."""
         self.membership = RLock()
         self._abandon_connections()
         if self._loaded and self.cryptoki.library.running:

@@ -45,7 +45,7 @@ AskSecret = Callable[[str], str | bytes | None]
 T = TypeVar("T")
 
 # For each folder that is in a batch, every label and id that a key has had since the batch began.
-# It is not a store's own, because all the engines on a folder share its loaded keys.
+# This is global because all the engines that have a folder open share its loaded keys.
 _batches: dict[Path, set[object]] = {}
 
 

@@ -30,7 +30,7 @@ Arrival = tuple[bool, list[str]]
 
 
 class Migration(Courier):
-    """Copies keys for the length of a block. A key that is already there is left as it is."""
+    """Copies keys within a `with` block. A key that is already there is left as it is."""
 
     def __init__(self, source: Engine, target: Engine, keys: Sequence[Key], dry_run: bool) -> None:
         super().__init__(source._backend, target._backend)

@@ -15,7 +15,7 @@ from .._errors import InvalidInput
 from .._metaslot.policies import POLICIES
 from .._util.text import read_text
 from . import registry, specs
-from .specs import CALLBACKS, COMMON_OPTIONS, MAX_NESTING, METASLOT, NAME, SECRET, Spec
+from .specs import CALLBACKS, COMMON_OPTIONS, MAX_NESTING, METASLOT, NAME, SECRET, EngineSpec
 
 FORMAT = 1
 VARIABLE = "CRYPTOFRAME_CONFIG"
@@ -30,9 +30,9 @@ _METASLOT_KEYS = ("engines", "policy", "fallback", *COMMON_OPTIONS)
 class Config:
     path: Path | None = None
     default: str | None = None
-    entries: dict[str, Spec] = field(default_factory=dict)
+    entries: dict[str, EngineSpec] = field(default_factory=dict)
 
-    def options_of(self, entry: Spec) -> dict[str, Any]:
+    def options_of(self, entry: EngineSpec) -> dict[str, Any]:
         """Return the options with absolute paths, so that the working directory cannot matter."""
         if entry.kind == METASLOT or self.path is None:
             return entry.options
@@ -87,7 +87,7 @@ class _ConfigReader:
         if type(version) is not int or version != FORMAT:
             self._fail("format", f"this release reads format {FORMAT} only")
         self._only(document, "", ("format", "default", "engines", "metaslots"))
-        found: dict[str, Spec] = {}
+        found: dict[str, EngineSpec] = {}
         installed = [*registry.names(), METASLOT]
         for section, read in (("engines", self._engine), ("metaslots", self._metaslot)):
             for name, value in self._typed(section, document.get(section, {}), dict).items():
@@ -114,7 +114,7 @@ class _ConfigReader:
         except (ValueError, RecursionError) as error:
             raise InvalidInput(f"{self._path} is not valid TOML: {error}") from None
 
-    def _engine(self, key: str, value: object) -> Spec:
+    def _engine(self, key: str, value: object) -> EngineSpec:
         table = {"spec": value} if isinstance(value, str) else self._table(key, value)
         if "spec" not in table:
             self._fail(key, 'it needs a spec, such as spec = "pkcs11" or spec = "software"')
@@ -130,7 +130,7 @@ class _ConfigReader:
             self._fail(f"{key}.{name}", "only a program can give it")
         return replace(spec, origin=f"{self._path}: {key}")
 
-    def _metaslot(self, key: str, value: object) -> Spec:
+    def _metaslot(self, key: str, value: object) -> EngineSpec:
         table = self._table(key, value)
         self._only(table, f"{key}.", _METASLOT_KEYS)
         if not self._typed(f"{key}.engines", table.get("engines", []), list):
@@ -140,7 +140,7 @@ class _ConfigReader:
         self._typed(f"{key}.fallback", table.get("fallback", True), bool)
         for name in table.keys() & COMMON_OPTIONS:
             table[name] = self._option(f"{key}.{name}", name, table[name])
-        return Spec(METASLOT, METASLOT, table, origin=f"{self._path}: {key}")
+        return EngineSpec(METASLOT, METASLOT, table, origin=f"{self._path}: {key}")
 
     def _option(self, key: str, name: str, value: object) -> object:
         """Check an option, and return it as a spec would give it."""
@@ -158,7 +158,7 @@ class _ConfigReader:
         return str(value).lower()
 
     def _count_members(
-        self, found: dict[str, Spec], known: Collection[str], trail: list[str]
+        self, found: dict[str, EngineSpec], known: Collection[str], trail: list[str]
     ) -> int:
         """Check the metaslot at the end of `trail`, and return how many engines it would open."""
         entry, key = found.get(trail[-1]), f"metaslots.{trail[-1]}.engines"
@@ -187,7 +187,7 @@ class _ConfigReader:
             self._fail(key, f"it takes names only; give {name} with its options a table of its own")
         return name
 
-    def _parse(self, key: str, spec: object) -> Spec:
+    def _parse(self, key: str, spec: object) -> EngineSpec:
         text = self._typed(key, spec, str)
         try:
             return specs.parse(text)

@@ -93,7 +93,7 @@ def is_installed(name: str) -> bool:
 
 
 def _entry_points(name: str | None = None) -> list[EntryPoint]:
-    """A search reads every installed package's metadata, so its result is cached."""
+    """Return engines' entry points. They are cached, as a search reads every package's metadata."""
     from importlib.metadata import entry_points  # slow to import
 
     if found := _found.get(question := (name, *map(str, sys.path))):

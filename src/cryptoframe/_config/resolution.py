@@ -7,12 +7,12 @@ from typing import Any
 from .._errors import InvalidInput
 from .._util.arguments import of_type
 from . import file, registry, specs
-from .specs import CALLBACKS, METASLOT, Spec, as_flag
+from .specs import CALLBACKS, METASLOT, EngineSpec, as_flag
 
 _WAYS_TO_GIVE_A_SECRET = {"pin", "pin_value", "pin_source"}, {"password", "password_source"}
 
 
-def resolve(text: str | None, keywords: dict[str, Any]) -> Spec:
+def resolve(text: str | None, keywords: dict[str, Any]) -> EngineSpec:
     """Combine a spec with the configuration file. The spec and the keywords override the file."""
     spec = specs.parse(_default_spec() if text is None else of_type(text, str, "spec"))
     name, written = spec.name, spec.options

@@ -40,7 +40,7 @@ log = logging.getLogger("cryptoframe")
 
 
 @dataclass(frozen=True, repr=False)
-class Spec:
+class EngineSpec:
     """A parsed spec. No error quotes one of its values, since any may be a misplaced PIN."""
 
     kind: str
@@ -58,7 +58,7 @@ class Spec:
     """The place in the configuration file, for errors."""
 
 
-def parse(text: str) -> Spec:
+def parse(text: str) -> EngineSpec:
     name, _, rest = text.removeprefix("\ufeff").strip().partition(":")
     if not NAME.fullmatch(name):
         raise InvalidInput("an engine's spec is written name or name:key=value;key=value")
@@ -88,11 +88,11 @@ def parse(text: str) -> Spec:
         inner_names.update(_option_name(each.lower()) for each in _MISPLACED_OPTION.findall(value))
     ignorable = list(options)[len(path_parts) :] if is_uri else []
     redacted = _after_secret(options)
-    return Spec(name, name, options, redacted, frozenset(ignorable), frozenset(inner_names))
+    return EngineSpec(name, name, options, redacted, frozenset(ignorable), frozenset(inner_names))
 
 
 def factory_arguments(
-    spec: Spec, factory: Callable[..., Any], options: dict[str, Any]
+    spec: EngineSpec, factory: Callable[..., Any], options: dict[str, Any]
 ) -> dict[str, Any]:
     """Refuse unknown options, and give text the type of each parameter's default."""
     parameters = inspect.signature(factory).parameters
@@ -128,7 +128,7 @@ def as_flag(key: str, value: object) -> bool:
     return _FLAGS[value.lower()]
 
 
-def _require_ignorable(spec: Spec, key: str, known: Collection[str]) -> None:
+def _require_ignorable(spec: EngineSpec, key: str, known: Collection[str]) -> None:
     is_vendors = key in spec.ignorable and not difflib.get_close_matches(key, known, cutoff=0.75)
     if key in spec.redacted and not (is_vendors and key.startswith("x_")):
         raise InvalidInput(f"{spec.kind}: an unknown option follows the PIN. {_GRAMMAR}")

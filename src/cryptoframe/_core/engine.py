@@ -329,7 +329,7 @@ class Engine:
         return self._new_key(call, self._backend.create(template, material))
 
     def _new_key(self, call: ReportedCall, state: KeyState) -> Any:
-        """Return the object for a key that the call made, and let the call take the key back."""
+        """Return the object for a new key, which is destroyed if the call's observer fails."""
         call.key = state
         call.undo = None if state.resumed else partial(self._backend.destroy, state)
         return self._key_object(state)

@@ -191,7 +191,7 @@ def _as_usage(usage: Iterable[str] | None, spec: KeySpec) -> frozenset[str] | No
     if isinstance(usage, str | bytes) or not isinstance(usage, Iterable):
         raise TypeError(f'usage must be a set such as {{"sign"}}, not {type(usage).__name__}')
     words, possible = {of_type(word, str, "each usage") for word in usage}, family.full_usage
-    # A public operation may be named beside the private one that brings it anyway.
+    # A word such as "verify" is ignored beside "sign", which allows verifying anyway.
     words -= {word for word in words - possible if PRIVATE_COUNTERPART.get(word) in words}
     if not words or words - possible:
         given = ", ".join(sorted(words - possible)) or "nothing"

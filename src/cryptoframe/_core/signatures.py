@@ -20,8 +20,8 @@ log = logging.getLogger("cryptoframe")
 class HostCheck:
     """Checks one key's signatures under one mechanism. Each method takes the device's function.
 
-    The host verifies the first signature that the device makes or accepts, and every signature that
-    the device refuses. Once the device has been wrong, the host verifies all of them.
+    The host verifies the first signature that the device makes or accepts, and each that it
+    refuses. It trusts the others, unless the device has once been wrong on this route.
     """
 
     def __init__(
@@ -29,14 +29,14 @@ class HostCheck:
     ) -> None:
         self._key, self._prehashed, self._count_error = key, request.prehashed, count_error
         self._is_well_formed = key.family.input_check(key.spec, key.public)
-        self._is_needed = self._is_due = key.public is not None and not provider.uses_pyca
+        self._is_needed = self._checks_next = key.public is not None and not provider.uses_pyca
         # Tokens and services may accept any salt, whose length only a whole verification shows.
         verifies_pss = request.operation == "verify" and isinstance(request.mechanism, PSS)
-        self._always = verifies_pss and provider.holds_keys
+        self._checks_all = verifies_pss and provider.holds_keys
 
     def sign(self, sign: Callable[[bytes, Any], bytes], data: bytes, mechanism: Any) -> bytes:
         signature = sign(data, mechanism)
-        if self._is_due:
+        if self._checks_next:
             self._require_valid(signature, data, mechanism)
         return signature
 
@@ -45,7 +45,7 @@ class HostCheck:
     ) -> list[bytes]:
         signatures = sign(messages, mechanism)
         for signature, message in zip(signatures, messages, strict=False):
-            if not self._is_due:
+            if not self._checks_next:
                 break
             self._require_valid(signature, message, mechanism)
         return signatures
@@ -59,7 +59,7 @@ class HostCheck:
             if not self._verdict(False, *pair, mechanism):
                 raise
         else:
-            if self._is_due and not self._verdict(True, *pair, mechanism):
+            if self._checks_next and not self._verdict(True, *pair, mechanism):
                 raise InvalidSignature
 
     def verify_batch(
@@ -67,11 +67,11 @@ class HostCheck:
     ) -> list[bool]:
         verdicts = [self._is_well_formed(signature) for signature, _ in pairs]
         answers = verify(list(compress(pairs, verdicts)), mechanism) if any(verdicts) else []
-        if len(answers) == sum(verdicts) and all(answers) and not self._is_due:
+        if len(answers) == sum(verdicts) and all(answers) and not self._checks_next:
             return verdicts
         asked = list(compress(range(len(pairs)), verdicts))
         for index, accepted in zip(asked, answers, strict=True):
-            is_settled = accepted and not self._is_due
+            is_settled = accepted and not self._checks_next
             verdicts[index] = is_settled or self._verdict(accepted, *pairs[index], mechanism)
         return verdicts
 
@@ -100,7 +100,7 @@ class HostCheck:
             and is_valid_signature(self._key.public, signature, data, mechanism, self._prehashed)
         )
         if not agrees:
-            self._always = True
+            self._checks_all = True
         if valid or not agrees:
-            self._is_due = self._always
+            self._checks_next = self._checks_all
         return agrees

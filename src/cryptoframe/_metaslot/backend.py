@@ -116,7 +116,7 @@ class MetaslotBackend(Backend[ReplicatedKey]):
             return self._adopt({other.home: key}, template)
         template = replace(template, beside=None)
         if material is None and not self.holds_keys:
-            # Its material is taken out and imported, so that it can be copied to the other members.
+            # Generate a scratch key and import its value, which other members can then be given.
             with suppress(Unsupported, PermissionDenied):
                 scratch = KeyTemplate.unlisted(template.spec, extractable=True)
                 made = self._create_on_first(self.members.all, scratch, None, log=False)

@@ -74,7 +74,7 @@ def _public_route(
         return route
 
     def run_with_copy(data: Any, mechanism: Any) -> Any:
-        """A token loses our copy whenever it loses its sessions."""
+        """Run, and copy the public key again if the token lost it with its sessions."""
         nonlocal route
         try:
             return route.run(data, mechanism)

@@ -107,7 +107,7 @@ class Member:
             raise
 
     def change(self, operation: str, function: Callable[..., R], key: KeyState, *more: object) -> R:
-        """Do what `ask` does with a key, and report the call to the member's own `on_event`."""
+        """Call `function(key, *more)` as `ask` does, and tell the member's own `on_event`."""
         note_served(self.name)
         with self.observed(operation, key):
             return self.ask(function, key, *more)

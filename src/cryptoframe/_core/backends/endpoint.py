@@ -100,7 +100,7 @@ class Endpoint:
         return run
 
     def supervised(self, function: Function, discard: Discard | None = None) -> Function:
-        """Apply the deadline, and tell the call's event which engine serves, if there is either."""
+        """Apply any deadline, and tell the call's event, if it has one, which engine serves."""
 
         def run(data: object, mechanism: object) -> Any:
             if self._is_observed:

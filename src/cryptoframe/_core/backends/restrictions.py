@@ -10,15 +10,15 @@ from ..._errors import InvalidInput, Unsupported
 from ...provider import Request
 from ..operations import CREATION
 
-Entry = frozenset[str]
+Words = frozenset[str]
 """Words that must all be true of a request."""
 
 
 @dataclass(frozen=True)
 class Restrictions:
     allow_weak: bool = False
-    allowed: tuple[Entry, ...] | None = None
-    denied: tuple[Entry, ...] = ()
+    allowed: tuple[Words, ...] | None = None
+    denied: tuple[Words, ...] = ()
 
     def check(self, request: Request) -> None:
         if request.key is None:  # A small key that is already on a token may be used.
@@ -60,7 +60,7 @@ class Restrictions:
             raise Unsupported("allow_mechanisms does not list it")
 
 
-def parse_list(option: str, value: object) -> tuple[Entry, ...]:
+def parse_list(option: str, value: object) -> tuple[Words, ...]:
     """Parse text with commas, or a list of text, mechanisms and their classes."""
     items = value.strip().rstrip(",").split(",") if isinstance(value, str) else value
     if not isinstance(items, Iterable):
@@ -68,7 +68,7 @@ def parse_list(option: str, value: object) -> tuple[Entry, ...]:
     return tuple(_parse_entry(option, item) for item in items)
 
 
-def _parse_entry(option: str, item: object) -> Entry:
+def _parse_entry(option: str, item: object) -> Words:
     if isinstance(item, Mechanism):
         item = " ".join(_mechanism_words(item))
     elif isinstance(item, type):

@@ -64,7 +64,7 @@ class Route(Generic[T, R]):
     mechanism: Mechanism | None = None
     """The mechanism that the route was made for, with its defaults filled in."""
     has_defaults: bool = False
-    """Whether `mechanism` replaces the caller's. If not, the caller's brings its own IV or AAD."""
+    """Whether `run` gets `mechanism`. Otherwise it gets the caller's, with its own IV or AAD."""
     max_bytes: int = MAX_CALL_BYTES
     """The most data that one call may have."""
 

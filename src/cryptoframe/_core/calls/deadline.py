@@ -37,13 +37,13 @@ class Deadline:
         self._abandoned: set[Task[Any]] = set()
 
     def call(self, function: Callable[[], R], discard: Callable[[R], object] | None = None) -> R:
-        """Return the function's result in time, or raise `Timeout`. `discard` gets a late one."""
+        """Return the function's result, or raise `Timeout`. `discard` gets a late result."""
         if self._abandoned and self.stuck_calls() >= MAX_STUCK_CALLS:
             raise Timeout(f"{MAX_STUCK_CALLS} earlier calls have timed out and still not returned")
         return self._call(function, discard)
 
     def call_last(self, close: Callable[[], None]) -> None:
-        """Close the engine, however many calls are stuck, once their late results are discarded."""
+        """Wait until late results are discarded, and close. `MAX_STUCK_CALLS` does not apply."""
 
         def close_after_discards() -> None:
             while any(task.discard and not task.finished for task in self._abandoned.copy()):

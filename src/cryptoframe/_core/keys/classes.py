@@ -302,7 +302,7 @@ class SecretKey(SigningKey, VerifyingKey, EncryptingKey, DecryptingKey):
         return _unwrap(self, blob, spec, public_key, mechanism, options)
 
     def _open_stream(self, operation: ops.AnyOperation, mechanism: Mechanism | None) -> Stream:
-        """A stream is one event, which it reports when it ends."""
+        """Open a stream, which reports a single event when it ends."""
         with self._begin(operation.name).running(report_success=False) as call:
             route = self._route(operation, mechanism)
             stream: Stream = route.run(None, route.mechanism_for(mechanism))

@@ -79,7 +79,7 @@ def temporary_key(
     beside: KeyState | None = None,
     **options: Any,
 ) -> AbstractContextManager[KeyState]:
-    """Make a key that no search finds, for the length of a block."""
+    """Make a key that no search finds, and that is destroyed at the end of the `with` block."""
     template = replace(KeyTemplate.unlisted(spec, **options), beside=beside)
     return destroyed_after(backend, backend.create(template, material))
 
@@ -105,7 +105,7 @@ def destroyed_on_error(backend: AnyBackend, key: KeyState) -> Iterator[None]:
 def _require_fit(wrapping: KeyState, spec: KeySpec, mechanism: Mechanism | None) -> None:
     limit = wrapping.family.plaintext_limit(wrapping.spec, mechanism)
     if limit is None:
-        if wrap_mechanism(spec) and mechanism != KWP():  # Tokens would pad it into another key.
+        if wrap_mechanism(spec) and mechanism != KWP():  # Tokens would lengthen it with zeros.
             problem = f"RFC 3394 wraps keys of 128 bits or more in steps of 64, not {spec}"
             raise InvalidInput(problem, hint="use the mechanism KWP()")
     elif not isinstance(spec, SecretKeySpec):
@@ -130,11 +130,11 @@ class Comparison:
             partial(_run, ops.SIGN, None, data),
             partial(_wrap_value, data),
         ]
-        if key.family.secret:  # Its engine may be away by the time that it is compared.
+        if key.family.secret:  # Use it now, as its engine may be away at the comparison.
             any(map(self._own_output, self._uses))
 
     def matches(self, backend: AnyBackend, other: KeyState) -> bool | None:
-        """Return None if the engines and the keys' usage allow no test."""
+        """Return whether `other` is the same key, or None if no use of the two can tell."""
         key = self._key
         if other.spec != key.spec:
             return False
@@ -208,7 +208,7 @@ def _wrap_value(value: bytes, backend: AnyBackend, key: KeyState) -> bytes:
 
 
 def _unwrap_value(oaep: Mechanism | None, blob: bytes, backend: AnyBackend, key: KeyState) -> bytes:
-    """Return the blob if the key unwraps it."""
+    """Return the blob if the key unwraps it, or raise `DecryptionFailed`."""
     sample = unwrap_new(backend, key, blob, KeyTemplate.unlisted(_SAMPLE), oaep)
     with destroyed_after(backend, sample):
         return blob
@@ -221,7 +221,7 @@ class Delivery:
     backend: AnyBackend
     template: KeyTemplate
     make: _Make
-    """Makes the key on the engine, as any template describes it."""
+    """Makes the key on the engine, with the options of the template that it is given."""
     chain: Sequence[bytes] = ()
     original: Comparison | None = None
     """What the new key is compared with. Without this, `make` must check the key itself."""
@@ -274,7 +274,7 @@ class Delivery:
     def losses(self, key: KeyState | None, keeps: Callable[[str], bool] = bool) -> list[str]:
         """Say what the stored key lacks of the original.
 
-        Given None, say what a new key would lack, on an engine that `keeps` only some uses.
+        Given None, say what a new key would lack. `keeps` tells which uses the engine can keep.
         """
         chain, spec = list(self.chain[:1]), self.template.spec
         usage = self.template.options.usage or family_of(spec).full_usage
@@ -322,7 +322,7 @@ class Delivery:
 class Courier(ExitStack):
     """Takes keys to an engine under an RSA key of that engine, so that the host never sees them.
 
-    A key service has such a key of its own. Any other engine makes one for the length of the block.
+    A key service has its own RSA key. Any other engine makes one that lasts for the `with` block.
     """
 
     def __init__(self, source: AnyBackend, target: AnyBackend) -> None:
