@@ -33,7 +33,7 @@ MOST_DEVICE_BYTES, MOST_GROWTH_BYTES = 1 << 30, 1 << 27
 class Check:
     def __init__(self, options: argparse.Namespace, engine: cf.Engine) -> None:
         self.options, self.engine = options, engine
-        self.pipeline: Any = engine._backend.provider._pipeline  # type: ignore[attr-defined]
+        self.pipeline: Any = engine._backend.provider._pipeline  # type: ignore[union-attr]
         self.real = self.pipeline.device.name != "stand-in"
         self.failures = 0
         self.messages = [number.to_bytes(32) for number in range(options.signatures)]

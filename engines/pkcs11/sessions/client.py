@@ -29,7 +29,7 @@ class _LostMidway(Disconnected):
 
 
 class _SessionTaken(Disconnected):
-    """The session was closed to be reset, and the token had no room to open it again."""
+    """The session was closed to be reset, and another program took its place."""
 
 
 def _session_key_lost() -> Handle:
@@ -162,7 +162,7 @@ class Client:
         """Do the work once on a borrowed session. Raise `Disconnected` if a retry may succeed."""
         session, task = lease[0], current_task.get()
         with self.module.lock.shared(session.lock):
-            session.handles = handles  # set before `_prepare` checks them, so `destroy` waits
+            session.handles = handles  # set before they are checked; `destroy` does the reverse
             try:
                 if self.closed or (task and task.abandoned):  # nobody would delete a new key
                     raise cf.Closed("the engine was closed, or the caller left, during the wait")
@@ -181,7 +181,7 @@ class Client:
                 if task and task.abandoned:
                     session.needs_reset = True
         if (kept := options.keep_in) is not None:
-            kept += lease  # an interrupt must not part these two steps; see `Pool`
+            kept += lease  # no call may come between these two steps; see `Pool`
             lease.clear()
         return result
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from time import perf_counter
+from typing import Any
 
 from ..._algorithms import family_of
 from ..._algorithms.base import Mechanism
@@ -131,9 +132,7 @@ class ProviderBackend(Backend[ProviderKeyState]):
         made = self.call(f"{name} {spec}", make, options, discard=lambda late: late.destroy())
         return self._keep(ProviderKeyState.of(made), template)
 
-    def import_wrapped(
-        self, template: KeyTemplate, blob: bytes, oaep: Mechanism | None
-    ) -> ProviderKeyState:
+    def import_wrapped(self, template: KeyTemplate, blob: bytes, oaep: Any) -> ProviderKeyState:
         make = partial(self.provider.import_wrapped, template.spec, blob, oaep, template.options)
         made = self.call(f"import {template.spec}", make, discard=lambda late: late.destroy())
         return self._keep(ProviderKeyState.of(made), template)
