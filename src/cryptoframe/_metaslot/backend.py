@@ -236,7 +236,7 @@ class MetaslotBackend(Backend[ReplicatedKey]):
                     raise
                 refusals[member] = refusal
                 continue
-            if reason and log:
+            if log:
                 self.members.log_fallback(action, member, reason)
             return member, key
         why = "; ".join(map(str, refusals.values())) or "no eligible member can store keys"

@@ -242,11 +242,11 @@ class Members:
         self.holders = [member for member in self.all if member.holds_keys]
 
     def log_fallback(
-        self, action: str, member: Member, reason: str, *, chosen: bool = False
+        self, action: str, member: Member, reason: str | None, *, chosen: bool = False
     ) -> None:
-        """Log a fallback, the first time that there is one for this reason."""
+        """Log a fallback, the first time that this reason is given. None means no fallback."""
         mine = object()
-        if self._logged.setdefault(reason, mine) is mine:
+        if reason and self._logged.setdefault(reason, mine) is mine:
             causes = "".join(f" ({out.cause})" for each in self.all if (out := each.outage))
             level = logging.INFO if chosen else logging.WARNING
             log.log(level, "%s: falling back to %s; %s%s", action, member.name, reason, causes)

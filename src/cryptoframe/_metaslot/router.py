@@ -99,7 +99,7 @@ class Router:
                     raise
                 continue
             if is_first and not quietly:
-                self._log_fallback(member, reason)
+                self._members.log_fallback(self._request.action, member, reason)
             if not self.uses_every_member:
                 break
         if not self._candidates:
@@ -163,7 +163,8 @@ class Router:
                 route = self._route(member, reason := self._reason(member, skipped, skip_reason))
                 if arguments is None:
                     return route.explain()
-                self._log_fallback(member, reason, chosen=not skipped and bool(skip_reason))
+                chosen = not skipped and bool(skip_reason)
+                self._members.log_fallback(self._request.action, member, reason, chosen=chosen)
                 call = attempt or self._attempt
                 if outage:
                     return member.probe(partial(call, member, route, arguments))
@@ -250,10 +251,6 @@ class Router:
         reasons = {each: why for each, why in reasons.items() if each.position < member.position}
         ordered = sorted((reasons | skipped).items(), key=lambda each: each[0].position)
         return "; ".join(f"{each.name}: {why}" for each, why in ordered) or None
-
-    def _log_fallback(self, member: Member, reason: str | None, *, chosen: bool = False) -> None:
-        if reason:
-            self._members.log_fallback(self._request.action, member, reason, chosen=chosen)
 
     def _failure(self, skipped: Skipped) -> Error:
         """Return the error for a call that no member served."""
