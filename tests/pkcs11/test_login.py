@@ -46,7 +46,7 @@ def test_no_pin_is_sent_unless_there_is_exactly_one(spy, tmp_path):
         with pytest.raises((cf.AuthenticationFailed, cf.InvalidInput), match=message):
             unlock(spy.token, **options)
     for callback in ("pin", "ask_secret"):
-        with pytest.raises(TypeError, match="returned int"):
+        with pytest.raises(TypeError, match="PIN must be bytes-like, not int"):
             unlock(spy.token, **{callback: lambda *_: 1234})
     assert not spy.new_calls()["C_Login"]
 
