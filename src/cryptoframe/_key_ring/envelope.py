@@ -1,9 +1,9 @@
 """A ring's messages, as docs/guide/key-rings.md specifies them, and their data keys."""
 
-import os
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
+from os import urandom
 from time import monotonic
 from typing import Any
 
@@ -43,24 +43,26 @@ class _Cache:
 class Envelope:
     """The part of a key ring that encrypts and decrypts."""
 
-    def __init__(self, view: View, cache_seconds: float, mechanism: OAEP | None) -> None:
-        self._view, self._seconds, self._mechanism = view, cache_seconds, mechanism
-        self._calls, self._cache = SharedCalls(), _Cache()
+    def __init__(self, view: View, mechanism: OAEP | None) -> None:
+        self._view, self._seconds, self._mechanism = view, view.cache_seconds, mechanism
+        self._calls, self._cache, self._backend = SharedCalls(), _Cache(), view.backend
         self._cache.reset()
         reset_after_fork(self._cache)
 
     def encrypt(self, plaintext: Buffer, context: Buffer = b"") -> bytes:
         """Return a message that holds up to 1 GiB. `decrypt` needs the same `context` again."""
-        plaintext = as_bytes(plaintext, "plaintext", MAX_CALL_BYTES)
-        context = as_bytes(context, "context", MAX_CALL_BYTES)
-        ring, now = (view := self._view).snapshot, monotonic()
+        if type(plaintext) is not bytes or len(plaintext) > MAX_CALL_BYTES:
+            plaintext = as_bytes(plaintext, "plaintext", MAX_CALL_BYTES)
+        if type(context) is not bytes or len(context) > MAX_CALL_BYTES:
+            context = as_bytes(context, "context", MAX_CALL_BYTES)
+        ring, now = self._view.snapshot, monotonic()
         key = self._cache.keys.get(ring.current)
-        if not key or now >= key.expires or now >= ring.refresh_at or view.backend.closed:
-            key = self._obtain(view.fresh().current, self._generate)
+        if key is None or now >= key.expires or now >= ring.refresh_at or self._backend.closed:
+            key = self._obtain(self._view.fresh().current, self._generate)
         key.messages += 1
         if key.messages >= _MAX_MESSAGES:
-            key.expires = 0
-        header, nonce = key.header, os.urandom(_NONCE_BYTES)
+            key.expires = 0.0
+        header, nonce = key.header, urandom(_NONCE_BYTES)
         return header + nonce + key.cipher.encrypt(nonce, plaintext, header + context)
 
     def decrypt(self, blob: Buffer, context: Buffer = b"") -> bytes:
@@ -72,12 +74,12 @@ class Envelope:
         """
         blob = as_bytes(blob, "blob", _MAX_BLOB_BYTES)
         context = as_bytes(context, "context", MAX_CALL_BYTES)
-        ring, now = (view := self._view).snapshot, monotonic()
+        ring, now = self._view.snapshot, monotonic()
         end = _FIELDS.size + int.from_bytes(blob[_WRAPPED_LENGTH])
         key, body = self._cache.keys.get(header := blob[:end]), end + _NONCE_BYTES
-        stale = now >= ring.refresh_at or view.backend.closed
-        if not key or now >= key.expires or stale or key.version not in ring.keys:
-            view.key(self.version_of(header), header)  # This refuses a retired version.
+        stale = now >= ring.refresh_at or self._backend.closed
+        if key is None or now >= key.expires or stale or key.version not in ring.keys:
+            self._view.key(self.version_of(header), header)  # This refuses a retired version.
             key = self._obtain(header, self._unwrap)
         try:
             return key.cipher.decrypt(blob[end:body], blob[body:], header + context)
@@ -111,8 +113,7 @@ class Envelope:
         def find_or_make() -> _DataKey:
             if (key := self._cache.keys.get(name)) and monotonic() < key.expires:
                 return key
-            header, value = make(name)
-            now = monotonic()
+            (header, value), now = make(name), monotonic()
             key = _DataKey(self.version_of(header), header, AESGCM(value), now + self._seconds)
             with self._cache.lock:
                 known: dict[int | bytes, _DataKey] = {**self._cache.keys, name: key, header: key}

@@ -44,8 +44,7 @@ class KeyRing(Envelope):
         if not (refresh_seconds >= 0 and cache_seconds >= 0):
             raise InvalidInput("refresh_seconds and cache_seconds must be 0 or more")
         self.engine, self.name = of_type(engine, Engine, "engine"), of_type(name, str, "name")
-        view = View(engine, name, refresh_seconds, cache_seconds)
-        super().__init__(view, cache_seconds, mechanism)
+        super().__init__(View(engine, name, refresh_seconds, cache_seconds), mechanism)
 
     @classmethod
     def create(
@@ -75,8 +74,7 @@ class KeyRing(Envelope):
     @property
     def current(self) -> RingKey:
         """The key that signs and encrypts, which is the version before the newest."""
-        ring = self._view.fresh()
-        return ring.keys[ring.current]
+        return (ring := self._view.fresh()).keys[ring.current]
 
     @property
     def versions(self) -> dict[int, RingKey]:

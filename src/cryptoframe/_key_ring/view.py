@@ -1,8 +1,8 @@
 """What this process knows of a ring's versions, and when it asks the engine again."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from time import monotonic
-from typing import NamedTuple
 
 from .._concurrency import SharedCalls
 from .._core.engine import Engine
@@ -12,7 +12,8 @@ from . import search
 _MISSES_PER_SECOND, _RATIONS = 3, 5
 
 
-class Snapshot(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Snapshot:
     keys: dict[int, search.RingKey]
     current: int
     taken: float
@@ -20,10 +21,10 @@ class Snapshot(NamedTuple):
 
 
 class View:
-    def __init__(self, engine: Engine, name: str, refresh_seconds: float, grace: float) -> None:
-        self._engine, self._name, self._period, self._grace = engine, name, refresh_seconds, grace
+    def __init__(self, engine: Engine, name: str, period: float, cache_seconds: float) -> None:
+        self._engine, self._name, self._period = engine, name, period
         self.backend, self.snapshot = engine._backend, Snapshot({}, 0, 0, 0)
-        self._calls, self._retry_at = SharedCalls(), 0.0
+        self._calls, self._retry_at, self.cache_seconds = SharedCalls(), 0.0, cache_seconds
         self._misses: list[tuple[float, int, bytes]] = []
         self.refresh()
 
@@ -35,8 +36,8 @@ class View:
         return self.snapshot
 
     def recent(self) -> Snapshot:
-        """Do as `fresh` does, but bear an outage until the snapshot is `grace` seconds old."""
-        if monotonic() >= min(self._retry_at, limit := self.snapshot.taken + self._grace):
+        """Do as `fresh` does, but bear an outage until the snapshot is `cache_seconds` old."""
+        if monotonic() >= min(self._retry_at, limit := self.snapshot.taken + self.cache_seconds):
             try:
                 self.fresh()
             except EngineUnavailable:
