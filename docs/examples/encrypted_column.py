@@ -31,7 +31,8 @@ class EncryptedText(sql.TypeDecorator):
 
 
 if __name__ == "__main__":
-    with cf.open() as engine, sql.create_engine("sqlite:///people.db").begin() as database:
+    sqlite = sql.create_engine("sqlite:///people.db", poolclass=sql.NullPool)
+    with cf.open() as engine, sqlite.begin() as database:
         ring = cf.KeyRing(engine, "fields")
         people = sql.Table(
             "people",

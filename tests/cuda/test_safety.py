@@ -14,6 +14,7 @@ from cryptoframe_engines.cuda._layout import THREADS
 from support import gpu
 from support.programs import python
 from support.rsa_keys import rsa_key
+from support.tokens import wait_until
 
 V15 = cf.PKCS1v15()
 MESSAGES = [b"first", b"second", b"third"]
@@ -217,7 +218,8 @@ def test_an_engine_gives_back_all_that_it_took(stand_in, closed):
         engine.close()
     else:
         del engine, key
-        gc.collect()
+        # A worker may still be on its way out of the last batch.
+        wait_until(lambda: (gc.collect(), stand_in.stand_in_held() == before)[1])
     assert stand_in.stand_in_held() == before
 
 

@@ -80,6 +80,8 @@ def calls(tmp_path, monkeypatch):
     }
 
 
+# A signal between opening a file and entering its `with` leaves the file for Python to close.
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
 def test_at_every_step_of_a_call(calls):
     failures = {}
     for name, call in calls.items():
@@ -91,4 +93,5 @@ def test_at_every_step_of_a_call(calls):
         except (cf.Error, AssertionError) as error:
             failures[name] = str(error)
         assert step > 1 or name in failures
+    gc.collect()
     assert not failures

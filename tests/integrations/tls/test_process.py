@@ -2,6 +2,7 @@
 
 import os
 import ssl
+import sysconfig
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -222,7 +223,9 @@ def test_threads_that_make_and_drop_contexts_leave_nothing_behind(softhsm, scale
         assert (len(provider._keys), len(provider._operations)) == (1, 0)
         print(before, after)
     """
-    output = program(source, softhsm.spec, env={"PYTHONMALLOC": "malloc"}, timeout=3000)
+    # Free-threaded Python has only its own allocator, so there just OpenSSL's memory is counted.
+    variables = {} if sysconfig.get_config_var("Py_GIL_DISABLED") else {"PYTHONMALLOC": "malloc"}
+    output = program(source, softhsm.spec, env=variables, timeout=3000)
     before, after = map(int, output.split())
     print(f"memory in use: {before / 1e6:.2f} MB, then {after / 1e6:.2f} MB")
     assert after - before < 500_000
