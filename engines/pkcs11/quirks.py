@@ -19,6 +19,7 @@ class Quirk(StrEnum):
     NO_P521 = "no-p521"
     NO_SECP256K1 = "no-secp256k1"
     FIXED_PSS_SALT = "fixed-pss-salt"
+    LOSES_SHORT_SIGNATURES = "loses-short-signatures"
     NO_FORK = "no-fork"
     GENERAL_ERROR_FOR_BAD_DATA = "general-error-for-bad-data"
     DEVICE_ERROR_FOR_BAD_DATA = "device-error-for-bad-data"
@@ -55,6 +56,7 @@ _OPENSC = (
     Quirk.NO_CLAIMS,
     Quirk.PUBLIC_KEY_IN_CERTIFICATE,
     Quirk.REUSES_KEY_PLACES,
+    Quirk.LOSES_SHORT_SIGNATURES,
 )
 # Each name is looked for in the manufacturer and description of the module, and in the manufacturer
 # and model of the token. p11-kit's proxy passes on only the token's.

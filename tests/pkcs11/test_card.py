@@ -109,3 +109,20 @@ def test_a_key_that_another_process_replaces_is_not_taken_for_the_old_one(
                 use()
     with cf.open(card.spec) as engine:
         assert [key.label for key in engine.keys()] == ["new"]
+
+
+def test_a_signature_that_opensc_loses_for_being_short_is_made_again(card):
+    real, lengths = card.chip.sign, []
+
+    def sign(command):
+        """Give short signatures first. OpenSC itself tries twice in each call."""
+        while (len(signature := real(command)) <= 137) != (len(lengths) < 4):
+            pass
+        lengths.append(len(signature))
+        return signature
+
+    with cf.open(card.spec) as engine:
+        key = engine.generate_key(cf.EC("P-521"), persistent=True)
+        card.chip.sign = sign
+        key.public_key().verify(key.sign(b"message"), b"message")
+    assert lengths[0] <= 137

@@ -105,10 +105,17 @@ class KeyObject(CkObject):
         work = partial(client.cryptoki.single_part, name, mechanism, data, size, log_in)
         return client.run(work, self.reference, options)
 
-    def sign(self, data: bytes, mechanism: cf.Mechanism, prehashed: bool = False) -> bytes:
+    def sign(
+        self, data: bytes, mechanism: cf.Mechanism, prehashed: bool = False, retries: int = 3
+    ) -> bytes:
         scheme = self.scheme(mechanism)
         try:
             signature = self.perform("C_Sign", *scheme.input(data, prehashed), scheme.size)
+        except cf.InvalidInput:
+            is_lost = scheme.is_r_and_s and Quirk.LOSES_SHORT_SIGNATURES in self.client.quirks
+            if not (is_lost and retries):
+                raise
+            return self.sign(data, mechanism, prehashed, retries - 1)  # with a new nonce
         except cf.Unsupported:
             if prehashed or not (scheme.of_digest and scheme.of_message):
                 raise
