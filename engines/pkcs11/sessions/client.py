@@ -7,7 +7,7 @@ from functools import partial
 from typing import TypeVar
 
 import cryptoframe as cf
-from cryptoframe._concurrency import current_task, exiting, in_background, uninterrupted
+from cryptoframe._concurrency import call_abandoned, exiting, in_background, uninterrupted
 
 from ..cryptoki import CKR, CryptokiError, MechanismInfo, SessionHandle
 from ..quirks import Quirk, quirks_of
@@ -160,12 +160,10 @@ class Client:
         options: CallOptions,
     ) -> T:
         """Do the work once on a borrowed session. Raise `Disconnected` if a retry may succeed."""
-        session, task = lease[0], current_task.get()
+        session = lease[0]
         with self.module.lock.shared(session.lock):
             session.handles = handles  # set before they are checked; `destroy` does the reverse
             try:
-                if self.closed or (task and task.abandoned):  # nobody would delete a new key
-                    raise cf.Closed("the engine was closed, or the caller left, during the wait")
                 self._prepare(lease, connection, options)
                 result = work(session, handles[0].number if handles else 0)
             except CryptokiError as error:
@@ -178,7 +176,7 @@ class Client:
                 raise error.translated(options.if_vague) from error
             finally:
                 session.handles = []
-                if task and task.abandoned:
+                if call_abandoned():
                     session.needs_reset = True
         if (kept := options.keep_in) is not None:
             kept += lease  # no call may come between these two steps; see `Pool`
@@ -188,6 +186,8 @@ class Client:
     def _prepare(self, lease: list[Session], connection: Connection, options: CallOptions) -> None:
         """Raise `Disconnected` unless the work can begin on the session, with its handles."""
         session = lease[0]
+        if self.closed or call_abandoned():  # nobody would delete a key that was made now
+            raise cf.Closed("the engine was closed, or the caller left, during the wait")
         if not connection.alive or not (options.repeatable or connection.is_sound(session)):
             raise Disconnected("the connection was lost")
         try:

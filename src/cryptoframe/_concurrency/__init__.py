@@ -33,7 +33,6 @@ from .threads import (
     ThreadPool,
     TimedTask,
     call_abandoned,
-    current_task,
     exiting,
     host_cpus,
     in_background,
