@@ -2,13 +2,10 @@
 
 import sysconfig
 
-import pytest
-
 from support.programs import python
 
 
-@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="this build has a GIL")
-def test_the_gil_stays_off(softhsm, monkeypatch):
+def test_every_module_imports_quietly_and_leaves_the_gil_as_it_was(softhsm, monkeypatch):
     source = """
         import importlib, pkgutil, sys, cryptoframe as cf
 
@@ -22,8 +19,9 @@ def test_the_gil_stays_off(softhsm, monkeypatch):
         for spec in "software", "mau", sys.argv[1]:
             with cf.open(spec, allow_weak=True, call_timeout=60) as engine:
                 engine.generate_key(cf.RSA(1024)).sign_many([b""] * 4)
-        print(sys._is_gil_enabled())
+        print(sys.version_info < (3, 13) or sys._is_gil_enabled())
     """
     monkeypatch.delenv("PYTHON_GIL", raising=False)  # It would force the answer.
     result = python(source, softhsm.spec)
-    assert (result.stdout, result.stderr) == ("False\n", "")
+    has_gil = not sysconfig.get_config_var("Py_GIL_DISABLED")
+    assert (result.stdout, result.stderr) == (f"{has_gil}\n", "")
