@@ -1,9 +1,6 @@
 """A command that is killed before any of its changes to a token is finished by running it again."""
 
-import os
 import shutil
-import signal
-import warnings
 from itertools import count
 from pathlib import Path
 
@@ -12,34 +9,18 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 import cryptoframe_cli as cli
 from cryptoframe.provider import Certificate
-from cryptoframe_engines.pkcs11.cryptoki import Cryptoki
 from support.certificates import IS_CA, certificate, new_key
+from support.killing import dies, kill_before
 
 
 def is_killed(arguments, position):
     """Run the command in a child process, which dies before its change at this position."""
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        child = os.fork()
-    if child:
-        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        assert status in (0, -signal.SIGKILL)
-        return bool(status)
-    changes = count()
 
-    def fatal(change):
-        def die_or_change(*arguments):
-            if next(changes) == position:
-                os.kill(os.getpid(), signal.SIGKILL)
-            return change(*arguments)
+    def work():
+        kill_before(["create", "write", "destroy", "unwrap", "generate_pair"], position)
+        return cli.main(arguments)
 
-        return die_or_change
-
-    try:
-        for name in "create", "write", "destroy", "unwrap", "generate_pair":
-            setattr(Cryptoki, name, fatal(getattr(Cryptoki, name)))
-        os._exit(cli.main(arguments))
-    finally:
-        os._exit(1)
+    return dies(work)
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,6 @@
 """A change that is killed before any of its calls to the token is finished by running it again."""
 
-import os
 import shutil
-import signal
-import warnings
 from contextlib import suppress
 from itertools import count
 
@@ -12,8 +9,8 @@ from cryptography.hazmat.primitives import keywrap, serialization
 
 import cryptoframe as cf
 from cryptoframe._core.keys import transfer
-from cryptoframe_engines.pkcs11.cryptoki import Cryptoki
 from support.certificates import IS_CA, certificate, new_key
+from support.killing import dies, kill_before
 from support.tokens import pkcs11_tool
 
 KEK, SECRET, P256, AES = bytes(range(32)), bytes(range(1, 33)), cf.EC("P-256"), cf.AES(256)
@@ -87,30 +84,13 @@ QUICK_STRIDES = {copy_to: 7, unwrap_wrapping_key: 2, unwrap_in_a_batch: 3}
 
 def is_killed(step, spec, source, calls, position):
     """Run a step in a child process that is killed before the call at this position, if any."""
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        child = os.fork()
-    if child:
-        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        assert status in (0, -signal.SIGKILL)
-        return bool(status)
-    made = count()
 
-    def killing(call):
-        def kill_or_call(*arguments):
-            if next(made) == position:
-                os.kill(os.getpid(), signal.SIGKILL)
-            return call(*arguments)
-
-        return kill_or_call
-
-    try:
+    def work():
         engine = cf.open(spec, allow_weak=True)
-        for name in calls:
-            setattr(Cryptoki, name, killing(getattr(Cryptoki, name)))
+        kill_before(calls, position)
         step(engine, source)
-        os._exit(0)
-    finally:
-        os._exit(1)
+
+    return dies(work)
 
 
 def objects_on(token):
