@@ -1,6 +1,7 @@
 """What the engines that sign and verify in batches have in common."""
 
 import hashlib
+import math
 import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, ClassVar, Generic, TypeVar
@@ -19,6 +20,7 @@ Result = TypeVar("Result")
 
 _OPERATIONS = ("generate", "import", "sign", "verify")
 _LONGEST_GATHER_MS = 1000
+_FEWEST_ITEMS_FOR_A_WORKER = 256
 
 
 class BatchKey(ProviderKey, Generic[Device]):
@@ -30,8 +32,8 @@ class BatchKey(ProviderKey, Generic[Device]):
 
     specs: ClassVar[tuple[cf.KeySpec, ...]]
     mechanisms: ClassVar[tuple[type[cf.Mechanism], ...]]
-    sign_split = verify_split = 0
-    """How many of one call's items go to each worker. 0 means the batcher's `size`."""
+    sign_split = 0
+    """How many of one call's messages a worker signs at a time. 0 means an equal share."""
     public: Any
 
     def __init__(self, device: Device, batcher: Batcher, key: Any, options: KeyOptions) -> None:
@@ -84,7 +86,7 @@ class BatchKey(ProviderKey, Generic[Device]):
     def verify_batch(self, pairs: list[tuple[bytes, bytes]], mechanism: Any) -> list[bool]:
         digests = self.digests([message for _, message in pairs], mechanism)
         hashed = list(zip([signature for signature, _ in pairs], digests, strict=True))
-        return self._submit(self.verify_digests, hashed, mechanism, self.verify_split)
+        return self._submit(self.verify_digests, hashed, mechanism)
 
     def export(self) -> PrivateKeyTypes:
         if (key := self._original) is None:
@@ -119,7 +121,10 @@ class BatchKey(ProviderKey, Generic[Device]):
                     return results
             raise cf.KeyNotFound("the key was destroyed during the call")
 
-        return self._batcher.run((operation, mechanism), items, work, split)
+        # Each part makes the threads wait for one another, so there is one part for each worker.
+        lanes, workers = self._batcher.size, self._batcher.workers.limit
+        share = max(lanes * math.ceil(len(items) / (lanes * workers)), _FEWEST_ITEMS_FOR_A_WORKER)
+        return self._batcher.run((operation, mechanism), items, work, split or share)
 
 
 class BatchProvider(Provider):

@@ -19,7 +19,7 @@ from ._library import Column, Library, signing_failed, split, zero
 class ECKey(BatchKey[Library]):
     specs = cf.EC("P-256"), cf.EC("P-384"), cf.EC("P-521")
     mechanisms = (cf.ECDSA,)
-    sign_split, verify_split = 512, 256
+    sign_batch_size = 8192
 
     def _load(self, private: Any) -> None:
         point = self.public.public_numbers()

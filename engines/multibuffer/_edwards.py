@@ -13,7 +13,7 @@ _HALF_BYTES, _SIGNATURE_BYTES = 32, 64
 class Ed25519Key(BatchKey[Library]):
     specs = (cf.Ed25519(),)
     mechanisms = (cf.EdDSA,)
-    sign_split, verify_split = 512, 256
+    sign_batch_size = 8192
 
     def _load(self, private: Any) -> None:
         self._point = self.public.public_bytes_raw()

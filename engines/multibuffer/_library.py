@@ -68,7 +68,7 @@ class Column:
         return cls(starts, memory), cls(struct.pack(f"{count}I", *lengths), value_size=4)
 
 
-@lru_cache(maxsize=256)  # The allocator tends to give successive batches the same addresses.
+@lru_cache(maxsize=64)  # The allocator tends to give successive batches the same addresses.
 def _pointers(addresses: range) -> bytes:
     return struct.pack(f"{len(addresses)}P", *addresses)
 

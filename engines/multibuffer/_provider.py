@@ -13,7 +13,6 @@ from ._rsa import RSAKey
 
 
 class MultibufferProvider(BatchProvider):
-    # Each key spreads a batch over the workers, in parts that suit its algorithm's speed.
     batch_size = 1024
 
     def __init__(self, *, gather_ms: float = 0.25) -> None:

@@ -18,7 +18,7 @@ _EXPONENT = 65537
 class RSAKey(BatchKey[Library]):
     specs = cf.RSA(2048), cf.RSA(3072), cf.RSA(4096)
     mechanisms = cf.PKCS1v15, cf.PSS
-    sign_split, verify_split = 32, 256  # Like OpenSSL, draw a new blinding factor after 32 uses.
+    sign_split = 32  # Like OpenSSL, draw a new blinding factor after 32 uses.
 
     def _load(self, private: Any) -> None:
         public, self._bits = self.public.public_numbers(), self.public.key_size

@@ -186,6 +186,8 @@ class ProviderKey:
     takes_bare_gcm: bool = False
     """Whether `encrypt` and `decrypt` take a `GCM` without a nonce, and handle the leading nonce
     themselves. That only makes small calls faster."""
+    sign_batch_size: int = 0
+    """If set, this replaces `Provider.batch_size` for signing, unless a `call_timeout` applies."""
     other_names: tuple[str | bytes, ...] = ()
     """Further labels (str) and ids (bytes) by which `find_key` finds this key, such as an ARN."""
 

@@ -11,6 +11,7 @@ from urllib.parse import quote
 import pytest
 
 import cryptoframe as cf
+from cryptoframe._concurrency import host_cpus
 from cryptoframe_engines.multibuffer._library import LANES, Library
 from support import crypto_mb
 from support.crypto_mb import CURVES, FAMILIES, RSA, key
@@ -44,6 +45,32 @@ def test_bulk_calls_fill_every_lane_on_every_core(library, monkeypatch, spec):
         private.public_key().verify_many([(signatures[0], b"m")] * 768)
         assert len(seen) == cores
     assert {count % LANES for count in counts} == {0}
+
+
+@pytest.mark.parametrize(
+    ("options", "count", "parts"),
+    [
+        ({}, 300, [256, 44]),
+        ({}, 3001, [1504, 1497]),
+        ({}, 8200, [4096, 4096, 8]),
+        ({"call_timeout": 60}, 2048, [512] * 4),
+    ],
+)
+def test_each_core_gets_one_share_of_a_batch_which_is_short_under_a_deadline(
+    library, calls, monkeypatch, options, count, parts
+):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(2))
+    theirs, messages = key(cf.Ed25519()), [number.to_bytes(2) for number in range(count)]
+    with cf.open("multibuffer", **options) as engine:
+        assert engine.import_key(theirs).sign_many(messages) == list(map(theirs.sign, messages))
+    assert sorted((count for _, count in calls), reverse=True) == parts
+
+
+def test_a_metaslots_deadline_keeps_batches_short_too(library, calls):
+    with cf.Metaslot(["multibuffer", "software"], call_timeout=60) as both:
+        both.import_key(key(CURVES[0])).sign_many([b"m"] * 2048)
+    assert sum(count for _, count in calls) == 2048
+    assert max(count for _, count in calls) <= 1024 // min(2, host_cpus())
 
 
 def test_concurrent_calls_share_lanes(library, calls):

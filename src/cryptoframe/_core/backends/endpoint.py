@@ -90,12 +90,15 @@ class Endpoint:
                 # Only an outage is known to have failed every item. Others may be one item's fault.
                 count = count if isinstance(error, EngineUnavailable) else 1
                 raise self._failed(error, perf_counter() - start, count) from error.__cause__
-            self.counter.add(perf_counter() - start, count, errors=results.count(False))
+            refused = results.count(False) if self.operation == "verify" else 0
+            self.counter.add(perf_counter() - start, count, errors=refused)
             return results
 
         def run(items: list[Any], mechanism: Mechanism | None) -> list[Any]:
-            batches = (items[start : start + size] for start in range(0, len(items), size))
-            return [result for batch in batches for result in run_batch(batch, mechanism)]
+            results = []
+            for start in range(0, len(items), size):
+                results += run_batch(items[start : start + size], mechanism)
+            return results
 
         return run
 

@@ -50,20 +50,18 @@ class ProviderBackend(Backend[ProviderKeyState]):
         endpoint = Endpoint(self, key, engine, operation.name, algorithm_of(request), hops)
         checked = partial(self._checked, key, request, endpoint.counter)
         if operation.each:
-            # A key's own `sign_batch` may be faster than a loop, but takes an unbounded time.
-            signs_lists = type(key.provider_key).sign_batch is not ProviderKey.sign_batch
-            if self._batch_size > 1:
-                run = endpoint.in_batches(checked(operation), self._batch_size)
-            elif operation is SIGN_MANY and signs_lists and not endpoint.deadline:
+            # Long lists are signed faster, but might not be signed within a deadline.
+            has_time = operation is SIGN_MANY and not endpoint.deadline
+            size = (has_time and key.provider_key.sign_batch_size) or self._batch_size
+            if size > 1:
+                run = endpoint.in_batches(checked(operation), size)
+            elif has_time and type(key.provider_key).sign_batch is not ProviderKey.sign_batch:
                 run = endpoint.in_batches(checked(operation), sys.maxsize)
             else:
                 run = endpoint.item_by_item(checked(operation.each))
+            workers = self.workers
             return BulkRoute(
-                run,
-                endpoint.explain,
-                workers=self.workers,
-                batch_size=self._batch_size,
-                concurrency=self.workers.limit,
+                run, endpoint.explain, workers=workers, batch_size=size, concurrency=workers.limit
             )
         if operation.streamed:
             run = stream_opener(endpoint, checked(operation))

@@ -24,7 +24,7 @@ from .shared_methods import (
     EncryptingKey,
     SigningKey,
     VerifyingKey,
-    as_message,
+    as_messages,
     as_signed_message,
 )
 from .transfer import temporary_key, unwrap, wrap
@@ -58,8 +58,7 @@ class PrivateKey(SigningKey, DecryptingKey):
             route = self._bulk_route(ops.SIGN_MANY, mechanism)
             if isinstance(messages, str | bytes | bytearray | memoryview):
                 raise TypeError("messages must be a list or the like; sign() takes a single one")
-            # Each is copied as it is read, since a generator may fill one buffer again and again.
-            checked = _counted(call, map(as_message, messages))
+            checked = _counted(call, as_messages(messages))
             return route.run_all(checked, route.mechanism_for(mechanism))
 
     def exchange(self, peer_public_key: PublicKey | PublicKeyTypes) -> bytes:

@@ -1,5 +1,7 @@
 """The methods that two kinds of key share: private and secret keys both sign, for example."""
 
+from collections.abc import Iterable, Iterator
+
 from ..._algorithms.base import Mechanism
 from ..._errors import InvalidSignature
 from ..._util.arguments import MAX_CALL_BYTES, Buffer, as_bytes
@@ -21,7 +23,8 @@ class SigningKey(Key):
     async def sign_async(self, message: Buffer, mechanism: Mechanism | None = None) -> bytes:
         """Do what `sign` does without blocking asyncio's loop. Concurrent calls fill the engine."""
         with self._reporting("sign"):
-            return bytes(await self._run_batched(ops.SIGN_MANY, as_message(message), mechanism))
+            message = as_bytes(message, "message", MAX_CALL_BYTES)
+            return bytes(await self._run_batched(ops.SIGN_MANY, message, mechanism))
 
 
 class VerifyingKey(Key):
@@ -89,13 +92,18 @@ class DecryptingKey(Key):
         return await self._run_async(ops.DECRYPT, ciphertext, mechanism)
 
 
-def as_message(message: Buffer) -> bytes:
-    if type(message) is bytes and len(message) <= MAX_CALL_BYTES:
-        return message
-    return as_bytes(message, "message", MAX_CALL_BYTES)
+def as_messages(messages: Iterable[Buffer]) -> Iterator[bytes]:
+    """Copy each message as it is read, since a generator may fill one buffer again and again."""
+    for message in messages:
+        if type(message) is not bytes or len(message) > MAX_CALL_BYTES:
+            message = as_bytes(message, "message", MAX_CALL_BYTES)
+        yield message
 
 
 def as_signed_message(pair: tuple[Buffer, Buffer]) -> SignedMessage:
     if not isinstance(pair, (tuple, list)) or len(pair) != 2:
         raise TypeError("pairs must hold (signature, message) pairs")
-    return as_bytes(pair[0], "signature"), as_bytes(pair[1], "message", MAX_CALL_BYTES)
+    signature, message = pair
+    if type(signature) is bytes and type(message) is bytes and len(message) <= MAX_CALL_BYTES:
+        return signature, message
+    return as_bytes(signature, "signature"), as_bytes(message, "message", MAX_CALL_BYTES)
