@@ -28,19 +28,10 @@ class TokenStream:
 
         key.client.run(begin, key.reference, CallOptions(keep_in=self._lease))
 
-    def update(self, data: bytes) -> bytes:
-        size = len(data) + self._held_back
-        output = self._call(data, size)
-        self._held_back = size - len(output)
-        if self._held_back < 0:
-            raise _wrong_length()
-        return output
-
     def finalize(self) -> bytes:
-        size = self._held_back + self._tag_bytes
-        output = self._call(None, size)
+        output = self.update(None)
         self.close()
-        if len(output) != size:
+        if self._held_back:
             raise _wrong_length()
         return output
 
@@ -52,15 +43,16 @@ class TokenStream:
                 self._connection.pool.add(self._lease)
                 self._connection.streams.pop(weakref.ref(self), None)
 
-    def _call(self, data: bytes | None, size: int) -> bytes:
+    def update(self, data: bytes | None) -> bytes:
         """Give the token more data, or with None end the operation."""
         session, cryptoki = self._session, self.client.cryptoki
+        size = self._held_back + (self._tag_bytes if data is None else len(data))
         self._busy = True  # set before `_closed` is read; `close` does the reverse
         with self.client.module.lock.shared(session.lock):
-            if not (self._connection.alive or self.client.closed):
-                raise _lost("its session did not survive a fork or a reconnection")
             if self._closed or not self._connection.alive:
-                raise cf.Closed("the stream has ended")
+                if self._connection.alive or self.client.closed:
+                    raise cf.Closed("the stream has ended")
+                raise _lost("its session did not survive a fork or a reconnection")
             try:
                 if data is None:
                     output = cryptoki.finish(session, f"{self._name}Final", size)
@@ -76,7 +68,9 @@ class TokenStream:
                 if size:
                     raise cf.Unsupported(str(error), hint="use encrypt()") from None
                 output = b""
-        self._busy = False
+        self._busy, self._held_back = False, size - len(output)
+        if self._held_back < 0:
+            raise _wrong_length()
         return output
 
 

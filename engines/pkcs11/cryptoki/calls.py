@@ -272,23 +272,22 @@ class Cryptoki:
     ) -> bytes:
         """Call a function such as C_Sign or C_EncryptUpdate, with room for exactly `size` bytes."""
         function, output, length = self._functions[name], session.output, session.length
+        buffer, length[0] = session.output_bytes, size
         if size > LONGEST_OUTPUT_BYTES:
-            output = ffi.new(BYTES, size)
-        length[0] = size
-        code = function(session.number, data, len(data), output, length)
-        if code and code == CKR.BUFFER_TOO_SMALL:
-            length[0] = size = max(length[0], size) + _SPARE_BYTES  # NSS leaves out GCM's tag
-            output = ffi.new(BYTES, size)
-            code = function(session.number, data, len(data), output, length)
-        if code:
-            if last:
-                self._finish_cipher(session, name)  # or a TPM would keep the key in use
-                session.operation = None
-            raise CryptokiError(name, code)
+            buffer = ffi.buffer(output := ffi.new(BYTES, size))
+        if code := function(session.number, data, len(data), output, length):
+            if code == CKR.BUFFER_TOO_SMALL:
+                length[0] = size = max(length[0], size) + _SPARE_BYTES  # NSS leaves out GCM's tag
+                buffer = ffi.buffer(output := ffi.new(BYTES, size))
+                code = function(session.number, data, len(data), output, length)
+            if code:
+                if last:
+                    self._finish_cipher(session, name)  # or a TPM would keep the key in use
+                    session.operation = None
+                raise CryptokiError(name, code)
         if last:
             session.operation = None
         written = length[0]
-        buffer = session.output_bytes if output is session.output else ffi.buffer(output)
         result: bytes = buffer[: written if written < size else size]
         return result
 
