@@ -12,7 +12,7 @@ import pytest
 import cryptoframe as cf
 import pkcs11
 from support.load import under_load
-from support.programs import python
+from support.programs import ROOT, python
 from support.tokens import wait_until
 
 IV = bytes(16)
@@ -273,7 +273,8 @@ def test_the_process_exits_cleanly_with_daemon_threads_in_the_module(softhsm):
 @pytest.mark.timeout(1200)
 def test_nothing_grows(softhsm, scale):
     source = """
-        import gc, sys, cryptoframe as cf
+        import gc, sys, sysconfig, cryptoframe as cf
+        from support.memory import malloc_bytes_in_use
         engine, iv = cf.open(sys.argv[1]), bytes(16)
         ec = engine.generate_key(cf.EC("P-256"), persistent=True)
         aes, mac = engine.generate_key(cf.AES(128)), engine.generate_key(cf.HMACKey(256))
@@ -292,6 +293,13 @@ def test_nothing_grows(softhsm, scale):
             except cf.DecryptionFailed:
                 pass
 
+        def kilobytes():
+            # Free-threaded Python's allocator gives and takes back resident pages at random, so
+            # there the memory in use is counted. No object of Python's is under 16 bytes.
+            if sysconfig.get_config_var("Py_GIL_DISABLED"):
+                return (malloc_bytes_in_use() + 16 * sys.getallocatedblocks()) // 1024
+            return 4 * int(open("/proc/self/statm").read().split()[1])
+
         # In equal rounds, since resident memory shows the most garbage that there ever was.
         def one_round():
             for _ in range(500):
@@ -300,14 +308,14 @@ def test_nothing_grows(softhsm, scale):
             engine.keys()
             gc.collect()
             objects = len(connection.cryptoki.find(connection.management_session, {}))
-            pages = int(open("/proc/self/statm").read().split()[1])
-            return len(connection.sessions), objects, pages * 4
+            return len(connection.sessions), objects, kilobytes()
 
         print(*one_round())
         print(*[one_round() for _ in range(int(sys.argv[2]) // 5000)][-1])
     """
-    output = python(source, softhsm.spec, scale(30_000, 1_000_000), timeout=1100).stdout
+    count = scale(30_000, 1_000_000)
+    output = python(source, softhsm.spec, count, cwd=ROOT / "tests", timeout=1100).stdout
     print(output)
     before, after = ([*map(int, line.split())] for line in output.splitlines())
     assert before[:2] == after[:2] == [2, 4]
-    assert after[2] - before[2] < 512, "kilobytes of resident memory"
+    assert after[2] - before[2] < 512, "kilobytes of memory"

@@ -185,9 +185,10 @@ def test_the_interpreter_exits_with_contexts_alive_and_a_signature_under_way():
 def test_threads_that_make_and_drop_contexts_leave_nothing_behind(softhsm, scale):
     each = scale(25, 12_500)
     source = f"""
-        import ctypes, gc
+        import gc
         from concurrent.futures import ThreadPoolExecutor
         from cryptoframe._integrations.tls import provider
+        from support.memory import malloc_bytes_in_use
 
         software = cf.open("software")
         keys = [key, *map(software.generate_key, (cf.RSA(2048), cf.EC("P-256"), cf.Ed25519()))]
@@ -205,17 +206,11 @@ def test_threads_that_make_and_drop_contexts_leave_nothing_behind(softhsm, scale
                     done = handshake(client, server)
                     assert peer_name(done.client) == ("leaf" if version else "shared")
 
-        # Resident memory also counts what malloc has freed and kept, which varies by megabytes.
-        class Heap(ctypes.Structure):
-            names = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
-            _fields_ = [(name, ctypes.c_size_t) for name in names.split()]
-
         def load_and_measure(count):
             with ThreadPoolExecutor(8) as threads:
                 list(threads.map(connect, [count] * 8))
             gc.collect()
-            heap = ctypes.CFUNCTYPE(Heap)(("mallinfo2", ctypes.CDLL(None)))()
-            return heap.uordblks + heap.hblkhd
+            return malloc_bytes_in_use()
 
         warm = {each} // 5
         before, after = load_and_measure(warm), load_and_measure({each} - warm)
