@@ -68,6 +68,14 @@ def test_a_key_is_not_wrapped_across_tokens(second_token, token):
         slot.find_key(label="wrapper").wrap(slot.find_key(label="cargo"))
 
 
+def test_a_key_is_copied_out_with_the_mechanisms_of_its_own_token(token, nss):
+    """SoftHSM has OAEP with SHA-1 alone. The other member has SHA-256, but not the key."""
+    with cf.Metaslot([token, nss]) as slot:
+        key = slot.generate_key(cf.EC("P-256"), label="k", persistent=True, wrappable=True)
+        copy = key.copy_to(slot.engines[1])
+        key.public_key().verify(copy.sign(b"m"), b"m")
+
+
 def test_a_wrong_pin_is_not_got_round(softhsm):
     with pytest.raises(cf.AuthenticationFailed):
         cf.Metaslot([softhsm.spec + "0", "software"])

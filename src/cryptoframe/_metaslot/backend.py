@@ -246,7 +246,9 @@ class MetaslotBackend(Backend[ReplicatedKey]):
     def _adopt(self, replicas: Replicas, template: KeyTemplate) -> ReplicatedKey:
         if not template.options.persistent:
             self._temporary.update({key: member for member, key in replicas.items()})
-        return ReplicatedKey(replicas, may_copy=not self.holds_keys)
+        adopted = ReplicatedKey(replicas, may_copy=not self.holds_keys)
+        adopted.stays_at_home = template.beside is not None
+        return adopted
 
     def _unwrapping_route(
         self, member_route: Callable[[Member, Hops], AnyRoute], member: Member, hops: Hops

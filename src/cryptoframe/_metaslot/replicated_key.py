@@ -26,6 +26,7 @@ class ReplicatedKey(KeyState):
         self.home, self.first = next(iter(replicas.items()))
         super().__init__(self.first)
         self._may_copy = may_copy
+        self.stays_at_home = False  # A key that is made to wrap another is of no use elsewhere.
         self._unasked = set(unasked)
         # Made now, because when a member comes back the first replica may be the one that is away.
         self._is_replica = replica_matcher(self.home, self.first) if self._unasked else None
@@ -51,6 +52,8 @@ class ReplicatedKey(KeyState):
         replica = self.replicas.get(member)
         if replica and replica.public is not None:
             return replica
+        if self.stays_at_home:
+            raise NotOnMember
         copy = self._copy_on(member, public_only=True)
         copy.verify_hint = self.verify_hint
         return copy
