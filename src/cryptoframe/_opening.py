@@ -86,6 +86,12 @@ class Metaslot(Engine):
         """The members in order, without any that has been away since the metaslot was opened."""
         return tuple(member.engine for member in self._backend.members.all if member.engine)
 
+    @property
+    def _replicas(self) -> list[Engine]:
+        """The members that should each have a stored key: the devices or else the key stores."""
+        stores = [member for member in self.engines if member._backend.stores_keys]
+        return [member for member in stores if member.holds_keys] or stores
+
     def ping_members(self) -> dict[str, Error | None]:
         """Ping every member.
 

@@ -170,7 +170,7 @@ def test_retiring(store, clock):
     ring.retire(1)
     clock.now += 10
     for each in (ring, other):
-        with pytest.raises(cf.KeyNotFound, match="version 1: it was retired"):
+        with pytest.raises(cf.KeyNotFound, match="version 1: it is retired"):
             each.decrypt(blob)
         with pytest.raises(cf.InvalidSignature):
             each.verify(signature, b"message")
@@ -225,7 +225,7 @@ def test_unknown_versions_cause_few_searches_and_hide_no_rotation(device, clock)
     blob = ring.encrypt(b"field")
     device.calls.clear()
     for version in [3] * 100 + list(range(3, 1000)):
-        with pytest.raises(cf.KeyNotFound, match="the newest is 2"):
+        with pytest.raises(cf.KeyNotFound, match="the last is 2"):
             other.decrypt(blob[:4] + version.to_bytes(4) + blob[8:])
     assert device.calls["search"] <= 15
     ring.rotate(), ring.rotate()
@@ -292,6 +292,25 @@ def test_a_ring_is_replicated_between_tokens(softhsm):
         ring.rotate()
         blob = ring.encrypt(b"field")
         assert [cf.KeyRing(member, "r").decrypt(blob) for member in slot.engines] == [b"field"] * 2
+
+
+def test_no_version_is_made_that_a_replica_could_not_use(token, nss):
+    with cf.Metaslot([token, nss]) as slot:
+        ring = cf.KeyRing.create(slot, "r", P256, wrappable=True)
+        with pytest.raises(cf.Unsupported, match=r"NSS.* cannot use Ed448"):
+            ring.rotate(spec=cf.Ed448())
+        ring.rotate()
+        assert [labels(member) for member in slot.engines] == [["r-v1", "r-v2", "r-v3"]] * 2
+
+
+def test_a_replica_that_only_generates_a_spec_cannot_use_it(token, remote):
+    with cf.Metaslot([token, remote.spec]) as slot:
+        assert slot.engines[1].supports(cf.AES(256), operation="generate")
+        with pytest.raises(cf.Unsupported, match=r"remote.* cannot use AES"):
+            cf.KeyRing.create(slot, "r", cf.AES(256), wrappable=True)
+        assert slot.keys() == []
+        ring = cf.KeyRing.create(slot, "r", cf.AES(256))  # It stays on the first member.
+        assert ring.decrypt(ring.encrypt(b"field")) == b"field"
 
 
 @pytest.mark.parametrize("seconds", [-1, float("nan")])

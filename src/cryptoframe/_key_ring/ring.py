@@ -2,8 +2,7 @@
 
 import itertools
 from collections.abc import Collection, Iterable
-from functools import partial
-from typing import Self
+from typing import Any, Self
 
 from .._algorithms import family_of
 from .._algorithms.base import KeySpec, Mechanism
@@ -60,15 +59,14 @@ class KeyRing(Envelope):
         of_type(engine, Engine, "engine")
         if search.find_all(engine, of_type(name, str, "name")).keys() - {1}:
             raise KeyExists(f"{engine.name} already has a key ring named {name!r}")
-        generate = partial(engine.generate_key, persistent=True, usage=usage, wrappable=wrappable)
         try:
-            first = generate(spec, label=f"{name}-v1")
+            first = _generate(engine, spec, f"{name}-v1", usage, wrappable)
         except KeyExists:  # Version 1 alone is left by a call that was killed or is racing.
             first = engine.find_key(label=f"{name}-v1")
             alike = first.usage == set(usage or first.usage & family_of(spec).default_usage)
             if not alike or first.extractable or (first.spec, first.wrappable) != (spec, wrappable):
                 raise
-        _replicate(engine, [first, generate(spec, label=f"{name}-v2")])
+        _replicate(engine, [first, _generate(engine, spec, f"{name}-v2", usage, wrappable)])
         return cls(engine, name)
 
     @property
@@ -94,9 +92,7 @@ class KeyRing(Envelope):
             _replicate(self.engine, keys.values())  # An earlier rotation may have been killed.
             label, usage = f"{self.name}-v{number}", usage or _usage_like(newest, new_spec)
             try:
-                self.engine.generate_key(
-                    new_spec, label=label, persistent=True, usage=usage, wrappable=newest.wrappable
-                )
+                _generate(self.engine, new_spec, label, usage, newest.wrappable)
             except KeyExists:
                 if number not in self._view.refresh().keys:  # so it was not a rotation
                     raise
@@ -115,8 +111,7 @@ class KeyRing(Envelope):
         keys = self._view.refresh(of_type(version, int, "version")).keys
         key, refusal = self._view.key(version, b""), f"cannot retire {self.name}-v{version}"
         if version in list(keys)[-search.KEPT :]:
-            problem = f"{refusal}: the three newest may still be in use"
-            raise InvalidInput(problem, hint="rotate first")
+            raise InvalidInput(f"{refusal}: the three newest may be in use", hint="rotate first")
         reached = search.scan(lambda number: keys.get(number) if number != version else None)
         if search.ends_like_a_ring(reached) and max(reached) < max(keys):
             problem = f"{refusal}: the older versions would be mistaken for the whole ring"
@@ -157,10 +152,15 @@ def _usage_like(key: RingKey, spec: KeySpec) -> frozenset[str] | None:
     return None if (usage := wanted & family.full_usage) == family.default_usage else usage
 
 
+def _generate(engine: Engine, spec: KeySpec, label: str, usage: Any, wrappable: bool) -> RingKey:
+    for member in getattr(engine, "_replicas", ()) if wrappable else ():
+        if not any(member.supports(spec, operation=use) for use in family_of(spec).full_usage):
+            raise Unsupported(f"the replica {member.name} cannot use {spec} keys, so none was made")
+    return engine.generate_key(spec, label=label, persistent=True, usage=usage, wrappable=wrappable)
+
+
 def _replicate(engine: Engine, keys: Iterable[RingKey]) -> None:
-    """Copy wrappable keys to the devices of a metaslot or, if it has none, to its key stores."""
-    stores = [member for member in getattr(engine, "engines", ()) if member._backend.stores_keys]
-    members = [member for member in stores if member.holds_keys] or stores
-    for key, member in itertools.product(keys, members):
+    """Copy the wrappable keys to each replica of a metaslot that lacks them."""
+    for key, member in itertools.product(keys, getattr(engine, "_replicas", ())):
         if not search.find(member, key.label) and key.wrappable:
             key.copy_to(member)

@@ -59,8 +59,8 @@ class View:
         if version not in self.recent().keys:
             self._calls.share(version, lambda: self._look_for(version, named_by))
         if version not in (keys := self.snapshot.keys):
-            cause = "it was retired" if version < max(keys) else f"the newest is {max(keys)}"
-            raise KeyNotFound(f"the key ring {self._name!r} has no version {version}: {cause}")
+            why = "it is retired or disabled" if version < max(keys) else f"the last is {max(keys)}"
+            raise KeyNotFound(f"the key ring {self._name!r} has no version {version}: {why}")
         return keys[version]
 
     def likely_signers(self, signature: bytes) -> Iterator[search.RingKey]:

@@ -35,7 +35,6 @@ class ProviderBackend(Backend[ProviderKeyState]):
         self.provider = provider
         self.holds_keys, self.stores_keys = provider.holds_keys, provider.stores_keys
         self.cooperative, self.billed = provider.cooperative, provider.billed
-        self._batch_size = provider.batch_size
         provider.metered = self._metered  # type: ignore[method-assign]
         # The keys that are not persistent. Those with a name last until they are destroyed.
         self._temporary = weakref.WeakValueDictionary[int, ProviderKeyState]()
@@ -52,7 +51,7 @@ class ProviderBackend(Backend[ProviderKeyState]):
         if operation.each:
             # Long lists are signed faster, but might not be signed within a deadline.
             has_time = operation is SIGN_MANY and not endpoint.deadline
-            size = (has_time and key.provider_key.sign_batch_size) or self._batch_size
+            size = (has_time and key.provider_key.sign_batch_size) or self.provider.batch_size
             if size > 1:
                 run = endpoint.in_batches(checked(operation), size)
             elif has_time and type(key.provider_key).sign_batch is not ProviderKey.sign_batch:
