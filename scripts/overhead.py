@@ -31,7 +31,7 @@ from tink import mac as tink_mac
 import cryptoframe as cf
 import pkcs11
 from cryptoframe_engines._common.softhsm import ThrowawayToken, environment, throwaway_token
-from targets import SLICE_SECONDS, Call, Comparison, loop, main
+from targets import SLICE_SECONDS, Call, Comparison, loop, main, tight_loop
 
 MESSAGE, BLOCK, IV, SECRET = bytes(32), bytes(8192), bytes(16), bytes(range(16))
 FIELD, ROW_ID = bytes(100), b"customer 12345"
@@ -166,7 +166,7 @@ def small_calls(engine: cf.Engine) -> Iterator[tuple[str, float, Call, Call]]:
 def comparisons(resources: ExitStack) -> Iterator[Comparison]:
     software = resources.enter_context(cf.open("software"))
     for case, target, call, baseline in small_calls(software):
-        rates = partial(loop, call), partial(loop, baseline)
+        rates = partial(tight_loop, call), partial(tight_loop, baseline)
         yield Comparison(f"software small {case}", target, *rates)
 
     token = resources.enter_context(throwaway_token())

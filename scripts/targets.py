@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import repeat
 from statistics import median
 from time import perf_counter
 
 from cryptoframe_engines.bench._callers import closed_loop
-from cryptoframe_engines.bench.pairing import FEWEST_PAIRS, paired_ratio, take_turns
+from cryptoframe_engines.bench.pairing import FEWEST_PAIRS, in_turn, paired_ratio
 
 SLICE_SECONDS = 0.04
 HEADINGS = f"{'':60}{'ops/s':>10}{'baseline/s':>12}{'ratio':>7}{'95% interval':>14}{'target':>8}"
@@ -38,6 +39,19 @@ def loop(call: Call) -> float:
     return len(ends) / (ends[-1] - starts[0])
 
 
+def tight_loop(call: Call) -> float:
+    """Do as `loop` does for a call of a few microseconds.
+
+    Reading the clock after each call would slow both sides alike, and so pull their ratio to 1.
+    """
+
+    def hundred_calls() -> None:
+        for _ in repeat(None, 100):
+            call()
+
+    return 100 * loop(hundred_calls)
+
+
 def in_threads(count: int, call: Call, pool: ThreadPoolExecutor) -> float:
     """Return the calls a second over one slice, from the first start to the last thread's end."""
     start = perf_counter()
@@ -48,7 +62,11 @@ def in_threads(count: int, call: Call, pool: ThreadPoolExecutor) -> float:
 def compare(comparison: Comparison, rounds: int) -> bool:
     """Measure and print one row, and return whether it meets its target."""
     rounds = max(FEWEST_PAIRS, round(rounds * comparison.share_of_rounds))
-    measured, baseline = take_turns([comparison.measured, comparison.baseline], rounds)
+    measured, baseline = list[float](), list[float]()
+    sides = (comparison.measured, measured), (comparison.baseline, baseline)
+    for number in range(rounds):
+        for rate, rates in in_turn(sides, number):
+            rates.append(rate())
     ratio, target = paired_ratio(measured, baseline), comparison.target
     print(
         f"{comparison.name:60}{median(measured):10,.0f}{median(baseline):12,.0f}{ratio.value:7.3f}"

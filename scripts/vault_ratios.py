@@ -23,7 +23,7 @@ import tink
 from tink import aead
 
 import cryptoframe as cf
-from targets import Comparison, loop, main
+from targets import Comparison, loop, main, tight_loop
 
 MESSAGE, MANY = bytes(32), 1024
 FIELD, CONTEXT = bytes(100), b"people.tax_id"
@@ -68,7 +68,7 @@ def ring_beside_tink(engine: cf.Engine) -> Iterator[Comparison]:
     }
     for verb, (ours, theirs) in calls.items():
         name = f"key ring {verb} 100 B / Tink in memory"
-        yield Comparison(name, 0.8, partial(loop, ours), partial(loop, theirs))
+        yield Comparison(name, 0.8, partial(tight_loop, ours), partial(tight_loop, theirs))
 
 
 def comparisons(resources: ExitStack) -> Iterator[Comparison]:

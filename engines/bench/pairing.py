@@ -5,7 +5,7 @@ The ratio is the median of the pairs' ratios, which ignores the pairs that it fe
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from statistics import median
 from typing import NamedTuple, TypeVar
 
@@ -26,15 +26,6 @@ class Ratio(NamedTuple):
 def in_turn(sides: Sequence[T], round_number: int) -> Sequence[T]:
     """Return the order for one round. It alternates, so that no side gains from going first."""
     return sides[::-1] if round_number % 2 else sides
-
-
-def take_turns(sides: Sequence[Callable[[], float]], rounds: int) -> list[list[float]]:
-    """Call each side once in each round, and return the rates that each side gave."""
-    rates: list[list[float]] = [[] for _ in sides]
-    for number in range(rounds):
-        for index in in_turn(range(len(sides)), number):
-            rates[index].append(sides[index]())
-    return rates
 
 
 def paired_ratio(ours: Sequence[float], theirs: Sequence[float]) -> Ratio:
