@@ -108,7 +108,7 @@ def main(arguments: list[str]) -> int:
         print(f"nothing was checked: {reason}", file=sys.stderr)
         return 2
     version = subprocess.check_output([options.openssl, "version"], text=True).strip()
-    print(f"{len(os.sched_getaffinity(0))} cores; {version}", flush=True)
+    print(f"{len(os.sched_getaffinity(0))} cores; {version}; Python {sys.version}", flush=True)
     checks = {
         "the contract, known answers, and 100,000 signatures equal to pyca's": suite_passes(),
         "the comparison is with OpenSSL 4 (see --openssl)": version.startswith("OpenSSL 4."),

@@ -50,22 +50,22 @@ class SoftwareAesKey(SoftwareKey):
             return self._context(mechanism, Cipher.encryptor).update(plaintext)
         if self.stored:
             self.stored.require_present()
-        if mechanism.nonce:
-            return self._gcm.encrypt(mechanism.nonce, plaintext, mechanism.aad)
+        if mechanism._nonce:  # GCM's properties would slow a small call by a twentieth.
+            return self._gcm.encrypt(mechanism._nonce, plaintext, mechanism._aad)
         nonce = os.urandom(_NONCE_BYTES)
-        return nonce + self._gcm.encrypt(nonce, plaintext, mechanism.aad)
+        return nonce + self._gcm.encrypt(nonce, plaintext, mechanism._aad)
 
     def decrypt(self, ciphertext: bytes, mechanism: Mode) -> bytes:
         if not isinstance(mechanism, cf.GCM):
             return self._context(mechanism, Cipher.decryptor).update(ciphertext)
         if self.stored:
             self.stored.require_present()
-        if (nonce := mechanism.nonce) is None:
+        if (nonce := mechanism._nonce) is None:
             nonce, ciphertext = ciphertext[:_NONCE_BYTES], ciphertext[_NONCE_BYTES:]
         if not ciphertext:  # The nonce may be cut short, which pyca reports differently.
             raise cf.DecryptionFailed
         try:
-            return self._gcm.decrypt(nonce, ciphertext, mechanism.aad)
+            return self._gcm.decrypt(nonce, ciphertext, mechanism._aad)
         except InvalidTag:
             raise cf.DecryptionFailed from None
 

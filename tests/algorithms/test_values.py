@@ -1,4 +1,3 @@
-import dataclasses
 import pickle
 
 import pytest
@@ -22,8 +21,14 @@ def test_specs_and_mechanisms_are_frozen_hashable_values():
     assert len({*values(), *values()}) == len(values())
     assert pickle.loads(pickle.dumps(values())) == values()
     for value in values():
-        with pytest.raises(dataclasses.FrozenInstanceError):
-            value.hash = value.bits = 1
+        for name in "hash", "bits", "iv", "nonce", "aad":
+            with pytest.raises(AttributeError):
+                setattr(value, name, 1)
+
+
+def test_a_gcm_shows_its_parameters():
+    assert repr(cf.GCM(aad=bytearray(b"row"))) == "GCM(nonce=None, aad=b'row')"
+    assert cf.GCM(nonce=memoryview(IV)) == cf.GCM(nonce=IV) != cf.GCM(nonce=bytes(12))
 
 
 def test_an_omitted_hash_or_salt_is_the_default():

@@ -54,7 +54,8 @@ class CTR(Mechanism):
         set_field(self, "counter_block", _as_block(counter_block, "counter_block"))
 
 
-@dataclass(frozen=True, init=False)
+# Callers make a GCM for each call. Read-only properties make that faster than `frozen` would.
+@dataclass(init=False, slots=True, unsafe_hash=True)
 class GCM(Mechanism):
     """AES-GCM encryption, with a 16-byte tag after the ciphertext.
 
@@ -64,18 +65,29 @@ class GCM(Mechanism):
         aad: Data that is authenticated but not encrypted. It must be given again to decrypt.
     """
 
-    nonce: bytes | None = None
-    aad: bytes = b""
+    _nonce: bytes | None
+    _aad: bytes
+    _variant: int | None
 
     def __init__(self, *, nonce: Buffer | None = None, aad: Buffer = b"") -> None:
         if type(aad) is not bytes or len(aad) > MAX_CALL_BYTES:
             aad = as_bytes(aad, "aad", MAX_CALL_BYTES)
-        set_field(self, "aad", aad)
+        self._aad, self._nonce, self._variant = aad, None, None
         if nonce is not None:
             if not 8 <= (size := len(nonce := as_bytes(nonce, "nonce"))) <= 128:
                 raise InvalidInput(f"a GCM nonce has 8 to 128 bytes (12 is usual), not {size}")
-            set_field(self, "nonce", nonce)
-            set_field(self, "_variant", size)
+            self._nonce, self._variant = nonce, size
+
+    @property
+    def nonce(self) -> bytes | None:
+        return self._nonce
+
+    @property
+    def aad(self) -> bytes:
+        return self._aad
+
+    def __repr__(self) -> str:
+        return f"GCM(nonce={self._nonce!r}, aad={self._aad!r})"
 
 
 @dataclass(frozen=True, init=False)

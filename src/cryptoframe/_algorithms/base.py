@@ -51,7 +51,6 @@ class SecretKeySpec(KeySpec):
     bits: int
 
 
-@dataclass(frozen=True)
 class Mechanism:
     """The base of all mechanisms, which say how a key is used. They are hashable values.
 
@@ -59,7 +58,8 @@ class Mechanism:
         InvalidInput: The hash is unknown, or an IV or nonce has the wrong length.
     """
 
-    _variant: ClassVar[object] = None
+    __slots__ = ()
+    _variant: object = None
     """The parameters that decide whether an engine supports the mechanism. An IV never does."""
     _examples: ClassVar[tuple[tuple[Any, ...], ...]] = ((),)
     """The constructor's arguments for one example of each variant."""

@@ -277,7 +277,6 @@ class Key:
         if self._observer and not is_reported:
             with self._reporting(operation.name):
                 return self._run(operation, data, mechanism, check, is_reported=True)
-        route: Route[Any, R] | None
         route = self._routes.get((operation, type(mechanism), getattr(mechanism, "_variant", None)))
         if route is None or self._backend.closed or self._key.destroyed:
             route = self._route(operation, mechanism)
@@ -285,7 +284,8 @@ class Key:
             data = check(data)
         elif type(data) is not bytes or len(data) > route.max_bytes:
             data = as_bytes(data, operation.input_name, route.max_bytes)
-        return route.run(data, route.mechanism if route.has_defaults else mechanism)
+        run: Callable[[Any, Any], R] = route.run
+        return run(data, route.mechanism if route.has_defaults else mechanism)
 
     async def _run_async(
         self, operation: ops.Operation[bytes, bytes], data: Buffer, mechanism: Mechanism | None

@@ -314,13 +314,8 @@ def _counted(call: ReportedCall | None, items: Iterator[Any]) -> Iterator[Any]:
     """Count the items into the call's event, if there is to be one."""
     if call is None:
         return items
-
-    def count() -> Iterator[Any]:
-        for call.count, item in enumerate(items, 1):
-            yield item
-
     call.count = 0
-    return count()
+    return (item for call.count, item in enumerate(items, 1))
 
 
 def _begin_wrapping(call: ReportedCall, wrapping: Key, key: Key) -> None:
