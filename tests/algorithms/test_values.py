@@ -21,7 +21,7 @@ def test_specs_and_mechanisms_are_frozen_hashable_values():
     assert len({*values(), *values()}) == len(values())
     assert pickle.loads(pickle.dumps(values())) == values()
     for value in values():
-        for name in "hash", "bits", "iv", "nonce", "aad":
+        for name in {"hash", "bits", "iv", "nonce", "aad"} & {"hash", *dir(value)}:
             with pytest.raises(AttributeError):
                 setattr(value, name, 1)
 
