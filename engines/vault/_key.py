@@ -53,7 +53,7 @@ class VaultKey(ServiceKey):
     ) -> None:
         """The fingerprint in `id` is used only if Vault will not let us compute this version's."""
         self._client, self._name, self.spec = client, description["name"], spec_of(description)
-        self._version = version
+        self._version, self.has_older_versions = version, version > 1
         self._is_secret = isinstance(self.spec, cf.AES | cf.HMACKey)
         self._may_lack_private_half = not self._is_secret and description.get("imported_key")
         self._batcher = Batcher(ThreadPool(REQUESTS_IN_FLIGHT), BATCH_SIZE)

@@ -186,6 +186,8 @@ class ProviderKey:
     takes_bare_gcm: bool = False
     """Whether `encrypt` and `decrypt` take a `GCM` without a nonce, and handle the leading nonce
     themselves. That only makes small calls faster."""
+    has_older_versions: bool = False
+    """Whether `decrypt` also tries older keys, and so takes RSA blocks above this key's modulus."""
     sign_batch_size: int = 0
     """If set, this replaces `Provider.batch_size` for signing, unless a `call_timeout` applies."""
     other_names: tuple[str | bytes, ...] = ()

@@ -166,6 +166,23 @@ def test_a_failed_signature_says_that_older_versions_exist(vault, transit, spec)
     assert "older versions" not in refusal(signature)
 
 
+def test_an_older_ciphertext_decrypts_though_it_is_above_the_newest_modulus(vault, transit):
+    def modulus(key):
+        return key.public_key().as_cryptography().public_numbers().n
+
+    old = new = make(vault, RSA)
+    while modulus(new) > modulus(old) * 49 // 50:
+        old = max(old, new, key=modulus)
+        transit("POST", "keys/k/rotate")
+        new = vault.find_key(label="k")
+    ciphertexts = iter(lambda: old.public_key().encrypt(b"m"), None)
+    ciphertext = next(each for each in ciphertexts if int.from_bytes(each) > modulus(new))
+    assert new.decrypt(ciphertext) == b"m"
+    for wrong in (b"\xff" * 256, ciphertext[1:], b"\0" + ciphertext):
+        with pytest.raises(cf.DecryptionFailed):
+            new.decrypt(wrong)
+
+
 def test_a_key_is_destroyed_only_when_its_older_versions_are_retired(vault, transit, mount):
     old = make(vault, AES)
     ciphertext = old.encrypt(b"m")

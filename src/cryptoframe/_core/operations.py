@@ -56,7 +56,8 @@ class WrappedKey:
 
 def _screened(key: ProviderKey, ciphertext: bytes) -> bytes:
     """Return the ciphertext, unless it is too malformed to be given to a private key."""
-    if not family_of(key.spec).input_check(key.spec, key.public)(ciphertext):
+    public = None if key.has_older_versions else key.public
+    if not family_of(key.spec).input_check(key.spec, public)(ciphertext):
         raise DecryptionFailed
     return ciphertext
 
