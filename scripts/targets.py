@@ -4,7 +4,7 @@ The timed loop and the pairing are the benchmark's. The exit status is 1 if a ta
 """
 
 import argparse
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -59,14 +59,19 @@ def in_threads(count: int, call: Call, pool: ThreadPoolExecutor) -> float:
     return sum(len(each.ends) for each in threads) / (perf_counter() - start)
 
 
+def take_turns(sides: Sequence[Rate], rounds: int) -> list[list[float]]:
+    """Call each side once in each round, and return the rates that each side gave."""
+    rates: list[list[float]] = [[] for _ in sides]
+    for number in range(rounds):
+        for index in in_turn(range(len(sides)), number):
+            rates[index].append(sides[index]())
+    return rates
+
+
 def compare(comparison: Comparison, rounds: int) -> bool:
     """Measure and print one row, and return whether it meets its target."""
     rounds = max(FEWEST_PAIRS, round(rounds * comparison.share_of_rounds))
-    measured, baseline = list[float](), list[float]()
-    sides = (comparison.measured, measured), (comparison.baseline, baseline)
-    for number in range(rounds):
-        for rate, rates in in_turn(sides, number):
-            rates.append(rate())
+    measured, baseline = take_turns([comparison.measured, comparison.baseline], rounds)
     ratio, target = paired_ratio(measured, baseline), comparison.target
     print(
         f"{comparison.name:60}{median(measured):10,.0f}{median(baseline):12,.0f}{ratio.value:7.3f}"

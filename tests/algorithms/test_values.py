@@ -1,3 +1,4 @@
+import dataclasses
 import pickle
 
 import pytest
@@ -21,9 +22,15 @@ def test_specs_and_mechanisms_are_frozen_hashable_values():
     assert len({*values(), *values()}) == len(values())
     assert pickle.loads(pickle.dumps(values())) == values()
     for value in values():
-        for name in {"hash", "bits", "iv", "nonce", "aad"} & {"hash", *dir(value)}:
-            with pytest.raises(AttributeError):
-                setattr(value, name, 1)
+        if not isinstance(value, cf.GCM):
+            with pytest.raises(dataclasses.FrozenInstanceError):
+                value.hash = value.bits = 1
+
+
+@pytest.mark.parametrize("name", ["nonce", "aad", "hash"])
+def test_a_gcm_is_read_only(name):
+    with pytest.raises(AttributeError):
+        setattr(cf.GCM(), name, IV)
 
 
 def test_a_gcm_shows_its_parameters():

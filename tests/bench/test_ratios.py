@@ -8,12 +8,19 @@ import re
 import pytest
 
 from cryptoframe_engines._common.results import Result
-from cryptoframe_engines.bench.pairing import in_turn, paired_ratio
+from cryptoframe_engines.bench.pairing import paired_ratio
 from cryptoframe_engines.bench.report import Report
+from support.programs import ROOT
 
 
-def test_the_sides_take_turns_to_go_first():
-    assert [in_turn("ab", number) for number in range(3)] == ["ab", "ba", "ab"]
+def test_the_sides_alternate_and_keep_their_own_rates(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "scripts")
+    from targets import take_turns
+
+    calls = []
+    sides = [lambda side=side: calls.append(side) or side for side in (1, 2)]
+    assert take_turns(sides, 3) == [[1, 1, 1], [2, 2, 2]]
+    assert calls == [1, 2, 2, 1, 1, 2]
 
 
 def test_the_interval_is_never_narrower_than_the_exact_sign_tests():
