@@ -117,7 +117,7 @@ class VaultKey(ServiceKey):
         send, item = partial(self._request, "decrypt"), item_for(self._version)
         with suppress(cf.DecryptionFailed):
             return _output(self._send_item("decrypt", item, send))
-        live = live_versions(self._describe()) if self._version > 1 else ()
+        live = live_versions(self._describe()) if self.has_older_versions else ()
         older = [version for version in live if version < self._version]
         step = 1 if _is_large(item) else BATCH_SIZE
         for start in range(0, len(older), step):

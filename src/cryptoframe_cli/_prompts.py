@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import cryptoframe as cf
-from cryptoframe.provider import read_secret
+from cryptoframe.provider import as_password, read_secret
 from cryptoframe_engines._common.tables import printable
 
 T = TypeVar("T")
@@ -51,7 +51,7 @@ def secret(options: Namespace, name: str, what: str) -> bytes | None:
             answer = getpass.getpass(f"Enter {printable(what)}: ")
         except EOFError:
             raise cf.AuthenticationFailed(f"{what} was not entered") from None
-    return None if answer is None else answer.encode(errors="surrogateescape")
+    return as_password(answer)
 
 
 def missing_secret(name: str, problem: str) -> cf.AuthenticationFailed:
