@@ -19,7 +19,7 @@ _SPECS = {key_type: spec for spec, key_type in KEY_TYPES.items()}
 _PUBLIC_OPERATIONS = {"verify": "sign", "encrypt": "decrypt"}
 _NONCE_BYTES = 12
 # A key's rotation period is the only free value that Transit stores. These periods are over 250
-# years, so they rotate nothing. Release 0.1.0 kept a key's usage in their leading digits.
+# years, so they rotate nothing. A stored key's period may record its usage in the leading digits.
 _PERIOD_STEP, _UNRESTRICTED = 10**8, 80
 _RESTRICTIONS = {81: "sign", 82: "encrypt", 83: "decrypt"}
 
